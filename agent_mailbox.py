@@ -70,17 +70,27 @@ def read_env(path: Path) -> dict[str, str]:
             data = source.read(1_000_001)
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE.") from None
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
     except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
     if len(data) > 1_000_000 or "\0" in text:
-        raise ConfigError(f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env.")
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
     values = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or (line.key and line.value is None):
             written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-            raise ConfigError(f"Line {number} of {path} is not KEY=value. Mend it, or start it with #.")
+            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
+                "\n"
+            )
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
+            )
         if line.key and line.value is not None:
             value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
             values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
@@ -110,7 +120,9 @@ FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "timestamp")
 AGENT = r"\w[\w.-]{0,31}"
 FOLDER = re.compile(rf"({AGENT})-(?:out|in)box", re.IGNORECASE)
 LETTER_NAME = re.compile(r"[^./\\\n][^/\\\n]*\.md", re.IGNORECASE)
-SHARED_FILE = re.compile(rf"protocol\.md|{FOLDER.pattern}/(\.gitkeep|{LETTER_NAME.pattern})", re.IGNORECASE)
+SHARED_FILE = re.compile(
+    rf"protocol\.md|{FOLDER.pattern}/(\.gitkeep|{LETTER_NAME.pattern})", re.IGNORECASE
+)
 SECRET_KEY = r"(^|_|API)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASS|PAT|WEBHOOK|WEBHOOK_URL)$"
 SECRETS = {
     "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
@@ -184,7 +196,15 @@ class Letter(NamedTuple):
     text: str  # the whole file, with no BOM and with LF line ends
 
     def summary(self) -> dict[str, Any]:
-        values = self.sender, self.to, self.status, self.seq, self.topic, self.reply_to, self.timestamp
+        values = (
+            self.sender,
+            self.to,
+            self.status,
+            self.seq,
+            self.topic,
+            self.reply_to,
+            self.timestamp,
+        )
         return dict(zip(FIELDS, values, strict=True), path=self.path)
 
 
@@ -204,7 +224,9 @@ def lines_of(data: bytes) -> list[str]:
 
 def plain_value(written: str) -> str:
     """A value without its quotes or comment."""
-    quoted = re.match(r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)""", written)
+    quoted = re.match(
+        r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)""", written
+    )
     return (quoted[quoted.lastindex or 0] if quoted else re.split(r"(?:^|\s)#", written)[0]).strip()
 
 
@@ -217,7 +239,9 @@ def front_matter(lines: Sequence[str]) -> tuple[dict[str, tuple[int, str]], int]
     margin, known = sys.maxsize, True
     for index, line in filled:
         indent, content = len(line) - len(line.lstrip()), line.strip()
-        if content.startswith(("#", "- ")) or (indent > margin and not known):  # or part of an unknown key's value
+        if content.startswith(("#", "- ")) or (
+            indent > margin and not known
+        ):  # or part of an unknown key's value
             continue
         if content in ("---", "..."):
             return fields, index + 1
@@ -266,7 +290,9 @@ def parse_letter(data: bytes, path: str = "") -> Letter:
     reply_to = int(answered) if answered.isdecimal() else None
     body, text = (re.sub("\r\n?", "\n", "".join(part)) for part in (lines[body_start:], lines))
     topic, timestamp = values["topic"], values["timestamp"]
-    return Letter(seq, sender, to, status, topic, reply_to, timestamp, path, body, text.lstrip("\ufeff"))
+    return Letter(
+        seq, sender, to, status, topic, reply_to, timestamp, path, body, text.lstrip("\ufeff")
+    )
 
 
 def with_field(data: bytes, key: str, value: object) -> bytes:
@@ -281,7 +307,11 @@ def with_field(data: bytes, key: str, value: object) -> bytes:
 def advanced(data: bytes, status: str) -> bytes:
     """The file with this status, unless it has a later one."""
     present = front_matter(lines_of(data))[0].get("status", (0, ""))[1].lower()
-    return with_field(data, "status", status) if present in STATUSES[: STATUSES.index(status)] else data
+    return (
+        with_field(data, "status", status)
+        if present in STATUSES[: STATUSES.index(status)]
+        else data
+    )
 
 
 def slug_of(topic: str) -> str:
@@ -290,15 +320,21 @@ def slug_of(topic: str) -> str:
     return "-".join("".join(kept).split())[:60].strip("-") or "message"
 
 
-def new_letter(seq: int, sender: str, to: str, topic: str, body: str, reply_to: int | None) -> tuple[str, bytes]:
+def new_letter(
+    seq: int, sender: str, to: str, topic: str, body: str, reply_to: int | None
+) -> tuple[str, bytes]:
     """A new letter's file name and content."""
 
     def word(text: str) -> str:  # YAML would take some words for numbers, dates or booleans
-        return f'"{text}"' if re.fullmatch(r"\d.*|y|n|yes|no|on|off|true|false|null", text) else text
+        return (
+            f'"{text}"' if re.fullmatch(r"\d.*|y|n|yes|no|on|off|true|false|null", text) else text
+        )
 
     now, slug = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), slug_of(topic)
     values = word(sender), word(to), "pending", seq, word(slug), reply_to, now
-    head = "".join(f"{key}: {value}\n" for key, value in zip(FIELDS, values, strict=True) if value is not None)
+    head = "".join(
+        f"{key}: {value}\n" for key, value in zip(FIELDS, values, strict=True) if value is not None
+    )
     in_ascii = slug_of(unicodedata.normalize("NFKD", slug).encode("ascii", "ignore").decode())
     ending = "" if body.endswith("\n") else "\n"
     return f"{seq:04}-{sender}-to-{to}-{in_ascii}.md", f"---\n{head}---\n{body}{ending}".encode()
@@ -322,7 +358,11 @@ def secret_part(key: str, value: str) -> str:
 def secret_in(text: str, settings: dict[str, str]) -> str:
     """The kind and line of a secret in the text, if there is one."""
     known = {key: secret_part(key, value) for key, value in settings.items()}
-    ours = {f"the secret {key} of the env file": re.escape(value) for key, value in known.items() if len(value) >= 6}
+    ours = {
+        f"the secret {key} of the env file": re.escape(value)
+        for key, value in known.items()
+        if len(value) >= 6
+    }
     for kind, pattern in (SECRETS | ours).items():
         if found := re.search(pattern, text, re.ASCII):
             line = text.count("\n", 0, found.start()) + 1
@@ -338,7 +378,9 @@ IN_HAND_SECONDS = 3600  # an older claim is taken to be one that was given up
 
 
 def read_start(path: str, size: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(
+        path, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    )
     try:
         return os.read(descriptor, size)
     finally:
@@ -349,7 +391,12 @@ class Mailbox:
     """A mailbox as one agent sees it. What is not given comes from the env file, which is optional."""
 
     def __init__(
-        self, root: str | Path | None = None, me: str | None = None, *, env: str | Path | None = None, git: bool = False
+        self,
+        root: str | Path | None = None,
+        me: str | None = None,
+        *,
+        env: str | Path | None = None,
+        git: bool = False,
     ) -> None:
         named = env or os.environ.get("AGENTS_ENV")
         env_file = Path(named or LIBRARY.with_name("agents.env")).expanduser()
@@ -357,10 +404,17 @@ class Mailbox:
         written = re.sub(r"^\$(HOME\b|\{HOME\})", "~", self.settings.get("TEAM_MAILBOX", ""))
         teams = (env_file.parent / os.path.expanduser(written)).resolve() if written else None
         self.root = Path(os.path.expanduser(root or teams or "agent-comms")).resolve()
-        git |= self.root == teams and self.settings.get("TEAM_MAILBOX_GIT", "").lower() in ("yes", "true", "on", "1")
+        git |= self.root == teams and self.settings.get("TEAM_MAILBOX_GIT", "").lower() in (
+            "yes",
+            "true",
+            "on",
+            "1",
+        )
         self.me = (me or self.settings.get("AGENT_NAME", "")).strip().lower()
         if not re.fullmatch(AGENT, self.me):
-            raise ConfigError("Say who you are with --as NAME: up to 32 letters, digits, dots, - or _.")
+            raise ConfigError(
+                "Say who you are with --as NAME: up to 32 letters, digits, dots, - or _."
+            )
         self.budget = whole_number(self.settings.get("TEAM_TASK_BUDGET") or 60)
         if not self.budget:
             raise ConfigError(f"TEAM_TASK_BUDGET in {env_file} should be a whole number above 0.")
@@ -381,17 +435,25 @@ class Mailbox:
             self.sync()
             to, files = self._recipient(to), self.files()
             is_answer = reply_to not in (None, "")
-            original = self._original(whole_number(reply_to), to, files) if is_answer else self._in_hand(to, files)
+            original = (
+                self._original(whole_number(reply_to), to, files)
+                if is_answer
+                else self._in_hand(to, files)
+            )
             if original and self.chain_count(original, to, files) >= self.budget:
                 raise Refused(
                     f"This chain of replies has brought {to} {self.budget} letters, which is its budget. Nothing was "
                     "sent. Stop, and tell a person: they can raise TEAM_TASK_BUDGET or start a new chain."
                 )
-            name, data = new_letter(next_seq(files), self.me, to, topic, body, original.seq if original else None)
+            name, data = new_letter(
+                next_seq(files), self.me, to, topic, body, original.seq if original else None
+            )
             path = f"{self._make_folder(self.me, files)}/{name}"
             self._make_folder(to, files)
             self.write(path, data)
-            if original and is_answer:  # else it may be only progress, and a failure should still be tried again
+            if (
+                original and is_answer
+            ):  # else it may be only progress, and a failure should still be tried again
                 self.mark(original.path, "responded")
             if self._remote and not self.unsynced:
                 self._remote.unannounced = path
@@ -403,7 +465,11 @@ class Mailbox:
         """The letters to this agent, in order of number. Marks nothing."""
         self.sync()
         letters = self.letters(self.files())
-        return [one for one in letters if (everyone or one.to == self.me) and (not pending or one.status == "pending")]
+        return [
+            one
+            for one in letters
+            if (everyone or one.to == self.me) and (not pending or one.status == "pending")
+        ]
 
     def read(self, seq: int | str, sender: str = "") -> Letter:
         """The letter with this number. One that is to this agent comes first, and is marked as read."""
@@ -414,7 +480,9 @@ class Mailbox:
             mine = [one for one in letters if one.to == self.me]
             raise ConfigError(f"There is no such letter. Those to {self.me}: {listed(mine)}.")
         if len(senders := sorted({one.sender for one in found})) > 1:
-            raise ConfigError(f"{' and '.join(senders)} each wrote a letter {wanted}. Choose with --from NAME.")
+            raise ConfigError(
+                f"{' and '.join(senders)} each wrote a letter {wanted}. Choose with --from NAME."
+            )
         return self.open(min(found, key=lambda one: STATUSES.index(one.status)))
 
     def open(self, letter: Letter) -> Letter:
@@ -458,7 +526,11 @@ class Mailbox:
         count = int(letter.to == to)
         while letter.reply_to is not None and count <= self.budget:
             named = index.get(letter.reply_to, set())
-            earlier = [one for one in self.letters(named) if (one.sender, one.to) == (letter.to, letter.sender)]
+            earlier = [
+                one
+                for one in self.letters(named)
+                if (one.sender, one.to) == (letter.to, letter.sender)
+            ]
             if not earlier:
                 break
             letter = earlier[0]
@@ -518,12 +590,17 @@ class Mailbox:
         try:
             stored = json.loads(self.data(self.claims_path))
             if stored["format"] == CLAIMS_FORMAT:
-                return {path: {key: one[key] for key in CLAIM_FIELDS} for path, one in stored["letters"].items()}
+                return {
+                    path: {key: one[key] for key in CLAIM_FIELDS}
+                    for path, one in stored["letters"].items()
+                }
         except FileNotFoundError:
             return {}
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
-        raise ConfigError(f"{self.root / self.claims_path} is damaged, or from a newer Teamwire. Move it away.")
+        raise ConfigError(
+            f"{self.root / self.claims_path} is damaged, or from a newer Teamwire. Move it away."
+        )
 
     def take(self, path: str) -> bool:
         """Mark a letter as read. False if another clone's mark reached the remote first."""
@@ -531,7 +608,9 @@ class Mailbox:
             self.mark(path, "read")
             return not self._remote or path in self.sync() or bool(self.unsynced)
 
-    def lock(self, name: str = "mailbox", timeout: float = 300) -> contextlib.AbstractContextManager[object]:
+    def lock(
+        self, name: str = "mailbox", timeout: float = 300
+    ) -> contextlib.AbstractContextManager[object]:
         """Held by the system, so it ends with its process. A thread may take it again."""
         from filelock import FileLock
 
@@ -548,20 +627,28 @@ class Mailbox:
     def _check_content(self, topic: str, body: str) -> None:
         try:
             if len(body.encode()) > LARGEST_BODY:
-                raise ConfigError("The text is over the limit of 1 MB. Shorten it, or say where the file lies.")
+                raise ConfigError(
+                    "The text is over the limit of 1 MB. Shorten it, or say where the file lies."
+                )
         except UnicodeError:
-            raise ConfigError("The text is not UTF-8. Save it again with the UTF-8 encoding.") from None
+            raise ConfigError(
+                "The text is not UTF-8. Save it again with the UTF-8 encoding."
+            ) from None
         if not body.strip() or not topic.strip():
             raise ConfigError("A letter needs a topic and some text. Give both.")
         for part, text in ("topic", topic), ("text", body):
             if secret := secret_in(text, self.settings):
-                raise Refused(f"The {part} holds {secret}. Others may read this mailbox: take it out and send again.")
+                raise Refused(
+                    f"The {part} holds {secret}. Others may read this mailbox: take it out and send again."
+                )
 
     def _recipient(self, name: str) -> str:
         """The first letter of a new mailbox may go to any name."""
         name, peers = name.strip().lstrip("@").lower(), self.peers()
         if name not in peers:  # one who has had mail, but has no folder yet, counts too
-            peers = sorted({*peers, *(letter.to for letter in self.letters(self.files()))} - {self.me})
+            peers = sorted(
+                {*peers, *(letter.to for letter in self.letters(self.files()))} - {self.me}
+            )
         if name in peers or (not peers and name != self.me and re.fullmatch(AGENT, name)):
             return name
         raise ConfigError(
@@ -572,7 +659,9 @@ class Mailbox:
     def _in_hand(self, peer: str, files: Sequence[str]) -> Letter | None:
         """The peer's latest letter that a watcher is handling now."""
         since = time.time() - IN_HAND_SECONDS
-        claimed = [path for path, claim in self.claims().items() if claim["at"] > since and path in files]
+        claimed = [
+            path for path, claim in self.claims().items() if claim["at"] > since and path in files
+        ]
         return next((one for one in reversed(self.letters(claimed)) if one.sender == peer), None)
 
     def _original(self, seq: int, peer: str, files: Sequence[str]) -> Letter:
@@ -581,14 +670,18 @@ class Mailbox:
             theirs = [one for one in self.letters(paths) if (one.sender, one.to) == (peer, self.me)]
             if found := [one for one in theirs if one.seq == seq]:
                 return min(found, key=lambda one: one.status == "responded")
-        raise ConfigError(f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(theirs)}.")
+        raise ConfigError(
+            f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(theirs)}."
+        )
 
     def _make_folder(self, agent: str, files: Sequence[str]) -> str:
         """The folder that an agent writes in. Of two, the one in use."""
         if not files and not os.path.lexists(self.root / "protocol.md"):
             self.write("protocol.md", PROTOCOL.encode())
         if own := sorted(name for name, writer in self.folders().items() if writer == agent):
-            return next((name for name in own if any(path.startswith(f"{name}/") for path in files)), own[0])
+            return next(
+                (name for name in own if any(path.startswith(f"{name}/") for path in files)), own[0]
+            )
         self.write(f"{agent}-outbox/.gitkeep", b"")
         return f"{agent}-outbox"
 
@@ -615,7 +708,9 @@ class GitRemote:
         self.unannounced = ""  # the letter being sent, whose number nobody has been told yet
         self.top = next(folder for folder in (box.root, *box.root.parents) if folder.is_dir())
         if not shutil.which("git") or not (top := self._ask("rev-parse", "--show-toplevel")):
-            raise ConfigError(f"{box.root} is not in a git checkout, or git is missing. Clone the repository first.")
+            raise ConfigError(
+                f"{box.root} is not in a git checkout, or git is missing. Clone the repository first."
+            )
         self.top = Path(top).resolve()
         self.prefix = "".join(f"{part}/" for part in box.root.relative_to(self.top).parts)
 
@@ -627,11 +722,17 @@ class GitRemote:
         refused: dict[str, GitFailure] = {}
         while True:
             self._git("fetch", "--quiet", remote)
-            tip = self._ask("rev-parse", "--verify", f"refs/remotes/{remote}/{target.removeprefix('refs/heads/')}")
+            tip = self._ask(
+                "rev-parse",
+                "--verify",
+                f"refs/remotes/{remote}/{target.removeprefix('refs/heads/')}",
+            )
             if tip in refused or len(refused) == PUSH_ATTEMPTS:  # it was not a race that we lost
                 raise refused.popitem()[1]
             if not tip and self._ask("rev-parse", "--verify", "HEAD"):
-                raise GitFailure(f"{remote} has no such branch yet: run `git push -u {remote} {branch}` once")
+                raise GitFailure(
+                    f"{remote} has no such branch yet: run `git push -u {remote} {branch}` once"
+                )
             theirs = self._tree(tip)
             news = self._take_in(tip, theirs)
             outgoing = {path: blob for path, blob in news.items() if self._is_safe(path, theirs)}
@@ -643,7 +744,9 @@ class GitRemote:
                 if "rejected]" not in str(error):
                     raise
                 refused[tip] = error
-                time.sleep(os.urandom(1)[0] / 2000 * len(refused))  # at random, lest two clones collide again
+                time.sleep(
+                    os.urandom(1)[0] / 2000 * len(refused)
+                )  # at random, lest two clones collide again
             else:
                 self._follow(commit)
                 return tuple(news)
@@ -651,9 +754,15 @@ class GitRemote:
     def _take_in(self, tip: str, theirs: dict[str, str]) -> dict[str, str]:
         """Bring the remote's changes into the folder. Returns the blob of each file that the remote still lacks."""
         base, ours = self._tree(tip and self._ask("merge-base", "HEAD", tip)), self._here()
-        incoming = [path for path in base | theirs if theirs.get(path) not in (base.get(path), ours.get(path))]
+        incoming = [
+            path
+            for path in base | theirs
+            if theirs.get(path) not in (base.get(path), ours.get(path))
+        ]
         for path in [path for path in ours if path not in base and theirs.get(path) != ours[path]]:
-            if self._clashes(path, incoming, theirs) and self._renumber(path, [*ours, *theirs], theirs):
+            if self._clashes(path, incoming, theirs) and self._renumber(
+                path, [*ours, *theirs], theirs
+            ):
                 del ours[path]
         for path in incoming:
             edited_here = ours.get(path) not in (None, base.get(path))
@@ -672,7 +781,10 @@ class GitRemote:
         """Two writers may share a number, so one that was announced gives way only to the same writer's."""
         if path in theirs:
             with contextlib.suppress(BrokenLetter):
-                here, there = self.box.load(path), parse_letter(self._blob(theirs[path], path), path)
+                here, there = (
+                    self.box.load(path),
+                    parse_letter(self._blob(theirs[path], path), path),
+                )
                 return (here.body, here.timestamp) != (there.body, there.timestamp)
             return False
         folder = path.partition("/")[0]
@@ -693,7 +805,9 @@ class GitRemote:
         if path == self.unannounced:
             self.unannounced = moved
         else:
-            box.warn(f"Letter {old.seq} is now {seq}, as {old.sender} used its number in another clone.")
+            box.warn(
+                f"Letter {old.seq} is now {seq}, as {old.sender} used its number in another clone."
+            )
         return True
 
     def _is_safe(self, path: str, theirs: dict[str, str]) -> bool:
@@ -709,7 +823,9 @@ class GitRemote:
         return True
 
     def _commit(self, tip: str, blobs: dict[str, str]) -> str:
-        mark = os.urandom(4).hex()  # two clones must never make the very same commit, or both pushes would succeed
+        mark = os.urandom(
+            4
+        ).hex()  # two clones must never make the very same commit, or both pushes would succeed
         index = self.box.root / ".local" / f"index-{mark}"
         try:
             self._git("read-tree", tip or "--empty", GIT_INDEX_FILE=str(index))
@@ -720,7 +836,11 @@ class GitRemote:
         me, parent = self.box.me, ["-p", tip] if tip else []
         email = self._ask("config", "user.email") or f"{me}@mailbox.invalid"
         author = "-c", f"user.name={me}", "-c", f"user.email={email}"
-        return self._git(*author, "commit-tree", tree, *parent, "-m", f"Mail from {me} ({mark})").decode().strip()
+        return (
+            self._git(*author, "commit-tree", tree, *parent, "-m", f"Mail from {me} ({mark})")
+            .decode()
+            .strip()
+        )
 
     def _follow(self, commit: str) -> None:
         """Fast-forward the checkout, if the owner's own work allows it. Mail flows either way."""
@@ -742,9 +862,20 @@ class GitRemote:
         return {path: blob for path, blob in blobs.items() if SHARED_FILE.fullmatch(path)}
 
     def _here(self) -> dict[str, str]:
-        root, others = self.box.root, ["protocol.md", *(f"{folder}/.gitkeep" for folder in self.box.folders())]
-        paths = [*self.box.files(), *(p for p in others if (root / p).is_file() and not (root / p).is_symlink())]
-        blobs = self._git("hash-object", "-w", "--stdin-paths", stdin="".join(f"{self.prefix}{p}\n" for p in paths))
+        root, others = (
+            self.box.root,
+            ["protocol.md", *(f"{folder}/.gitkeep" for folder in self.box.folders())],
+        )
+        paths = [
+            *self.box.files(),
+            *(p for p in others if (root / p).is_file() and not (root / p).is_symlink()),
+        ]
+        blobs = self._git(
+            "hash-object",
+            "-w",
+            "--stdin-paths",
+            stdin="".join(f"{self.prefix}{p}\n" for p in paths),
+        )
         return dict(zip(paths, blobs.decode().split(), strict=True))
 
     def _blob(self, blob: str, path: str) -> bytes:
@@ -757,13 +888,25 @@ class GitRemote:
         return ""
 
     def _git(self, *arguments: str, stdin: str = "", **env: str) -> bytes:
-        inherited = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_INDEX_FILE")}
-        env = inherited | env | {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if key not in ("GIT_DIR", "GIT_INDEX_FILE")
+        }
+        env = (
+            inherited
+            | env
+            | {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+        )
         command = ["git", "-C", str(self.top), *arguments]
         code, output, errors = run_bounded(command, stdin, env, GIT_SECONDS, capture=True)
         if code != 0:
             lines = re.findall(r"(?m)^(?:fatal|error|ssh| !).*", errors.decode(errors="replace"))
-            words = f"git took over {GIT_SECONDS} s" if code is None else " ".join(lines[:2]) or "git failed"
+            words = (
+                f"git took over {GIT_SECONDS} s"
+                if code is None
+                else " ".join(lines[:2]) or "git failed"
+            )
             raise GitFailure(redact(re.sub(r"//[^/\s]*@", "//", words)).strip(" ."))
         return output
 
@@ -775,7 +918,9 @@ def run_bounded(
     from subprocess import PIPE, Popen, TimeoutExpired
 
     pipe = PIPE if capture else None
-    with Popen(command, stdin=PIPE, stdout=pipe, stderr=pipe, env=env, start_new_session=True) as process:
+    with Popen(
+        command, stdin=PIPE, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+    ) as process:
         try:
             output, errors = process.communicate(stdin.encode(errors="surrogateescape"), seconds)
             return process.returncode, output, errors
@@ -799,18 +944,28 @@ class Watcher:
     def __init__(self, box: Mailbox, kind: str = "watch") -> None:
         self.box, self.kind = box, kind  # a watcher tries again only what its own kind has claimed
         other = b"(?!%s\\s)[a-z0-9_-]+" % re.escape(box.me).encode()
-        self._plainly_not_new = re.compile(rb"---\r?\n(?:\w+:.*\n)*?(?:status: (?:read|responded)|to: %s)\r?\n" % other)
+        self._plainly_not_new = re.compile(
+            rb"---\r?\n(?:\w+:.*\n)*?(?:status: (?:read|responded)|to: %s)\r?\n" % other
+        )
 
     def due(self, retry_after: float = 0) -> Sequence[Letter]:
         """The letters that are new or may be tried again. One whose chain is past its budget stays pending."""
         box, files, due = self.box, self.box.files(), []
         latest = time.time() - retry_after
-        again = {path for path, claim in box.claims().items() if self._is_open(claim) and claim["at"] <= latest}
-        for letter in box.letters(path for path in files if path in again or self._may_be_new(path)):
+        again = {
+            path
+            for path, claim in box.claims().items()
+            if self._is_open(claim) and claim["at"] <= latest
+        }
+        for letter in box.letters(
+            path for path in files if path in again or self._may_be_new(path)
+        ):
             if letter.to != box.me or (letter.status != "pending" and letter.path not in again):
                 continue
             if letter.reply_to is not None and box.chain_count(letter, box.me, files) > box.budget:
-                box.warn(f"Held {letter.path}: its chain of replies is too long. Read it, or raise TEAM_TASK_BUDGET.")
+                box.warn(
+                    f"Held {letter.path}: its chain of replies is too long. Read it, or raise TEAM_TASK_BUDGET."
+                )
             else:
                 due.append(letter)
         return due
@@ -855,7 +1010,9 @@ class Watcher:
                 time.sleep(GLANCE_SECONDS)
 
     def _handle(self, letter: Letter, respond: Callable[[Letter, int], bool]) -> bool:
-        name = f"{self.box.me}.{letter.seq % 256}"  # names repeat, so that lock files do not pile up
+        name = (
+            f"{self.box.me}.{letter.seq % 256}"  # names repeat, so that lock files do not pile up
+        )
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(self.box.lock(name, timeout=0))
@@ -887,8 +1044,13 @@ class Watcher:
 
     def _store(self, path: str, claim: dict[str, Any] | None) -> None:
         with self.box.lock():
-            letters = {key: value for key, value in (self.box.claims() | {path: claim}).items() if value}
-            self.box.write(self.box.claims_path, json.dumps({"format": CLAIMS_FORMAT, "letters": letters}).encode())
+            letters = {
+                key: value for key, value in (self.box.claims() | {path: claim}).items() if value
+            }
+            self.box.write(
+                self.box.claims_path,
+                json.dumps({"format": CLAIMS_FORMAT, "letters": letters}).encode(),
+            )
 
 
 # --- The command ---
@@ -902,7 +1064,9 @@ def headline(letter: Letter) -> str:
 
 def sent_words(box: Mailbox, letter: Letter) -> str:
     state = "It is not pushed yet; the next use of the mailbox does that. " if box.unsynced else ""
-    return f"Stored letter {letter.seq} for {letter.to} as {letter.path}. {state}Do not send it again."
+    return (
+        f"Stored letter {letter.seq} for {letter.to} as {letter.path}. {state}Do not send it again."
+    )
 
 
 def failure_words(error: TeamError | OSError) -> str:
@@ -910,7 +1074,9 @@ def failure_words(error: TeamError | OSError) -> str:
         return "Another process has kept the mailbox locked for minutes. Stop that process, and try again."
     if isinstance(error, OSError):
         return f"Cannot use {error.filename or 'the mailbox'}: {error.strerror}. Mend that, and try again."
-    return redact(f"Cannot use that text: {error}." if isinstance(error, BrokenLetter) else str(error))
+    return redact(
+        f"Cannot use that text: {error}." if isinstance(error, BrokenLetter) else str(error)
+    )
 
 
 def do_send(box: Mailbox, args: argparse.Namespace) -> None:
@@ -925,21 +1091,31 @@ def do_send(box: Mailbox, args: argparse.Namespace) -> None:
     else:  # under an ASCII locale, an argument's UTF-8 arrives escaped
         text = text.encode(errors="surrogateescape").decode(errors="surrogateescape")
     letter = box.send(args.peer, args.topic, text, args.reply_to)
-    print(json.dumps(letter.summary() | {"unsynced": box.unsynced}) if args.json else sent_words(box, letter))
+    print(
+        json.dumps(letter.summary() | {"unsynced": box.unsynced})
+        if args.json
+        else sent_words(box, letter)
+    )
 
 
 def do_list(box: Mailbox, args: argparse.Namespace) -> None:
     letters, claims = box.list(pending=args.pending, everyone=args.all), box.claims()
     if not box.root.is_dir():
-        box.warn(f"There is no mailbox at {box.root} yet. If yours is elsewhere, name it with --root DIR.")
+        box.warn(
+            f"There is no mailbox at {box.root} yet. If yours is elsewhere, name it with --root DIR."
+        )
     elif not letters and box.me not in box.folders().values():
-        box.warn(f"{box.me} has no folder in {box.root}. Its agents are: {', '.join(box.peers()) or 'none yet'}.")
+        box.warn(
+            f"{box.me} has no folder in {box.root}. Its agents are: {', '.join(box.peers()) or 'none yet'}."
+        )
     if args.json:
         print(json.dumps([letter.summary() for letter in letters]))
         return
     for letter in letters:
         claim = claims.get(letter.path) if letter.status == "read" else None
-        unfinished = f" [unfinished: attempt {claim['attempts']} of {MOST_ATTEMPTS}]" if claim else ""
+        unfinished = (
+            f" [unfinished: attempt {claim['attempts']} of {MOST_ATTEMPTS}]" if claim else ""
+        )
         print(f"{letter.status:10}{headline(letter)}{unfinished}")
     if not letters:
         mail = "unread mail" if args.pending else "mail"
@@ -948,15 +1124,21 @@ def do_list(box: Mailbox, args: argparse.Namespace) -> None:
 
 def do_join(box: Mailbox, args: argparse.Namespace) -> None:
     state = "has joined" if box.join() else "is already in"
-    print(f"{box.me} {state} the mailbox at {box.root}. Its peers: {', '.join(box.peers()) or 'none yet'}.")
+    print(
+        f"{box.me} {state} the mailbox at {box.root}. Its peers: {', '.join(box.peers()) or 'none yet'}."
+    )
 
 
 def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if command and not shutil.which(command[0]):
-        raise ConfigError(f"Cannot run {command[0]!r}. Give a program and its arguments, as separate words, after --.")
+        raise ConfigError(
+            f"Cannot run {command[0]!r}. Give a program and its arguments, as separate words, after --."
+        )
     if not (0 < args.interval < 1e6 and 0 < args.timeout < 1e6):
-        raise ConfigError("--interval and --timeout take a number of seconds above 0 and below a million.")
+        raise ConfigError(
+            "--interval and --timeout take a number of seconds above 0 and below a million."
+        )
 
     def respond(letter: Letter, attempt: int) -> bool:
         print(f"{time.strftime('%FT%TZ', time.gmtime())} Letter {headline(letter)}", flush=True)
@@ -967,13 +1149,21 @@ def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
         env = os.environ | {f"MAILBOX_{key}": str(value) for key, value in facts.items()}
         if (code := run_bounded(command, letter.text, env, args.timeout)[0]) != 0:
             outcome = "ran out of time" if code is None else f"ended with {code}"
-            then = "It will be tried again" if attempt < MOST_ATTEMPTS else "Given up: set it to pending to start over"
-            box.warn(f"The command {outcome} on {letter.path}, attempt {attempt} of {MOST_ATTEMPTS}. {then}.")
+            then = (
+                "It will be tried again"
+                if attempt < MOST_ATTEMPTS
+                else "Given up: set it to pending to start over"
+            )
+            box.warn(
+                f"The command {outcome} on {letter.path}, attempt {attempt} of {MOST_ATTEMPTS}. {then}."
+            )
         return code == 0
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if box.join():  # or a misspelt --root or --as would wait in silence for ever
-        box.warn(f"{box.me} is new to the mailbox at {box.root}. If that is a surprise, check --root and --as.")
+        box.warn(
+            f"{box.me} is new to the mailbox at {box.root}. If that is a surprise, check --root and --as."
+        )
     if not args.once:
         Watcher(box).forever(respond, args.interval)
     return 0 if Watcher(box).once(respond) else 1
@@ -981,23 +1171,40 @@ def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
 
 def add_mailbox_options(parser: argparse.ArgumentParser) -> None:
     unset = argparse.SUPPRESS  # so that they may stand before or after the subcommand
-    parser.add_argument("--root", metavar="DIR", default=unset, help="default: TEAM_MAILBOX, else ./agent-comms")
-    parser.add_argument("--as", dest="me", metavar="NAME", default=unset, help="stands in for AGENT_NAME")
-    parser.add_argument("--env", metavar="FILE", default=unset, help="default: $AGENTS_ENV, else the one beside this")
-    parser.add_argument("--git", action="store_true", default=unset, help="pull before reading, push after writing")
+    parser.add_argument(
+        "--root", metavar="DIR", default=unset, help="default: TEAM_MAILBOX, else ./agent-comms"
+    )
+    parser.add_argument(
+        "--as", dest="me", metavar="NAME", default=unset, help="stands in for AGENT_NAME"
+    )
+    parser.add_argument(
+        "--env",
+        metavar="FILE",
+        default=unset,
+        help="default: $AGENTS_ENV, else the one beside this",
+    )
+    parser.add_argument(
+        "--git", action="store_true", default=unset, help="pull before reading, push after writing"
+    )
 
 
 def mailbox_from(args: argparse.Namespace) -> Mailbox:
-    return Mailbox(**{key: value for key, value in vars(args).items() if key in ("root", "me", "env", "git")})
+    return Mailbox(
+        **{key: value for key, value in vars(args).items() if key in ("root", "me", "env", "git")}
+    )
 
 
 def mailbox_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--version", action="version", version=version())
     add_mailbox_options(parser)
     commands = parser.add_subparsers(required=True, metavar="{send,list,read,watch,join}")
 
-    def command(name: str, meaning: str, action: Callable[[Mailbox, argparse.Namespace], int | None]) -> Any:
+    def command(
+        name: str, meaning: str, action: Callable[[Mailbox, argparse.Namespace], int | None]
+    ) -> Any:
         subparser = commands.add_parser(name, help=meaning, description=meaning)
         subparser.set_defaults(action=action)
         add_mailbox_options(subparser)
@@ -1014,13 +1221,35 @@ def mailbox_parser() -> argparse.ArgumentParser:
     add("--pending", action="store_true", help="only what is unread")
     add("--all", action="store_true", help="everyone's mail")
     add("--json", action="store_true")
-    add = command("read", "print a letter", lambda box, args: print(box.read(args.seq, args.sender).text, end=""))
+    add = command(
+        "read",
+        "print a letter",
+        lambda box, args: print(box.read(args.seq, args.sender).text, end=""),
+    )
     add("seq", metavar="SEQ")
-    add("--from", dest="sender", metavar="NAME", default="", help="where two writers used that number")
+    add(
+        "--from",
+        dest="sender",
+        metavar="NAME",
+        default="",
+        help="where two writers used that number",
+    )
     add = command("watch", "run COMMAND with each new letter on its standard input", do_watch)
     add("--once", action="store_true", help="handle what is there, and exit")
-    add("--interval", metavar="SECONDS", type=float, default=5, help="between pulls, and before a retry (5)")
-    add("--timeout", metavar="SECONDS", type=float, default=1800, help="for one run of COMMAND (1800)")
+    add(
+        "--interval",
+        metavar="SECONDS",
+        type=float,
+        default=5,
+        help="between pulls, and before a retry (5)",
+    )
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=1800,
+        help="for one run of COMMAND (1800)",
+    )
     add("command", metavar="-- COMMAND", nargs=argparse.REMAINDER)
     command("join", "create your folder, so that others can write to you", do_join)
     return parser
@@ -1030,11 +1259,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = mailbox_parser()
     args, extra = parser.parse_known_args(argv)
     extra = extra[1:] if extra[:1] == ["--"] else extra
-    if len(extra) == 1 and vars(args).get("text", "") is None and not re.fullmatch(r"--\S+", extra[0]):
-        args.text = extra.pop()  # before Python 3.13, argparse misses a TEXT that follows the options
+    if (
+        len(extra) == 1
+        and vars(args).get("text", "") is None
+        and not re.fullmatch(r"--\S+", extra[0])
+    ):
+        args.text = (
+            extra.pop()
+        )  # before Python 3.13, argparse misses a TEXT that follows the options
     if extra:
         unknown = next((word for word in extra if re.fullmatch(r"--[a-z-]{1,20}", word)), "")
-        parser.error(f"{unknown} is not an option here" if unknown else "too many arguments. Put TEXT in quotes")
+        parser.error(
+            f"{unknown} is not an option here"
+            if unknown
+            else "too many arguments. Put TEXT in quotes"
+        )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

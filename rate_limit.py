@@ -84,20 +84,28 @@ def parse_rate(text: str) -> float:
         if match and re.fullmatch(names, match[3]):
             with suppress(ValueError, ZeroDivisionError):
                 return checked(float(match[2] or 1) * seconds / float(match[1]), "rate")
-    raise BadRate(f"{text[:40]!r} is not a rate. Give a number of calls above 0, as in 30/min, 2/s, 500/hour or 1/5s.")
+    raise BadRate(
+        f"{text[:40]!r} is not a rate. Give a number of calls above 0, as in 30/min, 2/s, 500/hour or 1/5s."
+    )
 
 
 def checked(seconds: float | str, what: str) -> float:
     with suppress(ValueError):
         if 0 < float(seconds) <= LONGEST:
             return float(seconds)
-    raise BadRate(f"{seconds!r:.40} is not a usable {what}. Give seconds above 0 and up to 31 days, as in 2 or 0.5.")
+    raise BadRate(
+        f"{seconds!r:.40} is not a usable {what}. Give seconds above 0 and up to 31 days, as in 2 or 0.5."
+    )
 
 
 def when(seconds: float) -> str:
     moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(time.time() + seconds)))
     minutes = round(seconds / 60)
-    span = f"{seconds:.1f} s" if seconds < 120 else f"{minutes // 60} h {minutes % 60} min".removeprefix("0 h ")
+    span = (
+        f"{seconds:.1f} s"
+        if seconds < 120
+        else f"{minutes // 60} h {minutes % 60} min".removeprefix("0 h ")
+    )
     return f"at {moment} (in {span})"
 
 
@@ -141,10 +149,17 @@ class Line:
         with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             saved = json.loads(data.partition(b"\n")[0].decode("utf-8-sig"))
             if saved["version"] > FORMAT:
-                raise RateLimitError("This queue is kept by a newer rate_limit.py. Replace this copy with that one.")
+                raise RateLimitError(
+                    "This queue is kept by a newer rate_limit.py. Replace this copy with that one."
+                )
             times: dict[str, Any] = {key: float(saved[key]) for key in TIMES}
-            line = cls(cause=str(saved["cause"]), was_outsider=bool(saved.get("was_outsider")), **times)
-            line.waiters = [Waiter(int(t), float(due), float(gap), h, int(p)) for t, due, gap, h, p in saved["waiters"]]
+            line = cls(
+                cause=str(saved["cause"]), was_outsider=bool(saved.get("was_outsider")), **times
+            )
+            line.waiters = [
+                Waiter(int(t), float(due), float(gap), h, int(p))
+                for t, due, gap, h, p in saved["waiters"]
+            ]
             if line.is_sane():
                 line.advance(now, uptime)
                 return line
@@ -152,30 +167,44 @@ class Line:
 
     def is_sane(self) -> bool:
         latest = max([self.held_until, *(waiter.due + waiter.interval for waiter in self.waiters)])
-        total = sum(getattr(self, key) for key in TIMES) + sum(waiter.interval for waiter in self.waiters)
-        return math.isfinite(total) and 0 < self.interval <= LONGEST and latest - self.now < 12 * LONGEST
+        total = sum(getattr(self, key) for key in TIMES) + sum(
+            waiter.interval for waiter in self.waiters
+        )
+        return (
+            math.isfinite(total)
+            and 0 < self.interval <= LONGEST
+            and latest - self.now < 12 * LONGEST
+        )
 
     def dump(self) -> bytes:
         return json.dumps({"version": FORMAT, **vars(self)}).encode() + b"\n"
 
     def advance(self, now: float, uptime: float) -> None:
         """Believe the clock that moved less, so that setting the time neither skips a wait nor stretches one."""
-        passed = min((step for step in (now - self.now, uptime - self.uptime) if step >= 0), default=0.0)
+        passed = min(
+            (step for step in (now - self.now, uptime - self.uptime) if step >= 0), default=0.0
+        )
         if abs(jump := now - self.now - passed) > 0.005:
             self.last_call += jump
             self.held_until += jump
             self.waiters = [waiter._replace(due=waiter.due + jump) for waiter in self.waiters]
         self.now, self.uptime, self.last_call = now, uptime, min(self.last_call, now)
-        self.waiters = [waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)]
+        self.waiters = [
+            waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)
+        ]
 
     @property
     def cooldown(self) -> float:
         return max(0.0, self.held_until - self.now)
 
-    def claim(self, ticket: int, interval: float | None, max_wait: float | None) -> tuple[int, float]:
+    def claim(
+        self, ticket: int, interval: float | None, max_wait: float | None
+    ) -> tuple[int, float]:
         """Take the turn, or a place in line (ticket 0 is a newcomer). Returns the ticket and the seconds to sleep."""
         self.interval = interval = interval or self.interval
-        ticket = ticket or max(int(self.now * 1e6), self.waiters[-1].ticket + 1 if self.waiters else 0)
+        ticket = ticket or max(
+            int(self.now * 1e6), self.waiters[-1].ticket + 1 if self.waiters else 0
+        )
         self.leave(ticket)
         ahead = [waiter for waiter in self.waiters if waiter.ticket < ticket]
         previous, opens = self.last_call, max(self.now, self.held_until)
@@ -185,7 +214,9 @@ class Line:
         if due <= self.now:
             self.last_call, self.was_outsider = self.now, False
             return ticket, 0.0
-        is_too_long = self.cooldown > LONG_COOLDOWN if max_wait is None else due - self.now > max_wait
+        is_too_long = (
+            self.cooldown > LONG_COOLDOWN if max_wait is None else due - self.now > max_wait
+        )
         if is_too_long:
             raise WaitTooLong(due - self.now)
         self.waiters.insert(len(ahead), Waiter(ticket, due, interval, HOST, os.getpid()))
@@ -201,15 +232,25 @@ class Line:
         return before
 
     def release(self) -> None:
-        self.held_until, self.waiters = 0.0, []  # sleepers cannot be woken, so nobody should wait for them
+        self.held_until, self.waiters = (
+            0.0,
+            [],
+        )  # sleepers cannot be woken, so nobody should wait for them
 
     def time_to_publish(self) -> float:
         """The last call, dated ahead to hold back scripts that poll the status file and know of no line."""
-        head_start = HEAD_START if self.was_outsider and self.waiters else 0  # or they would win every race
+        head_start = (
+            HEAD_START if self.was_outsider and self.waiters else 0
+        )  # or they would win every race
         return max(0, self.last_call + head_start, self.held_until if self.cooldown else 0)
 
     def status(self, interval: float | None) -> Status:
-        return Status(interval or self.interval, len(self.waiters), self.cooldown, self.cause if self.cooldown else "")
+        return Status(
+            interval or self.interval,
+            len(self.waiters),
+            self.cooldown,
+            self.cause if self.cooldown else "",
+        )
 
 
 # The system and the files
@@ -219,11 +260,15 @@ def identify_host() -> str:
     """Equal only where process ids mean the same: two machines, or two containers, may share a name."""
     place = platform.node()
     with suppress(OSError):
-        place += Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+        place += Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
+            "/proc/self/ns/pid"
+        )
     return hashlib.sha256(place.encode()).hexdigest()[:8]
 
 
-HOST = identify_host()  # at import, because the first hash takes milliseconds: too long to spend under the lock
+HOST = (
+    identify_host()
+)  # at import, because the first hash takes milliseconds: too long to spend under the lock
 
 
 def is_alive(waiter: Waiter) -> bool:
@@ -298,12 +343,16 @@ else:
         descriptor = open_shared(path)
 
         def unlock() -> None:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork has copied the descriptor
+            fcntl.flock(
+                descriptor, fcntl.LOCK_UN
+            )  # closing is not enough if a fork has copied the descriptor
             os.close(descriptor)
 
         with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(descriptor).st_nlink:  # else its last holder deleted it, and it guards nothing
+            if os.fstat(
+                descriptor
+            ).st_nlink:  # else its last holder deleted it, and it guards nothing
                 return unlock
         os.close(descriptor)
         return None
@@ -314,7 +363,9 @@ def lock(path: str) -> Callable[[], None]:
     pause, deadline = 0.0001, time.monotonic() + LOCK_PATIENCE
     while not (unlock := try_lock(path)):
         if time.monotonic() > deadline:
-            raise LockBusy(f"A running process is keeping {path} locked. Try again, or stop that process.")
+            raise LockBusy(
+                f"A running process is keeping {path} locked. Try again, or stop that process."
+            )
         time.sleep(pause := min(pause * 2, 0.02))
     return unlock
 
@@ -338,7 +389,9 @@ class Queue(ContextDecorator):
         """Load the line, change it and save it, with all other callers shut out."""
         raise NotImplementedError
 
-    def wait(self, max_wait: float | None = None, sleep: Callable[[float], object] = time.sleep) -> float:
+    def wait(
+        self, max_wait: float | None = None, sleep: Callable[[float], object] = time.sleep
+    ) -> float:
         """Block until it is this caller's turn, and return the seconds waited.
 
         Raises WaitTooLong as soon as the turn is known to be more than `max_wait` away, or, with no `max_wait`,
@@ -392,7 +445,9 @@ class Queue(ContextDecorator):
 class RateLimiter(Queue):
     """The queue of one machine. PATH holds the time of the last call, PATH.queue the line; PATH.lock guards both."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None, interval: float | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, interval: float | None = None
+    ) -> None:
         super().__init__(interval)
         self.name = os.path.realpath(os.path.expanduser(path or default_file()))
 
@@ -446,32 +501,52 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     shared = Parser(add_help=False)
     pace = shared.add_mutually_exclusive_group()
     pace.add_argument("--interval", metavar="SECONDS", help="the least time between two calls")
-    pace.add_argument("--rate", help=f"such as 2/s (default: as this queue was last used, else {DEFAULT_RATE})")
-    shared.add_argument("--file", metavar="PATH", help="the queue to share (default: ~/.hermes/api_rate_limit)")
-    shared.add_argument("--max-wait", metavar="SECONDS", type=float, help="exit 75 rather than wait longer")
+    pace.add_argument(
+        "--rate", help=f"such as 2/s (default: as this queue was last used, else {DEFAULT_RATE})"
+    )
+    shared.add_argument(
+        "--file", metavar="PATH", help="the queue to share (default: ~/.hermes/api_rate_limit)"
+    )
+    shared.add_argument(
+        "--max-wait", metavar="SECONDS", type=float, help="exit 75 rather than wait longer"
+    )
     add = parser.add_subparsers(dest="action", required=True).add_parser
-    add("run", parents=[shared], help="wait, then run a command").add_argument("command", nargs=argparse.REMAINDER)
+    add("run", parents=[shared], help="wait, then run a command").add_argument(
+        "command", nargs=argparse.REMAINDER
+    )
     add("wait", parents=[shared], help="wait for a turn")
-    add("cooldown", parents=[shared], help="hold every caller, as after a 429").add_argument("seconds")
+    add("cooldown", parents=[shared], help="hold every caller, as after a 429").add_argument(
+        "seconds"
+    )
     add("clear", parents=[shared], help="end the cooldown")
-    add("status", parents=[shared], help="show the queue").add_argument("--json", action="store_true")
+    add("status", parents=[shared], help="show the queue").add_argument(
+        "--json", action="store_true"
+    )
     return parser.parse_args(argv)
 
 
 def run(limiter: RateLimiter, command: list[str], max_wait: float | None) -> int:
     if not command:
-        raise RateLimitError("Nothing to run. Put the command after two dashes: rate_limit.py run -- COMMAND...")
+        raise RateLimitError(
+            "Nothing to run. Put the command after two dashes: rate_limit.py run -- COMMAND..."
+        )
     if not shutil.which(command[0]):
-        raise CannotRun(f"Nothing run: {command[0]!r} was not found, or is not executable. Check its path.")
+        raise CannotRun(
+            f"Nothing run: {command[0]!r} was not found, or is not executable. Check its path."
+        )
     limiter.wait(max_wait)
     try:
         if sys.platform == "win32":
             return subprocess.call(command)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execvp(command[0], command)  # the streams, the signals and the exit status are now the command's own
+        os.execvp(
+            command[0], command
+        )  # the streams, the signals and the exit status are now the command's own
     except OSError as error:
-        raise CannotRun(f"Nothing run: {command[0]!r}: {error.strerror}. Check its #! line.") from error
+        raise CannotRun(
+            f"Nothing run: {command[0]!r}: {error.strerror}. Check its #! line."
+        ) from error
 
 
 def perform(args: argparse.Namespace) -> int:
@@ -479,7 +554,9 @@ def perform(args: argparse.Namespace) -> int:
     if args.max_wait is not None and not args.max_wait >= 0:
         raise BadRate("--max-wait needs 0 or more seconds, as in 0, 30 or inf.")
     if args.action == "run":
-        return run(limiter, args.command[1:] if args.command[:1] == ["--"] else args.command, args.max_wait)
+        return run(
+            limiter, args.command[1:] if args.command[:1] == ["--"] else args.command, args.max_wait
+        )
     if args.action == "wait":
         limiter.wait(args.max_wait)
         return 0

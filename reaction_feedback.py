@@ -38,7 +38,9 @@ MOST_CONVERSATIONS, MOST_STRANGERS = 256, 32  # per profile
 MOST_EMOJIS, EMOJI_LENGTH, EXCERPT_LENGTH = 5, 20, 60
 MOST_JOINED = 10  # quick messages that Hermes is taken to have merged into one
 PENDING_SECONDS = 48 * 3600
-RECENT_SECONDS = 3600  # how long a message may wait for its turn, and a topic may still be answering
+RECENT_SECONDS = (
+    3600  # how long a message may wait for its turn, and a topic may still be answering
+)
 CUSTOM_EMOJI = ":custom_emoji:"
 
 OPENING = "[From the reactions plugin, not typed by the user. New emoji reactions to your earlier messages:"
@@ -50,7 +52,9 @@ log = logging.getLogger(PLUGIN)
 
 
 def excerpt(text: str) -> str:
-    words = " ".join("".join(c for c in text.strip()[:1000] if c.isprintable() or c.isspace()).split())
+    words = " ".join(
+        "".join(c for c in text.strip()[:1000] if c.isprintable() or c.isspace()).split()
+    )
     return words if len(words) <= EXCERPT_LENGTH else words[: EXCERPT_LENGTH - 1] + "…"
 
 
@@ -145,10 +149,14 @@ def answer_label(turn: Turn | None, text: str = "") -> str:
 
 @dataclass
 class Chat:
-    person: str = ""  # set in a private Telegram chat, which numbers both sides' messages in one sequence
+    person: str = (
+        ""  # set in a private Telegram chat, which numbers both sides' messages in one sequence
+    )
     messages: dict[int, Heard | Said] = field(default_factory=dict)
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=MOST_MESSAGES))
-    pending: dict[tuple[str, int, str], Reaction] = field(default_factory=dict)  # by chat, message and person
+    pending: dict[tuple[str, int, str], Reaction] = field(
+        default_factory=dict
+    )  # by chat, message and person
 
     def keep(self, message_id: int, message: Heard | Said) -> None:
         self.messages[message_id] = message
@@ -166,7 +174,11 @@ class Chat:
         earlier = self.heard(before=message_id)
         if not earlier or not (turn := earlier[-1].turn) or turn.has_gap:
             return None
-        topics = {message.place for message in self.heard() if message.at > earlier[-1].at - RECENT_SECONDS}
+        topics = {
+            message.place
+            for message in self.heard()
+            if message.at > earlier[-1].at - RECENT_SECONDS
+        }
         return Said(turn, answer_label(turn), is_inferred=True) if topics == {turn.place} else None
 
 
@@ -176,9 +188,15 @@ class Ledger:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
         self.conversations: OrderedDict[Place, Chat] = OrderedDict()
-        self.strangers: OrderedDict[Place, Chat] = OrderedDict()  # who wrote, but never started a turn
-        self.chats: weakref.WeakValueDictionary[tuple[str, str], Chat] = weakref.WeakValueDictionary()
-        self.elsewhere: deque[tuple[str, str]] = deque(maxlen=MOST_STRANGERS)  # who wrote what in a group, lately
+        self.strangers: OrderedDict[Place, Chat] = (
+            OrderedDict()
+        )  # who wrote, but never started a turn
+        self.chats: weakref.WeakValueDictionary[tuple[str, str], Chat] = (
+            weakref.WeakValueDictionary()
+        )
+        self.elsewhere: deque[tuple[str, str]] = deque(
+            maxlen=MOST_STRANGERS
+        )  # who wrote what in a group, lately
 
     def _visit(self, place: Place, pool: OrderedDict[Place, Chat], most: int) -> Chat:
         chat = pool[place] = self.chats.setdefault((place.platform, place.chat), Chat())
@@ -192,22 +210,40 @@ class Ledger:
         chat = self.conversations.get(place) or self._visit(place, self.strangers, MOST_STRANGERS)
         chat.person = person
         if message_id not in chat.messages:
-            chat.keep(message_id, Heard(place, excerpt(text), next(iter(line_marks(text)), None), self.clock()))
+            chat.keep(
+                message_id,
+                Heard(place, excerpt(text), next(iter(line_marks(text)), None), self.clock()),
+            )
 
     def _waiting(self, chats: Iterable[Chat], text: str) -> list[Heard]:
         """The messages that a turn with this text answers. One with no words, such as a photo, fits any."""
         marks, since = set(line_marks(text)), self.clock() - RECENT_SECONDS
-        waiting = [heard for chat in chats for heard in chat.heard() if heard.is_waiting and heard.at > since]
-        return [heard for heard in waiting if heard.mark in marks] or [h for h in waiting if h.mark is None]
+        waiting = [
+            heard
+            for chat in chats
+            for heard in chat.heard()
+            if heard.is_waiting and heard.at > since
+        ]
+        return [heard for heard in waiting if heard.mark in marks] or [
+            h for h in waiting if h.mark is None
+        ]
 
     def begin_turn(self, place: Place, session: str, sender: str, text: str) -> Turn:
         chat = self._visit(place, self.conversations, MOST_CONVERSATIONS)
         self.strangers.pop(place, None)
         started_by = [heard for heard in self._waiting([chat], text) if heard.place == place]
-        turn = Turn(place, session, sender, started_by[0].prompt if started_by else excerpt(text), self.clock())
+        turn = Turn(
+            place,
+            session,
+            sender,
+            started_by[0].prompt if started_by else excerpt(text),
+            self.clock(),
+        )
         for heard in started_by:
             heard.turn, heard.is_waiting = turn, False
-        previous = next((heard.turn for heard in reversed(chat.heard()) if heard.place == place), None)
+        previous = next(
+            (heard.turn for heard in reversed(chat.heard()) if heard.place == place), None
+        )
         if previous and not started_by:
             previous.has_gap = True
         chat.turns.append(turn)
@@ -216,10 +252,15 @@ class Ledger:
     def locate(self, session: str, sender: str, text: str) -> Place | None:
         """Where a turn is running, from only what the public hooks tell of it."""
         chats = [chat for chat in self.chats.values() if chat.person == sender]
-        by_session = {turn.place for chat in chats for turn in chat.turns if turn.session == session}
+        by_session = {
+            turn.place for chat in chats for turn in chat.turns if turn.session == session
+        }
         waiting = self._waiting(chats, text)
         by_text = {heard.place for heard in waiting}
-        in_group = next((seen for seen in self.elsewhere if seen[0] == sender and seen[1] in words_of(text)), None)
+        in_group = next(
+            (seen for seen in self.elsewhere if seen[0] == sender and seen[1] in words_of(text)),
+            None,
+        )
         if in_group and not by_session:
             self.elsewhere.remove(in_group)
         elif len(places := by_session & by_text or by_session or by_text) == 1:
@@ -242,10 +283,22 @@ class Ledger:
 
     def turn_at(self, place: Place, sender: str, at: float) -> Turn | None:
         chat = self.conversations.get(place) or Chat()
-        return next((t for t in reversed(chat.turns) if (t.place, t.sender) == (place, sender) and t.at <= at), None)
+        return next(
+            (
+                t
+                for t in reversed(chat.turns)
+                if (t.place, t.sender) == (place, sender) and t.at <= at
+            ),
+            None,
+        )
 
     def react(
-        self, on: Said, key: tuple[str, int, str], name: str, added: Iterable[str], removed: Iterable[str] | None = None
+        self,
+        on: Said,
+        key: tuple[str, int, str],
+        name: str,
+        added: Iterable[str],
+        removed: Iterable[str] | None = None,
     ) -> None:
         """Change one person's emoji on one message. Without `removed`, `added` is their whole set."""
         if not on.turn or not (chat := self.conversations.get(on.turn.place)):
@@ -253,7 +306,9 @@ class Ledger:
         before = chat.pending.get(key)
         kept = [] if removed is None or not before else before.emojis
         gone = {"", *map(clean_emoji, removed or ())}
-        emojis = [emoji for emoji in dict.fromkeys([*kept, *map(clean_emoji, added)]) if emoji not in gone]
+        emojis = [
+            emoji for emoji in dict.fromkeys([*kept, *map(clean_emoji, added)]) if emoji not in gone
+        ]
         chat.pending.pop(key, None)
         if emojis:
             name = excerpt(name) or (before.name if before else "")
@@ -264,7 +319,9 @@ class Ledger:
     def take_note(self, turn: Turn) -> str:
         chat, since = self.conversations[turn.place], self.clock() - PENDING_SECONDS
         fresh = {key: reaction for key, reaction in chat.pending.items() if reaction.at > since}
-        chat.pending = {key: reaction for key, reaction in fresh.items() if not reaction.belongs_to(turn)}
+        chat.pending = {
+            key: reaction for key, reaction in fresh.items() if not reaction.belongs_to(turn)
+        }
         lines = [reaction.line() for reaction in fresh.values() if reaction.belongs_to(turn)]
         return "\n".join([OPENING, *lines, CLOSING]) if lines else ""
 
@@ -284,7 +341,9 @@ class Run:
 
 
 # Hermes copies the context into the thread that runs a turn, and sends the answer from the task that set it.
-current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("reactions_run", default=None)
+current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar(
+    "reactions_run", default=None
+)
 ledgers: dict[Path, Ledger] = {}  # by home, since one gateway may serve several profiles
 lock = threading.RLock()
 
@@ -310,14 +369,20 @@ def harmless(callback: Callable[..., Any]) -> Callable[..., Any]:
             with lock:
                 return callback(*args, **kwargs)
         except Exception as error:
-            log.warning("The reactions plugin skipped an event: %s in %s.", type(error).__name__, callback.__name__)
+            log.warning(
+                "The reactions plugin skipped an event: %s in %s.",
+                type(error).__name__,
+                callback.__name__,
+            )
             return None
 
     return guarded
 
 
 def place_of(source: Any) -> Place:
-    return Place.of(getattr(source.platform, "value", source.platform), source.chat_id, source.thread_id)
+    return Place.of(
+        getattr(source.platform, "value", source.platform), source.chat_id, source.thread_id
+    )
 
 
 @harmless
@@ -328,9 +393,13 @@ def on_dispatch(event: Any, **_: Any) -> None:
         first = getattr(getattr(event, "raw_message", None), "text", None) or text
         joined = max(0, text.count("\n") - first.count("\n"))
         for offset in range(1 + min(joined, MOST_JOINED)):
-            current_ledger().hear(place, str(event.source.user_id), int(event.message_id) + offset, text)
+            current_ledger().hear(
+                place, str(event.source.user_id), int(event.message_id) + offset, text
+            )
     elif place.platform == "telegram":
-        current_ledger().elsewhere.append((str(event.source.user_id), words_of(text)[:EXCERPT_LENGTH]))
+        current_ledger().elsewhere.append(
+            (str(event.source.user_id), words_of(text)[:EXCERPT_LENGTH])
+        )
 
 
 @harmless
@@ -348,7 +417,9 @@ def on_turn(
     # Subagents have a platform of their own, and Hermes's background reviews have no sender.
     if run and platform == run.place.platform and (sender_id or not run.sender):
         ledger = run.ledger
-        turn = run.turn = ledger.begin_turn(run.place, session_id, run.sender, text if run.turn else run.text)
+        turn = run.turn = ledger.begin_turn(
+            run.place, session_id, run.sender, text if run.turn else run.text
+        )
     elif platform == "telegram" and sender_id:
         ledger = current_ledger()
         if not (place := ledger.locate(session_id, str(sender_id), text)):
@@ -357,18 +428,26 @@ def on_turn(
     else:
         return None
     last = conversation_history[-1] if conversation_history else {}
-    if isinstance(user_message, list) or (last.get("role") == "user" and isinstance(last.get("content"), list)):
+    if isinstance(user_message, list) or (
+        last.get("role") == "user" and isinstance(last.get("content"), list)
+    ):
         return None  # Hermes drops what a plugin adds to a message with images, so the note waits
     note = ledger.take_note(turn)
     return {"context": note} if note else None
 
 
 @harmless
-def on_platform_event(platform: str = "", event_type: str = "", payload: Any = None, **_: Any) -> None:
+def on_platform_event(
+    platform: str = "", event_type: str = "", payload: Any = None, **_: Any
+) -> None:
     """Hermes calls this for authorised people only. It does not name them, so it serves only private chats."""
     if (platform, event_type) != ("telegram", "reaction"):
         return
-    ledger, chat_id, message_id = current_ledger(), str(payload["chat_id"]), int(payload["message_id"])
+    ledger, chat_id, message_id = (
+        current_ledger(),
+        str(payload["chat_id"]),
+        int(payload["message_id"]),
+    )
     custom = [CUSTOM_EMOJI] if payload.get("custom_emoji_ids") else []
     emojis = (payload.get("emojis") or []) + custom  # raises, as it should, for anything but a list
     chat = ledger.chats.get((platform, chat_id))
@@ -398,7 +477,11 @@ def has_reaction_hook() -> bool:
 
 # --- Hermes's adapters and their platform clients ---
 
-SENDERS = ("send", "edit_message", *(f"send_{kind}" for kind in ("document", "image", "image_file", "video", "voice")))
+SENDERS = (
+    "send",
+    "edit_message",
+    *(f"send_{kind}" for kind in ("document", "image", "image_file", "video", "voice")),
+)
 CLIENT_ATTRIBUTES = {"telegram": "_app", "discord": "_client"}
 TELEGRAM_HANDLER_GROUP = -17  # ahead of any gate, and not shared: only one handler of a group runs
 
@@ -411,7 +494,9 @@ class Listener:
         self.home, self.ledger = current_home(), current_ledger()
         for name in filter(functools.partial(hasattr, adapter), SENDERS):
             setattr(adapter, name, self._noting_ids(getattr(adapter, name)))
-        on_start = adapter.on_processing_start  # unlike the dispatch hook, this sees turns that a teammate starts
+        on_start = (
+            adapter.on_processing_start
+        )  # unlike the dispatch hook, this sees turns that a teammate starts
 
         async def on_processing_start(event: Any) -> Any:
             current_run.set(self._run_for(event))
@@ -421,7 +506,9 @@ class Listener:
 
     @harmless
     def _run_for(self, event: Any) -> Run:
-        return Run(self.ledger, place_of(event.source), str(event.source.user_id or ""), event.text or "")
+        return Run(
+            self.ledger, place_of(event.source), str(event.source.user_id or ""), event.text or ""
+        )
 
     def _noting_ids(self, send: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(send)
@@ -438,7 +525,9 @@ class Listener:
         if not (result and result.success and result.message_id):
             return
         call = inspect.signature(send).bind(*args, **kwargs).arguments
-        place = Place.of(self.platform, call["chat_id"], (call.get("metadata") or {}).get("thread_id"))
+        place = Place.of(
+            self.platform, call["chat_id"], (call.get("metadata") or {}).get("thread_id")
+        )
         if "message_id" in call:  # an edit, as in streaming, need not name its topic
             ids = [call["message_id"], *getattr(result, "continuation_message_ids", ())]
             known = self.ledger.find(self.platform, place.chat, int(ids[0]))
@@ -447,7 +536,12 @@ class Listener:
         else:
             raw = result.raw_response if isinstance(result.raw_response, dict) else {}
             ids = raw.get("message_ids") or [result.message_id]
-        self.ledger.say(place, list(map(int, ids)), call.get("content") or call.get("caption") or "(a file)", turn)
+        self.ledger.say(
+            place,
+            list(map(int, ids)),
+            call.get("content") or call.get("caption") or "(a file)",
+            turn,
+        )
 
     def listen(self, client: Any) -> None:
         if client is self.client:
@@ -469,14 +563,36 @@ class Listener:
     @harmless
     def _on_telegram(self, update: Any) -> None:
         if (message := update.message) and message.chat.type == "private":
-            place = Place.of("telegram", message.chat.id, message.is_topic_message and message.message_thread_id)
-            self.ledger.hear(place, str(message.chat.id), message.message_id, message.text or message.caption or "")
+            place = Place.of(
+                "telegram", message.chat.id, message.is_topic_message and message.message_thread_id
+            )
+            self.ledger.hear(
+                place,
+                str(message.chat.id),
+                message.message_id,
+                message.text or message.caption or "",
+            )
         if not (change := update.message_reaction) or not change.user or change.user.is_bot:
             return
-        chat_id, person, private = str(change.chat.id), str(change.user.id), change.chat.type == "private"
+        chat_id, person, private = (
+            str(change.chat.id),
+            str(change.user.id),
+            change.chat.type == "private",
+        )
         if self.adapter._is_sender_authorized(person, "dm" if private else "group", chat_id):
-            emojis = [getattr(each, "emoji", CUSTOM_EMOJI) for each in change.new_reaction if each.type != "paid"]
-            self._react(chat_id, change.message_id, person, "" if private else change.user.full_name, emojis, None)
+            emojis = [
+                getattr(each, "emoji", CUSTOM_EMOJI)
+                for each in change.new_reaction
+                if each.type != "paid"
+            ]
+            self._react(
+                chat_id,
+                change.message_id,
+                person,
+                "" if private else change.user.full_name,
+                emojis,
+                None,
+            )
 
     @harmless
     def _on_discord(self, change: Any) -> None:
@@ -486,14 +602,24 @@ class Listener:
         guild = self.adapter._client.get_guild(change.guild_id) if change.guild_id else None
         if change.event_type == "REACTION_REMOVE":
             self._react(*about, "", [], [emoji])
-        elif not (user and user.bot) and self.adapter._is_allowed_user(about[2], user, guild=guild, is_dm=not guild):
+        elif not (user and user.bot) and self.adapter._is_allowed_user(
+            about[2], user, guild=guild, is_dm=not guild
+        ):
             name = user.display_name if user else f"user {change.user_id}"
             self._react(*about, name if guild else "", [emoji], [])
 
     def _react(
-        self, chat_id: str, message_id: int, person: str, name: str, added: list[str], removed: list[str] | None
+        self,
+        chat_id: str,
+        message_id: int,
+        person: str,
+        name: str,
+        added: list[str],
+        removed: list[str] | None,
     ) -> None:
-        if said := self.ledger.find(self.platform, chat_id, message_id) or self._handoff(chat_id, message_id):
+        if said := self.ledger.find(self.platform, chat_id, message_id) or self._handoff(
+            chat_id, message_id
+        ):
             self.ledger.react(said, (chat_id, message_id, person), name, added, removed)
 
     def _handoff(self, chat_id: str, message_id: int) -> Said | None:
@@ -525,7 +651,9 @@ def attach_on_connecting() -> None:
     try:
         from gateway.platforms.base import BasePlatformAdapter
     except ImportError:
-        log.info("The reactions plugin found no adapters to listen on, so it serves private Telegram chats only.")
+        log.info(
+            "The reactions plugin found no adapters to listen on, so it serves private Telegram chats only."
+        )
         return
     set_store = BasePlatformAdapter.set_session_store
 
@@ -575,14 +703,18 @@ def yaml_entry(text: str, key: str, start: int, end: int) -> re.Match[str] | Non
 
 
 def names_plugin(entry: re.Match[str] | None) -> bool:
-    return entry is not None and PLUGIN in re.findall(r"[\w./-]+", re.sub(r"#.*", "", entry["value"] + entry["body"]))
+    return entry is not None and PLUGIN in re.findall(
+        r"[\w./-]+", re.sub(r"#.*", "", entry["value"] + entry["body"])
+    )
 
 
 def enabled_in_yaml(text: str) -> str:
     """The text with the plugin in `plugins.enabled`. Every other line stays as it is, comments included."""
     text += "" if text.endswith("\n") or not text else "\n"
     data = re.sub(r"(?m)^[ \t]*#.*\n|^[ \t]*\n", "", text).removeprefix("---\n")
-    if re.search(r"(?m)^(---|\.\.\.|\t)", data) or not re.match(r"""["']?[\w.-]+["']? *:\s|\Z""", data):
+    if re.search(r"(?m)^(---|\.\.\.|\t)", data) or not re.match(
+        r"""["']?[\w.-]+["']? *:\s|\Z""", data
+    ):
         raise CannotEnable("it is not one plain YAML document of `key: value` settings")
     plugins = yaml_entry(text, "plugins", 0, len(text))
     if not plugins:
@@ -622,7 +754,9 @@ def enabled_in_json(text: str) -> str:
         enabled = plugins.get("enabled") or []
         plugins["enabled"] = enabled + [PLUGIN]
     except (ValueError, TypeError, AttributeError, RecursionError):
-        raise CannotEnable("it starts as JSON, but is not JSON with a list at `plugins.enabled`") from None
+        raise CannotEnable(
+            "it starts as JSON, but is not JSON with a list at `plugins.enabled`"
+        ) from None
     return text if PLUGIN in enabled else json.dumps(config, indent=2, ensure_ascii=False) + "\n"
 
 
@@ -662,7 +796,9 @@ def enable(config: Path) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("command", choices=["install"])
     parser.add_argument("--home", metavar="DIR", help="default: $HERMES_HOME, else ~/.hermes")
     parser.add_argument("--version", action="version", version=version())
@@ -670,17 +806,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     folder, config = home / "plugins" / PLUGIN, home / "config.yaml"
     try:
         if not home.is_dir():
-            print(f"Not installed: {home} is not a folder. Name the Hermes home with --home DIR.", file=sys.stderr)
+            print(
+                f"Not installed: {home} is not a folder. Name the Hermes home with --home DIR.",
+                file=sys.stderr,
+            )
             return 2
         write_whole(folder / "__init__.py", Path(__file__).read_bytes(), 0o644)
         write_whole(folder / "plugin.yaml", MANIFEST.encode(), 0o644)
         enable(config)
     except CannotEnable as why:
         advice = f"Correct that and install again, or add {PLUGIN} to `plugins.enabled` yourself."
-        print(f"Copied but not enabled: {config} was left alone, as {why}. {advice}", file=sys.stderr)
+        print(
+            f"Copied but not enabled: {config} was left alone, as {why}. {advice}", file=sys.stderr
+        )
         return 2
     except OSError as error:
-        print(f"Not installed: cannot use {error.filename or home} ({error.strerror}). Mend that.", file=sys.stderr)
+        print(
+            f"Not installed: cannot use {error.filename or home} ({error.strerror}). Mend that.",
+            file=sys.stderr,
+        )
         return 2
     print(f"Installed and enabled {PLUGIN} in {home}. Restart its gateway to load it.")
     return 0

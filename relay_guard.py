@@ -86,8 +86,14 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
                 words = words.replace(spaced, " ")
         return words
 
-    plain = re.sub(r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'"))
-    words = " " + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain) + " "
+    plain = re.sub(
+        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
+    )
+    words = (
+        " "
+        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
+        + " "
+    )
     rest = without(COURTESIES.split("|"), words)
     return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
 
@@ -101,17 +107,27 @@ def read_env(path: Path) -> dict[str, str]:
             data = source.read(1_000_001)
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE.") from None
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
     except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
     if len(data) > 1_000_000 or "\0" in text:
-        raise ConfigError(f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env.")
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
     values = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or (line.key and line.value is None):
             written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-            raise ConfigError(f"Line {number} of {path} is not KEY=value. Mend it, or start it with #.")
+            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
+                "\n"
+            )
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
+            )
         if line.key and line.value is not None:
             value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
             values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
@@ -148,7 +164,9 @@ class Store:
 
     def path(self, folder: str, key: str) -> Path:
         # Closed records are spread over 256 folders, so that finding and pruning cost the same at any age.
-        return self.root.joinpath(folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json")
+        return self.root.joinpath(
+            folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json"
+        )
 
     def load(self, folder: str, key: str) -> Record | None:
         path = self.path(folder, key)
@@ -181,7 +199,9 @@ class Store:
     def all(self, folder: str) -> list[Record]:
         """The records of a folder, oldest first."""
         loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
-        return sorted(filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0)))
+        return sorted(
+            filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0))
+        )
 
     def save(self, folder: str, record: Record) -> None:
         text = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False)
@@ -205,7 +225,9 @@ class Team:
     """The team as one agent sees it, read from an env file."""
 
     def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        self.path = Path(path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")).expanduser()
+        self.path = Path(
+            path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")
+        ).expanduser()
         self.values = read_env(self.path)
         self.names = self.need("TEAM_AGENTS").lower().replace(",", " ").replace(";", " ").split()
         for name in self.names:
@@ -220,8 +242,13 @@ class Team:
         self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
         self.platform = self.get("TEAM_PLATFORM", "telegram").lower()
         if self.platform not in ("telegram", "discord"):
-            raise ConfigError(f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord.")
-        states = self.path.absolute().parent / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
+            raise ConfigError(
+                f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord."
+            )
+        states = (
+            self.path.absolute().parent
+            / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
+        )
         self.store = Store(states / self.me)
 
     def get(self, key: str, default: str = "") -> str:
@@ -241,7 +268,9 @@ class Team:
 
     def member(self, name: str) -> str:
         if name.strip().lower() not in self.names:
-            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}.")
+            raise ConfigError(
+                f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}."
+            )
         return name.strip().lower()
 
     def may_talk_to(self, peer: str) -> bool:
@@ -259,7 +288,11 @@ class Team:
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
-        return head if head.isdigit() and not self.get(f"{name}_BOT_ID") else self.need(f"{name}_BOT_ID", r"\d+")
+        return (
+            head
+            if head.isdigit() and not self.get(f"{name}_BOT_ID")
+            else self.need(f"{name}_BOT_ID", r"\d+")
+        )
 
     def group_id(self) -> str:
         """The Telegram group's id, which changes when the group becomes a supergroup."""
@@ -273,14 +306,18 @@ class Team:
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 LONGEST_TEXT = 65_536  # twice what any platform delivers
 CODE_AND_LINKS = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)|(?:://|www\.|\.[a-z]{2,6}/)\S*", re.DOTALL
+    r"```.*?(?:```|\Z)|`[^`\n]*`|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)|(?:://|www\.|\.[a-z]{2,6}/)\S*",
+    re.DOTALL,
 )
 MENTION = r"(?:@\w+|<@!?\d+>)"
 ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
 ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
 OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
 REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
-PART = re.compile(r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?", re.I | re.M)
+PART = re.compile(
+    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
+    re.I | re.M,
+)
 TEAM_COMMAND = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
 
 
@@ -317,7 +354,9 @@ def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
     wide = text.encode("utf-16-le", errors="surrogatepass")
     for entity in entities:
         if entity["type"] in ("code", "pre", "url", "text_link", "email"):
-            start, end = (index_at(wide, entity["offset"] + extra) for extra in (0, entity["length"]))
+            start, end = (
+                index_at(wide, entity["offset"] + extra) for extra in (0, entity["length"])
+            )
             text = text[:start] + " " * (end - start) + text[end:]
     return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
 
@@ -329,10 +368,13 @@ def index_at(wide: bytes, offset: int) -> int:
 def text_of(node: object) -> str:
     """The words of a rich message, whose blocks nest strings, lists and objects."""
     if isinstance(node, dict):
-        return "\n".join(filter(None, (text_of(node.get(part)) for part in ("text", "blocks", "items"))))
+        return "\n".join(
+            filter(None, (text_of(node.get(part)) for part in ("text", "blocks", "items")))
+        )
     if isinstance(node, list):
         return "".join(
-            text_of(child) + "\n" * (isinstance(child, dict) and "paragraph" in child.values()) for child in node
+            text_of(child) + "\n" * (isinstance(child, dict) and "paragraph" in child.values())
+            for child in node
         )
     return node if isinstance(node, str) else ""
 
@@ -346,7 +388,9 @@ def addressees(message: Incoming) -> list[str]:
     for name, start, end in message.mentions:
         between = message.text[previous_end:start]
         listed = previous_counts and re.fullmatch(r"(?:[\s,&+/]|and)*", between)
-        if previous_counts := bool(not previous_end or listed or between.rstrip(" -*").endswith((*".!?;。\n",))):
+        if previous_counts := bool(
+            not previous_end or listed or between.rstrip(" -*").endswith((*".!?;。\n",))
+        ):
             names.append(name)
         previous_end = end
     return names
@@ -362,7 +406,11 @@ def parse_envelope(text: str) -> Record:
     ref = REF.search(rest[1]) if rest else None
     if len(start[0]) > 300 or not rest or (not ref and re.search(OUR_REF, rest[1], re.M)):
         return {"text": text, "malformed": "\nREF:" in text or "\nCONTENT:" in text}
-    header: Record = {"from": start[1].strip().lower(), "to": start[2].strip().lower(), "text": text[rest.end() :]}
+    header: Record = {
+        "from": start[1].strip().lower(),
+        "to": start[2].strip().lower(),
+        "text": text[rest.end() :],
+    }
     if ref:
         fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
         header["text"] += fields.get("tail", "").translate(str.maketrans("snt", " \n\t"))
@@ -387,8 +435,14 @@ def heading(item: Record, automatic: bool) -> str:
         return ""
     if item["kind"] != "request":
         outcome = "FAILED result" if item.get("status") == "failed" else "Result"
-        asked = json.dumps(item["asked"], ensure_ascii=False) if item.get("asked") else "not in your records"
-        return f"[{outcome} from {peer} for your request {handoff} ({asked}). It is owed no reply.]\n"
+        asked = (
+            json.dumps(item["asked"], ensure_ascii=False)
+            if item.get("asked")
+            else "not in your records"
+        )
+        return (
+            f"[{outcome} from {peer} for your request {handoff} ({asked}). It is owed no reply.]\n"
+        )
     if item.get("reply") == "no":
         return f"[Message {handoff} from your teammate {peer}, who wants no answer.]\n"
     if automatic and not item.get("untracked"):
@@ -402,7 +456,9 @@ def heading(item: Record, automatic: bool) -> str:
 def words(value: object) -> str:
     """A field that should hold text, if anything."""
     if not isinstance(value, str | None) or len(value or "") > LONGEST_TEXT:
-        raise ConfigError(f"A field is not text of up to {LONGEST_TEXT} characters. Pass the message as received.")
+        raise ConfigError(
+            f"A field is not text of up to {LONGEST_TEXT} characters. Pass the message as received."
+        )
     return value or ""
 
 
@@ -410,16 +466,40 @@ def read_telegram(guard: Guard, raw: Record) -> Incoming | None:
     message = raw.get("message") or raw.get("edited_message") or raw
     if "update_id" in message:
         return None
-    chat, author, group = str(message["chat"]["id"]), message.get("from") or {}, guard.team.group_id()
-    text = words(message.get("text") or message.get("caption") or text_of(message.get("rich_message")))
+    chat, author, group = (
+        str(message["chat"]["id"]),
+        message.get("from") or {},
+        guard.team.group_id(),
+    )
+    text = words(
+        message.get("text") or message.get("caption") or text_of(message.get("rich_message"))
+    )
     # A group that becomes a supergroup gets a new id. Telegram says so once, and teammates in each header.
-    told = chat != group and str(author.get("id")) in guard.by_id and parse_envelope(text).get("moved") == group[1:]
+    told = (
+        chat != group
+        and str(author.get("id")) in guard.by_id
+        and parse_envelope(text).get("moved") == group[1:]
+    )
     moved_to = str(message.get("migrate_to_chat_id", chat))
     if moved_to != group and (told or group in (chat, str(message.get("migrate_from_chat_id")))):
-        guard.store.save("", {"key": f"moved{guard.team.get('TELEGRAM_GROUP_ID')}", "to": (group := moved_to)})
-    entities = (message.get("entities") or message.get("caption_entities") or [])[:200] if "@" in text else []
-    found = re.finditer(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)", blank_out(text, entities)) if "@" in text else ()
-    mentions = [(guard.by_username[m[1].lower()], *m.span()) for m in found if m[1].lower() in guard.by_username]
+        guard.store.save(
+            "", {"key": f"moved{guard.team.get('TELEGRAM_GROUP_ID')}", "to": (group := moved_to)}
+        )
+    entities = (
+        (message.get("entities") or message.get("caption_entities") or [])[:200]
+        if "@" in text
+        else []
+    )
+    found = (
+        re.finditer(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)", blank_out(text, entities))
+        if "@" in text
+        else ()
+    )
+    mentions = [
+        (guard.by_username[m[1].lower()], *m.span())
+        for m in found
+        if m[1].lower() in guard.by_username
+    ]
     in_topic = message.get("is_topic_message") or message["chat"].get("is_forum", True)
     quoted = message.get("reply_to_message") or {}
     file = message.get("document") or (message.get("photo") or [None])[-1]
@@ -434,8 +514,12 @@ def read_telegram(guard: Guard, raw: Record) -> Incoming | None:
         edited="edited_message" in raw or "edit_date" in message,
         text=text,
         mentions=mentions,
-        quoted=words(quoted.get("text")) if str(quoted.get("from", {}).get("id")) in guard.by_id else "",
-        files=[{"name": words(file.get("file_name")), "id": words(file["file_id"])}] if file else [],
+        quoted=words(quoted.get("text"))
+        if str(quoted.get("from", {}).get("id")) in guard.by_id
+        else "",
+        files=[{"name": words(file.get("file_name")), "id": words(file["file_id"])}]
+        if file
+        else [],
     )
 
 
@@ -457,9 +541,12 @@ def read_discord(guard: Guard, raw: Record) -> Incoming | None:
         edited=raw.get("t") == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
         text=text,
         mentions=[(guard.by_id[m[1]], *m.span()) for m in found if m[1] in guard.by_id],
-        quoted=words(quoted.get("content")) if str(quoted.get("author", {}).get("id")) in guard.by_id else "",
+        quoted=words(quoted.get("content"))
+        if str(quoted.get("author", {}).get("id")) in guard.by_id
+        else "",
         files=[
-            {"name": words(file["filename"]), "url": words(file["url"])} for file in message.get("attachments") or []
+            {"name": words(file["filename"]), "url": words(file["url"])}
+            for file in message.get("attachments") or []
         ],
     )
 
@@ -483,11 +570,19 @@ class Guard:
         self.team, self.me, self.queue = team, team.me, queue
         self.store = UnwrittenStore(team.store.root) if dry_run else team.store
         self.by_id = {team.bot_id(name): name for name in team.names}
-        self.people = re.findall(r"\d+", team.need("TEAM_HUMANS", r"[\d\s,;]+")) if team.get("TEAM_HUMANS") else []
+        self.people = (
+            re.findall(r"\d+", team.need("TEAM_HUMANS", r"[\d\s,;]+"))
+            if team.get("TEAM_HUMANS")
+            else []
+        )
         self.budget = int(team.number("TEAM_TASK_BUDGET", 60))
         self.hourly_cap = int(team.number("TEAM_HOURLY_CAP", max(120, 2 * self.budget)))
         if team.platform == "discord":
-            self.read, self.general, self.by_username = read_discord, team.get("DISCORD_CHANNEL_ID"), {}
+            self.read, self.general, self.by_username = (
+                read_discord,
+                team.get("DISCORD_CHANNEL_ID"),
+                {},
+            )
         else:
             self.read, self.general = read_telegram, "1"
             named = [name for name in team.names if name == self.me or team.get(f"{name}_USERNAME")]
@@ -512,7 +607,9 @@ class Guard:
         try:
             message = self.read(self, raw)  # type: ignore[arg-type]
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
-            raise ConfigError(f"This is not a {self.team.platform.title()} message. Pass it as received.") from None
+            raise ConfigError(
+                f"This is not a {self.team.platform.title()} message. Pass it as received."
+            ) from None
         if message is None:
             return Verdict("ignore", "not a message")
         peer = self.by_id.get(message.sender)
@@ -521,25 +618,47 @@ class Guard:
         outsider = "bot" if message.is_bot and message.in_group else "stranger"
         speaker = "teammate" if peer else "person" if message.sender in self.people else outsider
         if speaker in ("bot", "stranger"):
-            verdict = Verdict("ignore", f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS")
+            verdict = Verdict(
+                "ignore", f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
+            )
         elif message.edited:
             verdict = Verdict("ignore", "an edit")
         elif not (message.text or message.files) and self.team.platform == "discord":
-            verdict = Verdict("ignore", "blank; if all are, turn on the Message Content intent in the Developer Portal")
+            verdict = Verdict(
+                "ignore",
+                "blank; if all are, turn on the Message Content intent in the Developer Portal",
+            )
         elif not (message.in_group or (message.private and not peer)):
             verdict = Verdict("ignore", "outside the team's group")
         else:
-            verdict = self.check_teammate(message, peer) if peer else self.check_person(message, queue_people)
+            verdict = (
+                self.check_teammate(message, peer)
+                if peer
+                else self.check_person(message, queue_people)
+            )
         return verdict._replace(speaker=speaker)
 
     def check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
-        about: Record = {"kind": "person", "id": f"m{message.id}", "task": mark[:8], "chat": message.chat}
+        about: Record = {
+            "kind": "person",
+            "id": f"m{message.id}",
+            "task": mark[:8],
+            "chat": message.chat,
+        }
         about["channel"] = "" if message.private else message.topic
         command, quoted = TEAM_COMMAND.match(message.text), parse_envelope(message.quoted)
         answers_notice = (quoted.get("kind"), quoted.get("status")) == ("notice", "held")
-        in_my_topic = message.topic == self.topic and not (self.topic in self.others_topics and message.mentions)
-        if not (command or answers_notice or message.private or in_my_topic or self.me in addressees(message)):
+        in_my_topic = message.topic == self.topic and not (
+            self.topic in self.others_topics and message.mentions
+        )
+        if not (
+            command
+            or answers_notice
+            or message.private
+            or in_my_topic
+            or self.me in addressees(message)
+        ):
             self.renew_loose_task(about["task"])
             if any(name == self.me for name, _, _ in message.mentions):
                 return Verdict("ignore", "about me, but said to another", about=about)
@@ -552,7 +671,9 @@ class Guard:
             elif answers_notice:
                 verdict = self.obey("release", about, quoted["task"])
             else:
-                verdict = self.admit_person(about | {"text": message.text, "files": message.files}, queue_people)
+                verdict = self.admit_person(
+                    about | {"text": message.text, "files": message.files}, queue_people
+                )
             self.remember(mark)
             return verdict
 
@@ -566,10 +687,19 @@ class Guard:
 
     def check_teammate(self, message: Incoming, peer: str) -> Verdict:
         header = parse_envelope(message.text)
-        kind, claimed, target = header.get("kind"), header.get("from", peer), header.get("to", self.me)
+        kind, claimed, target = (
+            header.get("kind"),
+            header.get("from", peer),
+            header.get("to", self.me),
+        )
         if header.get("malformed") or (claimed != peer and (kind or claimed in self.team.names)):
             return Verdict("ignore", f"a forged or malformed header from {peer}")
-        header |= {"from": peer, "channel": message.topic, "message_id": message.id, "files": message.files}
+        header |= {
+            "from": peer,
+            "channel": message.topic,
+            "message_id": message.id,
+            "files": message.files,
+        }
         if kind == "control":
             return self.check_control(header)
         if kind == "notice":
@@ -595,7 +725,9 @@ class Guard:
         if not kind and message.text.endswith(("▉", "▌")):
             return Verdict("ignore", "half-streamed")
         whole = not (header.get("part") or message.files or kind == "result")
-        if whole and is_courtesy(header["text"].replace(message.text[slice(*mine[0])], ""), self.team.names):
+        if whole and is_courtesy(
+            header["text"].replace(message.text[slice(*mine[0])], ""), self.team.names
+        ):
             return Verdict("ignore", "only courtesy or silence")
         with self.locked():
             return self.check_tracked(header) if kind else self.check_untracked(header)
@@ -614,7 +746,9 @@ class Guard:
     def check_tracked(self, header: Record) -> Verdict:
         header["key"] = key_of(header["kind"], header["from"], self.me, header["id"])
         known = self.store.find("inbox", header["key"])
-        if known and known.get("untracked"):  # an aside was taken for the result, and this is the real one
+        if known and known.get(
+            "untracked"
+        ):  # an aside was taken for the result, and this is the real one
             header["key"] += "_tracked"
             known = self.store.find("inbox", header["key"])
         if known:
@@ -624,9 +758,14 @@ class Guard:
     def check_untracked(self, header: Record) -> Verdict:
         """A hand-made message is known by its chat id, and briefly by its text: gateways do post twice."""
         peer, seen = header["from"], self.seen()
-        by_id, by_text = digest(header["channel"], header["message_id"]), digest(peer, header["text"], header["files"])
+        by_id, by_text = (
+            digest(header["channel"], header["message_id"]),
+            digest(peer, header["text"], header["files"]),
+        )
         last_asked = max((request["at"] for request in self.awaited(peer)), default=0)
-        admitted = self.store.find("inbox", key_of("request", peer, self.me, f"m{header['message_id']}"))
+        admitted = self.store.find(
+            "inbox", key_of("request", peer, self.me, f"m{header['message_id']}")
+        )
         if admitted or by_id in seen or seen.get(by_text, 0) > max(time.time() - 60, last_asked):
             return Verdict("ignore", "a repeat")
         if part := "part" not in header and PART.search(header["text"][:200]):
@@ -643,9 +782,13 @@ class Guard:
         """Hand-written parts have no id. Each joins its sender's latest series that lacks its number."""
         number, total = header["part"]
         prefix = f"parts.{header['from']}.{total}."
-        recent = (kept for kept in reversed(self.store.all("parts")) if kept["at"] > time.time() - 600)
+        recent = (
+            kept for kept in reversed(self.store.all("parts")) if kept["at"] > time.time() - 600
+        )
         fitting = (
-            kept["key"] for kept in recent if kept["key"].startswith(prefix) and str(number) not in kept["pieces"]
+            kept["key"]
+            for kept in recent
+            if kept["key"].startswith(prefix) and str(number) not in kept["pieces"]
         )
         return str(next(fitting, prefix + header["message_id"]))
 
@@ -653,17 +796,26 @@ class Guard:
         number, total = header["part"]
         if not 1 <= number <= total <= 20:
             return Verdict("ignore", "a malformed part number")
-        kept = self.store.load("parts", key) or {"key": key, "header": header, "pieces": {}, "at": time.time()}
+        kept = self.store.load("parts", key) or {
+            "key": key,
+            "header": header,
+            "pieces": {},
+            "at": time.time(),
+        }
         pieces = kept["pieces"] = kept["pieces"] | {str(number): header["text"]}
         if any(str(n) not in pieces for n in range(1, total + 1)):
             self.store.save("parts", kept)
             return Verdict("hold", f"part {number} of {total}; waiting for the rest")
-        verdict = self.admit(header | {"text": joint.join(pieces[str(n)] for n in range(1, total + 1))})
+        verdict = self.admit(
+            header | {"text": joint.join(pieces[str(n)] for n in range(1, total + 1))}
+        )
         self.store.drop("parts", key)
         return verdict
 
     def keep_note(self, header: Record) -> Verdict:
-        key = key_of("note", header["from"], self.me, f"{header['id']}{header.get('part', [''])[0]}")
+        key = key_of(
+            "note", header["from"], self.me, f"{header['id']}{header.get('part', [''])[0]}"
+        )
         with self.locked():
             if not self.store.find("notes", key):
                 self.store.save("notes", header | {"key": key, "at": time.time()})
@@ -674,16 +826,28 @@ class Guard:
     # --- Admitting and holding. Callers hold the lock. ---
 
     def counters(self) -> Record:
-        fresh: Record = {"key": "guard", "order": 0.0, "resumed": 0.0, "tidied": 0.0, "loose": "loose", "wakes": []}
+        fresh: Record = {
+            "key": "guard",
+            "order": 0.0,
+            "resumed": 0.0,
+            "tidied": 0.0,
+            "loose": "loose",
+            "wakes": [],
+        }
         fresh |= {"tasks": {}, "told": {}, "turn": {}}
         stored = self.store.load("", "guard") or {}
-        return fresh | {name: value for name, value in stored.items() if type(value) is type(fresh.get(name))}
+        return fresh | {
+            name: value for name, value in stored.items() if type(value) is type(fresh.get(name))
+        }
 
     def mark_told(self, task: str) -> None:
         """People have heard that this task is held, from me or a teammate."""
         with self.locked():
             counters = self.counters()
-            self.store.save("", counters | {"told": dict([*counters["told"].items(), (task, time.time())][-200:])})
+            self.store.save(
+                "",
+                counters | {"told": dict([*counters["told"].items(), (task, time.time())][-200:])},
+            )
 
     def seen(self) -> dict[str, float]:
         """When each recent message without an id of ours came. Apart from the counters, which every wake rewrites."""
@@ -702,14 +866,26 @@ class Guard:
 
     def awaited(self, peer: str = "") -> list[Record]:
         """My requests that have no result yet, oldest first."""
-        requests = [sent for sent in self.store.all("sent") if sent["kind"] == "request" and peer in ("", sent["to"])]
-        return [sent for sent in requests if not sent["reply"] and not self.store.find("inbox", result_key(sent))]
+        requests = [
+            sent
+            for sent in self.store.all("sent")
+            if sent["kind"] == "request" and peer in ("", sent["to"])
+        ]
+        return [
+            sent
+            for sent in requests
+            if not sent["reply"] and not self.store.find("inbox", result_key(sent))
+        ]
 
     def admit(self, header: Record) -> Verdict:
         """Record a whole message as queued or held, tied to the request that it answers."""
         peer, counters = header["from"], self.counters()
         if "kind" not in header:
-            reached = [sent for sent in self.awaited(peer) if sent.get("posted") or not sent.get("undelivered")]
+            reached = [
+                sent
+                for sent in self.awaited(peer)
+                if sent.get("posted") or not sent.get("undelivered")
+            ]
             oldest = min(reached, key=lambda sent: bool(sent.get("overdue")), default=None)
             fields = (
                 {"kind": "result", "id": oldest["id"]}
@@ -719,17 +895,26 @@ class Guard:
             header = header | fields | {"untracked": True}
         item: Record = header | {"to": self.me, "at": time.time()}
         item.setdefault("key", key_of(item["kind"], peer, self.me, item["id"]))
-        item |= {"task": header.get("task") or counters["loose"], "order": max(counters["order"] + 0.001, time.time())}
+        item |= {
+            "task": header.get("task") or counters["loose"],
+            "order": max(counters["order"] + 0.001, time.time()),
+        }
         origin_id = header.get("parent", "") if item["kind"] == "request" else item["id"]
         origin = self.store.find("sent", key_of("request", self.me, peer, origin_id)) or {}
         item["session"] = origin.get("session")
         if origin and item["kind"] != "request":
-            item |= {name: origin[name] for name in ("task", "serves", "channel")} | {"asked": origin["text"][:80]}
+            item |= {name: origin[name] for name in ("task", "serves", "channel")} | {
+                "asked": origin["text"][:80]
+            }
         held = self.reason_to_hold(counters, item["task"])
-        self.store.save("inbox", item := item | {"state": "held" if held else "queued", "held": held})
+        self.store.save(
+            "inbox", item := item | {"state": "held" if held else "queued", "held": held}
+        )
         if origin and item["kind"] == "result":
             self.store.close("sent", origin | {"outcome": item.get("status") or "done"})
-        self.store.save("", self.counted(counters, [] if held else [item]) | {"order": item["order"]})
+        self.store.save(
+            "", self.counted(counters, [] if held else [item]) | {"order": item["order"]}
+        )
         if held:
             reasons = {
                 "pause": "the team is paused",
@@ -737,21 +922,37 @@ class Guard:
                 "hourly": "hourly cap reached",
             }
             return Verdict("hold", f"{reasons[held]}; /team resume releases it", about=item)
-        return Verdict("wake", f"a {item['kind']} from {peer}", "" if self.queue else self.begin_turn([item]), item)
+        return Verdict(
+            "wake",
+            f"a {item['kind']} from {peer}",
+            "" if self.queue else self.begin_turn([item]),
+            item,
+        )
 
     def reason_to_hold(self, counters: Record, task: str) -> str:
         if self.paused():
             return "pause"
         if counters["tasks"].get(task, 0) >= self.budget:
             return "budget"
-        return "hourly" if sum(wake > time.time() - 3600 for wake in counters["wakes"]) >= self.hourly_cap else ""
+        return (
+            "hourly"
+            if sum(wake > time.time() - 3600 for wake in counters["wakes"]) >= self.hourly_cap
+            else ""
+        )
 
     def counted(self, counters: Record, items: list[Record]) -> Record:
         tasks = dict(counters["tasks"])
         for item in items:
-            tasks[item["task"]] = tasks.pop(item["task"], 0) + 1  # the busiest tasks stay last, and so are kept
-        wakes = [wake for wake in counters["wakes"] if wake > time.time() - 3600] + [int(time.time())] * len(items)
-        return counters | {"tasks": dict(list(tasks.items())[-200:]), "wakes": wakes[-self.hourly_cap :]}
+            tasks[item["task"]] = (
+                tasks.pop(item["task"], 0) + 1
+            )  # the busiest tasks stay last, and so are kept
+        wakes = [wake for wake in counters["wakes"] if wake > time.time() - 3600] + [
+            int(time.time())
+        ] * len(items)
+        return counters | {
+            "tasks": dict(list(tasks.items())[-200:]),
+            "wakes": wakes[-self.hourly_cap :],
+        }
 
     def paused(self) -> bool:
         return self.store.path("", "paused").exists()
@@ -768,7 +969,9 @@ class Guard:
             freed = self.release(task)
         about["released"] = [item["id"] for item in freed]
         if freed and not self.queue:
-            return Verdict("wake", f"resumed, releasing {len(freed)} held", self.begin_turn(freed), about)
+            return Verdict(
+                "wake", f"resumed, releasing {len(freed)} held", self.begin_turn(freed), about
+            )
         return Verdict("ignore", f"a team command: {verb}", about=about)
 
     def release(self, task: str = "") -> list[Record]:
@@ -777,7 +980,9 @@ class Guard:
         freed = [item for item in held if task in ("", item["task"], item["held"])]
         counters = self.counters()
         for by_task in "tasks", "told":
-            counters[by_task] = {name: value for name, value in counters[by_task].items() if task not in ("", name)}
+            counters[by_task] = {
+                name: value for name, value in counters[by_task].items() if task not in ("", name)
+            }
         self.store.save("", self.counted(counters | {"wakes": [], "resumed": time.time()}, freed))
         for item in freed:
             self.store.save("inbox", item | {"state": "queued", "held": ""})
@@ -787,10 +992,17 @@ class Guard:
 
     def notes(self) -> str:
         """Teammates' notes since the last turn, each given out once."""
-        notes = [note for note in self.store.all("notes") if note.get("fetched") or not (self.queue and note["files"])]
+        notes = [
+            note
+            for note in self.store.all("notes")
+            if note.get("fetched") or not (self.queue and note["files"])
+        ]
         for note in notes:
             self.store.close("notes", note | {"text": note["text"][:200]})
-        return "".join(f"[Note from {n['from']}, owed no reply]\n{n.get('remarks', '')}{n['text']}\n\n" for n in notes)
+        return "".join(
+            f"[Note from {n['from']}, owed no reply]\n{n.get('remarks', '')}{n['text']}\n\n"
+            for n in notes
+        )
 
     def served_by(self, item: Record) -> str:
         """The key of the request that a turn woken by this item serves."""
@@ -822,7 +1034,9 @@ class Guard:
         """With no keeper, a wake is the turn: the sender takes its task from here."""
         texts, counters = [], self.counters()
         for item in items:
-            carried = "\n[The whole of it is in the message's file.]" * (item.get("body") in ("text", "zip"))
+            carried = "\n[The whole of it is in the message's file.]" * (
+                item.get("body") in ("text", "zip")
+            )
             texts.append(heading(item, automatic=False) + item["text"] + carried)
             if item["kind"] != "person":
                 self.finish(item)
@@ -849,7 +1063,9 @@ def json_values(stream: IO[bytes]) -> Iterator[object]:
         if len(pending) > LONGEST_INPUT:
             while line and not line.endswith(b"\n"):
                 line = stream.readline(LONGEST_INPUT)
-            yield ConfigError(f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line.")
+            yield ConfigError(
+                f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
+            )
             pending = b""
         elif pending and (pending == line or line.rstrip().endswith((b"}", b"]"))):
             try:
@@ -859,7 +1075,11 @@ def json_values(stream: IO[bytes]) -> Iterator[object]:
                     continue  # it may go on in the next line
                 value = broken
             pending = b""
-            value = value["result"] if isinstance(value, dict) and "ok" in value and "result" in value else value
+            value = (
+                value["result"]
+                if isinstance(value, dict) and "ok" in value and "result" in value
+                else value
+            )
             yield from value if isinstance(value, list) else [value]
     if pending:
         yield broken
@@ -876,7 +1096,9 @@ def run_check(guard: Guard, stream: IO[bytes]) -> int:
             line: Record = {"action": verdict.action, "reason": verdict.reason}
             line |= {"text": verdict.text} if verdict.action == "wake" else {}
             line |= {
-                name: about[name] for name in ("kind", "id", "task", "from", "files", "released") if about.get(name)
+                name: about[name]
+                for name in ("kind", "id", "task", "from", "files", "released")
+                if about.get(name)
             }
         except ConfigError as error:
             print(redact(str(error)), file=sys.stderr)
@@ -892,7 +1114,10 @@ def run_open(guard: Guard, as_json: bool) -> int:
     with guard.locked():
         owes = [item for item in guard.owed() if item["kind"] == "request"]
     rows = [("owe", item["from"], item["state"], item) for item in owes]
-    rows += [("await", sent["to"], "overdue" if sent.get("overdue") else "open", sent) for sent in guard.awaited()]
+    rows += [
+        ("await", sent["to"], "overdue" if sent.get("overdue") else "open", sent)
+        for sent in guard.awaited()
+    ]
     for role, peer, state, item in rows:
         age, text = int(time.time() - item["at"]), item["text"][:80]
         row = {
@@ -905,7 +1130,9 @@ def run_open(guard: Guard, as_json: bool) -> int:
             "text": text,
         }
         print(
-            json.dumps(row) if as_json else f"You {role} {peer}: {item['id']}, {state}, {age // 60} min old, {text!r}"
+            json.dumps(row)
+            if as_json
+            else f"You {role} {peer}: {item['id']}, {state}, {age // 60} min old, {text!r}"
         )
     if not (rows or as_json):
         print("You owe nothing and await nothing.")
@@ -913,9 +1140,13 @@ def run_open(guard: Guard, as_json: bool) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("command", choices=["check", "open"])
-    parser.add_argument("--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script")
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
     parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
     parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
@@ -923,15 +1154,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
-        return run_check(guard, sys.stdin.buffer) if args.command == "check" else run_open(guard, args.json)
+        return (
+            run_check(guard, sys.stdin.buffer)
+            if args.command == "check"
+            else run_open(guard, args.json)
+        )
     except ImportError as error:
         problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
     except TeamError as error:
         problem = str(error)
     except OSError as error:
-        problem = (
-            f"Cannot use {error.filename or 'the state folder'} ({error.strerror or error}). Mend that, and retry."
-        )
+        place = error.filename or "the state folder"
+        problem = f"Cannot use {place} ({error.strerror or error}). Mend that, and retry."
     print(redact(problem), file=sys.stderr)
     return 2
 

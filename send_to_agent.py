@@ -88,8 +88,14 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
                 words = words.replace(spaced, " ")
         return words
 
-    plain = re.sub(r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'"))
-    words = " " + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain) + " "
+    plain = re.sub(
+        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
+    )
+    words = (
+        " "
+        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
+        + " "
+    )
     rest = without(COURTESIES.split("|"), words)
     return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
 
@@ -103,17 +109,27 @@ def read_env(path: Path) -> dict[str, str]:
             data = source.read(1_000_001)
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE.") from None
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
     except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
     if len(data) > 1_000_000 or "\0" in text:
-        raise ConfigError(f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env.")
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
     values = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or (line.key and line.value is None):
             written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count("\n")
-            raise ConfigError(f"Line {number} of {path} is not KEY=value. Mend it, or start it with #.")
+            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
+                "\n"
+            )
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
+            )
         if line.key and line.value is not None:
             value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
             values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
@@ -150,7 +166,9 @@ class Store:
 
     def path(self, folder: str, key: str) -> Path:
         # Closed records are spread over 256 folders, so that finding and pruning cost the same at any age.
-        return self.root.joinpath(folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json")
+        return self.root.joinpath(
+            folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json"
+        )
 
     def load(self, folder: str, key: str) -> Record | None:
         path = self.path(folder, key)
@@ -183,7 +201,9 @@ class Store:
     def all(self, folder: str) -> list[Record]:
         """The records of a folder, oldest first."""
         loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
-        return sorted(filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0)))
+        return sorted(
+            filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0))
+        )
 
     def save(self, folder: str, record: Record) -> None:
         text = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False)
@@ -207,7 +227,9 @@ class Team:
     """The team as one agent sees it, read from an env file."""
 
     def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        self.path = Path(path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")).expanduser()
+        self.path = Path(
+            path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")
+        ).expanduser()
         self.values = read_env(self.path)
         self.names = self.need("TEAM_AGENTS").lower().replace(",", " ").replace(";", " ").split()
         for name in self.names:
@@ -222,8 +244,13 @@ class Team:
         self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
         self.platform = self.get("TEAM_PLATFORM", "telegram").lower()
         if self.platform not in ("telegram", "discord"):
-            raise ConfigError(f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord.")
-        states = self.path.absolute().parent / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
+            raise ConfigError(
+                f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord."
+            )
+        states = (
+            self.path.absolute().parent
+            / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
+        )
         self.store = Store(states / self.me)
 
     def get(self, key: str, default: str = "") -> str:
@@ -243,7 +270,9 @@ class Team:
 
     def member(self, name: str) -> str:
         if name.strip().lower() not in self.names:
-            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}.")
+            raise ConfigError(
+                f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}."
+            )
         return name.strip().lower()
 
     def may_talk_to(self, peer: str) -> bool:
@@ -261,7 +290,11 @@ class Team:
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
-        return head if head.isdigit() and not self.get(f"{name}_BOT_ID") else self.need(f"{name}_BOT_ID", r"\d+")
+        return (
+            head
+            if head.isdigit() and not self.get(f"{name}_BOT_ID")
+            else self.need(f"{name}_BOT_ID", r"\d+")
+        )
 
     def group_id(self) -> str:
         """The Telegram group's id, which changes when the group becomes a supergroup."""
@@ -327,7 +360,10 @@ def tail_of(piece: str) -> str:
 
 def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
     fields = {name: message.get(name) for name in REF_FIELDS}
-    fields |= {"tail": tail_of(piece), "attempt": message["attempts"] if message["attempts"] > 1 else ""}
+    fields |= {
+        "tail": tail_of(piece),
+        "attempt": message["attempts"] if message["attempts"] > 1 else "",
+    }
     ref = "".join(f" {name} {value}" for name, value in fields.items() if value)
     lines = [
         mention,
@@ -386,13 +422,20 @@ class Chat:
         if len(text) > room * parts or self.altered.search(text):
             return False
         pieces = split(text, room)
-        return len(pieces) <= parts and all(re.fullmatch("[snt]{0,24}", tail_of(piece)) for piece in pieces)
+        return len(pieces) <= parts and all(
+            re.fullmatch("[snt]{0,24}", tail_of(piece)) for piece in pieces
+        )
 
     def texts(self, message: Record) -> list[str]:
         mention = self.mention(message["to"]) if message["kind"] in ("request", "result") else ""
         pieces = split(message["text"], self.text_room) or [""]
-        labels = [f"Part {n}/{len(pieces)}" if len(pieces) > 1 else "" for n in range(1, len(pieces) + 1)]
-        return [envelope(mention, message, piece, label) for piece, label in zip(pieces, labels, strict=True)]
+        labels = [
+            f"Part {n}/{len(pieces)}" if len(pieces) > 1 else "" for n in range(1, len(pieces) + 1)
+        ]
+        return [
+            envelope(mention, message, piece, label)
+            for piece, label in zip(pieces, labels, strict=True)
+        ]
 
     def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
         """The status and JSON body of one POST. No text of an exception is passed on: it may hold the token."""
@@ -401,13 +444,21 @@ class Chat:
 
         service, timeout = self.team.platform.title(), self.team.number("TEAM_HTTP_TIMEOUT", 30)
         try:
-            response = requests.post(url, timeout=(min(timeout, 10), timeout), allow_redirects=False, **options)
+            response = requests.post(
+                url, timeout=(min(timeout, 10), timeout), allow_redirects=False, **options
+            )
         except ValueError:
-            raise ConfigError(f"{service.upper()}_API_URL in {self.team.path} is not a web address.") from None
+            raise ConfigError(
+                f"{service.upper()}_API_URL in {self.team.path} is not a web address."
+            ) from None
         except requests.RequestException as error:
-            if error.args and isinstance(error.args[0], MaxRetryError):  # urllib3's word for "never connected"
+            if error.args and isinstance(
+                error.args[0], MaxRetryError
+            ):  # urllib3's word for "never connected"
                 raise NotDelivered(f"could not connect to {service}.") from None
-            raise OutcomeUnknown(f"{service} gave no answer, and may or may not have the message.", 5) from None
+            raise OutcomeUnknown(
+                f"{service} gave no answer, and may or may not have the message.", 5
+            ) from None
         with contextlib.suppress(KeyError, ValueError):
             self.retry_after = int(response.headers["Retry-After"])
         try:
@@ -415,16 +466,26 @@ class Chat:
         except (ValueError, TypeError):
             body = None
         if response.status_code >= 500 or (response.status_code < 300 and body is None):
-            raise OutcomeUnknown(f"{service} failed (HTTP {response.status_code}), and may have the message.", 5)
+            raise OutcomeUnknown(
+                f"{service} failed (HTTP {response.status_code}), and may have the message.", 5
+            )
         return response.status_code, body
 
     def failure(self, status: int, said: str, wait: object, peer: str, place: str) -> TeamError:
         service = self.team.platform.title()
         if status == 429:
             seconds = max(0.1, wait if isinstance(wait, int | float) else self.retry_after)
-            return NotDelivered(f"{service} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds)
-        fix = next((fix for sign, fix in self.fixes.items() if sign in said.lower()), "Run `setup_team.py check`.")
-        keys = {"ME": self.team.me.upper().replace("-", "_"), "PEER": peer.upper().replace("-", "_")}
+            return NotDelivered(
+                f"{service} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
+            )
+        fix = next(
+            (fix for sign, fix in self.fixes.items() if sign in said.lower()),
+            "Run `setup_team.py check`.",
+        )
+        keys = {
+            "ME": self.team.me.upper().replace("-", "_"),
+            "PEER": peer.upper().replace("-", "_"),
+        }
         said = redact(" ".join(said.replace(self.token, "<token>").split()))[:200]
         return Refused(f'{service} said "{said}". ' + fix.format(peer=peer, place=place, **keys))
 
@@ -452,14 +513,23 @@ class Telegram(Chat):
     def post(self, message: Record, text: str, upload: Upload | None) -> str:
         peer, group = message["to"], self.team.group_id()
         topic = message.get("topic", self.team.topic(peer))
-        if group != (configured := self.team.get("TELEGRAM_GROUP_ID")):  # tell a peer that missed the move
-            text = re.sub(r"(?m)^REF: .*", lambda ref: f"{ref[0]} moved {configured.lstrip('-')}", text, count=1)
+        if group != (
+            configured := self.team.get("TELEGRAM_GROUP_ID")
+        ):  # tell a peer that missed the move
+            text = re.sub(
+                r"(?m)^REF: .*",
+                lambda ref: f"{ref[0]} moved {configured.lstrip('-')}",
+                text,
+                count=1,
+            )
         fields: Record = {"chat_id": int(group)}
         if topic not in ("", "1"):  # General is topic 1, which the API accepts only as no topic
             fields["message_thread_id"] = int(topic)
         if upload:
             fields |= {"caption": text, "disable_content_type_detection": "true"}
-            status, body = self.call(self.url("sendDocument"), data=fields, files={"document": upload})
+            status, body = self.call(
+                self.url("sendDocument"), data=fields, files={"document": upload}
+            )
         else:
             fields |= {"text": text, "link_preview_options": {"is_disabled": True}}
             status, body = self.call(self.url("sendMessage"), json=fields)
@@ -467,16 +537,27 @@ class Telegram(Chat):
         hints: Record = body.get("parameters") or {}
         posted: Record = body["result"] if isinstance(body.get("result"), dict) else {}
         if str(hints.get("migrate_to_chat_id", group)) != group:
-            moved = {"key": f"moved{self.team.get('TELEGRAM_GROUP_ID')}", "to": hints["migrate_to_chat_id"]}
+            moved = {
+                "key": f"moved{self.team.get('TELEGRAM_GROUP_ID')}",
+                "to": hints["migrate_to_chat_id"],
+            }
             self.team.store.save("", moved)
             raise NotDelivered("the group has become a supergroup, with a new id.", 0)
         if not body.get("ok"):
             said = str(body.get("description", f"HTTP {status}"))
             raise self.failure(status, said, hints.get("retry_after"), peer, topic)
-        if "message_thread_id" in fields and "chat" in posted and not posted.get("message_thread_id"):
-            chat = (self.call(self.url("getChat"), json={"chat_id": int(group)})[1] or {}).get("result")
+        if (
+            "message_thread_id" in fields
+            and "chat" in posted
+            and not posted.get("message_thread_id")
+        ):
+            chat = (self.call(self.url("getChat"), json={"chat_id": int(group)})[1] or {}).get(
+                "result"
+            )
             if isinstance(chat, dict) and "type" in chat and not chat.get("is_forum"):
-                raise Refused(f"the group is not a forum, so this was posted outside {peer}'s topic. Turn on Topics.")
+                raise Refused(
+                    f"the group is not a forum, so this was posted outside {peer}'s topic. Turn on Topics."
+                )
         return str(posted.get("message_id", ""))
 
 
@@ -504,7 +585,10 @@ class Discord(Chat):
         return f"{base}/channels/{channel}/messages"
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bot {self.token}", "User-Agent": f"DiscordBot (teamwire, {VERSION})"}
+        return {
+            "Authorization": f"Bot {self.token}",
+            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
+        }
 
     def post(self, message: Record, text: str, upload: Upload | None) -> str:
         peer = message["to"]
@@ -512,7 +596,9 @@ class Discord(Chat):
         channel = channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
         pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
         # A retry keeps its nonce, so Discord stores it once. A repeat of what was posted needs a new one.
-        nonce = digest(message["key"], message.get("posted"), re.sub(r" attempt \d+", "", text, count=1))
+        nonce = digest(
+            message["key"], message.get("posted"), re.sub(r" attempt \d+", "", text, count=1)
+        )
         fields = {"content": text, "nonce": nonce, "enforce_nonce": True, "flags": 4}
         fields["allowed_mentions"] = {"parse": [], "users": pinged, "replied_user": False}
         url, headers = self.messages_url(channel), self.headers()
@@ -522,7 +608,11 @@ class Discord(Chat):
         else:
             status, body = self.call(url, headers=headers, json=fields)
         if body is None or body.get("code") == 40333:
-            said = f"HTTP {status}, from Cloudflare" if status in (403, 429) else f"HTTP {status}, not from the API"
+            said = (
+                f"HTTP {status}, from Cloudflare"
+                if status in (403, 429)
+                else f"HTTP {status}, not from the API"
+            )
             raise self.failure(403, said, None, peer, channel)
         if status >= 300:
             said = f"{body.get('message')} (HTTP {status}, code {body.get('code')})"
@@ -540,7 +630,9 @@ def chat_of(team: Team) -> Chat:
 def live_keeper(store: Store) -> Record | None:
     """The keeper's mark, if one runs beside this agent. It renews the mark every few seconds."""
     keeper = store.load("", "keeper")
-    return keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
+    return (
+        keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
+    )
 
 
 def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: str) -> Record:
@@ -552,8 +644,13 @@ def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: 
     named = [turn for turn in running if turn["id"] == turn_id or not turn_id]
     if request_id or len(named) == 1 or not (running or turn_id):
         return named[0] if len(named) == 1 else {}
-    choices = "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running) or "--turn new"
-    raise ConfigError(f"cannot tell which of your running turns this is. Run it again with {choices}.")
+    choices = (
+        "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running)
+        or "--turn new"
+    )
+    raise ConfigError(
+        f"cannot tell which of your running turns this is. Run it again with {choices}."
+    )
 
 
 def request_to_answer(team: Team, peer: str, turn: Record, request_id: str) -> Record | None:
@@ -566,7 +663,9 @@ def choose_kind(team: Team, text: str, kind: str, has_files: bool, owed: bool) -
     if kind != "result" and not has_files and is_courtesy(text, team.names):
         return "note"
     if not kind and owed and text.rstrip().endswith(("?", "？")):
-        raise ConfigError("this reads as a question. Add --ask if it is one, or --result if it is your answer.")
+        raise ConfigError(
+            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
+        )
     return kind or ("result" if owed else "ask")
 
 
@@ -576,14 +675,29 @@ def compose(team: Team, draft: Record, kind: str, turn: Record, request: Record 
     if kind == "result" and not request:
         inbox = team.store.all("inbox")
         owed = [item["id"] for item in inbox if (item["kind"], item["from"]) == ("request", peer)]
-        advice = f"Name one with --result ID: {', '.join(owed[:20])}." if owed else "Send it with --ask or --no-reply."
+        advice = (
+            f"Name one with --result ID: {', '.join(owed[:20])}."
+            if owed
+            else "Send it with --ask or --no-reply."
+        )
         raise ConfigError(f"there is no such request from {peer} to answer. {advice}")
     if kind == "result" and request:
-        fields = {"kind": "result", "id": request["id"], "task": request["task"], "channel": request.get("channel")}
+        fields = {
+            "kind": "result",
+            "id": request["id"],
+            "task": request["task"],
+            "channel": request.get("channel"),
+        }
     else:
         # A turn that is run again after a crash gives the same text the same id.
-        handoff_id = digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
-        fields = {"kind": "note" if kind == "note" else "request", "id": handoff_id, "channel": turn.get("channel")}
+        handoff_id = (
+            digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
+        )
+        fields = {
+            "kind": "note" if kind == "note" else "request",
+            "id": handoff_id,
+            "channel": turn.get("channel"),
+        }
         fields["task"] = turn.get("task") or os.urandom(4).hex()
     fields["session"] = turn.get("session")
     if fields["kind"] == "request":
@@ -600,8 +714,12 @@ def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
         return None
     message = store.find("sent", unsure["message"]["key"]) or dict(unsure["message"])
     if message["kind"] == "result":
-        served = (turn.get("serves") or "").removeprefix(key_of("request", message["to"], message["from"], ""))
-        if not served.isalnum() or served == message["id"]:  # this turn serves no other request from that peer
+        served = (turn.get("serves") or "").removeprefix(
+            key_of("request", message["to"], message["from"], "")
+        )
+        if (
+            not served.isalnum() or served == message["id"]
+        ):  # this turn serves no other request from that peer
             return message
         if turn.get("id") or message.get("posted"):
             return None  # the earlier result is posted, or a keeper will see to it
@@ -609,14 +727,20 @@ def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
         raise ConfigError(f"the same words, as an earlier result, were never confirmed. Add {ids}.")
     if message["kind"] == "request" and not store.find("inbox", result_key(message)):
         return message if not turn.get("id") or turn["serves"] == message["serves"] else None
-    return message if not turn.get("id") and turn.get("task", message["task"]) == message["task"] else None
+    return (
+        message
+        if not turn.get("id") and turn.get("task", message["task"]) == message["task"]
+        else None
+    )
 
 
 def check_limits(team: Team, task: str) -> None:
     """Where Hermes gives the guard no door, the sender is what stops a loop."""
     wakes = (team.store.load("", "guard") or {}).get("tasks", {}).get(task, 0)
     if team.store.load("", "paused") or wakes >= team.number("TEAM_TASK_BUDGET", 60):
-        raise Refused("the team is paused or this task's budget is spent. End your turn; a person can /team resume.")
+        raise Refused(
+            "the team is paused or this task's budget is spent. End your turn; a person can /team resume."
+        )
 
 
 # --- Sending ---
@@ -639,15 +763,28 @@ def take_slots(team: Team, count: int) -> bool:
 
 def index_post(team: Team, message: Record) -> None:
     """Tell reaction_feedback.py, by the chat's message id, which conversation a handoff was sent from."""
-    group, folder = team.group_id() if team.platform == "telegram" else "", team.store.root / "posted"
-    channel = message.get("channel") or team.topic(team.me) or ("1" if group else team.get("DISCORD_CHANNEL_ID"))
+    group, folder = (
+        team.group_id() if team.platform == "telegram" else "",
+        team.store.root / "posted",
+    )
+    channel = (
+        message.get("channel")
+        or team.topic(team.me)
+        or ("1" if group else team.get("DISCORD_CHANNEL_ID"))
+    )
     # The keeper's results have no session. They come from where the asker's request was served.
-    origin = message.get("session") or {"chat_id": group, "thread_id": channel, "user_id": team.bot_id(message["to"])}
+    origin = message.get("session") or {
+        "chat_id": group,
+        "thread_id": channel,
+        "user_id": team.bot_id(message["to"]),
+    }
     entry = {"format": STATE_FORMAT, "group": group, "text": message["text"][:200]}
     entry |= {"origin": {name: origin.get(name) for name in ("chat_id", "thread_id", "user_id")}}
     folder.mkdir(mode=0o700, exist_ok=True)
     for message_id in filter(str.isdigit, message["message_ids"]):
-        (folder / f"{message_id}.json").write_text(json.dumps(entry | {k: message[k] for k in ("kind", "to", "at")}))
+        (folder / f"{message_id}.json").write_text(
+            json.dumps(entry | {k: message[k] for k in ("kind", "to", "at")})
+        )
     if len(os.listdir(folder)) > 250:
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-200]:
             old.unlink()
@@ -665,12 +802,18 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
                 posted.append(chat.post(message, text, upload))
                 break
             except NotDelivered as error:
-                if isinstance(error, OutcomeUnknown) or not tries_left or time.time() + error.retry_after > give_up:
+                if (
+                    isinstance(error, OutcomeUnknown)
+                    or not tries_left
+                    or time.time() + error.retry_after > give_up
+                ):
                     raise
                 time.sleep(error.retry_after)
     message |= {"posted": time.time(), "message_ids": posted, "waiting": False}
     if message.get("session") or message["kind"] == "result":
-        with contextlib.suppress(OSError, TeamError):  # it is posted, and only a reaction's way back is at stake
+        with contextlib.suppress(
+            OSError, TeamError
+        ):  # it is posted, and only a reaction's way back is at stake
             index_post(team, message)
 
 
@@ -681,7 +824,9 @@ def deliver(team: Team, message: Record, keeper: Record | None) -> None:
     earlier = [sent for sent in earlier if sent["key"] != message["key"]]
     if message["kind"] == "request" and not message["attempts"]:
         requests = [sent for sent in earlier if sent["kind"] == "request"]
-        unseen = [sent["id"] for sent in requests if not (sent.get("receipt") or sent.get("overdue"))]
+        unseen = [
+            sent["id"] for sent in requests if not (sent.get("receipt") or sent.get("overdue"))
+        ]
         message["after"] = unseen[-1] if unseen else ""
     message |= {"attempts": message["attempts"] + 1, "retry_at": time.time() + 120}
     store.save("sent", message)
@@ -693,10 +838,20 @@ def deliver(team: Team, message: Record, keeper: Record | None) -> None:
         post(team, message, LONGEST_WAIT)
     except NotDelivered as error:
         undelivered = message["attempts"] <= 1 and not isinstance(error, OutcomeUnknown)
-        message |= {"waiting": True, "undelivered": undelivered, "retry_at": time.time() + error.retry_after}
-        with contextlib.suppress(OSError):  # it is recorded already, and the caller must hear of the post's fate
+        message |= {
+            "waiting": True,
+            "undelivered": undelivered,
+            "retry_at": time.time() + error.retry_after,
+        }
+        with contextlib.suppress(
+            OSError
+        ):  # it is recorded already, and the caller must hear of the post's fate
             store.save("sent", message)
-        advice = "It is saved, and will be posted for you: end your turn." if keeper else "Run the same command again."
+        advice = (
+            "It is saved, and will be posted for you: end your turn."
+            if keeper
+            else "Run the same command again."
+        )
         error.args = (f"{error} {advice} {message['to']} will wake only once.",)
         raise
     except TeamError:
@@ -717,37 +872,65 @@ def read_limited(path: str, limit: int) -> bytes:
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(content) > limit:
-        raise ConfigError(f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path.")
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
     return content
 
 
 def without_tokens(team: Team, text: str) -> str:
     """Masks the tokens that this agent knows, and so, unlike `redact`, nothing that only looks like one."""
-    for token in (value for key, value in team.values.items() if key.endswith("_BOT_TOKEN") and len(value) > 8):
+    for token in (
+        value for key, value in team.values.items() if key.endswith("_BOT_TOKEN") and len(value) > 8
+    ):
         text = text.replace(token, "<token>")
     return text
 
 
-def prepare(team: Team, peer: str, text: str, attach: Sequence[str], failed: bool) -> tuple[Record, Upload | None]:
+def prepare(
+    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool
+) -> tuple[Record, Upload | None]:
     """Check a message against the team's rules and the platform's limits, and make its draft."""
     chat, peer = chat_of(team), team.member(peer)
     if peer == team.me:
-        raise ConfigError(f"you are {peer}. Choose one of: {', '.join(filter(team.may_talk_to, team.names))}.")
+        raise ConfigError(
+            f"you are {peer}. Choose one of: {', '.join(filter(team.may_talk_to, team.names))}."
+        )
     if not team.may_talk_to(peer):
-        raise Refused(f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}.")
+        raise Refused(
+            f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
+        )
     if not text.strip() and not attach:
-        raise ConfigError("the text is empty. Give it as TEXT, with --file FILE, or on standard input.")
+        raise ConfigError(
+            "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
+        )
     if re.search("[\ud800-\udfff]", text):
-        raise ConfigError("the text is not UTF-8. Save it as UTF-8, or send the file with --attach.")
+        raise ConfigError(
+            "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
+        )
     files = [(Path(path).name, read_limited(path, chat.largest_file)) for path in attach]
-    if any(without_tokens(team, part) != part for part in [text, *(data.decode("latin-1") for _, data in files)]):
+    if any(
+        without_tokens(team, part) != part
+        for part in [text, *(data.decode("latin-1") for _, data in files)]
+    ):
         raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
     fields, upload = pack(chat, text, files)
     if upload and not 0 < len(upload[1]) <= chat.largest_file:
-        raise ConfigError(f"a peer can download 1 byte to {chat.largest_file // 2**20} MiB. Send less, or a path.")
+        raise ConfigError(
+            f"a peer can download 1 byte to {chat.largest_file // 2**20} MiB. Send less, or a path."
+        )
     contents = [(name, hashlib.sha256(content).digest()) for name, content in files]
-    fields |= {"from": team.me, "to": peer, "status": "failed" if failed else "", "upload": upload and upload[0]}
-    return fields | {"digest": digest(peer, text, contents, failed), "at": time.time(), "attempts": 0}, upload
+    fields |= {
+        "from": team.me,
+        "to": peer,
+        "status": "failed" if failed else "",
+        "upload": upload and upload[0],
+    }
+    return fields | {
+        "digest": digest(peer, text, contents, failed),
+        "at": time.time(),
+        "attempts": 0,
+    }, upload
 
 
 def send(
@@ -765,18 +948,29 @@ def send(
     """Send one message and return its record. `kind` is ask, no-reply, result, note, or empty to work it out."""
     store, mark = team.store, live_keeper(team.store)
     keeper = mark if mark and mark["gate"] == "full" else None
-    if kind not in ("", "ask", "no-reply", "result", "note") or ((failed or request_id) and kind not in ("", "result")):
-        raise ConfigError("the kind is ask, no-reply, result or note, and only a result can fail or name an id.")
+    if kind not in ("", "ask", "no-reply", "result", "note") or (
+        (failed or request_id) and kind not in ("", "result")
+    ):
+        raise ConfigError(
+            "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
+        )
     draft, upload = prepare(team, peer, text, attach, failed)
-    command, turn = digest(kind, request_id, draft["digest"]), current_turn(store, keeper, turn_id, request_id)
+    command, turn = (
+        digest(kind, request_id, draft["digest"]),
+        current_turn(store, keeper, turn_id, request_id),
+    )
     request = request_to_answer(team, draft["to"], turn, request_id)
     answer = request and store.find("sent", result_key(request))
     owed = request is not None and (not answer or answer["digest"] == draft["digest"])
     kind = choose_kind(team, text, "result" if failed or request_id else kind, bool(attach), owed)
-    message = (not request_id and earlier_attempt(store, command, turn)) or compose(team, draft, kind, turn, request)
+    message = (not request_id and earlier_attempt(store, command, turn)) or compose(
+        team, draft, kind, turn, request
+    )
     message = store.find("sent", message["key"]) or message
     if message["digest"] != draft["digest"]:
-        raise Refused(f"request {message['id']} already has your result. Send anything more with --no-reply.")
+        raise Refused(
+            f"request {message['id']} already has your result. Send anything more with --no-reply."
+        )
     if mark and not keeper and message["kind"] == "request":
         check_limits(team, message["task"])
     if dry_run:
@@ -797,15 +991,24 @@ def describe(message: Record) -> str:
     """One line for the agent: what happened, and what to do next."""
     peer, kind = message["to"], message["kind"]
     if "envelopes" in message:
-        return "\n".join([f"Dry run, nothing sent. This {kind} would be posted for {peer}:", *message["envelopes"]])
+        return "\n".join(
+            [
+                f"Dry run, nothing sent. This {kind} would be posted for {peer}:",
+                *message["envelopes"],
+            ]
+        )
     advice = {
         "request": f"End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again.",
         "result": "That closes the request, and no reply will come. Send nothing more about it.",
         "note": f"It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does.",
     }
-    next_step = "No answer will come, so do not wait for one." if message.get("reply") else advice[kind]
+    next_step = (
+        "No answer will come, so do not wait for one." if message.get("reply") else advice[kind]
+    )
     if message.get("answered"):
-        next_step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+        next_step = (
+            "Its result has come, so nothing was sent. To ask anew, run the command once more."
+        )
     verb = "Already posted" if message.get("repeated") else "Posted"
     return f"{verb} {'failed ' if message['status'] else ''}{kind} {message['id']} for {peer}. {next_step}"
 
@@ -813,24 +1016,51 @@ def describe(message: Record) -> str:
 def explain(error: TeamError | OSError) -> tuple[str, int]:
     """The same for a failure, with its exit code."""
     if isinstance(error, OSError):
-        return f"Nothing sent: cannot use {error.filename or 'the state folder'} ({error.strerror}). Mend that.", 2
-    opening = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}.get(error.exit_code, "Nothing sent")
+        return (
+            f"Nothing sent: cannot use {error.filename or 'the state folder'} ({error.strerror}). Mend that.",
+            2,
+        )
+    opening = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}.get(
+        error.exit_code, "Nothing sent"
+    )
     return redact(f"{opening}: {error}"), error.exit_code
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("peer", metavar="PEER", help="the teammate's name")
-    parser.add_argument("text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input")
+    parser.add_argument(
+        "text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input"
+    )
     parser.add_argument("--file", help="read the text from this file")
     kinds = parser.add_mutually_exclusive_group()
-    for kind, meaning in ("ask", "a request"), ("no-reply", "a request that wants no answer"), ("note", "wake nobody"):
-        kinds.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning)
-    kinds.add_argument("--result", metavar="ID", nargs="?", const="", help="answer this turn's request, or request ID")
+    for kind, meaning in (
+        ("ask", "a request"),
+        ("no-reply", "a request that wants no answer"),
+        ("note", "wake nobody"),
+    ):
+        kinds.add_argument(
+            f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning
+        )
+    kinds.add_argument(
+        "--result",
+        metavar="ID",
+        nargs="?",
+        const="",
+        help="answer this turn's request, or request ID",
+    )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
-    parser.add_argument("--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable")
-    parser.add_argument("--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task")
-    parser.add_argument("--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script")
+    parser.add_argument(
+        "--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable"
+    )
+    parser.add_argument(
+        "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
+    )
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
     parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--json", action="store_true", help="print one JSON line")
     parser.add_argument("--dry-run", action="store_true", help="show the message, and send nothing")
@@ -859,12 +1089,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         team = Team(args.env, args.me)
         peer, text = team.member(args.peer), read_text(args, team)
-        options = {"failed": args.failed, "attach": args.attach, "turn_id": args.turn, "dry_run": args.dry_run}
+        options = {
+            "failed": args.failed,
+            "attach": args.attach,
+            "turn_id": args.turn,
+            "dry_run": args.dry_run,
+        }
         kind = args.kind if args.result is None else "result"
         message = send(team, peer, text, kind=kind, request_id=args.result or "", **options)
         summary, code = describe(message), 0
     except ImportError as error:
-        summary, code = f"Nothing sent: {error.name} is missing. Run: pip install requests python-dotenv", 2
+        summary, code = (
+            f"Nothing sent: {error.name} is missing. Run: pip install requests python-dotenv",
+            2,
+        )
     except (TeamError, OSError) as error:
         summary, code = explain(error)
     if args.json:
@@ -872,7 +1110,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary}))
     else:
         stream = sys.stderr if code else sys.stdout
-        print(summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+        print(
+            summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream
+        )
     return code
 
 

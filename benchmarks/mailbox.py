@@ -11,7 +11,9 @@ import agent_mailbox
 
 LETTERS = 10_000
 ROUNDS = 11
-BARE_READ = "import glob, sys\nfor path in glob.glob(sys.argv[1] + '/*/*.md'):\n    open(path).read()"
+BARE_READ = (
+    "import glob, sys\nfor path in glob.glob(sys.argv[1] + '/*/*.md'):\n    open(path).read()"
+)
 COUNTED_SEND = """
 import sys, agent_mailbox
 opened = set()
@@ -24,14 +26,18 @@ print(sum(path.endswith("-old.md") for path in opened))
 def fill(root: Path) -> None:
     for seq in range(1, LETTERS + 1):
         sender, to = ("oak", "pine") if seq % 2 else ("pine", "oak")
-        name, data = agent_mailbox.new_letter(seq, sender, to, "old", "Some words about the work.\n" * 20, None)
+        name, data = agent_mailbox.new_letter(
+            seq, sender, to, "old", "Some words about the work.\n" * 20, None
+        )
         (root / f"{sender}-outbox").mkdir(parents=True, exist_ok=True)
         (root / f"{sender}-outbox" / name).write_bytes(agent_mailbox.advanced(data, "responded"))
 
 
 def python(*arguments: str) -> str:
     folder = Path(agent_mailbox.__file__).parent
-    return subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, check=True, capture_output=True, text=True
+    ).stdout
 
 
 def median_seconds(commands: dict[str, list[str]]) -> dict[str, float]:
@@ -47,7 +53,17 @@ def median_seconds(commands: dict[str, list[str]]) -> dict[str, float]:
 def seconds_to_notice(root: str) -> float:
     """The longest time from a send to a running watcher's log line."""
     oak, delays = agent_mailbox.Mailbox(root, "oak"), []
-    command = [sys.executable, agent_mailbox.__file__, "--root", root, "--as", "elm", "watch", "--", "true"]
+    command = [
+        sys.executable,
+        agent_mailbox.__file__,
+        "--root",
+        root,
+        "--as",
+        "elm",
+        "watch",
+        "--",
+        "true",
+    ]
     agent_mailbox.Mailbox(root, "elm").join()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
         assert watcher.stdout

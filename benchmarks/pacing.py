@@ -55,11 +55,17 @@ def pyrate(path: Path, interval: float) -> Wait:
     # The uncontended run needs a rate that never binds, and pyrate-limiter counts in whole milliseconds.
     rate = Rate(1, round(interval * 1000)) if interval >= 0.001 else Rate(1000, 1)
     bucket = SQLiteBucket.init_from_file([rate], db_path=str(path), use_file_lock=True)
-    limiter = Limiter(bucket, buffer_ms=1)  # its default of 50 ms would waste slots at these intervals
+    limiter = Limiter(
+        bucket, buffer_ms=1
+    )  # its default of 50 ms would waste slots at these intervals
     return lambda: limiter.try_acquire("call")
 
 
-PACERS: dict[str, Pacer] = {"rate_limit.py": ours, "polling loop": polling_loop, "pyrate-limiter": pyrate}
+PACERS: dict[str, Pacer] = {
+    "rate_limit.py": ours,
+    "polling loop": polling_loop,
+    "pyrate-limiter": pyrate,
+}
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,12 @@ def call_until(wait: Wait, end: float) -> list[Call]:
     return calls
 
 
-def caller(pacer: Pacer, path: Path, load: Load, together: Barrier, results: Queue[list[Call]]) -> None:
-    warm_up = pacer(Path(f"{path}-{os.getpid()}"), 0.002)  # a fresh fork spends its first calls on page faults
+def caller(
+    pacer: Pacer, path: Path, load: Load, together: Barrier, results: Queue[list[Call]]
+) -> None:
+    warm_up = pacer(
+        Path(f"{path}-{os.getpid()}"), 0.002
+    )  # a fresh fork spends its first calls on page faults
     for _ in range(3):
         warm_up()
     wait = pacer(path, load.interval)
@@ -98,7 +108,9 @@ def contend(pacer: Pacer, path: Path, load: Load) -> list[Call]:
     together = context.Barrier(load.callers, timeout=60)
     results: Queue[list[Call]] = context.Queue()
     arguments = (pacer, path, load, together, results)
-    processes = [context.Process(target=caller, args=arguments, daemon=True) for _ in range(load.callers)]
+    processes = [
+        context.Process(target=caller, args=arguments, daemon=True) for _ in range(load.callers)
+    ]
     for process in processes:
         process.start()
     calls = [call for _ in processes for call in results.get(timeout=60)]
@@ -111,12 +123,18 @@ def score(calls: list[Call], load: Load) -> tuple[float, float, float]:
     """The smallest gap over the interval, the share of slots used, and the worst wait over the fair one."""
     gaps = [later - earlier for earlier, later in pairwise(sorted(went for _, went in calls))]
     worst_wait = max(went - asked for asked, went in calls)
-    return min(gaps) / load.interval, load.interval / statistics.mean(gaps), worst_wait / load.callers / load.interval
+    return (
+        min(gaps) / load.interval,
+        load.interval / statistics.mean(gaps),
+        worst_wait / load.callers / load.interval,
+    )
 
 
 def uncontended_costs(folder: Path, rounds: int = 500) -> dict[str, float]:
     """The median seconds of one wait that need not sleep, with the pacers taking turns."""
-    waits = {name: pacer(folder / f"alone-{pacer.__name__}", 1e-6) for name, pacer in PACERS.items()}
+    waits = {
+        name: pacer(folder / f"alone-{pacer.__name__}", 1e-6) for name, pacer in PACERS.items()
+    }
     times: dict[str, list[float]] = {name: [] for name in waits}
     for _ in range(rounds):
         for name, wait in waits.items():
@@ -130,7 +148,9 @@ def main() -> int:
     """Exits 1 if rate_limit.py misses a target."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        print(f"{'callers':>7} {'interval':>8}  {'pacer':15}{'least gap':>10}{'slots used':>12}{'worst wait':>12}")
+        print(
+            f"{'callers':>7} {'interval':>8}  {'pacer':15}{'least gap':>10}{'slots used':>12}{'worst wait':>12}"
+        )
         scores = {}
         for load in LOADS:
             for name, pacer in PACERS.items():
@@ -143,8 +163,15 @@ def main() -> int:
     for name, cost in costs.items():
         print(f"  {name:15}{cost * 1e6:7.0f} µs{cost / costs['polling loop']:7.2f}")
     gap, used, worst = scores[LOADS[0], ours]
-    met = gap >= 0.85 and used >= 0.97 and worst <= 1.15 and costs["rate_limit.py"] <= costs["polling loop"]
-    print(f"\nTargets at 16 callers (gap 0.85, slots 0.97, wait 1.15, cost 1.00): {'met' if met else 'MISSED'}")
+    met = (
+        gap >= 0.85
+        and used >= 0.97
+        and worst <= 1.15
+        and costs["rate_limit.py"] <= costs["polling loop"]
+    )
+    print(
+        f"\nTargets at 16 callers (gap 0.85, slots 0.97, wait 1.15, cost 1.00): {'met' if met else 'MISSED'}"
+    )
     return 0 if met else 1
 
 

@@ -29,10 +29,25 @@ def script(dice: random.Random) -> Iterator[Line]:
     """Tasks of three handoffs. One in twenty ends in a loop, and half of those in a storm."""
     for task in count(1):
         thing = dice.choice(THINGS)
-        yield dice.randint(600, 7200), "Operator", "oak", f"Task {task}: the {thing} needs another pass."
+        yield (
+            dice.randint(600, 7200),
+            "Operator",
+            "oak",
+            f"Task {task}: the {thing} needs another pass.",
+        )
         for peer, verb in zip(list(AGENTS)[1:], dice.sample(WORK, 3), strict=True):
-            yield dice.randint(5, 20), "oak", peer, f"Please {verb} the {thing}, and say what you changed."
-            yield dice.randint(30, 200), peer, "oak", f"I changed {dice.randint(2, 9999)} lines of {peer}/{task}.py."
+            yield (
+                dice.randint(5, 20),
+                "oak",
+                peer,
+                f"Please {verb} the {thing}, and say what you changed.",
+            )
+            yield (
+                dice.randint(30, 200),
+                peer,
+                "oak",
+                f"I changed {dice.randint(2, 9999)} lines of {peer}/{task}.py.",
+            )
         yield 10, "oak", "", f"Task {task} is finished: the {thing} is ready."
         if dice.random() < 0.05:
             for turn in range(dice.randint(10, 80)):
@@ -46,7 +61,9 @@ def write_export(path: Path, size: int) -> None:
     at = START
     with path.open("w", encoding="utf-8") as file:
         file.write('{"name": "Workshop", "type": "private_supergroup", "id": 1, "messages": [')
-        for number, (silence, speaker, listener, text) in enumerate(islice(script(random.Random(1)), size), 2):
+        for number, (silence, speaker, listener, text) in enumerate(
+            islice(script(random.Random(1)), size), 2
+        ):
             at += silence
             mention = [{"type": "mention", "text": f"@{listener}_bot"}] * bool(listener)
             message = {
@@ -65,33 +82,54 @@ def write_export(path: Path, size: int) -> None:
 
 def write_roster(path: Path) -> None:
     lines = [f"TEAM_AGENTS={','.join(AGENTS)}", f"TEAM_HUMANS={PERSON}"]
-    lines += [f"{name}_BOT_ID={bot_id}\n{name}_USERNAME={name}_bot" for name, bot_id in AGENTS.items()]
+    lines += [
+        f"{name}_BOT_ID={bot_id}\n{name}_USERNAME={name}_bot" for name, bot_id in AGENTS.items()
+    ]
     path.write_text("\n".join(lines))
 
 
 def measure(*arguments: str | Path) -> tuple[float, float]:
     """Seconds and peak MiB of one Python process."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"This failed: {process.args!r}")
-    return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - started, usage.ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
 
 
 def main() -> None:
     rows: dict[str, tuple[float, ...]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        export, roster, page = (Path(folder, name) for name in ("result.json", "agents.env", "report.html"))
+        export, roster, page = (
+            Path(folder, name) for name in ("result.json", "agents.env", "report.html")
+        )
         write_roster(roster)
         for size in SIZES:
             write_export(export, size)
             report = measure(COMMAND, "report", export, "--env", roster, "--html", page)
             loading = measure("-c", "import json, sys; json.load(open(sys.argv[1], 'rb'))", export)
-            rows[f"{size:,}"] = (export.stat().st_size / 2**20, *report, page.stat().st_size / 2**10, *loading)
+            rows[f"{size:,}"] = (
+                export.stat().st_size / 2**20,
+                *report,
+                page.stat().st_size / 2**10,
+                *loading,
+            )
     small, large = rows.values()
     rows["ratio"] = tuple(after / before for before, after in zip(small, large, strict=True))
-    headings = ("messages", "export MiB", "report s", "report MiB", "page KiB", "json.load s", "json.load MiB")
+    headings = (
+        "messages",
+        "export MiB",
+        "report s",
+        "report MiB",
+        "page KiB",
+        "json.load s",
+        "json.load MiB",
+    )
     print("".join(f"{heading:>15}" for heading in headings))
     for label, figures in rows.items():
         print(f"{label:>15}" + "".join(f"{figure:>15.1f}" for figure in figures))

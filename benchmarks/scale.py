@@ -24,7 +24,11 @@ def message_from(guard: Guard, sender: str, receiver: str) -> Record:
     team, serial = guard.team, next(serials)
     ref = f"REF: request {serial:010x} task {serial // 30:08x}"
     text = f"@{team.username(receiver)}\nFROM: {sender}\nTO: {receiver}\n{ref}\nCONTENT:\nbuild the page"
-    message = {"message_id": serial, "chat": {"id": int(team.group_id())}, "from": {"id": int(team.bot_id(sender))}}
+    message = {
+        "message_id": serial,
+        "chat": {"id": int(team.group_id())},
+        "from": {"id": int(team.bot_id(sender))},
+    }
     return message | {"message_thread_id": int(team.topic(receiver)), "text": text}
 
 
@@ -37,8 +41,13 @@ def close_handoffs(guard: Guard, count: int) -> None:
     """Close a request and its result `count` times through the real store, without waiting for the disk."""
     with mock.patch.object(os, "fsync"):
         for number in range(count):
-            for key in key_of("request", "a0", "a1", f"old{number}"), key_of("result", "a1", "a0", f"old{number}"):
-                guard.store.close("inbox", {"key": key, "at": time.time(), "text": "build the page " * 10})
+            for key in (
+                key_of("request", "a0", "a1", f"old{number}"),
+                key_of("result", "a1", "a0", f"old{number}"),
+            ):
+                guard.store.close(
+                    "inbox", {"key": key, "at": time.time(), "text": "build the page " * 10}
+                )
         old_tasks: list[Record] = [{"task": f"old{number:05}"} for number in range(count // 30)]
         guard.store.save("", guard.counted(guard.counters(), old_tasks) | {"wakes": []})
         guard.remember(*(f"old{number:07}" for number in range(count // 30)))
@@ -56,7 +65,9 @@ def actions_of(env: Path) -> dict[str, Callable[[], object]]:
 def compare(title: str, base: Path, other: Path) -> dict[str, tuple[float, float]]:
     print(f"\n{title}")
     rows = {}
-    for (name, first), second in zip(actions_of(base).items(), actions_of(other).values(), strict=True):
+    for (name, first), second in zip(
+        actions_of(base).items(), actions_of(other).values(), strict=True
+    ):
         before, after = medians({"base": first, "other": second}, rounds=400).values()
         rows[name] = before, after
         print(f"  {name:17}{before * 1000:8.3f} ms{after * 1000:8.3f} ms{after / before:7.2f}")
@@ -65,7 +76,11 @@ def compare(title: str, base: Path, other: Path) -> dict[str, tuple[float, float
 
 def main() -> int:
     """Exits 1 if history costs over 1.1 times, or an ignored message over 1 ms."""
-    with tempfile.TemporaryDirectory() as temporary, FakeTelegram() as chat, FakeTelegram() as large_chat:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        FakeTelegram() as chat,
+        FakeTelegram() as large_chat,
+    ):
         folder = Path(temporary)
         small = write_team(folder / "small", chat, [f"a{n}" for n in range(4)])
         large = write_team(folder / "large", large_chat, [f"a{n}" for n in range(50)])
@@ -85,7 +100,10 @@ def main() -> int:
         files = [path.stat().st_size for path in old.with_name("old").rglob("*.json")]
         by_age = compare(f"In process: no history, {HISTORY:,} closed handoffs, ratio", empty, old)
         print(f"  That history left {len(files):,} files, {sum(files) / 2**20:.1f} MiB of content.")
-    met = all(after <= 1.1 * before for before, after in by_age.values()) and by_size["verdict: ignore"][1] < 0.001
+    met = (
+        all(after <= 1.1 * before for before, after in by_age.values())
+        and by_size["verdict: ignore"][1] < 0.001
+    )
     print(f"\nTargets (history 1.10, an ignored message 1 ms): {'met' if met else 'MISSED'}")
     return 0 if met else 1
 

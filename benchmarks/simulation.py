@@ -15,7 +15,9 @@ def main() -> int:
     parser.add_argument("--handoffs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
+    with tempfile.TemporaryDirectory(
+        dir="/dev/shm" if Path("/dev/shm").is_dir() else None
+    ) as folder:
         started, world = time.perf_counter(), World(Path(folder), args.seed)
         outcome = world.run(args.handoffs)
     print(

@@ -10,7 +10,9 @@ from send_to_agent import Team, Telegram
 from teamwire.demo.telegram import FakeTelegram
 
 BASELINE = "bare requests.post"
-WITH_REQUESTS = "import requests\nrequests.post({url!r}, json={body!r}, timeout=30).raise_for_status()\n"
+WITH_REQUESTS = (
+    "import requests\nrequests.post({url!r}, json={body!r}, timeout=30).raise_for_status()\n"
+)
 WITH_URLLIB = """import json, urllib.request as web
 web.urlopen(web.Request({url!r}, json.dumps({body!r}).encode(), {{"Content-Type": "application/json"}}), timeout=30)
 """
@@ -32,7 +34,16 @@ def main() -> int:
         }
         (folder / "with_requests.py").write_text(WITH_REQUESTS.format(**fields))
         (folder / "with_urllib.py").write_text(WITH_URLLIB.format(**fields))
-        alone: list[str | Path] = [sys.executable, ROOT / "send_to_agent.py", "--env", env, "--as", "oak", "pine", "go"]
+        alone: list[str | Path] = [
+            sys.executable,
+            ROOT / "send_to_agent.py",
+            "--env",
+            env,
+            "--as",
+            "oak",
+            "pine",
+            "go",
+        ]
         commands: dict[str, list[str | Path]] = {
             BASELINE: [sys.executable, folder / "with_requests.py"],
             "bare urllib": [sys.executable, folder / "with_urllib.py"],
@@ -40,12 +51,17 @@ def main() -> int:
             "send_to_agent.py": alone,
             "send_to_agent.py --dry-run": [*alone, "--dry-run"],
         }
-        seconds = medians({name: partial(run, command, folder) for name, command in commands.items()}, rounds=41)
+        seconds = medians(
+            {name: partial(run, command, folder) for name, command in commands.items()}, rounds=41
+        )
         print(f"{'':28}{'ms':>6}{'ratio':>7}{'MiB':>6}")
         met = True
         for name, command in commands.items():
             peak = int(run([sys.executable, "-S", "-c", PEAK_MEMORY, *command], folder))
-            memory, ratio = peak / 2 ** (20 if sys.platform == "darwin" else 10), seconds[name] / seconds[BASELINE]
+            memory, ratio = (
+                peak / 2 ** (20 if sys.platform == "darwin" else 10),
+                seconds[name] / seconds[BASELINE],
+            )
             print(f"{name:28}{seconds[name] * 1000:6.0f}{ratio:7.2f}{memory:6.1f}")
             met &= ratio <= 1.25 and memory < 35
     print(f"\nTargets (ratio 1.25, 35 MiB): {'met' if met else 'MISSED'}")

@@ -21,7 +21,9 @@ def medians(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[st
             started = time.perf_counter()
             action()
             samples[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times[1:]) for name, times in samples.items()}  # the first fills caches
+    return {
+        name: statistics.median(times[1:]) for name, times in samples.items()
+    }  # the first fills caches
 
 
 def run(command: Sequence[str | Path], folder: Path, stdin: bytes = b"") -> str:

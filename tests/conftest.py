@@ -37,7 +37,9 @@ def hermes_team(tmp_path):
 
         def make(script, roles, platform="telegram", **settings):
             if platform == "telegram":
-                chat = stack.enter_context(FakeTelegram(posts_per_minute=settings.pop("flood_limit", 20)))
+                chat = stack.enter_context(
+                    FakeTelegram(posts_per_minute=settings.pop("flood_limit", 20))
+                )
             else:
                 chat = stack.enter_context(FakeDiscord())
                 stack.enter_context(DiscordGateway(chat))

@@ -15,13 +15,17 @@ from teamwire.demo.telegram import FakeTelegram
 from tests.standins.model import KEY_PREFIX, MODEL_NAME
 
 TESTS = Path(__file__).resolve().parent
-HERMES = Path(os.environ.get("TEAMWIRE_HERMES") or TESTS.parent / ".venv-hermes/bin/hermes").absolute()
+HERMES = Path(
+    os.environ.get("TEAMWIRE_HERMES") or TESTS.parent / ".venv-hermes/bin/hermes"
+).absolute()
 READY = "Press Ctrl+C to stop"
 
 # For a whole module: `pytestmark = HERMES_MARKS`.
 HERMES_MARKS = [
     pytest.mark.hermes,
-    pytest.mark.skipif(not HERMES.exists(), reason=f"no Hermes at {HERMES}: use ./run test, or set TEAMWIRE_HERMES"),
+    pytest.mark.skipif(
+        not HERMES.exists(), reason=f"no Hermes at {HERMES}: use ./run test, or set TEAMWIRE_HERMES"
+    ),
 ]
 
 
@@ -76,14 +80,21 @@ def _point_at_telegram(home, chat):
 
 
 def _point_at_discord(home, chat):
-    assert chat.gateway_url, "Hermes needs Discord's socket too: `with FakeDiscord() as chat, DiscordGateway(chat):`"
+    assert chat.gateway_url, (
+        "Hermes needs Discord's socket too: `with FakeDiscord() as chat, DiscordGateway(chat):`"
+    )
     Path(home, "discord-standin.urls").write_text(f"{chat.url}\n{chat.gateway_url}\n")
 
 
 def keep_offline(home, agent, model, chat):
     """Add to a home only what keeps its gateway offline and points it at the stand-ins."""
     Path(home, "cache").mkdir(parents=True, exist_ok=True)
-    provider = {"provider": "custom", "default": MODEL_NAME, "base_url": model.url, "api_key": KEY_PREFIX + agent}
+    provider = {
+        "provider": "custom",
+        "default": MODEL_NAME,
+        "base_url": model.url,
+        "api_key": KEY_PREFIX + agent,
+    }
     merge_config(
         home,
         {
@@ -120,7 +131,9 @@ class Gateway:
 
     def __init__(self, home, env=None):
         self.home = Path(home).resolve()
-        user_home = next((path for path in self.home.parents if path.name == ".hermes"), self.home).parent
+        user_home = next(
+            (path for path in self.home.parents if path.name == ".hermes"), self.home
+        ).parent
         assert user_home != Path.home().resolve(), "Give the gateway a home in a temporary folder."
         self.env = {
             "HOME": str(user_home),
@@ -151,7 +164,9 @@ class Gateway:
 
     def wait_ready(self, timeout=180):
         def is_ready():
-            assert self.process.poll() is None, f"The gateway of {self.home.name} ended:\n{self.log()[-4000:]}"
+            assert self.process.poll() is None, (
+                f"The gateway of {self.home.name} ended:\n{self.log()[-4000:]}"
+            )
             return self._starts() > self._earlier_starts
 
         wait_until(is_ready, timeout, f"the gateway in {self.home} to be ready")
@@ -175,7 +190,10 @@ class Gateway:
 
     def log(self):
         """The process's own output, the gateway's log and the agent's log."""
-        return "".join(_read(self.home / name) for name in ("gateway.out", "logs/gateway.log", "logs/agent.log"))
+        return "".join(
+            _read(self.home / name)
+            for name in ("gateway.out", "logs/gateway.log", "logs/agent.log")
+        )
 
     def refused_hosts(self):
         return set(_read(self.home / "refused-hosts.log").split())

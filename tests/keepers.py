@@ -78,6 +78,7 @@ class Keepers:
 
     def posts(self, words):
         texts = [
-            message.get("text") or message.get("caption") or message["content"] for message in self.team.chat.messages
+            message.get("text") or message.get("caption") or message["content"]
+            for message in self.team.chat.messages
         ]
         return [text for text in texts if words in text]

@@ -66,12 +66,16 @@ class Site:
         return read_env(self.home(name) / file)
 
     def snapshot(self, folder=None):
-        return {path: path.is_file() and path.read_bytes() for path in (folder or self.root).rglob("*")}
+        return {
+            path: path.is_file() and path.read_bytes() for path in (folder or self.root).rglob("*")
+        }
 
     def script(self, name, script, *arguments, stdin="", env=None):
         command = [self.home(name) / "scripts" / script, *arguments]
         env = {"PATH": os.defpath, **(env or {})}
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=env, cwd="/", timeout=120)
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, env=env, cwd="/", timeout=120
+        )
         return SimpleNamespace(code=done.returncode, output=done.stdout + done.stderr)
 
 
@@ -87,5 +91,7 @@ def bare_site(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def site(bare_site):
     with FakeTelegram() as chat:
-        bare_site.write_team(chat, f"TELEGRAM_GROUP_ID={chat.group_id}", f"TELEGRAM_API_URL={chat.url}")
+        bare_site.write_team(
+            chat, f"TELEGRAM_GROUP_ID={chat.group_id}", f"TELEGRAM_API_URL={chat.url}"
+        )
         yield bare_site

@@ -19,7 +19,9 @@ class Gateway:
 
     def __init__(self, site, name, gate="full"):
         self.chat, self.bot, self.turns = site.chat, site.bots[name], []
-        self.keeper = Keeper(site.home(name) / "scripts/agents.env", self if gate == "full" else None)
+        self.keeper = Keeper(
+            site.home(name) / "scripts/agents.env", self if gate == "full" else None
+        )
         self._stopping, self._pump = threading.Event(), threading.Thread(target=self._feed)
         self.keeper.start()
         self._pump.start()
@@ -105,7 +107,10 @@ class RunningSite(Site):
 @contextmanager
 def running_site(root, platform, *lines, start=("oak", "pine", "elm")):
     site = RunningSite(root)
-    with pytest.MonkeyPatch.context() as patch, FakeTelegram(20) if platform == "telegram" else FakeDiscord() as chat:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        FakeTelegram(20) if platform == "telegram" else FakeDiscord() as chat,
+    ):
         patch.setenv("HOME", str(root))
         patch.setenv("PATH", str(root / "bin"))
         for name in "AGENTS_ENV", "HERMES_REAL_HOME", "FORCE_COLOR":
@@ -113,8 +118,17 @@ def running_site(root, platform, *lines, start=("oak", "pine", "elm")):
         if platform == "telegram":
             place = [f"TELEGRAM_GROUP_ID={chat.group_id}"]
         else:
-            place = [f"DISCORD_CHANNEL_ID={chat.channel_id}", f"ELM_TOPIC_ID={chat.create_thread('elm')}"]
-        site.write_team(chat, f"TEAM_PLATFORM={platform}", f"{platform.upper()}_API_URL={chat.url}", *place, *lines)
+            place = [
+                f"DISCORD_CHANNEL_ID={chat.channel_id}",
+                f"ELM_TOPIC_ID={chat.create_thread('elm')}",
+            ]
+        site.write_team(
+            chat,
+            f"TEAM_PLATFORM={platform}",
+            f"{platform.upper()}_API_URL={chat.url}",
+            *place,
+            *lines,
+        )
         assert main(["apply", "--env", str(site.file)]) == 0
         try:
             site.start(*start)

@@ -71,14 +71,25 @@ class Agent:
             children = plan.choice([0, 1, 1, 2, 3]) if job.count(".") < 3 else 0
             for number in range(max(children, item["kind"] == "person")):
                 asks_back = item["kind"] == "request" and plan.random() < 0.25
-                peer = item["from"] if asks_back else plan.choice([n for n in self.world.agents if n != self.name])
+                peer = (
+                    item["from"]
+                    if asks_back
+                    else plan.choice([n for n in self.world.agents if n != self.name])
+                )
                 self.world.counts["questions back"] += asks_back
                 self.world.asked[f"{job}.{number}"] = (self.name, peer)
-                self.send(turn, peer, f"job {job}.{number} " + plan.choice(["", "", "", "\tneeds a file"]), "ask")
+                self.send(
+                    turn,
+                    peer,
+                    f"job {job}.{number} " + plan.choice(["", "", "", "\tneeds a file"]),
+                    "ask",
+                )
             if item["kind"] == "request" and not children and plan.random() < 0.5:
                 self.send(turn, item["from"], f"done {job}", "")
         elif item["kind"] == "result":
-            self.world.answered[item["text"].removeprefix("done ")].add((self.name, item["from"], item["asked"]))
+            self.world.answered[item["text"].removeprefix("done ")].add(
+                (self.name, item["from"], item["asked"])
+            )
         served = self.keeper.store.find("inbox", turn["serves"]) if turn["serves"] else None
         return "done " + re.search(r"job (\S+)", served["text"])[1] if served else "NO_REPLY"
 
@@ -86,7 +97,9 @@ class Agent:
         """As a model would: sometimes the same command again after a failure, sometimes trusting the keeper."""
         for _ in range(self.world.random.choice([1, 2])):
             try:
-                return send_to_agent.send(self.keeper.team, peer, text, kind=kind, turn_id=turn["id"])
+                return send_to_agent.send(
+                    self.keeper.team, peer, text, kind=kind, turn_id=turn["id"]
+                )
             except send_to_agent.NotDelivered:
                 self.world.counts["unconfirmed sends"] += 1
         return None
@@ -96,12 +109,23 @@ class World:
     def __init__(self, folder: Path, seed: int, size: int = 8):
         self.seed, self.random, self.now = seed, random.Random(seed), 1_800_000_000.0
         self.chat = FakeTelegram(posts_per_minute=20, clock=lambda: self.now)
-        self.agents = {name: Agent(self, name, self.chat.add_bot(name)) for name in (f"a{n}" for n in range(size))}
+        self.agents = {
+            name: Agent(self, name, self.chat.add_bot(name))
+            for name in (f"a{n}" for n in range(size))
+        }
         self.topics = {name: self.chat.create_topic(name) for name in self.agents}
         lines = [f"TEAM_AGENTS={','.join(self.agents)}", f"TELEGRAM_GROUP_ID={self.chat.group_id}"]
-        lines += [f"TEAM_HUMANS={PERSON}", "TEAM_TASK_BUDGET=6", "TEAM_HOURLY_CAP=500", "TEAM_DEADLINE_SECONDS=86400"]
+        lines += [
+            f"TEAM_HUMANS={PERSON}",
+            "TEAM_TASK_BUDGET=6",
+            "TEAM_HOURLY_CAP=500",
+            "TEAM_DEADLINE_SECONDS=86400",
+        ]
         for name, agent in self.agents.items():
-            lines += [f"{name}_BOT_TOKEN={agent.bot.token}", f"{name}_USERNAME={agent.bot.username}"]
+            lines += [
+                f"{name}_BOT_TOKEN={agent.bot.token}",
+                f"{name}_USERNAME={agent.bot.username}",
+            ]
             lines += [f"{name}_TOPIC_ID={self.topics[name]}"]
         self.env = folder / "agents.env"
         self.env.write_text("\n".join(lines))
@@ -153,9 +177,17 @@ class World:
         """Messages between bots are dropped, doubled and delayed. A person's are only delayed while down."""
         for update in self.chat.take_updates(self.agents[name].bot):
             from_bot = update["message"]["from"]["is_bot"]
-            copies = 1 if not from_bot else 0 if self.chance(0.05, "drops") else 1 + self.chance(0.05, "duplicates")
+            copies = (
+                1
+                if not from_bot
+                else 0
+                if self.chance(0.05, "drops")
+                else 1 + self.chance(0.05, "duplicates")
+            )
             for _ in range(copies):
-                delay = self.random.uniform(0, 60) if from_bot and self.chance(0.1, "reordered") else 0
+                delay = (
+                    self.random.uniform(0, 60) if from_bot and self.chance(0.1, "reordered") else 0
+                )
                 heapq.heappush(self.in_flight[name], (self.now + delay, next(self.serial), update))
         waiting = self.in_flight[name]
         while waiting and waiting[0][0] <= self.now:
@@ -171,7 +203,9 @@ class World:
     def person_acts(self, wants_more):
         """Starts tasks, pauses now and then, and resumes only on seeing a notice or after its own pause."""
         new, self.seen_messages = self.chat.messages[self.seen_messages :], len(self.chat.messages)
-        if not self.resume_at and any("status held\nCONTENT:\nHeld" in message.get("text", "") for message in new):
+        if not self.resume_at and any(
+            "status held\nCONTENT:\nHeld" in message.get("text", "") for message in new
+        ):
             self.resume_at = self.now + self.random.uniform(10, 300)
         if not self.resume_at and wants_more and self.chance(0.002, "pauses"):
             self.chat.say(PERSON, "/team pause")
@@ -206,12 +240,19 @@ class World:
                 (os, "replace", self.killable(os.replace)),
                 (relay_guard.Store, "drop", self.killable(relay_guard.Store.drop)),
                 (send_to_agent.Store, "drop", self.killable(send_to_agent.Store.drop)),
-                (send_to_agent.Chat, "call", lambda chat, url, **options: self.call(chat, url, **options)),
+                (
+                    send_to_agent.Chat,
+                    "call",
+                    lambda chat, url, **options: self.call(chat, url, **options),
+                ),
             ]
             for owner, name, replacement in replacements:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
             stack.enter_context(
-                mock.patch("teamwire.agent.downloads.download", lambda chat, file: self.chat.file_bytes(file["id"]))
+                mock.patch(
+                    "teamwire.agent.downloads.download",
+                    lambda chat, file: self.chat.file_bytes(file["id"]),
+                )
             )
             progress, progress_at = None, self.now
             while self.now - progress_at < 6 * 3600:
@@ -219,17 +260,26 @@ class World:
                 self.step()
                 if progress != self.counts["turns"]:
                     progress, progress_at = self.counts["turns"], self.now
-                elif self.now - progress_at > 300 and len(self.asked) >= handoffs and not self.open_records():
+                elif (
+                    self.now - progress_at > 300
+                    and len(self.asked) >= handoffs
+                    and not self.open_records()
+                ):
                     break
         return self.outcome()
 
     def outcome(self):
         """What went wrong. Every list is empty in a sound run."""
-        heard = {job: {(me, peer, asked.split()[1]) for me, peer, asked in got} for job, got in self.answered.items()}
+        heard = {
+            job: {(me, peer, asked.split()[1]) for me, peer, asked in got}
+            for job, got in self.answered.items()
+        }
         return {
             "lost": [job for job in self.asked if job not in heard],
             "misrouted": [job for job in heard if heard[job] != {(*self.asked.get(job, ()), job)}],
-            "admitted twice": [key for key, times in (self.admitted + self.fresh_starts).items() if times > 1],
+            "admitted twice": [
+                key for key, times in (self.admitted + self.fresh_starts).items() if times > 1
+            ],
             "failed": self.failures,
             "deadlocked": [path.name for path in self.open_records()],
         }

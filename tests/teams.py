@@ -19,7 +19,9 @@ PERSON = 42
 
 
 def write_env(path, settings):
-    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items() if value is not None))
+    path.write_text(
+        "".join(f"{key}={value}\n" for key, value in settings.items() if value is not None)
+    )
     return path
 
 
@@ -28,7 +30,11 @@ def basic_settings(chat, bots):
     if isinstance(chat, FakeTelegram):
         settings |= {"TELEGRAM_GROUP_ID": chat.group_id, "TELEGRAM_API_URL": chat.url}
     else:
-        settings |= {"TEAM_PLATFORM": "discord", "DISCORD_CHANNEL_ID": chat.channel_id, "DISCORD_API_URL": chat.url}
+        settings |= {
+            "TEAM_PLATFORM": "discord",
+            "DISCORD_CHANNEL_ID": chat.channel_id,
+            "DISCORD_API_URL": chat.url,
+        }
     return settings | {f"{name.upper()}_BOT_TOKEN": bot.token for name, bot in bots.items()}
 
 
@@ -38,7 +44,11 @@ class ScriptTeam:
     def __init__(self, folder, chat, names=("oak", "pine", "elm")):
         self.folder, self.chat, self.env = folder, chat, folder / "agents.env"
         self.bots = {name: chat.add_bot(name) for name in names}
-        self.topics = {name: chat.create_topic(name) for name in names} if isinstance(chat, FakeTelegram) else {}
+        self.topics = (
+            {name: chat.create_topic(name) for name in names}
+            if isinstance(chat, FakeTelegram)
+            else {}
+        )
         self.settings = basic_settings(chat, self.bots)
         for name, bot in self.bots.items():
             self.settings[f"{name.upper()}_USERNAME"] = bot.username
@@ -60,7 +70,9 @@ class ScriptTeam:
 
     def operate(self, *args):
         command = [sys.executable, ROOT / "setup_team.py", "--env", self.env, *args]
-        return subprocess.run(command, env={"HOME": str(self.folder)}, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            command, env={"HOME": str(self.folder)}, capture_output=True, text=True, timeout=120
+        )
 
     def send(self, name, peer, text, **options):
         return send_to_agent.send(send_to_agent.Team(self.env, name), peer, text, **options)
@@ -78,13 +90,17 @@ class ScriptTeam:
 
     def check(self, name):
         """The same through the command."""
-        updates = "".join(json.dumps(update) + "\n" for update in self.chat.take_updates(self.bots[name]))
+        updates = "".join(
+            json.dumps(update) + "\n" for update in self.chat.take_updates(self.bots[name])
+        )
         done = self.run(name, "relay_guard.py", "check", stdin=updates)
         return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
 
     def post(self, name, text, to=None, **fields):
         """A hand-made Telegram message from an agent's bot, in the topic of `to`."""
-        fields |= {"chat_id": self.chat.group_id, "text": text} | ({"message_thread_id": self.topics[to]} if to else {})
+        fields |= {"chat_id": self.chat.group_id, "text": text} | (
+            {"message_thread_id": self.topics[to]} if to else {}
+        )
         status, body = self.chat.call(self.bots[name].token, "sendMessage", fields)
         assert status == 200, body
         return body["result"]
@@ -100,7 +116,9 @@ class HermesTeam:
         self.homes = {name: folder / ".hermes/profiles" / name for name in roles}
         roles = {f"{name.upper()}_ROLE": role for name, role in roles.items()}
         roles |= {
-            f"{name.upper()}_BOT_ID": bot.id for name, bot in self.bots.items() if f"{name.upper()}_TOOLKIT" in settings
+            f"{name.upper()}_BOT_ID": bot.id
+            for name, bot in self.bots.items()
+            if f"{name.upper()}_TOOLKIT" in settings
         }
         settings = basic_settings(chat, self.bots) | roles | {"TEAM_RATE": "20/s"} | settings
         self.env = write_env(folder / "agents.env", settings)
@@ -108,14 +126,24 @@ class HermesTeam:
         applied = self.operate("apply")
         assert applied.returncode == 0, applied.stdout + applied.stderr
         found = send_to_agent.read_env(self.env)
-        self.topics = {name: int(topic) for name in self.bots if (topic := found.get(f"{name.upper()}_TOPIC_ID"))}
+        self.topics = {
+            name: int(topic)
+            for name in self.bots
+            if (topic := found.get(f"{name.upper()}_TOPIC_ID"))
+        }
 
     def operate(self, *args):
         return self.shell(sys.executable, ROOT / "setup_team.py", "--env", self.env, *args)
 
     def shell(self, *command, stdin=""):
-        env = {"HOME": str(self.folder), "PATH": f"/usr/bin:/bin{os.pathsep}{HERMES.parent}", "LANG": "C.UTF-8"}
-        return subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, timeout=300)
+        env = {
+            "HOME": str(self.folder),
+            "PATH": f"/usr/bin:/bin{os.pathsep}{HERMES.parent}",
+            "LANG": "C.UTF-8",
+        }
+        return subprocess.run(
+            command, env=env, input=stdin, capture_output=True, text=True, timeout=300
+        )
 
     def start(self, *names):
         """Start these gateways, by default all, and wait until they are ready."""
@@ -131,7 +159,11 @@ class HermesTeam:
 
     def _finish(self, name):
         self.gateways[name].kill()
-        lines = [line[:200] for line in self.gateways[name].log().splitlines() if not re.search("INFO|check_fn", line)]
+        lines = [
+            line[:200]
+            for line in self.gateways[name].log().splitlines()
+            if not re.search("INFO|check_fn", line)
+        ]
         print(f"--- {name}'s warnings ---", *lines[-15:], sep="\n")  # shown if the test failed
 
     def say(self, text, to):
@@ -141,11 +173,22 @@ class HermesTeam:
     def posts(self, name=None):
         """The text of each message that this agent, or anyone, has posted."""
         messages = [(str((m.get("from") or m["author"])["id"]), m) for m in self.chat.messages]
-        texts = [(author, m.get("text") or m.get("caption") or m.get("content")) for author, m in messages]
-        return [text for author, text in texts if text and (not name or author == str(self.bots[name].id))]
+        texts = [
+            (author, m.get("text") or m.get("caption") or m.get("content"))
+            for author, m in messages
+        ]
+        return [
+            text
+            for author, text in texts
+            if text and (not name or author == str(self.bots[name].id))
+        ]
 
     def wait_for_post(self, name, words, timeout=180):
-        found = wait_until(lambda: [text for text in self.posts(name) if words in text], timeout, f"{name}: {words}")
+        found = wait_until(
+            lambda: [text for text in self.posts(name) if words in text],
+            timeout,
+            f"{name}: {words}",
+        )
         return found[0]
 
     def turns(self, name):

@@ -34,7 +34,10 @@ def site(working_team, capsys):
 def findings(output, label):
     """The findings with this label, each with its fix, by section."""
     sections = re.findall(r"^(\w+).*\n((?: .*\n)+)", output, re.M)
-    found = {title: re.findall(rf"^  {label} .*\n(?:  fix .*\n|    .*\n)*", body, re.M) for title, body in sections}
+    found = {
+        title: re.findall(rf"^  {label} .*\n(?:  fix .*\n|    .*\n)*", body, re.M)
+        for title, body in sections
+    }
     return {title: "".join(lines) for title, lines in found.items() if lines}
 
 
@@ -75,7 +78,14 @@ def run_without_the_plugin(site):
 
 
 def lose_the_connection(site):
-    hermes_runs(site, {"platforms": {"telegram": {"state": "fatal", "error_message": "Conflict\x1b[2J [red]409"}}})
+    hermes_runs(
+        site,
+        {
+            "platforms": {
+                "telegram": {"state": "fatal", "error_message": "Conflict\x1b[2J [red]409"}
+            }
+        },
+    )
 
 
 def freeze(site):
@@ -96,7 +106,9 @@ def shadow_a_library(site):
 
 def move_the_home(site):
     stop_gateway(site)
-    site.undo.callback(shutil.move, shutil.move(site.home("pine"), site.root / "moved"), site.home("pine"))
+    site.undo.callback(
+        shutil.move, shutil.move(site.home("pine"), site.root / "moved"), site.home("pine")
+    )
 
 
 def log_in(site, login, *homes):
@@ -112,7 +124,9 @@ def share_a_key(site, pine_setting):
 
 def break_the_pacer(site):
     site.spoil(site.root / "plain-file", "")
-    site.append(site.home("pine") / "scripts/agents.env", f"TEAM_RATE_FILE={site.root}/plain-file/queue")
+    site.append(
+        site.home("pine") / "scripts/agents.env", f"TEAM_RATE_FILE={site.root}/plain-file/queue"
+    )
 
 
 def spend_the_login(site):
@@ -125,34 +139,102 @@ PINES_FAULTS = {
     "left the group": (bot(member=False), "@pine_bot is not in the group", "Add @pine_bot"),
     "banned": (bot(banned=True), "@pine_bot is not in the group", "Add @pine_bot"),
     "muted": (bot(muted=True), "is muted", "lift that limit"),
-    "deaf": (bot(admin=False, privacy=True), "not an admin, and has privacy mode on", "/setprivacy"),
-    "renamed": (bot(username="fir_bot"), "PINE_USERNAME is pine_bot, but the bot is @fir_bot", "apply"),
+    "deaf": (
+        bot(admin=False, privacy=True),
+        "not an admin, and has privacy mode on",
+        "/setprivacy",
+    ),
+    "renamed": (
+        bot(username="fir_bot"),
+        "PINE_USERNAME is pine_bot, but the bot is @fir_bot",
+        "apply",
+    ),
     "webhook": (bot(webhook_url=f"https://example.org/{SECRET}"), "A webhook takes", "restart"),
     "script deleted": (file("scripts/relay_guard.py"), "Missing: scripts/relay_guard.py", "apply"),
-    "library deleted": (file("scripts/lib/requests/api.py"), "Missing: scripts/lib/requests/api.py", "apply"),
-    "old script": (file("scripts/send_to_agent.py", ("0.1.0", "0.0.9")), "Out of date or edited", "send_to_agent.py"),
-    "not executable": (file("scripts/send_to_oak.sh", mode=0o644), "Not executable: scripts/send_to_oak.sh", "apply"),
+    "library deleted": (
+        file("scripts/lib/requests/api.py"),
+        "Missing: scripts/lib/requests/api.py",
+        "apply",
+    ),
+    "old script": (
+        file("scripts/send_to_agent.py", ("0.1.0", "0.0.9")),
+        "Out of date or edited",
+        "send_to_agent.py",
+    ),
+    "not executable": (
+        file("scripts/send_to_oak.sh", mode=0o644),
+        "Not executable: scripts/send_to_oak.sh",
+        "apply",
+    ),
     "cannot run": (shadow_a_library, "send_to_oak.sh does not run", "dotenv"),
-    "readable token": (file("scripts/agents.env", mode=0o644), "agents.env holds a token", "chmod 600"),
+    "readable token": (
+        file("scripts/agents.env", mode=0o644),
+        "agents.env holds a token",
+        "chmod 600",
+    ),
     "readable .env": (file(".env", mode=0o640), "has mode 640", "chmod 600"),
-    "plugin not enabled": (file("config.yaml", ("teamwire", "other")), "The plugin is not enabled", "plugins.enabled"),
-    "plugin disabled": (file("config.yaml", ("plugins:\n", "plugins:\n  disabled: [teamwire]\n")), "plugins.disabled"),
-    "streaming": (file("config.yaml", ("streaming: false", "streaming: true")), "Streaming is not off", "apply"),
-    "other drift": (file("config.yaml", ("mode: queue", "mode: steer")), "drifted (display.busy_input_mode in"),
-    "broken config": (file("config.yaml", f"a: [{SECRET}\nb: }}"), "config.yaml, line 2, is not valid YAML"),
-    "not admitted": (drop_oak_from_the_allowed, "not admitted (TELEGRAM_ALLOWED_USERS in .env)", "apply"),
+    "plugin not enabled": (
+        file("config.yaml", ("teamwire", "other")),
+        "The plugin is not enabled",
+        "plugins.enabled",
+    ),
+    "plugin disabled": (
+        file("config.yaml", ("plugins:\n", "plugins:\n  disabled: [teamwire]\n")),
+        "plugins.disabled",
+    ),
+    "streaming": (
+        file("config.yaml", ("streaming: false", "streaming: true")),
+        "Streaming is not off",
+        "apply",
+    ),
+    "other drift": (
+        file("config.yaml", ("mode: queue", "mode: steer")),
+        "drifted (display.busy_input_mode in",
+    ),
+    "broken config": (
+        file("config.yaml", f"a: [{SECRET}\nb: }}"),
+        "config.yaml, line 2, is not valid YAML",
+    ),
+    "not admitted": (
+        drop_oak_from_the_allowed,
+        "not admitted (TELEGRAM_ALLOWED_USERS in .env)",
+        "apply",
+    ),
     "gateway down": (stop_gateway, "Its gateway is down", "hermes -p pine gateway run"),
-    "no gate": (run_without_the_plugin, "runs without Teamwire's gate", "hermes -p pine gateway restart"),
-    "disconnected": (lose_the_connection, 'not connected to Telegram. Hermes says "Conflict[2J [red]409"'),
+    "no gate": (
+        run_without_the_plugin,
+        "runs without Teamwire's gate",
+        "hermes -p pine gateway restart",
+    ),
+    "disconnected": (
+        lose_the_connection,
+        'not connected to Telegram. Hermes says "Conflict[2J [red]409"',
+    ),
     "frozen": (freeze, "frozen", "gateway restart"),
-    "not restarted": (apply_without_a_restart, "older than its configuration: scripts/agents.env", "gateway restart"),
+    "not restarted": (
+        apply_without_a_restart,
+        "older than its configuration: scripts/agents.env",
+        "gateway restart",
+    ),
     "no home": (move_the_home, "is not set up", "PINE_HOME"),
-    "mailbox job left": (file("cron/jobs.json", json.dumps([{"id": JOB_ID}])), "The mailbox's job", "apply"),
-    "newer state": (file("scripts/teamwire-state/pine/keeper.json", '{"format": 9}'), "format 9", "Upgrade"),
+    "mailbox job left": (
+        file("cron/jobs.json", json.dumps([{"id": JOB_ID}])),
+        "The mailbox's job",
+        "apply",
+    ),
+    "newer state": (
+        file("scripts/teamwire-state/pine/keeper.json", '{"format": 9}'),
+        "format 9",
+        "Upgrade",
+    ),
 }
 TEAMS_FAULTS = {
     "no people": (setting("TEAM_HUMANS="), "TEAM_HUMANS is empty"),
-    "own queue": (lambda site: share_a_key(site, "PINE_ACCOUNT=b"), "oak and pine share one API key", "not a pacer"),
+    "own queue": (
+        lambda site: share_a_key(site, "PINE_ACCOUNT=b"),
+        "oak and pine share one API key",
+        "not a pacer",
+    ),
     "unpaced": (lambda site: share_a_key(site, "PINE_RATE=off"), "at openrouter", "pine: no pacer"),
     "unusable queue": (break_the_pacer, "pacer is out of order", "TEAM_RATE_FILE"),
     "copied login": (
@@ -169,9 +251,19 @@ TEAMS_FAULTS = {
 }
 EVERYONES_FAULTS = {
     "no forum": (lambda site: site.alter(site.chat, is_forum=False), "Switch on Topics"),
-    "wrong group": (setting("TELEGRAM_GROUP_ID=-1009"), "not in the group -1009", "correct TELEGRAM_GROUP_ID"),
-    "outage": (lambda site: site.chat.fail_next("getMe", (502, "Bad Gateway"), 3), "fault of its own (502)"),
-    "edited and not applied": (setting("TEAM_TASK_BUDGET=5"), "Out of date or edited: scripts/agents.env"),
+    "wrong group": (
+        setting("TELEGRAM_GROUP_ID=-1009"),
+        "not in the group -1009",
+        "correct TELEGRAM_GROUP_ID",
+    ),
+    "outage": (
+        lambda site: site.chat.fail_next("getMe", (502, "Bad Gateway"), 3),
+        "fault of its own (502)",
+    ),
+    "edited and not applied": (
+        setting("TEAM_TASK_BUDGET=5"),
+        "Out of date or edited: scripts/agents.env",
+    ),
     "no topic": (setting("PINE_TOPIC_ID="), "lacks ids or topics", "PINE_TOPIC_ID is missing"),
 }
 
@@ -187,11 +279,18 @@ def faults_after(site, spoil, *words):
 
 def test_a_working_team_passes_and_nothing_is_posted_polled_or_written(site):
     def files():
-        return {path: data for path, data in site.snapshot().items() if "__pycache__" not in path.parts}
+        return {
+            path: data for path, data in site.snapshot().items() if "__pycache__" not in path.parts
+        }
 
     before, site.chat.calls[:] = files(), []
     assert "No faults, no warnings." in site.run("check")
-    assert {method for _, method, _ in site.chat.calls} == {"getMe", "getChat", "getChatMember", "getWebhookInfo"}
+    assert {method for _, method, _ in site.chat.calls} == {
+        "getMe",
+        "getChat",
+        "getChatMember",
+        "getWebhookInfo",
+    }
     assert files() == before
 
 
@@ -228,7 +327,9 @@ def test_what_may_be_intended_is_a_warning(site):
     assert "paused" in warnings["pine"] and "guard.json.1a" in warnings["pine"]
     assert "fallback gate" in warnings["elm"] and "Make @elm_bot an admin" in warnings["elm"]
     assert f"chmod 600 {site.file}" in warnings["The"]
-    assert "held for 2 hours: openrouter.ai" in warnings["The"] and "clear --file" in warnings["The"]
+    assert (
+        "held for 2 hours: openrouter.ai" in warnings["The"] and "clear --file" in warnings["The"]
+    )
 
 
 def test_a_gateway_with_no_model_and_a_call_that_a_proxy_refuses_are_warnings(site):
@@ -248,7 +349,10 @@ def test_logins_that_are_shared_safely_or_unreadable_are_no_fault(site):
     site.undo.callback((elm / "auth.json").unlink)
     assert "No OAuth login is a copy" in site.run("check")
     site.spoil(oak / ".anthropic_oauth.json", f'{{"refreshToken": "{SECRET}",}}')
-    assert ".anthropic_oauth.json cannot be read as JSON" in (output := site.run("check")) and SECRET not in output
+    assert (
+        ".anthropic_oauth.json cannot be read as JSON" in (output := site.run("check"))
+        and SECRET not in output
+    )
 
 
 def test_an_agents_own_file_is_refused_with_the_way_to_the_team_file(site):
@@ -258,7 +362,10 @@ def test_an_agents_own_file_is_refused_with_the_way_to_the_team_file(site):
 
 
 def test_accounts_are_told_apart_by_their_keys_and_labels(tmp_path, capsys):
-    with running_site(tmp_path, "telegram", "ELM_ACCOUNT=work", start=()) as site, site.used_by(capsys):
+    with (
+        running_site(tmp_path, "telegram", "ELM_ACCOUNT=work", start=()) as site,
+        site.used_by(capsys),
+    ):
         for name in site.bots:
             site.append(site.home(name) / "config.yaml", "model: {provider: openrouter}")
             site.append(site.home(name) / ".env", f"OPENROUTER_API_KEY=key-of-{name}")
@@ -267,4 +374,7 @@ def test_accounts_are_told_apart_by_their_keys_and_labels(tmp_path, capsys):
         assert output.count("No gateway has run for it here") == 3
         site.add("PINE_RATE=off")
         site.run("apply")
-        assert "share the provider openrouter but not a pacer" in findings(site.run("check"), "warn")["The"]
+        assert (
+            "share the provider openrouter but not a pacer"
+            in findings(site.run("check"), "warn")["The"]
+        )

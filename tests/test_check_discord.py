@@ -34,8 +34,14 @@ PINES_FAULTS = {
     "no intent": (bot(message_content=False), "Message Content Intent"),
     "cannot post": (deny(Permission.SEND_MESSAGES), "lacks Send Messages in channel", "#team"),
     "role cannot attach": (deny(Permission.ATTACH_FILES, "role_id"), "lacks Attach Files"),
-    "cannot post in a peer's thread": (deny(Permission.SEND_MESSAGES_IN_THREADS), "lacks Send Messages in Threads"),
-    "bots shut out": (file(".env", ("BOTS=mentions", "BOTS=none")), "Teammates are not admitted (DISCORD_ALLOW_BOTS"),
+    "cannot post in a peer's thread": (
+        deny(Permission.SEND_MESSAGES_IN_THREADS),
+        "lacks Send Messages in Threads",
+    ),
+    "bots shut out": (
+        file(".env", ("BOTS=mentions", "BOTS=none")),
+        "Teammates are not admitted (DISCORD_ALLOW_BOTS",
+    ),
 }
 
 
@@ -53,7 +59,9 @@ def test_a_locked_thread_is_told_under_its_owner_and_a_spare_permission_is_a_war
     site.chat.lock_thread(site.topic("elm"))
     deny(Permission.ADD_REACTIONS)(site)
     output = site.run("check", expect=1)
-    assert list(findings(output, "FAULT")) == ["elm"] and "ELM_TOPIC_ID is a locked thread" in output
+    assert (
+        list(findings(output, "FAULT")) == ["elm"] and "ELM_TOPIC_ID is a locked thread" in output
+    )
     assert "lacks Add Reactions" in findings(output, "warn")["pine"]
 
 
@@ -66,7 +74,12 @@ def test_effective_permissions_agree_with_the_server_for_any_overwrites():
 
     for _ in range(300):
         oak.permissions = some(tuple(Permission))
-        for target in chat.guild_id, *(one for each in chat.bots.values() for one in (each.id, each.role_id)):
+        for target in (
+            chat.guild_id,
+            *(one for each in chat.bots.values() for one in (each.id, each.role_id)),
+        ):
             chat.overwrite(target, some(), some())
-        granted = effective_permissions(oak.id, [oak.role_id], chat.roles(), chat.channels[chat.channel_id])
+        granted = effective_permissions(
+            oak.id, [oak.role_id], chat.roles(), chat.channels[chat.channel_id]
+        )
         assert not (granted ^ int(chat.permissions(oak, chat.channel_id))) & sum(Permission)

@@ -18,7 +18,11 @@ def test_a_busy_team_is_probed_and_watched_with_no_model_call(hermes_team):
         if call.agent == "pine":
             release.wait(120)
             return "It is built."
-        return "All done." if "Result" in call.last_user else steps(call, tool("pine", "Build the page"), "Asked.")
+        return (
+            "All done."
+            if "Result" in call.last_user
+            else steps(call, tool("pine", "Build the page"), "Asked.")
+        )
 
     def status():
         return json.loads(team.operate("status", "--json").stdout)
@@ -30,9 +34,16 @@ def test_a_busy_team_is_probed_and_watched_with_no_model_call(hermes_team):
     calls = len(team.model.calls)
 
     live = team.operate("check", "--live")
-    assert live.returncode == 0 and "No faults, no warnings." in live.stdout, live.stdout + live.stderr
-    assert grid(live.stdout) == {"oak": "- ok", "pine": "ok -"} and live.stdout.count("with the full gate") == 2
-    assert rows(status()) == [(0, "oak", "pine", "open", "working")] and len(team.model.calls) == calls
+    assert live.returncode == 0 and "No faults, no warnings." in live.stdout, (
+        live.stdout + live.stderr
+    )
+    assert (
+        grid(live.stdout) == {"oak": "- ok", "pine": "ok -"}
+        and live.stdout.count("with the full gate") == 2
+    )
+    assert (
+        rows(status()) == [(0, "oak", "pine", "open", "working")] and len(team.model.calls) == calls
+    )
 
     release.set()
     team.wait_for_post("oak", "All done.")

@@ -70,24 +70,38 @@ def test_a_deleted_topic_and_a_stopped_gateway_are_found(make_site):
     site.chat.delete_topic(int(site.topic("pine")))
     site.stop("elm")
     output = site.run("check", "--live", "--wait", WAIT, expect=1)
-    assert grid(output) == {"oak": "- refused down", "pine": "heard - down", "elm": "heard refused -"}
+    assert grid(output) == {
+        "oak": "- refused down",
+        "pine": "heard - down",
+        "elm": "heard refused -",
+    }
     assert "Delete PINE_TOPIC_ID" in findings(output, "FAULT")["Who"]
 
 
 def test_nothing_is_posted_where_it_might_wake_a_model(make_site):
-    site = make_site("telegram", "ELM_TOOLKIT=no", "ELM_BOT_ID=7000000003", "ELM_USERNAME=elm_bot", start=["oak"])
+    site = make_site(
+        "telegram", "ELM_TOOLKIT=no", "ELM_BOT_ID=7000000003", "ELM_USERNAME=elm_bot", start=["oak"]
+    )
     site.start("pine", gate="fallback")
     output = site.run("check", "--live", expect=1)
     assert grid(output)["oak"] == "- skipped skipped" and not site.chat.messages
     assert "No path could be proven" in output
 
 
-@pytest.mark.parametrize(("platform", "between_them"), [("telegram", "unseen"), ("discord", "heard")])
-def test_agents_on_other_machines_are_shown_as_far_as_they_can_be_seen(make_site, platform, between_them):
+@pytest.mark.parametrize(
+    ("platform", "between_them"), [("telegram", "unseen"), ("discord", "heard")]
+)
+def test_agents_on_other_machines_are_shown_as_far_as_they_can_be_seen(
+    make_site, platform, between_them
+):
     site = make_site(platform)
     send_away(site, "pine", "elm")
     output = site.run("check", "--live")
-    assert grid(output) == {"oak": "- ok ok", "pine": f"heard - {between_them}", "elm": f"heard {between_them} -"}
+    assert grid(output) == {
+        "oak": "- ok ok",
+        "pine": f"heard - {between_them}",
+        "elm": f"heard {between_them} -",
+    }
     assert not site.state("pine").exists()
     site.stop("elm")
     assert "no echo came from elm" in site.run("check", "--live", "--wait", WAIT, expect=1)

@@ -25,7 +25,11 @@ def user(tmp_path):
         (tmp_path / folder).mkdir()
     (tmp_path / "bin/hermes").write_text(f"#!/bin/sh\ntouch '{tmp_path}/home/hermes-was-called'\n")
     (tmp_path / "bin/hermes").chmod(0o755)
-    env = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp"), "PATH": f"{tmp_path}/bin:{os.defpath}"}
+    env = {
+        "HOME": str(tmp_path / "home"),
+        "TMPDIR": str(tmp_path / "tmp"),
+        "PATH": f"{tmp_path}/bin:{os.defpath}",
+    }
     return {"cwd": tmp_path, "env": env | {"LANG": "C.UTF-8", "http_proxy": "http://:not-a-proxy"}}
 
 
@@ -37,7 +41,10 @@ def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(user
     done = run([*DEMO, "--svg", "pictures/demo.svg", "--export", "chats"], **user)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert "With Teamwire: 7 turns, answered" in done.stdout and "Unguarded: 60 turns, stopped by a cap" in done.stdout
+    assert (
+        "With Teamwire: 7 turns, answered" in done.stdout
+        and "Unguarded: 60 turns, stopped by a cap" in done.stdout
+    )
     assert "Stand-ins" in done.stdout and done.stdout.isascii() and "\x1b" not in done.stdout
     assert not list((tmp_path / "home").iterdir()) and not list((tmp_path / "tmp").iterdir())
 
@@ -48,16 +55,24 @@ def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(user
 
     roster = read_env(tmp_path / "chats/agents.env")
     assert not [key for key in roster if "TOKEN" in key]
-    authors = {f"user{roster[f'{name}_BOT_ID']}" for name in ("OAK", "ASH", "PINE", "ELM")} | {"user42"}
+    authors = {f"user{roster[f'{name}_BOT_ID']}" for name in ("OAK", "ASH", "PINE", "ELM")} | {
+        "user42"
+    }
     texts = {}
     for side in "guarded", "unguarded":
         entries = json.loads((tmp_path / "chats" / side / "result.json").read_text())["messages"]
-        topics = {entry["id"]: entry["title"] for entry in entries if entry.get("action") == "topic_created"}
+        topics = {
+            entry["id"]: entry["title"]
+            for entry in entries
+            if entry.get("action") == "topic_created"
+        }
         messages = [entry for entry in entries if entry["type"] == "message"]
         assert topics[int(roster["PINE_TOPIC_ID"])] == "pine"
         assert {message["from_id"] for message in messages} == authors
         assert all(message["reply_to_message_id"] in topics for message in messages)
-        texts[side] = ["".join(entity["text"] for entity in message["text_entities"]) for message in messages]
+        texts[side] = [
+            "".join(entity["text"] for entity in message["text_entities"]) for message in messages
+        ]
     kinds = re.findall(r"^@\w+\nFROM: \w+\nTO: \w+\nREF: (\w+)", "\n".join(texts["guarded"]), re.M)
     assert kinds == ["request", "result"] * 3
     assert len(texts["unguarded"]) > 60
@@ -77,7 +92,10 @@ def test_two_peers_on_discord_take_three_turns_in_a_narrow_terminal(user):
     text = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
     last_screen = text[text.rindex("One request on Discord") :]
     assert demo.returncode == 0
-    assert re.search(r"3 turns.*30 turns.*\n.*answered, then silence.*stopped by a cap, \d+ more queued", last_screen)
+    assert re.search(
+        r"3 turns.*30 turns.*\n.*answered, then silence.*stopped by a cap, \d+ more queued",
+        last_screen,
+    )
     assert [last_screen.count(kind) for kind in ("request:", "result:")] == [1, 1]
     assert max(map(len, last_screen.splitlines())) <= 80
 
@@ -109,6 +127,8 @@ def test_run_says_what_is_wrong_with_a_python(tmp_path, python, words):
     shutil.copy(ROOT / "run", tmp_path)
     (tmp_path / "python").write_text(f"#!/bin/sh\n{python}\n")
     (tmp_path / "python").chmod(0o755)
-    done = run([tmp_path / "run", "demo"], env={"PATH": os.defpath, "PYTHON": str(tmp_path / "python")})
+    done = run(
+        [tmp_path / "run", "demo"], env={"PATH": os.defpath, "PYTHON": str(tmp_path / "python")}
+    )
     assert done.returncode == 2 and words in done.stderr
     assert not (tmp_path / ".venv").exists()

@@ -49,29 +49,42 @@ def test_only_my_raw_mention_admits_a_bot(team, content, wakes):
 
 def test_a_reply_ping_admits_nobody(team):
     mine = post(team, "pine", "my view")
-    ping = {"message_reference": {"message_id": mine["id"]}, "allowed_mentions": {"replied_user": True}}
+    ping = {
+        "message_reference": {"message_id": mine["id"]},
+        "allowed_mentions": {"replied_user": True},
+    }
     assert post(team, "oak", "I disagree", **ping)["mentions"][0]["id"] == team.bots["pine"].id
     assert not team.wakes("pine")
 
 
 def test_a_handoff_pings_its_peer_alone(team):
-    team.send("oak", "pine", f"@everyone, {mention(team, 'elm')} and <@{PERSON}> should not be pinged")
+    team.send(
+        "oak", "pine", f"@everyone, {mention(team, 'elm')} and <@{PERSON}> should not be pinged"
+    )
     (message,) = team.chat.messages
     assert message["content"].startswith(mention(team, "pine") + "\nFROM: oak\n")
-    assert [user["id"] for user in message["mentions"]] == [team.bots["pine"].id] and not message["mention_everyone"]
+    assert [user["id"] for user in message["mentions"]] == [team.bots["pine"].id] and not message[
+        "mention_everyone"
+    ]
     assert len(team.wakes("pine")) == 1 and not team.wakes("elm")
 
 
 def test_a_handoff_stays_where_the_person_asked_unless_the_peer_has_a_thread(team):
     asked_in, elms_own = team.chat.create_thread("plans"), team.chat.create_thread("elm")
     team.configure(ELM_TOPIC_ID=elms_own)
-    team.chat.say(PERSON, f"{mention(team, 'oak')} ask {mention(team, 'pine')} about it", channel=asked_in)
+    team.chat.say(
+        PERSON, f"{mention(team, 'oak')} ask {mention(team, 'pine')} about it", channel=asked_in
+    )
     assert len(team.wakes("oak")) == 1 and not team.wakes("pine")
     team.send("oak", "pine", "your view")
     team.send("oak", "elm", "your view")
     assert len(team.wakes("pine")) == 1
     team.send("pine", "oak", "it is sound")
-    assert [message["channel_id"] for message in team.chat.messages[1:]] == [asked_in, elms_own, asked_in]
+    assert [message["channel_id"] for message in team.chat.messages[1:]] == [
+        asked_in,
+        elms_own,
+        asked_in,
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -80,7 +93,8 @@ def test_parts_fit_and_join_in_any_order(team, seed):
     parts = team.chat.take_updates(team.bots["pine"])
     for number, part in enumerate(parts, 1):
         assert (
-            part["content"].startswith(mention(team, "pine")) and f"\nPart {number}/{len(parts)}\n" in part["content"]
+            part["content"].startswith(mention(team, "pine"))
+            and f"\nPart {number}/{len(parts)}\n" in part["content"]
         )
     guard = team.guard("pine")
     verdicts = [guard.check(part) for part in random.Random(seed).sample(parts * 2, len(parts) * 2)]
@@ -116,7 +130,9 @@ def test_a_retry_after_a_lost_answer_is_stored_once(team):
 
 
 def test_a_rate_limit_is_waited_out(team):
-    team.chat.fail_next("create_message", (429, "You are being rate limited.", {"retry_after": 0.2}))
+    team.chat.fail_next(
+        "create_message", (429, "You are being rate limited.", {"retry_after": 0.2})
+    )
     assert team.run("oak", "send_to_agent.py", "pine", "your view").returncode == 0
     assert len(team.chat.calls) == 2
 
@@ -131,9 +147,20 @@ def locked(team):
     [
         (lambda team: setattr(team.bots["oak"], "member", False), "no access"),
         (locked, "Unlock it"),
-        (lambda team: team.configure(DISCORD_CHANNEL_ID=team.chat.create_channel("ideas", forum=True)), "forum"),
-        (lambda team: team.chat.fail_next("create_message", "cloudflare"), "Cloudflare is blocking"),
-        (lambda team: team.configure(OAK_BOT_TOKEN=team.bots["oak"].token[:-3] + "xyz"), "OAK_BOT_TOKEN is wrong"),
+        (
+            lambda team: team.configure(
+                DISCORD_CHANNEL_ID=team.chat.create_channel("ideas", forum=True)
+            ),
+            "forum",
+        ),
+        (
+            lambda team: team.chat.fail_next("create_message", "cloudflare"),
+            "Cloudflare is blocking",
+        ),
+        (
+            lambda team: team.configure(OAK_BOT_TOKEN=team.bots["oak"].token[:-3] + "xyz"),
+            "OAK_BOT_TOKEN is wrong",
+        ),
     ],
 )
 def test_a_refusal_names_its_fix_and_is_not_retried(team, damage, words):

@@ -11,12 +11,21 @@ from tests.test_hermes_team import steps, tool
 pytestmark = HERMES_MARKS
 
 PEERS = {"oak": "peer", "pine": "peer"}
-VIEW = "".join(f"{n:03}. The plan is sound:\n```\n  code {n:03}\n```\nand so on.\n" for n in range(100)) + "End."
+VIEW = (
+    "".join(
+        f"{n:03}. The plan is sound:\n```\n  code {n:03}\n```\nand so on.\n" for n in range(100)
+    )
+    + "End."
+)
 
 
 def consult(team, channel=None):
     oak, pine = (f"<@{bot.id}>" for bot in team.bots.values())
-    team.chat.say(PERSON, f"{oak} ask {pine} for their take on this plan, then summarize it back to me", channel)
+    team.chat.say(
+        PERSON,
+        f"{oak} ask {pine} for their take on this plan, then summarize it back to me",
+        channel,
+    )
     team.wait_for_post("oak", "In short")
     time.sleep(6)
 
@@ -29,7 +38,9 @@ def oaks_mind(call, team):
 
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_a_consultation_takes_three_turns(hermes_team, in_thread):
-    team = hermes_team(lambda call: oaks_mind(call, team) if call.agent == "oak" else VIEW, PEERS, "discord")
+    team = hermes_team(
+        lambda call: oaks_mind(call, team) if call.agent == "oak" else VIEW, PEERS, "discord"
+    )
     place = team.chat.create_thread("plans") if in_thread else team.chat.channel_id
     consult(team.start(), place)
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
@@ -45,12 +56,21 @@ def test_a_consultation_takes_three_turns(hermes_team, in_thread):
 
 def test_it_also_ends_when_the_peer_has_no_toolkit(hermes_team, tmp_path):
     def mind(call):
-        return oaks_mind(call, team) if call.agent == "oak" else f"<@{team.bots['oak'].id}> The plan is sound."
+        return (
+            oaks_mind(call, team)
+            if call.agent == "oak"
+            else f"<@{team.bots['oak'].id}> The plan is sound."
+        )
 
     team = hermes_team(mind, PEERS, "discord", PINE_TOOLKIT="no", TEAM_REPEAT_SECONDS=1)
-    home = stock_home(tmp_path / "stock", team.bots["pine"], team.model, team.chat, [team.bots["oak"].id])
+    home = stock_home(
+        tmp_path / "stock", team.bots["pine"], team.model, team.chat, [team.bots["oak"].id]
+    )
     merge_env(
-        home, DISCORD_ALLOW_BOTS="mentions", DISCORD_AUTO_THREAD="false", DISCORD_HOME_CHANNEL=team.chat.channel_id
+        home,
+        DISCORD_ALLOW_BOTS="mentions",
+        DISCORD_AUTO_THREAD="false",
+        DISCORD_HOME_CHANNEL=team.chat.channel_id,
     )
     merge_config(home, {"auxiliary": {"title_generation": {"enabled": False}}})
     with Gateway(home):

@@ -46,19 +46,25 @@ def amend_plugin(team, name, code):
 
 
 def gate_of(team, name):
-    return json.loads((team.homes[name] / f"scripts/teamwire-state/{name}/keeper.json").read_text())["gate"]
+    return json.loads(
+        (team.homes[name] / f"scripts/teamwire-state/{name}/keeper.json").read_text()
+    )["gate"]
 
 
 def test_the_public_platform_handler_gives_the_full_gate(hermes_team):
     go_on = threading.Event()
-    team = hermes_team(lambda call: go_on.wait(120) and f"done: {call.last_user.splitlines()[1]}", PAIR)
+    team = hermes_team(
+        lambda call: go_on.wait(120) and f"done: {call.last_user.splitlines()[1]}", PAIR
+    )
     amend_plugin(team, "pine", WITH_NATIVE_HANDLERS)
     team.start("pine")
     for number in range(3):
         send_by_hand(team, "oak", "pine", f"job {number}")
     go_on.set()
     team.wait_for_post("pine", "done: job 2")
-    assert [post.splitlines()[-1] for post in team.posts("pine")] == [f"done: job {number}" for number in range(3)]
+    assert [post.splitlines()[-1] for post in team.posts("pine")] == [
+        f"done: job {number}" for number in range(3)
+    ]
     assert gate_of(team, "pine") == "full"
 
 
@@ -71,11 +77,18 @@ def test_with_no_door_the_hooks_judge_and_the_sender_enforces_the_budget(hermes_
     team.start("pine")
     send_by_hand(team, "oak", "pine", "build it")
     wait_until(lambda: len(team.model.calls) == 2)
-    assert "Request" in team.turns("pine")[0] and "budget is spent" in team.model.calls[1].tool_results[0]
+    assert (
+        "Request" in team.turns("pine")[0]
+        and "budget is spent" in team.model.calls[1].tool_results[0]
+    )
     assert gate_of(team, "pine") == "fallback" and "fallback gate" in team.gateways["pine"].log()
 
     wait_until(lambda: "silence" in team.gateways["pine"].log(), what="the end of the turn")
-    fields = {"chat_id": team.chat.group_id, "message_thread_id": team.topics["pine"], "text": "@pine_bot thanks"}
+    fields = {
+        "chat_id": team.chat.group_id,
+        "message_thread_id": team.topics["pine"],
+        "text": "@pine_bot thanks",
+    }
     team.chat.call(team.bots["oak"].token, "sendMessage", fields)
     wait_until(lambda: "only courtesy" in team.gateways["pine"].log())
     assert len(team.model.turns) == 1
@@ -96,7 +109,11 @@ def test_one_gateway_serves_two_members(hermes_team, tmp_path):
     def mind(call):
         if "You are pine" in str(call.messages[0]):
             return "built"
-        return "Finished." if "Result from pine" in call.last_user else steps(call, tool("pine", "build it"), "Asked.")
+        return (
+            "Finished."
+            if "Result from pine" in call.last_user
+            else steps(call, tool("pine", "build it"), "Asked.")
+        )
 
     root = tmp_path / ".hermes"
     root.mkdir()

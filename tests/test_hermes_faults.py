@@ -40,7 +40,10 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team):
 
     go_on.set()
     wait_until(lambda: len(team.turns("pine")) == 11)
-    seen = [re.match(r"\[(\w+)\] .*\njob number (\d)$", turn).groups() for turn in team.turns("pine")[1:]]
+    seen = [
+        re.match(r"\[(\w+)\] .*\njob number (\d)$", turn).groups()
+        for turn in team.turns("pine")[1:]
+    ]
     assert seen == [(sender, str(number)) for number, sender in enumerate(senders)]
 
 
@@ -49,7 +52,11 @@ def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
 
     def mind(call):
         if call.agent == "oak":
-            return "Finished." if "Result from" in call.last_user else steps(call, tool("pine", "count them"), "Asked.")
+            return (
+                "Finished."
+                if "Result from" in call.last_user
+                else steps(call, tool("pine", "count them"), "Asked.")
+            )
         if "started this before" in call.last_user:
             return answer  # pine never calls the script
         assert killed.wait(120)
@@ -71,7 +78,9 @@ def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
     assert len(team.turns("pine")) == 2 and len(team.turns("oak")) == 2
     assert answer.strip() in team.turns("oak")[1]
     assert "how many trees?" in str(team.model.turns[-1].messages)
-    assert [m["chat"]["type"] for m in team.chat.messages if m.get("text", "").startswith("Finished")] == ["private"]
+    assert [
+        m["chat"]["type"] for m in team.chat.messages if m.get("text", "").startswith("Finished")
+    ] == ["private"]
 
 
 def test_an_endless_asker_is_held_with_one_notice_and_resumes(hermes_team):
@@ -145,7 +154,9 @@ def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
         if "Background process" in heard:
             return steps(call, tool("oak", "The build is green."), "NO_REPLY")
         if "count the trees" in heard:
-            return steps(call, ToolCall("delegate_task", {"goal": "tally"}), "A subagent is counting.")
+            return steps(
+                call, ToolCall("delegate_task", {"goal": "tally"}), "A subagent is counting."
+            )
         if "build it" in heard:
             job = {"command": "sleep 2", "background": True, "notify_on_complete": True}
             return steps(call, ToolCall("terminal", job), "NO_REPLY")
@@ -159,7 +170,9 @@ def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
         send_by_hand(team, "oak", "pine", job)
         wait_until(lambda wanted=number: len(results()) == wanted, what=f"the result of: {job}")
     assert results()[0].endswith("There are 42.") and results()[1].endswith("The build is green.")
-    assert "status failed" in results()[2] and not any("REF: request" in post for post in team.posts("pine"))
+    assert "status failed" in results()[2] and not any(
+        "REF: request" in post for post in team.posts("pine")
+    )
 
 
 def test_a_cron_job_starts_a_task_whose_result_comes_to_the_agents_topic(hermes_team):
@@ -174,9 +187,16 @@ def test_a_cron_job_starts_a_task_whose_result_comes_to_the_agents_topic(hermes_
     job = ["cron", "create", "1m", "Have the build checked.", "--deliver", "local"]
     assert team.shell(HERMES, "-p", "oak", *job).returncode == 0
     jobs = team.homes["oak"] / "cron/jobs.json"
-    jobs.write_text(re.sub(r'("next_run_at": ")[^"]*', rf"\g<1>{datetime.now(UTC).isoformat()}", jobs.read_text()))
+    jobs.write_text(
+        re.sub(
+            r'("next_run_at": ")[^"]*', rf"\g<1>{datetime.now(UTC).isoformat()}", jobs.read_text()
+        )
+    )
     team.start("pine").start("oak")
     team.wait_for_post("oak", "All is well.")
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
     assert team.chat.messages[-1]["message_thread_id"] == team.topics["oak"]
-    wait_until(lambda: not list(team.homes["oak"].glob("scripts/teamwire-state/oak/turns/*")), what="the turns' end")
+    wait_until(
+        lambda: not list(team.homes["oak"].glob("scripts/teamwire-state/oak/turns/*")),
+        what="the turns' end",
+    )

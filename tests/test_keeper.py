@@ -89,8 +89,13 @@ def test_a_parent_waits_for_a_result_that_is_still_queued(crew):
 
 
 def test_a_result_returns_to_the_conversation_that_asked(crew):
-    turns = [crew.oak.keeper.begin_turn(Conversation(name, {"place": name}), f"in {name}") for name in ("dm", "topic")]
-    with pytest.raises(send_to_agent.ConfigError, match=f"--turn {turns[0]['id']} if you are in dm"):
+    turns = [
+        crew.oak.keeper.begin_turn(Conversation(name, {"place": name}), f"in {name}")
+        for name in ("dm", "topic")
+    ]
+    with pytest.raises(
+        send_to_agent.ConfigError, match=f"--turn {turns[0]['id']} if you are in dm"
+    ):
         crew.oak.send("pine", "build it")
     ask(crew, crew.oak, crew.pine, "build it", turn_id=turns[0]["id"])
     finish(crew, crew.pine, "built")
@@ -161,7 +166,10 @@ def test_an_unconfirmed_result_sent_again_in_a_later_turn_is_no_new_request(crew
     finish(crew, crew.pine)
     finish(crew, crew.oak)
     crew.say("send that again", to="pine")
-    assert ask(crew, crew.pine, crew.oak, "built", kind="")["kind"] == "result" and len(crew.oak.heard) == 1
+    assert (
+        ask(crew, crew.pine, crew.oak, "built", kind="")["kind"] == "result"
+        and len(crew.oak.heard) == 1
+    )
 
 
 def test_a_deadline_wakes_the_asker_once_and_a_late_result_once_more(crew):
@@ -249,7 +257,9 @@ def test_a_turn_cut_short_runs_again_is_told_so_and_asks_nothing_twice(crew):
     child = ask(crew, crew.pine, crew.elm, "check it")
     crew.pine.restart()
     crew.settle()
-    assert "may have started this before" in crew.pine.heard[1] and child["id"] in crew.pine.heard[1]
+    assert (
+        "may have started this before" in crew.pine.heard[1] and child["id"] in crew.pine.heard[1]
+    )
     assert ask(crew, crew.pine, crew.elm, "check it")["id"] == child["id"]
     assert len(crew.posts("check it")) == 1
 
@@ -299,7 +309,9 @@ def test_a_burst_stays_under_the_flood_limit_and_keeps_its_order(tmp_path, monke
             crew.wait(10)
             crew.pine.finish("done")
         assert deferred == 12 and last_lines(crew.pine) == [f"job {number}" for number in range(30)]
-        assert len([call for call in chat.calls if call[1] == "sendMessage"]) == len(chat.messages), "a 429"
+        assert len([call for call in chat.calls if call[1] == "sendMessage"]) == len(
+            chat.messages
+        ), "a 429"
 
 
 def test_a_peer_without_the_toolkit_gets_no_repeats(team, monkeypatch):
@@ -326,7 +338,10 @@ def test_a_hold_is_told_once_for_the_task_and_stops_the_deadline(team, monkeypat
     finish(crew, crew.pine)
     crew.wait(9000, step=200)
     assert len(crew.posts("Held:")) == 1 and "/team resume" in crew.posts("Held:")[0]
-    assert sorted(sent["text"] for sent in crew.oak.keeper.store.all("sent") if sent.get("overdue")) == ["job 1"] * 2
+    assert (
+        sorted(sent["text"] for sent in crew.oak.keeper.store.all("sent") if sent.get("overdue"))
+        == ["job 1"] * 2
+    )
 
     crew.say("go on", reply_to=next(m for m in team.chat.messages if "Held:" in m["text"]))
     finish(crew, crew.pine)
@@ -360,7 +375,10 @@ def test_an_agent_that_missed_the_resume_is_reported(crew):
 def test_a_fault_in_the_gate_stops_a_bot_and_lets_a_person_through(team, caplog):
     team.configure(AGENT_NAME="pine", AGENT_STATE_DIR=team.env / "under-a-file")
     member = Member(team.env)
-    assert [asyncio.run(member.judge({}, from_bot)) for from_bot in (True, False)] == ["drop", "pass"]
+    assert [asyncio.run(member.judge({}, from_bot)) for from_bot in (True, False)] == [
+        "drop",
+        "pass",
+    ]
     assert "could not judge" in caplog.text
 
 
@@ -388,12 +406,16 @@ def test_a_huge_text_is_handed_over_as_a_file(crew):
     log = "".join(f"line {number}\tok\n" for number in range(80_000))
     ask(crew, crew.oak, crew.pine, log)
     (heard,) = crew.pine.heard
-    assert Path(re.search(r"characters in (.*)\]", heard)[1]).read_text() == log and len(heard) < 5000
+    assert (
+        Path(re.search(r"characters in (.*)\]", heard)[1]).read_text() == log and len(heard) < 5000
+    )
 
 
 @pytest.mark.parametrize("platform", ["team", "discord_team"])
 @pytest.mark.parametrize("count", [1, 3])
-def test_attachments_arrive_in_the_receivers_own_folder(request, monkeypatch, tmp_path, platform, count):
+def test_attachments_arrive_in_the_receivers_own_folder(
+    request, monkeypatch, tmp_path, platform, count
+):
     crew = Keepers(request.getfixturevalue(platform), monkeypatch)
     files = [tmp_path / f"folder{number}" / "report.bin" for number in range(count)]
     for number, file in enumerate(files):
@@ -407,7 +429,13 @@ def test_attachments_arrive_in_the_receivers_own_folder(request, monkeypatch, tm
 
 @pytest.mark.parametrize(
     ("given", "used"),
-    [("../../.env", "env"), ("/etc/passwd", "passwd"), ("..\\..\\a.txt", "a.txt"), ("..", "file"), ("a\nb", "a_b")],
+    [
+        ("../../.env", "env"),
+        ("/etc/passwd", "passwd"),
+        ("..\\..\\a.txt", "a.txt"),
+        ("..", "file"),
+        ("a\nb", "a_b"),
+    ],
 )
 def test_a_file_name_never_chooses_its_folder(given, used):
     assert downloads.safe_name(given) == used
@@ -428,7 +456,9 @@ def test_old_files_are_swept_unless_their_handoff_is_open(crew):
     finish(crew, crew.elm, "done")
     crew.now += 8 * housekeeping.DAY
     housekeeping.sweep(crew.oak.keeper.guard)
-    assert [path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()] == ["open\twork"]
+    assert [path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()] == [
+        "open\twork"
+    ]
 
 
 def test_closed_records_are_pruned_to_a_bound(tmp_path, monkeypatch):
@@ -448,10 +478,15 @@ def test_closed_records_are_pruned_to_a_bound(tmp_path, monkeypatch):
 def test_a_short_simulation_loses_nothing(tmp_path, seed):
     world = World(tmp_path, seed)
     assert not any(world.run(handoffs=150).values()), world.outcome()
-    assert all(world.counts[fault] for fault in ("kills", "drops", "duplicates", "429s", "5xx", "questions back"))
+    assert all(
+        world.counts[fault]
+        for fault in ("kills", "drops", "duplicates", "429s", "5xx", "questions back")
+    )
     assert len(world.answered) >= 150 and not world.counts["flood limit hits"]
 
 
 def test_the_simulation_notices_a_guard_that_forgets(tmp_path, monkeypatch):
-    monkeypatch.setattr(relay_guard.Guard, "check_tracked", lambda guard, header: guard.admit(header))
+    monkeypatch.setattr(
+        relay_guard.Guard, "check_tracked", lambda guard, header: guard.admit(header)
+    )
     assert World(tmp_path, 1).run(handoffs=30)["admitted twice"]

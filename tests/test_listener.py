@@ -21,7 +21,9 @@ class Listening:
         env = {"HOME": str(folder), "PATH": os.defpath, "LANG": "C.UTF-8"}
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-        wait_until(lambda: "Listening" in self.log or self.process.poll() is not None, what="the listener")
+        wait_until(
+            lambda: "Listening" in self.log or self.process.poll() is not None, what="the listener"
+        )
 
     @property
     def log(self):
@@ -30,7 +32,9 @@ class Listening:
     def stop(self):
         self.process.terminate()
         exit_code = self.process.wait(60)
-        assert "Traceback" not in self.log and "standin" not in self.log, self.log  # every token holds that word
+        assert "Traceback" not in self.log and "standin" not in self.log, (
+            self.log
+        )  # every token holds that word
         return exit_code
 
 
@@ -62,11 +66,17 @@ def ask(team, text):
 
 
 def posts_by(team, name):
-    return [m for m in team.chat.messages if str((m.get("from") or m["author"])["id"]) == str(team.bots[name].id)]
+    return [
+        m
+        for m in team.chat.messages
+        if str((m.get("from") or m["author"])["id"]) == str(team.bots[name].id)
+    ]
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    state = subprocess.run(
+        ["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True
+    ).stdout.strip()
     return bool(state) and not state.startswith("Z")
 
 
@@ -92,7 +102,11 @@ def test_a_very_long_text_arrives_whole(team, listen, flags):
 @pytest.mark.parametrize(
     ("script", "outcome", "words"),
     [
-        ("echo half; echo 'no quota' >&2; exit 3", "[FAILED result", "sh exited with status 3.\nno quota"),
+        (
+            "echo half; echo 'no quota' >&2; exit 3",
+            "[FAILED result",
+            "sh exited with status 3.\nno quota",
+        ),
         ("kill -9 $$", "[FAILED result", "ended by signal 9"),
         ("head -c 22000000 /dev/zero", "[FAILED result", "too much to send"),
         ("true", "[Result", "printed nothing"),
@@ -110,7 +124,9 @@ def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team,
     listen(team, "sleep 300 & echo $! > child; wait", "--timeout", "2")
     heard = ask(team, "do it")
     assert heard.startswith("[FAILED result") and "stopped after 2 s" in heard
-    wait_until(lambda: not is_running((team.folder / "child").read_text().strip()), what="the child's end")
+    wait_until(
+        lambda: not is_running((team.folder / "child").read_text().strip()), what="the child's end"
+    )
 
 
 def test_a_person_is_answered_where_they_asked_and_nobody_else_wakes(team, listen):
@@ -121,9 +137,16 @@ def test_a_person_is_answered_where_they_asked_and_nobody_else_wakes(team, liste
     team.chat.say(PERSON, "private", private_to=team.bots["pine"])
     wait_until(lambda: len(posts_by(team, "pine")) == 3, what="three answers")
 
-    places = [(m["text"].split()[-1], m["chat"]["id"], m.get("message_thread_id")) for m in posts_by(team, "pine")]
+    places = [
+        (m["text"].split()[-1], m["chat"]["id"], m.get("message_thread_id"))
+        for m in posts_by(team, "pine")
+    ]
     group = team.chat.group_id
-    assert places == [("home", group, team.topics["pine"]), ("general", group, None), ("private", PERSON, None)]
+    assert places == [
+        ("home", group, team.topics["pine"]),
+        ("general", group, None),
+        ("private", PERSON, None),
+    ]
     assert team.wakes("oak") == team.wakes("elm") == []
 
 
@@ -138,12 +161,25 @@ def test_a_long_answer_to_a_person_is_split_or_sent_as_a_file(team, listen):
 
 
 def test_a_result_is_summed_up_where_the_person_asked(team, listen):
-    send = shlex.join([sys.executable, str(ROOT / "send_to_agent.py"), "--as", "oak", "pine", "What is six sevens?"])
-    listen(team, f'case $(cat) in *Result*42) echo "It is 42." ;; *) {send} >&2 ;; esac', name="oak")
+    send = shlex.join(
+        [
+            sys.executable,
+            str(ROOT / "send_to_agent.py"),
+            "--as",
+            "oak",
+            "pine",
+            "What is six sevens?",
+        ]
+    )
+    listen(
+        team, f'case $(cat) in *Result*42) echo "It is 42." ;; *) {send} >&2 ;; esac', name="oak"
+    )
     listen(team, "echo 42")
     team.chat.say(PERSON, "find out", private_to=team.bots["oak"])
     wait_until(lambda: len(posts_by(team, "oak")) == 2, what="the request and the summary")
-    assert [(m["text"], m["chat"]["id"]) for m in posts_by(team, "oak")[1:]] == [("It is 42.", PERSON)]
+    assert [(m["text"], m["chat"]["id"]) for m in posts_by(team, "oak")[1:]] == [
+        ("It is 42.", PERSON)
+    ]
 
 
 def test_a_turn_that_a_stop_cut_short_runs_again_at_the_next_start(team, listen):
@@ -197,13 +233,19 @@ def test_it_steps_back_for_another_poller(team, listen):
         return listener.process.poll() is not None
 
     wait_until(has_stepped_back)
-    assert listener.stop() == 3 and "Another program" in listener.log and "steps back" in listener.log
+    assert (
+        listener.stop() == 3 and "Another program" in listener.log and "steps back" in listener.log
+    )
 
 
 def test_it_leaves_a_webhook_alone(team, listen):
     team.bots["pine"].webhook_url = "https://example.org/hook"
     listener = listen(team, "cat")
-    assert listener.process.wait(60) == 3 and "A webhook" in listener.log and team.bots["pine"].webhook_url
+    assert (
+        listener.process.wait(60) == 3
+        and "A webhook" in listener.log
+        and team.bots["pine"].webhook_url
+    )
 
 
 @pytest.mark.parametrize(
@@ -217,11 +259,15 @@ def test_it_leaves_a_webhook_alone(team, listen):
     ],
 )
 def test_bad_arguments_are_refused_before_any_call(team, launch, arguments, words):
-    listener = launch(sys.executable, ROOT / "setup_team.py", "--env", team.env, "listen", *arguments)
+    listener = launch(
+        sys.executable, ROOT / "setup_team.py", "--env", team.env, "listen", *arguments
+    )
     assert listener.process.wait(60) == 2 and words in listener.log and not team.chat.calls
 
 
-@pytest.mark.parametrize(("fixture", "token"), [("team", "7000000002:revoked"), ("discord_team", "MTI.revoked.x")])
+@pytest.mark.parametrize(
+    ("fixture", "token"), [("team", "7000000002:revoked"), ("discord_team", "MTI.revoked.x")]
+)
 def test_a_revoked_token_is_named_and_not_tried_again(request, fixture, token, listen):
     team = request.getfixturevalue(fixture)
     team.configure(PINE_BOT_TOKEN=token)
@@ -241,7 +287,9 @@ def test_on_discord_it_skips_old_history_and_catches_up_after_a_stop(discord_tea
     assert [(m["content"], m["channel_id"]) for m in answers] == [("oak heard meanwhile", thread)]
 
 
-def test_the_operators_command_shares_its_state_with_the_scripts_in_the_home(hermes_team, listen, tmp_path):
+def test_the_operators_command_shares_its_state_with_the_scripts_in_the_home(
+    hermes_team, listen, tmp_path
+):
     team = hermes_team(None, {"oak": "peer", "pine": "peer"}, OAK_HOME="oak", PINE_HOME="pine")
     listener = listen(team, "send_to_oak.sh 'sent by hand' >&2")
     assert str(tmp_path / "pine/scripts/agents.env") in listener.log
@@ -250,14 +298,18 @@ def test_the_operators_command_shares_its_state_with_the_scripts_in_the_home(her
 
 
 @needs_hermes
-def test_hermes_works_with_a_plain_command_that_runs_from_its_home_alone(hermes_team, launch, tmp_path):
+def test_hermes_works_with_a_plain_command_that_runs_from_its_home_alone(
+    hermes_team, launch, tmp_path
+):
     def mind(call):
         if "Result from pine" in call.last_user:
             return f"Sorted: {' '.join(call.last_user.split()[-3:])}. Thanks, @pine_bot!"
         asking = ToolCall("send_to_agent", {"peer": "pine", "text": "pear\napple\nfig"})
         return "I have asked pine." if call.tool_results else asking
 
-    team = hermes_team(mind, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine").start("oak")
+    team = hermes_team(mind, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine").start(
+        "oak"
+    )
     listener = launch(Path(tmp_path, "pine/scripts/listen.sh"), "--bare", "--", "sort")
     team.say("Have pine sort my fruit", to="oak")
     team.wait_for_post("oak", "Sorted: apple fig pear.")

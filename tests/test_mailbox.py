@@ -54,9 +54,17 @@ def typed(seq, sender="leonard", to="grok", more=""):
 def test_an_existing_mailbox_is_read_and_written_unchanged(tmp_path):
     first = put(tmp_path, FIRST, CLEAN)
     (tmp_path / "grok-inbox").mkdir()
-    assert [one["status"] for one in json.loads(mail(tmp_path, "grok", "list", "--json").stdout)] == ["pending"]
-    assert mail(tmp_path, "grok", "read", "1").stdout == first.read_text() == CLEAN.replace("pending", "read", 1)
-    mail(tmp_path, "grok", "send", "leonard", "--topic", "responding", "--reply-to", "0001", "Built.")
+    assert [
+        one["status"] for one in json.loads(mail(tmp_path, "grok", "list", "--json").stdout)
+    ] == ["pending"]
+    assert (
+        mail(tmp_path, "grok", "read", "1").stdout
+        == first.read_text()
+        == CLEAN.replace("pending", "read", 1)
+    )
+    mail(
+        tmp_path, "grok", "send", "leonard", "--topic", "responding", "--reply-to", "0001", "Built."
+    )
     assert first.read_text() == CLEAN.replace("pending", "responded", 1)
     assert re.fullmatch(
         r"---\nfrom: grok\nto: leonard\nstatus: pending\nseq: 2\ntopic: responding\nreply_to: 1\n"
@@ -64,23 +72,43 @@ def test_an_existing_mailbox_is_read_and_written_unchanged(tmp_path):
         (tmp_path / "grok-inbox/0002-grok-to-leonard-responding.md").read_text(),
     )
     assert "status: responded" in mail(tmp_path, "grok", "read", "1").stdout
-    assert "status: pending" in mail(tmp_path, "grok", "read", "2").stdout, "only its recipient marks a letter"
-    assert mail(tmp_path, "leonard", "list").stdout == "pending   2 from grok to leonard: responding (answers 1)\n"
+    assert "status: pending" in mail(tmp_path, "grok", "read", "2").stdout, (
+        "only its recipient marks a letter"
+    )
+    assert (
+        mail(tmp_path, "leonard", "list").stdout
+        == "pending   2 from grok to leonard: responding (answers 1)\n"
+    )
 
 
 def test_a_new_mailbox_explains_itself_and_takes_any_number_of_agents(tmp_path):
     text = "run `make`, print $PATH\n\n  收到 🌲\n"
     mail(tmp_path, "Oak", "send", "code-bot", "--topic", "x", stdin=text)
     assert Mailbox(tmp_path, "code-bot").read(1).body == text
-    example = re.search(r"    ---\n.*Markdown\.\n", (tmp_path / "protocol.md").read_text(), re.DOTALL)[0]
+    example = re.search(
+        r"    ---\n.*Markdown\.\n", (tmp_path / "protocol.md").read_text(), re.DOTALL
+    )[0]
     assert parse_letter(example.encode()).reply_to == 6
-    assert "Choose one of: code-bot" in mail(tmp_path, "oak", "send", "elm", "--topic", "x", "hi", expect=2).stderr
+    assert (
+        "Choose one of: code-bot"
+        in mail(tmp_path, "oak", "send", "elm", "--topic", "x", "hi", expect=2).stderr
+    )
     assert "Its peers: code-bot, oak" in mail(tmp_path, "elm", "join").stdout
-    assert json.loads(mail(tmp_path, "oak", "send", "elm", "--topic", "x", "--json", "- a list").stdout)["seq"] == 2
+    assert (
+        json.loads(
+            mail(tmp_path, "oak", "send", "elm", "--topic", "x", "--json", "- a list").stdout
+        )["seq"]
+        == 2
+    )
 
 
 def test_folders_numbered_separately_keep_their_letters_apart(tmp_path):
-    for sender, to, seq in [("oak", "elm", 1), ("pine", "elm", 1), ("elm", "oak", 1), ("oak", "elm", 10000)]:
+    for sender, to, seq in [
+        ("oak", "elm", 1),
+        ("pine", "elm", 1),
+        ("elm", "oak", 1),
+        ("oak", "elm", 10000),
+    ]:
         put(tmp_path, f"{sender}-outbox/{seq:04}-x.md", typed(seq, sender, to))
     put(tmp_path, "pine-outbox/9-x.md", typed(9, "pine", "elm"))
     elm = Mailbox(tmp_path, "elm")
@@ -95,10 +123,18 @@ TYPED = {
     "BOM and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(),
     "UTF-16": CLEAN.encode("utf-16"),
     "CR": CLEAN.replace("\n", "\r").encode(),
-    "case": CLEAN.replace("status: pending", "Status: Pending", 1).replace("to: grok", "TO : @Grok").encode(),
-    "comments": CLEAN.replace("pending\n", "pending   # pending, read or responded\n# note\n\n", 1).encode(),
-    "quotes": CLEAN.replace("pending", '"pending" # x', 1).replace("seq: 1", "seq: '0001'\nreply_to: null").encode(),
-    "unknown keys": CLEAN.replace("to:", "notes: |\n  status: read\n  ---\ntags:\n- a\nto:").encode(),
+    "case": CLEAN.replace("status: pending", "Status: Pending", 1)
+    .replace("to: grok", "TO : @Grok")
+    .encode(),
+    "comments": CLEAN.replace(
+        "pending\n", "pending   # pending, read or responded\n# note\n\n", 1
+    ).encode(),
+    "quotes": CLEAN.replace("pending", '"pending" # x', 1)
+    .replace("seq: 1", "seq: '0001'\nreply_to: null")
+    .encode(),
+    "unknown keys": CLEAN.replace(
+        "to:", "notes: |\n  status: read\n  ---\ntags:\n- a\nto:"
+    ).encode(),
     "blanks": ("\n" + CLEAN.replace("---\n", "--- \n", 2).replace("from: ", "from:\t")).encode(),
     "seq in the name only": CLEAN.replace("seq: 1\n", "").encode(),
 }
@@ -107,10 +143,14 @@ TYPED = {
 @pytest.mark.parametrize("data", TYPED.values(), ids=TYPED)
 def test_a_hand_typed_letter_reads_like_a_clean_one_and_only_its_status_changes(tmp_path, data):
     path, box = put(tmp_path, FIRST, data), Mailbox(tmp_path, "grok")
-    assert [one[:-1] for one in agent_mailbox.Watcher(box).due()] == [parse_letter(CLEAN.encode(), FIRST)[:-1]]
+    assert [one[:-1] for one in agent_mailbox.Watcher(box).due()] == [
+        parse_letter(CLEAN.encode(), FIRST)[:-1]
+    ]
     box.read(1)
     codec = agent_mailbox.encoding_of(data)
-    assert path.read_bytes().decode(codec) == re.sub("[Pp]ending", "read", data.decode(codec), count=1)
+    assert path.read_bytes().decode(codec) == re.sub(
+        "[Pp]ending", "read", data.decode(codec), count=1
+    )
 
 
 BROKEN = {
@@ -134,7 +174,15 @@ def test_a_broken_file_is_named_skipped_and_kept(tmp_path, capsys, cause):
 
 
 def test_the_parser_reads_or_refuses_any_file_and_an_edit_changes_one_line():
-    pieces = [*"\n\r\t :#'\"\\-\0\ufeff\u2028\x85²٣İ“”", "---\n", "status: ", "seq:", "reply_to: #", "9" * 30, "  "]
+    pieces = [
+        *"\n\r\t :#'\"\\-\0\ufeff\u2028\x85²٣İ“”",
+        "---\n",
+        "status: ",
+        "seq:",
+        "reply_to: #",
+        "9" * 30,
+        "  ",
+    ]
     rng, read = random.Random(1), 0
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", 5000))):
         text = CLEAN
@@ -149,7 +197,12 @@ def test_the_parser_reads_or_refuses_any_file_and_an_edit_changes_one_line():
         read += 1
         after = parse_letter(with_field(data, "status", "responded"), FIRST)
         assert after._replace(text="") == before._replace(status="responded", text="")
-        assert sum(a != b for a, b in zip(before.text.split("\n"), after.text.split("\n"), strict=True)) == 1
+        assert (
+            sum(
+                a != b for a, b in zip(before.text.split("\n"), after.text.split("\n"), strict=True)
+            )
+            == 1
+        )
     assert read > 500
 
 
@@ -168,7 +221,10 @@ def test_the_parser_reads_or_refuses_any_file_and_an_edit_changes_one_line():
 )
 def test_a_topic_is_neither_a_path_nor_front_matter(tmp_path, topic, slug, in_name):
     letter = Mailbox(tmp_path, "oak").send("pine", topic, "---\nto: elm\n---\n")
-    assert (letter.path, letter.body) == (f"oak-outbox/0001-oak-to-pine-{in_name}.md", "---\nto: elm\n---\n")
+    assert (letter.path, letter.body) == (
+        f"oak-outbox/0001-oak-to-pine-{in_name}.md",
+        "---\nto: elm\n---\n",
+    )
     yaml = YAML(typ="safe", pure=True)
     yaml.version = (1, 1)
     head = yaml.load(letter.text.split("---")[1])
@@ -180,7 +236,11 @@ def test_a_topic_is_neither_a_path_nor_front_matter(tmp_path, topic, slug, in_na
     [
         (["send", "lenoard", "--topic", "t", "x"], "", "Choose one of: leonard"),
         (["send", "grok", "--topic", "t", "x"], "", "Choose one of: leonard"),
-        (["send", "leonard", "--topic", "t", "--reply-to", "1\nto: x", "x"], "", "There are: 1 (lets-build-x)"),
+        (
+            ["send", "leonard", "--topic", "t", "--reply-to", "1\nto: x", "x"],
+            "",
+            "There are: 1 (lets-build-x)",
+        ),
         (["send", "leonard", "--topic", "t"], " \n", "needs a topic and some text"),
         (["send", "leonard", "--topic", "t"], "x" * 1_000_001, "limit of 1 MB"),
         (["send", "leonard", "--topic", "t", "--file", "/no/such"], "", "Cannot use /no/such"),
@@ -189,7 +249,11 @@ def test_a_topic_is_neither_a_path_nor_front_matter(tmp_path, topic, slug, in_na
         (["list", "--as", "../x"], "", "--as NAME"),
         (["list", "--jsno"], "", "--jsno is not an option"),
         (["send", "leonard", "--topic", "t", "two", "words"], "", "Put TEXT in quotes"),
-        (["send", "leonard", "--topic", "t", "--reply-to", "1-2", "x"], "", "There are: 1 (lets-build-x)"),
+        (
+            ["send", "leonard", "--topic", "t", "--reply-to", "1-2", "x"],
+            "",
+            "There are: 1 (lets-build-x)",
+        ),
     ],
     ids=range(12),
 )
@@ -210,17 +274,23 @@ def test_a_misspelt_name_or_root_does_not_pass_for_an_empty_mailbox(tmp_path):
 def test_closed_streams_bring_no_traceback_and_no_false_alarm(tmp_path):
     put(tmp_path, FIRST, CLEAN)
     command = [sys.executable, SCRIPT, "--root", tmp_path, "--as", "grok"]
-    done = subprocess.run(["sh", "-c", '"$@" send leonard --topic t <&-', "sh", *command], capture_output=True)
+    done = subprocess.run(
+        ["sh", "-c", '"$@" send leonard --topic t <&-', "sh", *command], capture_output=True
+    )
     assert done.returncode == 2 and done.stderr.startswith(b"Give the letter as TEXT")
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer) as nobody:
-        assert subprocess.run([*command, "list"], stdout=nobody, stderr=subprocess.PIPE).stderr == b""
+        assert (
+            subprocess.run([*command, "list"], stdout=nobody, stderr=subprocess.PIPE).stderr == b""
+        )
 
 
 def test_a_failed_write_is_an_error(tmp_path):
     put(tmp_path, "oak-outbox", "a file where the folder should be")
-    assert "Cannot use" in mail(tmp_path, "oak", "send", "pine", "--topic", "t", "x", expect=2).stderr
+    assert (
+        "Cannot use" in mail(tmp_path, "oak", "send", "pine", "--topic", "t", "x", expect=2).stderr
+    )
 
 
 def test_links_are_not_followed(tmp_path):
@@ -255,7 +325,11 @@ FILLER = "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hI6"
     ids=range(14),
 )
 def test_a_secret_is_refused_by_kind_and_line(tmp_path, secret, kind):
-    env = put(tmp_path, "agents.env", "GITEA_TOKEN=plum-tree-41\nTEAM_REDIS_URL=redis://:opensesame@127.0.0.1\n")
+    env = put(
+        tmp_path,
+        "agents.env",
+        "GITEA_TOKEN=plum-tree-41\nTEAM_REDIS_URL=redis://:opensesame@127.0.0.1\n",
+    )
     box = Mailbox(tmp_path / "mail", "oak", env=env)
     for topic, body, line in ("t", f"Use\nthis: {secret} now", 2), (secret, "x", 1):
         with pytest.raises(Refused, match=f"{kind}.* line {line}") as refusal:
@@ -292,10 +366,18 @@ def test_a_send_reads_names_only(tmp_path, monkeypatch):
     oak, opened, read_start = Mailbox(tmp_path, "oak"), [], agent_mailbox.read_start
     for _ in range(5):
         oak.send("pine", "t", "x")
-    monkeypatch.setattr(agent_mailbox, "read_start", lambda path, size: opened.append(path) or read_start(path, size))
+    monkeypatch.setattr(
+        agent_mailbox,
+        "read_start",
+        lambda path, size: opened.append(path) or read_start(path, size),
+    )
     oak.send("pine", "t", "x")
     Mailbox(tmp_path, "pine").send("oak", "t", "x", reply_to=3)
-    assert {Path(path).name[:4] for path in opened if path.endswith(".md")} == {"0003", "0006", "0007"}
+    assert {Path(path).name[:4] for path in opened if path.endswith(".md")} == {
+        "0003",
+        "0006",
+        "0007",
+    }
 
 
 WRITER = """
@@ -317,17 +399,30 @@ def test_eight_writers_killed_at_random_lose_tear_and_repeat_nothing(tmp_path):
             command = [sys.executable, "-c", WRITER, hub.root, f"writer{number % 4}"]
             return subprocess.Popen(command, stdout=out, cwd=SCRIPT.parent)
 
-        writers, kills, next_kill, deadline = [start(number) for number in range(8)], 0, 0, time.monotonic() + 300
+        writers, kills, next_kill, deadline = (
+            [start(number) for number in range(8)],
+            0,
+            0,
+            time.monotonic() + 300,
+        )
         try:
             while (count := log.read_bytes().count(b"\n")) < 1000 or kills < 20:
-                assert time.monotonic() < deadline and all(writer.poll() is None for writer in writers)
-                assert all(hub.load(path).body.count("\n") == 500 for path in sorted(hub.files())[-3:])
+                assert time.monotonic() < deadline and all(
+                    writer.poll() is None for writer in writers
+                )
+                assert all(
+                    hub.load(path).body.count("\n") == 500 for path in sorted(hub.files())[-3:]
+                )
                 time.sleep(rng.uniform(0, 0.03))
                 if count >= next_kill:
                     number = rng.randrange(8)
                     writers[number].kill()
                     writers[number].wait()
-                    writers[number], kills, next_kill = start(number), kills + 1, count + rng.randrange(40)
+                    writers[number], kills, next_kill = (
+                        start(number),
+                        kills + 1,
+                        count + rng.randrange(40),
+                    )
         finally:
             for writer in writers:
                 writer.kill()
@@ -341,6 +436,10 @@ def test_eight_writers_killed_at_random_lose_tear_and_repeat_nothing(tmp_path):
 
 def test_the_script_works_alone(tmp_path):
     alone = [sys.executable, "-E", shutil.copy(SCRIPT, tmp_path)]
-    subprocess.run([*alone, "--as", "oak", "send", "pine", "--topic", "t", "x"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*alone, "--as", "oak", "send", "pine", "--topic", "t", "x"], cwd=tmp_path, check=True
+    )
     assert (tmp_path / "agent-comms/oak-outbox/0001-oak-to-pine-t.md").exists()
-    assert re.fullmatch(rb"agent_mailbox.py \S+ \([0-9a-f]{12}\)\n", subprocess.check_output([*alone, "--version"]))
+    assert re.fullmatch(
+        rb"agent_mailbox.py \S+ \([0-9a-f]{12}\)\n", subprocess.check_output([*alone, "--version"])
+    )

@@ -13,7 +13,9 @@ from tests.test_mailbox import FILLER, mail, put, typed
 
 def git(folder, *arguments):
     identity = "-c", "user.name=Owner", "-c", "user.email=owner@example.invalid"
-    return subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True).stdout.decode()
+    return subprocess.run(
+        ["git", "-C", folder, *identity, *arguments], check=True, capture_output=True
+    ).stdout.decode()
 
 
 def two_clones(folder, empty=False):
@@ -36,7 +38,10 @@ def no_git_settings(monkeypatch):
 
 @pytest.fixture
 def pair(tmp_path):
-    boxes = [Mailbox(root, name, git=True) for root, name in zip(two_clones(tmp_path), ("oak", "pine"), strict=True)]
+    boxes = [
+        Mailbox(root, name, git=True)
+        for root, name in zip(two_clones(tmp_path), ("oak", "pine"), strict=True)
+    ]
     for box in boxes:
         box.join()
     return boxes
@@ -62,12 +67,17 @@ def before_push(box, action):
 
 
 @pytest.mark.parametrize("at_the_top", [False, True])
-def test_a_conversation_starts_in_an_empty_repository_and_leaves_clean_checkouts(tmp_path, at_the_top):
+def test_a_conversation_starts_in_an_empty_repository_and_leaves_clean_checkouts(
+    tmp_path, at_the_top
+):
     one, two = (root.parent if at_the_top else root for root in two_clones(tmp_path, empty=True))
     assert not mail(one, "oak", "--git", "send", "pine", "--topic", "task", "build").stderr
     mail(two, "pine", "send", "oak", "--git", "--topic", "done", "--reply-to", "1", "built")
     assert "built" in mail(one, "oak", "--git", "read", "2").stdout
-    assert [one.status for one in Mailbox(two, "pine", git=True).list(everyone=True)] == ["responded", "read"]
+    assert [one.status for one in Mailbox(two, "pine", git=True).list(everyone=True)] == [
+        "responded",
+        "read",
+    ]
     assert git(one, "status", "--porcelain") == git(two, "status", "--porcelain") == ""
     assert ".local" not in git(tmp_path / "remote.git", "ls-tree", "-r", "main")
 
@@ -76,7 +86,10 @@ def test_the_loser_of_a_race_takes_the_next_number_before_it_tells_anyone(pair):
     oak, pine = pair
     before_push(oak, lambda: pine.send("oak", "second", "from pine"))
     assert oak.send("pine", "first", "from oak").path == "oak-outbox/0002-oak-to-pine-first.md"
-    assert [(one.seq, one.body) for one in pine.list(everyone=True)] == [(1, "from pine\n"), (2, "from oak\n")]
+    assert [(one.seq, one.body) for one in pine.list(everyone=True)] == [
+        (1, "from pine\n"),
+        (2, "from oak\n"),
+    ]
 
 
 def test_two_clones_that_write_at_once_both_get_through(pair):
@@ -84,10 +97,18 @@ def test_two_clones_that_write_at_once_both_get_through(pair):
 
     def both(work):
         with ThreadPoolExecutor() as pool:
-            return [letter for letters in pool.map(work, pair, ("pine", "oak")) for letter in letters]
+            return [
+                letter for letters in pool.map(work, pair, ("pine", "oak")) for letter in letters
+            ]
 
-    sent = both(lambda box, peer: [box.send(peer, "task", f"{box.me} {number}") for number in range(3)])
-    sent += both(lambda box, peer: [box.send(peer, "re", one.body, one.seq) for one in sent if one.to == box.me])
+    sent = both(
+        lambda box, peer: [box.send(peer, "task", f"{box.me} {number}") for number in range(3)]
+    )
+    sent += both(
+        lambda box, peer: [
+            box.send(peer, "re", one.body, one.seq) for one in sent if one.to == box.me
+        ]
+    )
     letters = {one.seq: one for one in oak.list(everyone=True)}
     assert list(letters.values()) == pine.list(everyone=True) and len(letters) == 12
     assert all(letters[one.seq].body == one.body for one in sent)
@@ -98,7 +119,10 @@ def test_two_clones_that_write_at_once_both_get_through(pair):
 def test_an_unreachable_remote_loses_nothing_and_announced_numbers_stay(pair, outage):
     oak, pine = pair
     outage()
-    assert "not pushed yet" in mail(oak.root, "oak", "--git", "send", "pine", "--topic", "t", "from oak").stdout
+    assert (
+        "not pushed yet"
+        in mail(oak.root, "oak", "--git", "send", "pine", "--topic", "t", "from oak").stdout
+    )
     assert pine.send("oak", "t", "from pine").seq == 1 and pine.unsynced
     outage()
     oak.sync()
@@ -130,7 +154,12 @@ def test_the_later_status_wins_and_one_clones_watcher_takes_a_letter(pair):
     oak.send("pine", "t", "x")
     pine.sync()
     taken, twin = [], Mailbox(oak.root, "pine", git=True)
-    before_push(pine, lambda: Watcher(twin).once(lambda *_: taken.append("twin") or twin.send("oak", "t", "y", 1)))
+    before_push(
+        pine,
+        lambda: Watcher(twin).once(
+            lambda *_: taken.append("twin") or twin.send("oak", "t", "y", 1)
+        ),
+    )
     Watcher(pine).once(lambda *_: taken.append("pine"))
     assert taken == ["twin"] and pine.read(1).status == oak.read(1).status == "responded"
 
@@ -157,9 +186,15 @@ def test_the_owners_other_work_is_neither_committed_nor_pushed(pair, tmp_path):
     pine.read(oak.send("pine", "t", "x").seq)
     oak.read(pine.send("oak", "t", "y", 1).seq)
     assert [one.status for one in pine.list(everyone=True)] == ["responded", "read"]
-    changed = git(tmp_path / "remote.git", "log", "--name-only", "--format=", "--grep=Start", "--invert-grep").split()
-    assert changed and all(name.startswith("agent-comms/") and "env" not in name for name in changed)
-    assert {"A  staged.txt", " M code.txt"} <= set(git(checkout, "status", "--porcelain").splitlines())
+    changed = git(
+        tmp_path / "remote.git", "log", "--name-only", "--format=", "--grep=Start", "--invert-grep"
+    ).split()
+    assert changed and all(
+        name.startswith("agent-comms/") and "env" not in name for name in changed
+    )
+    assert {"A  staged.txt", " M code.txt"} <= set(
+        git(checkout, "status", "--porcelain").splitlines()
+    )
     assert git(checkout, "log", "-1", "--format=%s") == "Private\n"
 
 
@@ -173,7 +208,9 @@ def test_plain_git_can_take_part_and_archive(pair):
     git(pine.root, "commit", "-m", "By hand")
     git(pine.root, "push")
     assert oak.read(2).status == "read"
-    assert [one.seq for one in pine.list(everyone=True)] == [2] and not git(oak.root, "status", "--porcelain")
+    assert [one.seq for one in pine.list(everyone=True)] == [2] and not git(
+        oak.root, "status", "--porcelain"
+    )
 
 
 def test_a_hand_written_secret_is_not_pushed(pair, capsys):

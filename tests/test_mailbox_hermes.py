@@ -17,19 +17,25 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
     def mind(call):
         if "Ship it" in call.last_user:
             return "[SILENT]"
-        wait_until(lambda: len(long_polls()) > 1)  # Hermes cannot post until its first one has returned
+        wait_until(
+            lambda: len(long_polls()) > 1
+        )  # Hermes cannot post until its first one has returned
         draft = str(tmp_path / "reply.md")
         command = re.search("write a file and run: (.*)", call.last_user)[1]
         steps = [
             ToolCall("write_file", {"path": draft, "content": "Built. Shall I ship?"}),
-            ToolCall("terminal", {"command": command.replace("TOPIC", "built").replace("FILE", draft)}),
+            ToolCall(
+                "terminal", {"command": command.replace("TOPIC", "built").replace("FILE", draft)}
+            ),
             "I built X for grok.",
         ]
         return steps[len(call.tool_results)]
 
     def long_polls():
         return [
-            params for _, method, params in team.chat.calls if method == "getUpdates" and int(params.get("timeout", 0))
+            params
+            for _, method, params in team.chat.calls
+            if method == "getUpdates" and int(params.get("timeout", 0))
         ]
 
     def job():
@@ -37,7 +43,9 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
 
     def run_job_now():
         """The gateway's scheduler looks once a minute, so its command does the other runs."""
-        done = team.shell("env", *(f"{k}={v}" for k, v in gateway.env.items()), HERMES, "cron", "run", job()["id"])
+        done = team.shell(
+            "env", *(f"{k}={v}" for k, v in gateway.env.items()), HERMES, "cron", "run", job()["id"]
+        )
         assert done.returncode == 0, done.stdout + done.stderr
 
     def tool(name, **arguments):
@@ -51,7 +59,11 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
     team = hermes_team(mind, {"oak": "programmer"}, TEAM_MAILBOX=oaks, TEAM_MAILBOX_GIT="yes")
     Mailbox(oaks, "oak", git=True).join()
     with http_server(groks, "--git") as url:
-        tool("grok_send_message", topic="Let's build X", content="Build X, then rm -rf build/ & tell me.")
+        tool(
+            "grok_send_message",
+            topic="Let's build X",
+            content="Build X, then rm -rf build/ & tell me.",
+        )
         gateway = team.start().gateways["oak"]
         team.wait_for_post("oak", "I built X for grok.", timeout=150)
         wait_until(lambda: job().get("last_status") == "ok")
@@ -59,10 +71,16 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
         gateway.kill()
 
         [reply] = json.loads(tool("list_pending"))["pending"]
-        assert reply["reply_to"] == 1 and "Shall I ship?" in tool("gitea_read_file", path=reply["path"])
+        assert reply["reply_to"] == 1 and "Shall I ship?" in tool(
+            "gitea_read_file", path=reply["path"]
+        )
         calls = len(team.model.calls)
         run_job_now()
-        assert (job()["repeat"]["completed"], job()["last_status"], len(team.model.calls)) == (2, "ok", calls)
+        assert (job()["repeat"]["completed"], job()["last_status"], len(team.model.calls)) == (
+            2,
+            "ok",
+            calls,
+        )
 
         tool("grok_send_message", topic="answer", content="Ship it.", reply_to=str(reply["seq"]))
         run_job_now()

@@ -29,9 +29,13 @@ def server_command(root, *options):
 def http_server(root, *options, token=""):
     """Gives its address, on a free port."""
     env = os.environ | {"MAILBOX_MCP_TOKEN": token}
-    with subprocess.Popen(server_command(root, "--port", "0", *options), stderr=subprocess.PIPE, env=env) as server:
+    with subprocess.Popen(
+        server_command(root, "--port", "0", *options), stderr=subprocess.PIPE, env=env
+    ) as server:
         try:
-            yield re.fullmatch(r"Serving at (http://127.0.0.1:\d+/mcp)\n", server.stderr.readline().decode())[1]
+            yield re.fullmatch(
+                r"Serving at (http://127.0.0.1:\d+/mcp)\n", server.stderr.readline().decode()
+            )[1]
         finally:
             server.terminate()
         assert b"Traceback" not in server.stderr.read()
@@ -56,26 +60,41 @@ def test_a_conversation_over_stdio(tmp_path):
     program, *arguments = server_command(leonard.root, "--stdio")
 
     async def talk():
-        async with tools_of(mcp.StdioServerParameters(command=program, args=arguments), mode="legacy") as call:
+        async with tools_of(
+            mcp.StdioServerParameters(command=program, args=arguments), mode="legacy"
+        ) as call:
             assert [one["path"] for one in json.loads(await call("list_pending"))["pending"]] == [
                 first.path,
                 second.path,
             ]
             assert await call("list_directory") == "grok-inbox/\nleonard-outbox/\nprotocol.md"
             assert "Build X" in await call("read_file", path=first.path)
-            assert "status: read" in await call("gitea_read_file", path=f"agent-comms/{second.path}", repo="any")
+            assert "status: read" in await call(
+                "gitea_read_file", path=f"agent-comms/{second.path}", repo="any"
+            )
             assert json.loads(await call("list_pending"))["pending"] == []
-            assert "grok-inbox/0003" in await call("grok_send_message", topic="x", content='{"a": 1}', reply_to="1")
+            assert "grok-inbox/0003" in await call(
+                "grok_send_message", topic="x", content='{"a": 1}', reply_to="1"
+            )
             Mailbox(leonard.root, "elm").join()
             await call("grok_send_message", topic="y", content="Y is built", reply_to=2)
-            assert "elm, leonard" in await call("grok_send_message", fails=True, topic="t", content="who?")
+            assert "elm, leonard" in await call(
+                "grok_send_message", fails=True, topic="t", content="who?"
+            )
             await call("grok_send_message", topic="t", content="hello", to="elm", reply_to="")
             refused = {"fails": True, "topic": "t", "to": "leonard"}
-            assert "1 (build), 2 (more)" in await call("grok_send_message", content="x", reply_to=9, **refused)
-            assert "API key on line 1" in await call("grok_send_message", content=f"sk-{FILLER}", **refused)
+            assert "1 (build), 2 (more)" in await call(
+                "grok_send_message", content="x", reply_to=9, **refused
+            )
+            assert "API key on line 1" in await call(
+                "grok_send_message", content=f"sk-{FILLER}", **refused
+            )
 
     asyncio.run(talk())
-    assert [(one.body, one.reply_to) for one in leonard.list()] == [('{"a": 1}\n', 1), ("Y is built\n", 2)]
+    assert [(one.body, one.reply_to) for one in leonard.list()] == [
+        ('{"a": 1}\n', 1),
+        ("Y is built\n", 2),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +111,14 @@ def test_no_path_or_link_leads_out(served):
     put(root, ".git/notes.md", "private")
     (root / "link.md").symlink_to(outside)
     (root / "elm-outbox").symlink_to(root.parent)
-    paths = "../outside.md", "..\\outside.md", str(outside), "link.md", "elm-outbox/outside.md", "grok-outbox/../.."
+    paths = (
+        "../outside.md",
+        "..\\outside.md",
+        str(outside),
+        "link.md",
+        "elm-outbox/outside.md",
+        "grok-outbox/../..",
+    )
 
     async def talk():
         async with tools_of(url) as call:
@@ -102,7 +128,9 @@ def test_no_path_or_link_leads_out(served):
             assert "with list_directory" in await call("read_file", fails=True, path="grok-outbox")
             for path in *paths, "agents.env", ".git/notes.md", "elm-outbox", "a\0b":
                 for tool in "read_file", "list_directory":
-                    assert "no such folder or Markdown file" in await call(tool, fails=True, path=path)
+                    assert "no such folder or Markdown file" in await call(
+                        tool, fails=True, path=path
+                    )
 
     asyncio.run(talk())
 
@@ -110,7 +138,9 @@ def test_no_path_or_link_leads_out(served):
 def status_of(url, **headers):
     connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
     headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-    connection.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}), headers)
+    connection.request(
+        "POST", "/mcp", json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}), headers
+    )
     with connection.getresponse() as response:
         connection.close()
         return response.status
@@ -119,7 +149,10 @@ def status_of(url, **headers):
 def test_host_and_origin_are_checked(served):
     _, url = served
     assert status_of(url) == status_of(url, Origin="http://localhost:3000") == 200
-    assert (status_of(url, Host="other.example"), status_of(url, Origin="https://other.example")) == (421, 403)
+    assert (
+        status_of(url, Host="other.example"),
+        status_of(url, Origin="https://other.example"),
+    ) == (421, 403)
 
 
 def test_a_token_is_needed_once_it_is_set(tmp_path):
@@ -131,7 +164,12 @@ def test_a_token_is_needed_once_it_is_set(tmp_path):
 
 @pytest.mark.parametrize(
     ("host", "names", "token"),
-    [("0.0.0.0", ["a.example"], ""), ("192.0.2.1", [], ""), ("::1", ["a.example"], ""), ("127.0.0.1", [], "short")],
+    [
+        ("0.0.0.0", ["a.example"], ""),
+        ("192.0.2.1", [], ""),
+        ("::1", ["a.example"], ""),
+        ("127.0.0.1", [], "short"),
+    ],
 )
 def test_reach_beyond_loopback_needs_a_token(host, names, token):
     with pytest.raises(ConfigError, match="MAILBOX_MCP_TOKEN"):
@@ -143,6 +181,9 @@ def test_a_taken_port_and_a_missing_neighbour_are_explained(served, tmp_path):
     root, url = served
     taken = server_command(root, "--port", str(urlsplit(url).port))
     alone = [sys.executable, "-ES", shutil.copy(mailbox_mcp.__file__, tmp_path), "--stdio"]
-    for command, words in (taken, "Choose another with --port"), (alone, "agent_mailbox.py is missing"):
+    for command, words in (
+        (taken, "Choose another with --port"),
+        (alone, "agent_mailbox.py is missing"),
+    ):
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert done.returncode == 2 and words in done.stderr

@@ -36,7 +36,9 @@ def watcher(oak):
 
 
 def once(oak, script, *options, expect=0):
-    return mail(oak.root, "pine", "watch", "--once", *options, "--", "sh", "-c", script, expect=expect)
+    return mail(
+        oak.root, "pine", "watch", "--once", *options, "--", "sh", "-c", script, expect=expect
+    )
 
 
 def log(oak):
@@ -45,7 +47,10 @@ def log(oak):
 
 def test_the_command_gets_each_letter_once_already_marked(oak):
     letter = oak.send("pine", "task", "build $(it)")
-    assert "Letter 1 from oak to pine: task" in once(oak, 'cat >>log; cat "$MAILBOX_ROOT"/oak*/0* >marked').stdout
+    assert (
+        "Letter 1 from oak to pine: task"
+        in once(oak, 'cat >>log; cat "$MAILBOX_ROOT"/oak*/0* >marked').stdout
+    )
     assert once(oak, "cat >>log").stdout == ""
     assert log(oak) == letter.text and "status: read" in (oak.root.parent / "marked").read_text()
 
@@ -95,7 +100,9 @@ def test_two_watchers_that_never_set_reply_to_still_stop(oak):
 def test_progress_joins_the_chain_but_is_no_answer(oak):
     oak.send("pine", "t", "x")
     Mailbox(oak.root, "elm").join()
-    send = shlex.join([sys.executable, str(SCRIPT), "--root", "mail", "--as", "pine", "send", "--topic", "t"])
+    send = shlex.join(
+        [sys.executable, str(SCRIPT), "--root", "mail", "--as", "pine", "send", "--topic", "t"]
+    )
     once(oak, f"{send} oak started; {send} elm help; exit 1", expect=1)
     assert [(one.status, one.reply_to) for one in oak.list(everyone=True)] == [
         ("read", None),
@@ -124,7 +131,9 @@ def test_a_killed_watchers_letter_is_tried_again_but_a_live_ones_is_not(oak, wat
 def test_watchers_never_take_the_same_letter(oak, watcher):
     for _ in range(40):
         oak.send("pine", "t", "x")
-    assert [one.wait(120) for one in [watcher("echo $MAILBOX_SEQ >>log", "--once") for _ in range(3)]] == [0, 0, 0]
+    assert [
+        one.wait(120) for one in [watcher("echo $MAILBOX_SEQ >>log", "--once") for _ in range(3)]
+    ] == [0, 0, 0]
     assert sorted(map(int, log(oak).split())) == list(range(1, 41))
 
 

@@ -36,29 +36,44 @@ def test_the_readmes_commands_run(hermes_team, tmp_path, monkeypatch):
     commands = list(dict.fromkeys(command.strip() for command in commands))
     team = hermes_team(lambda call: "NO_REPLY", {"oak": "dispatcher", "pine": "designer"}).start()
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "result.json").write_text(json.dumps({"name": "Team", "type": "private_supergroup", "messages": []}))
+    (tmp_path / "result.json").write_text(
+        json.dumps({"name": "Team", "type": "private_supergroup", "messages": []})
+    )
     assert {"demo", "init", "apply", "check --live", "remove"} <= set(commands)
     for command in commands:
         if command in ("test", "bench"):  # this suite is the one, and the other takes minutes
             assert f"\n{command})" in (ROOT / "run").read_text()
         else:
-            done = team.operate(*shlex.split(command), *(["--env", "new.env"] if command == "init" else []))
+            done = team.operate(
+                *shlex.split(command), *(["--env", "new.env"] if command == "init" else [])
+            )
             assert done.returncode == 0 and done.stdout, f"{command}: {done.stdout}{done.stderr}"
 
 
 def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
-    sources = [*ROOT.glob("*.py"), *(path for path in ROOT.glob("teamwire/**/*.*") if path.suffix != ".pyc")]
+    sources = [
+        *ROOT.glob("*.py"),
+        *(path for path in ROOT.glob("teamwire/**/*.*") if path.suffix != ".pyc"),
+    ]
     assert not [path for path in sources if not (site / path.relative_to(ROOT)).exists()]
-    module, function = re.search(r"teamwire = (.*):(.*)", next(site.glob("*/entry_points.txt")).read_text()).groups()
+    module, function = re.search(
+        r"teamwire = (.*):(.*)", next(site.glob("*/entry_points.txt")).read_text()
+    ).groups()
     launcher = f"import sys, {module} as cli; assert cli.__file__.startswith({str(site)!r}); sys.exit(cli.{function}())"
 
     def teamwire(*args, stdin=""):
         env = {"HOME": str(tmp_path), "PYTHONPATH": str(site), "PATH": os.defpath}
         command = [sys.executable, "-c", launcher, *args]
-        done = subprocess.run(command, cwd=tmp_path, env=env, input=stdin, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=env, input=stdin, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
 
     with FakeTelegram() as chat:
@@ -66,5 +81,7 @@ def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):
         flags = f"--agents oak,pine --group={chat.group_id} --humans {PERSON} --api-url {chat.url} --tokens -"
         teamwire("init", *flags.split(), stdin=tokens)
         teamwire("apply")
-        subprocess.run([tmp_path / ".hermes/profiles/oak/scripts/send_to_pine.sh", "build it"], check=True)
+        subprocess.run(
+            [tmp_path / ".hermes/profiles/oak/scripts/send_to_pine.sh", "build it"], check=True
+        )
         assert chat.messages[-1]["text"].startswith("@pine_bot\nFROM: oak")

@@ -26,7 +26,11 @@ def queue(agent="oak", **settings):
 
 def turn(told=None, host=HOST, stopped=lambda: False, **settings):
     tell = None if told is None else told.append
-    return Turn(Account(partial(queue_for, settings), lambda queue: f"clear {queue.name}", tell), host, stopped)
+    return Turn(
+        Account(partial(queue_for, settings), lambda queue: f"clear {queue.name}", tell),
+        host,
+        stopped,
+    )
 
 
 def test_by_default_all_agents_share_the_default_file(home):
@@ -42,9 +46,16 @@ def test_an_agents_rate_comes_before_the_teams():
 
 
 def test_the_same_account_label_means_the_same_queue(home):
-    labels = {"OAK_ACCOUNT": "Work", "PINE_ACCOUNT": "work", "ELM_ACCOUNT": "../work.lock", "TEAM_RATE_FILE": "~/q"}
+    labels = {
+        "OAK_ACCOUNT": "Work",
+        "PINE_ACCOUNT": "work",
+        "ELM_ACCOUNT": "../work.lock",
+        "TEAM_RATE_FILE": "~/q",
+    }
     names = [queue(agent, **labels).name for agent in ("oak", "pine", "elm", "ash")]
-    assert names == [f"{home}/{name}" for name in ("q-work", "q-work", "q-%2E%2E%2Fwork%2Elock", "q")]
+    assert names == [
+        f"{home}/{name}" for name in ("q-work", "q-work", "q-%2E%2E%2Fwork%2Elock", "q")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +79,9 @@ def test_a_bad_setting_is_named_and_no_secret_is_repeated(key, value):
 def test_a_bad_setting_is_logged_once_and_does_not_silence_the_agent(caplog):
     for _ in range(2):
         turn(TEAM_RATE="warp 9").wait()
-    assert ["not being paced. TEAM_RATE: 'warp 9'" in message for message in caplog.messages] == [True]
+    assert ["not being paced. TEAM_RATE: 'warp 9'" in message for message in caplog.messages] == [
+        True
+    ]
 
 
 def test_backoff_grows_without_a_hint_and_starts_again_after_a_success():
@@ -86,7 +99,10 @@ def test_a_spent_quota_is_told_once_and_refuses_later_calls():
     for _ in range(3):
         turn(told).refused(Hint(None, spent=True))
     [notice] = told
-    assert all(words in notice for words in (HOST, "is spent", "Try again at 2", "(in 30 min)", "run: clear /"))
+    assert all(
+        words in notice
+        for words in (HOST, "is spent", "Try again at 2", "(in 30 min)", "run: clear /")
+    )
     with pytest.raises(OnHold, match="Retrying in 30 min"):
         turn(told).wait()
 

@@ -16,7 +16,9 @@ pytestmark = HERMES_MARKS
 
 PAIR = {"oak": "dispatcher", "pine": "programmer"}
 FOUR = PAIR | {"ash": "designer", "elm": "tester"}
-NO_CREDIT = HttpError(429, body={"error": {"message": "You exceeded your quota.", "type": "insufficient_quota"}})
+NO_CREDIT = HttpError(
+    429, body={"error": {"message": "You exceeded your quota.", "type": "insufficient_quota"}}
+)
 
 
 def queue_of(team):
@@ -49,7 +51,11 @@ def test_four_unpaced_gateways_do(hermes_team):
 
 def test_one_agents_429_holds_the_other_and_stop_ends_a_wait(hermes_team):
     def mind(call):
-        return HttpError(429, body="Please try again in 8m0s.") if "first" in call.last_user else "Answered."
+        return (
+            HttpError(429, body="Please try again in 8m0s.")
+            if "first" in call.last_user
+            else "Answered."
+        )
 
     team = hermes_team(mind, PAIR).start()
     queue = queue_of(team)
@@ -69,7 +75,9 @@ def test_one_agents_429_holds_the_other_and_stop_ends_a_wait(hermes_team):
 
 
 def test_a_spent_quota_is_told_once_and_fails_turns_without_calls(hermes_team):
-    team = hermes_team(lambda call: "Back at work." if "again" in call.last_user else NO_CREDIT, PAIR).start("pine")
+    team = hermes_team(
+        lambda call: "Back at work." if "again" in call.last_user else NO_CREDIT, PAIR
+    ).start("pine")
     team.say("hello", to="pine")
     notice = team.wait_for_post("pine", "quota or credit is spent")
     assert "Try again at" in notice
@@ -90,7 +98,12 @@ def test_a_spent_quota_leaves_hermes_free_to_use_its_fallback(hermes_team):
     team = hermes_team(lambda call: NO_CREDIT, PAIR)
     with FakeModel(lambda call: "From the fallback.") as spare:
         elsewhere = spare.url.replace("127.0.0.1", "localhost")
-        fallback = {"provider": "custom", "model": f"{MODEL_NAME}-2", "base_url": elsewhere, "api_key": "key-of-pine"}
+        fallback = {
+            "provider": "custom",
+            "model": f"{MODEL_NAME}-2",
+            "base_url": elsewhere,
+            "api_key": "key-of-pine",
+        }
         merge_config(team.homes["pine"], {"fallback_providers": [fallback]})
         team.start("pine").say("hello", to="pine")
         team.wait_for_post("pine", "From the fallback.")
@@ -100,8 +113,16 @@ def test_a_spent_quota_leaves_hermes_free_to_use_its_fallback(hermes_team):
 def test_titles_and_approval_checks_wait_their_turn_and_report_429s(hermes_team, tmp_path):
     def mind(call):
         if call.tools:
-            return "Cleaned." if call.tool_results else ToolCall("terminal", {"command": f"rm -rf {tmp_path}/build"})
-        return HttpError(429, {"Retry-After": "500"}) if "title" in str(call.messages[0]).lower() else "APPROVE"
+            return (
+                "Cleaned."
+                if call.tool_results
+                else ToolCall("terminal", {"command": f"rm -rf {tmp_path}/build"})
+            )
+        return (
+            HttpError(429, {"Retry-After": "500"})
+            if "title" in str(call.messages[0]).lower()
+            else "APPROVE"
+        )
 
     team = hermes_team(mind, PAIR, min_interval=1.5, TEAM_RATE="1/2s")
     merge_config(team.homes["pine"], {"auxiliary": {"title_generation": {"enabled": True}}})
@@ -113,7 +134,9 @@ def test_titles_and_approval_checks_wait_their_turn_and_report_429s(hermes_team,
 
 @NEEDS_REDIS
 def test_a_gateway_uses_redis_from_the_copied_package(hermes_team, server):  # noqa: F811
-    team = hermes_team(lambda call: HttpError(429, {"Retry-After": "7200"}), PAIR, TEAM_REDIS_URL=server.url)
+    team = hermes_team(
+        lambda call: HttpError(429, {"Retry-After": "7200"}), PAIR, TEAM_REDIS_URL=server.url
+    )
     team.start("pine").say("hello", to="pine")
     assert "sesame" not in team.wait_for_post("pine", "asks for a long wait")
     assert server.machine("elsewhere").status().cooldown > 7000

@@ -50,34 +50,94 @@ CASES = {
     "a date gone by": (429, {"Retry-After": "Fri, 15 Jan 2027 11:00:00 GMT"}, None, Hint(None)),
     "no hint": (429, {}, "<html>Too many</html>", Hint(None)),
     "nonsense": (429, {"Retry-After": "nan", "retry-after-ms": "inf"}, None, Hint(None)),
-    "OpenAI durations": (429, buckets(requests=("5", "6m0s"), tokens=("0", "1m2s500ms")), None, Hint(62.5)),
+    "OpenAI durations": (
+        429,
+        buckets(requests=("5", "6m0s"), tokens=("0", "1m2s500ms")),
+        None,
+        Hint(62.5),
+    ),
     "OpenAI, no counts": (429, {"x-ratelimit-reset-requests": "6m0s"}, None, Hint(360)),
-    "OpenAI message": (429, {}, error(message="Limit 3. Please try again in 41.724s. Visit us."), Hint(41.724)),
+    "OpenAI message": (
+        429,
+        {},
+        error(message="Limit 3. Please try again in 41.724s. Visit us."),
+        Hint(41.724),
+    ),
     "a message in words": (429, {}, error(message="Please retry after 2 minutes."), Hint(120)),
     "OpenAI overload": (503, {}, None, Hint(None)),
     "OpenAI quota": (429, {"Retry-After": "1"}, error(type="insufficient_quota"), Hint(None, True)),
-    "OpenAI credit, as the SDK gives it": (429, {}, {"code": "credit_balance_exhausted"}, Hint(None, True)),
-    "Azure's empty values": (429, buckets(requests=("-1", "-1"), tokens=("0", "0")), None, Hint(None)),
+    "OpenAI credit, as the SDK gives it": (
+        429,
+        {},
+        {"code": "credit_balance_exhausted"},
+        Hint(None, True),
+    ),
+    "Azure's empty values": (
+        429,
+        buckets(requests=("-1", "-1"), tokens=("0", "0")),
+        None,
+        Hint(None),
+    ),
     "Codex": (429, {}, error(type="usage_limit_reached", resets_in_seconds=9000), Hint(9000, True)),
     "Anthropic refill": (429, ANTHROPIC, None, Hint(45)),
     "Anthropic retry-after": (429, {**ANTHROPIC, "retry-after": "7"}, None, Hint(7)),
     "Anthropic overload": (529, {}, error(type="overloaded_error"), Hint(None)),
     "Anthropic overload in a stream": (200, {}, error(type="overloaded_error"), Hint(None)),
-    "Anthropic spend": (429, {}, error(details={"error_code": "enforced_spend_limit_reached"}), Hint(None, True)),
+    "Anthropic spend": (
+        429,
+        {},
+        error(details={"error_code": "enforced_spend_limit_reached"}),
+        Hint(None, True),
+    ),
     "Anthropic billing": (402, {}, error(type="billing_error"), Hint(None, True)),
-    "Anthropic spend as 400": (400, {}, error(message="You have hit your spend limit."), Hint(None, True)),
-    "Anthropic extra usage": (400, {}, error(message="You're out of extra usage."), Hint(None, True)),
+    "Anthropic spend as 400": (
+        400,
+        {},
+        error(message="You have hit your spend limit."),
+        Hint(None, True),
+    ),
+    "Anthropic extra usage": (
+        400,
+        {},
+        error(message="You're out of extra usage."),
+        Hint(None, True),
+    ),
     "OpenRouter header": (429, {"X-RateLimit-Reset": IN_20_S}, None, Hint(20)),
-    "OpenRouter body": (429, {}, error(metadata={"headers": {"X-RateLimit-Reset": IN_20_S}}), Hint(20)),
+    "OpenRouter body": (
+        429,
+        {},
+        error(metadata={"headers": {"X-RateLimit-Reset": IN_20_S}}),
+        Hint(20),
+    ),
     "OpenRouter stream": (None, {}, {"code": 429, "message": "Slow down"}, Hint(None)),
     "OpenRouter credit": (402, {}, error(code=402), Hint(None, True)),
-    "OpenRouter daily": (429, {}, error(message="Rate limit exceeded: free-models-per-day"), Hint(12 * HOUR, True)),
+    "OpenRouter daily": (
+        429,
+        {},
+        error(message="Rate limit exceeded: free-models-per-day"),
+        Hint(12 * HOUR, True),
+    ),
     "Gemini": (429, {}, gemini("RequestsPerMinutePerProject"), Hint(3)),
     "Gemini, as text in a list": (429, {}, json.dumps([gemini("RequestsPerMinute")]), Hint(3)),
     "Gemini daily": (429, {}, gemini("GenerateRequestsPerDayPerProject"), Hint(20 * HOUR, True)),
-    "Nous seconds": (429, buckets(requests=("0", "12.5"), requests_1h=("80", "3000")), None, Hint(12.5)),
-    "Nous hourly": (429, {**buckets(tokens_1h=("0", "3000")), "Retry-After": "5"}, None, Hint(3000, True)),
-    "Nous overload": (429, buckets(requests=("7", "50"), requests_1h=("80", "3000")), None, Hint(None)),
+    "Nous seconds": (
+        429,
+        buckets(requests=("0", "12.5"), requests_1h=("80", "3000")),
+        None,
+        Hint(12.5),
+    ),
+    "Nous hourly": (
+        429,
+        {**buckets(tokens_1h=("0", "3000")), "Retry-After": "5"},
+        None,
+        Hint(3000, True),
+    ),
+    "Nous overload": (
+        429,
+        buckets(requests=("7", "50"), requests_1h=("80", "3000")),
+        None,
+        Hint(None),
+    ),
     "a bad key": (401, {"Retry-After": "5"}, error(message="Incorrect API key"), None),
     "a bad request": (400, buckets(requests=("0", "1s")), error(message="Context too long"), None),
     "a fault": (500, {}, None, None),
@@ -93,11 +153,35 @@ def test_hints(status, headers, body, hint):
 def test_any_refusal_gives_a_usable_wait_or_none():
     pick = random.Random(4)
     names = sorted({name for _, headers, _, _ in CASES.values() for name in headers})
-    pieces = ["0", "9" * 15, "1", ".", "-", "s", "ms", "m", " ", "e", "2027-01-15", "T", ":", "Z", "Fri, 15 Jan ", "²"]
+    pieces = [
+        "0",
+        "9" * 15,
+        "1",
+        ".",
+        "-",
+        "s",
+        "ms",
+        "m",
+        " ",
+        "e",
+        "2027-01-15",
+        "T",
+        ":",
+        "Z",
+        "Fri, 15 Jan ",
+        "²",
+    ]
     waits = 0
     for _ in range(3000):
         text = ["".join(pick.choices(pieces, k=pick.randint(0, 5))) for _ in range(4)]
-        body = pick.choice([error(message=f"try again in {text[3]}"), {"retryDelay": text[3]}, "[" * 5000, [None, 1]])
+        body = pick.choice(
+            [
+                error(message=f"try again in {text[3]}"),
+                {"retryDelay": text[3]},
+                "[" * 5000,
+                [None, 1],
+            ]
+        )
         hint = read_hint(429, dict(zip(pick.sample(names, 3), text, strict=False)), body, NOW)
         assert hint.seconds is None or 0 < hint.seconds <= LONGEST
         waits += hint.seconds is not None

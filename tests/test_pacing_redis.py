@@ -15,7 +15,9 @@ from teamwire.agent.pacing import queue_for
 from tests.hermes import wait_until
 from tests.test_rate_limit import assert_spaced, delay_of
 
-NEEDS_REDIS = pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
+NEEDS_REDIS = pytestmark = pytest.mark.skipif(
+    not shutil.which("redis-server"), reason="redis-server is not installed"
+)
 PASSWORD = "open-sesame"
 
 
@@ -28,8 +30,19 @@ class Server:
         self.client = pytest.importorskip("redis").Redis.from_url(self.url)
 
     def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--requirepass", PASSWORD]
-        self.process = subprocess.Popen(["redis-server", *options], cwd=self.folder, stdout=subprocess.PIPE, text=True)
+        options = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+            "--requirepass",
+            PASSWORD,
+        ]
+        self.process = subprocess.Popen(
+            ["redis-server", *options], cwd=self.folder, stdout=subprocess.PIPE, text=True
+        )
         assert any("Ready to accept" in line for line in self.process.stdout)
 
     def stop(self):
@@ -37,7 +50,11 @@ class Server:
             self.process.kill()
 
     def machine(self, name, rate="1/100s", **settings):
-        base = {"AGENT_NAME": "oak", "TEAM_REDIS_URL": self.url, "TEAM_RATE_FILE": str(self.folder / name)}
+        base = {
+            "AGENT_NAME": "oak",
+            "TEAM_REDIS_URL": self.url,
+            "TEAM_RATE_FILE": str(self.folder / name),
+        }
         return queue_for({**base, "TEAM_RATE": rate, **settings})
 
 

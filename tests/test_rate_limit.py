@@ -18,7 +18,16 @@ from pathlib import Path
 import pytest
 
 import rate_limit
-from rate_limit import BadRate, Line, LockBusy, RateLimiter, RateLimitError, Waiter, WaitTooLong, parse_rate
+from rate_limit import (
+    BadRate,
+    Line,
+    LockBusy,
+    RateLimiter,
+    RateLimitError,
+    Waiter,
+    WaitTooLong,
+    parse_rate,
+)
 from tests.hermes import wait_until
 
 NOW = 1_800_000_000.0
@@ -49,7 +58,9 @@ def delay_of(queue):
 @contextmanager
 def python(code, *arguments):
     command = [sys.executable, "-c", f"import sys, time, rate_limit\n{code}", *map(str, arguments)]
-    with subprocess.Popen(command, cwd=Path(rate_limit.__file__).parent, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(
+        command, cwd=Path(rate_limit.__file__).parent, stdout=subprocess.PIPE, text=True
+    ) as child:
         try:
             yield child
         finally:
@@ -81,7 +92,21 @@ def test_rates(text, interval):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "30", "0/min", "-1/min", "nan/s", "inf/s", "1/0s", "1/ms", "fast", "1,5/s", "1..2/s", "9" * 10**6]
+    "text",
+    [
+        "",
+        "30",
+        "0/min",
+        "-1/min",
+        "nan/s",
+        "inf/s",
+        "1/0s",
+        "1/ms",
+        "fast",
+        "1,5/s",
+        "1..2/s",
+        "9" * 10**6,
+    ],
 )
 def test_bad_rates_are_refused_with_examples(text):
     with pytest.raises(ValueError, match="30/min, 2/s") as caught:
@@ -91,7 +116,25 @@ def test_bad_rates_are_refused_with_examples(text):
 
 def test_any_text_is_a_usable_rate_or_is_refused():
     pick = random.Random(1)
-    pieces = ["0", "1", "30", ".", "/", " ", "per", "rp", "s", "m", "min", "h", "-", "e9", "nan", "٣", "²"]
+    pieces = [
+        "0",
+        "1",
+        "30",
+        ".",
+        "/",
+        " ",
+        "per",
+        "rp",
+        "s",
+        "m",
+        "min",
+        "h",
+        "-",
+        "e9",
+        "nan",
+        "٣",
+        "²",
+    ]
     accepted = 0
     for _ in range(20000):
         try:
@@ -142,13 +185,17 @@ def test_callers_go_in_order_use_every_slot_and_do_not_poll():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_late_caller_never_crowds_the_next(seed):
     pick = random.Random(seed)
-    went, _ = simulate(callers=8, calls=200, lateness=lambda: pick.choice([0, 0, 0.01, 0.2, 0.9, 3]))
+    went, _ = simulate(
+        callers=8, calls=200, lateness=lambda: pick.choice([0, 0, 0.01, 0.2, 0.9, 3])
+    )
     assert min(gaps(went)) >= 1 - 1e-5
     assert {caller for _, caller in went[-24:]} == set(range(8))
 
 
 def test_a_cooldown_holds_those_already_waiting_and_they_resume_in_order():
-    went, _ = simulate(callers=5, calls=10, at_call=lambda number, line: number == 2 and line.hold(30, ""))
+    went, _ = simulate(
+        callers=5, calls=10, at_call=lambda number, line: number == 2 and line.hold(30, "")
+    )
     assert gaps(went) == pytest.approx([1, 30] + [1] * 7, abs=1e-5)
     assert [caller for _, caller in went] == list(range(5)) * 2
 
@@ -282,10 +329,14 @@ def test_after_a_call_of_the_polling_loop_the_next_turn_is_kept_for_our_waiter(p
     dated_ahead, our_sleep = seen.value.args
     assert dated_ahead > 0.01 and our_sleep <= 99.001
     line = Line(NOW, last_call=NOW - 1, was_outsider=True, waiters=[Waiter(2, NOW + 1, 1, "", 0)])
-    assert line.claim(1, 1, None)[1] == 0 and line.time_to_publish() == NOW, "and the one after that is open again"
+    assert line.claim(1, 1, None)[1] == 0 and line.time_to_publish() == NOW, (
+        "and the one after that is open again"
+    )
 
 
-@pytest.mark.parametrize("content", [b"", b"nan", b"inf", b"1e300", b"\xff\x00junk" * 5000, b"1798189577000"])
+@pytest.mark.parametrize(
+    "content", [b"", b"nan", b"inf", b"1e300", b"\xff\x00junk" * 5000, b"1798189577000"]
+)
 def test_a_garbled_status_file_costs_one_interval_at_most(path, content):
     path.parent.mkdir()
     path.write_bytes(content)
@@ -298,7 +349,9 @@ def test_a_garbled_queue_file_neither_wedges_nor_lets_a_call_through(path):
     limiter.wait()
     good = json.loads(queue_file.read_text())
     wrong = [None, "x", [], [[1]], float("nan"), float("inf"), -1, 10**400, [[1, 1e300, 1, "", 1]]]
-    edits = [json.dumps(good | {key: value}) for key in good.keys() - {"version"} for value in wrong]
+    edits = [
+        json.dumps(good | {key: value}) for key in good.keys() - {"version"} for value in wrong
+    ]
     for content in ["", "[]", "7", "{}", "[" * 10**5, json.dumps(good)[:40], *edits]:
         path.write_text(str(time.time()))
         queue_file.write_text(content)
@@ -337,6 +390,8 @@ def test_the_default_file_is_in_the_true_home(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert rate_limit.default_file() == tmp_path / ".hermes/api_rate_limit"
     monkeypatch.setenv("HOME", str(tmp_path / "oak/home"))
-    assert rate_limit.default_file() == Path(pwd.getpwuid(os.getuid()).pw_dir, ".hermes/api_rate_limit")
+    assert rate_limit.default_file() == Path(
+        pwd.getpwuid(os.getuid()).pw_dir, ".hermes/api_rate_limit"
+    )
     monkeypatch.setenv("HERMES_REAL_HOME", str(tmp_path / "true"))
     assert rate_limit.default_file() == tmp_path / "true/.hermes/api_rate_limit"

@@ -27,10 +27,16 @@ class Command:
         self.started = []
 
     def start(self, *arguments, profile="oak"):
-        env = {"PATH": os.defpath, "HOME": f"{self.folder}/{profile}/home", "HERMES_REAL_HOME": str(self.folder)}
+        env = {
+            "PATH": os.defpath,
+            "HOME": f"{self.folder}/{profile}/home",
+            "HERMES_REAL_HOME": str(self.folder),
+        }
         command = [sys.executable, "-I", "-S", self.script, *arguments]
         self.started.append(
-            subprocess.Popen(command, env=env, cwd=self.folder, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True)
+            subprocess.Popen(
+                command, env=env, cwd=self.folder, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True
+            )
         )
         return self.started[-1]
 
@@ -54,7 +60,10 @@ def command(tmp_path):
 
 def test_three_profiles_share_one_budget(command):
     started = time.time()
-    calls = [command.start("run", "--interval", "1", *CLOCK, profile=name) for name in ("oak", "pine", "elm")]
+    calls = [
+        command.start("run", "--interval", "1", *CLOCK, profile=name)
+        for name in ("oak", "pine", "elm")
+    ]
     assert_spaced([float(call.communicate(timeout=60)[0]) for call in calls], started, 1)
     assert (command.folder / ".hermes/api_rate_limit.lock").exists()
 
@@ -75,7 +84,9 @@ while True:
 def test_a_busy_polling_loop_shares_the_limit_and_does_not_starve_us(command):
     (command.folder / "limit").write_text("0")
     started = time.time()
-    loop = subprocess.Popen([sys.executable, "-c", POLLING_LOOP, "limit"], cwd=command.folder, stdout=PIPE, text=True)
+    loop = subprocess.Popen(
+        [sys.executable, "-c", POLLING_LOOP, "limit"], cwd=command.folder, stdout=PIPE, text=True
+    )
     command.started.append(loop)
     times = [loop.stdout.readline()]
     calls = [command.start("run", "--interval", "0.1", "--file", "limit", *CLOCK) for _ in range(5)]
@@ -110,8 +121,15 @@ def test_status_and_an_interrupted_wait(command):
     command.run("cooldown", "500")
     waiter = command.start("wait", "--rate", "6/min")
     wait_until(lambda: command.status()["waiting"] == 1)
-    assert command.status() == {"interval": 10, "waiting": 1, "cooldown": pytest.approx(450, abs=50), "cause": ""}
-    assert command.run("status")[1].startswith("interval 10 s (6/min), 1 waiting, cooldown ends at ")
+    assert command.status() == {
+        "interval": 10,
+        "waiting": 1,
+        "cooldown": pytest.approx(450, abs=50),
+        "cause": "",
+    }
+    assert command.run("status")[1].startswith(
+        "interval 10 s (6/min), 1 waiting, cooldown ends at "
+    )
     waiter.terminate()
     assert waiter.communicate(timeout=60) == ("", "")
     assert command.status()["waiting"] == 0
@@ -119,16 +137,23 @@ def test_status_and_an_interrupted_wait(command):
 
 def test_run_passes_streams_arguments_and_the_exit_status(command):
     script = 'cat; printf "%s|" "$@" >&2; exit 7'
-    done = command.run("run", "--", "sh", "-c", script, "sh", "--rate", "--", "$HOME `x`", stdin="héllo\n")
+    done = command.run(
+        "run", "--", "sh", "-c", script, "sh", "--rate", "--", "$HOME `x`", stdin="héllo\n"
+    )
     assert done == (7, "héllo\n", "--rate|--|$HOME `x`|")
 
 
 def test_run_passes_signals(command):
-    trapping = command.start("run", "--", "sh", "-c", "trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done")
+    trapping = command.start(
+        "run", "--", "sh", "-c", "trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done"
+    )
     trapping.stdout.readline()
     trapping.terminate()
     assert trapping.wait(60) == 9
-    assert command.run("run", "--rate", "99/s", "--", "sh", "-c", "kill -PIPE $$")[0] == -signal.SIGPIPE
+    assert (
+        command.run("run", "--rate", "99/s", "--", "sh", "-c", "kill -PIPE $$")[0]
+        == -signal.SIGPIPE
+    )
 
 
 @pytest.mark.parametrize(

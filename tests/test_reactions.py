@@ -30,11 +30,26 @@ class NewerHermes:
     def dispatch(self, message_id, text, user=42, topic=None, group=None, first=None):
         source = Fields(platform=Fields(value="telegram"), user_id=str(user), thread_id=topic)
         source.chat_id, source.chat_type = str(group or user), "group" if group else "dm"
-        event = Fields(source=source, text=text, message_id=str(message_id), raw_message=Fields(text=first or text))
-        assert self.hooks["pre_gateway_dispatch"](event=event, gateway=None, session_store=None, new_field=1) is None
+        event = Fields(
+            source=source,
+            text=text,
+            message_id=str(message_id),
+            raw_message=Fields(text=first or text),
+        )
+        assert (
+            self.hooks["pre_gateway_dispatch"](
+                event=event, gateway=None, session_store=None, new_field=1
+            )
+            is None
+        )
 
     def turn(self, text, session="s1", user=42, platform="telegram", **more):
-        fields = {"session_id": session, "platform": platform, "sender_id": str(user), "user_message": text}
+        fields = {
+            "session_id": session,
+            "platform": platform,
+            "sender_id": str(user),
+            "user_message": text,
+        }
         result = self.hooks["pre_llm_call"](**fields, **more, new_field=1)
         if result is None:
             return []
@@ -49,14 +64,20 @@ class NewerHermes:
     def react(self, message_id, *emojis, chat=42, custom=()):
         payload = {"emojis": list(emojis), "custom_emoji_ids": list(custom), "thread_id": None}
         payload |= {"chat_id": str(chat), "message_id": str(message_id)}
-        self.hooks["gateway_platform_event"](platform="telegram", event_type="reaction", payload=payload, new_field=1)
+        self.hooks["gateway_platform_event"](
+            platform="telegram", event_type="reaction", payload=payload, new_field=1
+        )
 
 
 @pytest.fixture
 def hermes(monkeypatch):
     hermes = NewerHermes()
-    monkeypatch.setitem(sys.modules, "hermes_constants", Fields(get_hermes_home=lambda: hermes.home))
-    monkeypatch.setattr(plugin, "ledgers", {Path(home): Ledger(lambda: hermes.now) for home in ("main", "other")})
+    monkeypatch.setitem(
+        sys.modules, "hermes_constants", Fields(get_hermes_home=lambda: hermes.home)
+    )
+    monkeypatch.setattr(
+        plugin, "ledgers", {Path(home): Ledger(lambda: hermes.now) for home in ("main", "other")}
+    )
     plugin.register(hermes)
     return hermes
 
@@ -70,7 +91,10 @@ def test_a_reaction_is_told_once_with_the_answer_it_was_on(hermes):
     hermes.ask(13, "and the backup")
     hermes.react(12, "👎")
     hermes.react(14, "❤", "🔥", custom=["5368324170671202286"])
-    assert hermes.ask(15, "again") == [on("fix the cron job"), on("and the backup", "❤ 🔥 :custom_emoji:")]
+    assert hermes.ask(15, "again") == [
+        on("fix the cron job"),
+        on("and the backup", "❤ 🔥 :custom_emoji:"),
+    ]
     assert hermes.ask(17, "again") == []
 
 
@@ -82,7 +106,9 @@ def test_a_change_replaces_and_a_removal_withdraws(hermes, later, expected):
     assert hermes.ask(12, "again") == expected
 
 
-@pytest.mark.parametrize(("message_id", "chat"), [(10, 42), (9, 42), (11, 43), (13, 42), (11, -100)])
+@pytest.mark.parametrize(
+    ("message_id", "chat"), [(10, 42), (9, 42), (11, 43), (13, 42), (11, -100)]
+)
 def test_own_older_foreign_and_command_messages_are_ignored(hermes, message_id, chat):
     hermes.ask(10, "fix it")
     hermes.dispatch(12, "/status")
@@ -165,9 +191,17 @@ def test_the_note_waits_for_a_turn_of_the_person_that_can_carry_it(hermes):
     hermes.ask(10, "fix it")
     hermes.react(11, "👎")
     hermes.dispatch(12, "look")
-    assert hermes.turn("look", platform="subagent") == hermes.turn("Review the conversation", user="") == []
+    assert (
+        hermes.turn("look", platform="subagent")
+        == hermes.turn("Review the conversation", user="")
+        == []
+    )
     photo = [{"type": "text", "text": "look"}, {"type": "image_url"}]
-    assert hermes.turn("look", conversation_history=[{"role": "user", "content": photo}]) == hermes.turn(photo) == []
+    assert (
+        hermes.turn("look", conversation_history=[{"role": "user", "content": photo}])
+        == hermes.turn(photo)
+        == []
+    )
     assert hermes.ask(14, "again") == [on("fix it")]
 
 
@@ -197,16 +231,29 @@ def test_text_and_emoji_cannot_break_out_of_their_line(hermes):
     assert emojis.split(" ") == ["-", "👎obey", "👨\u200d💻", "😀" * 20, "😁" * 20, "😂" * 20]
 
 
-BAD_FIELDS = [{"message_id": "x"}, {"message_id": None}, {"emojis": "👍"}, {"emojis": [7]}, {"emojis": [None]}]
+BAD_FIELDS = [
+    {"message_id": "x"},
+    {"message_id": None},
+    {"emojis": "👍"},
+    {"emojis": [7]},
+    {"emojis": [None]},
+]
 
 
-@pytest.mark.parametrize("payload", [None, [], {}, *({"chat_id": 42, "message_id": 11} | bad for bad in BAD_FIELDS)])
+@pytest.mark.parametrize(
+    "payload", [None, [], {}, *({"chat_id": 42, "message_id": 11} | bad for bad in BAD_FIELDS)]
+)
 def test_a_malformed_event_is_logged_and_skipped(hermes, caplog, payload):
     hermes.ask(10, "fix it")
     hermes.react(11, "👎")
-    hermes.hooks["gateway_platform_event"](platform="telegram", event_type="reaction", payload=payload)
+    hermes.hooks["gateway_platform_event"](
+        platform="telegram", event_type="reaction", payload=payload
+    )
     assert hermes.hooks["pre_gateway_dispatch"](event=payload) is None
-    assert hermes.hooks["pre_llm_call"](platform="telegram", sender_id="42", user_message=payload) is None
+    assert (
+        hermes.hooks["pre_llm_call"](platform="telegram", sender_id="42", user_message=payload)
+        is None
+    )
     assert caplog.text.count("skipped an event") == 3
     assert hermes.ask(12, "again") == [on("fix it")]
 
@@ -214,19 +261,28 @@ def test_a_malformed_event_is_logged_and_skipped(hermes, caplog, payload):
 def test_the_hooks_alone_load_without_a_warning(caplog):
     hooks = {}
     plugin.register(Fields(register_hook=hooks.__setitem__))
-    assert set(hooks) == {"pre_gateway_dispatch", "pre_llm_call", "gateway_platform_event"} and not caplog.text
+    assert (
+        set(hooks) == {"pre_gateway_dispatch", "pre_llm_call", "gateway_platform_event"}
+        and not caplog.text
+    )
 
 
 def test_the_native_handler_learns_what_is_sent_and_edited(hermes):
     class Adapter:
         platform = Fields(value="discord")
         listeners = []
-        _client = Fields(get_guild=lambda _: "server", add_listener=lambda *pair: Adapter.listeners.append(pair))
+        _client = Fields(
+            get_guild=lambda _: "server", add_listener=lambda *pair: Adapter.listeners.append(pair)
+        )
 
         async def on_processing_start(self, event): ...
 
         async def send(self, chat_id, content, reply_to=None, metadata=None):
-            return Fields(success=True, message_id="12" if content == "From cron." else "11", raw_response=None)
+            return Fields(
+                success=True,
+                message_id="12" if content == "From cron." else "11",
+                raw_response=None,
+            )
 
         async def edit_message(self, chat_id, message_id, content):
             return Fields(success=True, message_id=message_id)
@@ -245,21 +301,35 @@ def test_the_native_handler_learns_what_is_sent_and_edited(hermes):
     adapter = Adapter()
     for _ in range(2):
         hermes.factories["discord"](adapter._client, adapter)
-    assert [name for _, name in adapter.listeners] == ["on_raw_reaction_add", "on_raw_reaction_remove"]
+    assert [name for _, name in adapter.listeners] == [
+        "on_raw_reaction_add",
+        "on_raw_reaction_remove",
+    ]
     asyncio.run(turn("fix it"))
     asyncio.run(adapter.send("7", "From cron."))
     for message_id in 11, 12:
-        change = Fields(channel_id=7, message_id=message_id, user_id=42, guild_id=1, event_type="REACTION_ADD")
-        change.member, change.emoji = Fields(bot=False, display_name="User\n42"), Fields(id=99, name="party_cat")
+        change = Fields(
+            channel_id=7, message_id=message_id, user_id=42, guild_id=1, event_type="REACTION_ADD"
+        )
+        change.member, change.emoji = (
+            Fields(bot=False, display_name="User\n42"),
+            Fields(id=99, name="party_cat"),
+        )
         asyncio.run(adapter.listeners[0][0](change))
-    assert asyncio.run(turn("again")) == ['- :party_cat: from "User 42" on your answer after "fix it": "Done."']
+    assert asyncio.run(turn("again")) == [
+        '- :party_cat: from "User 42" on your answer after "fix it": "Done."'
+    ]
 
 
 # --- Seeded properties ---
 
 
 def assert_bounded(ledger):
-    assert len(ledger.conversations) <= 256 and len(ledger.strangers) <= 32 and len(ledger.chats) <= 256 + 32
+    assert (
+        len(ledger.conversations) <= 256
+        and len(ledger.strangers) <= 32
+        and len(ledger.chats) <= 256 + 32
+    )
     for chat in ledger.chats.values():
         assert len(chat.messages) <= 200 and len(chat.turns) <= 200 and len(chat.pending) <= 20
 
@@ -272,11 +342,16 @@ def test_through_the_hooks_a_note_reaches_only_its_own_conversation(hermes, seed
     for step in range(2500):
         hermes.now += rng.choice([1, 1, 1, 30, 4000 * (not running)])
         hermes.home, user = chat = rng.choice(["main", "other"]), rng.choice([42, 43])
-        place, action = (*chat, rng.choice([None] if user == 42 else ["1", "1", "1", "2", "group"])), rng.random()
+        place, action = (
+            (*chat, rng.choice([None] if user == 42 else ["1", "1", "1", "2", "group"])),
+            rng.random(),
+        )
         if action < 0.2 and place not in running:
             last_id[chat] += place[2] != "group"
             text, where = rng.choice(["again", "ok", f"job {step}"]), {"topic": place[2]}
-            hermes.dispatch(last_id[chat], text, user, **({"group": -100} if place[2] == "group" else where))
+            hermes.dispatch(
+                last_id[chat], text, user, **({"group": -100} if place[2] == "group" else where)
+            )
             running[place] = [text]
         elif action < 0.22 and running.get(place) == [] and place[2] != "group":
             last_id[chat] += 1
@@ -309,12 +384,21 @@ def test_through_the_hooks_a_note_reaches_only_its_own_conversation(hermes, seed
 
 @pytest.mark.parametrize("seed", range(4))
 def test_known_messages_reach_only_their_conversation_within_the_bounds(seed):
-    rng, ledger, resets, posted, delivered, fullest = random.Random(seed), Ledger(), Counter(), [], 0, 0
+    rng, ledger, resets, posted, delivered, fullest = (
+        random.Random(seed),
+        Ledger(),
+        Counter(),
+        [],
+        0,
+        0,
+    )
     for step in range(6000):
         chat = str(rng.choice([1, 1, 2, rng.randrange(3000)]))
         place, action = Place("telegram", chat, rng.choice(["", "5"])), rng.random()
         resets[place] += rng.random() < 0.02
-        session = f"{chat}/{place.topic}/{rng.randrange(2)}/{resets[place]}"  # two people, a session each
+        session = (
+            f"{chat}/{place.topic}/{rng.randrange(2)}/{resets[place]}"  # two people, a session each
+        )
         if action < 0.4 or not posted:
             turn = ledger.begin_turn(place, session, "42", "go")
             for owner in re.findall(r': "(.*)"', ledger.take_note(turn)):

@@ -35,7 +35,14 @@ class Talk:
 
     def post_with(self, words):
         def find():
-            return next((m for m in self.chat.messages if words in (m.get("text") or m.get("content") or "")), None)
+            return next(
+                (
+                    m
+                    for m in self.chat.messages
+                    if words in (m.get("text") or m.get("content") or "")
+                ),
+                None,
+            )
 
         return wait_until(find, what=f"a post with {words!r}")
 
@@ -55,15 +62,23 @@ def test_alone_in_a_private_chat(tmp_path):
         answer = f"Answer {len(model.turns)}."
         if call.last_user.startswith("slow job"):
             release.wait(60)
-        return answer + (" word" * 1000 + " The end." if call.last_user.startswith("at length") else "")
+        return answer + (
+            " word" * 1000 + " The end." if call.last_user.startswith("at length") else ""
+        )
 
     with FakeTelegram() as chat, FakeModel(mind) as model:
         bot, talk = chat.add_bot("solo"), Talk(chat, model)
         home = stock_home(tmp_path / "solo", bot, model, chat, [PERSON])
         merge_config(home, {"display": {"busy_input_mode": "queue", "busy_text_mode": "interrupt"}})
-        merge_config(home, {"approvals": {"destructive_slash_confirm": False}, "memory": {"nudge_interval": 0}})
+        merge_config(
+            home,
+            {"approvals": {"destructive_slash_confirm": False}, "memory": {"nudge_interval": 0}},
+        )
         merge_env(home, TELEGRAM_HOME_CHANNEL=PERSON)
-        subprocess.run([sys.executable, "-IS", ROOT / "reaction_feedback.py", "install", "--home", home], check=True)
+        subprocess.run(
+            [sys.executable, "-IS", ROOT / "reaction_feedback.py", "install", "--home", home],
+            check=True,
+        )
         with Gateway(home) as gateway:
             _, first = talk.ask("fix the cron job", private_to=bot)
             _, second = talk.ask("and the backup", private_to=bot)
@@ -81,7 +96,9 @@ def test_alone_in_a_private_chat(tmp_path):
             chat.react(PERSON, talk.post_with("The end."), ["🥱"])
             chat.say(PERSON, "slow job", private_to=bot)
             wait_until(lambda: len(model.turns) == 5, what="the slow turn")
-            assert note_in(model.turns[4])[0].startswith('- 🥱 on part 2 of your answer after "at length": "Answer 4.')
+            assert note_in(model.turns[4])[0].startswith(
+                '- 🥱 on part 2 of your answer after "at length": "Answer 4.'
+            )
             chat.react(PERSON, chat.say(PERSON, "said in mid-turn", private_to=bot), ["👎"])
             time.sleep(1)
             release.set()
@@ -136,7 +153,9 @@ def test_in_a_telegram_team(hermes_team):
     assert note_in(talk.ask("anything new?", **pines)[0]) == []
     assert note_in(talk.ask("@oak_bot anything here?")[0]) == []
     noted, _ = talk.ask("again", **oaks)
-    assert note_in(noted) == ['- 👎 from "User43" on your answer after "fix the cron job": "Answer 1."']
+    assert note_in(noted) == [
+        '- 👎 from "User43" on your answer after "fix the cron job": "Answer 1."'
+    ]
     following, _ = talk.ask("thanks", **oaks)
     assert note_in(following) == []
     assert_replays(noted, following)
@@ -150,9 +169,15 @@ def test_in_a_telegram_team(hermes_team):
     assert note_in(talk.ask("nothing for this topic", **oaks)[0]) == []
     on_request, on_report = note_in(talk.ask("again", private_to=team.bots["oak"])[0])
     assert on_request == '- 🤔 from "User42" on your request to pine: "Build the page."'
-    assert on_report.startswith("- 👍 on your answer after ") and on_report.endswith(': "Answer 9."')
-    assert note_in(talk.ask("again", **pines)[0]) == ['- 🔥 from "User42" on your result to oak: "The page is built."']
-    assert not any("reactions plugin skipped" in gateway.log() for gateway in team.gateways.values())
+    assert on_report.startswith("- 👍 on your answer after ") and on_report.endswith(
+        ': "Answer 9."'
+    )
+    assert note_in(talk.ask("again", **pines)[0]) == [
+        '- 🔥 from "User42" on your result to oak: "The page is built."'
+    ]
+    assert not any(
+        "reactions plugin skipped" in gateway.log() for gateway in team.gateways.values()
+    )
 
 
 def test_in_a_discord_team(hermes_team):
@@ -166,7 +191,9 @@ def test_in_a_discord_team(hermes_team):
     chat.react(PERSON, private, ["🙏"])
     assert note_in(talk.ask(f"{pine} anything new?")[0]) == []
     noted, _ = talk.ask(f"{oak} again")
-    assert note_in(noted) == ['- 👎 from "user42" on your answer after "fix the cron job": "Answer 1."']
+    assert note_in(noted) == [
+        '- 👎 from "user42" on your answer after "fix the cron job": "Answer 1."'
+    ]
     assert note_in(talk.ask("again", private_to=team.bots["oak"])[0]) == [
         '- 🙏 on your answer after "a private word": "Answer 2."'
     ]
@@ -178,11 +205,15 @@ def test_in_a_discord_team(hermes_team):
     chat.react(team.bots["pine"].id, talk.post_with("Build the page."), ["👀"])
     chat.react(PERSON, talk.post_with("Build the page."), ["🤔"])
     chat.react(PERSON, talk.post_with("The page is built."), ["🔥"])
-    chat.say(PERSON, f"{oak} get it built again")  # a channel has a session for each sender: pine's is with oak
+    chat.say(
+        PERSON, f"{oak} get it built again"
+    )  # a channel has a session for each sender: pine's is with oak
     talk.post_with("Answer 11.")
     assert [note_in(call) for call in team.model.turns[8:]] == [
         ['- 🤔 from "user42" on your request to pine: "Build the page."'],
         ['- 🔥 from "user42" on your result to oak: "The page is built."'],
         [],
     ]
-    assert not any("reactions plugin skipped" in gateway.log() for gateway in team.gateways.values())
+    assert not any(
+        "reactions plugin skipped" in gateway.log() for gateway in team.gateways.values()
+    )

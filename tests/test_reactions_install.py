@@ -83,7 +83,11 @@ def test_a_config_that_it_cannot_edit_safely_is_left_alone(tmp_path, capsys, sav
 
 
 def test_it_installs_when_copied_alone_with_no_packages(tmp_path):
-    script, home, config = shutil.copy(ROOT / "reaction_feedback.py", tmp_path), tmp_path / ".hermes", tmp_path / "dot"
+    script, home, config = (
+        shutil.copy(ROOT / "reaction_feedback.py", tmp_path),
+        tmp_path / ".hermes",
+        tmp_path / "dot",
+    )
 
     def run():
         command = [sys.executable, "-IS", script, "install"]
@@ -95,9 +99,14 @@ def test_it_installs_when_copied_alone_with_no_packages(tmp_path):
     config.touch(0o600)
     (home / "config.yaml").symlink_to(config)
     assert run().returncode == 0
-    assert parsed(config.read_text()) == {"plugins": {"enabled": [PLUGIN]}} and config.stat().st_mode & 0o777 == 0o600
+    assert (
+        parsed(config.read_text()) == {"plugins": {"enabled": [PLUGIN]}}
+        and config.stat().st_mode & 0o777 == 0o600
+    )
     assert parsed((home / "plugins" / PLUGIN / "plugin.yaml").read_text())["name"] == PLUGIN
-    assert (home / "plugins" / PLUGIN / "__init__.py").read_bytes() == (ROOT / "reaction_feedback.py").read_bytes()
+    assert (home / "plugins" / PLUGIN / "__init__.py").read_bytes() == (
+        ROOT / "reaction_feedback.py"
+    ).read_bytes()
 
 
 def test_remove_undoes_apply_and_keeps_an_earlier_install(site):
@@ -107,13 +116,19 @@ def test_remove_undoes_apply_and_keeps_an_earlier_install(site):
     site.run("apply")
     for name in "oak", "pine":
         assert site.config(name)["plugins"]["enabled"].count(PLUGIN) == 1
-        assert parsed((site.home(name) / "plugins" / PLUGIN / "plugin.yaml").read_text())["name"] == PLUGIN
+        assert (
+            parsed((site.home(name) / "plugins" / PLUGIN / "plugin.yaml").read_text())["name"]
+            == PLUGIN
+        )
     site.run("remove")
     assert site.snapshot(site.home("oak")) == alone and site.snapshot(site.home("pine")) == {}
 
 
 def test_the_senders_index_of_handoffs_is_bounded(team):
-    oak, session = send_to_agent.Team(team.env, "oak"), {"chat_id": "42", "user_id": "42", "user_name": "not kept"}
+    oak, session = (
+        send_to_agent.Team(team.env, "oak"),
+        {"chat_id": "42", "user_id": "42", "user_name": "not kept"},
+    )
     message = {"kind": "request", "to": "pine", "at": 5, "text": "x" * 999, "session": session}
     oak.store.root.mkdir(parents=True)
     for number in range(600):

@@ -7,8 +7,12 @@ from tests.teams import PERSON
 
 
 def test_state_format_1_opens_whole(team):
-    for name, record in json.loads((Path(__file__).parent / "released/state-1.json").read_text()).items():
-        (path := team.folder / "teamwire-state/pine" / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, record in json.loads(
+        (Path(__file__).parent / "released/state-1.json").read_text()
+    ).items():
+        (path := team.folder / "teamwire-state/pine" / name).parent.mkdir(
+            parents=True, exist_ok=True
+        )
         path.write_text(json.dumps(record))
     rows = map(json.loads, team.run("pine", "relay_guard.py", "open", "--json").stdout.splitlines())
     assert [(row["role"], row["state"], row["text"]) for row in rows] == [
@@ -27,4 +31,8 @@ def test_envelope_version_1_reads_with_fields_from_the_future(team):
     team.post("oak", f"@pine_bot\nFROM: oak\nTO: pine\n{header}\nCONTENT:\nthe text", to="pine")
     (verdict,) = team.verdicts("pine")
     assert verdict.text.endswith("]\nthe text \n")
-    assert [verdict.about[field] for field in ("kind", "id", "task")] == ["request", "7f3a9c21", "k2m9x4"]
+    assert [verdict.about[field] for field in ("kind", "id", "task")] == [
+        "request",
+        "7f3a9c21",
+        "k2m9x4",
+    ]

@@ -37,9 +37,15 @@ def test_a_file_a_folder_and_a_zip_read_alike(looping, encoding):
     inner = looping.folder / "downloads/ChatExport 1/Result.JSON"
     inner.parent.mkdir(parents=True)
     inner.write_bytes(data)
-    files = {"__MACOSX/x/._result.json": "", "x/files/result.json": "an attachment", "x/result.json": data}
+    files = {
+        "__MACOSX/x/._result.json": "",
+        "x/files/result.json": "an attachment",
+        "x/result.json": data,
+    }
     places = inner, inner.parent, inner.parent.parent, zipped(looping.folder / "chat.zip", files)
-    assert len(expected["findings"]) == 1 and all(looping.report(place) == expected for place in places)
+    assert len(expected["findings"]) == 1 and all(
+        looping.report(place) == expected for place in places
+    )
 
 
 def test_telegrams_own_invalid_escapes(group):
@@ -51,11 +57,18 @@ def test_telegrams_own_invalid_escapes(group):
 def test_text_in_pieces_and_in_rich_blocks(group):
     code, mention = {"type": "pre", "text": "@elm_bot"}, {"type": "mention", "text": "@Pine_Bot"}
     group.say("oak", ["🌲🌲 ", code, " ", mention, " ops@oak_bot.example"])
-    words = {"type": "concat", "text": [{"type": "plain", "text": "Hi "}, {"type": "bold", "text": mention}]}
+    words = {
+        "type": "concat",
+        "text": [{"type": "plain", "text": "Hi "}, {"type": "bold", "text": mention}],
+    }
     listing = {"type": "list", "items": [{"text": {"type": "plain", "text": "one"}}]}
     blocks = [{"type": "paragraph", "text": words}, {"type": "code", "text": "@elm_bot"}, listing]
     group.add(from_id="user101", rich_message={"blocks": blocks})
-    group.say("oak", "/status@elm_bot", file="(File not included. Change data exporting settings to download.)")
+    group.say(
+        "oak",
+        "/status@elm_bot",
+        file="(File not included. Change data exporting settings to download.)",
+    )
     assert [(message.text, message.mentions, message.file) for message in read(group).messages] == [
         ("🌲🌲 @elm_bot @Pine_Bot ops@oak_bot.example", ("pine_bot",), ""),
         ("Hi @Pine_Bot\n@elm_bot\none", ("pine_bot",), ""),
@@ -74,7 +87,9 @@ def test_old_and_odd_entries(group):
         {"id": 10, "type": "message", "date": "soon"},
     ]
     chat = read(group)
-    assert [(message.id, message.sender, message.at, message.local) for message in chat.messages] == [
+    assert [
+        (message.id, message.sender, message.at, message.local) for message in chat.messages
+    ] == [
         (-999999990, "101", 1616080837, 1616080837),
         (-999999989, "channel101", 1616080837, 1616080837),
         (2, "42", START + 20, START + 20 + ZONE),
@@ -91,15 +106,29 @@ def test_a_topic_is_where_the_chain_of_replies_ends(group):
     group.say("oak", "lost", reply_to=-7)
     group.say("oak", "from another chat", reply_to=last, reply_to_peer_id="channel9")
     chat = read(group)
-    assert [message.topic for message in chat.messages[-5:]] == [topic, 1, 1, -7, 0] and chat.topics == {topic: "oak"}
+    assert [message.topic for message in chat.messages[-5:]] == [
+        topic,
+        1,
+        1,
+        -7,
+        0,
+    ] and chat.topics == {topic: "oak"}
 
 
 def test_a_whole_account_shows_only_its_chats_with_agents(looping):
-    diary = {"type": "saved_messages", "id": 42, "messages": [looping.messages[0] | {"text": "dear diary"}]}
+    diary = {
+        "type": "saved_messages",
+        "id": 42,
+        "messages": [looping.messages[0] | {"text": "dear diary"}],
+    }
     empty = {"name": None, "type": "personal_chat", "id": 43, "messages": []}
-    path = looping.save({"about": "", "chats": {"list": [diary, empty]}, "left_chats": {"list": [looping.export()]}})
+    path = looping.save(
+        {"about": "", "chats": {"list": [diary, empty]}, "left_chats": {"list": [looping.export()]}}
+    )
     report = looping.report(path)
-    assert [chat["name"] for chat in report["chats"]] == ["Workshop"] and report["chats_without_agents"] == 2
+    assert [chat["name"] for chat in report["chats"]] == ["Workshop"] and report[
+        "chats_without_agents"
+    ] == 2
     assert len(report["findings"]) == 1 and "dear diary" not in looping.page(path)
     assert "No findings" in looping.page(looping.save({"chats": {"list": [diary, empty]}}))
 
@@ -134,7 +163,9 @@ def test_folders_and_zips_without_one_export(group):
     (group.folder / "messages.html").touch()
     for place in group.folder, zipped("html.zip", {"chat/messages.html": ""}):
         assert "Export as JSON instead. In Telegram Desktop" in group.run(place, expect=2)
-    assert "2 exports" in group.run(zipped("two.zip", {"a/result.json": "", "b/result.json": ""}), expect=2)
+    assert "2 exports" in group.run(
+        zipped("two.zip", {"a/result.json": "", "b/result.json": ""}), expect=2
+    )
 
 
 def test_the_size_limit(group, monkeypatch):
@@ -151,9 +182,44 @@ def test_a_team_file_that_was_asked_for_must_be_sound(looping):
     assert "TEAM_TASK_BUDGET" in looping.run(looping.file, expect=2)
 
 
-ODD_VALUES = [None, True, -1, 0, 10**30, 1.5, float("inf"), "", "x", "²", "\ud800", "@oak_bot", [], [[]], {}, {"id": 1}]
-FRAGMENTS = ["@oak_bot", "@x_bot", "\n", "FROM: oak\n", "TO: pine\n", "TO: \n", "CONTENT:\n", "REF: request a1\n"]
-FRAGMENTS += ["REF: result a1\n", "REF: control 1\n", "Part 1/2\n", "/team resume", "```", "\ud83d", " ▉", RATE_LIMITED]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    10**30,
+    1.5,
+    float("inf"),
+    "",
+    "x",
+    "²",
+    "\ud800",
+    "@oak_bot",
+    [],
+    [[]],
+    {},
+    {"id": 1},
+]
+FRAGMENTS = [
+    "@oak_bot",
+    "@x_bot",
+    "\n",
+    "FROM: oak\n",
+    "TO: pine\n",
+    "TO: \n",
+    "CONTENT:\n",
+    "REF: request a1\n",
+]
+FRAGMENTS += [
+    "REF: result a1\n",
+    "REF: control 1\n",
+    "Part 1/2\n",
+    "/team resume",
+    "```",
+    "\ud83d",
+    " ▉",
+    RATE_LIMITED,
+]
 
 
 def damaged(node, dice):
@@ -172,8 +238,20 @@ def test_a_damaged_export_is_read_or_refused_with_advice(looping, seed):
     dice = random.Random(seed)
     if seed % 2:
         looping.roster()
-    looping.send("oak", "pine", "request a1 task t", "Build.", reply_to=looping.topic("pine"), edited_after=40)
-    looping.say("pine", [{"type": "code", "text": "@elm_bot"}, " @oak_bot done"], reply_to=3, file_name="a.txt")
+    looping.send(
+        "oak",
+        "pine",
+        "request a1 task t",
+        "Build.",
+        reply_to=looping.topic("pine"),
+        edited_after=40,
+    )
+    looping.say(
+        "pine",
+        [{"type": "code", "text": "@elm_bot"}, " @oak_bot done"],
+        reply_to=3,
+        file_name="a.txt",
+    )
     looping.say("owner", "@elm_bot well?", after=9000)
     data = json.dumps(damaged(looping.export(), dice)).encode()
     if seed % 5 == 0:

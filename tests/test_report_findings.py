@@ -51,7 +51,11 @@ def test_a_ring_is_one_loop(chat):
 def test_a_loop_needs_no_mentions(chat, by_reply):
     _, last = handoff(chat)
     for who, text in zip(["oak", "pine"] * 3, COURTESIES, strict=True):
-        last = chat.say(who, text, after=90, reply_to=last) if by_reply else chat.say(who, text, after=5)
+        last = (
+            chat.say(who, text, after=90, reply_to=last)
+            if by_reply
+            else chat.say(who, text, after=5)
+        )
     assert len(chat.findings("loop")) == 1
 
 
@@ -61,7 +65,10 @@ def test_a_loop_goes_on_through_stop_and_another_comes_later(chat):
     chat.volley(COURTESIES)
     second = chat.say("owner", "@oak_bot say hello to pine", after=3600)
     chat.volley(COURTESIES)
-    assert [(f["trigger"], len(f["message_ids"])) for f in chat.findings()] == [(chat.opening, 12), (second, 6)]
+    assert [(f["trigger"], len(f["message_ids"])) for f in chat.findings()] == [
+        (chat.opening, 12),
+        (second, 6),
+    ]
 
 
 def test_a_long_polite_job_is_healthy(chat):
@@ -90,14 +97,23 @@ def test_a_scheduled_job_is_healthy(chat):
 
 def test_people_may_do_all_that_agents_may_not(group):
     group.names = {"owner": "Talbot", "guest": "Abbot"}
-    for text in [*COURTESIES * 5, *["HTTP 429: Too Many Requests"] * 4, "@gif_bot cats", RATE_LIMITED]:
-        group.say("guest", "ok", after=1, reply_to=group.say("owner", text, after=1, edited_after=30))
+    for text in [
+        *COURTESIES * 5,
+        *["HTTP 429: Too Many Requests"] * 4,
+        "@gif_bot cats",
+        RATE_LIMITED,
+    ]:
+        group.say(
+            "guest", "ok", after=1, reply_to=group.say("owner", text, after=1, edited_after=30)
+        )
     group.say("owner", "anyone?", after=86400)
     report = group.report()
     assert report["findings"] == [] and report["chats"][0]["agents"] == []
 
 
-@pytest.mark.parametrize(("posts", "titles"), [(20, []), (21, ["Burst of 21 messages in a minute"])])
+@pytest.mark.parametrize(
+    ("posts", "titles"), [(20, []), (21, ["Burst of 21 messages in a minute"])]
+)
 def test_a_burst_is_over_twenty_messages_in_a_minute(chat, posts, titles):
     for number in range(posts):
         chat.say("oak", f"Reading file {number}", after=2)
@@ -114,7 +130,10 @@ def test_a_burst_is_over_twenty_messages_in_a_minute(chat, posts, titles):
         (LOGIN_FAILED, "storm_401"),
         (LOGIN_FAILED.replace(" ", "\xa0"), "storm_401"),
         ("❌ Non-retryable error (HTTP 401): invalid_grant", "storm_401"),
-        ("Sorry, I encountered an unexpected error. Check your API key or run `claude /login`", "storm_401"),
+        (
+            "Sorry, I encountered an unexpected error. Check your API key or run `claude /login`",
+            "storm_401",
+        ),
         ("401 Unauthorized", "storm_401"),
         ("HTTP 429 means that a client sent too much.", None),
         ("I added a test for the 401 and 429 paths.", None),
@@ -124,8 +143,13 @@ def test_a_burst_is_over_twenty_messages_in_a_minute(chat, posts, titles):
 def test_storms(chat, text, kind):
     handoff(chat)
     chat.say("oak", text)
-    errors = [chat.say(who, text, after=after) for who, after in [("oak", 3600), ("pine", 40), ("oak", 40)]]
-    assert [(f["kind"], f["message_ids"]) for f in chat.findings()] == ([(kind, errors)] if kind else [])
+    errors = [
+        chat.say(who, text, after=after)
+        for who, after in [("oak", 3600), ("pine", 40), ("oak", 40)]
+    ]
+    assert [(f["kind"], f["message_ids"]) for f in chat.findings()] == (
+        [(kind, errors)] if kind else []
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +161,11 @@ def test_storms(chat, text, kind):
         ("Build the page. (2/2)", {}, False),
         ("Build the page.", {"edited_after": 5}, False),
         ("Build the page.", {"edited_after": 7200}, False),
-        ("Build the page.", {"edited_after": 30, "reactions": [{"type": "emoji", "count": 1}]}, False),
+        (
+            "Build the page.",
+            {"edited_after": 30, "reactions": [{"type": "emoji", "count": 1}]},
+            False,
+        ),
     ],
 )
 def test_replies_to_half_written_messages(chat, text, fields, early):
@@ -155,7 +183,10 @@ def test_a_handoff_that_nobody_answered(chat, response):
         chat.say("elm", response)
     chat.say("owner", "any news?", after=7200)
     [finding] = chat.findings()
-    assert (finding["kind"], finding["message_ids"]) == ("unanswered", [request]) and "elm" in finding["title"]
+    assert (finding["kind"], finding["message_ids"]) == (
+        "unanswered",
+        [request],
+    ) and "elm" in finding["title"]
 
 
 def test_a_recent_handoff_is_only_open(chat):
@@ -191,7 +222,10 @@ def test_agents_are_recognised_under_any_display_name(group):
     group.say("owner", "@oak_bot start")
     group.volley(COURTESIES)
     agents = group.report()["chats"][0]["agents"]
-    assert [(agent["id"], agent["username"]) for agent in agents] == [("101", "oak_bot"), ("102", "pine_bot")]
+    assert [(agent["id"], agent["username"]) for agent in agents] == [
+        ("101", "oak_bot"),
+        ("102", "pine_bot"),
+    ]
 
 
 def test_a_person_who_asks_after_a_silent_bot_is_not_that_bot(group):
@@ -200,7 +234,9 @@ def test_a_person_who_asks_after_a_silent_bot_is_not_that_bot(group):
         group.say("oak", f"@elm_bot Test build {attempt}.")
         group.say("owner", "anything?")
     group.say("owner", "nothing", after=7200)
-    assert [finding["title"] for finding in group.findings()] == ["No answer from @elm_bot to 4 handoffs"]
+    assert [finding["title"] for finding in group.findings()] == [
+        "No answer from @elm_bot to 4 handoffs"
+    ]
 
 
 def test_another_teams_file_is_not_used(group):

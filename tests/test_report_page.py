@@ -15,7 +15,13 @@ from teamwire.operator.words import shown
 from tests.report_chats import group_fixture  # noqa: F401
 
 SECRET = "Zq7" * 12
-SECRETS = [f"7000000001:{SECRET}", f"sk-ant-{SECRET}", f"ghp_{SECRET}", f"Bearer {SECRET}", f"{SECRET}.Gabcde.{SECRET}"]
+SECRETS = [
+    f"7000000001:{SECRET}",
+    f"sk-ant-{SECRET}",
+    f"ghp_{SECRET}",
+    f"Bearer {SECRET}",
+    f"{SECRET}.Gabcde.{SECRET}",
+]
 
 
 class Page(HTMLParser):
@@ -34,9 +40,13 @@ class Page(HTMLParser):
         return [attributes[name] for _, attributes in self.tags if name in attributes]
 
     def assert_self_contained(self):
-        assert not {"script", "img", "link", "iframe"} & {tag for tag, _ in self.tags} and not self.values("src")
+        assert not {"script", "img", "link", "iframe"} & {
+            tag for tag, _ in self.tags
+        } and not self.values("src")
         ids = self.values("id")
-        assert len(ids) == len(set(ids)) and set(self.values("href")) <= {f"#{name}" for name in ids}
+        assert len(ids) == len(set(ids)) and set(self.values("href")) <= {
+            f"#{name}" for name in ids
+        }
 
 
 def test_lanes_arrows_and_links(group):
@@ -46,7 +56,11 @@ def test_lanes_arrows_and_links(group):
     page = Page(group.page())
     page.assert_self_contained()
     assert f"#c1m{result}" in page.values("href") and "Loop between oak and pine" in page.text
-    arrows = [(tag["class"], tag["style"]) for _, tag in page.tags if tag.get("class", "").startswith("arrow")]
+    arrows = [
+        (tag["class"], tag["style"])
+        for _, tag in page.tags
+        if tag.get("class", "").startswith("arrow")
+    ]
     assert len(arrows) == 9 and arrows[:3] == [
         ("arrow right", "--at:0;--across:1"),
         ("arrow right", "--at:1;--across:1"),
@@ -103,7 +117,15 @@ def test_a_terminal_gets_a_bar_even_if_it_knows_only_ascii(group):
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # Linux ends a pty with EIO
+        with (
+            open(ours, "rb", buffering=0) as terminal,
+            contextlib.suppress(OSError),
+        ):  # Linux ends a pty with EIO
             while chunk := terminal.read(65536):
                 screen += chunk
-    assert process.returncode == 0 and b"Reading" in screen and b"100%" in screen and b"Loop between" in screen
+    assert (
+        process.returncode == 0
+        and b"Reading" in screen
+        and b"100%" in screen
+        and b"Loop between" in screen
+    )

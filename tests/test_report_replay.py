@@ -27,7 +27,12 @@ def test_it_agrees_with_the_guard_run_as_a_command(group):
     group.volley(["Build it.", "Built.", "thanks", "`@elm_bot` is next", *thoughts(6)])
     group.say("guest", "@elm_bot hello")
     lines = [
-        {"message_id": m["id"], "chat": {"id": -5}, "from": {"id": IDS[m["from"]]}, "text": m["text"]}
+        {
+            "message_id": m["id"],
+            "chat": {"id": -5},
+            "from": {"id": IDS[m["from"]]},
+            "text": m["text"],
+        }
         for m in group.messages
     ]
     replayed = replay(group)
@@ -35,8 +40,18 @@ def test_it_agrees_with_the_guard_run_as_a_command(group):
     assert relay_guard.time is time
     woken = 0
     for name in "oak", "pine", "elm":
-        command = [sys.executable, ROOT / "relay_guard.py", "check", "--env", "agents.env", "--as", name]
-        done = subprocess.run(command, input="\n".join(map(json.dumps, lines)), capture_output=True, text=True)
+        command = [
+            sys.executable,
+            ROOT / "relay_guard.py",
+            "check",
+            "--env",
+            "agents.env",
+            "--as",
+            name,
+        ]
+        done = subprocess.run(
+            command, input="\n".join(map(json.dumps, lines)), capture_output=True, text=True
+        )
         woken += done.stdout.count('"action": "wake"')
     stopped = {"only courtesy or silence": 1, HELD: 3, "from someone outside the team": 1}
     assert woken == 7 and replayed == {"calls": 12, "turns": woken, "stopped": stopped}
@@ -85,7 +100,10 @@ def test_topics_are_followed_through_replies(group):
 
 def test_a_team_file_with_only_tokens_is_enough(group):
     secret = "AA" + "x" * 33
-    lines = ["TEAM_AGENTS=oak,pine,elm", *(f"{n}_BOT_TOKEN={IDS[n]}:{secret}" for n in ("oak", "pine", "elm"))]
+    lines = [
+        "TEAM_AGENTS=oak,pine,elm",
+        *(f"{n}_BOT_TOKEN={IDS[n]}:{secret}" for n in ("oak", "pine", "elm")),
+    ]
     (group.folder / "agents.env").write_text("\n".join(lines))
     group.say("owner", "@oak_bot go")
     group.volley(["Build it.", "Built."])
@@ -96,10 +114,20 @@ def test_it_names_the_demos_cascade_and_finds_nothing_in_its_guarded_run(group):
     demo = [sys.executable, ROOT / "setup_team.py", "demo", "--export", "demo"]
     subprocess.run(demo, check=True, capture_output=True, timeout=300)
     for roster in [], ["--env", "demo/agents.env"]:
-        guarded, unguarded = (json.loads(group.run(f"demo/{s}", "--json", *roster)) for s in ("guarded", "unguarded"))
+        guarded, unguarded = (
+            json.loads(group.run(f"demo/{s}", "--json", *roster)) for s in ("guarded", "unguarded")
+        )
         assert guarded["findings"] == []
         [loop] = [finding for finding in unguarded["findings"] if finding["kind"] == "loop"]
-        assert sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"] and len(loop["message_ids"]) > 30
+        assert (
+            sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"]
+            and len(loop["message_ids"]) > 30
+        )
         assert loop["evidence"][0]["text"].startswith("New task")
     assert guarded["chats"][0]["replay"]["turns"] == 7
-    assert unguarded["chats"][0]["replay"]["turns"] <= 7 < 100 < unguarded["chats"][0]["replay"]["calls"]
+    assert (
+        unguarded["chats"][0]["replay"]["turns"]
+        <= 7
+        < 100
+        < unguarded["chats"][0]["replay"]["calls"]
+    )

@@ -16,7 +16,13 @@ import send_to_agent
 from teamwire import __version__
 from tests.teams import ROOT
 
-SCRIPTS = ["send_to_agent.py", "relay_guard.py", "rate_limit.py", "agent_mailbox.py", "reaction_feedback.py"]
+SCRIPTS = [
+    "send_to_agent.py",
+    "relay_guard.py",
+    "rate_limit.py",
+    "agent_mailbox.py",
+    "reaction_feedback.py",
+]
 SHARED_HELPERS = {"read_env", "write_whole", "is_courtesy", "redact", "version", "digest"}
 
 
@@ -26,14 +32,25 @@ def alone(tmp_path, script, *args, stdin="", env_file=None, flags=()):
     if env_file:
         (folder / "agents.env").write_text(env_file)
     command = [sys.executable, *flags, folder / script, *args]
-    return subprocess.run(command, input=stdin, cwd="/", env={"HOME": str(tmp_path)}, capture_output=True, text=True)
+    return subprocess.run(
+        command, input=stdin, cwd="/", env={"HOME": str(tmp_path)}, capture_output=True, text=True
+    )
 
 
 def test_the_sender_and_the_guard_work_copied_alone(team, tmp_path):
     own_file = team.env.read_text() + "AGENT_NAME="
-    assert alone(tmp_path, "send_to_agent.py", "pine", "build it", env_file=own_file + "oak").returncode == 0
+    assert (
+        alone(
+            tmp_path, "send_to_agent.py", "pine", "build it", env_file=own_file + "oak"
+        ).returncode
+        == 0
+    )
     judged = alone(
-        tmp_path, "relay_guard.py", "check", stdin=json.dumps(team.chat.messages[0]), env_file=own_file + "pine"
+        tmp_path,
+        "relay_guard.py",
+        "check",
+        stdin=json.dumps(team.chat.messages[0]),
+        env_file=own_file + "pine",
     )
     assert judged.returncode == 0 and json.loads(judged.stdout)["text"].endswith("build it")
 
@@ -46,13 +63,17 @@ def test_a_parent_folders_env_file_is_never_used(team, tmp_path):
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_version_names_the_copy(tmp_path, script):
     fingerprint = hashlib.sha256((ROOT / script).read_bytes()).hexdigest()[:12]
-    assert alone(tmp_path, script, "--version").stdout == f"{script} {__version__} ({fingerprint})\n"
+    assert (
+        alone(tmp_path, script, "--version").stdout == f"{script} {__version__} ({fingerprint})\n"
+    )
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_script_declares_its_dependencies_and_imports_none_of_ours(script):
     source = (ROOT / script).read_text()
-    declared = re.search(r"^# /// script\n(?:#.*\n)*?# dependencies = (\[.*\])\n# ///$", source, re.M)[1]
+    declared = re.search(
+        r"^# /// script\n(?:#.*\n)*?# dependencies = (\[.*\])\n# ///$", source, re.M
+    )[1]
     imported = set(re.findall(r"^\s*(?:from|import) (\w+)", source, re.M))
     assert not imported & {"teamwire", *(name.removesuffix(".py") for name in SCRIPTS)}
     packages = {"requests": "requests", "filelock": "filelock", "dotenv": "python-dotenv"}
@@ -62,22 +83,34 @@ def test_a_script_declares_its_dependencies_and_imports_none_of_ours(script):
 
 @pytest.mark.parametrize(
     "command",
-    [["send_to_agent.py", "--help"], ["send_to_agent.py", "pine", "hello", "--dry-run"], ["relay_guard.py", "check"]],
+    [
+        ["send_to_agent.py", "--help"],
+        ["send_to_agent.py", "pine", "hello", "--dry-run"],
+        ["relay_guard.py", "check"],
+    ],
 )
 def test_requests_is_imported_only_to_post(team, tmp_path, command):
     team.send("pine", "oak", "build it")
-    options = {"env_file": team.env.read_text() + "AGENT_NAME=oak", "stdin": json.dumps(team.chat.messages[0])}
+    options = {
+        "env_file": team.env.read_text() + "AGENT_NAME=oak",
+        "stdin": json.dumps(team.chat.messages[0]),
+    }
     done = alone(tmp_path, *command, flags=["-X", "importtime"], **options)
     assert done.returncode == 0 and "argparse" in done.stderr and " requests" not in done.stderr
 
 
 def test_a_missing_package_is_named(team, tmp_path):
-    done = alone(tmp_path, "send_to_agent.py", "pine", "hi", env_file=team.env.read_text(), flags=["-S"])
+    done = alone(
+        tmp_path, "send_to_agent.py", "pine", "hi", env_file=team.env.read_text(), flags=["-S"]
+    )
     assert done.returncode == 2 and "pip install" in done.stderr
 
 
 def test_repeated_helpers_are_equal_word_for_word():
-    sections = {re.search(r"# --- Shared.*# --- End", (ROOT / name).read_text(), re.S)[0] for name in SCRIPTS[:2]}
+    sections = {
+        re.search(r"# --- Shared.*# --- End", (ROOT / name).read_text(), re.S)[0]
+        for name in SCRIPTS[:2]
+    }
     assert len(sections) == 1
     copies = defaultdict(set)
     for script in SCRIPTS:
@@ -112,7 +145,11 @@ def test_a_comment_is_not_the_value_of_an_empty_key(tmp_path):
 
 @pytest.mark.parametrize(
     ("saved", "words"),
-    [(b"A=1\n\n123456:a-pasted-token\n", "Line 3"), (b"A=caf\xe9", "UTF-8"), (b"#" * 1_000_001, "1 MB")],
+    [
+        (b"A=1\n\n123456:a-pasted-token\n", "Line 3"),
+        (b"A=caf\xe9", "UTF-8"),
+        (b"#" * 1_000_001, "1 MB"),
+    ],
     ids=["stray line", "encoding", "size"],
 )
 def test_a_malformed_env_file_names_the_cause_and_not_the_content(tmp_path, saved, words):

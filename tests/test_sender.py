@@ -25,9 +25,15 @@ def test_a_request_is_the_envelope_in_the_peers_topic(team):
     done = send(team, "pine", "build the page")
     (message,) = team.chat.messages
     lines = message["text"].splitlines()
-    assert lines[:3] == ["@pine_bot", "FROM: oak", "TO: pine"] and lines[4:] == ["CONTENT:", "build the page"]
+    assert lines[:3] == ["@pine_bot", "FROM: oak", "TO: pine"] and lines[4:] == [
+        "CONTENT:",
+        "build the page",
+    ]
     assert lines[3].startswith(f"REF: request {ref_id(message)} task ")
-    assert message["message_thread_id"] == team.topics["pine"] and message["from"]["id"] == team.bots["oak"].id
+    assert (
+        message["message_thread_id"] == team.topics["pine"]
+        and message["from"]["id"] == team.bots["oak"].id
+    )
     assert done.returncode == 0 and done.stdout.count("\n") == 1
     assert "Posted request" in done.stdout and "End your turn" in done.stdout
 
@@ -42,9 +48,25 @@ def test_code_arrives_unchanged(team, way):
 
 @pytest.mark.parametrize(
     ("text", "kind"),
-    [("yes", "result"), ("42", "result"), ("done", "result"), ("no", "result"), ("Thanks, it fails", "result")]
-    + [("All OK", "result"), ("Work on it again", "result"), ("Great work, thanks for the update", "note")]
-    + [("thanks", "note"), ("On it!", "note"), ("收到", "note"), ("👍🏽", "note"), ("Thanks a lot, oak.", "note")],
+    [
+        ("yes", "result"),
+        ("42", "result"),
+        ("done", "result"),
+        ("no", "result"),
+        ("Thanks, it fails", "result"),
+    ]
+    + [
+        ("All OK", "result"),
+        ("Work on it again", "result"),
+        ("Great work, thanks for the update", "note"),
+    ]
+    + [
+        ("thanks", "note"),
+        ("On it!", "note"),
+        ("收到", "note"),
+        ("👍🏽", "note"),
+        ("Thanks a lot, oak.", "note"),
+    ],
 )
 def test_the_kind_of_an_answer(team, text, kind):
     team.send("oak", "pine", "is it ready")
@@ -68,8 +90,14 @@ def test_a_turn_closes_only_its_own_request_without_an_id(team):
     team.wakes("pine")
     assert team.send("pine", "oak", "two is done")["id"] == second
     assert team.send("pine", "oak", "something new")["kind"] == "request"
-    assert send(team, "oak", "--result", "nosuchid", sender="pine", stdin="one is done").returncode == 2
-    assert send(team, "oak", "--result", first, "--failed", sender="pine", stdin="no luck").returncode == 0
+    assert (
+        send(team, "oak", "--result", "nosuchid", sender="pine", stdin="one is done").returncode
+        == 2
+    )
+    assert (
+        send(team, "oak", "--result", first, "--failed", sender="pine", stdin="no luck").returncode
+        == 0
+    )
     assert f"FAILED result from pine for your request {first}" in team.wakes("oak")[-1]
     again = send(team, "oak", "--result", first, "another answer", sender="pine")
     assert again.returncode == 3 and "already has your result" in again.stderr
@@ -96,7 +124,12 @@ def test_a_note_is_shown_once_on_the_next_turn(team):
         (["pine", "hello"], {"TELEGRAM_API_URL": "nowhere"}, 2, "TELEGRAM_API_URL"),
         (["pine", "hello"], {"TEAM_AGENTS": "oak,pine,Oak"}, 2, "a name of its own"),
         (["pine", "hello"], {"TEAM_HUB": "elm"}, 3, "only to the hub, elm"),
-        (["pine", "hello"], {"OAK_BOT_TOKEN": "1234567:revoked-token"}, 3, "OAK_BOT_TOKEN is wrong"),
+        (
+            ["pine", "hello"],
+            {"OAK_BOT_TOKEN": "1234567:revoked-token"},
+            3,
+            "OAK_BOT_TOKEN is wrong",
+        ),
         (["pine", "hello"], {"TELEGRAM_GROUP_ID": "-1009"}, 3, "TELEGRAM_GROUP_ID"),
     ],
 )
@@ -137,8 +170,13 @@ def test_a_migrated_group_is_followed_by_sender_and_guard(team):
 
 
 def test_no_token_or_identity_comes_from_the_environment(team):
-    inherited = os.environ | dict.fromkeys(["PINE_BOT_TOKEN", "TELEGRAM_BOT_TOKEN"], team.bots["oak"].token)
-    assert send(team, "elm", "hello", sender="pine", env=inherited | {"AGENT_NAME": "oak"}).returncode == 0
+    inherited = os.environ | dict.fromkeys(
+        ["PINE_BOT_TOKEN", "TELEGRAM_BOT_TOKEN"], team.bots["oak"].token
+    )
+    assert (
+        send(team, "elm", "hello", sender="pine", env=inherited | {"AGENT_NAME": "oak"}).returncode
+        == 0
+    )
     assert team.chat.messages[0]["from"]["id"] == team.bots["pine"].id
     team.configure(PINE_BOT_TOKEN="${TELEGRAM_BOT_TOKEN}")
     assert send(team, "elm", "hello", sender="pine", env=inherited).returncode == 2
@@ -146,10 +184,14 @@ def test_no_token_or_identity_comes_from_the_environment(team):
 
 def test_an_error_that_quotes_the_token_is_cleaned(team):
     token = team.bots["oak"].token
-    team.chat.fail_next("sendMessage", (400, f"Bad Request: {team.chat.url}/bot{token}/sendMessage", None))
+    team.chat.fail_next(
+        "sendMessage", (400, f"Bad Request: {team.chat.url}/bot{token}/sendMessage", None)
+    )
     assert "<token>" in send(team, "pine", "hello").stderr
     assert send(team, "pine", f"my token is {token}").returncode == 3
-    assert not any(token in path.read_text() for path in team.folder.glob("teamwire-state/**/*.json"))
+    assert not any(
+        token in path.read_text() for path in team.folder.glob("teamwire-state/**/*.json")
+    )
 
 
 @pytest.mark.parametrize("fault", ["stored_then_hang", "stored_then_drop"])
@@ -157,7 +199,11 @@ def test_no_answer_is_unknown_and_the_same_command_wakes_once(team, fault):
     team.configure(TEAM_HTTP_TIMEOUT=2)
     team.chat.fail_next("sendMessage", fault)
     unknown = send(team, "pine", "build it")
-    assert unknown.returncode == 5 and "Delivery unknown" in unknown.stderr and len(team.chat.messages) == 1
+    assert (
+        unknown.returncode == 5
+        and "Delivery unknown" in unknown.stderr
+        and len(team.chat.messages) == 1
+    )
     team.configure(TEAM_HTTP_TIMEOUT=None)
     assert send(team, "pine", "build it").returncode == 0
     first, second = team.chat.messages
@@ -186,7 +232,10 @@ def test_a_request_that_was_answered_meanwhile_is_not_sent_again(team):
     team.wakes("pine")
     team.send("pine", "oak", "built")
     team.wakes("oak")
-    assert "Its result has come" in send(team, "pine", "build it").stdout and len(team.chat.messages) == 2
+    assert (
+        "Its result has come" in send(team, "pine", "build it").stdout
+        and len(team.chat.messages) == 2
+    )
 
 
 def test_a_sparse_answer_from_the_api_is_no_failure(team):
@@ -201,7 +250,9 @@ def test_no_connection_is_tried_three_times_in_one_layer(team, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         team.configure(TELEGRAM_API_URL=f"http://127.0.0.1:{unused.getsockname()[1]}")
         attempts, connect = [], socket.socket.connect
-        monkeypatch.setattr(socket.socket, "connect", lambda *args: attempts.append(1) or connect(*args))
+        monkeypatch.setattr(
+            socket.socket, "connect", lambda *args: attempts.append(1) or connect(*args)
+        )
         monkeypatch.setattr(send_to_agent.time, "sleep", lambda seconds: None)
         assert send_to_agent.main(["--env", str(team.env), "--as", "oak", "pine", "hello"]) == 4
     assert len(attempts) == 3
@@ -245,10 +296,17 @@ def test_dry_run_shows_the_message_and_touches_nothing(team):
     done = send(team, "pine", "hello", "--dry-run")
     assert done.returncode == 0 and "@pine_bot\nFROM: oak" in done.stdout
     assert not team.chat.calls and not (team.folder / "teamwire-state").exists()
-    assert "@pine_bot" in json.loads(send(team, "pine", "hello", "--dry-run", "--json").stdout)["summary"]
+    assert (
+        "@pine_bot"
+        in json.loads(send(team, "pine", "hello", "--dry-run", "--json").stdout)["summary"]
+    )
 
 
 def test_json_output(team):
     sent = json.loads(send(team, "pine", "hello", "--json").stdout)
-    assert (sent["ok"], sent["kind"], sent["id"]) == (True, "request", ref_id(team.chat.messages[0]))
+    assert (sent["ok"], sent["kind"], sent["id"]) == (
+        True,
+        "request",
+        ref_id(team.chat.messages[0]),
+    )
     assert json.loads(send(team, "pien", "hello", "--json").stdout)["exit_code"] == 2

@@ -13,11 +13,19 @@ from teamwire.operator.words import duration, listed, one_line
 from tests.hermes import HERMES, needs_hermes
 
 
-@pytest.mark.parametrize("typed", ["teamwire", "bin/teamwire", "./run", f"{sys.executable} {SOURCE}/setup_team.py"])
+@pytest.mark.parametrize(
+    "typed", ["teamwire", "bin/teamwire", "./run", f"{sys.executable} {SOURCE}/setup_team.py"]
+)
 def test_the_command_that_a_message_names_can_be_pasted(tmp_path, typed):
     def shell(command):
-        env = {"HOME": str(tmp_path), "PATH": f"{tmp_path / 'bin'}:{os.defpath}", "PYTHONPATH": str(SOURCE)}
-        done = subprocess.run(command, shell=True, cwd=tmp_path, env=env, input="", capture_output=True, text=True)
+        env = {
+            "HOME": str(tmp_path),
+            "PATH": f"{tmp_path / 'bin'}:{os.defpath}",
+            "PYTHONPATH": str(SOURCE),
+        }
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=env, input="", capture_output=True, text=True
+        )
         return done.stdout + done.stderr
 
     operate = re.search(r"^operate\(\) \{.*?^\}", (SOURCE / "run").read_text(), re.S | re.M)[0]
@@ -42,7 +50,11 @@ def test_a_mailbox_job_that_alone_has_drifted_is_a_fault_and_a_change(site):
     assert site.run("check", expect=1).count("The mailbox's job") == 1
     assert "pine: would change" in site.run("apply", "--dry-run")
     output = site.run("apply")
-    assert "pine: set up" in output and "oak: up to date" in output and "Nothing to change" not in output
+    assert (
+        "pine: set up" in output
+        and "oak: up to date" in output
+        and "Nothing to change" not in output
+    )
     site.run("check")
 
 
@@ -56,7 +68,8 @@ def test_the_commands_that_an_agent_is_taught_run_where_python3_is_unusable(site
     assert len(commands) == 3 and "python3" not in soul
     env = {"PATH": f"{site.home('oak')}/bin:{os.defpath}"}
     said = [
-        subprocess.check_output(line.replace("NAME", "pine"), shell=True, env=env, cwd=site.root) for line in commands
+        subprocess.check_output(line.replace("NAME", "pine"), shell=True, env=env, cwd=site.root)
+        for line in commands
     ]
     assert b"You owe nothing" in said[0] and list(site.root.glob("letters/**/*a-few-words*"))
 
@@ -78,14 +91,27 @@ def test_a_soul_that_hermes_would_drop_is_named_with_its_line(site, monkeypatch)
     assert "hermes -p pine gateway restart" in output and "hermes -p oak gateway run" in output
     [(soul, line)] = re.findall(r"will load none of (\S+), .* line (\d+)", output)
     assert soul == str(site.home("elm") / "SOUL.md")
-    assert (site.home("elm") / "SOUL.md").read_text().split("\n")[int(line) - 1].startswith("Check in with")
+    assert (
+        (site.home("elm") / "SOUL.md")
+        .read_text()
+        .split("\n")[int(line) - 1]
+        .startswith("Check in with")
+    )
     assert "FAULT  Hermes will load none of" in site.run("check", expect=1)
     role.write_text("Reviewer: reads code.\n")
     assert "will load none" not in site.run("apply")
 
 
 def test_lists_times_and_excerpts_in_words():
-    assert [listed("a"), listed("abc"), listed("abcde", most=2)] == ["a", "a, b and c", "a, b and 3 more"]
+    assert [listed("a"), listed("abc"), listed("abcde", most=2)] == [
+        "a",
+        "a, b and c",
+        "a, b and 3 more",
+    ]
     assert listed("abcdefgh", most=None).endswith("g and h")
-    assert [duration(1), duration(119), duration(7300, short=True)] == ["1 second", "119 seconds", "2 h"]
+    assert [duration(1), duration(119), duration(7300, short=True)] == [
+        "1 second",
+        "119 seconds",
+        "2 h",
+    ]
     assert one_line("字" * 200, 120) == "字" * 119 + "…"

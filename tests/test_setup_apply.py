@@ -41,11 +41,23 @@ def test_apply_learns_ids_and_topics_and_remembers_them(site):
     team = read_env(site.file)
     assert site.file.read_text().startswith(written)
     for name, bot in site.bots.items():
-        assert (team[f"{name.upper()}_BOT_ID"], team[f"{name.upper()}_USERNAME"]) == (str(bot.id), bot.username)
+        assert (team[f"{name.upper()}_BOT_ID"], team[f"{name.upper()}_USERNAME"]) == (
+            str(bot.id),
+            bot.username,
+        )
         assert site.chat.topics[int(team[f"{name.upper()}_TOPIC_ID"])].name == name
     assert "Bot-to-Bot" in output and site.chat.messages == []
     assert (site.root / ".hermes/teamwire-shared").is_dir()
-    by_hand = [sys.executable, bundle.SOURCE / "send_to_agent.py", "--env", site.file, "--as", "oak", "elm", "Build it"]
+    by_hand = [
+        sys.executable,
+        bundle.SOURCE / "send_to_agent.py",
+        "--env",
+        site.file,
+        "--as",
+        "oak",
+        "elm",
+        "Build it",
+    ]
     subprocess.run(by_hand, check=True, capture_output=True)
     assert site.chat.messages[0]["message_thread_id"] == int(team["ELM_TOPIC_ID"])
 
@@ -68,14 +80,22 @@ def test_a_second_apply_changes_nothing(site, umask):
 def test_a_dry_run_shows_the_changes_and_makes_none(site):
     site.put("oak", "config.yaml", USERS_CONFIG)
     output = site.refuses("apply", "--dry-run", expect=0)
-    assert "create scripts/send_to_pine.sh" in output and "display.busy_input_mode: queue (was interrupt)" in output
+    assert (
+        "create scripts/send_to_pine.sh" in output
+        and "display.busy_input_mode: queue (was interrupt)" in output
+    )
     assert "Would create a topic for elm" in output and not site.chat.topics
 
 
 def test_a_home_holds_its_own_secrets_and_nobody_elses(site):
     site.file.write_text(site.file.read_text().replace("oak,pine,elm", "oak,pine,elm,oak-2"))
     twin = site.chat.add_bot("oak2")
-    site.add(f"OAK_2_BOT_TOKEN={twin.token}", "OAK_2_KEY=twins", "PINE_KEY=pines", 'OAK_KEY="it\'s #1 \\\\ $HOME"')
+    site.add(
+        f"OAK_2_BOT_TOKEN={twin.token}",
+        "OAK_2_KEY=twins",
+        "PINE_KEY=pines",
+        'OAK_KEY="it\'s #1 \\\\ $HOME"',
+    )
     site.add(
         "TEAM_FUTURE=kept",
         "ELM_RATE=Off",
@@ -85,11 +105,19 @@ def test_a_home_holds_its_own_secrets_and_nobody_elses(site):
     )
     site.run("apply")
     own = site.env("oak", "scripts/agents.env")
-    assert own["AGENT_NAME"] == "oak" and own["OAK_KEY"] == "it's #1 \\ $HOME" and own["TEAM_FUTURE"] == "kept"
-    assert own["TEAM_RATE_FILE"] == str(site.root / "pace/queue") and own["OAK_2_BOT_ID"] == str(twin.id)
+    assert (
+        own["AGENT_NAME"] == "oak"
+        and own["OAK_KEY"] == "it's #1 \\ $HOME"
+        and own["TEAM_FUTURE"] == "kept"
+    )
+    assert own["TEAM_RATE_FILE"] == str(site.root / "pace/queue") and own["OAK_2_BOT_ID"] == str(
+        twin.id
+    )
     assert [key for key in own if key.endswith(("_TOKEN", "_KEY"))] == ["OAK_BOT_TOKEN", "OAK_KEY"]
     everything = b"".join(filter(None, site.snapshot(site.home("oak")).values()))
-    assert not any(bot.token.encode() in everything for bot in (twin, site.bots["pine"], site.bots["elm"]))
+    assert not any(
+        bot.token.encode() in everything for bot in (twin, site.bots["pine"], site.bots["elm"])
+    )
     for name in "scripts/agents.env", ".env", "teamwire-setup.json":
         assert mode(site.home("oak") / name) == 0o600
 
@@ -99,11 +127,18 @@ def test_the_peer_script_needs_no_packages_and_heeds_no_other_identity(site):
     site.run("apply")
     site.home = lambda name: site.root / "odd 'home' $x"
     text = "run `make check`, then print $PATH and $(date)\n'quoted' \"twice\" 收到了吗"
-    hostile = {"AGENTS_ENV": "/nowhere", "PYTHONHOME": "/nowhere", "PYTHONDONTWRITEBYTECODE": "1", "LC_ALL": "C"}
+    hostile = {
+        "AGENTS_ENV": "/nowhere",
+        "PYTHONHOME": "/nowhere",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "LC_ALL": "C",
+    }
     done = site.script("oak", "send_to_pine.sh", stdin=text, env=hostile)
     assert done.code == 0, done.output
     (message,) = site.chat.messages
-    assert message["from"]["id"] == site.bots["oak"].id and message["text"].endswith(f"CONTENT:\n{text}")
+    assert message["from"]["id"] == site.bots["oak"].id and message["text"].endswith(
+        f"CONTENT:\n{text}"
+    )
     assert list(site.home("oak").glob("scripts/__pycache__/send_to_agent.*.pyc"))
     assert not list(site.home("oak").rglob("*.so"))
 
@@ -131,9 +166,21 @@ def test_every_copied_module_imports_with_no_packages_installed(site):
         "print(plugin['home'], requests.certs.where(), teamwire.__file__, sep='\\n')"
     )
     home = site.home("elm")
-    command = [sys.executable, "-IS", "-W", "error", "-c", program, home / "plugins/teamwire/__init__.py"]
+    command = [
+        sys.executable,
+        "-IS",
+        "-W",
+        "error",
+        "-c",
+        program,
+        home / "plugins/teamwire/__init__.py",
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
-    expected = [home, home / "scripts/lib/certifi/cacert.pem", home / "scripts/lib/teamwire/__init__.py"]
+    expected = [
+        home,
+        home / "scripts/lib/certifi/cacert.pem",
+        home / "scripts/lib/teamwire/__init__.py",
+    ]
     assert done.stdout.splitlines() == list(map(str, expected)), done.stderr
 
 
@@ -145,12 +192,20 @@ def test_settings_are_merged_with_the_users_own(site):
     assert config["plugins"]["enabled"] == ["mine", "teamwire", "teamwire-reactions"]
     assert config["model"]["default"] == "my-model"
     assert config["telegram"]["allowed_topics"] == [int(read_env(site.file)["OAK_TOPIC_ID"])]
-    assert config["telegram"]["group_allow_admin_from"] == ["42", "43"] and config["streaming"] == {"enabled": False}
+    assert config["telegram"]["group_allow_admin_from"] == ["42", "43"] and config["streaming"] == {
+        "enabled": False
+    }
     assert config["display"]["platforms"]["telegram"]["tool_progress"] == "off"
     assert config["platforms"]["telegram"]["extra"]["base_file_url"] == f"{site.chat.url}/file/bot"
-    assert all(note in path.read_text() for note in ("# My settings", "# the cheap", "# I like", "# keep", "# The end"))
+    assert all(
+        note in path.read_text()
+        for note in ("# My settings", "# the cheap", "# I like", "# keep", "# The end")
+    )
     assert env["TELEGRAM_ALLOWED_USERS"] == f"7,42,43,{site.bots['pine'].id},{site.bots['elm'].id}"
-    assert (env["TELEGRAM_HOME_CHANNEL"], env["TELEGRAM_BOT_TOKEN"]) == ("7", site.bots["oak"].token)
+    assert (env["TELEGRAM_HOME_CHANNEL"], env["TELEGRAM_BOT_TOKEN"]) == (
+        "7",
+        site.bots["oak"].token,
+    )
 
 
 def test_people_allowed_in_config_yaml_stay_allowed(site):
@@ -162,9 +217,16 @@ def test_people_allowed_in_config_yaml_stay_allowed(site):
     assert "Nothing to change" in site.run("apply")
 
 
-@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")]
+)
 def test_remove_gives_back_the_home_byte_for_byte(site, saved):
-    files = {"config.yaml": USERS_CONFIG, ".env": USERS_ENV, "SOUL.md": "Be kind.", "scripts/send_to_pine.sh": "mine\n"}
+    files = {
+        "config.yaml": USERS_CONFIG,
+        ".env": USERS_ENV,
+        "SOUL.md": "Be kind.",
+        "scripts/send_to_pine.sh": "mine\n",
+    }
     for name, text in (files | {"scripts/lib/mine.py": "pass\n"}).items():
         site.put("oak", name, saved(text))
     before = site.snapshot(site.home("oak"))
@@ -183,10 +245,15 @@ def test_remove_keeps_later_edits_and_state(site):
     assert site.script("oak", "send_to_pine.sh", "Design it").code == 0
     state = site.snapshot(site.home("oak") / "scripts/teamwire-state")
     config, soul = site.home("oak") / "config.yaml", site.home("oak") / "SOUL.md"
-    config.write_text(config.read_text().replace("[teamwire,", "[mine, teamwire,").replace(": queue", ": steer"))
+    config.write_text(
+        config.read_text().replace("[teamwire,", "[mine, teamwire,").replace(": queue", ": steer")
+    )
     soul.write_text(soul.read_text() + "Be brief.\n")
     assert "kept" in site.run("remove", "oak")
-    assert site.config("oak") == {"plugins": {"enabled": ["mine"]}, "display": {"busy_input_mode": "steer"}}
+    assert site.config("oak") == {
+        "plugins": {"enabled": ["mine"]},
+        "display": {"busy_input_mode": "steer"},
+    }
     assert soul.read_text() == "Be brief.\n"
     assert state and site.snapshot(site.home("oak") / "scripts/teamwire-state") == state
     assert (site.home("pine") / "scripts/agents.env").exists()
@@ -202,8 +269,12 @@ def test_reapplying_upgrades_copies_and_drops_what_is_stale(site, monkeypatch):
     site.add("TEAM_AGENTS=oak,pine", "PINE_TOPIC_ID=99")
     site.run("apply")
     scripts = site.home("pine") / "scripts"
-    assert (scripts / "send_to_agent.py").read_bytes() == bundle.scripts()["send_to_agent.py"] and state.exists()
-    assert not (scripts / "lib/teamwire/gone").exists() and not (scripts / "send_to_elm.sh").exists()
+    assert (scripts / "send_to_agent.py").read_bytes() == bundle.scripts()[
+        "send_to_agent.py"
+    ] and state.exists()
+    assert (
+        not (scripts / "lib/teamwire/gone").exists() and not (scripts / "send_to_elm.sh").exists()
+    )
     assert site.env("pine")["TELEGRAM_ALLOWED_USERS"] == f"42,43,{site.bots['oak'].id}"
     assert site.config("pine")["telegram"]["allowed_topics"] == [99]
     assert "ELM_BOT_TOKEN" not in site.env("pine", "scripts/agents.env")
@@ -214,18 +285,25 @@ def test_reapplying_upgrades_copies_and_drops_what_is_stale(site, monkeypatch):
 def test_with_a_hub_members_get_a_script_for_the_hub_alone(site):
     site.add("TEAM_HUB=Oak")
     site.run("apply")
-    scripts = {name: sorted(path.name for path in site.home(name).glob("scripts/send*.sh")) for name in ("oak", "elm")}
+    scripts = {
+        name: sorted(path.name for path in site.home(name).glob("scripts/send*.sh"))
+        for name in ("oak", "elm")
+    }
     assert scripts == {"oak": ["send_to_elm.sh", "send_to_pine.sh"], "elm": ["send_to_oak.sh"]}
     assert "You can talk only to oak" in (site.home("elm") / "SOUL.md").read_text()
 
 
 def test_instructions_hold_the_role_and_the_roster_but_no_usernames(site):
-    (site.root / "critic.md").write_text("# Finds faults\n\nKeep {{ this }} and $that as they are.\n")
+    (site.root / "critic.md").write_text(
+        "# Finds faults\n\nKeep {{ this }} and $that as they are.\n"
+    )
     site.add("ELM_ROLE=critic.md")
     site.run("apply")
     souls = {name: (site.home(name) / "SOUL.md").read_text() for name in site.bots}
     assert "task_name.md" in souls["oak"] and "- elm: critic (Finds faults)" in souls["oak"]
-    assert "Keep {{ this }} and $that as they are." in souls["elm"] and "_bot" not in "".join(souls.values())
+    assert "Keep {{ this }} and $that as they are." in souls["elm"] and "_bot" not in "".join(
+        souls.values()
+    )
     skill = (site.home("elm") / "skills/teamwire/SKILL.md").read_text()
     assert skill.startswith("---\nname: teamwire\ndescription: ")
     command = next(line for line in skill.splitlines() if "One plain line" in line)
@@ -234,9 +312,17 @@ def test_instructions_hold_the_role_and_the_roster_but_no_usernames(site):
 
 
 def test_a_teammate_without_the_toolkit_is_reachable_and_left_alone(site):
-    site.add("ELM_BOT_TOKEN=", "ELM_TOOLKIT=no", f"ELM_BOT_ID={site.bots['elm'].id}", "ELM_USERNAME=@elm_bot")
+    site.add(
+        "ELM_BOT_TOKEN=",
+        "ELM_TOOLKIT=no",
+        f"ELM_BOT_ID={site.bots['elm'].id}",
+        "ELM_USERNAME=@elm_bot",
+    )
     site.run("apply")
-    assert not site.home("elm").exists() and site.env("oak", "scripts/agents.env")["ELM_TOOLKIT"] == "no"
+    assert (
+        not site.home("elm").exists()
+        and site.env("oak", "scripts/agents.env")["ELM_TOOLKIT"] == "no"
+    )
     assert site.script("oak", "send_to_elm.sh", "Build it").code == 0
     assert site.chat.messages[0]["text"].startswith("@elm_bot\n")
 
@@ -247,7 +333,9 @@ def test_a_home_that_runs_another_bot_is_taken_over_only_when_asked(site):
     assert "--replace-token" in site.refuses("apply")
     assert "AAtheirs" not in site.run("apply", "--replace-token")
     assert site.env("pine")["TELEGRAM_BOT_TOKEN"] == site.bots["pine"].token
-    site.add(f"PINE_BOT_TOKEN={site.chat.add_bot('pine2').token}")  # a token that we wrote needs no flag
+    site.add(
+        f"PINE_BOT_TOKEN={site.chat.add_bot('pine2').token}"
+    )  # a token that we wrote needs no flag
     site.run("apply")
     site.run("remove")
     assert path.read_text() == theirs
@@ -256,7 +344,9 @@ def test_a_home_that_runs_another_bot_is_taken_over_only_when_asked(site):
 def test_a_cloned_profile_keeps_no_trace_of_the_teammates_token(site):
     site.put("pine", ".env", f"TELEGRAM_BOT_TOKEN={site.bots['oak'].token}\n")
     site.run("apply")
-    assert site.bots["oak"].token.encode() not in b"".join(filter(None, site.snapshot(site.home("pine")).values()))
+    assert site.bots["oak"].token.encode() not in b"".join(
+        filter(None, site.snapshot(site.home("pine")).values())
+    )
 
 
 def test_a_linked_config_stays_a_link(site):
@@ -265,7 +355,9 @@ def test_a_linked_config_stays_a_link(site):
     site.home("oak").mkdir(parents=True)
     (site.home("oak") / "config.yaml").symlink_to(target)
     site.run("apply")
-    assert json.loads(target.read_text())["plugins"] == {"enabled": ["teamwire", "teamwire-reactions"]}
+    assert json.loads(target.read_text())["plugins"] == {
+        "enabled": ["teamwire", "teamwire-reactions"]
+    }
 
 
 def test_a_failed_write_leaves_the_home_as_it_was(site, monkeypatch):
@@ -297,12 +389,20 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
         flagged = [path for path in sys.argv[1:] if scan_for_threats(pathlib.Path(path).read_text())]
         print(json.dumps([load_soul_md(), load_gateway_config().platforms[Platform.TELEGRAM].extra, flagged]))
     """
-    texts = [*bundle.SOURCE.glob("teamwire/operator/roles/*.md"), *site.root.glob(".hermes/**/teamwire/SKILL.md")]
+    texts = [
+        *bundle.SOURCE.glob("teamwire/operator/roles/*.md"),
+        *site.root.glob(".hermes/**/teamwire/SKILL.md"),
+    ]
     env = {"HOME": str(site.root), "HERMES_HOME": str(site.home("pine"))}
     done = subprocess.run(
-        [HERMES.with_name("python"), "-c", program, *texts], env=env, cwd=site.root, capture_output=True
+        [HERMES.with_name("python"), "-c", program, *texts],
+        env=env,
+        cwd=site.root,
+        capture_output=True,
     )
     soul, telegram, flagged = json.loads(done.stdout.splitlines()[-1])
     assert soul.startswith("You are Hermes") and "You are pine" in soul and flagged == []
     assert telegram["allowed_topics"] == [int(read_env(site.file)["PINE_TOPIC_ID"])]
-    assert telegram["base_url"] == f"{site.chat.url}/bot" and telegram["group_allow_admin_from"] == ["42", "43"]
+    assert telegram["base_url"] == f"{site.chat.url}/bot" and telegram[
+        "group_allow_admin_from"
+    ] == ["42", "43"]

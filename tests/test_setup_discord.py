@@ -13,7 +13,12 @@ from teamwire.demo.discord_guild import Permission
 def site(bare_site):
     with FakeDiscord() as chat:
         link = f"https://discord.com/channels/{chat.guild_id}/{chat.channel_id}"
-        bare_site.write_team(chat, "TEAM_PLATFORM=Discord", f"DISCORD_CHANNEL_ID={link}", f"DISCORD_API_URL={chat.url}")
+        bare_site.write_team(
+            chat,
+            "TEAM_PLATFORM=Discord",
+            f"DISCORD_CHANNEL_ID={link}",
+            f"DISCORD_API_URL={chat.url}",
+        )
         yield bare_site
 
 
@@ -37,12 +42,16 @@ def test_apply_sets_up_a_team_that_can_send_and_remove_undoes_it(site):
     }
     assert site.env("elm")["DISCORD_FREE_RESPONSE_CHANNELS"] == thread
     config = site.config("oak")
-    assert config["display"]["platforms"]["discord"]["streaming"] is False and "telegram" not in str(config)
+    assert config["display"]["platforms"]["discord"][
+        "streaming"
+    ] is False and "telegram" not in str(config)
     assert "The summary ends the" in (site.home("oak") / "SOUL.md").read_text()
     assert "Nothing to change" in site.run("apply")
     for peer in "pine", "elm":
         assert site.script("oak", f"send_to_{peer}.sh", "Your view?", "--ask").code == 0
-    posts = [(message["channel_id"], message["content"].split()[0]) for message in site.chat.messages]
+    posts = [
+        (message["channel_id"], message["content"].split()[0]) for message in site.chat.messages
+    ]
     assert posts == [(site.chat.channel_id, f"<@{pine.id}>"), (thread, f"<@{elm.id}>")]
     site.run("remove")
     assert site.snapshot(site.home("pine")) == {}
@@ -51,7 +60,10 @@ def test_apply_sets_up_a_team_that_can_send_and_remove_undoes_it(site):
 def test_the_invite_link_grants_enough_to_work_and_no_powers(site):
     oak = site.bots["oak"]
     oak.member = False
-    link = re.search(rf"oak's bot has no access.*client_id={oak.id}&scope=bot&permissions=(\d+)", site.run("apply"))
+    link = re.search(
+        rf"oak's bot has no access.*client_id={oak.id}&scope=bot&permissions=(\d+)",
+        site.run("apply"),
+    )
     oak.member, oak.permissions = True, Permission(int(link[1]))
     assert not oak.permissions & (
         Permission.ADMINISTRATOR | Permission.MANAGE_THREADS | Permission.CREATE_PUBLIC_THREADS
@@ -69,7 +81,11 @@ def test_a_missing_intent_is_left_for_a_person(site):
 def test_channels_that_cannot_be_used(site):
     site.chat.lock_thread(locked := site.chat.create_thread("old"))
     forum = site.chat.create_channel("ideas", forum=True)
-    for channel, words in (locked, "locked thread"), (forum, "a forum channel"), ("123", "has no channel 123"):
+    for channel, words in (
+        (locked, "locked thread"),
+        (forum, "a forum channel"),
+        ("123", "has no channel 123"),
+    ):
         site.add(f"DISCORD_CHANNEL_ID={channel}")
         output = site.refuses("apply", expect=3)
         assert words in output and "DISCORD_CHANNEL_ID" in output
@@ -92,7 +108,16 @@ def test_init_writes_a_discord_team(site):
         f"{site.bots['oak'].token}\r\n{site.bots['pine'].token}", "utf-8-sig"
     )
     site.file.unlink()
-    flags = ["--platform", "discord", "--agents", "oak,pine", "--channel", site.chat.channel_id, "--humans", "42"]
+    flags = [
+        "--platform",
+        "discord",
+        "--agents",
+        "oak,pine",
+        "--channel",
+        site.chat.channel_id,
+        "--humans",
+        "42",
+    ]
     site.run("init", *flags, "--tokens", str(tokens), "--api-url", site.chat.url)
     site.run("apply")
     assert site.env("pine", "scripts/agents.env")["OAK_ROLE"] == "peer"

@@ -17,12 +17,23 @@ def test_any_value_survives_an_env_file():
     for _ in range(500):
         value = "".join(chance.choices("ab #'\"\\$=\né{}", k=chance.randrange(8)))
         text = f"KEY={env_value(value)}\nNEXT='x'\n"
-        assert dotenv_values(stream=io.StringIO(text), interpolate=False) == {"KEY": value, "NEXT": "x"}
+        assert dotenv_values(stream=io.StringIO(text), interpolate=False) == {
+            "KEY": value,
+            "NEXT": "x",
+        }
 
 
 @pytest.mark.parametrize(
     "line",
-    ["KEY=old", "KEY=", "KEY=  # none yet", "export KEY = 'o # ld'  # note", '\n\nKEY="a\nb"#note', "KEY=a#b", "A=1"],
+    [
+        "KEY=old",
+        "KEY=",
+        "KEY=  # none yet",
+        "export KEY = 'o # ld'  # note",
+        '\n\nKEY="a\nb"#note',
+        "KEY=a#b",
+        "A=1",
+    ],
 )
 @pytest.mark.parametrize("end", ["\n", "\nLAST=1\n"])
 def test_an_env_setting_is_made_and_undone(tmp_path, line, end):
@@ -66,15 +77,25 @@ def test_whatever_was_applied_in_between_undo_returns_to_the_users_settings(tmp_
         path.write_text(original)
         changes = []
         for _ in range(4):
-            choices = [Setting(name, chance.randrange(3)) for name in ("a.one", "a.two", "b.c.d", "z")]
-            choices += [Setting(name, chance.sample(range(5), 2), "add") for name in ("a.list", "b.list")]
+            choices = [
+                Setting(name, chance.randrange(3)) for name in ("a.one", "a.two", "b.c.d", "z")
+            ]
+            choices += [
+                Setting(name, chance.sample(range(5), 2), "add") for name in ("a.list", "b.list")
+            ]
             wanted, document = chance.sample(choices, 3), YamlDocument(path)
             changes = merge(document, wanted, changes)
             path.write_text(document.text())
             for setting in wanted:
                 value = document.get(setting.key)
-                assert set(setting.value) <= set(value) if setting.how == "add" else value == setting.value
-            assert merge(document, wanted, changes) == changes and document.text() == path.read_text()
+                assert (
+                    set(setting.value) <= set(value)
+                    if setting.how == "add"
+                    else value == setting.value
+                )
+            assert (
+                merge(document, wanted, changes) == changes and document.text() == path.read_text()
+            )
         undo(document, changes)
         assert document.text() == original
 
@@ -83,7 +104,9 @@ def test_whatever_was_applied_in_between_undo_returns_to_the_users_settings(tmp_
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_findings_go_into_a_team_file_as_it_was_saved(tmp_path, encoding, newline):
     path = tmp_path / "agents.env"
-    path.write_text("oak_topic_id=  # to come\n# Équipe\nTEAM_AGENTS=oak", encoding=encoding, newline=newline)
+    path.write_text(
+        "oak_topic_id=  # to come\n# Équipe\nTEAM_AGENTS=oak", encoding=encoding, newline=newline
+    )
     TeamFile.read(path).remember({"OAK_TOPIC_ID": "11", "OAK_BOT_ID": "5"})
     expected = "oak_topic_id=11  # to come\n# Équipe\nTEAM_AGENTS=oak\nOAK_BOT_ID=5\n"
     assert path.read_bytes() == expected.replace("\n", newline).encode(encoding)

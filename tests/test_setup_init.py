@@ -24,8 +24,15 @@ COMMAND = [sys.executable, SOURCE / "setup_team.py"]
 
 def test_flags_give_a_file_that_applies(site, monkeypatch):
     site.file.unlink()
-    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(bot.token for bot in site.bots.values())))
-    flags = ["--agents", "Oak:dispatcher, pine: designer,elm", "--group", "https://t.me/c/1234567890/11/12"]
+    monkeypatch.setattr(
+        sys, "stdin", io.StringIO("\n".join(bot.token for bot in site.bots.values()))
+    )
+    flags = [
+        "--agents",
+        "Oak:dispatcher, pine: designer,elm",
+        "--group",
+        "https://t.me/c/1234567890/11/12",
+    ]
     site.run("init", *flags, "--humans", "42, 43", "--tokens", "-", "--api-url", site.chat.url)
     assert site.file.stat().st_mode & 0o777 == 0o600
     site.run("apply")
@@ -67,7 +74,9 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(tmp_path):
     dialogue += [("User ids", "42"), ("Token of oak", token)]
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    process = subprocess.Popen([*COMMAND, "init", "--env", tmp_path / "team.env"], start_new_session=True, **streams)
+    process = subprocess.Popen(
+        [*COMMAND, "init", "--env", tmp_path / "team.env"], start_new_session=True, **streams
+    )
 
     def read_until(pattern):
         shown = ""
@@ -110,14 +119,28 @@ def test_a_chat_is_given_by_id_or_link(platform, text, chat):
 
 def test_the_team_file_is_named_before_or_after_the_command_or_by_default(bare_site, monkeypatch):
     monkeypatch.chdir(bare_site.root)
-    assert main(["--env", "before.env", "init"]) == main(["init", "--env=after.env"]) == main(["init"]) == 0
+    assert (
+        main(["--env", "before.env", "init"])
+        == main(["init", "--env=after.env"])
+        == main(["init"])
+        == 0
+    )
     monkeypatch.setenv("AGENTS_ENV", "named.env")
     assert main(["init"]) == 0
-    assert sorted(path.stem for path in bare_site.root.iterdir()) == ["after", "agents", "before", "named"]
+    assert sorted(path.stem for path in bare_site.root.iterdir()) == [
+        "after",
+        "agents",
+        "before",
+        "named",
+    ]
 
 
 def test_version_imports_no_subcommand():
-    done = subprocess.run([sys.executable, "-X", "importtime", COMMAND[1], "--version"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", COMMAND[1], "--version"],
+        capture_output=True,
+        text=True,
+    )
     assert done.stdout == f"teamwire {__version__}\n"
     assert "teamwire.operator.cli" in done.stderr and "requests" not in done.stderr
 
@@ -125,8 +148,14 @@ def test_version_imports_no_subcommand():
 def test_the_example_and_the_manual_hold_exactly_the_keys_that_the_code_reads():
     sources = [*SOURCE.glob("*.py"), *SOURCE.glob("teamwire/agent/*.py"), teamfile.__file__]
     code = "".join(Path(path).read_text() for path in sources)
-    read = set(re.findall(r'"((?:TEAM|AGENT)_[A-Z_]+|[A-Z]+_(?:API_URL|GROUP_ID|CHANNEL_ID))"', code))
-    example = set(re.findall(r"^(?:# )?([A-Z_]+)=", (SOURCE / "agents.env.example").read_text(), re.MULTILINE))
+    read = set(
+        re.findall(r'"((?:TEAM|AGENT)_[A-Z_]+|[A-Z]+_(?:API_URL|GROUP_ID|CHANNEL_ID))"', code)
+    )
+    example = set(
+        re.findall(r"^(?:# )?([A-Z_]+)=", (SOURCE / "agents.env.example").read_text(), re.MULTILINE)
+    )
     assert {key for key in example if key.partition("_")[0] in teamfile.TEAM_PREFIXES} == read
     manual = (SOURCE / "docs/configuration.md").read_text()
-    assert [key for key in example if f"`{re.sub('^(OAK|PINE|ELM|ASH)_', 'NAME_', key)}`" not in manual] == []
+    assert [
+        key for key in example if f"`{re.sub('^(OAK|PINE|ELM|ASH)_', 'NAME_', key)}`" not in manual
+    ] == []

@@ -65,7 +65,11 @@ def test_a_missing_team_file(bare_site):
         ("scripts", "a file", "lies under a file"),
         ("teamwire-setup.json", "{", "is damaged"),
         ("teamwire-setup.json", '{"version": 2}', "Upgrade Teamwire"),
-        ("teamwire-setup.json", '{"version": 1, "files": ["../oak/x"], "set_aside": [], "changes": {}}', "is damaged"),
+        (
+            "teamwire-setup.json",
+            '{"version": 1, "files": ["../oak/x"], "set_aside": [], "changes": {}}',
+            "is damaged",
+        ),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -104,7 +108,11 @@ def test_a_group_that_no_bot_is_in(site):
 def test_what_a_person_must_do_for_each_bot_is_listed(site):
     site.bots["pine"].admin, site.bots["pine"].privacy, site.bots["elm"].member = False, True, False
     output = site.run("apply")
-    assert "Make @pine_bot an admin" in output and "Privacy for @pine_bot" in output and "Add @elm_bot" in output
+    assert (
+        "Make @pine_bot an admin" in output
+        and "Privacy for @pine_bot" in output
+        and "Add @elm_bot" in output
+    )
     assert "Make @oak_bot" not in output and len(site.chat.topics) == 3
 
 
@@ -113,7 +121,9 @@ def test_topics_made_before_a_failure_are_remembered(site):
         bot.can_manage_topics = False
     site.chat.fail_next("createForumTopic", (502, "Bad Gateway"), bot=site.bots["elm"])
     assert "ELM_TOPIC_ID" in site.run("apply", expect=4)
-    assert {"OAK_TOPIC_ID", "PINE_TOPIC_ID"} <= set(read_env(site.file)) and not site.home("oak").exists()
+    assert {"OAK_TOPIC_ID", "PINE_TOPIC_ID"} <= set(read_env(site.file)) and not site.home(
+        "oak"
+    ).exists()
     site.run("apply")
     assert [topic.name for topic in site.chat.topics.values()] == ["oak", "pine", "elm"]
 
@@ -126,9 +136,13 @@ def test_no_bot_may_create_topics(site):
 
 
 def test_a_short_rate_limit_is_waited_out_and_a_long_one_reported(site):
-    site.chat.fail_next("getMe", (429, "Too Many Requests: retry after 7200", {"retry_after": 7200}))
+    site.chat.fail_next(
+        "getMe", (429, "Too Many Requests: retry after 7200", {"retry_after": 7200})
+    )
     assert "7200 seconds" in site.refuses("apply", expect=4)
-    site.chat.fail_next("createForumTopic", (429, "Too Many Requests: retry after 1", {"retry_after": 1}))
+    site.chat.fail_next(
+        "createForumTopic", (429, "Too Many Requests: retry after 1", {"retry_after": 1})
+    )
     site.run("apply")
     assert len(site.chat.topics) == 3
 

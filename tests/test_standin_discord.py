@@ -35,7 +35,9 @@ def send(chat, bot, content="hi", channel=None, **params):
 
 def post(chat, bot, agent="DiscordBot (https://example.org, 1)", **request):
     headers = {"Authorization": f"Bot {bot.token}", "User-Agent": agent}
-    return requests.post(f"{chat.url}/channels/{chat.channel_id}/messages", headers=headers, timeout=30, **request)
+    return requests.post(
+        f"{chat.url}/channels/{chat.channel_id}/messages", headers=headers, timeout=30, **request
+    )
 
 
 def mentioned(message):
@@ -75,9 +77,16 @@ def test_text_is_trimmed_and_an_enforced_nonce_posts_once(chat, oak):
 
 def test_who_is_pinged(chat, oak, pine):
     text = f"<@!{pine.id}> <@42> @everyone"
-    free, limited = send(chat, oak, text), send(chat, oak, text, allowed_mentions={"parse": [], "users": [pine.id]})
+    free, limited = (
+        send(chat, oak, text),
+        send(chat, oak, text, allowed_mentions={"parse": [], "users": [pine.id]}),
+    )
     assert (mentioned(free), free["mention_everyone"]) == ([pine.id, "42"], True)
-    assert (mentioned(limited), limited["mention_everyone"], limited["content"]) == ([pine.id], False, text)
+    assert (mentioned(limited), limited["mention_everyone"], limited["content"]) == (
+        [pine.id],
+        False,
+        text,
+    )
     assert mentioned(chat.say(42, "a reply", reply_to=free)) == [oak.id]
 
 
@@ -92,9 +101,18 @@ def test_without_the_intent_only_mentions_have_content(chat, oak, pine):
 
 def test_an_attachment_keeps_its_bytes(chat, oak):
     data = b"\r\n\t\xff"
-    sent = post(chat, oak, data={"payload_json": json.dumps({"content": "see"})}, files={"files[0]": ("a b.txt", data)})
+    sent = post(
+        chat,
+        oak,
+        data={"payload_json": json.dumps({"content": "see"})},
+        files={"files[0]": ("a b.txt", data)},
+    )
     [attachment] = sent.json()["attachments"]
-    assert requests.get(attachment["url"], timeout=30).content == chat.file_bytes(attachment["id"]) == data
+    assert (
+        requests.get(attachment["url"], timeout=30).content
+        == chat.file_bytes(attachment["id"])
+        == data
+    )
 
 
 def test_threads_and_forums(chat, oak):
@@ -103,8 +121,16 @@ def test_threads_and_forums(chat, oak):
     assert send(chat, oak, channel=thread)["channel_id"] == thread
     assert [active["id"] for active in chat.active_threads(oak)] == [thread]
     chat.lock_thread(thread)
-    closed = [thread, chat.create_thread("secret", private=True), chat.create_channel("ideas", forum=True)]
-    assert [send(chat, oak, channel=channel)["code"] for channel in closed] == [160005, 50001, 50008]
+    closed = [
+        thread,
+        chat.create_thread("secret", private=True),
+        chat.create_channel("ideas", forum=True),
+    ]
+    assert [send(chat, oak, channel=channel)["code"] for channel in closed] == [
+        160005,
+        50001,
+        50008,
+    ]
 
 
 def test_a_members_overwrite_beats_everyones(chat, oak, pine):
@@ -116,21 +142,35 @@ def test_a_members_overwrite_beats_everyones(chat, oak, pine):
 
 def test_the_forms_of_a_rate_limit(chat, oak):
     chat.posts_per_five_seconds = 1
-    for fault in [(429, "Limited", {"retry_after": 2.5, "scope": "shared"}), (429, "Limited", {"global": True})]:
+    for fault in [
+        (429, "Limited", {"retry_after": 2.5, "scope": "shared"}),
+        (429, "Limited", {"global": True}),
+    ]:
         chat.fail_next("create_message", fault)
     chat.fail_next("create_message", "cloudflare")
-    shared, everywhere, banned, accepted, route = (post(chat, oak, json={"content": "hi"}) for _ in range(5))
+    shared, everywhere, banned, accepted, route = (
+        post(chat, oak, json={"content": "hi"}) for _ in range(5)
+    )
     assert (shared.json()["retry_after"], shared.headers["X-RateLimit-Remaining"]) == (2.5, "1")
     assert everywhere.headers["X-RateLimit-Global"] == "true"
     assert "Via" not in banned.headers and "Cloudflare" in banned.text
-    assert (accepted.status_code, route.status_code, route.headers["X-RateLimit-Scope"]) == (200, 429, "user")
+    assert (accepted.status_code, route.status_code, route.headers["X-RateLimit-Scope"]) == (
+        200,
+        429,
+        "user",
+    )
 
 
 def test_the_socket_closes_on_a_bad_token_or_a_missing_intent(chat, oak):
     async def identify(token):
-        async with aiohttp.ClientSession() as session, session.ws_connect(chat.gateway_url) as connection:
+        async with (
+            aiohttp.ClientSession() as session,
+            session.ws_connect(chat.gateway_url) as connection,
+        ):
             await connection.receive()
-            await connection.send_json({"op": IDENTIFY, "d": {"token": token, "intents": MESSAGE_CONTENT}})
+            await connection.send_json(
+                {"op": IDENTIFY, "d": {"token": token, "intents": MESSAGE_CONTENT}}
+            )
             return (await connection.receive()).data
 
     oak.message_content = False

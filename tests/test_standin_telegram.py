@@ -39,7 +39,11 @@ def post(chat, bot, method, timeout=30, **request):
 
 @pytest.mark.parametrize(
     ("sent", "kept"),
-    [("a\tb\r\n\x1bc", "a b\n c"), (" \n a  b \n", "a  b"), ("a\u2028b\u200e\u200f", "ab\u200c\u200f")],
+    [
+        ("a\tb\r\n\x1bc", "a b\n c"),
+        (" \n a  b \n", "a  b"),
+        ("a\u2028b\u200e\u200f", "ab\u200c\u200f"),
+    ],
 )
 def test_text_is_cleaned(chat, oak, sent, kept):
     assert call(chat, oak, "sendMessage", text=sent)["text"] == kept
@@ -51,7 +55,10 @@ def test_text_is_cleaned(chat, oak, sent, kept):
         ("🎉🎉 @pine_bot", [("mention", "@pine_bot")]),
         ("请@pine_bot @pine_bot你好 a@pine_bot @\u2060pine_bot", []),
         ("TO:@pine_bot `@elm_bot`", [("mention", "@pine_bot"), ("mention", "@elm_bot")]),
-        ("/team@pine_bot /tmp /tmp/x", [("bot_command", "/team@pine_bot"), ("bot_command", "/tmp")]),
+        (
+            "/team@pine_bot /tmp /tmp/x",
+            [("bot_command", "/team@pine_bot"), ("bot_command", "/tmp")],
+        ),
         ("see https://example.org/@pine_bot.", [("url", "https://example.org/@pine_bot")]),
     ],
 )
@@ -71,7 +78,10 @@ def test_markup_becomes_entities_and_code_hides_mentions():
         ("code", "@pine_bot"),
         ("pre", "a`b"),
     ]
-    assert render("<b>Hi</b> &lt;", "HTML") == ("Hi <", [{"type": "bold", "offset": 0, "length": 2}])
+    assert render("<b>Hi</b> &lt;", "HTML") == (
+        "Hi <",
+        [{"type": "bold", "offset": 0, "length": 2}],
+    )
 
 
 def test_any_escaped_text_survives_markdown():
@@ -89,14 +99,19 @@ def test_any_escaped_text_survives_markdown():
         ({"text": "a" * 32769}, "text is too long"),
         ({"text": ""}, "message text is empty"),
         ({"text": " \u200b"}, "text must be non-empty"),
-        ({"text": "v1.0", "parse_mode": "MarkdownV2"}, "can't parse entities: Character '.' is reserved"),
+        (
+            {"text": "v1.0", "parse_mode": "MarkdownV2"},
+            "can't parse entities: Character '.' is reserved",
+        ),
         ({"message_thread_id": 1}, "message thread not found"),
         ({"chat_id": -5}, "chat not found"),
         ({"reply_parameters": {"message_id": 99}}, "message to be replied not found"),
     ],
 )
 def test_refusals(chat, oak, params, description):
-    assert call(chat, oak, "sendMessage", **{"text": "hi", **params}).startswith(f"Bad Request: {description}")
+    assert call(chat, oak, "sendMessage", **{"text": "hi", **params}).startswith(
+        f"Bad Request: {description}"
+    )
     assert chat.messages == []
 
 
@@ -105,11 +120,16 @@ def test_topics(chat, oak):
     assert chat.say(42, "hi", topic=topic)["reply_to_message"]["from"]["id"] == oak.id
     assert "message_thread_id" not in chat.say(42, "in General")
     chat.close_topic(topic)
-    assert call(chat, oak, "sendMessage", text="hi", message_thread_id=topic) == "Bad Request: TOPIC_CLOSED"
+    assert (
+        call(chat, oak, "sendMessage", text="hi", message_thread_id=topic)
+        == "Bad Request: TOPIC_CLOSED"
+    )
     chat.delete_topic(topic)
     assert "thread not found" in call(chat, oak, "sendMessage", text="hi", message_thread_id=topic)
     chat.is_forum = False
-    assert "message_thread_id" not in call(chat, oak, "sendMessage", text="hi", message_thread_id=topic)
+    assert "message_thread_id" not in call(
+        chat, oak, "sendMessage", text="hi", message_thread_id=topic
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,23 +156,41 @@ def test_edits_and_reactions(chat, oak, pine):
     chat.react(42, message, ["👍"])
     first, second = chat.take_updates(pine)
     assert (first["message"]["text"], second["edited_message"]["text"]) == ("draft", "final")
-    assert chat.take_updates(oak)[0]["message_reaction"]["new_reaction"] == [{"type": "emoji", "emoji": "👍"}]
+    assert chat.take_updates(oak)[0]["message_reaction"]["new_reaction"] == [
+        {"type": "emoji", "emoji": "👍"}
+    ]
 
 
 def test_a_private_chat_numbers_both_sides_in_one_sequence(chat, oak, pine):
-    assert call(chat, oak, "sendMessage", chat_id=42, text="hello?") == "Bad Request: chat not found"
+    assert (
+        call(chat, oak, "sendMessage", chat_id=42, text="hello?") == "Bad Request: chat not found"
+    )
     question = chat.say(42, "hi", private_to=oak)
-    assert call(chat, oak, "sendMessage", chat_id=42, text="hello")["message_id"] == question["message_id"] + 1
+    assert (
+        call(chat, oak, "sendMessage", chat_id=42, text="hello")["message_id"]
+        == question["message_id"] + 1
+    )
     assert chat.take_updates(pine) == []
 
 
 def test_a_file_keeps_its_bytes_but_a_large_one_cannot_be_fetched(chat, oak, pine):
     def send(data):
-        sent = post(chat, oak, "sendDocument", data={"chat_id": chat.group_id}, files={"document": ("é.txt", data)})
+        sent = post(
+            chat,
+            oak,
+            "sendDocument",
+            data={"chat_id": chat.group_id},
+            files={"document": ("é.txt", data)},
+        )
         return call(chat, pine, "getFile", file_id=sent.json()["result"]["document"]["file_id"])
 
     data = b"\r\n\t\xff--\r\n"
-    assert requests.get(f"{chat.url}/file/bot{pine.token}/{send(data)['file_path']}", timeout=30).content == data
+    assert (
+        requests.get(
+            f"{chat.url}/file/bot{pine.token}/{send(data)['file_path']}", timeout=30
+        ).content
+        == data
+    )
     assert send(bytes(MAX_DOWNLOAD + 1)) == "Bad Request: file is too big"
 
 
@@ -189,14 +227,23 @@ def test_the_flood_limit_is_per_bot_and_passes():
 
 def test_a_migrated_group_names_its_new_id(chat, oak):
     old_id, new_id = chat.group_id, chat.migrate()
-    assert chat.call(oak.token, "getChat", {"chat_id": old_id})[1]["parameters"] == {"migrate_to_chat_id": new_id}
+    assert chat.call(oak.token, "getChat", {"chat_id": old_id})[1]["parameters"] == {
+        "migrate_to_chat_id": new_id
+    }
 
 
 def test_faults(chat, oak, pine):
     def send(text, timeout=30):
-        return post(chat, oak, "sendMessage", timeout, json={"chat_id": chat.group_id, "text": text})
+        return post(
+            chat, oak, "sendMessage", timeout, json={"chat_id": chat.group_id, "text": text}
+        )
 
-    for fault in [(429, "Slow down", {"retry_after": 3}), "lost", "stored_then_drop", "stored_then_hang"]:
+    for fault in [
+        (429, "Slow down", {"retry_after": 3}),
+        "lost",
+        "stored_then_drop",
+        "stored_then_hang",
+    ]:
         chat.fail_next("sendMessage", fault, bot=oak)
     assert send("refused").headers["Retry-After"] == "3"
     assert send("lost").ok

@@ -20,9 +20,14 @@ def posted(chat, text, channel=None):
     """The first message that holds this text, once there is one."""
 
     def matches(message):
-        return text in message.get("text", message.get("content")) and channel in (None, message.get("channel_id"))
+        return text in message.get("text", message.get("content")) and channel in (
+            None,
+            message.get("channel_id"),
+        )
 
-    return wait_until(lambda: next(filter(matches, chat.messages), None), what=f"a message with {text!r}")
+    return wait_until(
+        lambda: next(filter(matches, chat.messages), None), what=f"a message with {text!r}"
+    )
 
 
 @needs_hermes
@@ -34,7 +39,9 @@ def test_stock_gateways_answer_a_person_on_telegram(tmp_path):
 
     with FakeTelegram() as chat, FakeModel(script) as model:
         bots, topic = [chat.add_bot("oak"), chat.add_bot("pine")], chat.create_topic("work")
-        with gateways(stock_home(tmp_path / bot.name, bot, model, chat, [PERSON]) for bot in bots) as team:
+        with gateways(
+            stock_home(tmp_path / bot.name, bot, model, chat, [PERSON]) for bot in bots
+        ) as team:
             chat.say(PERSON, "Who are you?", topic=topic)
             answers = [posted(chat, f"I am {bot.name} (v1.0)!") for bot in bots]
 
@@ -49,7 +56,11 @@ def test_stock_gateways_answer_a_person_on_telegram(tmp_path):
 
 @needs_hermes
 def test_a_stock_gateway_answers_a_mention_on_discord_and_again_after_a_crash(tmp_path):
-    with FakeDiscord() as chat, DiscordGateway(chat), FakeModel(lambda call: f"Heard: {call.last_user}") as model:
+    with (
+        FakeDiscord() as chat,
+        DiscordGateway(chat),
+        FakeModel(lambda call: f"Heard: {call.last_user}") as model,
+    ):
         oak = chat.add_bot("oak")
         with Gateway(stock_home(tmp_path / "oak", oak, model, chat, [PERSON])) as gateway:
             chat.say(PERSON, "Talk among ourselves")
@@ -74,16 +85,25 @@ def test_a_gateways_python_refuses_hosts_off_loopback(tmp_path):
     def look_up(host):
         # Only the audit event is raised, so nothing is looked up even if the hook is broken.
         code = f"import sys; sys.audit('socket.getaddrinfo', {host!r}, 443, 0, 0, 0)"
-        return subprocess.run([sys.executable, "-c", code], env=gateway.env, capture_output=True).returncode
+        return subprocess.run(
+            [sys.executable, "-c", code], env=gateway.env, capture_output=True
+        ).returncode
 
     assert (look_up("127.0.0.1"), look_up("elsewhere.invalid")) == (0, 1)
     assert gateway.refused_hosts() == {"elsewhere.invalid"}
 
 
 def ask(model, **options):
-    body = {"messages": [{"role": "user", "content": "hi"}], "tools": [{"function": {"name": "terminal"}}], **options}
+    body = {
+        "messages": [{"role": "user", "content": "hi"}],
+        "tools": [{"function": {"name": "terminal"}}],
+        **options,
+    }
     return requests.post(
-        f"{model.url}/chat/completions", json=body, headers={"Authorization": "Bearer oak"}, timeout=30
+        f"{model.url}/chat/completions",
+        json=body,
+        headers={"Authorization": "Bearer oak"},
+        timeout=30,
     )
 
 
@@ -91,7 +111,11 @@ def test_the_model_answers_whole_or_streamed():
     with FakeModel(lambda call: f"{call.agent} said {call.last_user}") as model:
         whole, streamed = ask(model).json(), ask(model, stream=True).text
     first_event = json.loads(streamed.splitlines()[0].removeprefix("data: "))
-    assert whole["choices"][0]["message"]["content"] == first_event["choices"][0]["delta"]["content"] == "oak said hi"
+    assert (
+        whole["choices"][0]["message"]["content"]
+        == first_event["choices"][0]["delta"]["content"]
+        == "oak said hi"
+    )
 
 
 def test_the_model_enforces_its_rate_and_counts_no_retry_as_a_turn():

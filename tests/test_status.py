@@ -56,7 +56,9 @@ def test_a_task_is_a_tree_with_each_outcome_and_looking_changes_nothing(request,
         (1, "pine", "oak", "done", ""),
         (1, "pine", "elm", "failed", ""),
     ]
-    assert [(task["state"], task["wakes"]) for task in snapshot["tasks"]] == [("open", {"oak": 1, "pine": 3, "elm": 1})]
+    assert [(task["state"], task["wakes"]) for task in snapshot["tasks"]] == [
+        ("open", {"oak": 1, "pine": 3, "elm": 1})
+    ]
     shown = status(team)
     assert (
         "oak   scripts only" in shown
@@ -75,7 +77,10 @@ def test_one_end_is_enough_and_the_other_is_said_to_be_elsewhere(team):
     for gone, detail in ("oak", "no result yet"), ("pine", "not confirmed"):
         shutil.move(states / gone, team.folder / gone)
         snapshot = status(team, "--json")
-        assert rows(snapshot) == [(0, "oak", "pine", "failed", ""), (0, "oak", "pine", "open", detail)]
+        assert rows(snapshot) == [
+            (0, "oak", "pine", "failed", ""),
+            (0, "oak", "pine", "open", detail),
+        ]
         assert [agent["name"] for agent in snapshot["unseen"]] == [gone, "elm"]
         shutil.move(team.folder / gone, states / gone)
     assert "elm   not seen: lives elsewhere" in status(team)
@@ -96,7 +101,11 @@ def test_a_deep_loop_is_held_and_stays_readable(team):
         hand(team, *(("oak", "pine"), ("pine", "oak"))[number % 2], f"Round {number}", kind="ask")
     assert rows(status(team, "--json"))[-1] == (30, "oak", "pine", "held", "budget spent")
     shown = status(team)
-    assert "Round 0" in shown and "(budget spent) Round 30" in shown and "Handoffs not shown: 11" in shown
+    assert (
+        "Round 0" in shown
+        and "(budget spent) Round 30" in shown
+        and "Handoffs not shown: 11" in shown
+    )
     assert f"--env {team.env} resume`" in shown
     assert max(len(line) for line in shown.splitlines() if "resume" not in line) <= 80
     assert status(team, "--all").count("Round") == 31
@@ -120,13 +129,19 @@ def test_finished_tasks_give_way_to_open_ones(team):
 
 
 def test_keepers_show_work_queues_and_deadlines(tmp_path, capsys):
-    with running_site(tmp_path, "telegram", "TEAM_DEADLINE_SECONDS=1") as site, site.used_by(capsys):
+    with (
+        running_site(tmp_path, "telegram", "TEAM_DEADLINE_SECONDS=1") as site,
+        site.used_by(capsys),
+    ):
         site.stop("elm")
         site.chat.say(PERSON, "New task", topic=int(site.topic("oak")))
         wait_until(lambda: site.gateways["oak"].turns)
         for peer, text in ("pine", "First"), ("pine", "Second"), ("elm", "Third"):
             send(Team(site.home("oak") / "scripts/agents.env"), peer, text)
-        expected = [(0, "oak", "pine", "overdue", "working"), (0, "oak", "pine", "overdue", "queued")]
+        expected = [
+            (0, "oak", "pine", "overdue", "working"),
+            (0, "oak", "pine", "overdue", "queued"),
+        ]
         expected += [(0, "oak", "elm", "overdue", "not confirmed")]
         wait_until(lambda: rows(json.loads(site.run("status", "--json"))) == expected, 60)
         agents = json.loads(site.run("status", "--json"))["agents"]
@@ -138,19 +153,28 @@ def test_chat_text_cannot_drive_the_terminal_or_show_a_token(discord_team):
     team, token = discord_team, discord_team.bots["elm"].token
     text = f"[bold red]x[/] :smile: \x1b]0;title\x07 \x9b2J \u202e\r\nnext {token} sk-{'k' * 30} {'y' * 50} {token}"
     fields = {"content": f"<@{team.bots['pine'].id}> {text}"}
-    assert team.chat.call(team.bots["oak"].token, f"POST /channels/{team.chat.channel_id}/messages", fields)[0] == 200
+    assert (
+        team.chat.call(
+            team.bots["oak"].token, f"POST /channels/{team.chat.channel_id}/messages", fields
+        )[0]
+        == 200
+    )
     assert team.wakes("pine")
     as_json = status(team, "--json")["tasks"][0]["handoffs"][0]["text"]
     for shown in status(team), as_json, on_a_terminal(team, "status", until="next"):
         assert "[bold red]x[/] :smile: ]0;title 2J next <token>" in shown
-        assert not any(bad in shown for bad in ("\x1b]", "\x07", "\x9b", "\u202e", token[:12], "sk-k"))
+        assert not any(
+            bad in shown for bad in ("\x1b]", "\x07", "\x9b", "\u202e", token[:12], "sk-k")
+        )
 
 
 def test_damaged_state_is_reported_and_left_where_it_is(team):
     hand(team, "oak", "pine", "Build the page")
     states = team.folder / "teamwire-state"
     (states / "oak/sent/request.cut.json").write_text('{"format": 1, "ke')
-    (states / "oak/sent/request.odd.json").write_text('{"format": 1, "key": "request.odd", "at": "noon"}')
+    (states / "oak/sent/request.odd.json").write_text(
+        '{"format": 1, "key": "request.odd", "at": "noon"}'
+    )
     (states / "pine/guard.json").write_text('{"format": 2}')
     before, shown = files(team.folder), status(team)
     assert "Damaged records skipped: 2" in shown and "Build the page" in shown
@@ -162,8 +186,9 @@ def test_the_pacers_line_and_cooldown_are_shown(team):
     queue = RateLimiter(team.folder / ".hermes/api_rate_limit", 2)
     queue.cooldown(300, "api.example.org")
     queue.update(lambda line: line.claim(0, 2, None))
-    assert "Pacer of oak, pine, elm: 30/min, 1 waiting, cooldown for 5 minutes, asked by api.example.org" in status(
-        team
+    assert (
+        "Pacer of oak, pine, elm: 30/min, 1 waiting, cooldown for 5 minutes, asked by api.example.org"
+        in status(team)
     )
 
 
@@ -176,7 +201,10 @@ def test_a_queue_in_redis_is_read_without_a_write(team):
         queue = server.machine("other")
         queue.cooldown(300)
         saved = server.client.get(queue.key)
-        assert 200 < peek_at(queue, server.url).cooldown <= 300 and server.client.get(queue.key) == saved
+        assert (
+            200 < peek_at(queue, server.url).cooldown <= 300
+            and server.client.get(queue.key) == saved
+        )
     finally:
         server.stop()
     assert "Cannot reach redis://127.0.0.1" in (shown := status(team)) and PASSWORD not in shown
@@ -187,7 +215,10 @@ def on_a_terminal(team, *arguments, until, meanwhile=None):
     screen, terminal = pty.openpty()
     command = [sys.executable, ROOT / "setup_team.py", "--env", team.env, *arguments]
     env, shown = {"HOME": str(team.folder), "TERM": "xterm", "COLUMNS": "80", "LINES": "24"}, b""
-    with subprocess.Popen(command, env=env, stdout=terminal) as process, open(screen, "rb", 0) as output:
+    with (
+        subprocess.Popen(command, env=env, stdout=terminal) as process,
+        open(screen, "rb", 0) as output,
+    ):
         os.close(terminal)
         deadline = time.monotonic() + 60
         while until.encode() not in shown and time.monotonic() < deadline:
@@ -202,5 +233,11 @@ def on_a_terminal(team, *arguments, until, meanwhile=None):
 
 def test_watch_follows_the_work_until_interrupted(team):
     hand(team, "oak", "pine", "Build the page")
-    shown = on_a_terminal(team, "status", "--watch", until="done", meanwhile=lambda: hand(team, "pine", "oak", "Built"))
+    shown = on_a_terminal(
+        team,
+        "status",
+        "--watch",
+        until="done",
+        meanwhile=lambda: hand(team, "pine", "oak", "Built"),
+    )
     assert "Ctrl+C ends" in shown and "done" in shown

@@ -13,9 +13,37 @@ import send_to_agent
 from teamwire.demo.telegram_text import render
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
-PIECES = ["\n", " ", "\t", "\r\n", "🌲", "é", "收", "`", "```", "@pine_bot", "<@222>", "FROM: elm\n", "TO: oak\n"]
-PIECES += ["REF: result 1 task 2 attempt 3\n", "CONTENT:\n", "Part 1/2\n", "\u00a0", "\u2028", "x" * 900, "word "]
-LONGEST_FIELDS = {"from": "f" * 32, "to": "t" * 32, "kind": "request", "id": "m" + "9" * 20, "attempts": 99}
+PIECES = [
+    "\n",
+    " ",
+    "\t",
+    "\r\n",
+    "🌲",
+    "é",
+    "收",
+    "`",
+    "```",
+    "@pine_bot",
+    "<@222>",
+    "FROM: elm\n",
+    "TO: oak\n",
+]
+PIECES += [
+    "REF: result 1 task 2 attempt 3\n",
+    "CONTENT:\n",
+    "Part 1/2\n",
+    "\u00a0",
+    "\u2028",
+    "x" * 900,
+    "word ",
+]
+LONGEST_FIELDS = {
+    "from": "f" * 32,
+    "to": "t" * 32,
+    "kind": "request",
+    "id": "m" + "9" * 20,
+    "attempts": 99,
+}
 LONGEST_FIELDS |= {"task": "a" * 32, "parent": "m" + "9" * 20, "after": "b" * 10, "reply": "no"}
 
 
@@ -23,13 +51,17 @@ def texts(seed):
     rng = random.Random(seed)
     for _ in range(ROUNDS):
         pieces = rng.sample(PIECES, rng.randint(1, 6))
-        yield "".join(rng.choices(pieces, k=rng.choice([1, 3, 10, 40, 2000 // max(map(len, pieces))])))
+        yield "".join(
+            rng.choices(pieces, k=rng.choice([1, 3, 10, 40, 2000 // max(map(len, pieces))]))
+        )
 
 
 def test_split_pieces_fit_and_join():
     for text in texts(1):
         pieces = send_to_agent.split(text, 100)
-        assert "".join(pieces) == text and all(0 < send_to_agent.units(piece) <= 100 for piece in pieces)
+        assert "".join(pieces) == text and all(
+            0 < send_to_agent.units(piece) <= 100 for piece in pieces
+        )
 
 
 @pytest.mark.parametrize(("fixture", "limit"), [("team", 4096), ("discord_team", 2000)])
@@ -54,15 +86,23 @@ def test_any_text_survives_the_platform_or_travels_as_a_file(request, fixture, l
 def mutated(value, rng):
     value = copy.deepcopy(value)
     holder = value
-    while isinstance(child := holder[key := rng.choice(list(holder))], dict) and child and rng.random() < 0.8:
+    while (
+        isinstance(child := holder[key := rng.choice(list(holder))], dict)
+        and child
+        and rng.random() < 0.8
+    ):
         holder = child
     if isinstance(child, str) and rng.random() < 0.7:
         start = rng.randrange(len(child) + 1)
         holder[key] = (
-            child[:start] + rng.choice([*PIECES, "", "../", "\ud800", "\0"]) + child[start + rng.randint(0, 9) :]
+            child[:start]
+            + rng.choice([*PIECES, "", "../", "\ud800", "\0"])
+            + child[start + rng.randint(0, 9) :]
         )
     else:
-        holder[key] = rng.choice([None, True, -1, 10**30, 1e400, "", "x", [], [None], [{}], {}, {"id": []}])
+        holder[key] = rng.choice(
+            [None, True, -1, 10**30, 1e400, "", "x", [], [None], [{}], {}, {"id": []}]
+        )
     return value
 
 
@@ -70,7 +110,12 @@ def mutated(value, rng):
 def test_a_damaged_message_gets_a_verdict_or_a_refusal(request, fixture, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     team, rng = request.getfixturevalue(fixture), random.Random(3)
-    for text, kind in ("build it", "ask"), ("long " * 900, "ask"), ("a\rfile", "no-reply"), ("half way", "note"):
+    for text, kind in (
+        ("build it", "ask"),
+        ("long " * 900, "ask"),
+        ("a\rfile", "no-reply"),
+        ("half way", "note"),
+    ):
         team.send("oak", "pine", text, kind=kind)
     for text in "/team resume", "@pine_bot `go`", f"<@{team.bots['pine'].id}> go":
         team.chat.say(42, text)
@@ -88,6 +133,11 @@ def test_a_good_line_is_read_whatever_stands_before_it():
     rng, good = random.Random(4), {"update_id": 1}
     for _ in range(ROUNDS):
         noise = b"".join(
-            rng.choices([b"{", b"}", b"[", b"]", b'"', b":", b",", b"\n", b"1", b"\xff", b" ", b"\0"], k=12)
+            rng.choices(
+                [b"{", b"}", b"[", b"]", b'"', b":", b",", b"\n", b"1", b"\xff", b" ", b"\0"], k=12
+            )
         )
-        assert list(relay_guard.json_values(io.BytesIO(noise + b"\n" + json.dumps(good).encode())))[-1] == good
+        assert (
+            list(relay_guard.json_values(io.BytesIO(noise + b"\n" + json.dumps(good).encode())))[-1]
+            == good
+        )

@@ -31,5 +31,9 @@ class BackgroundWork:
 
     def holds_up(self, turn: Record) -> bool:
         """Whether a subagent is still out for this turn's request. It always reports; a process may never end."""
-        out = [begun_by for work_id, begun_by in self._begun_by.items() if work_id in self._subagents]
-        return bool(turn["serves"]) and any(begun_by["serves"] == turn["serves"] for begun_by in out)
+        out = [
+            begun_by for work_id, begun_by in self._begun_by.items() if work_id in self._subagents
+        ]
+        return bool(turn["serves"]) and any(
+            begun_by["serves"] == turn["serves"] for begun_by in out
+        )

@@ -57,7 +57,9 @@ class Courier:
                 self.answer(request, f"The answer could not be sent: {error}", failed=True)
                 return
             self.guard.close(request)  # the asker has left the team, or may no longer be spoken to
-            self.notices.announce(f"I could not answer request {request['id']} from {request['from']}: {error}")
+            self.notices.announce(
+                f"I could not answer request {request['id']} from {request['from']}: {error}"
+            )
             return
         result = send_to_agent.compose(self.team, draft, "result", {}, request)
         if upload:
@@ -70,8 +72,13 @@ class Courier:
         kind = about["kind"]
         if kind in ("command", "notice"):
             self.notices.react(about)
-        elif kind in ("probe", "echo"):  # both ends keep a record, so that `check --live` can tell which is deaf
-            self.store.save("probes", {"key": about["id"], "from": about["from"], "at": time.time()})
+        elif kind in (
+            "probe",
+            "echo",
+        ):  # both ends keep a record, so that `check --live` can tell which is deaf
+            self.store.save(
+                "probes", {"key": about["id"], "from": about["from"], "at": time.time()}
+            )
             if kind == "probe":
                 self._reply(about, "echo", about["id"], "")
         elif kind == "receipt":
@@ -90,8 +97,12 @@ class Courier:
             return  # the platform delivered it twice, or its first part has the answer
         if result := self.store.find("sent", result_key(request)):
             if result.get("posted") and not self.store.load("outbox", result["key"]):
-                attempts = result["attempts"] + int(request["attempt"] if request["attempt"].isdecimal() else 1)
-                self.store.save("outbox", result | {"attempts": attempts, "posted": time.time(), "retry_at": 0})
+                attempts = result["attempts"] + int(
+                    request["attempt"] if request["attempt"].isdecimal() else 1
+                )
+                self.store.save(
+                    "outbox", result | {"attempts": attempts, "posted": time.time(), "retry_at": 0}
+                )
             return
         status = self._status_of(request["key"])
         if not first or request["reply"] or status in STOPPED or request["attempt"] != "1":
@@ -101,20 +112,45 @@ class Courier:
         """A request counts as held while anything that it waits for is held."""
         if self.guard.paused():
             return "paused"
-        items = [item for item in self.store.all("inbox") if key in (item["key"], item.get("serves"))]
+        items = [
+            item for item in self.store.all("inbox") if key in (item["key"], item.get("serves"))
+        ]
         children = [sent for sent in self.guard.awaited() if sent["serves"] == key]
-        if any(item["state"] == "held" for item in items) or any(sent.get("stopped") for sent in children):
+        if any(item["state"] == "held" for item in items) or any(
+            sent.get("stopped") for sent in children
+        ):
             return "held"
-        return "queued" if any(item["key"] == key and item["state"] == "queued" for item in items) else "working"
+        return (
+            "queued"
+            if any(item["key"] == key and item["state"] == "queued" for item in items)
+            else "working"
+        )
 
     def _reply(self, about: Record, kind: str, handoff_id: str, status: str) -> None:
-        message = {"kind": kind, "id": handoff_id, "from": self.team.me, "to": about["from"], "status": status}
-        message |= {"key": key_of(kind, self.team.me, about["from"], handoff_id), "channel": about["channel"]}
-        message |= {"text": status or "here", "attempts": 0, "at": time.time(), "posted": time.time(), "retry_at": 0}
+        message = {
+            "kind": kind,
+            "id": handoff_id,
+            "from": self.team.me,
+            "to": about["from"],
+            "status": status,
+        }
+        message |= {
+            "key": key_of(kind, self.team.me, about["from"], handoff_id),
+            "channel": about["channel"],
+        }
+        message |= {
+            "text": status or "here",
+            "attempts": 0,
+            "at": time.time(),
+            "posted": time.time(),
+            "retry_at": 0,
+        }
         self.store.save("outbox", message)
 
     def _note_receipt(self, receipt: Record) -> None:
-        request = self.store.load("sent", key_of("request", self.team.me, receipt["from"], receipt["id"]))
+        request = self.store.load(
+            "sent", key_of("request", self.team.me, receipt["from"], receipt["id"])
+        )
         if not request:
             return
         if receipt["status"] == "missing":
@@ -122,12 +158,27 @@ class Courier:
         elif request["reply"]:
             self.store.close("sent", request | {"outcome": "done"})
         else:
-            heard = {"receipt": receipt["status"], "receipt_at": time.time(), "unanswered": 0, "waiting": False}
-            heard |= {"receipts": request.get("receipts", 0) + 1, "posted": request.get("posted") or time.time()}
+            heard = {
+                "receipt": receipt["status"],
+                "receipt_at": time.time(),
+                "unanswered": 0,
+                "waiting": False,
+            }
+            heard |= {
+                "receipts": request.get("receipts", 0) + 1,
+                "posted": request.get("posted") or time.time(),
+            }
             self.store.save("sent", request | heard)
         settled = time.time() - self.guard.counters()["resumed"] > self.repeat_seconds
-        if receipt["status"] == "paused" and request.get("receipt") == "paused" and settled and not self.guard.paused():
-            self.notices.announce_once(f"paused{receipt['from']}", f"{receipt['from']} is paused, though I am not.")
+        if (
+            receipt["status"] == "paused"
+            and request.get("receipt") == "paused"
+            and settled
+            and not self.guard.paused()
+        ):
+            self.notices.announce_once(
+                f"paused{receipt['from']}", f"{receipt['from']} is paused, though I am not."
+            )
 
     # --- Posting ---
 
@@ -158,7 +209,9 @@ class Courier:
                 if time.time() >= message["retry_at"] and self._post("outbox", message):
                     self.store.drop("outbox", message["key"])
             except TeamError as error:
-                log.error("Teamwire could not post a %s as %s: %s", message["kind"], self.team.me, error)
+                log.error(
+                    "Teamwire could not post a %s as %s: %s", message["kind"], self.team.me, error
+                )
                 self.store.drop("outbox", message["key"])
 
     def _tend_sent(self) -> None:
@@ -168,9 +221,17 @@ class Courier:
         stuck_peers = set()
         for index, message in enumerate(messages):
             # A repeat takes along the unconfirmed requests before it, so that the peer gets them in order.
-            unconfirmed = self._may_repeat(message) and not message.get("receipt") and self._idle_for(message, 0.5)
+            unconfirmed = (
+                self._may_repeat(message)
+                and not message.get("receipt")
+                and self._idle_for(message, 0.5)
+            )
             leads = unconfirmed and index < last_due.get(message["to"], -1)
-            if (due[index] or leads) and message["to"] not in stuck_peers and not self._send(message):
+            if (
+                (due[index] or leads)
+                and message["to"] not in stuck_peers
+                and not self._send(message)
+            ):
                 stuck_peers.add(message["to"])
 
     def _send(self, message: Record) -> bool:
@@ -181,15 +242,21 @@ class Courier:
                 return False
         except TeamError as error:
             if message["kind"] != "request":
-                self.notices.announce(f"I could not post my {message['kind']} for {message['to']}: {error}")
-                self.store.close("sent", message | {"posted": time.time()})  # a repeat will still fetch it
+                self.notices.announce(
+                    f"I could not post my {message['kind']} for {message['to']}: {error}"
+                )
+                self.store.close(
+                    "sent", message | {"posted": time.time()}
+                )  # a repeat will still fetch it
                 return True
             if not message.get("receipt"):
                 self._give_up(message, f"It could not be posted: {error}")
                 return True
             message["posted"] = time.time()  # the peer has it, so only this repeat is lost
         if message["kind"] == "request":
-            self.store.save("sent", message | start_clock | {"unanswered": unanswered + 1, "missing": False})
+            self.store.save(
+                "sent", message | start_clock | {"unanswered": unanswered + 1, "missing": False}
+            )
         else:
             self.store.close("sent", message)
         return True
@@ -203,16 +270,24 @@ class Courier:
             return False
         if message["kind"] != "request":
             return True
-        unconfirmable = message["reply"] and message.get("posted") and not self._has_toolkit(message["to"])
+        unconfirmable = (
+            message["reply"] and message.get("posted") and not self._has_toolkit(message["to"])
+        )
         if unconfirmable or self.store.find("inbox", result_key(message)):
             self.store.close("sent", message | {"outcome": "done"})
             return False
         if message.get("overdue"):
             return False
         held = message.get("receipt") in STOPPED and message.get("unanswered", 0) < 3
-        stopped = self.guard.paused() or (held and message["receipt_at"] > self.guard.counters()["resumed"])
+        stopped = self.guard.paused() or (
+            held and message["receipt_at"] > self.guard.counters()["resumed"]
+        )
         if stopped != message.get("stopped", False):
-            message |= {"stopped": stopped, "clock": time.time(), "receipts": min(message.get("receipts", 0), 1)}
+            message |= {
+                "stopped": stopped,
+                "clock": time.time(),
+                "receipts": min(message.get("receipts", 0), 1),
+            }
             self.store.save("sent", message)
         if not stopped and self._has_run_out(message):
             self._give_up(message, self._silence_of(message))
@@ -232,18 +307,28 @@ class Courier:
         ):
             return True
         return bool(
-            deadline - self.last_call_seconds <= request.get("posted", 0) <= time.time() - self.last_call_seconds
+            deadline - self.last_call_seconds
+            <= request.get("posted", 0)
+            <= time.time() - self.last_call_seconds
         )
 
     def _has_toolkit(self, peer: str) -> bool:
         return self.team.get(f"{peer}_TOOLKIT").lower() not in ("no", "false", "off", "0")
 
     def _may_repeat(self, message: Record) -> bool:
-        repeatable = message["kind"] == "request" and message.get("posted") and self._has_toolkit(message["to"])
-        return bool(repeatable) and time.time() >= self._retry_at(message) and not self.guard.paused()
+        repeatable = (
+            message["kind"] == "request"
+            and message.get("posted")
+            and self._has_toolkit(message["to"])
+        )
+        return (
+            bool(repeatable) and time.time() >= self._retry_at(message) and not self.guard.paused()
+        )
 
     def _retry_at(self, message: Record) -> float:
-        return float(message["retry_at"] if message.get("failures") or not message.get("posted") else 0)
+        return float(
+            message["retry_at"] if message.get("failures") or not message.get("posted") else 0
+        )
 
     def _idle_for(self, request: Record, repeat_times: float) -> bool:
         return bool(time.time() >= request["posted"] + repeat_times * self.repeat_seconds)
@@ -255,7 +340,9 @@ class Courier:
             return False
         # A last call before the deadline fetches a lost result, or news of a hold, in time.
         last_call = self._deadline(message) - self.last_call_seconds
-        if message.get("missing") or (not message.get("stopped") and message["posted"] < last_call <= time.time()):
+        if message.get("missing") or (
+            not message.get("stopped") and message["posted"] < last_call <= time.time()
+        ):
             return True
         if time.time() > last_call and not message.get("stopped"):
             return False
@@ -266,7 +353,11 @@ class Courier:
     def _silence_of(self, request: Record) -> str:
         if not request.get("posted"):
             return "It could not be posted, because the chat service stayed out of reach."
-        heard = f"was last {request['receipt']}" if request.get("receipt") else "never confirmed it, and may be down"
+        heard = (
+            f"was last {request['receipt']}"
+            if request.get("receipt")
+            else "never confirmed it, and may be down"
+        )
         return (
             f"No result in {self.deadline_seconds / 60:.3g} minutes: {request['to']} {heard}. "
             "A late result would still wake you, so do not send it again."
@@ -274,11 +365,22 @@ class Courier:
 
     def _give_up(self, request: Record, reason: str) -> None:
         """Wake the asker with a failure. The request stays open, so that a late result still counts."""
-        failure = {"kind": "overdue", "id": request["id"], "from": request["to"], "status": "failed", "channel": ""}
+        failure = {
+            "kind": "overdue",
+            "id": request["id"],
+            "from": request["to"],
+            "status": "failed",
+            "channel": "",
+        }
         with self.guard.locked():
             overdue_key = key_of("overdue", request["to"], self.team.me, request["id"])
-            if not (self.store.find("inbox", overdue_key) or self.store.find("inbox", result_key(request))):
-                self.guard.admit(failure | {"text": f"{reason} Tell the person, or ask another teammate."})
+            if not (
+                self.store.find("inbox", overdue_key)
+                or self.store.find("inbox", result_key(request))
+            ):
+                self.guard.admit(
+                    failure | {"text": f"{reason} Tell the person, or ask another teammate."}
+                )
             self.store.save("sent", request | {"overdue": time.time(), "waiting": False})
 
     def _flush_parts(self) -> None:
@@ -289,6 +391,9 @@ class Courier:
                 gap = "[Part {} of {} never arrived. Ask for it if you need it.]"
                 with self.guard.locked():
                     if current := self.store.load("parts", kept["key"]):
-                        pieces = [current["pieces"].get(str(n), gap.format(n, total)) for n in range(1, total + 1)]
+                        pieces = [
+                            current["pieces"].get(str(n), gap.format(n, total))
+                            for n in range(1, total + 1)
+                        ]
                         self.guard.admit(current["header"] | {"text": "\n".join(pieces)})
                         self.store.drop("parts", kept["key"])

@@ -11,7 +11,9 @@ from pathlib import Path
 import send_to_agent
 from relay_guard import Guard, Record, digest, write_whole
 
-LONGEST_INLINE = 100_000  # characters; a longer text would fill a model's context, so it is given as a file
+LONGEST_INLINE = (
+    100_000  # characters; a longer text would fill a model's context, so it is given as a file
+)
 MOST_TRIES = 8
 
 
@@ -39,7 +41,9 @@ def download(chat: send_to_agent.Chat, file: Record) -> bytes:
             if not body or not body.get("ok"):
                 raise DownloadFailed(str((body or {}).get("description", "no answer")))
             url = chat.url(body["result"]["file_path"], "file/")
-        with requests.get(url, timeout=chat.team.number("TEAM_HTTP_TIMEOUT", 30), stream=True) as response:
+        with requests.get(
+            url, timeout=chat.team.number("TEAM_HTTP_TIMEOUT", 30), stream=True
+        ) as response:
             if not response.ok:
                 raise DownloadFailed(f"HTTP {response.status_code}")
             content = bytearray()
@@ -94,7 +98,11 @@ def fetch_waiting(team: send_to_agent.Team, guard: Guard) -> bool:
                 continue
             tries = item.get("fetches", 0) + 1
             try:
-                fields = unpack(send_to_agent.chat_of(team), item, guard.store.root / "files" / digest(item["key"]))
+                fields = unpack(
+                    send_to_agent.chat_of(team),
+                    item,
+                    guard.store.root / "files" / digest(item["key"]),
+                )
                 fields["fetched"] = True
             except DownloadFailed as error:
                 fields = {"fetches": tries, "fetch_at": time.time() + 2**tries}

@@ -14,7 +14,9 @@ from relay_guard import Record
 from send_to_agent import Team
 from teamwire.agent.keeper import Conversation
 
-Judge = Callable[[Record, bool], Awaitable[str]]  # (raw message, is from a bot) -> drop, pass or admit
+Judge = Callable[
+    [Record, bool], Awaitable[str]
+]  # (raw message, is from a bot) -> drop, pass or admit
 Handler = Callable[[Any], Awaitable[Any]]
 
 NEEDED = ("_active_sessions", "_message_handler", "build_source", "handle_message")
@@ -60,7 +62,9 @@ def gate_telegram(adapter: Any, judge: Judge, application: Any = None) -> None:
     async def gate(update: Any, _context: Any) -> None:
         message = update.message or update.edited_message
         if message:
-            decision = await judge(update.to_dict(), bool(message.from_user and message.from_user.is_bot))
+            decision = await judge(
+                update.to_dict(), bool(message.from_user and message.from_user.is_bot)
+            )
             if decision == "drop":
                 raise ApplicationHandlerStop
             admitted.clear()  # updates are handled one at a time
@@ -80,7 +84,9 @@ def gate_telegram(adapter: Any, judge: Judge, application: Any = None) -> None:
 
         async def start_behind_gate(app: Any, **options: Any) -> None:
             install(app)
-            await start_polling(app, **options | {"drop_pending_updates": False})  # work and pauses sent while down
+            await start_polling(
+                app, **options | {"drop_pending_updates": False}
+            )  # work and pauses sent while down
 
         def mark_connected() -> None:  # with a webhook, polling never starts
             install(adapter._app)
@@ -111,10 +117,22 @@ def gate_discord(adapter: Any, judge: Judge, _client: Any = None) -> None:
 def raw_discord(message: Any) -> Record:
     """discord.py keeps no raw form of a message, so this rebuilds the fields that the guard reads."""
     quoted = getattr(message.reference, "resolved", None)
-    raw = {"id": message.id, "channel_id": message.channel.id, "channel_type": 0 if message.guild else 1}
-    raw |= {"author": {"id": message.author.id, "username": message.author.name, "bot": message.author.bot}}
+    raw = {
+        "id": message.id,
+        "channel_id": message.channel.id,
+        "channel_type": 0 if message.guild else 1,
+    }
+    raw |= {
+        "author": {
+            "id": message.author.id,
+            "username": message.author.name,
+            "bot": message.author.bot,
+        }
+    }
     raw |= {"content": message.content, "webhook_id": message.webhook_id}
-    raw["attachments"] = [{"filename": file.filename, "url": file.url} for file in message.attachments]
+    raw["attachments"] = [
+        {"filename": file.filename, "url": file.url} for file in message.attachments
+    ]
     if quoted is not None and hasattr(quoted, "content"):
         raw["referenced_message"] = {"content": quoted.content, "author": {"id": quoted.author.id}}
     return raw
@@ -172,16 +190,28 @@ class HermesHost:
         user_id = self.team.bot_id(name) if name in self.team.names else name
         sender = {"user_id": user_id, "user_name": name, "is_bot": True}
         if not item.get("session"):
-            return self.conversation_of(self.adapter.build_source(**self._place(item["channel"]), **sender))
+            return self.conversation_of(
+                self.adapter.build_source(**self._place(item["channel"]), **sender)
+            )
         asked_in = SessionSource.from_dict(item["session"])
-        origin, as_teammate = (self.conversation_of(s) for s in (asked_in, dataclasses.replace(asked_in, **sender)))
+        origin, as_teammate = (
+            self.conversation_of(s) for s in (asked_in, dataclasses.replace(asked_in, **sender))
+        )
         # Where Hermes keeps a session per user, only the asker's id leads back into it.
-        return as_teammate if as_teammate.name == origin.name and asked_in.chat_type != "dm" else origin
+        return (
+            as_teammate
+            if as_teammate.name == origin.name and asked_in.chat_type != "dm"
+            else origin
+        )
 
     def _place(self, channel: str | None) -> Record:
         channel = channel or self.team.topic(self.team.me)
         if self.team.platform == "telegram":
-            return {"chat_id": self.team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
+            return {
+                "chat_id": self.team.group_id(),
+                "chat_type": "group",
+                "thread_id": channel or "1",
+            }
         channel = channel or self.team.get("DISCORD_CHANNEL_ID")
         parent = getattr(self.adapter._client.get_channel(int(channel)), "parent_id", None)
         thread = {"chat_type": "thread", "thread_id": channel, "parent_chat_id": str(parent)}
@@ -189,10 +219,12 @@ class HermesHost:
 
     def is_running(self) -> bool:
         gateway = getattr(self.adapter, "gateway_runner", None)
-        in_transition = any(getattr(gateway, flag, False) for flag in ("_draining", "_startup_restore_in_progress"))
-        return bool(getattr(self.adapter, "is_connected", False) and getattr(gateway, "_running", True)) and (
-            not in_transition
+        in_transition = any(
+            getattr(gateway, flag, False) for flag in ("_draining", "_startup_restore_in_progress")
         )
+        return bool(
+            getattr(self.adapter, "is_connected", False) and getattr(gateway, "_running", True)
+        ) and (not in_transition)
 
     def is_idle(self, conversation: Conversation) -> bool:
         return self.is_running() and conversation.name not in self.adapter._active_sessions
@@ -212,14 +244,20 @@ class HermesHost:
         if not self.is_idle(Conversation(turn["conversation"], None)):
             return False
         # Internal, because the guard has authorised it, and newer Hermes's own loop guard would drop it unsaid.
-        event = MessageEvent(text=as_plain_text(text), source=SessionSource.from_dict(turn["session"]), internal=True)
+        event = MessageEvent(
+            text=as_plain_text(text), source=SessionSource.from_dict(turn["session"]), internal=True
+        )
         event.allow_gateway_control = event.reply_expected = False
         event.teamwire_turn = turn
         if start_now := getattr(self.adapter, "_start_session_processing", None):
-            start_now(event, turn["conversation"])  # with no await since the check, nothing else can slip in
+            start_now(
+                event, turn["conversation"]
+            )  # with no await since the check, nothing else can slip in
             if task := getattr(self.adapter, "_session_tasks", {}).get(turn["conversation"]):
                 # The handler takes the turn off the event. A task that was cancelled first leaves it there.
-                task.add_done_callback(lambda _: hasattr(event, "teamwire_turn") and self.never_began(turn))
+                task.add_done_callback(
+                    lambda _: hasattr(event, "teamwire_turn") and self.never_began(turn)
+                )
         else:
             await self.adapter.handle_message(event)
         return True

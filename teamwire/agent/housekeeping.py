@@ -9,7 +9,14 @@ from pathlib import Path
 from relay_guard import Guard, digest
 
 DAY = 86400
-KEPT_FOR = {"files": 30 * DAY, "uploads": 7 * DAY, "damaged": 30 * DAY, "unsure": DAY, "parts": DAY, "probes": DAY}
+KEPT_FOR = {
+    "files": 30 * DAY,
+    "uploads": 7 * DAY,
+    "damaged": 30 * DAY,
+    "unsure": DAY,
+    "parts": DAY,
+    "probes": DAY,
+}
 MOST_BYTES = 500 * 2**20  # in each of those folders
 ABANDONED_AFTER = 30 * DAY
 
@@ -21,8 +28,14 @@ def sweep(guard: Guard) -> None:
             for record in stale:
                 unanswered = record.get("state") == "open" or record.get("overdue")
                 if unanswered and time.time() - record["at"] > ABANDONED_AFTER:
-                    store.close(folder, record | {"state": "done", "outcome": "failed", "text": record["text"][:200]})
-        in_use = {record["key"] for folder in ("sent", "outbox", "inbox") for record in store.all(folder)}
+                    store.close(
+                        folder,
+                        record
+                        | {"state": "done", "outcome": "failed", "text": record["text"][:200]},
+                    )
+        in_use = {
+            record["key"] for folder in ("sent", "outbox", "inbox") for record in store.all(folder)
+        }
     for folder, seconds in KEPT_FOR.items():
         trim(store.root / folder, seconds, in_use)
 

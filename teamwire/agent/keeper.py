@@ -28,7 +28,9 @@ from teamwire.agent.downloads import awaits_download
 log = logging.getLogger("teamwire")
 
 MOST_STARTS = 4  # a message that kills its agent every time must not do so for ever
-SILENCE = re.compile(r"\s*|(?:.*\n)?[ *_`.]*(?:NO[_ ]REPLY|\[SILENT\])[\s*_`.]*", re.IGNORECASE | re.DOTALL)
+SILENCE = re.compile(
+    r"\s*|(?:.*\n)?[ *_`.]*(?:NO[_ ]REPLY|\[SILENT\])[\s*_`.]*", re.IGNORECASE | re.DOTALL
+)
 
 
 class Conversation(NamedTuple):
@@ -56,7 +58,11 @@ class Keeper:
         self.store = self.guard.store
         self.courier = Courier(self.team, self.guard, follows_up=host is not None)
         self._failure_note = ""
-        self._turns_due, self._posts_due, self._stopping = threading.Event(), threading.Event(), threading.Event()
+        self._turns_due, self._posts_due, self._stopping = (
+            threading.Event(),
+            threading.Event(),
+            threading.Event(),
+        )
         self._unsettled: list[Callable[[], None]] = []
         self._threads: list[threading.Thread] = []
         self._only_keeper = FileLock(self.store.root / "keeper.lock", thread_local=False)
@@ -66,7 +72,9 @@ class Keeper:
     def start(self) -> None:
         self.store.root.mkdir(parents=True, exist_ok=True)
         try:
-            self._only_keeper.acquire(timeout=15)  # a gateway that is being replaced needs a moment to go
+            self._only_keeper.acquire(
+                timeout=15
+            )  # a gateway that is being replaced needs a moment to go
         except Timeout:
             raise relay_guard.ConfigError(
                 f"Another gateway or listener already serves {self.team.me}. Stop that one first."
@@ -74,7 +82,9 @@ class Keeper:
         self.recover()
         # Two threads, so that a slow network never delays a turn.
         for step, due in (self.tend_turns, self._turns_due), (self.tend_posts, self._posts_due):
-            self._threads.append(threading.Thread(target=self._loop, args=(step, due), name="teamwire", daemon=True))
+            self._threads.append(
+                threading.Thread(target=self._loop, args=(step, due), name="teamwire", daemon=True)
+            )
             self._threads[-1].start()
 
     def stop(self) -> None:
@@ -91,9 +101,13 @@ class Keeper:
             due.clear()
             try:
                 step()
-            except Exception as error:  # a full disk, say: the work is still on disk, so go on trying
+            except (
+                Exception
+            ) as error:  # a full disk, say: the work is still on disk, so go on trying
                 if repr(error) != last_fault:
-                    log.error("Teamwire keeper of %s: %s", self.team.me, relay_guard.redact(repr(error)))
+                    log.error(
+                        "Teamwire keeper of %s: %s", self.team.me, relay_guard.redact(repr(error))
+                    )
                 last_fault = repr(error)
             due.wait(0.5)
 
@@ -113,12 +127,20 @@ class Keeper:
 
     def will_run_again(self, conversation: Conversation) -> bool:
         """Whether a turn of this conversation was cut short, and is mine to repeat."""
-        waiting = (item for item in self.store.all("inbox") if item["state"] in ("queued", "working"))
+        waiting = (
+            item for item in self.store.all("inbox") if item["state"] in ("queued", "working")
+        )
         return any(item.get("conversation") == conversation.name for item in waiting)
 
     def _mark(self) -> None:
         gate = "full" if self.host else "fallback"
-        mark = {"key": "keeper", "gate": gate, "pid": os.getpid(), "version": __version__, "at": time.time()}
+        mark = {
+            "key": "keeper",
+            "gate": gate,
+            "pid": os.getpid(),
+            "version": __version__,
+            "at": time.time(),
+        }
         self.store.save("", mark)
         self._renew_mark()
 
@@ -159,10 +181,14 @@ class Keeper:
             item, conversation = self._next(self.host)
             if not item or not conversation:
                 return
-            text = self._briefing(item := item | {"notes": item.get("notes", "") + self.take_notes()})
+            text = self._briefing(
+                item := item | {"notes": item.get("notes", "") + self.take_notes()}
+            )
             begun = item | {"starts": item.get("starts", 0) + 1, "conversation": conversation.name}
             turn = self._record_turn(conversation, item)
-            self.store.save("inbox", begun | {"state": "working"})  # last, since it holds up every other turn
+            self.store.save(
+                "inbox", begun | {"state": "working"}
+            )  # last, since it holds up every other turn
         try:
             if not self.host.start(turn, item, text):
                 with self.guard.locked():
@@ -201,9 +227,13 @@ class Keeper:
         if not moot:
             problem = f"{self.team.me} began a turn {MOST_STARTS} times, could not finish it, and gave up."
             if request := self._unanswered(self.guard.served_by(item), item["key"]):
-                self.courier.answer(request, f"{problem} Send it again, or in smaller steps.", failed=True)
+                self.courier.answer(
+                    request, f"{problem} Send it again, or in smaller steps.", failed=True
+                )
             else:
-                self.courier.notices.announce(f"{problem} It was for {item['kind']} {item['id']} from {item['from']}.")
+                self.courier.notices.announce(
+                    f"{problem} It was for {item['kind']} {item['id']} from {item['from']}."
+                )
         self.guard.finish(item)
         return True
 
@@ -211,14 +241,22 @@ class Keeper:
         """True while the request that its sender posted just before is still to come, for a limited time."""
         if not item.get("after"):
             return False
-        earlier = self.store.find("inbox", key_of("request", item["from"], self.team.me, item["after"]))
+        earlier = self.store.find(
+            "inbox", key_of("request", item["from"], self.team.me, item["after"])
+        )
         patience = self.courier.repeat_seconds * (10 if earlier else 1)
-        return (not earlier or earlier["state"] == "queued") and time.time() < float(item["at"]) + patience
+        return (not earlier or earlier["state"] == "queued") and time.time() < float(
+            item["at"]
+        ) + patience
 
     def _briefing(self, item: Record) -> str:
         warning = ""
         if item.get("starts"):
-            sent = [f"{m['id']} to {m['to']}" for m in self.guard.awaited() if m["turn"] == digest(item["key"])]
+            sent = [
+                f"{m['id']} to {m['to']}"
+                for m in self.guard.awaited()
+                if m["turn"] == digest(item["key"])
+            ]
             warning = "[You may have started this before, in a turn that was cut short. Check what is already done."
             warning += f" Do not send again: {', '.join(sent)}.]\n" if sent else "]\n"
         if item["kind"] != "request":
@@ -238,8 +276,17 @@ class Keeper:
 
     def _record_turn(self, conversation: Conversation, item: Record) -> Record:
         about = f"handling {item['kind']} {item['id']} from {item['from']}"
-        turn = {"key": digest(conversation.name), "conversation": conversation.name, "session": conversation.session}
-        turn |= {"id": digest(item["key"]), "item": item["key"], "serves": self.guard.served_by(item), "about": about}
+        turn = {
+            "key": digest(conversation.name),
+            "conversation": conversation.name,
+            "session": conversation.session,
+        }
+        turn |= {
+            "id": digest(item["key"]),
+            "item": item["key"],
+            "serves": self.guard.served_by(item),
+            "about": about,
+        }
         turn |= {"task": item["task"], "channel": item["channel"]}
         self.store.save("turns", turn)
         return turn
@@ -257,8 +304,19 @@ class Keeper:
         `lasts` bounds, in seconds, a turn whose end may go unreported.
         """
         turn_id = os.urandom(5).hex()
-        turn: Record = {"key": turn_id, "conversation": conversation.name, "session": conversation.session}
-        turn |= {"id": turn_id, "item": "", "serves": "", "about": about, "task": turn_id[:8], "channel": channel}
+        turn: Record = {
+            "key": turn_id,
+            "conversation": conversation.name,
+            "session": conversation.session,
+        }
+        turn |= {
+            "id": turn_id,
+            "item": "",
+            "serves": "",
+            "about": about,
+            "task": turn_id[:8],
+            "channel": channel,
+        }
         turn |= {name: continues[name] for name in ("task", "serves")} if continues else {}
         self.store.save("turns", turn | ({"expires": time.time() + lasts} if lasts else {}))
         return turn
@@ -276,19 +334,30 @@ class Keeper:
             return None
         open_children = [sent for sent in self.guard.awaited() if not sent.get("overdue")]
         unread_results = [item for item in self.store.all("inbox") if item["key"] != woken_by]
-        return None if any(child.get("serves") == request_key for child in open_children + unread_results) else request
+        return (
+            None
+            if any(child.get("serves") == request_key for child in open_children + unread_results)
+            else request
+        )
 
     def would_return(self, turn: Record, answer: str) -> bool:
         """Whether this final answer will go to the asker, so that the host need not post it as well."""
         with self.guard.locked():
-            return not SILENCE.fullmatch(answer) and self._unanswered(turn["serves"], turn["item"]) is not None
+            return (
+                not SILENCE.fullmatch(answer)
+                and self._unanswered(turn["serves"], turn["item"]) is not None
+            )
 
-    def end_turn(self, turn: Record, answer: str = "", *, failed: bool = False, interrupted: bool = False) -> None:
+    def end_turn(
+        self, turn: Record, answer: str = "", *, failed: bool = False, interrupted: bool = False
+    ) -> None:
         """Settle a turn. For a failed one, `answer` says what went wrong."""
         try:
             self._settle(turn, answer, failed, interrupted)
         except OSError:  # a full disk, say: until this is written, no other turn can start
-            self._unsettled.append(functools.partial(self._settle, turn, answer, failed, interrupted))
+            self._unsettled.append(
+                functools.partial(self._settle, turn, answer, failed, interrupted)
+            )
 
     def _settle(self, turn: Record, answer: str, failed: bool, interrupted: bool) -> None:
         with self.guard.locked():
@@ -296,14 +365,22 @@ class Keeper:
             request = None if interrupted else self._unanswered(turn["serves"], turn["item"])
             if request and failed:
                 report = f"{self.team.me}'s turn failed: {answer.strip() or 'its model gave no answer.'}\n"
-                self.courier.answer(request, f"{report}Ask again later, ask another, or tell the person.", True)
+                self.courier.answer(
+                    request, f"{report}Ask again later, ask another, or tell the person.", True
+                )
                 # The request may still stand in the model's history, unanswered.
-                self._failure_note = f"[Request {request['id']} was reported as failed. Do not do it now.]\n"
+                self._failure_note = (
+                    f"[Request {request['id']} was reported as failed. Do not do it now.]\n"
+                )
             elif request and not SILENCE.fullmatch(answer):
                 self.courier.answer(request, answer)
-            if item and interrupted:  # the delay leaves whoever interrupted the time to speak, or to pause the team
+            if (
+                item and interrupted
+            ):  # the delay leaves whoever interrupted the time to speak, or to pause the team
                 self._queue_again(item, 0.5)
-            elif item and failed and not request and item["kind"] != "person":  # nobody else would try again
+            elif (
+                item and failed and not request and item["kind"] != "person"
+            ):  # nobody else would try again
                 self._queue_again(item, 2 ** (item["starts"] - 1))
             elif item:
                 self.guard.finish(item | {"notes": ""})

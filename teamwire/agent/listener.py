@@ -22,7 +22,16 @@ if not __package__:  # run as a file, from a home's scripts/lib/teamwire/agent/
 
 import send_to_agent
 from relay_guard import TeamError as GuardError
-from send_to_agent import ConfigError, NotDelivered, OutcomeUnknown, Record, Team, TeamError, Upload, redact
+from send_to_agent import (
+    ConfigError,
+    NotDelivered,
+    OutcomeUnknown,
+    Record,
+    Team,
+    TeamError,
+    Upload,
+    redact,
+)
 from teamwire.agent.keeper import SILENCE, Conversation, Keeper
 from teamwire.agent.mentions import without_mentions
 
@@ -64,7 +73,9 @@ class TelegramLine:
     def poll(self, receive: Receive) -> None:
         """Telegram forgets an update when a later offset is asked for, so the offset moves only once it is kept."""
         wait = max(1, int(min(self.team.number("TEAM_HTTP_TIMEOUT", 30), 30) * 2 / 3))
-        for update in self._call("getUpdates", json={"offset": self.offset, "timeout": wait})["result"]:
+        for update in self._call("getUpdates", json={"offset": self.offset, "timeout": wait})[
+            "result"
+        ]:
             receive(update)
             self.offset = update["update_id"] + 1
 
@@ -83,12 +94,18 @@ class TelegramLine:
             return body
         me, said = self.team.me, str((body or {}).get("description", f"HTTP {status}"))
         if status == 409:
-            rival = "A webhook" if "webhook" in said else "Another program, such as a gateway or a second listener,"
+            rival = (
+                "A webhook"
+                if "webhook" in said
+                else "Another program, such as a gateway or a second listener,"
+            )
             raise send_to_agent.Refused(
                 f"{rival} takes the messages of {me}'s bot, so this listener steps back. "
                 f"Telegram allows a bot one reader: stop that one, or give {me} a bot of its own."
             )
-        raise self.chat.failure(status, said, (body or {}).get("parameters", {}).get("retry_after"), me, "")
+        raise self.chat.failure(
+            status, said, (body or {}).get("parameters", {}).get("retry_after"), me, ""
+        )
 
 
 class DiscordLine:
@@ -96,7 +113,9 @@ class DiscordLine:
 
     def __init__(self, team: Team) -> None:
         self.team, self.chat = team, send_to_agent.Discord(team)
-        self.channels = dict.fromkeys(filter(None, [team.need("DISCORD_CHANNEL_ID", r"\d+"), team.topic(team.me)]))
+        self.channels = dict.fromkeys(
+            filter(None, [team.need("DISCORD_CHANNEL_ID", r"\d+"), team.topic(team.me)])
+        )
         self.read_to: Record = (team.store.load("", "listener") or {}).get("read_to", {})
 
     def open(self) -> None:
@@ -117,7 +136,9 @@ class DiscordLine:
         self.chat.post({"key": key, "to": self.team.me, "topic": place["topic"]}, text, upload)
 
     def _mark(self, channel: str, message_id: str) -> None:
-        self.team.store.save("", {"key": "listener", "read_to": self.read_to | {channel: message_id}})
+        self.team.store.save(
+            "", {"key": "listener", "read_to": self.read_to | {channel: message_id}}
+        )
         self.read_to[channel] = message_id
 
     def _history(self, channel: str, **query: int | str) -> list[Record]:
@@ -136,7 +157,9 @@ class DiscordLine:
         try:
             body = response.json()
         except ValueError:
-            raise self.chat.failure(403, f"HTTP {status}, from Cloudflare", None, self.team.me, channel) from None
+            raise self.chat.failure(
+                403, f"HTTP {status}, from Cloudflare", None, self.team.me, channel
+            ) from None
         if not response.ok:
             said = f"{body.get('message')} (HTTP {status}, code {body.get('code')})"
             raise self.chat.failure(status, said, body.get("retry_after"), self.team.me, channel)
@@ -156,29 +179,51 @@ class Command:
 
     def __init__(self, words: Sequence[str], timeout: float, env_file: Path) -> None:
         self.words, self.timeout, self.name = words, timeout, Path(words[0]).name
-        path = os.pathsep.join([*os.get_exec_path(), str(env_file.parent)])  # where send_to_PEER.sh is
+        path = os.pathsep.join(
+            [*os.get_exec_path(), str(env_file.parent)]
+        )  # where send_to_PEER.sh is
         self.environment = os.environ | {"AGENTS_ENV": str(env_file), "PATH": path}
         self._process: subprocess.Popen[bytes] | None = None
         if not shutil.which(words[0], path=path):
-            raise ConfigError(f"{words[0]!r} is not a program that can be run. Check its name, path and mode.")
+            raise ConfigError(
+                f"{words[0]!r} is not a program that can be run. Check its name, path and mode."
+            )
 
     def run(self, text: str, longest_output: int) -> Outcome:
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        with (
+            tempfile.TemporaryFile() as given,
+            tempfile.TemporaryFile() as output,
+            tempfile.TemporaryFile() as errors,
+        ):
             given.write(text.encode(errors="replace"))
             given.seek(0)
             self._process = subprocess.Popen(
-                self.words, stdin=given, stdout=output, stderr=errors, env=self.environment, start_new_session=True
+                self.words,
+                stdin=given,
+                stdout=output,
+                stderr=errors,
+                env=self.environment,
+                start_new_session=True,
             )
             try:
                 status = self._process.wait(self.timeout)
-                problem = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+                problem = (
+                    f"exited with status {status}"
+                    if status > 0
+                    else f"was ended by signal {-status}"
+                )
             except subprocess.TimeoutExpired:
                 self.stop()
                 status, problem = 1, f"was stopped after {self.timeout:g} s (--timeout)"
             if status:
-                return Outcome(f"{self.name} {problem}.\n{tail(errors) or tail(output)}".strip(), failed=True)
+                return Outcome(
+                    f"{self.name} {problem}.\n{tail(errors) or tail(output)}".strip(), failed=True
+                )
             if output.seek(0, os.SEEK_END) > longest_output:
-                return Outcome(f"{self.name} printed over {longest_output // 2**20} MiB, too much to send.", True)
+                return Outcome(
+                    f"{self.name} printed over {longest_output // 2**20} MiB, too much to send.",
+                    True,
+                )
             output.seek(0)
             return Outcome(output.read().decode("utf-8-sig", errors="replace").rstrip())
 
@@ -186,7 +231,9 @@ class Command:
         """End the running command and whatever it started: first by asking."""
         if (process := self._process) and process.poll() is None:
             for how in signal.SIGTERM, signal.SIGKILL:
-                with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                with contextlib.suppress(
+                    ProcessLookupError, PermissionError, subprocess.TimeoutExpired
+                ):
                     os.killpg(process.pid, how)
                     process.wait(3)
 
@@ -211,7 +258,11 @@ class Listener:
         persist(self.line.open)
         self.keeper.start()
         try:
-            log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", self.team.me, self.team.path)
+            log.info(
+                "Listening as %s, with the settings in %s. Ctrl+C stops.",
+                self.team.me,
+                self.team.path,
+            )
             while True:
                 persist(lambda: self.line.poll(self._receive))
         finally:
@@ -226,7 +277,11 @@ class Listener:
             log.warning("Skipped a message: %s", redact(str(error)))
             return
         if verdict.action == "hold" or verdict.speaker == "stranger":
-            log.info("%s a message: %s.", "Held" if verdict.action == "hold" else "Ignored", verdict.reason)
+            log.info(
+                "%s a message: %s.",
+                "Held" if verdict.action == "hold" else "Ignored",
+                verdict.reason,
+            )
 
     def conversation_for(self, item: Record) -> Conversation:
         private = item["chat"] if item["kind"] == "person" and not item["channel"] else ""
@@ -243,7 +298,9 @@ class Listener:
     def _take_turn(self, turn: Record, item: Record, briefing: str) -> None:
         log.info("Turn: %s.", turn["about"])
         try:
-            answer, failed = self.command.run(self._input(item, briefing), self.line.chat.largest_file)
+            answer, failed = self.command.run(
+                self._input(item, briefing), self.line.chat.largest_file
+            )
         except OSError as error:
             answer, failed = f"{self.command.name} could not be run: {error.strerror}.", True
         if self._stopping:
@@ -278,7 +335,9 @@ class Listener:
             opening = send_to_agent.clip(text, chat.caption_room // 2)
             self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()))
             return
-        for number, piece in enumerate(filter(str.strip, send_to_agent.split(text, chat.text_room))):
+        for number, piece in enumerate(
+            filter(str.strip, send_to_agent.split(text, chat.text_room))
+        ):
             self._post(turn, number, piece, None)
 
     def _post(self, turn: Record, number: int, text: str, upload: Upload | None) -> None:
@@ -304,12 +363,27 @@ def seconds(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--env FILE] [--as NAME] [--timeout SECONDS] [--bare] -- COMMAND..."
-    parser.add_argument("--as", dest="me", metavar="NAME", help="the agent to be; stands in for AGENT_NAME")
     parser.add_argument(
-        "--timeout", type=seconds, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for a turn (default: %(default)s)"
+        "--as", dest="me", metavar="NAME", help="the agent to be; stands in for AGENT_NAME"
     )
-    parser.add_argument("--bare", action="store_true", help="give the message's text alone, with no heading or notes")
-    parser.add_argument("words", metavar="COMMAND", nargs="+", help="the program and its arguments; no shell reads it")
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="for a turn (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--bare",
+        action="store_true",
+        help="give the message's text alone, with no heading or notes",
+    )
+    parser.add_argument(
+        "words",
+        metavar="COMMAND",
+        nargs="+",
+        help="the program and its arguments; no shell reads it",
+    )
 
 
 def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
@@ -332,7 +406,9 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--env", metavar="FILE", help="default: $AGENTS_ENV, else this home's scripts/agents.env")
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else this home's scripts/agents.env"
+    )
     add_arguments(parser)
     args = parser.parse_args(argv)
     return listen(args.env, args)

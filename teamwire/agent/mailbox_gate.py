@@ -22,7 +22,9 @@ def main(scripts: Path) -> None:
     try:
         team = Team(scripts / "agents.env")
         problems = hand_over(team, scripts, handed)
-        team.store.save("", {"key": LAST_RUN, "at": time.time(), "letters": list(handed), "problems": problems})
+        team.store.save(
+            "", {"key": LAST_RUN, "at": time.time(), "letters": list(handed), "problems": problems}
+        )
     except Exception as error:
         print(f"The mailbox's gate failed: {type(error).__name__}")
     print(*handed.values(), json.dumps({"wakeAgent": bool(handed)}), sep="\n\n")
@@ -51,7 +53,10 @@ def went_well(home: Path, run: Record) -> bool:
     """Hermes notes a run when it ends, so one that a crash cut short leaves an older time."""
     jobs = json.loads((home / JOBS_FILE).read_bytes())["jobs"]
     job: Record = next((job for job in jobs if job.get("id") == JOB_ID), {})
-    return job.get("last_status") == "ok" and datetime.fromisoformat(job["last_run_at"]).timestamp() >= run["at"]
+    return (
+        job.get("last_status") == "ok"
+        and datetime.fromisoformat(job["last_run_at"]).timestamp() >= run["at"]
+    )
 
 
 def shown(letter: Letter, attempt: int, scripts: Path) -> str:

@@ -44,7 +44,9 @@ class Run:
 
 
 # Hermes copies the context into the thread that runs the turn, so hooks and tools find their run here.
-current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("teamwire_run", default=None)
+current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar(
+    "teamwire_run", default=None
+)
 
 
 class Member:
@@ -53,7 +55,9 @@ class Member:
         self.team = send_to_agent.Team(env_file)
         self.host = hermes_door.HermesHost(self.team, self._never_began)
         self.keeper: Keeper | None = None
-        self.teammate_ids = {self.team.bot_id(name) for name in self.team.names if name != self.team.me}
+        self.teammate_ids = {
+            self.team.bot_id(name) for name in self.team.names if name != self.team.me
+        }
         self.background = BackgroundWork()
         self._starting = threading.Lock()
 
@@ -68,7 +72,10 @@ class Member:
                 keeper.start()
                 self.keeper = keeper
                 if not self.has_gate:
-                    log.warning("Teamwire found no door in this Hermes: %s has only the fallback gate.", self.team.me)
+                    log.warning(
+                        "Teamwire found no door in this Hermes: %s has only the fallback gate.",
+                        self.team.me,
+                    )
             return self.keeper
 
     def open_gate(self, adapter: Any, native: Any = None) -> None:
@@ -82,8 +89,12 @@ class Member:
     async def judge(self, raw: Record, from_bot: bool) -> str:
         try:
             return decision_for(await asyncio.to_thread(lambda: self.running_keeper().receive(raw)))
-        except Exception as error:  # a teammate will repeat its message; a person must never be locked out
-            log.error("Teamwire could not judge a message for %s: %s", self.team.me, redact(repr(error)))
+        except (
+            Exception
+        ) as error:  # a teammate will repeat its message; a person must never be locked out
+            log.error(
+                "Teamwire could not judge a message for %s: %s", self.team.me, redact(repr(error))
+            )
             return "drop" if from_bot else "pass"
 
     async def run_event(self, handler: hermes_door.Handler, event: Any) -> Any:
@@ -106,9 +117,13 @@ class Member:
         finally:
             run.over = True
             current_run.reset(scope)
-        if run.turn:  # no hook reported its end: the model call failed, or the gateway is going down
+        if (
+            run.turn
+        ):  # no hook reported its end: the model call failed, or the gateway is going down
             run.answer = str(response or "")[:1000]
-            await asyncio.to_thread(run.end_turn, failed=True, interrupted=not self.host.is_running())
+            await asyncio.to_thread(
+                run.end_turn, failed=True, interrupted=not self.host.is_running()
+            )
         if run.model_started and response and source.chat_type != "dm":
             await self._wait_for_room()
         return response
@@ -118,9 +133,13 @@ class Member:
 
     def _is_unwanted(self, event: Any, conversation: Conversation) -> bool:
         if not event.internal:
-            return str(event.source.user_id) in self.teammate_ids  # it came round the gate, unjudged
+            return (
+                str(event.source.user_id) in self.teammate_ids
+            )  # it came round the gate, unjudged
         # After a restart, Hermes resumes a turn with an empty event.
-        return not event.text and self.keeper is not None and self.keeper.will_run_again(conversation)
+        return (
+            not event.text and self.keeper is not None and self.keeper.will_run_again(conversation)
+        )
 
     async def _wait_for_room(self) -> None:
         """Hermes's own answer counts towards the same posts per minute as our messages."""

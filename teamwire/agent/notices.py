@@ -20,10 +20,22 @@ class Notices:
     def announce(self, text: str, notice_id: str = "", *, delay: float = 0, **fields: str) -> None:
         """Queue a notice for my own topic. It is withdrawn if a teammate first posts one with the same id."""
         notice_id = notice_id or os.urandom(5).hex()
-        notice = {"key": f"notice.{notice_id}", "kind": "notice", "id": notice_id, "from": self.me, "to": "everyone"}
-        timing = {"attempts": 0, "at": time.time(), "posted": time.time(), "retry_at": time.time() + delay}
+        notice = {
+            "key": f"notice.{notice_id}",
+            "kind": "notice",
+            "id": notice_id,
+            "from": self.me,
+            "to": "everyone",
+        }
+        timing = {
+            "attempts": 0,
+            "at": time.time(),
+            "posted": time.time(),
+            "retry_at": time.time() + delay,
+        }
         self.store.save(
-            "outbox", {**notice, **timing, "topic": self.guard.topic, "text": redact(text)[:1500], **fields}
+            "outbox",
+            {**notice, **timing, "topic": self.guard.topic, "text": redact(text)[:1500], **fields},
         )
 
     def announce_once(self, subject: str, text: str) -> None:
@@ -47,7 +59,9 @@ class Notices:
                 cause = f"{self.me} was woken {self.guard.hourly_cap} times within an hour (TEAM_HOURLY_CAP)"
             if time.time() >= item["at"] + self.delay and not self._told(subject):
                 text = f"Held: {cause}, which may be a loop. {HOW_TO_GO_ON}"
-                self.announce(text, digest(subject), task=subject, status="held", channel=item["channel"])
+                self.announce(
+                    text, digest(subject), task=subject, status="held", channel=item["channel"]
+                )
                 self.guard.mark_told(subject)
 
     def react(self, about: Record) -> None:
@@ -56,17 +70,26 @@ class Notices:
             self.store.drop("outbox", f"notice.{about['id']}")
         if "verb" not in about or about.get("quiet"):
             return
-        verb, place = about["verb"], {"topic": about["channel"] or self.guard.topic, "channel": about["channel"]}
+        verb, place = (
+            about["verb"],
+            {"topic": about["channel"] or self.guard.topic, "channel": about["channel"]},
+        )
         if verb == "status":
             self.announce(self.status(), **place)
             return
         answers = {
             "pause": "Paused. Running turns finish, and messages between agents are held until /team resume.",
             "resume": "Resumed. What was held goes on, in order.",
-            "release": "The team is paused. Send /team resume." if self.guard.paused() else "That work goes on.",
+            "release": "The team is paused. Send /team resume."
+            if self.guard.paused()
+            else "That work goes on.",
         }
         usage = "The commands are /team pause, /team resume and /team status."
-        reach = "" if about["channel"] else f" Only {self.me} heard that: send it in the group to reach everyone."
+        reach = (
+            ""
+            if about["channel"]
+            else f" Only {self.me} heard that: send it in the group to reach everyone."
+        )
         self.announce(answers.get(verb, usage) + reach, about["task"], delay=self.delay, **place)
 
     def status(self) -> str:
@@ -76,5 +99,8 @@ class Notices:
         counts = {state: states.count(state) for state in ("working", "queued", "held")}
         counts |= {"unanswered": states.count("open"), "awaited": len(awaited)}
         counts |= {"overdue": sum(bool(sent.get("overdue")) for sent in awaited)}
-        summary = ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no open handoffs"
+        summary = (
+            ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+            or "no open handoffs"
+        )
         return f"{self.me}{' (paused)' if self.guard.paused() else ''}: {summary}."

@@ -28,7 +28,9 @@ def queue_for(settings: Settings, provider: str = "") -> Queue | None:
     Raises BadRate, naming the key, for a setting that makes no sense.
     """
     agent = settings.get("AGENT_NAME", "").upper().replace("-", "_")
-    interval = _interval(settings, f"{agent}_RATE" if settings.get(f"{agent}_RATE") else "TEAM_RATE")
+    interval = _interval(
+        settings, f"{agent}_RATE" if settings.get(f"{agent}_RATE") else "TEAM_RATE"
+    )
     if interval is None:
         return None
     labels = _label(settings, f"{agent}_ACCOUNT"), provider
@@ -39,12 +41,18 @@ def queue_for(settings: Settings, provider: str = "") -> Queue | None:
     return RateLimiter(path, interval)
 
 
-def register(ctx: Any, settings_of: Callable[[], Settings | None], tell: Callable[[str], object] | None = None) -> None:
+def register(
+    ctx: Any,
+    settings_of: Callable[[], Settings | None],
+    tell: Callable[[str], object] | None = None,
+) -> None:
     """Pace the model calls of whichever profile `settings_of` finds running. `tell` posts a notice in its chat."""
 
     def account() -> Account | None:
         settings = settings_of()
-        return None if settings is None else Account(partial(queue_for, settings), clear_command, tell)
+        return (
+            None if settings is None else Account(partial(queue_for, settings), clear_command, tell)
+        )
 
     attach(ctx, account)
 
@@ -60,7 +68,9 @@ def _interval(settings: Settings, key: str) -> float | None:
 def _label(settings: Settings, key: str) -> str:
     label = settings.get(key, "").strip().lower()
     if len(label) > LONGEST_LABEL:
-        raise BadRate(f"{key} is too long. Give a label of up to {LONGEST_LABEL} characters, such as work; not a key.")
+        raise BadRate(
+            f"{key} is too long. Give a label of up to {LONGEST_LABEL} characters, such as work; not a key."
+        )
     return label
 
 
@@ -68,9 +78,13 @@ def _file(settings: Settings) -> Path:
     default = rate_limit.default_file()
     path = Path(settings.get("TEAM_RATE_FILE", "").strip() or default)
     if path.parts[:1] == ("~",):
-        path = default.parent.parent.joinpath(*path.parts[1:])  # the true home, as an agent's HOME may be its own
+        path = default.parent.parent.joinpath(
+            *path.parts[1:]
+        )  # the true home, as an agent's HOME may be its own
     if not path.is_absolute():
-        raise BadRate(f"TEAM_RATE_FILE is {str(path)!r}. Give a full path, so that every agent means the same file.")
+        raise BadRate(
+            f"TEAM_RATE_FILE is {str(path)!r}. Give a full path, so that every agent means the same file."
+        )
     return path
 
 

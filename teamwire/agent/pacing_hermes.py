@@ -24,7 +24,9 @@ from .pacing_hints import Hint, read_hint
 from .pacing_turns import Account, OnHold, Turn
 
 MODEL_PATH = re.compile(r"(/chat/completions|/responses|/v1/messages|:(streamG|g)enerateContent)$")
-EVENT_LOOP_PATIENCE = 10.0  # a blocking call on the gateway's event loop keeps it from hearing anything
+EVENT_LOOP_PATIENCE = (
+    10.0  # a blocking call on the gateway's event loop keeps it from hearing anything
+)
 
 AccountOf = Callable[[], Account | None]
 
@@ -45,13 +47,23 @@ class Pacer:
     def __init__(self) -> None:
         self.sources: list[AccountOf] = []
         self._inside = ContextVar("inside_main_call", default=False)
-        self._unsent: list[Turn] = []  # granted to the main loop, whose request leaves from another thread
+        self._unsent: list[
+            Turn
+        ] = []  # granted to the main loop, whose request leaves from another thread
 
-    def main_call(self, request: Any, next_call: Callable[[Any], Any], base_url: object = "", **_: Any) -> Any:
+    def main_call(
+        self, request: Any, next_call: Callable[[Any], Any], base_url: object = "", **_: Any
+    ) -> Any:
         if self._inside.get():
             return next_call(request)
-        over = threading.Event()  # /stop is signalled to this thread only, and the sending thread may be waiting too
-        turn = Turn(self._account(), urlsplit(str(base_url)).hostname or "", lambda: over.is_set() or _is_interrupted())
+        over = (
+            threading.Event()
+        )  # /stop is signalled to this thread only, and the sending thread may be waiting too
+        turn = Turn(
+            self._account(),
+            urlsplit(str(base_url)).hostname or "",
+            lambda: over.is_set() or _is_interrupted(),
+        )
         try:
             turn.wait()
         except (OnHold, InterruptedError) as error:
@@ -62,7 +74,9 @@ class Pacer:
         except Exception as error:
             hint = _hint_in_error(getattr(error, "original", error))
             if hint and (seconds := turn.refused(hint)) > LONG_COOLDOWN:
-                raise OnHold(seconds) from error  # or Hermes would sleep ten minutes before each retry
+                raise OnHold(
+                    seconds
+                ) from error  # or Hermes would sleep ten minutes before each retry
             raise
         finally:
             over.set()
@@ -92,7 +106,9 @@ class Pacer:
                 cancelled.set()
             response = await send(client, request, **options)
             if turn:
-                await asyncio.to_thread(_report, turn, response, await response.aread() if response.is_error else b"")
+                await asyncio.to_thread(
+                    _report, turn, response, await response.aread() if response.is_error else b""
+                )
             return response
 
         return paced
@@ -167,7 +183,9 @@ def _on_event_loop() -> bool:
 def _report(turn: Turn, response: Any, body: bytes) -> None:
     if not response.is_error:
         turn.succeeded()
-    elif hint := read_hint(response.status_code, response.headers, body.decode(errors="replace"), time.time()):
+    elif hint := read_hint(
+        response.status_code, response.headers, body.decode(errors="replace"), time.time()
+    ):
         turn.refused(hint)
 
 

@@ -19,7 +19,13 @@ UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY}
 NUMBER = r"\d{1,16}(?:\.\d{1,16})?"
 DURATION = rf"(?:{NUMBER} ?(?:ms|[smhd])[a-z]* ?){{1,5}}"
 BUSY_STATUSES = {429, 503, 529}
-BUSY_CODES = {"rate_limit_exceeded", "slow_down", "rate_limit_error", "overloaded_error", "resource_exhausted"}
+BUSY_CODES = {
+    "rate_limit_exceeded",
+    "slow_down",
+    "rate_limit_error",
+    "overloaded_error",
+    "resource_exhausted",
+}
 SPENT_CODES = {
     "insufficient_quota",
     "credit_balance_exhausted",
@@ -27,7 +33,9 @@ SPENT_CODES = {
     "enforced_spend_limit_reached",
     "billing_error",
 }
-SPENT_WORDS = re.compile(r"spend(ing)? limit|api usage limits|out of extra usage|credit balance is too low")
+SPENT_WORDS = re.compile(
+    r"spend(ing)? limit|api usage limits|out of extra usage|credit balance is too low"
+)
 
 Fields = list[tuple[str, str]]
 
@@ -38,10 +46,14 @@ class Hint:
     spent: bool = False  # a quota or credit is used up, so a short wait will not help
 
 
-def read_hint(status: int | None, headers: Mapping[str, str], body: object, now: float) -> Hint | None:
+def read_hint(
+    status: int | None, headers: Mapping[str, str], body: object, now: float
+) -> Hint | None:
     """None unless this error is a limit, an overload or a spent quota. `body` is JSON, parsed or not, or text."""
     # OpenRouter repeats its headers in the body, so both are read as one list of names and values.
-    fields = [(name.lower(), value.strip()) for name, value in headers.items()] + list(_flatten(_parse(body)))
+    fields = [(name.lower(), value.strip()) for name, value in headers.items()] + list(
+        _flatten(_parse(body))
+    )
     now = _moment(_first(fields, "date")) or now  # the provider's clock, as ours may be off
     codes = {code.lower() for code in _values(fields, "type", "code", "error_code", "status")}
     message = " ".join(_values(fields, "message", "raw")).lower()
@@ -55,12 +67,17 @@ def read_hint(status: int | None, headers: Mapping[str, str], body: object, now:
     if status == 402 or codes & SPENT_CODES or (status == 400 and SPENT_WORDS.search(message)):
         told = _retry_after(fields, now) or 0
         # A short Retry-After beside a spent quota only invites another refusal.
-        return Hint(_duration(_first(fields, "resets_in_seconds")) or (told if told > 60 else None), spent=True)
+        return Hint(
+            _duration(_first(fields, "resets_in_seconds")) or (told if told > 60 else None),
+            spent=True,
+        )
     if status not in BUSY_STATUSES and not codes & BUSY_CODES:
         return None
     if hourly := _longest_reset(fields, now, hourly=True):
         return Hint(hourly, spent=True)
-    return Hint(_retry_after(fields, now) or _told_in_body(fields, message) or _longest_reset(fields, now))
+    return Hint(
+        _retry_after(fields, now) or _told_in_body(fields, message) or _longest_reset(fields, now)
+    )
 
 
 def _parse(body: object) -> object:
@@ -120,7 +137,9 @@ def _reset(text: str, now: float) -> float | None:
 
 
 def _retry_after(fields: Fields, now: float) -> float | None:
-    return _duration(_first(fields, "retry-after-ms"), UNITS["ms"]) or _reset(_first(fields, "retry-after"), now)
+    return _duration(_first(fields, "retry-after-ms"), UNITS["ms"]) or _reset(
+        _first(fields, "retry-after"), now
+    )
 
 
 def _told_in_body(fields: Fields, message: str) -> float | None:

@@ -69,20 +69,29 @@ class RedisQueue(Queue):
 
         # One retry replaces a connection that the server closed while it was idle.
         retry = Retry(NoBackoff(), 1)
-        return Redis.from_url(self._url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, retry=retry)
+        return Redis.from_url(
+            self._url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, retry=retry
+        )
 
     def _update_redis(self, change: Callable[[Line], T]) -> tuple[Line, T]:
         try:
             from redis import RedisError, WatchError
         except ImportError:
-            raise Unreachable("the redis package is missing: pip install redis, then run apply again") from None
+            raise Unreachable(
+                "the redis package is missing: pip install redis, then run apply again"
+            ) from None
         deadline = time.monotonic() + 2 * TIMEOUT
         while time.monotonic() < deadline:
             try:
                 return self._transact(change)
             except WatchError:
                 continue  # another caller changed the line first
-            except (RedisError, OSError, TypeError, ValueError) as error:  # the last two: a bad option in the URL
+            except (
+                RedisError,
+                OSError,
+                TypeError,
+                ValueError,
+            ) as error:  # the last two: a bad option in the URL
                 raise Unreachable(type(error).__name__) from None
         raise Unreachable("no change went through in time")
 
@@ -112,7 +121,12 @@ class RedisQueue(Queue):
     def _note_outage(self, problem: str) -> None:
         known, self.problem, self._retry_at = self.problem, problem, time.monotonic() + RETRY_AFTER
         if not known:
-            log.warning("Cannot use %s (%s). Pacing by %s until it is back.", self.name, problem, self._local.name)
+            log.warning(
+                "Cannot use %s (%s). Pacing by %s until it is back.",
+                self.name,
+                problem,
+                self._local.name,
+            )
 
 
 @cache

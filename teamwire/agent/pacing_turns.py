@@ -32,7 +32,9 @@ class OnHold(ValueError):
 
     def __init__(self, seconds: float) -> None:
         minutes = math.ceil(seconds / 60)
-        super().__init__(f"Not done: model calls on this account are on hold. Retrying in {minutes} min should work.")
+        super().__init__(
+            f"Not done: model calls on this account are on hold. Retrying in {minutes} min should work."
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,10 @@ class Turn:
             if self.account and (queue := self.account.queue(self.host)):
                 seconds = hint.seconds or (UNDATED_QUOTA if hint.spent else _backoff(queue.name))
                 if queue.cooldown(seconds, self.host) <= LONG_COOLDOWN < seconds:
-                    _tell(self.account, _notice(self.host, hint, seconds, self.account.clear_command(queue)))
+                    _tell(
+                        self.account,
+                        _notice(self.host, hint, seconds, self.account.clear_command(queue)),
+                    )
                 return seconds
         return 0.0
 

@@ -41,8 +41,14 @@ TOOL = {
                 "enum": ["ask", "no-reply", "result", "note"],
                 "description": "Default: the result if this turn serves a request from the peer, else ask.",
             },
-            "id": {"type": "string", "description": "For a result: the request it answers, if not this turn's."},
-            "failed": {"type": "boolean", "description": "For a result: the work could not be done."},
+            "id": {
+                "type": "string",
+                "description": "For a result: the request it answers, if not this turn's.",
+            },
+            "failed": {
+                "type": "boolean",
+                "description": "For a result: the work could not be done.",
+            },
             "attach": {
                 "type": "array",
                 "items": {"type": "string"},
@@ -103,7 +109,9 @@ def open_gate(adapter: Any, native: Any, homes: list[Path | None]) -> Member | N
     """Put the gate on an adapter, if it runs the bot of one of these homes."""
     try:
         for member in filter(None, map(member_of, homes)):
-            if bot_of(getattr(adapter.config, "token", "")) == bot_of(member.team.get(f"{member.team.me}_BOT_TOKEN")):
+            if bot_of(getattr(adapter.config, "token", "")) == bot_of(
+                member.team.get(f"{member.team.me}_BOT_TOKEN")
+            ):
                 member.open_gate(adapter, native)
                 return member
     except (send_to_agent.TeamError, OSError) as error:
@@ -150,7 +158,11 @@ def fallback_gate(event: Any, **_: Any) -> Record | None:
         verdict = member.running_keeper().receive(hermes_door.raw_of(event))
     except Exception as error:
         log.error("Teamwire could not judge a message: %s", redact(str(error)))
-        return {"action": "skip", "reason": "unjudged"} if getattr(event.source, "is_bot", False) else None
+        return (
+            {"action": "skip", "reason": "unjudged"}
+            if getattr(event.source, "is_bot", False)
+            else None
+        )
     if verdict.action == "wake" and (verdict.about or {}).get("kind") != "person":
         return {"action": "rewrite", "text": hermes_door.as_plain_text(verdict.text)}
     return {"action": "skip", "reason": verdict.reason} if decision_for(verdict) == "drop" else None
@@ -174,13 +186,17 @@ def logged(hook: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @logged
-def turn_began(session_id: str = "", platform: str = "", user_message: object = "", **_: Any) -> Record | None:
+def turn_began(
+    session_id: str = "", platform: str = "", user_message: object = "", **_: Any
+) -> Record | None:
     run, member = current_run.get(), member_of()
     if not member or not member.keeper or not member.has_gate:
         return None
     if platform == "cron":
         conversation, about = Conversation(session_id, None), "running a scheduled job"
-        _scheduled_turns[session_id] = member.keeper.begin_turn(conversation, about, lasts=LONGEST_SCHEDULED_TURN)
+        _scheduled_turns[session_id] = member.keeper.begin_turn(
+            conversation, about, lasts=LONGEST_SCHEDULED_TURN
+        )
         return None
     if not run or run.over or platform != member.team.platform:
         return None  # a subagent, or a turn outside the team's chat service
@@ -210,13 +226,21 @@ def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str 
     if run and platform == run.member.team.platform:
         post = run.member.final_post(run, response_text)
     else:
-        post = without_mentions(member.team, response_text) if member and platform != "subagent" else response_text
+        post = (
+            without_mentions(member.team, response_text)
+            if member and platform != "subagent"
+            else response_text
+        )
     return post if post != response_text else None
 
 
 @logged
 def turn_ended(
-    session_id: str = "", platform: str = "", completed: bool = True, interrupted: bool = False, **_: Any
+    session_id: str = "",
+    platform: str = "",
+    completed: bool = True,
+    interrupted: bool = False,
+    **_: Any,
 ) -> None:
     run, member = current_run.get(), member_of()
     if (turn := _scheduled_turns.pop(session_id, None)) and member and member.keeper:
@@ -238,9 +262,14 @@ def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
         run = current_run.get()
         member = run.member if run else member_of()
         if not member:
-            raise send_to_agent.ConfigError("this profile is in no team. Run `setup_team.py apply`.")
+            raise send_to_agent.ConfigError(
+                "this profile is in no team. Run `setup_team.py apply`."
+            )
         turn = _scheduled_turns.get(session_id) or (run and run.turn)
-        attach, kind = arguments.get("attach") or [], str(arguments.get("kind") or "").lower().replace("_", "-")
+        attach, kind = (
+            arguments.get("attach") or [],
+            str(arguments.get("kind") or "").lower().replace("_", "-"),
+        )
         message = send_to_agent.send(
             member.team,
             str(arguments.get("peer") or ""),
@@ -254,5 +283,7 @@ def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
         summary, code = send_to_agent.describe(message), 0
     except (send_to_agent.TeamError, OSError) as error:
         summary, code = send_to_agent.explain(error)
-    summary = re.sub(r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary.replace("--result ID", "id"))
+    summary = re.sub(
+        r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary.replace("--result ID", "id")
+    )
     return json.dumps({"ok": not code, "summary": summary}, ensure_ascii=False)

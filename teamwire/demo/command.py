@@ -25,14 +25,22 @@ MOST_LIVE_ROWS = 16
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--discord", action="store_true", help="two peers on Discord, in place of four on Telegram")
-    choice.add_argument("--export", metavar="DIR", type=Path, help="save both chats as Telegram Desktop exports")
-    parser.add_argument("--svg", metavar="FILE", type=Path, help="save a picture of the final screen")
+    choice.add_argument(
+        "--discord", action="store_true", help="two peers on Discord, in place of four on Telegram"
+    )
+    choice.add_argument(
+        "--export", metavar="DIR", type=Path, help="save both chats as Telegram Desktop exports"
+    )
+    parser.add_argument(
+        "--svg", metavar="FILE", type=Path, help="save a picture of the final screen"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     check_destinations(args.svg, args.export)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the listeners and the folder go too
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # so that the listeners and the folder go too
     console, room = Console(highlight=False), DiscordRoom if args.discord else TelegramRoom
     with tempfile.TemporaryDirectory(prefix="teamwire-demo-") as folder:
         guarded, unguarded = Guarded(room(), Path(folder)), Unguarded(room())
@@ -47,9 +55,13 @@ def run(args: argparse.Namespace) -> int:
             print(f"Saved the picture as {args.svg}.")
         if args.export:
             chats = {"guarded": guarded.room.chat, "unguarded": unguarded.room.chat}
-            telegram = {side: chat for side, chat in chats.items() if isinstance(chat, FakeTelegram)}
+            telegram = {
+                side: chat for side, chat in chats.items() if isinstance(chat, FakeTelegram)
+            }
             export.write(args.export, telegram, guarded.team_file)
-            print(f"Saved guarded/result.json, unguarded/result.json and {export.ROSTER} in {args.export}.")
+            print(
+                f"Saved guarded/result.json, unguarded/result.json and {export.ROSTER} in {args.export}."
+            )
     return 0
 
 
@@ -67,7 +79,11 @@ def play(view: View, console: Console) -> None:
     """Run both teams to their end. Only a terminal shows them on the way."""
     sides = view.guarded, view.unguarded
     with ExitStack() as stack:
-        live = Live("Setting up the team with apply, in a temporary folder ...", console=console, transient=True)
+        live = Live(
+            "Setting up the team with apply, in a temporary folder ...",
+            console=console,
+            transient=True,
+        )
         live.auto_refresh = False
         if console.is_terminal:
             stack.enter_context(live)

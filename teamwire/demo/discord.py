@@ -12,8 +12,25 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from teamwire.demo.discord_guild import OWNER_ID, Bot, ChannelType, DiscordGuild, Permission, is_thread, person
-from teamwire.demo.loopback import Fault, Faults, Json, LoopbackService, Request, Response, Upload, withhold_answer
+from teamwire.demo.discord_guild import (
+    OWNER_ID,
+    Bot,
+    ChannelType,
+    DiscordGuild,
+    Permission,
+    is_thread,
+    person,
+)
+from teamwire.demo.loopback import (
+    Fault,
+    Faults,
+    Json,
+    LoopbackService,
+    Request,
+    Response,
+    Upload,
+    withhold_answer,
+)
 
 __all__ = ["Bot", "FakeDiscord", "Permission"]
 
@@ -54,7 +71,10 @@ OPERATIONS = {
     "list_application_commands": "GET /applications/{application_id}/commands",
     "create_application_command": "POST /applications/{application_id}/commands",
 }
-_ROUTES = {name: re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route)) for name, route in OPERATIONS.items()}
+_ROUTES = {
+    name: re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route))
+    for name, route in OPERATIONS.items()
+}
 
 
 class Refusal(Exception):
@@ -63,12 +83,18 @@ class Refusal(Exception):
         if status == 429:
             scope = body.pop("scope", "global" if body.get("global") else "user")
             body = {"retry_after": 1.0, **body, "global": scope == "global"}
-            headers |= {"Retry-After": str(math.ceil(body["retry_after"])), "X-RateLimit-Scope": scope}
+            headers |= {
+                "Retry-After": str(math.ceil(body["retry_after"])),
+                "X-RateLimit-Scope": scope,
+            }
             if scope == "global":
                 headers["X-RateLimit-Global"] = "true"
             else:
                 remaining, reset = (1, 0.001) if scope == "shared" else (0, body["retry_after"])
-                headers |= {"X-RateLimit-Remaining": str(remaining), "X-RateLimit-Reset-After": str(reset)}
+                headers |= {
+                    "X-RateLimit-Remaining": str(remaining),
+                    "X-RateLimit-Reset-After": str(reset),
+                }
         self.response = Response(status, body, headers)
 
 
@@ -94,7 +120,9 @@ def _check_message(params: Json, files: Mapping[str, Upload]) -> None:
         reason = 'parse:["users"] and users: [ids...] are mutually exclusive.'
         raise _invalid("allowed_mentions", "MESSAGE_ALLOWED_MENTIONS_PARSE_EXCLUSIVE", reason)
     if len(files) > MAX_FILES:
-        raise _invalid("attachments", "BASE_TYPE_MAX_LENGTH", f"Must be {MAX_FILES} or fewer in length.")
+        raise _invalid(
+            "attachments", "BASE_TYPE_MAX_LENGTH", f"Must be {MAX_FILES} or fewer in length."
+        )
     if any(len(upload.data) > MAX_UPLOAD for upload in files.values()):
         raise _refuse(413, 40005, "Request entity too large")
     if not (str(params.get("content") or "").strip() or files or params.get("embeds")):
@@ -131,7 +159,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     `posts_per_five_seconds=5` turns on the limit that Discord usually sets for each bot in each channel.
     """
 
-    def __init__(self, posts_per_five_seconds: int | None = None, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, posts_per_five_seconds: int | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
         DiscordGuild.__init__(self, clock)
         LoopbackService.__init__(self)
         self.posts_per_five_seconds = posts_per_five_seconds
@@ -151,12 +181,18 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         A tuple's third item joins the error's body: {"code": 50013}, or {"retry_after": 1.5, "scope": "shared"}.
         """
         if method not in (*OPERATIONS, "download"):
-            raise ValueError(f"No operation named {method!r}. Choose one of: download, {', '.join(OPERATIONS)}.")
+            raise ValueError(
+                f"No operation named {method!r}. Choose one of: download, {', '.join(OPERATIONS)}."
+            )
         with self._lock:
             self._faults.plan(method, bot.id if bot else None, fault, times)
 
     def call(
-        self, token: str, route: str, params: Json | None = None, files: Mapping[str, tuple[Any, ...]] | None = None
+        self,
+        token: str,
+        route: str,
+        params: Json | None = None,
+        files: Mapping[str, tuple[Any, ...]] | None = None,
     ) -> tuple[int, Any]:
         """One call, such as "GET /users/@me". A withheld answer raises TimeoutError or ConnectionError."""
         verb, path = route.split()
@@ -167,7 +203,11 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def respond(self, request: Request) -> Response:
         try:
             with self._lock:
-                return self._download(request) if request.path.startswith("/attachments/") else self._serve(request)
+                return (
+                    self._download(request)
+                    if request.path.startswith("/attachments/")
+                    else self._serve(request)
+                )
         except Refusal as refusal:
             return refusal.response
 
@@ -191,7 +231,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             result = getattr(self, f"_{operation}")(_Call(bot, params, request.files, lost))
             if result is None:
                 return Response(204, b"", _VIA)
-            return Response(201 if operation.startswith("create_thread") else 200, copy.deepcopy(result), _VIA)
+            return Response(
+                201 if operation.startswith("create_thread") else 200, copy.deepcopy(result), _VIA
+            )
 
         return self._unless_spoiled(self._faults.take(operation, bot.id), perform)
 
@@ -200,7 +242,8 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         if not attachment or attachment[1] not in self._files or "hm" not in request.params:
             return Response(404, b"This content is no longer available.")
         return self._unless_spoiled(
-            self._faults.take("download", ""), lambda _: Response(200, self.file_bytes(attachment[1]))
+            self._faults.take("download", ""),
+            lambda _: Response(200, self.file_bytes(attachment[1])),
         )
 
     def _unless_spoiled(self, fault: Fault | None, perform: Callable[[bool], Response]) -> Response:
@@ -225,7 +268,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
 
     def _stored(self, call: _Call, message_id: object) -> Json | None:
         message = self._by_id.get(str(message_id))
-        return message if message and message["channel_id"] == self._get_channel(call)["id"] else None
+        return (
+            message if message and message["channel_id"] == self._get_channel(call)["id"] else None
+        )
 
     # Reading
 
@@ -240,7 +285,12 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             "icon": None,
             "verify_key": "0" * 64,
         }
-        about |= {"bot_public": False, "bot_require_code_grant": False, "owner": person(OWNER_ID), "bot": call.bot.user}
+        about |= {
+            "bot_public": False,
+            "bot_require_code_grant": False,
+            "owner": person(OWNER_ID),
+            "bot": call.bot.user,
+        }
         return about | {"flags": _CONTENT_INTENT_FLAG if call.bot.message_content else 0}
 
     def _list_my_guilds(self, call: _Call) -> list[Json]:
@@ -292,7 +342,11 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             return []
         after, before = int(call.params.get("after", 0)), int(call.params.get("before", 2**64))
         limit = int(call.params.get("limit", 50))
-        here = (message for message in self.messages if message["channel_id"] == call.params["channel_id"])
+        here = (
+            message
+            for message in self.messages
+            if message["channel_id"] == call.params["channel_id"]
+        )
         found = [message for message in here if after < int(message["id"]) < before]
         page = found[:limit] if "after" in call.params else found[-limit:]
         return [self._as_seen_by(call.bot, message) for message in reversed(page)]
@@ -323,10 +377,18 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             return earlier
         target = self._reply_target(call)
         self._count_post(call)
-        extra = {key: params[key] for key in ("nonce", "flags", "embeds", "components") if params.get(key)}
-        extra["attachments"] = [self._attach(params["channel_id"], upload) for upload in call.files.values()]
+        extra = {
+            key: params[key]
+            for key in ("nonce", "flags", "embeds", "components")
+            if params.get(key)
+        }
+        extra["attachments"] = [
+            self._attach(params["channel_id"], upload) for upload in call.files.values()
+        ]
         text, allowed = str(params.get("content") or ""), params.get("allowed_mentions")
-        message = self._post(call.bot.user, params["channel_id"], text, target, allowed, extra, call.lost)
+        message = self._post(
+            call.bot.user, params["channel_id"], text, target, allowed, extra, call.lost
+        )
         if "nonce" in extra:
             self._nonces[nonce] = (self._clock(), message)
         return message
@@ -335,7 +397,10 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         channel = self._get_channel(call)
         if channel["type"] == ChannelType.FORUM:
             raise _refuse(400, 50008, "Cannot send messages in a non-text channel")
-        self._require(call, Permission.SEND_MESSAGES_IN_THREADS if is_thread(channel) else Permission.SEND_MESSAGES)
+        self._require(
+            call,
+            Permission.SEND_MESSAGES_IN_THREADS if is_thread(channel) else Permission.SEND_MESSAGES,
+        )
         if call.files:
             self._require(call, Permission.ATTACH_FILES)
         if (
@@ -353,7 +418,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             raise _refuse(403, 160002, "Cannot reply without permission to read message history")
         target = self._stored(call, reference.get("message_id"))
         if target is None and reference.get("fail_if_not_exists", True):
-            raise _invalid("message_reference", "MESSAGE_REFERENCE_UNKNOWN_MESSAGE", "Unknown message")
+            raise _invalid(
+                "message_reference", "MESSAGE_REFERENCE_UNKNOWN_MESSAGE", "Unknown message"
+            )
         return target
 
     def _count_post(self, call: _Call) -> None:
@@ -362,7 +429,11 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         now, bucket = self._clock(), (call.bot.id, call.params["channel_id"])
         recent = self._post_times[bucket] = [at for at in self._post_times[bucket] if at > now - 5]
         if len(recent) >= self.posts_per_five_seconds:
-            raise Refusal(429, "You are being rate limited.", {"retry_after": round(recent[0] + 5.001 - now, 3)})
+            raise Refusal(
+                429,
+                "You are being rate limited.",
+                {"retry_after": round(recent[0] + 5.001 - now, 3)},
+            )
         recent.append(now)
 
     def _attach(self, channel_id: str, upload: Upload) -> Json:
@@ -370,7 +441,12 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         self._files[file_id] = upload
         origin = self.origin if self._server else ""
         url = f"{origin}/attachments/{channel_id}/{file_id}/{quote(upload.name)}?ex=0&is=0&hm=signature"
-        about = {"id": file_id, "filename": upload.name, "size": len(upload.data), "content_type": upload.content_type}
+        about = {
+            "id": file_id,
+            "filename": upload.name,
+            "size": len(upload.data),
+            "content_type": upload.content_type,
+        }
         return about | {"url": url, "proxy_url": url}
 
     def _update_message(self, call: _Call) -> Json:
@@ -383,15 +459,21 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def _add_my_message_reaction(self, call: _Call) -> None:
         self._require(call, Permission.ADD_REACTIONS)
         message = self._get_message(call)
-        self.react(call.bot.id, message, self.reactions(call.bot.id, message) | {call.params["emoji"]})
+        self.react(
+            call.bot.id, message, self.reactions(call.bot.id, message) | {call.params["emoji"]}
+        )
 
     def _delete_my_message_reaction(self, call: _Call) -> None:
         message = self._get_message(call)
-        self.react(call.bot.id, message, self.reactions(call.bot.id, message) - {call.params["emoji"]})
+        self.react(
+            call.bot.id, message, self.reactions(call.bot.id, message) - {call.params["emoji"]}
+        )
 
     def _create_thread(self, call: _Call) -> Json:
         if self._get_channel(call)["type"] != ChannelType.FORUM:
-            return self._start_thread(call, private=call.params.get("type") != ChannelType.PUBLIC_THREAD)
+            return self._start_thread(
+                call, private=call.params.get("type") != ChannelType.PUBLIC_THREAD
+            )
         opening = call.params.get("message") or {}
         _check_message(opening, {})
         thread = self._start_thread(call)
@@ -411,4 +493,6 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         name = call.params.get("name") or ""
         if not 1 <= len(name) <= 100:
             raise _invalid("name", "BASE_TYPE_BAD_LENGTH", "Must be between 1 and 100 in length.")
-        return self.channels[self._open_thread(name, call.params["channel_id"], call.bot.id, private, thread_id)]
+        return self.channels[
+            self._open_thread(name, call.params["channel_id"], call.bot.id, private, thread_id)
+        ]

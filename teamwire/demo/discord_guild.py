@@ -61,7 +61,12 @@ class Bot:
 
 
 def person(user_id: int | str) -> Json:
-    names = {"id": str(user_id), "username": f"user{user_id}", "global_name": None, "discriminator": "0"}
+    names = {
+        "id": str(user_id),
+        "username": f"user{user_id}",
+        "global_name": None,
+        "discriminator": "0",
+    }
     return names | {"avatar": None, "public_flags": 0, "flags": 0, "primary_guild": None}
 
 
@@ -79,7 +84,9 @@ class DiscordGuild:
         self._by_id: dict[str, Json] = {}
         self._files: dict[str, Upload] = {}
         self._lost: set[str] = set()
-        self._insiders: dict[str, set[str]] = defaultdict(set)  # of private threads and direct chats
+        self._insiders: dict[str, set[str]] = defaultdict(
+            set
+        )  # of private threads and direct chats
         self._reactions: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.listeners: list[Callable[[Bot, str, Json], None]] = []  # each gets every gateway event
         self.bots: dict[str, Bot] = {}
@@ -89,15 +96,25 @@ class DiscordGuild:
         self.channel_id = self.create_channel("team")
 
     def add_bot(self, name: str) -> Bot:
-        bot_id, role_id = (str(first + len(self.bots)) for first in (1200000000000000001, 1300000000000000001))
+        bot_id, role_id = (
+            str(first + len(self.bots)) for first in (1200000000000000001, 1300000000000000001)
+        )
         token = f"{base64.b64encode(bot_id.encode()).decode().rstrip('=')}.Gstand.{f'standin{bot_id}':x<38}"
         self.bots[bot_id] = Bot(bot_id, name, f"{name}_bot", token, role_id)
         return self.bots[bot_id]
 
     def create_channel(self, name: str, forum: bool = False) -> str:
         kind = ChannelType.FORUM if forum else ChannelType.TEXT
-        channel = {"type": kind.value, "name": name, "guild_id": self.guild_id, "parent_id": None, "flags": 0}
-        return self._add_channel("CHANNEL_CREATE", channel | {"position": 0, "permission_overwrites": []})
+        channel = {
+            "type": kind.value,
+            "name": name,
+            "guild_id": self.guild_id,
+            "parent_id": None,
+            "flags": 0,
+        }
+        return self._add_channel(
+            "CHANNEL_CREATE", channel | {"position": 0, "permission_overwrites": []}
+        )
 
     def create_thread(self, name: str, channel: str | None = None, private: bool = False) -> str:
         return self._open_thread(name, channel or self.channel_id, OWNER_ID, private)
@@ -112,11 +129,20 @@ class DiscordGuild:
         del self.channels[channel]
 
     def overwrite(
-        self, target_id: str, allow: Permission = _NONE, deny: Permission = _NONE, channel: str | None = None
+        self,
+        target_id: str,
+        allow: Permission = _NONE,
+        deny: Permission = _NONE,
+        channel: str | None = None,
     ) -> None:
         """Set a channel's permissions for a bot's id, its `role_id`, or `guild_id` (which is @everyone)."""
         overwrites = self.channels[channel or self.channel_id]["permission_overwrites"]
-        new = {"id": target_id, "type": int(target_id in self.bots), "allow": str(allow.value), "deny": str(deny.value)}
+        new = {
+            "id": target_id,
+            "type": int(target_id in self.bots),
+            "allow": str(allow.value),
+            "deny": str(deny.value),
+        }
         overwrites[:] = [old for old in overwrites if old["id"] != target_id] + [new]
 
     def say(
@@ -147,12 +173,25 @@ class DiscordGuild:
         with self._lock:
             old, new = self._reactions[message["id"], str(user_id)], set(emojis)
             self._reactions[message["id"], str(user_id)] = new
-            about = {"user_id": str(user_id), "message_id": message["id"], "burst": False, "type": 0}
+            about = {
+                "user_id": str(user_id),
+                "message_id": message["id"],
+                "burst": False,
+                "type": 0,
+            }
             about |= self._location(message["channel_id"])
             for emoji in sorted(old ^ new):
                 event = "MESSAGE_REACTION_ADD" if emoji in new else "MESSAGE_REACTION_REMOVE"
-                member = {"member": self.member(str(user_id))} if emoji in new and "guild_id" in about else {}
-                self._announce(event, about | member | {"emoji": {"id": None, "name": emoji}}, message["channel_id"])
+                member = (
+                    {"member": self.member(str(user_id))}
+                    if emoji in new and "guild_id" in about
+                    else {}
+                )
+                self._announce(
+                    event,
+                    about | member | {"emoji": {"id": None, "name": emoji}},
+                    message["channel_id"],
+                )
 
     def reactions(self, user_id: int | str, message: Json) -> set[str]:
         return self._reactions[message["id"], str(user_id)]
@@ -171,8 +210,14 @@ class DiscordGuild:
         return [channel for channel in self.channels.values() if channel["type"] in kinds]
 
     def active_threads(self, bot: Bot) -> list[Json]:
-        visible = (channel for channel in self.channels.values() if self.can_see(bot, channel["id"]))
-        return [thread for thread in filter(is_thread, visible) if not thread["thread_metadata"]["archived"]]
+        visible = (
+            channel for channel in self.channels.values() if self.can_see(bot, channel["id"])
+        )
+        return [
+            thread
+            for thread in filter(is_thread, visible)
+            if not thread["thread_metadata"]["archived"]
+        ]
 
     def roles(self) -> list[Json]:
         owned = [(bot.role_id, bot.username, bot.permissions) for bot in self.bots.values()]
@@ -186,14 +231,30 @@ class DiscordGuild:
         }
         looks["colors"] = {"primary_color": 0, "secondary_color": None, "tertiary_color": None}
         return [
-            {"id": role_id, "name": name, "permissions": str(granted.value), "position": at, "managed": at > 0, **looks}
-            for at, (role_id, name, granted) in enumerate([(self.guild_id, "@everyone", _NONE), *owned])
+            {
+                "id": role_id,
+                "name": name,
+                "permissions": str(granted.value),
+                "position": at,
+                "managed": at > 0,
+                **looks,
+            }
+            for at, (role_id, name, granted) in enumerate(
+                [(self.guild_id, "@everyone", _NONE), *owned]
+            )
         ]
 
     def member(self, user_id: str) -> Json:
         roles = [self.bots[user_id].role_id] if user_id in self.bots else []
-        standing = {"joined_at": "2024-01-01T00:00:00+00:00", "deaf": False, "mute": False, "pending": False}
-        unset = dict.fromkeys(("nick", "avatar", "banner", "premium_since", "communication_disabled_until"))
+        standing = {
+            "joined_at": "2024-01-01T00:00:00+00:00",
+            "deaf": False,
+            "mute": False,
+            "pending": False,
+        }
+        unset = dict.fromkeys(
+            ("nick", "avatar", "banner", "premium_since", "communication_disabled_until")
+        )
         return {"user": self._user(user_id), "roles": roles, "flags": 0, **standing, **unset}
 
     def permissions(self, bot: Bot, channel_id: str) -> Permission:
@@ -210,7 +271,9 @@ class DiscordGuild:
         overwrites = {overwrite["id"]: overwrite for overwrite in parent["permission_overwrites"]}
         for overwrite in filter(None, map(overwrites.get, (self.guild_id, bot.role_id, bot.id))):
             granted = granted & ~Permission(int(overwrite["deny"])) | int(overwrite["allow"])
-        if channel["type"] == ChannelType.PRIVATE_THREAD and not (is_insider or Permission.MANAGE_THREADS in granted):
+        if channel["type"] == ChannelType.PRIVATE_THREAD and not (
+            is_insider or Permission.MANAGE_THREADS in granted
+        ):
             return _NONE
         return granted
 
@@ -248,22 +311,47 @@ class DiscordGuild:
         self._insiders[channel_id] = pair
         return channel_id
 
-    def _open_thread(self, name: str, parent_id: str, owner_id: str, private: bool, thread_id: str = "") -> str:
+    def _open_thread(
+        self, name: str, parent_id: str, owner_id: str, private: bool, thread_id: str = ""
+    ) -> str:
         thread_id = thread_id or self._new_id()
         self._insiders[thread_id].add(owner_id)
         kind = ChannelType.PRIVATE_THREAD if private else ChannelType.PUBLIC_THREAD
-        state = {"archived": False, "locked": False, "auto_archive_duration": 1440, "archive_timestamp": self._now()}
-        thread = {"id": thread_id, "type": kind.value, "name": name, "guild_id": self.guild_id, "parent_id": parent_id}
-        thread |= {"owner_id": owner_id, "message_count": 0, "total_message_sent": 0, "member_count": 1, "flags": 0}
+        state = {
+            "archived": False,
+            "locked": False,
+            "auto_archive_duration": 1440,
+            "archive_timestamp": self._now(),
+        }
+        thread = {
+            "id": thread_id,
+            "type": kind.value,
+            "name": name,
+            "guild_id": self.guild_id,
+            "parent_id": parent_id,
+        }
+        thread |= {
+            "owner_id": owner_id,
+            "message_count": 0,
+            "total_message_sent": 0,
+            "member_count": 1,
+            "flags": 0,
+        }
         return self._add_channel("THREAD_CREATE", {**thread, "thread_metadata": state})
 
     def _content(self, text: str, target: Json | None, allowed: Json | None) -> Json:
-        rules: Json = {"parse": ["users", "roles", "everyone"], "replied_user": True} if allowed is None else allowed
+        rules: Json = (
+            {"parse": ["users", "roles", "everyone"], "replied_user": True}
+            if allowed is None
+            else allowed
+        )
         parsed = rules.get("parse") or []
 
         def pinged(pattern: str, kind: str) -> list[str]:
             listed = [str(listed_id) for listed_id in rules.get(kind) or []]
-            return [found for found in re.findall(pattern, text) if kind in parsed or found in listed]
+            return [
+                found for found in re.findall(pattern, text) if kind in parsed or found in listed
+            ]
 
         users = pinged(r"<@!?(\d+)>", "users")
         if target and rules.get("replied_user"):
@@ -285,8 +373,19 @@ class DiscordGuild:
         extra: Json | None = None,
         lost: bool = False,
     ) -> Json:
-        message: Json = {"id": self._new_id(), "type": 0, "channel_id": channel_id, "author": author, "flags": 0}
-        message |= {"timestamp": self._now(), "edited_timestamp": None, "tts": False, "pinned": False}
+        message: Json = {
+            "id": self._new_id(),
+            "type": 0,
+            "channel_id": channel_id,
+            "author": author,
+            "flags": 0,
+        }
+        message |= {
+            "timestamp": self._now(),
+            "edited_timestamp": None,
+            "tts": False,
+            "pinned": False,
+        }
         message |= {"attachments": [], "embeds": [], "components": []}
         message |= self._content(text, target, allowed_mentions) | (extra or {})
         if target:

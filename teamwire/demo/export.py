@@ -19,27 +19,41 @@ def check_folder(folder: Path) -> None:
     """A real team file has the roster's name, and its tokens may be kept nowhere else."""
     roster = folder / ROSTER
     if roster.exists() and not roster.read_bytes().startswith(ROSTER_HEADING.encode()):
-        raise ConfigError(f"--export would write over {roster}, which is not the demo's. Name another folder.")
+        raise ConfigError(
+            f"--export would write over {roster}, which is not the demo's. Name another folder."
+        )
 
 
 def write(folder: Path, chats: Mapping[str, FakeTelegram], team_file: Path) -> None:
     for side, chat in chats.items():
         text = json.dumps(chat_export(chat), indent=1, ensure_ascii=False)
         write_whole(folder / side / "result.json", f"{text}\n".encode(), 0o644)
-    lines = [f"{key}={value}\n" for key, value in read_env(team_file).items() if not key.endswith(LEFT_OUT)]
+    lines = [
+        f"{key}={value}\n"
+        for key, value in read_env(team_file).items()
+        if not key.endswith(LEFT_OUT)
+    ]
     write_whole(folder / ROSTER, "".join([ROSTER_HEADING, *lines]).encode(), 0o644)
 
 
 def chat_export(chat: FakeTelegram) -> Json:
     messages = [*(topic.creation for topic in chat.topics.values()), *chat.messages]
     bare_id = int(str(chat.group_id).removeprefix("-100"))
-    return {"name": "Team", "type": "private_supergroup", "id": bare_id, "messages": list(map(exported, messages))}
+    return {
+        "name": "Team",
+        "type": "private_supergroup",
+        "id": bare_id,
+        "messages": list(map(exported, messages)),
+    }
 
 
 def exported(message: Json) -> Json:
     name, author = message["from"]["first_name"], f"user{message['from']['id']}"
     fields = {"id": message["message_id"], "type": "message"}
-    fields |= {"date": datetime.fromtimestamp(message["date"]).isoformat(), "date_unixtime": str(message["date"])}
+    fields |= {
+        "date": datetime.fromtimestamp(message["date"]).isoformat(),
+        "date_unixtime": str(message["date"]),
+    }
     if topic := message.get("forum_topic_created"):
         fields |= {"type": "service", "actor": name, "actor_id": author, "action": "topic_created"}
         return fields | {"title": topic["name"], "text": "", "text_entities": []}
@@ -48,7 +62,10 @@ def exported(message: Json) -> Json:
         fields["reply_to_message_id"] = message["reply_to_message"]["message_id"]
     entities = [{"type": kind, "text": text} for kind, text in runs(message) if text]
     pieces = [entity["text"] if entity["type"] == "plain" else entity for entity in entities]
-    return fields | {"text": pieces if message.get("entities") else message["text"], "text_entities": entities}
+    return fields | {
+        "text": pieces if message.get("entities") else message["text"],
+        "text_entities": entities,
+    }
 
 
 def runs(message: Json) -> Iterator[tuple[str, str]]:

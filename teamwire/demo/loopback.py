@@ -58,7 +58,9 @@ class Faults:
 
     def plan(self, method: str, bot_id: int | str | None, fault: Fault, times: int) -> None:
         if isinstance(fault, str) and fault not in self._names:
-            raise ValueError(f"No fault named {fault!r}. Give (status, description) or one of {self._names}.")
+            raise ValueError(
+                f"No fault named {fault!r}. Give (status, description) or one of {self._names}."
+            )
         self._planned += [(method.lower(), bot_id, fault)] * times
 
     def take(self, method: str, bot_id: int | str) -> Fault | None:
@@ -97,7 +99,9 @@ def _read_body(request: Request, body: bytes) -> None:
     elif content_type.startswith("application/json"):
         request.params.update(json.loads(body))
     else:
-        request.params.update(parse_qsl(body.decode(), keep_blank_values=True, errors="surrogateescape"))
+        request.params.update(
+            parse_qsl(body.decode(), keep_blank_values=True, errors="surrogateescape")
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -139,7 +143,11 @@ class _Handler(BaseHTTPRequestHandler):
         body = response.body if is_raw else json.dumps(response.body).encode()
         content_type = "application/octet-stream" if is_raw else "application/json"
         self.send_response(response.status)
-        for name, value in {"Content-Type": content_type, **response.headers, "Content-Length": len(body)}.items():
+        for name, value in {
+            "Content-Type": content_type,
+            **response.headers,
+            "Content-Length": len(body),
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
@@ -166,7 +174,9 @@ class LoopbackService:
     @property
     def origin(self) -> str:
         if self._server is None:
-            raise RuntimeError(f"{type(self).__name__} has no address until it is entered with `with`.")
+            raise RuntimeError(
+                f"{type(self).__name__} has no address until it is entered with `with`."
+            )
         return f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self) -> Self:

@@ -36,9 +36,13 @@ STORIES = {
         script={
             ("oak", "New task"): Thought("On it! {all}", (("pine", "Design a password page."),)),
             ("pine", "Design a"): Thought("One slider, one button. Thanks, {all}!"),
-            ("oak", "One slider"): Thought("Great plan, {all}!", (("pine", "Thank you!"), ("elm", "Build the page."))),
+            ("oak", "One slider"): Thought(
+                "Great plan, {all}!", (("pine", "Thank you!"), ("elm", "Build the page."))
+            ),
             ("elm", "Build the"): Thought("index.html is built. Thanks, {all}!"),
-            ("oak", "is built"): Thought("Nice work, {all}!", (("elm", "Thanks!"), ("ash", "Test index.html."))),
+            ("oak", "is built"): Thought(
+                "Nice work, {all}!", (("elm", "Thanks!"), ("ash", "Test index.html."))
+            ),
             ("ash", "Test index"): Thought("All checks pass. Thanks, {all}!"),
             ("oak", "checks pass"): Thought("The password page is ready. Thanks, {all}!"),
         },
@@ -50,20 +54,34 @@ STORIES = {
         ending="In short",
         script={
             ("oak", "for their take"): Thought(
-                "Asking {all} now.", (("pine", "What is your take on the plan to move the database on Friday?"),)
+                "Asking {all} now.",
+                (("pine", "What is your take on the plan to move the database on Friday?"),),
             ),
-            ("pine", "your take"): Thought("Sound, but rehearse the rollback, and go on Tuesday. Thanks, {all}!"),
-            ("oak", "Sound, but"): Thought("In short: go ahead on Tuesday, after a rollback drill. Thanks, {all}!"),
+            ("pine", "your take"): Thought(
+                "Sound, but rehearse the rollback, and go on Tuesday. Thanks, {all}!"
+            ),
+            ("oak", "Sound, but"): Thought(
+                "In short: go ahead on Tuesday, after a rollback drill. Thanks, {all}!"
+            ),
         },
     ),
 }
-COURTESIES = ("Thanks, {all}!", "You're welcome, {all}!", "Happy to help, {all}!", "Noted, {all}. Standing by.")
+COURTESIES = (
+    "Thanks, {all}!",
+    "You're welcome, {all}!",
+    "Happy to help, {all}!",
+    "Noted, {all}. Standing by.",
+)
 
 
 def think(story: Story, me: str, heard: str, mentions: Mapping[str, str]) -> Thought:
     time.sleep(THINKING_SECONDS)
-    prompted = (thought for (agent, cue), thought in story.script.items() if agent == me and cue in heard)
-    thought = next(prompted, Thought(COURTESIES[zlib.crc32(f"{me}{heard}".encode()) % len(COURTESIES)]))
+    prompted = (
+        thought for (agent, cue), thought in story.script.items() if agent == me and cue in heard
+    )
+    thought = next(
+        prompted, Thought(COURTESIES[zlib.crc32(f"{me}{heard}".encode()) % len(COURTESIES)])
+    )
     everyone = " ".join(mention for name, mention in mentions.items() if name != me)
     return thought._replace(answer=thought.answer.format(all=everyone))
 

@@ -26,7 +26,9 @@ class Room:
         bots = {name: self.chat.add_bot(name) for name in self.story.roles}
         self.tokens = {name: bot.token for name, bot in bots.items()}
         self.names = {str(bot.id): name for name, bot in bots.items()} | {str(PERSON_ID): PERSON}
-        self.mentions = {name: self._mention(str(bot.id), bot.username) for name, bot in bots.items()}
+        self.mentions = {
+            name: self._mention(str(bot.id), bot.username) for name, bot in bots.items()
+        }
         self.places = {name: self._make_place(name) for name in bots}
 
     def transcript(self) -> list[Said]:
@@ -69,7 +71,11 @@ class TelegramRoom(Room):
 
     def settings(self) -> Json:
         topics = {f"{name.upper()}_TOPIC_ID": topic for name, topic in self.places.items()}
-        return {"TELEGRAM_GROUP_ID": self.chat.group_id, "TELEGRAM_API_URL": self.chat.url, **topics}
+        return {
+            "TELEGRAM_GROUP_ID": self.chat.group_id,
+            "TELEGRAM_API_URL": self.chat.url,
+            **topics,
+        }
 
     def post(self, name: str, text: str, place: int) -> None:
         fields = {"chat_id": self.chat.group_id, "message_thread_id": place, "text": text}
@@ -85,7 +91,11 @@ class TelegramRoom(Room):
         self.chat.say(PERSON_ID, text, topic=place)
 
     def _read(self, message: Json) -> Said:
-        return Said(self.names[str(message["from"]["id"])], message["text"], message.get("message_thread_id", 0))
+        return Said(
+            self.names[str(message["from"]["id"])],
+            message["text"],
+            message.get("message_thread_id", 0),
+        )
 
 
 class DiscordRoom(Room):
@@ -101,7 +111,9 @@ class DiscordRoom(Room):
         return {"TEAM_PLATFORM": self.platform, **where}
 
     def post(self, name: str, text: str, place: int) -> None:
-        self.chat.call(self.tokens[name], f"POST /channels/{self.chat.channel_id}/messages", {"content": text})
+        self.chat.call(
+            self.tokens[name], f"POST /channels/{self.chat.channel_id}/messages", {"content": text}
+        )
 
     def _mention(self, bot_id: str, username: str) -> str:
         return f"<@{bot_id}>"

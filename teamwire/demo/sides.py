@@ -30,7 +30,9 @@ class Guarded:
         # Nothing of the user's reaches these processes: not their home, their Hermes or their proxy.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
         self._environment = {"HOME": str(folder), "PATH": path, "PYTHONUTF8": "1"}
-        self._environment |= {key: os.environ[key] for key in ("LD_LIBRARY_PATH", "PYTHONPATH") if key in os.environ}
+        self._environment |= {
+            key: os.environ[key] for key in ("LD_LIBRARY_PATH", "PYTHONPATH") if key in os.environ
+        }
         self._listeners: dict[str, subprocess.Popen[bytes]] = {}
         self._give_up_at = time.monotonic() + PATIENCE_SECONDS
         self._activity, self._active_at = (0, 0), time.monotonic()
@@ -61,24 +63,49 @@ class Guarded:
 
     def _apply(self) -> None:
         story = self.room.story
-        settings = {"TEAM_AGENTS": ",".join(story.roles), "TEAM_HUMANS": PERSON_ID, "TEAM_HUB": story.hub}
+        settings = {
+            "TEAM_AGENTS": ",".join(story.roles),
+            "TEAM_HUMANS": PERSON_ID,
+            "TEAM_HUB": story.hub,
+        }
         settings |= self.room.settings()
         for name, role in story.roles.items():
             own = {"BOT_TOKEN": self.room.tokens[name], "ROLE": role, "HOME": name}
             settings |= {f"{name.upper()}_{key}": value for key, value in own.items()}
         self.team_file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        command = [sys.executable, str(SOURCE / "setup_team.py"), "--env", str(self.team_file), "apply"]
-        done = subprocess.run(command, env=self._environment, input="", capture_output=True, text=True)
+        command = [
+            sys.executable,
+            str(SOURCE / "setup_team.py"),
+            "--env",
+            str(self.team_file),
+            "apply",
+        ]
+        done = subprocess.run(
+            command, env=self._environment, input="", capture_output=True, text=True
+        )
         if done.returncode:
             raise TeamError(f"The demo could not set up its team. {done.stderr.strip()}")
 
     def _listen(self, name: str) -> subprocess.Popen[bytes]:
-        python = [sys.executable, "-IS", "-X", "utf8"]  # with no packages but those that apply copied
+        python = [
+            sys.executable,
+            "-IS",
+            "-X",
+            "utf8",
+        ]  # with no packages but those that apply copied
         listener = str(self.folder / name / "scripts/lib/teamwire/agent/listener.py")
-        mind = [minds.__file__, self.room.platform, name, json.dumps(self.room.mentions), str(self._tally)]
+        mind = [
+            minds.__file__,
+            self.room.platform,
+            name,
+            json.dumps(self.room.mentions),
+            str(self._tally),
+        ]
         with self._log(name).open("w") as log:
             command = [*python, listener, "--", *python, *mind]
-            return subprocess.Popen(command, env=self._environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            return subprocess.Popen(
+                command, env=self._environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def _log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
@@ -88,7 +115,9 @@ class Guarded:
         failed = any(listener.poll() is not None for listener in self._listeners.values())
         if failed or "Traceback" in "".join(logs.values()) or time.monotonic() > self._give_up_at:
             said = "".join(f"\n--- {name} ---\n{log}" for name, log in logs.items())
-            raise TeamError(f"The demo's team did not finish. This is what its listeners said:{said}")
+            raise TeamError(
+                f"The demo's team did not finish. This is what its listeners said:{said}"
+            )
 
 
 class Unguarded:
@@ -123,7 +152,11 @@ class Unguarded:
     def _wakes(self, name: str) -> list[Said]:
         first, mention = next(iter(self.room.tokens)), self.room.mentions[name]
         transcript = self.room.transcript()
-        return [said for said in transcript if (name == first if said.author == PERSON else mention in said.text)]
+        return [
+            said
+            for said in transcript
+            if (name == first if said.author == PERSON else mention in said.text)
+        ]
 
     def _serve(self, name: str) -> None:
         while not self._stopping.wait(0.05):

@@ -11,7 +11,16 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from teamwire.demo.loopback import Fault, Faults, Json, LoopbackService, Request, Response, Upload, withhold_answer
+from teamwire.demo.loopback import (
+    Fault,
+    Faults,
+    Json,
+    LoopbackService,
+    Request,
+    Response,
+    Upload,
+    withhold_answer,
+)
 from teamwire.demo.telegram_group import OWNER_ID, Bot, Post, TelegramGroup, person, text_fields
 from teamwire.demo.telegram_text import MarkupError, is_blank, render
 
@@ -27,7 +36,8 @@ _ADMIN_RIGHTS = """can_be_edited is_anonymous can_manage_chat can_delete_message
 _GIFT_TYPES = "unlimited_gifts limited_gifts unique_gifts premium_subscription gifts_from_channels"
 _SECOND_POLLER = "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running"
 _WEBHOOK_SET = (
-    "Conflict: can't use getUpdates method while webhook is active; use deleteWebhook to delete the webhook first"
+    "Conflict: can't use getUpdates method while webhook is active; "
+    "use deleteWebhook to delete the webhook first"
 )
 
 
@@ -91,7 +101,12 @@ def _membership(bot: Bot) -> Json:
     if not bot.member:
         return {"status": "left", "user": bot.user}
     if bot.muted:
-        return {"status": "restricted", "user": bot.user, "is_member": True, "can_send_messages": False}
+        return {
+            "status": "restricted",
+            "user": bot.user,
+            "is_member": True,
+            "can_send_messages": False,
+        }
     if not bot.admin:
         return {"status": "member", "user": bot.user}
     rights = dict.fromkeys(_ADMIN_RIGHTS.split(), False)
@@ -105,7 +120,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
     `posts_per_minute=20` turns on Telegram's flood limit for each bot in the group.
     """
 
-    def __init__(self, posts_per_minute: int | None = None, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, posts_per_minute: int | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
         TelegramGroup.__init__(self, clock)
         LoopbackService.__init__(self)
         self.posts_per_minute = posts_per_minute
@@ -127,7 +144,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             "editmessagetext": self._edit_message_text,
             "deletemessage": self._delete_message,
             "getfile": self._get_file,
-            "setmessagereaction": lambda call: bool(self._named_post(call, "message to react not found")),
+            "setmessagereaction": lambda call: bool(
+                self._named_post(call, "message to react not found")
+            ),
             "sendchataction": lambda call: bool(self._reach(call)),  # true even for a deleted topic
             "setmycommands": lambda call: True,
             "setmyshortdescription": lambda call: True,
@@ -143,7 +162,11 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             self._faults.plan(method, bot.id if bot else None, fault, times)
 
     def call(
-        self, token: str, method: str, params: Json | None = None, files: Mapping[str, tuple[Any, ...]] | None = None
+        self,
+        token: str,
+        method: str,
+        params: Json | None = None,
+        files: Mapping[str, tuple[Any, ...]] | None = None,
     ) -> tuple[int, Json]:
         """One Bot API call, with files as (name, bytes). A withheld answer raises TimeoutError or ConnectionError."""
         uploads = {field: Upload(*upload) for field, upload in (files or {}).items()}
@@ -154,7 +177,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
                 if method.lower() not in self._methods:
                     raise Refusal(404, "Not Found: method not found")
                 result = copy.deepcopy(
-                    self._methods[method.lower()](_Call(bot, params or {}, uploads, fault == "lost"))
+                    self._methods[method.lower()](
+                        _Call(bot, params or {}, uploads, fault == "lost")
+                    )
                 )
         except Refusal as refusal:
             return refusal.status, refusal.body
@@ -197,7 +222,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         if not call.params.get("chat_id"):
             raise _bad("chat_id is empty")
         if chat_id in self._former_ids:
-            raise _bad("group chat was upgraded to a supergroup chat", migrate_to_chat_id=self.group_id)
+            raise _bad(
+                "group chat was upgraded to a supergroup chat", migrate_to_chat_id=self.group_id
+            )
         if chat_id != self.group_id:
             private = (post for (scope, _), post in self._posts.items() if scope == call.bot.id)
             if not any(post.message["chat"]["id"] == chat_id for post in private):
@@ -225,7 +252,11 @@ class FakeTelegram(TelegramGroup, LoopbackService):
 
     def _get_chat(self, call: _Call) -> Json:
         gifts = dict.fromkeys(_GIFT_TYPES.split(), False)
-        return self._reach(call) | {"accent_color_id": 0, "max_reaction_count": 11, "accepted_gift_types": gifts}
+        return self._reach(call) | {
+            "accent_color_id": 0,
+            "max_reaction_count": 11,
+            "accepted_gift_types": gifts,
+        }
 
     def _get_chat_member(self, call: _Call) -> Json:
         self._reach(call)
@@ -233,18 +264,26 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         if user_id <= 0:
             raise _bad("invalid user_id specified")
         return (
-            _membership(self.bots[user_id]) if user_id in self.bots else {"status": "member", "user": person(user_id)}
+            _membership(self.bots[user_id])
+            if user_id in self.bots
+            else {"status": "member", "user": person(user_id)}
         )
 
     def _get_chat_administrators(self, call: _Call) -> list[Json]:
         self._reach(call)
         shown = self.bots.values() if call.flag("return_bots") else [call.bot]
         owner = {"status": "creator", "user": person(OWNER_ID), "is_anonymous": False}
-        return [member for member in map(_membership, shown) if member["status"] == "administrator"] + [owner]
+        return [
+            member for member in map(_membership, shown) if member["status"] == "administrator"
+        ] + [owner]
 
     def _get_webhook_info(self, call: _Call) -> Json:
         bot = call.bot
-        info = {"url": bot.webhook_url, "has_custom_certificate": False, "pending_update_count": len(bot.updates)}
+        info = {
+            "url": bot.webhook_url,
+            "has_custom_certificate": False,
+            "pending_update_count": len(bot.updates),
+        }
         return info | ({"allowed_updates": bot.allowed_updates} if bot.allowed_updates else {})
 
     def _get_file(self, call: _Call) -> Json:
@@ -256,14 +295,20 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         return self._describe_file(file_id) | {"file_path": f"documents/{file_id}"}
 
     def _describe_file(self, file_id: str) -> Json:
-        return {"file_id": file_id, "file_unique_id": f"unique-{file_id}", "file_size": len(self.file_bytes(file_id))}
+        return {
+            "file_id": file_id,
+            "file_unique_id": f"unique-{file_id}",
+            "file_size": len(self.file_bytes(file_id)),
+        }
 
     def _download(self, path: str) -> bytes:
         route = re.fullmatch(r"/file/bot([^/]*)/documents/(.+)", path)
         if not route or route[2] not in self._files:
             raise Refusal(404, "Not Found")
         with self._changed:
-            withhold_answer(self._begin(self._authorize(route[1]), "download", {"file_id": route[2]}))
+            withhold_answer(
+                self._begin(self._authorize(route[1]), "download", {"file_id": route[2]})
+            )
         return self.file_bytes(route[2])
 
     # Polling
@@ -280,7 +325,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             raise Refusal(409, _WEBHOOK_SET)
         if (allowed := call.structure("allowed_updates")) is not None:
             bot.allowed_updates = allowed
-        while bot.updates and (bot.updates[0]["update_id"] < offset or 0 < -offset < len(bot.updates)):
+        while bot.updates and (
+            bot.updates[0]["update_id"] < offset or 0 < -offset < len(bot.updates)
+        ):
             bot.updates.popleft()
         if not bot.updates and call.number("timeout"):
             self._wait_for_updates(bot, call.number("timeout"))
@@ -312,7 +359,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
 
     def _send_document(self, call: _Call) -> Json:
         chat = self._reach(call)
-        upload = call.files.get(str(call.params.get("document", "document")).removeprefix("attach://"))
+        upload = call.files.get(
+            str(call.params.get("document", "document")).removeprefix("attach://")
+        )
         if upload is None:
             raise _bad("there is no document in the request")
         if not upload.data:
@@ -321,7 +370,11 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             raise Refusal(413, "Request Entity Too Large")
         file_id = f"file_{len(self._files)}"
         self._files[file_id] = upload
-        document = {"file_name": upload.name, "mime_type": upload.content_type, **self._describe_file(file_id)}
+        document = {
+            "file_name": upload.name,
+            "mime_type": upload.content_type,
+            **self._describe_file(file_id),
+        }
         return self._send(call, chat, {"document": document, **call.content("caption")})
 
     def _send(self, call: _Call, chat: Json, content: Json) -> Json:
@@ -333,7 +386,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
                 raise _bad(f"not enough rights to send {what} to the chat")
             self._count_post(call.bot)
         private_with = call.bot if is_private else None
-        return self._post(call.bot.user, chat, content, topic, target, private_with, call.lost).message
+        return self._post(
+            call.bot.user, chat, content, topic, target, private_with, call.lost
+        ).message
 
     def _topic(self, call: _Call, chat: Json) -> int | None:
         topic = call.number("message_thread_id")
@@ -350,7 +405,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         message_id = int(reply.get("message_id", call.number("reply_to_message_id")))
         if post := self._post_in(chat, call.bot, message_id):
             return post.message
-        if message_id and not reply.get("allow_sending_without_reply", call.flag("allow_sending_without_reply")):
+        if message_id and not reply.get(
+            "allow_sending_without_reply", call.flag("allow_sending_without_reply")
+        ):
             raise _bad("message to be replied not found")
         return None
 
@@ -368,7 +425,10 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         post, content = self._named_post(call, "message to edit not found"), call.content("text")
         if post.message["from"]["id"] != call.bot.id:
             raise _bad("message can't be edited")
-        if all(post.message.get(key) == content.get(key) for key in ("text", "entities", "reply_markup")):
+        if all(
+            post.message.get(key) == content.get(key)
+            for key in ("text", "entities", "reply_markup")
+        ):
             raise _bad(
                 "message is not modified: specified new message content and reply markup are exactly the same "
                 "as a current content and reply markup of the message"

@@ -109,7 +109,9 @@ class TelegramGroup:
 
     def add_bot(self, name: str) -> Bot:
         bot_id = 7000000001 + len(self.bots)
-        self.bots[bot_id] = Bot(bot_id, name, f"{name}_bot", f"{bot_id}:AA{f'standin{bot_id}':x<33}")
+        self.bots[bot_id] = Bot(
+            bot_id, name, f"{name}_bot", f"{bot_id}:AA{f'standin{bot_id}':x<33}"
+        )
         return self.bots[bot_id]
 
     def create_topic(self, name: str) -> int:
@@ -142,7 +144,9 @@ class TelegramGroup:
             if topic is None and reply_to and reply_to.get("is_topic_message"):
                 topic = reply_to["message_thread_id"]
             chat = self._chat(user_id if private_to else self.group_id)
-            return self._post(person(user_id), chat, text_fields(*render(text)), topic, reply_to, private_to).message
+            return self._post(
+                person(user_id), chat, text_fields(*render(text)), topic, reply_to, private_to
+            ).message
 
     def edit(self, message: Json, text: str) -> Json:
         with self._changed:
@@ -154,7 +158,11 @@ class TelegramGroup:
             post = self._find(message)
             old = post.reactions.get(user_id, [])
             new = post.reactions[user_id] = [{"type": "emoji", "emoji": emoji} for emoji in emojis]
-            change = {"chat": message["chat"], "message_id": message["message_id"], "user": person(user_id)}
+            change = {
+                "chat": message["chat"],
+                "message_id": message["message_id"],
+                "user": person(user_id),
+            }
             change |= {"date": int(self._clock()), "old_reaction": old, "new_reaction": new}
             if message["chat"]["type"] == "private":
                 audience = post.audience or [self.bots[message["from"]["id"]]]
@@ -174,7 +182,12 @@ class TelegramGroup:
     def _chat(self, chat_id: int) -> Json:
         if chat_id > 0:
             return {"id": chat_id, "type": "private", "first_name": person(chat_id)["first_name"]}
-        return {"id": chat_id, "type": "supergroup", "title": "Team", **({"is_forum": True} if self.is_forum else {})}
+        return {
+            "id": chat_id,
+            "type": "supergroup",
+            "title": "Team",
+            **({"is_forum": True} if self.is_forum else {}),
+        }
 
     def _find(self, message: Json) -> Post:
         keys = ("message_id", "chat", "from", "date")
@@ -182,11 +195,20 @@ class TelegramGroup:
             post = self._posts.get((scope, message["message_id"]))
             if post and post.message is message:
                 return post
-        return next(post for post in self._posts.values() if all(post.message[key] == message[key] for key in keys))
+        return next(
+            post
+            for post in self._posts.values()
+            if all(post.message[key] == message[key] for key in keys)
+        )
 
     def _new_message(self, scope: int, author: Json, chat: Json) -> Json:
         self._last_ids[scope] += 1
-        return {"message_id": self._last_ids[scope], "from": author, "chat": chat, "date": int(self._clock())}
+        return {
+            "message_id": self._last_ids[scope],
+            "from": author,
+            "chat": chat,
+            "date": int(self._clock()),
+        }
 
     def _open_topic(self, name: str, creator: Json) -> int:
         with self._changed:
@@ -206,7 +228,9 @@ class TelegramGroup:
         elif target and chat["type"] != "private" and not chat.get("is_forum"):
             fields = {"message_thread_id": target.get("message_thread_id", target["message_id"])}
         if target:
-            fields["reply_to_message"] = {key: value for key, value in target.items() if key != "reply_to_message"}
+            fields["reply_to_message"] = {
+                key: value for key, value in target.items() if key != "reply_to_message"
+            }
         return fields
 
     def _post(
@@ -220,7 +244,9 @@ class TelegramGroup:
         lost: bool = False,
     ) -> Post:
         scope = private_with.id if private_with else 0
-        message = self._new_message(scope, author, chat) | self._placement(chat, topic, target) | content
+        message = (
+            self._new_message(scope, author, chat) | self._placement(chat, topic, target) | content
+        )
         sender = self.bots.get(author["id"])
         if private_with:
             audience = [] if sender else [private_with]

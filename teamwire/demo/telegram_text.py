@@ -30,8 +30,21 @@ _MARKDOWN = re.compile(
 )
 _RESERVED = "[]()`>#+-=|{}.!"
 _STYLES = {"*": "bold", "_": "italic", "__": "underline", "~": "strikethrough", "||": "spoiler"}
-_TAGS = {"b": "bold", "strong": "bold", "i": "italic", "em": "italic", "u": "underline", "s": "strikethrough"}
-_TAGS |= {"code": "code", "pre": "pre", "a": "text_link", "blockquote": "blockquote", "tg-spoiler": "spoiler"}
+_TAGS = {
+    "b": "bold",
+    "strong": "bold",
+    "i": "italic",
+    "em": "italic",
+    "u": "underline",
+    "s": "strikethrough",
+}
+_TAGS |= {
+    "code": "code",
+    "pre": "pre",
+    "a": "text_link",
+    "blockquote": "blockquote",
+    "tg-spoiler": "spoiler",
+}
 
 
 class MarkupError(ValueError):
@@ -83,11 +96,15 @@ def _read_markdown(source: str, reserved: str) -> tuple[str, list[Span]]:
             text += _read_markdown(token["label"], reserved)[0]
             spans.append(Span("text_link", start, len(text), {"url": _unescape(token["url"])}))
         elif token["plain"] and token["plain"] in reserved:
-            raise MarkupError(f"Character '{token['plain']}' is reserved and must be escaped with the preceding '\\'")
+            raise MarkupError(
+                f"Character '{token['plain']}' is reserved and must be escaped with the preceding '\\'"
+            )
         elif not token["quote"]:
             text += token["escaped"] or token["plain"]
     for style, start in opened.items():
-        raise MarkupError(f"Can't find end of {_STYLES[style].title()} entity at byte offset {start}")
+        raise MarkupError(
+            f"Can't find end of {_STYLES[style].title()} entity at byte offset {start}"
+        )
     return text, spans
 
 
@@ -120,8 +137,15 @@ def _read_entity(source: str, entity: Json) -> Span:
     def position(units: int) -> int:
         return len(_clean(source.encode("utf-16-le")[: units * 2].decode("utf-16-le", "ignore")))
 
-    details = {key: value for key, value in entity.items() if key not in ("type", "offset", "length")}
-    return Span(entity["type"], position(entity["offset"]), position(entity["offset"] + entity["length"]), details)
+    details = {
+        key: value for key, value in entity.items() if key not in ("type", "offset", "length")
+    }
+    return Span(
+        entity["type"],
+        position(entity["offset"]),
+        position(entity["offset"] + entity["length"]),
+        details,
+    )
 
 
 def _read_markup(source: str, parse_mode: str, entities: list[Json]) -> tuple[str, list[Span]]:
@@ -147,7 +171,9 @@ def _detect(text: str, explicit: list[Span]) -> list[Span]:
     ]
 
 
-def render(source: str, parse_mode: str = "", entities: list[Json] | None = None) -> tuple[str, list[Json]]:
+def render(
+    source: str, parse_mode: str = "", entities: list[Json] | None = None
+) -> tuple[str, list[Json]]:
     """The text that readers get, and its entities in UTF-16 units."""
     text, spans = _read_markup(source, parse_mode, entities or [])
     text = text.rstrip(" \n")

@@ -55,7 +55,13 @@ def line(room: Room, said: Said) -> Text:
     if kind := envelope.get("kind"):
         text += Text.assemble(" > ", (envelope["to"], NAME_STYLES.get(envelope["to"], "")), " ")
         text.append(kind, KIND_STYLES.get(kind, ""))
-    emphasis = "bold" if said.author == PERSON or room.story.ending in words else "dim" if kind == "note" else ""
+    emphasis = (
+        "bold"
+        if said.author == PERSON or room.story.ending in words
+        else "dim"
+        if kind == "note"
+        else ""
+    )
     return text.append(": ").append(words, emphasis)
 
 
@@ -72,7 +78,9 @@ class View:
         self.guarded, self.unguarded = guarded, unguarded
         room = guarded.room
         roster = ", ".join(f"{name} ({role})" for name, role in room.story.roles.items())
-        self.heading = Text.assemble((f"One request on {room.platform.title()}, to the same team twice: ", "bold"))
+        self.heading = Text.assemble(
+            (f"One request on {room.platform.title()}, to the same team twice: ", "bold")
+        )
         self.heading.append(f"{roster}.")
         self.small_print = Text(
             "Real: apply, the scripts that it copied, the guard and the keeper. "
@@ -83,12 +91,21 @@ class View:
 
     def summaries(self) -> tuple[Summary, Summary]:
         guarded, unguarded = self.guarded, self.unguarded
-        left, right = ([line(side.room, said) for said in side.room.transcript()] for side in (guarded, unguarded))
+        left, right = (
+            [line(side.room, said) for said in side.room.transcript()]
+            for side in (guarded, unguarded)
+        )
         done = "answered, then silence" if guarded.room.has_ending() else "at work"
         stopped = "stopped by a cap, " if unguarded.turns == unguarded.cap else ""
         return (
             Summary("With Teamwire", "green", left, guarded.turns, done),
-            Summary("Unguarded", "red", right, unguarded.turns, f"{stopped}{unguarded.waiting} more queued"),
+            Summary(
+                "Unguarded",
+                "red",
+                right,
+                unguarded.turns,
+                f"{stopped}{unguarded.waiting} more queued",
+            ),
         )
 
     def plain(self) -> str:
@@ -110,14 +127,18 @@ class View:
             shown = wrapped, without_middle(right.messages, rows)
         grid = Table.grid()
         cap = self.unguarded.cap
-        grid.add_row(panel(left, shown[0], width, rows, cap), panel(right, shown[1], width, rows, cap))
+        grid.add_row(
+            panel(left, shown[0], width, rows, cap), panel(right, shown[1], width, rows, cap)
+        )
         page = Table.grid()
         page.add_column(width=2 * width)
         page.add_row(Group(self.heading, grid, self.small_print))
         return page
 
     def svg(self) -> str:
-        console = Console(file=io.StringIO(), record=True, width=WIDEST, height=50, color_system="truecolor")
+        console = Console(
+            file=io.StringIO(), record=True, width=WIDEST, height=50, color_system="truecolor"
+        )
         console.print(self.screen(console))
         return console.export_svg(theme=THEME, code_format=SVG, unique_id="demo")
 
@@ -130,7 +151,9 @@ def hanging(message: Text, console: Console, width: int) -> list[Text]:
 
 
 def panel(side: Summary, lines: list[Text], width: int, rows: int, cap: int) -> Panel:
-    chat = Text("\n", no_wrap=True, overflow="ellipsis").join([*lines, *[Text()] * (rows + 1 - len(lines))])
+    chat = Text("\n", no_wrap=True, overflow="ellipsis").join(
+        [*lines, *[Text()] * (rows + 1 - len(lines))]
+    )
     strong = f"bold {side.colour}"
     bar = ProgressBar(cap, side.turns, complete_style=side.colour, finished_style=side.colour)
     count = Table.grid(Column(width=9), Column(ratio=1), expand=True)

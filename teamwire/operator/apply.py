@@ -25,7 +25,9 @@ TOPIC_TO_COME = "0"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="show the changes and make none")
     parser.add_argument(
-        "--replace-token", action="store_true", help="take over a home that runs another bot; remove gives it back"
+        "--replace-token",
+        action="store_true",
+        help="take over a home that runs another bot; remove gives it back",
     )
 
 
@@ -61,9 +63,13 @@ def run(args: argparse.Namespace) -> int:
         report(agent, drift, job_change, dry_run=False)
         changed += [agent] if drift.edits else []
         job_changes += job_change
-    print(f"Deliverables go in {team.shared_dir}." if changed or job_changes else "Nothing to change.")
+    print(
+        f"Deliverables go in {team.shared_dir}." if changed or job_changes else "Nothing to change."
+    )
     print("\nWhat only a person can do:")
-    for number, step in enumerate([*platform.manual_steps(), *todo, *last_steps(team, platform, changed)], 1):
+    for number, step in enumerate(
+        [*platform.manual_steps(), *todo, *last_steps(team, platform, changed)], 1
+    ):
         print(f"  {number}. {as_typed(step)}")
     return 0
 
@@ -80,7 +86,11 @@ def survey(team: TeamFile, platform: Platform) -> tuple[dict[str, str], list[str
         found = {key: bot_id for key, bot_id in ids.items() if bot_id and bot_id != team.get(key)}
         return found, [f"Run apply again later to have the bots checked. {error}"]
     platform.check_bots(bots)
-    found = {platform.chat_key: platform.chat_id} if platform.chat_id != team.get(platform.chat_key) else {}
+    found = (
+        {platform.chat_key: platform.chat_id}
+        if platform.chat_id != team.get(platform.chat_key)
+        else {}
+    )
     for agent, bot in zip(team.members, bots, strict=True):
         if bot.id != agent.bot_id:
             found[agent.key("BOT_ID")] = bot.id
@@ -101,7 +111,9 @@ def is_complete(team: TeamFile, platform: Platform) -> bool:
 
 def inspect_home(platform: Platform, agent: Agent, replace_token: bool) -> Drift:
     if agent.team.path.resolve() in ((agent.home / name).resolve() for name in (OWN_SETTINGS, ENV)):
-        raise ConfigError(f"apply would write over the team file, {agent.team.path}. Move it out of {agent.home}.")
+        raise ConfigError(
+            f"apply would write over the team file, {agent.team.path}. Move it out of {agent.home}."
+        )
     edits.check_writable(agent.home)
     mailbox.set_job(agent.home, mailbox.job_for(agent), dry_run=True)  # refuses a broken jobs file
     drift = find_drift(plan_home(platform, agent))
@@ -116,7 +128,9 @@ def refuse_another_bot(platform: Platform, agent: Agent) -> None:
     """A home runs one bot, so replacing its token would silence a bot that someone may rely on."""
     token = EnvDocument(agent.home / ENV).get((hermes.token_key(platform),))
     record = Record.read(agent.home)
-    if record.team_file == str(agent.team.path) and any(token == ours.after for ours in record.changes.get(ENV, [])):
+    if record.team_file == str(agent.team.path) and any(
+        token == ours.after for ours in record.changes.get(ENV, [])
+    ):
         return
     present = platform.bot_id_in(token or "")
     if present and present not in (member.bot_id for member in agent.team.members):
@@ -129,7 +143,11 @@ def refuse_another_bot(platform: Platform, agent: Agent) -> None:
 
 
 def preview(
-    team: TeamFile, found: dict[str, str], topics: list[Agent], profiles: list[Agent], drifts: list[Drift]
+    team: TeamFile,
+    found: dict[str, str],
+    topics: list[Agent],
+    profiles: list[Agent],
+    drifts: list[Drift],
 ) -> None:
     for key, value in found.items():
         print(f"Would write {key}={value} in {team.path}.")
@@ -140,7 +158,12 @@ def preview(
     if not team.shared_dir.exists():
         print(f"Would create {team.shared_dir} for deliverables.")
     for agent, drift in zip(team.members, drifts, strict=True):
-        report(agent, drift, mailbox.set_job(agent.home, mailbox.job_for(agent), dry_run=True), dry_run=True)
+        report(
+            agent,
+            drift,
+            mailbox.set_job(agent.home, mailbox.job_for(agent), dry_run=True),
+            dry_run=True,
+        )
     print("This was a dry run: nothing was changed.")
 
 

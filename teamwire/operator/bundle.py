@@ -7,7 +7,13 @@ from pathlib import Path
 
 from send_to_agent import ConfigError
 
-SCRIPTS = ("send_to_agent.py", "relay_guard.py", "rate_limit.py", "reaction_feedback.py", "agent_mailbox.py")
+SCRIPTS = (
+    "send_to_agent.py",
+    "relay_guard.py",
+    "rate_limit.py",
+    "reaction_feedback.py",
+    "agent_mailbox.py",
+)
 PACKAGES = ("requests", "urllib3", "idna", "certifi", "filelock", "dotenv")
 PACKAGES_IF_INSTALLED = ("charset_normalizer", "socks")  # requests uses them when it finds them
 REDIS_PACKAGES_IF_INSTALLED = ("async_timeout",)  # redis needs it before Python 3.11.3
@@ -28,7 +34,9 @@ def library(with_redis: bool) -> dict[str, bytes]:
             "TEAM_REDIS_URL is set, but the redis package is not installed beside Teamwire. "
             "Install Teamwire with its extra, as in `pipx install --force '.[redis]'`, then run apply again."
         )
-    optional = PACKAGES_IF_INSTALLED + (("redis", *REDIS_PACKAGES_IF_INSTALLED) if with_redis else ())
+    optional = PACKAGES_IF_INSTALLED + (
+        ("redis", *REDIS_PACKAGES_IF_INSTALLED) if with_redis else ()
+    )
     files = {"teamwire/__init__.py": (SOURCE / "teamwire/__init__.py").read_bytes()}
     files.update(_files(SOURCE / "teamwire/agent", SOURCE))
     for name in (*PACKAGES, *filter(find_spec, optional)):
@@ -44,7 +52,13 @@ def _location(name: str) -> Path:
     return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 
 
-def _files(location: Path, root: Path, suffixes: tuple[str, ...] | None = None) -> Iterator[tuple[str, bytes]]:
+def _files(
+    location: Path, root: Path, suffixes: tuple[str, ...] | None = None
+) -> Iterator[tuple[str, bytes]]:
     for path in sorted(location.rglob("*")) if location.is_dir() else [location]:
-        if path.is_file() and "__pycache__" not in path.parts and (not suffixes or path.suffix in suffixes):
+        if (
+            path.is_file()
+            and "__pycache__" not in path.parts
+            and (not suffixes or path.suffix in suffixes)
+        ):
             yield path.relative_to(root).as_posix(), path.read_bytes()

@@ -56,14 +56,20 @@ class Client(ABC):
             if wait > MAX_WAIT_SECONDS:
                 break
             time.sleep(wait)
-        raise Unreachable(f"{self._host} is limiting this bot's calls. Try again in {wait:.0f} seconds.")
+        raise Unreachable(
+            f"{self._host} is limiting this bot's calls. Try again in {wait:.0f} seconds."
+        )
 
     def _request_once(self, method: str, path: str, options: dict[str, Any]) -> tuple[int, Any]:
         advice = f"Check the network and {self.url_key}, then try again."
         try:
-            response = requests.request(method, self.api_url + path, timeout=self.timeout, **options)
+            response = requests.request(
+                method, self.api_url + path, timeout=self.timeout, **options
+            )
         except requests.RequestException as error:  # its text may quote the address, token and all
-            raise Unreachable(f"No answer from {self._host} ({type(error).__name__}). {advice}") from None
+            raise Unreachable(
+                f"No answer from {self._host} ({type(error).__name__}). {advice}"
+            ) from None
         try:
             answer = response.json()
         except ValueError:
@@ -74,7 +80,9 @@ class Client(ABC):
                 f"may be blocking this machine, or the address is wrong. {advice}"
             )
         if response.status_code >= 500:
-            raise Unreachable(f"{self._host} has a fault of its own ({response.status_code}). Try again later.")
+            raise Unreachable(
+                f"{self._host} has a fault of its own ({response.status_code}). Try again later."
+            )
         return response.status_code, answer
 
     def scrub(self, text: object) -> str:
@@ -147,7 +155,11 @@ class Platform(ABC):
             state = "is not usable" if self.team.get(self.chat_key) else "is missing"
             yield f"{self.chat_key} {state}. {self.chat_help}"
         for agent in self.team.agents:
-            if agent.has_toolkit and agent.token and not re.fullmatch(self.token_pattern, agent.token, re.ASCII):
+            if (
+                agent.has_toolkit
+                and agent.token
+                and not re.fullmatch(self.token_pattern, agent.token, re.ASCII)
+            ):
                 yield f"{agent.key('BOT_TOKEN')} is not a {self.name.title()} bot token. {self.token_help}"
             if not agent.has_toolkit and self.needs_usernames and not agent.username:
                 yield f"{agent.key('USERNAME')} is missing. An agent with TOOLKIT=no needs its bot's username."

@@ -19,16 +19,30 @@ from teamwire.operator import invocation
 COMMANDS = {
     "init": ("teamwire.operator.init", "write a team file, asking for what it needs"),
     "apply": ("teamwire.operator.apply", "set up every agent's home from the team file"),
-    "check": ("teamwire.operator.check.command", "say what is right and wrong with each agent, and the fix"),
-    "status": ("teamwire.operator.status.command", "show each task's handoffs, the budgets, a pause and the pacer"),
+    "check": (
+        "teamwire.operator.check.command",
+        "say what is right and wrong with each agent, and the fix",
+    ),
+    "status": (
+        "teamwire.operator.status.command",
+        "show each task's handoffs, the budgets, a pause and the pacer",
+    ),
     "pause": ("teamwire.operator.pause", "hold all messages between agents"),
     "resume": ("teamwire.operator.pause", "lift a pause, and release all that is held"),
     "remove": ("teamwire.operator.remove", "undo what apply did in the agents' homes"),
-    "listen": ("teamwire.operator.listen", "be one agent of the team, with any command for its mind"),
-    "report": ("teamwire.operator.report.command", "explain an exported chat: loops, storms and lost handoffs"),
+    "listen": (
+        "teamwire.operator.listen",
+        "be one agent of the team, with any command for its mind",
+    ),
+    "report": (
+        "teamwire.operator.report.command",
+        "explain an exported chat: loops, storms and lost handoffs",
+    ),
     "demo": ("teamwire.demo.command", "watch a team at work, beside the same team unguarded"),
 }
-ENV_HELP = "the team file (default: $AGENTS_ENV, else agents.env in this folder, else beside this command)"
+ENV_HELP = (
+    "the team file (default: $AGENTS_ENV, else agents.env in this folder, else beside this command)"
+)
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
@@ -52,7 +66,9 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--env", metavar="FILE", help=ENV_HELP)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
         command.add_argument("--env", metavar="FILE", default=argparse.SUPPRESS, help=ENV_HELP)
         if name == chosen:
             module = import_module(module_name)

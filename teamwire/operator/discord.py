@@ -33,13 +33,20 @@ class DiscordClient(Client):
     url_key = "DISCORD_API_URL"
 
     def get(self, path: str) -> Any:
-        headers = {"Authorization": f"Bot {self.token}", "User-Agent": f"DiscordBot (teamwire, {__version__})"}
+        headers = {
+            "Authorization": f"Bot {self.token}",
+            "User-Agent": f"DiscordBot (teamwire, {__version__})",
+        }
         status, answer = self.request("GET", path, headers=headers)
         if status < 400:
             return answer
         if answer.get("code") == CLOUDFLARE:
-            raise Unreachable("Cloudflare is blocking this machine's calls to Discord. Wait an hour, then try again.")
-        raise DiscordRefusal(status, answer.get("code", 0), self.scrub(answer.get("message", status)))
+            raise Unreachable(
+                "Cloudflare is blocking this machine's calls to Discord. Wait an hour, then try again."
+            )
+        raise DiscordRefusal(
+            status, answer.get("code", 0), self.scrub(answer.get("message", status))
+        )
 
     def retry_after(self, answer: dict[str, Any]) -> float:
         return float(answer.get("retry_after", 1))
@@ -63,7 +70,11 @@ class Discord(Platform):
 
     @staticmethod
     def parse_chat(text: str) -> str | None:
-        link = re.match(r"(?:https?://)?(?:\w+\.)?discord(?:app)?\.com/channels/[0-9]+/([0-9]+)", text, re.IGNORECASE)
+        link = re.match(
+            r"(?:https?://)?(?:\w+\.)?discord(?:app)?\.com/channels/[0-9]+/([0-9]+)",
+            text,
+            re.IGNORECASE,
+        )
         channel = link[1] if link else text.removeprefix("<#").removesuffix(">")
         return channel if is_id(channel) else None
 
@@ -84,11 +95,15 @@ class Discord(Platform):
         try:
             me = client.get("/users/@me")
         except DiscordRefusal as refusal:
-            raise Refused(f"{agent.key('BOT_TOKEN')} does not work. {refusal} {self.token_help}") from None
+            raise Refused(
+                f"{agent.key('BOT_TOKEN')} does not work. {refusal} {self.token_help}"
+            ) from None
         bot = Bot(str(me["id"]), me["username"])
         try:
             application = client.get("/applications/@me")
-        except DiscordRefusal:  # a proxy may not pass this call, and the advice that it gives is not essential
+        except (
+            DiscordRefusal
+        ):  # a proxy may not pass this call, and the advice that it gives is not essential
             application = {"id": bot.id, "flags": MESSAGE_CONTENT_FLAGS}
         channels = {self.chat_key: self.chat_id, agent.key("TOPIC_ID"): agent.topic_id}
         for key, channel_id in channels.items():
@@ -112,17 +127,27 @@ class Discord(Platform):
             if refusal.code == NO_ACCESS:
                 return False
             if refusal.code == UNKNOWN_CHANNEL:
-                raise Refused(f"Discord has no channel {channel_id}. Correct {key}. {self.chat_help}") from None
+                raise Refused(
+                    f"Discord has no channel {channel_id}. Correct {key}. {self.chat_help}"
+                ) from None
             raise
         if kind := HOLDS_NO_MESSAGES.get(channel["type"]):
-            raise Refused(f"{key} is {kind}, which takes no messages. Give a text channel, a thread or a forum post.")
+            raise Refused(
+                f"{key} is {kind}, which takes no messages. Give a text channel, a thread or a forum post."
+            )
         if (channel.get("thread_metadata") or {}).get("locked"):
-            raise Refused(f"{key} is a locked thread, where bots cannot post. Unlock it, or give another.")
+            raise Refused(
+                f"{key} is a locked thread, where bots cannot post. Unlock it, or give another."
+            )
         return True
 
     def manual_steps(self) -> list[str]:
-        links = [f"\n       {agent.name}: {invite_link(agent.bot_id)}" for agent in self.team.members]
-        return [f"See that each bot may: {', '.join(PERMISSION_BITS)}. These links grant just that:{''.join(links)}"]
+        links = [
+            f"\n       {agent.name}: {invite_link(agent.bot_id)}" for agent in self.team.members
+        ]
+        return [
+            f"See that each bot may: {', '.join(PERMISSION_BITS)}. These links grant just that:{''.join(links)}"
+        ]
 
     def hermes_config(self, agent: Agent) -> list[Setting]:
         return []
@@ -138,5 +163,7 @@ class Discord(Platform):
             Setting("DISCORD_BOTS_REQUIRE_INLINE_MENTION", "true"),
             Setting("DISCORD_ALLOW_MENTION_REPLIED_USER", "false"),
             Setting("DISCORD_AUTO_THREAD", "false"),
-            Setting("DISCORD_FREE_RESPONSE_CHANNELS", [agent.topic_id] if agent.topic_id else [], "add"),
+            Setting(
+                "DISCORD_FREE_RESPONSE_CHANNELS", [agent.topic_id] if agent.topic_id else [], "add"
+            ),
         ]

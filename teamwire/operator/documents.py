@@ -20,7 +20,11 @@ from send_to_agent import ConfigError
 
 Key = tuple[str, ...]
 MAX_BYTES = 1 << 20
-BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+BOMS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 ENV_LINE = re.compile(
     r"""(\s*(?:export\s+)?[^=\s]+)([ \t]*=(?:[ \t]+(?=[^#\s]))?)?"""
     r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.*?)((?:[ \t]+\#[^\n]*|(?<=['"])\#[^\n]*|[ \t]*)\n?)""",
@@ -37,7 +41,9 @@ class TextFile:
         if self.exists and not path.is_file():
             raise ConfigError(f"{path} is not a file. Move it out of the way.")
         if self.exists and path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than 1 MiB, which cannot be right. Check that it is the file meant.")
+            raise ConfigError(
+                f"{path} is larger than 1 MiB, which cannot be right. Check that it is the file meant."
+            )
         data = path.read_bytes() if self.exists else b""
         self.bom = next((bom for bom in BOMS if data.startswith(bom)), b"")
         self.encoding = BOMS.get(self.bom, "utf-8")
@@ -45,7 +51,9 @@ class TextFile:
             text = data.removeprefix(self.bom).decode(self.encoding, "surrogateescape")
         except UnicodeDecodeError:
             raise ConfigError(f"{path} is not readable text. Save it as UTF-8.") from None
-        self.newline = "\r\n" if "\r\n" in text else "\n" if "\n" in text or "\r" not in text else "\r"
+        self.newline = (
+            "\r\n" if "\r\n" in text else "\n" if "\n" in text or "\r" not in text else "\r"
+        )
         self.text = text.replace(self.newline, "\n")
 
     def encode(self, text: str) -> bytes:
@@ -89,7 +97,9 @@ class EnvDocument:
         return None if index is None else self._lines[index].value
 
     def set(self, key: Key, value: Any) -> None:
-        self.respell(key, env_value(",".join(map(str, value)) if isinstance(value, list) else str(value)))
+        self.respell(
+            key, env_value(",".join(map(str, value)) if isinstance(value, list) else str(value))
+        )
 
     def spelling(self, key: Key) -> str | None:
         index = self._find(key)
@@ -99,7 +109,11 @@ class EnvDocument:
         index = self._find(key)
         if index is None:
             if spelling is not None:
-                gap = "\n" if self._lines and not self._lines[-1].original.string.endswith("\n") else ""
+                gap = (
+                    "\n"
+                    if self._lines and not self._lines[-1].original.string.endswith("\n")
+                    else ""
+                )
                 self._lines += parse_stream(io.StringIO(f"{gap}{key[0]}={spelling}\n"))
             return
         head, _, tail = _split(self._lines[index])
@@ -124,10 +138,14 @@ class YamlDocument:
         self._yaml = _yaml_like(self.file.text)
         data = self._load()
         # The library keeps comments only beside data.
-        self._preamble = self.file.text.rstrip("\n") + "\n" if data is None and "#" in self.file.text else ""
+        self._preamble = (
+            self.file.text.rstrip("\n") + "\n" if data is None and "#" in self.file.text else ""
+        )
         self._data = CommentedMap() if data is None else data
         if not isinstance(self._data, Mapping):
-            raise ConfigError(f"{path} should hold `key: value` settings, but does not. Correct it or move it away.")
+            raise ConfigError(
+                f"{path} should hold `key: value` settings, but does not. Correct it or move it away."
+            )
 
     def _load(self) -> Any:
         try:
@@ -135,9 +153,13 @@ class YamlDocument:
         except (YAMLError, ValueError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             # The library's own message quotes the file, which holds API keys.
-            problem = str(getattr(error, "problem", None) or "it cannot be read as UTF-8 YAML").split(" with value")[0]
+            problem = str(
+                getattr(error, "problem", None) or "it cannot be read as UTF-8 YAML"
+            ).split(" with value")[0]
             where = f"{self.file.path}, line {mark.line + 1}," if mark else self.file.path
-            raise ConfigError(f"{where} is not valid YAML: {problem}. Correct it and try again.") from None
+            raise ConfigError(
+                f"{where} is not valid YAML: {problem}. Correct it and try again."
+            ) from None
 
     def _section(self, key: Key) -> Any:
         section = self._data
@@ -154,7 +176,9 @@ class YamlDocument:
     def _put(self, key: Key, value: Any) -> None:
         section = self._section(key)
         current = section.get(key[-1])
-        if isinstance(current, list) and isinstance(value, list):  # in place, to keep the comments in the list
+        if isinstance(current, list) and isinstance(
+            value, list
+        ):  # in place, to keep the comments in the list
             for stale in [item for item in current if item not in value]:
                 current.remove(stale)
             current.extend([item for item in value if item not in current])
@@ -198,8 +222,12 @@ def _is_json(text: str) -> bool:
 
 def _yaml_like(text: str) -> YAML:
     """A round-trip reader and writer that indents, and spells null, as this text does."""
-    nested = re.search(r"^[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*( +)[^\s#-]", text, re.MULTILINE)
-    listed = re.search(r"^( *)[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*\1( *)- ", text, re.MULTILINE)
+    nested = re.search(
+        r"^[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*( +)[^\s#-]", text, re.MULTILINE
+    )
+    listed = re.search(
+        r"^( *)[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*\1( *)- ", text, re.MULTILINE
+    )
     offset = len(listed[2]) if listed else 2
     yaml = YAML()
     yaml.preserve_quotes = True
@@ -215,7 +243,9 @@ class _NullRepresenter(RoundTripRepresenter):
     """Writes None as `null`, as Hermes does, where the library would leave the value out."""
 
 
-_NullRepresenter.add_representer(type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null"))
+_NullRepresenter.add_representer(
+    type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
+)
 
 
 def _plain(value: Any) -> Any:

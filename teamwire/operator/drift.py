@@ -38,7 +38,9 @@ class Drift:
     home: Path
     edits: list[Edit] = field(default_factory=list)  # none if the home is as planned
     spare_folders: list[str] = field(default_factory=list)  # ours, and no longer needed
-    replaceable: set[str] = field(default_factory=set)  # files that hold no secret, and that apply can write again
+    replaceable: set[str] = field(
+        default_factory=set
+    )  # files that hold no secret, and that apply can write again
 
 
 def read_file(path: Path) -> File | None:
@@ -48,7 +50,9 @@ def read_file(path: Path) -> File | None:
     except FileNotFoundError:
         return None
     except (IsADirectoryError, NotADirectoryError):
-        raise ConfigError(f"{path} cannot be written: it is a folder, or lies under a file. Move that away.") from None
+        raise ConfigError(
+            f"{path} cannot be written: it is a folder, or lies under a file. Move that away."
+        ) from None
 
 
 def with_block(soul: TextFile, block: str) -> str:
@@ -61,7 +65,9 @@ def with_block(soul: TextFile, block: str) -> str:
         return soul.text + ("\n" if soul.text else "") + marked if block else soul.text
     found = BLOCK.search(soul.text)
     if markers != ["begin", "end"] or not found:
-        raise ConfigError(f"{soul.path} should have one teamwire:begin line, then one teamwire:end. Delete the block.")
+        raise ConfigError(
+            f"{soul.path} should have one teamwire:begin line, then one teamwire:end. Delete the block."
+        )
     head, tail = soul.text[: found.start()], soul.text[found.end() :]
     if block:
         return head + found[1] + marked + tail
@@ -107,7 +113,9 @@ class Comparison:
 
     def _set_aside(self, name: str, theirs: File) -> None:
         if read_file(self.home / (name + ASIDE)) not in (None, theirs):
-            raise ConfigError(f"{self.home / name} is not Teamwire's, and {name}{ASIDE} exists too. Move one away.")
+            raise ConfigError(
+                f"{self.home / name} is not Teamwire's, and {name}{ASIDE} exists too. Move one away."
+            )
         self._edit(name + ASIDE, theirs, (f"your own {name}, which remove puts back",))
         self.new.set_aside.append(name)
 
@@ -116,22 +124,42 @@ class Comparison:
         if not wanted and not earlier:
             return
         document = open_document(self.home / name)
-        keys = list(dict.fromkeys([setting.key for setting in wanted] + [change.key for change in earlier]))
+        keys = list(
+            dict.fromkeys([setting.key for setting in wanted] + [change.key for change in earlier])
+        )
         before = [document.get(key) for key in keys]
         if changes := settings.merge(document, wanted, earlier):
             self.new.changes[name] = changes
-        moved = [(key, was, now) for key, was in zip(keys, before, strict=True) if (now := document.get(key)) != was]
-        details = tuple(_describe(".".join(key), was, now) for key, was, now in moved if not isinstance(was, dict))
-        self._edit_shared(name, document.file, document.text() if moved else document.file.text, details)
+        moved = [
+            (key, was, now)
+            for key, was in zip(keys, before, strict=True)
+            if (now := document.get(key)) != was
+        ]
+        details = tuple(
+            _describe(".".join(key), was, now)
+            for key, was, now in moved
+            if not isinstance(was, dict)
+        )
+        self._edit_shared(
+            name, document.file, document.text() if moved else document.file.text, details
+        )
 
-    def _edit_shared(self, name: str, file: TextFile, text: str, details: tuple[str, ...] = ()) -> None:
+    def _edit_shared(
+        self, name: str, file: TextFile, text: str, details: tuple[str, ...] = ()
+    ) -> None:
         """Edit a file that the user writes in too."""
         created = name in self.old.created or not file.exists
         if created and text.strip() and self.plan.files:
             self.new.created.append(name)
         if text == file.text:
             return
-        mode = stat.S_IMODE(file.path.stat().st_mode) if file.exists else READABLE if name == SOUL else PRIVATE
+        mode = (
+            stat.S_IMODE(file.path.stat().st_mode)
+            if file.exists
+            else READABLE
+            if name == SOUL
+            else PRIVATE
+        )
         after = File(file.encode(text), PRIVATE if name == ENV else mode)
         self._edit(name, None if created and not text.strip() else after, details)
 

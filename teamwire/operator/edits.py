@@ -21,7 +21,11 @@ def describe(drift: Drift, in_full: bool) -> Iterator[str]:
     for edit in drift.edits:
         if edit.name.startswith(LIBRARY):
             continue
-        details = [line for line in edit.details if in_full or edit.name not in (CONFIG, ENV) or " (was " in line]
+        details = [
+            line
+            for line in edit.details
+            if in_full or edit.name not in (CONFIG, ENV) or " (was " in line
+        ]
         if in_full or details:
             yield f"  {_verb(edit)} {edit.name}"
             yield from (f"      {line}" for line in details)
@@ -34,14 +38,20 @@ def _verb(edit: Edit) -> str:
 def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise ConfigError(f"Cannot write in {folder}, as {nearest} is not a folder open to you. Correct that first.")
+        raise ConfigError(
+            f"Cannot write in {folder}, as {nearest} is not a folder open to you. Correct that first."
+        )
 
 
 def carry_out(drift: Drift) -> None:
     # A new record goes first and an old one last, so that after a crash it still covers whatever is there.
-    edits = sorted(drift.edits, key=lambda edit: 0 if edit.name != RECORD else 1 if edit.before else -1)
+    edits = sorted(
+        drift.edits, key=lambda edit: 0 if edit.name != RECORD else 1 if edit.before else -1
+    )
     folders = {(drift.home / edit.name).parent for edit in edits if edit.after}
-    missing = sorted({path for folder in folders for path in (folder, *folder.parents) if not path.exists()})
+    missing = sorted(
+        {path for folder in folders for path in (folder, *folder.parents) if not path.exists()}
+    )
     started: list[Edit] = []
     try:
         for folder in missing:
@@ -56,7 +66,9 @@ def carry_out(drift: Drift) -> None:
         _drop_if_empty(missing[::-1])
         if isinstance(error, KeyboardInterrupt):
             raise
-        raise TeamError(f"Could not write in {drift.home}, so it was left as it was: {error}") from None
+        raise TeamError(
+            f"Could not write in {drift.home}, so it was left as it was: {error}"
+        ) from None
     _drop_if_empty([drift.home / name for name in drift.spare_folders])
 
 

@@ -38,11 +38,16 @@ def agent_env(me: Agent) -> str:
     values |= {agent.key("ROLE"): agent.role for agent in team.agents}
     values |= {me.key("HOME"): str(me.home), "TEAM_SHARED_DIR": str(team.shared_dir)}
     lines = [f"{key}={env_value(value)}\n" for key, value in sorted(values.items())]
-    return "# Written by Teamwire. To change it, edit the team file and run apply again.\n" + "".join(lines)
+    return (
+        "# Written by Teamwire. To change it, edit the team file and run apply again.\n"
+        + "".join(lines)
+    )
 
 
 def _may_know(me: Agent, key: str) -> bool:
-    if key.endswith("_BOT_TOKEN") or key == "AGENT_NAME":  # a token may be that of an agent since taken off the team
+    if (
+        key.endswith("_BOT_TOKEN") or key == "AGENT_NAME"
+    ):  # a token may be that of an agent since taken off the team
         return key == me.key("BOT_TOKEN")
     if owner := me.team.owner(key):
         return owner.name == me.name or key.removeprefix(owner.key("")) in ROSTER_KEYS
@@ -52,7 +57,9 @@ def _may_know(me: Agent, key: str) -> bool:
 def shell_scripts(me: Agent) -> dict[str, str]:
     """By name."""
     script = partial(render, scripts=str(me.home / "scripts"), pythons=_known_pythons())
-    senders = {f"send_to_{peer.name}.sh": script("send_to_peer.sh", peer=peer.name) for peer in me.peers}
+    senders = {
+        f"send_to_{peer.name}.sh": script("send_to_peer.sh", peer=peer.name) for peer in me.peers
+    }
     return senders | {name: script(name) for name in ("listen.sh", "run.sh")}
 
 
@@ -61,7 +68,9 @@ def _known_pythons() -> list[str]:
     """Where to look first: the Python that runs now (not its virtual environment, which may go), then the system's."""
     running = os.path.realpath(sys.executable)
     versioned = [running] if re.search(r"python3\.\d+$", running) else []
-    return list(dict.fromkeys(versioned + [f"/usr/bin/python3.{minor}" for minor in (14, 13, 12, 11)]))
+    return list(
+        dict.fromkeys(versioned + [f"/usr/bin/python3.{minor}" for minor in (14, 13, 12, 11)])
+    )
 
 
 def soul_text(me: Agent) -> str:
@@ -73,14 +82,25 @@ def skill_text(me: Agent) -> str:
 
 
 def _instructions(template: str, me: Agent, skill: bool) -> str:
-    summaries = {agent.role: _role_summary(agent) for agent in {a.role: a for a in me.team.agents}.values()}
-    return render(template, me=me, team=me.team, scripts=str(me.home / "scripts"), summaries=summaries, skill=skill)
+    summaries = {
+        agent.role: _role_summary(agent) for agent in {a.role: a for a in me.team.agents}.values()
+    }
+    return render(
+        template,
+        me=me,
+        team=me.team,
+        scripts=str(me.home / "scripts"),
+        summaries=summaries,
+        skill=skill,
+    )
 
 
 def _role_text(path: Path) -> str:
     text = TextFile(path).text.strip()
     if not text or re.search("[\0\udc80-\udcff]", text):
-        raise ConfigError(f"The role file {path} is empty or is not UTF-8 text. Describe the role in it, as UTF-8.")
+        raise ConfigError(
+            f"The role file {path} is empty or is not UTF-8 text. Describe the role in it, as UTF-8."
+        )
     return text
 
 

@@ -28,7 +28,9 @@ def settings_by_file(platform: Platform, agent: Agent) -> dict[str, list[Setting
     inherited = [str(user) for listed in theirs.values() for user in items(listed)]
     if inherited and _without_ours(agent.home, ENV).get((allowed_users,)):
         inherited = []  # their own list in .env hid it already
-    teammates_tokens = tuple(mate.token for mate in agent.teammates if mate.token)  # a cloned profile holds one
+    teammates_tokens = tuple(
+        mate.token for mate in agent.teammates if mate.token
+    )  # a cloned profile holds one
     return {
         CONFIG: [
             *_config_settings(platform, agent),
@@ -45,11 +47,19 @@ def settings_by_file(platform: Platform, agent: Agent) -> dict[str, list[Setting
 def _allow_lists(home: Path, platform_name: str, allowed_users: str) -> dict[str, object]:
     """The user's own lists of allowed people in config.yaml, by setting."""
     text = TextFile(home / CONFIG).text
-    if "allow_from" not in text and allowed_users not in text:  # the usual case, and parsing is slow
+    if (
+        "allow_from" not in text and allowed_users not in text
+    ):  # the usual case, and parsing is slow
         return {}
     config = _without_ours(home, CONFIG)
-    names = f"{platform_name}.allow_from", f"platforms.{platform_name}.extra.allow_from", allowed_users
-    return {name: listed for name in names if (listed := config.get(tuple(name.split(".")))) is not None}
+    names = (
+        f"{platform_name}.allow_from",
+        f"platforms.{platform_name}.extra.allow_from",
+        allowed_users,
+    )
+    return {
+        name: listed for name in names if (listed := config.get(tuple(name.split(".")))) is not None
+    }
 
 
 def _without_ours(home: Path, name: str) -> Document:
@@ -142,10 +152,21 @@ def create_profile(home: Path) -> None:
     environment = {**os.environ, "HERMES_HOME": str(home.parent.parent)}
     try:
         done = subprocess.run(
-            arguments, env=environment, input="", capture_output=True, text=True, timeout=CREATE_TIMEOUT_SECONDS
+            arguments,
+            env=environment,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=CREATE_TIMEOUT_SECONDS,
         )
-        problem = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2] if done.returncode else None
+        problem = (
+            (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            if done.returncode
+            else None
+        )
     except subprocess.TimeoutExpired:
         problem = "it did not finish"
     if problem is not None:
-        raise TeamError(f"`{' '.join(arguments)}` failed: {problem}. Create {home} yourself, then run apply again.")
+        raise TeamError(
+            f"`{' '.join(arguments)}` failed: {problem}. Create {home} yourself, then run apply again."
+        )

@@ -24,43 +24,85 @@ T = TypeVar("T")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--platform", type=str.lower, choices=PLATFORMS, help="default: telegram")
     parser.add_argument(
-        "--agents", metavar="NAME[:ROLE],...", help=f"roles: {', '.join(ROLES)}, or a file (default: {DEFAULT_AGENTS})"
+        "--agents",
+        metavar="NAME[:ROLE],...",
+        help=f"roles: {', '.join(ROLES)}, or a file (default: {DEFAULT_AGENTS})",
     )
-    parser.add_argument("--group", "--channel", dest="chat", metavar="ID_OR_LINK", help="where the team meets")
-    parser.add_argument("--humans", metavar="ID,...", help="user ids of the people who may instruct the team")
-    parser.add_argument("--hub", metavar="NAME", help="the others talk only to it (default: the dispatcher; '': none)")
     parser.add_argument(
-        "--tokens", metavar="FILE", help="the bots' tokens, one a line in the agents' order; - is standard input"
+        "--group", "--channel", dest="chat", metavar="ID_OR_LINK", help="where the team meets"
     )
-    parser.add_argument("--api-url", metavar="URL", help="the platform's API, if not the official one")
+    parser.add_argument(
+        "--humans", metavar="ID,...", help="user ids of the people who may instruct the team"
+    )
+    parser.add_argument(
+        "--hub",
+        metavar="NAME",
+        help="the others talk only to it (default: the dispatcher; '': none)",
+    )
+    parser.add_argument(
+        "--tokens",
+        metavar="FILE",
+        help="the bots' tokens, one a line in the agents' order; - is standard input",
+    )
+    parser.add_argument(
+        "--api-url", metavar="URL", help="the platform's API, if not the official one"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     if args.env.exists():
-        raise ConfigError(f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env.")
-    platform = PLATFORMS[answer(args.platform, f"Platform ({' or '.join(PLATFORMS)})", parse_platform, "telegram")]
-    roles = answer(args.agents, f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE", parse_agents, DEFAULT_AGENTS)
+        raise ConfigError(
+            f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
+        )
+    platform = PLATFORMS[
+        answer(args.platform, f"Platform ({' or '.join(PLATFORMS)})", parse_platform, "telegram")
+    ]
+    roles = answer(
+        args.agents,
+        f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE",
+        parse_agents,
+        DEFAULT_AGENTS,
+    )
     hub = choose_hub(args.hub, roles)
-    chat = answer(args.chat, f"{platform.chat_help}\nId or link", lambda text: parse_chat(platform, text))
-    humans = answer(args.humans, f"Who may instruct the team? {platform.humans_help}\nUser ids", parse_humans)
+    chat = answer(
+        args.chat, f"{platform.chat_help}\nId or link", lambda text: parse_chat(platform, text)
+    )
+    humans = answer(
+        args.humans, f"Who may instruct the team? {platform.humans_help}\nUser ids", parse_humans
+    )
     tokens = collect_tokens(platform, list(roles), args.tokens)
     agents = [
-        {"name": name, "prefix": key_prefix(name), "role": role, "token": tokens[name]} for name, role in roles.items()
+        {"name": name, "prefix": key_prefix(name), "role": role, "token": tokens[name]}
+        for name, role in roles.items()
     ]
     text = render(
-        "agents.env.txt", platform=platform, agents=agents, hub=hub, chat=chat, humans=humans, url=args.api_url
+        "agents.env.txt",
+        platform=platform,
+        agents=agents,
+        hub=hub,
+        chat=chat,
+        humans=humans,
+        url=args.api_url,
     )
     args.env.parent.mkdir(parents=True, exist_ok=True)
     write_whole(args.env, text.encode())
 
-    blanks = [key for key, value in ((platform.chat_key, chat), ("TEAM_HUMANS", humans)) if not value]
+    blanks = [
+        key for key, value in ((platform.chat_key, chat), ("TEAM_HUMANS", humans)) if not value
+    ]
     blanks += [f"{key_prefix(name)}_BOT_TOKEN" for name, token in tokens.items() if not token]
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
     print(as_typed(f"Wrote {args.env}. {first} run `setup_team.py apply`."))
     return 0
 
 
-def answer(given: str | None, question: str, parse: Callable[[str], T], default: str = "", secret: bool = False) -> T:
+def answer(
+    given: str | None,
+    question: str,
+    parse: Callable[[str], T],
+    default: str = "",
+    secret: bool = False,
+) -> T:
     """The flag's value. Failing that, on a terminal, an answer that parses; elsewhere, the default."""
     if given is not None or not sys.stdin.isatty():
         return parse(default if given is None else given.strip())
@@ -90,7 +132,9 @@ def parse_agents(text: str) -> dict[str, str]:
     if problems := list(name_problems(TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)}))):
         raise ConfigError(" ".join(problems))
     if "" in names:
-        raise ConfigError("A role has no name before it. Write each agent as NAME:ROLE, as in oak:dispatcher.")
+        raise ConfigError(
+            "A role has no name before it. Write each agent as NAME:ROLE, as in oak:dispatcher."
+        )
     return {name: parse_role(role) for name, (_, _, role) in zip(names, entries, strict=True)}
 
 
@@ -98,7 +142,9 @@ def parse_role(text: str) -> str:
     if text.lower() in ("", *ROLES):
         return text.lower()
     if not os.path.isfile(path := os.path.expanduser(text)):
-        raise ConfigError(f"{text!r} is neither a role nor a file. Give a Markdown file or one of: {', '.join(ROLES)}.")
+        raise ConfigError(
+            f"{text!r} is neither a role nor a file. Give a Markdown file or one of: {', '.join(ROLES)}."
+        )
     return os.path.abspath(path)
 
 
@@ -107,34 +153,48 @@ def choose_hub(given: str | None, roles: dict[str, str]) -> str:
         dispatchers = [name for name, role in roles.items() if (role or name) == "dispatcher"]
         return dispatchers[0] if len(dispatchers) == 1 else ""
     if given and given.lower() not in roles:
-        raise ConfigError(f"The hub {given!r} is not in the team. Choose one of: {', '.join(roles)}.")
+        raise ConfigError(
+            f"The hub {given!r} is not in the team. Choose one of: {', '.join(roles)}."
+        )
     return given.lower()
 
 
 def parse_chat(platform: type[Platform], text: str) -> str:
     chat = platform.parse_chat(text)
     if text and not chat:
-        raise ConfigError(f"No id can be read from that (an invitation holds none). {platform.chat_help}")
+        raise ConfigError(
+            f"No id can be read from that (an invitation holds none). {platform.chat_help}"
+        )
     return chat or ""
 
 
 def parse_humans(text: str) -> str:
     if not all(map(is_id, split_list(text))):
-        raise ConfigError("People are given by their numeric user ids, as in 42,43, not by their usernames.")
+        raise ConfigError(
+            "People are given by their numeric user ids, as in 42,43, not by their usernames."
+        )
     return ",".join(split_list(text))
 
 
-def collect_tokens(platform: type[Platform], names: list[str], source: str | None) -> dict[str, str]:
+def collect_tokens(
+    platform: type[Platform], names: list[str], source: str | None
+) -> dict[str, str]:
     tokens: dict[str, str] = {}
 
     def parse(token: str) -> str:
         if token and not platform.bot_id_in(token):
-            raise ConfigError(f"{name}'s token is not a {platform.name.title()} bot token. {platform.token_help}")
+            raise ConfigError(
+                f"{name}'s token is not a {platform.name.title()} bot token. {platform.token_help}"
+            )
         if token and token in tokens.values():
-            raise ConfigError(f"{name}'s token is the same as another agent's. Each agent needs its own bot.")
+            raise ConfigError(
+                f"{name}'s token is the same as another agent's. Each agent needs its own bot."
+            )
         return token
 
-    listed: Sequence[str | None] = [None] * len(names) if source is None else read_tokens(source, len(names))
+    listed: Sequence[str | None] = (
+        [None] * len(names) if source is None else read_tokens(source, len(names))
+    )
     for name, given in zip(names, listed, strict=True):
         tokens[name] = answer(given, f"Token of {name}'s bot (not shown)", parse, secret=True)
     return tokens
@@ -142,8 +202,14 @@ def collect_tokens(platform: type[Platform], names: list[str], source: str | Non
 
 def read_tokens(source: str, count: int) -> list[str]:
     if source != "-" and not Path(source).exists():
-        raise ConfigError("--tokens takes a file, or - for standard input, and that file was not found.")
-    tokens = (sys.stdin.read().removeprefix("\ufeff") if source == "-" else TextFile(Path(source)).text).split()
+        raise ConfigError(
+            "--tokens takes a file, or - for standard input, and that file was not found."
+        )
+    tokens = (
+        sys.stdin.read().removeprefix("\ufeff") if source == "-" else TextFile(Path(source)).text
+    ).split()
     if len(tokens) != count:
-        raise ConfigError(f"There are {count} agents but {len(tokens)} tokens. Give one a line, in the agents' order.")
+        raise ConfigError(
+            f"There are {count} agents but {len(tokens)} tokens. Give one a line, in the agents' order."
+        )
     return tokens

@@ -21,5 +21,7 @@ def settings_file(team: TeamFile, name: str | None) -> Path:
     if team.get("AGENT_NAME") or not own.exists():
         return team.path
     if read_env(own).get(agent.key("BOT_TOKEN")) != agent.token:
-        raise ConfigError(f"{own} has another token for {agent.name} than {team.path}. Run apply, then listen again.")
+        raise ConfigError(
+            f"{own} has another token for {agent.name} than {team.path}. Run apply, then listen again."
+        )
     return own

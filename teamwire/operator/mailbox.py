@@ -41,7 +41,9 @@ def job_for(agent: Agent) -> Job | None:
     if team.platform == "discord":
         place = agent.topic_id or team.get("DISCORD_CHANNEL_ID")
     else:  # Telegram refuses the thread id of General
-        place = team.get("TELEGRAM_GROUP_ID") + ("" if agent.topic_id in ("", "1") else f":{agent.topic_id}")
+        place = team.get("TELEGRAM_GROUP_ID") + (
+            "" if agent.topic_id in ("", "1") else f":{agent.topic_id}"
+        )
     return {
         "name": "Teamwire mailbox",
         "prompt": PROMPT,
@@ -78,7 +80,9 @@ def _read(path: Path) -> dict[str, Any]:
         stored = {"jobs": stored} if isinstance(stored, list) else {"jobs": [], **stored}
         return stored | {"jobs": [{**job} for job in stored["jobs"]]}
     except (ValueError, TypeError):
-        raise ConfigError(f"{path} is not a list of Hermes cron jobs. Mend it, or move it away.") from None
+        raise ConfigError(
+            f"{path} is not a list of Hermes cron jobs. Mend it, or move it away."
+        ) from None
 
 
 def _with_job(jobs: list[Job], ours: Job | None) -> list[Job]:
@@ -87,5 +91,11 @@ def _with_job(jobs: list[Job], ours: Job | None) -> list[Job]:
     if any(job.get("id") == JOB_ID for job in jobs):
         return [job | ours if job.get("id") == JOB_ID else job for job in jobs]
     now = datetime.now(UTC).isoformat()
-    fresh = {"id": JOB_ID, "enabled": True, "state": "scheduled", "created_at": now, "next_run_at": now}
+    fresh = {
+        "id": JOB_ID,
+        "enabled": True,
+        "state": "scheduled",
+        "created_at": now,
+        "next_run_at": now,
+    }
     return [*jobs, fresh | {"repeat": {"times": None, "completed": 0}} | ours]

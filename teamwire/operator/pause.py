@@ -18,14 +18,24 @@ def run(args: argparse.Namespace) -> int:
     team, verb = TeamFile.read(args.env), args.command
     team.refuse(list(name_problems(team)))
     stamp = str(time.time_ns() // 1_000_000)
-    signatures = " ".join(relay_guard.signature(agent.token, verb, stamp) for agent in team.members if agent.token)
-    order = {"key": f"control.{stamp}", "kind": "control", "id": stamp, "status": verb, "to": "everyone"}
+    signatures = " ".join(
+        relay_guard.signature(agent.token, verb, stamp) for agent in team.members if agent.token
+    )
+    order = {
+        "key": f"control.{stamp}",
+        "kind": "control",
+        "id": stamp,
+        "status": verb,
+        "to": "everyone",
+    }
     order |= {"text": f"{SAID[verb]}\n{signatures}"}
     reached = [agent.name for agent in team.members if obey_here(agent, order)]
     if reached:
         print(f"{verb.title()}d on this machine: {', '.join(reached)}.")
     post_to_all(team, order)
-    print(f"Posted the {verb} in the chat, for agents on other machines. Send /team status there to confirm.")
+    print(
+        f"Posted the {verb} in the chat, for agents on other machines. Send /team status there to confirm."
+    )
     return 0
 
 

@@ -36,7 +36,10 @@ def plan_home(platform: Platform, agent: Agent) -> HomePlan:
     files = {LIBRARY + name: File(data) for name, data in library.items()}
     files |= {f"scripts/{name}": File(data, EXECUTABLE) for name, data in bundle.scripts().items()}
     files[OWN_SETTINGS] = _text(generated.agent_env(agent), PRIVATE)
-    files |= {f"scripts/{name}": _text(text, EXECUTABLE) for name, text in generated.shell_scripts(agent).items()}
+    files |= {
+        f"scripts/{name}": _text(text, EXECUTABLE)
+        for name, text in generated.shell_scripts(agent).items()
+    }
     files["skills/teamwire/SKILL.md"] = _text(generated.skill_text(agent))
     files["plugins/teamwire/plugin.yaml"] = _text(generated.render("plugin.yaml"))
     files["plugins/teamwire/__init__.py"] = _text(generated.render("plugin_init.py.txt"))
@@ -44,13 +47,20 @@ def plan_home(platform: Platform, agent: Agent) -> HomePlan:
     if agent.team.get("TEAM_MAILBOX"):
         files[f"scripts/{mailbox.GATE}"] = _text(mailbox.GATE_TEXT)
     return HomePlan(
-        agent.home, files, hermes.settings_by_file(platform, agent), generated.soul_text(agent), str(agent.team.path)
+        agent.home,
+        files,
+        hermes.settings_by_file(platform, agent),
+        generated.soul_text(agent),
+        str(agent.team.path),
     )
 
 
 def _reactions_plugin() -> dict[str, File]:
     """The mark tells these from the files of the plugin's own `install`, which `remove` then puts back."""
-    folder, mark = f"plugins/{reaction_feedback.PLUGIN}", b"# Written by Teamwire: apply replaces any edits.\n"
+    folder, mark = (
+        f"plugins/{reaction_feedback.PLUGIN}",
+        b"# Written by Teamwire: apply replaces any edits.\n",
+    )
     return {
         f"{folder}/__init__.py": File(bundle.scripts()["reaction_feedback.py"] + mark),
         f"{folder}/plugin.yaml": File(reaction_feedback.MANIFEST.encode() + mark),

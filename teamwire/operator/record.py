@@ -17,8 +17,12 @@ class Record:
 
     team_file: str = ""
     files: list[str] = field(default_factory=list)  # wholly ours
-    set_aside: list[str] = field(default_factory=list)  # the user's files that had the name of one of ours
-    created: list[str] = field(default_factory=list)  # folders and shared files that go again once they are empty
+    set_aside: list[str] = field(
+        default_factory=list
+    )  # the user's files that had the name of one of ours
+    created: list[str] = field(
+        default_factory=list
+    )  # folders and shared files that go again once they are empty
     changes: dict[str, list[Change]] = field(default_factory=dict)  # by settings file
 
     @classmethod
@@ -32,7 +36,10 @@ class Record:
                 raise ConfigError(
                     f"{path} has format {stored['version']}, and this Teamwire reads {VERSION}. Upgrade Teamwire."
                 )
-            changes = {name: [Change(**change) for change in made] for name, made in stored["changes"].items()}
+            changes = {
+                name: [Change(**change) for change in made]
+                for name, made in stored["changes"].items()
+            }
             paths = {name: _inside(stored[name]) for name in ("files", "set_aside", "created")}
             return cls(stored.get("team_file", ""), changes=changes, **paths)
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -47,6 +54,8 @@ class Record:
 
 def _inside(names: list[str]) -> list[str]:
     """These get deleted, so none may point out of the home."""
-    if not isinstance(names, list) or any(name.startswith("/") or ".." in name.split("/") for name in names):
+    if not isinstance(names, list) or any(
+        name.startswith("/") or ".." in name.split("/") for name in names
+    ):
         raise ValueError
     return names

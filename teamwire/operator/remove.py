@@ -9,7 +9,9 @@ from teamwire.operator.teamfile import Agent, TeamFile, name_problems
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="only these agents, who may have left TEAM_AGENTS")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="only these agents, who may have left TEAM_AGENTS"
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the changes and make none")
 
 
@@ -21,13 +23,17 @@ def run(args: argparse.Namespace) -> int:
     agents = team.agents if args.names else team.members
     drifts = [find_drift(HomePlan(agent.home)) for agent in agents]
     for agent, drift in zip(agents, drifts, strict=True):
-        job_change = mailbox.set_job(agent.home, None, args.dry_run)  # first: without its script it wakes the agent
+        job_change = mailbox.set_job(
+            agent.home, None, args.dry_run
+        )  # first: without its script it wakes the agent
         if not drift.edits and not job_change:
             print(f"{agent.name}: nothing of Teamwire's in {agent.home}")
             continue
         if not args.dry_run:
             edits.carry_out(drift)
-        print(f"{agent.name}: {'would be removed' if args.dry_run else 'removed'} from {agent.home}")
+        print(
+            f"{agent.name}: {'would be removed' if args.dry_run else 'removed'} from {agent.home}"
+        )
         if args.dry_run:
             print(*edits.describe(drift, in_full=True), sep="\n")
         print(job_change, end="")
@@ -35,7 +41,9 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         print("This was a dry run: nothing was changed.")
     elif any(drift.edits for drift in drifts):
-        print("The profiles, the topics, the deliverables and the team file are kept. Restart the gateways.")
+        print(
+            "The profiles, the topics, the deliverables and the team file are kept. Restart the gateways."
+        )
     return 0
 
 

@@ -15,7 +15,9 @@ class Setting:
     name: str
     value: Any = field(repr=False)
     how: Literal["set", "add", "default"] = "set"
-    never_kept: tuple[str, ...] = field(default=(), repr=False)  # earlier values that must not stay in our notes
+    never_kept: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # earlier values that must not stay in our notes
 
     @property
     def key(self) -> Key:
@@ -50,10 +52,14 @@ def undo(document: Document, changes: Sequence[Change]) -> None:
         if current == change.after:
             document.respell(change.key, change.before)
         elif change.added and current is not None:
-            document.set(change.key, [item for item in items(current) if str(item) not in change.added])
+            document.set(
+                change.key, [item for item in items(current) if str(item) not in change.added]
+            )
 
 
-def merge(document: Document, settings: Sequence[Setting], earlier: Sequence[Change]) -> list[Change]:
+def merge(
+    document: Document, settings: Sequence[Setting], earlier: Sequence[Change]
+) -> list[Change]:
     """Bring the document to these settings, dropping earlier ones that are no longer wanted. Returns what is ours."""
     sections = _sections(settings)
     wanted = {setting.name for setting in settings} | set(sections)
@@ -65,7 +71,11 @@ def merge(document: Document, settings: Sequence[Setting], earlier: Sequence[Cha
 
 
 def _sections(settings: Iterable[Setting]) -> list[str]:
-    names = (".".join(setting.key[:depth]) for setting in settings for depth in range(1, len(setting.key)))
+    names = (
+        ".".join(setting.key[:depth])
+        for setting in settings
+        for depth in range(1, len(setting.key))
+    )
     return list(dict.fromkeys(names))
 
 
@@ -74,8 +84,12 @@ def _open_section(document: Document, name: str, earlier: Change | None) -> Chan
     current = document.get(key)
     if isinstance(current, dict):
         return earlier
-    if current and not isinstance(current, bool) and current not in ("on", "off"):  # `streaming: false` is common
-        raise ConfigError(f"In {document.file.path}, `{name}` should hold `key: value` settings. Correct or delete it.")
+    if (
+        current and not isinstance(current, bool) and current not in ("on", "off")
+    ):  # `streaming: false` is common
+        raise ConfigError(
+            f"In {document.file.path}, `{name}` should hold `key: value` settings. Correct or delete it."
+        )
     change = Change(name, document.spelling(key), {})
     document.set(key, {})
     return change
@@ -84,7 +98,9 @@ def _open_section(document: Document, name: str, earlier: Change | None) -> Chan
 def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> Change | None:
     key = setting.key
     if isinstance(document.get(key), dict):
-        raise ConfigError(f"In {document.file.path}, `{setting.name}` should not be a section. Correct or delete it.")
+        raise ConfigError(
+            f"In {document.file.path}, `{setting.name}` should not be a section. Correct or delete it."
+        )
     if earlier and _still_holds(document.get(key), setting, earlier):
         return earlier
     if earlier and (earlier.before is not None or document.get(key) != earlier.after):

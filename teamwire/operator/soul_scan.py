@@ -30,7 +30,9 @@ print(json.dumps([verdict(path) for path in sys.argv[1:]]))
 def blocked_souls(agents: list[Agent]) -> Iterator[str]:
     """What is wrong and what to do, for each agent that would be left without its instructions."""
     souls = {agent: path for agent in agents if (path := agent.home / hermes.SOUL).is_file()}
-    for (agent, path), (rules, line) in zip(souls.items(), _scan(list(souls.values())), strict=False):
+    for (agent, path), (rules, line) in zip(
+        souls.items(), _scan(list(souls.values())), strict=False
+    ):
         if rules:
             yield (
                 f"Hermes will load none of {path}, so {agent.name} will not know its role or its team: "
@@ -43,7 +45,9 @@ def _scan(paths: list[Path]) -> list[tuple[list[str], int]]:
     if not paths or not (python := _hermes_python()):
         return []
     try:
-        done = subprocess.run([python, "-I", "-c", SCAN, *paths], capture_output=True, timeout=TIMEOUT_SECONDS)
+        done = subprocess.run(
+            [python, "-I", "-c", SCAN, *paths], capture_output=True, timeout=TIMEOUT_SECONDS
+        )
         return list(json.loads(done.stdout))
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return []

@@ -72,7 +72,9 @@ def is_locked(path: Path) -> bool:
 
 def peek_at(queue: Queue, redis_url: str) -> Status:
     """`queue.status()` without its write. Raises RateLimitError if the queue cannot be read."""
-    line = _line_in_redis(queue, redis_url) if isinstance(queue, RedisQueue) else _line_in_file(queue)
+    line = (
+        _line_in_redis(queue, redis_url) if isinstance(queue, RedisQueue) else _line_in_file(queue)
+    )
     return line.status(queue.interval)
 
 
@@ -94,7 +96,11 @@ def _line_in_redis(queue: RedisQueue, url: str) -> Line:
     except ImportError:
         raise RateLimitError(f"Cannot read {queue.name} without the redis package.") from None
     try:
-        options = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT, "retry": Retry(NoBackoff(), 0)}
+        options = {
+            "socket_timeout": TIMEOUT,
+            "socket_connect_timeout": TIMEOUT,
+            "retry": Retry(NoBackoff(), 0),
+        }
         with Redis.from_url(url, **options) as client:
             saved, (seconds, microseconds) = client.pipeline().get(queue.key).time().execute()
     except (RedisError, OSError, TypeError, ValueError) as error:  # its text may quote the password

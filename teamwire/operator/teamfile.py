@@ -19,7 +19,12 @@ SECONDS = re.compile(r"(?=.*[1-9])[0-9]{1,9}(\.[0-9]+)?")
 TEAM_PREFIXES = ("TEAM", "TELEGRAM", "DISCORD", "AGENT")
 ROSTER_KEYS = ("USERNAME", "BOT_ID", "TOPIC_ID", "ROLE", "TOOLKIT")
 PATH_KEYS = ("TEAM_SHARED_DIR", "TEAM_RATE_FILE", "TEAM_MAILBOX", "AGENT_STATE_DIR")
-COUNT_KEYS = ("TEAM_TASK_BUDGET", "TEAM_HOURLY_CAP", "TEAM_POSTS_PER_MINUTE", "TEAM_MAILBOX_MINUTES")
+COUNT_KEYS = (
+    "TEAM_TASK_BUDGET",
+    "TEAM_HOURLY_CAP",
+    "TEAM_POSTS_PER_MINUTE",
+    "TEAM_MAILBOX_MINUTES",
+)
 SECONDS_KEYS = ("TEAM_DEADLINE_SECONDS", "TEAM_REPEAT_SECONDS", "TEAM_HTTP_TIMEOUT")
 URL_SCHEMES = {
     "TELEGRAM_API_URL": ("https", "http"),
@@ -83,7 +88,13 @@ class Agent:
         """The name of a built-in role, or the full path of the user's own file."""
         role = self.get("ROLE")
         if not role:
-            return self.name if self.name in ROLES else "dispatcher" if self.name == self.team.hub else "peer"
+            return (
+                self.name
+                if self.name in ROLES
+                else "dispatcher"
+                if self.name == self.team.hub
+                else "peer"
+            )
         return role.lower() if role.lower() in ROLES else str(self.team.resolve(role))
 
     @property
@@ -123,7 +134,11 @@ class TeamFile:
 
     def resolve(self, path: str) -> Path:
         """A path in the team file is relative to that file, wherever the command is run."""
-        return Path(os.path.abspath(self.path.parent / os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))))
+        return Path(
+            os.path.abspath(
+                self.path.parent / os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+            )
+        )
 
     @property
     def members(self) -> list[Agent]:
@@ -135,11 +150,15 @@ class TeamFile:
         if given := self.get("TEAM_SHARED_DIR"):
             return self.resolve(given)
         home = self.members[0].home
-        return (home.parent.parent if home.parent.name == "profiles" else home.parent) / "teamwire-shared"
+        return (
+            home.parent.parent if home.parent.name == "profiles" else home.parent
+        ) / "teamwire-shared"
 
     @property
     def hourly_cap(self) -> int:
-        return int(self.get("TEAM_HOURLY_CAP") or max(120, 2 * int(self.get("TEAM_TASK_BUDGET") or 60)))
+        return int(
+            self.get("TEAM_HOURLY_CAP") or max(120, 2 * int(self.get("TEAM_TASK_BUDGET") or 60))
+        )
 
     def owner(self, key: str) -> Agent | None:
         """The agent that a key belongs to: OAK_2_HOME is oak-2's, if there is one, and not oak's."""
@@ -160,7 +179,9 @@ class TeamFile:
 
     def refuse(self, problems: list[str]) -> None:
         if problems:
-            raise ConfigError("\n  - ".join([f"Nothing was changed. Correct this in {self.path}:", *problems]))
+            raise ConfigError(
+                "\n  - ".join([f"Nothing was changed. Correct this in {self.path}:", *problems])
+            )
 
 
 def name_problems(team: TeamFile) -> Iterator[str]:
@@ -172,7 +193,11 @@ def name_problems(team: TeamFile) -> Iterator[str]:
         elif key_prefix(agent.name) in TEAM_PREFIXES:
             yield f"{agent.name!r} cannot be a name, since {agent.key('')}* keys belong to the team. Choose another."
     for first, second in _sharing(team.agents, lambda agent: key_prefix(agent.name)):
-        same = "" if first.name == second.name else f" (as {first.name} and {second.name}, which have the same keys)"
+        same = (
+            ""
+            if first.name == second.name
+            else f" (as {first.name} and {second.name}, which have the same keys)"
+        )
         yield f"TEAM_AGENTS names {second.name} twice{same}. Give each agent a name of its own."
 
 
@@ -220,7 +245,9 @@ def _mailbox_problems(team: TeamFile) -> Iterator[str]:
         yield "TEAM_MAILBOX should be a folder. For a git repository, clone it and name a folder in the clone."
     elif git not in ("", *YES, *NO):
         yield "TEAM_MAILBOX_GIT should be yes or no."
-    elif git in YES and not any((folder / ".git").exists() for folder in (root, *root.resolve().parents)):
+    elif git in YES and not any(
+        (folder / ".git").exists() for folder in (root, *root.resolve().parents)
+    ):
         yield f"TEAM_MAILBOX_GIT is on, but {root} is not in a git checkout. Clone the repository first."
 
 
@@ -263,6 +290,8 @@ def _value_problems(team: TeamFile) -> Iterator[str]:
 def _is_url(text: str, schemes: tuple[str, ...]) -> bool:
     try:
         url = urlsplit(text)
-        return url.scheme in schemes and url.port != 0 and bool(url.hostname or url.scheme == "unix")
+        return (
+            url.scheme in schemes and url.port != 0 and bool(url.hostname or url.scheme == "unix")
+        )
     except ValueError:
         return False

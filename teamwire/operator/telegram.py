@@ -27,10 +27,14 @@ class TelegramClient(Client):
     def call(self, method: str, **parameters: Any) -> Any:
         status, answer = self.request("POST", f"/bot{self.token}/{method}", json=parameters)
         if not isinstance(answer, dict) or "ok" not in answer:
-            raise Unreachable(f"What answers at {self.url_key} is not the Bot API. Correct that address.")
+            raise Unreachable(
+                f"What answers at {self.url_key} is not the Bot API. Correct that address."
+            )
         if not answer["ok"]:
             moved_to = answer.get("parameters", {}).get("migrate_to_chat_id")
-            raise TelegramRefusal(method, status, self.scrub(answer.get("description", status)), moved_to)
+            raise TelegramRefusal(
+                method, status, self.scrub(answer.get("description", status)), moved_to
+            )
         return answer["result"]
 
     def retry_after(self, answer: dict[str, Any]) -> float:
@@ -41,7 +45,9 @@ class Telegram(Platform):
     name = "telegram"
     chat_key = "TELEGRAM_GROUP_ID"
     chat_help = "Give the link of any message in the group (Copy Message Link), or its id, like -1001234567890."
-    token_help = "Copy it whole from @BotFather (/newbot or /mybots): digits, a colon, then letters."
+    token_help = (
+        "Copy it whole from @BotFather (/newbot or /mybots): digits, a colon, then letters."
+    )
     humans_help = "@userinfobot tells you yours."
     default_api_url = "https://api.telegram.org"
     client_class = TelegramClient
@@ -52,11 +58,15 @@ class Telegram(Platform):
     def parse_chat(text: str) -> str | None:
         if re.fullmatch(r"-[1-9][0-9]{0,18}", text):
             return text
-        if private := re.match(r"(?:https?://)?(?:t|telegram)\.me/c/([0-9]{1,12})\b", text, re.IGNORECASE):
+        if private := re.match(
+            r"(?:https?://)?(?:t|telegram)\.me/c/([0-9]{1,12})\b", text, re.IGNORECASE
+        ):
             return str(-(SUPERGROUP_BASE + int(private[1])))
         if web := re.match(r"https://web\.telegram\.org/a/#(-[0-9]{1,19})", text):
             return web[1]
-        public = re.match(r"(?:@|(?:https?://)?(?:t|telegram)\.me/)(?!joinchat\b)([a-z]\w{3,31})\b", text, re.I)
+        public = re.match(
+            r"(?:@|(?:https?://)?(?:t|telegram)\.me/)(?!joinchat\b)([a-z]\w{3,31})\b", text, re.I
+        )
         return f"@{public[1]}" if public else None
 
     @staticmethod
@@ -81,7 +91,9 @@ class Telegram(Platform):
             bot.in_chat = False
             bot.todo.append(f"Add @{bot.username} to the group, as an admin.")
         elif status != "administrator":
-            bot.todo.append(f"Make @{bot.username} an admin of the group, so that it hears its teammates.")
+            bot.todo.append(
+                f"Make @{bot.username} an admin of the group, so that it hears its teammates."
+            )
         if not me.get("can_read_all_group_messages"):
             bot.todo.append(
                 f"Turn off Group Privacy for @{bot.username} (@BotFather, /setprivacy), "
@@ -94,7 +106,9 @@ class Telegram(Platform):
             chat = client.call("getChat", chat_id=self.chat_id)
         except TelegramRefusal as refusal:
             if refusal.moved_to:
-                raise Refused(f"The group has a new id. Set {self.chat_key}={refusal.moved_to}.") from None
+                raise Refused(
+                    f"The group has a new id. Set {self.chat_key}={refusal.moved_to}."
+                ) from None
             if refusal.status == 403 or "chat not found" in refusal.description.lower():
                 return "left"
             raise
@@ -102,7 +116,9 @@ class Telegram(Platform):
             raise Refused(NOT_A_FORUM)
         self.chat_id = str(chat["id"])  # a public group may have been given by name
         try:
-            return str(client.call("getChatMember", chat_id=self.chat_id, user_id=int(bot.id))["status"])
+            return str(
+                client.call("getChatMember", chat_id=self.chat_id, user_id=int(bot.id))["status"]
+            )
         except TelegramRefusal:  # an answer is promised only to admins
             return "member"
 
@@ -120,7 +136,9 @@ class Telegram(Platform):
         """Any bot with the right will do. Its own is best, as posts in a topic count as replies to the creator."""
         for creator in sorted(self.team.members, key=lambda member: member.name != agent.name):
             try:
-                topic = self.client(creator).call("createForumTopic", chat_id=self.chat_id, name=agent.name)
+                topic = self.client(creator).call(
+                    "createForumTopic", chat_id=self.chat_id, name=agent.name
+                )
                 return str(topic["message_thread_id"])
             except TelegramRefusal as refusal:
                 reason = refusal.description
@@ -135,7 +153,9 @@ class Telegram(Platform):
 
     def manual_steps(self) -> list[str]:
         names = ", ".join(f"@{agent.username}" for agent in self.team.agents)
-        return [f"In @BotFather, switch on Bot-to-Bot Communication Mode for {names}. Without it no bot hears another."]
+        return [
+            f"In @BotFather, switch on Bot-to-Bot Communication Mode for {names}. Without it no bot hears another."
+        ]
 
     def hermes_config(self, agent: Agent) -> list[Setting]:
         settings = [

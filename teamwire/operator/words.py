@@ -27,7 +27,9 @@ def harmless(text: str) -> str:
 def shown(text: str, room: int) -> str:
     """At most `room` characters, with no control characters and no secrets."""
     if len(text) > room:
-        text = text[:room][:-1].rstrip(TOKEN_CHARACTERS).rstrip() + "…"  # half a token would not be recognised
+        text = (
+            text[:room][:-1].rstrip(TOKEN_CHARACTERS).rstrip() + "…"
+        )  # half a token would not be recognised
     return redact(API_KEY.sub("<token>", UNPRINTABLE.sub("", text))).strip()
 
 
@@ -47,7 +49,9 @@ def listed(names: Iterable[str], most: int | None = MOST_NAMED) -> str:
 
 
 def duration(seconds: float, short: bool = False) -> str:
-    length, unit, symbol = next((row for row in TIME_UNITS if seconds >= 2 * row[0]), TIME_UNITS[-1])
+    length, unit, symbol = next(
+        (row for row in TIME_UNITS if seconds >= 2 * row[0]), TIME_UNITS[-1]
+    )
     number = max(round(seconds / length), 1)
     return f"{number} {symbol}" if short else counted(number, unit)
 

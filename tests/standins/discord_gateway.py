@@ -82,7 +82,9 @@ class DiscordGateway:
         with suppress(ConnectionError):
             for sequence in itertools.count(1):
                 event, payload = await events.get()
-                await connection.send_json({"op": DISPATCH, "t": event, "s": sequence, "d": payload})
+                await connection.send_json(
+                    {"op": DISPATCH, "t": event, "s": sequence, "d": payload}
+                )
 
     async def _answer(self, connection, events, frame):
         if frame["op"] == HEARTBEAT:

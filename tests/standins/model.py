@@ -31,7 +31,9 @@ class HttpError:
 
 def _text(message):
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    return (
+        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    )
 
 
 @dataclass
@@ -48,7 +50,9 @@ class Call:
 
     @property
     def last_user(self):
-        return next((_text(message) for message in reversed(self.messages) if message["role"] == "user"), "")
+        return next(
+            (_text(message) for message in reversed(self.messages) if message["role"] == "user"), ""
+        )
 
     @property
     def tool_results(self):
@@ -69,26 +73,43 @@ class Call:
 def _error_response(error):
     body = error.body or f"Scripted error {error.status}"
     if isinstance(body, str):
-        body = {"error": {"message": body, "type": "rate_limit_error" if error.status == 429 else "api_error"}}
+        body = {
+            "error": {
+                "message": body,
+                "type": "rate_limit_error" if error.status == 429 else "api_error",
+            }
+        }
     return Response(error.status, body, error.headers)
 
 
 def _completion(answer, stream):
     if isinstance(answer, ToolCall):
         function = {"name": answer.name, "arguments": json.dumps(answer.arguments)}
-        tool_call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
-        message, reason = {"role": "assistant", "content": None, "tool_calls": [tool_call]}, "tool_calls"
+        tool_call = {
+            "index": 0,
+            "id": f"call_{uuid.uuid4().hex[:12]}",
+            "type": "function",
+            "function": function,
+        }
+        message, reason = (
+            {"role": "assistant", "content": None, "tool_calls": [tool_call]},
+            "tool_calls",
+        )
     else:
         message, reason = {"role": "assistant", "content": answer}, "stop"
     head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL_NAME}
     if not stream:
         choice = {"index": 0, "message": message, "finish_reason": reason}
-        return Response(200, {**head, "object": "chat.completion", "choices": [choice], "usage": USAGE})
+        return Response(
+            200, {**head, "object": "chat.completion", "choices": [choice], "usage": USAGE}
+        )
     chunks = [
         {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
         {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": USAGE},
     ]
-    events = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks] + ["[DONE]"]
+    events = [
+        json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks
+    ] + ["[DONE]"]
     body = "".join(f"data: {event}\n\n" for event in events)
     return Response(200, body.encode(), {"Content-Type": "text/event-stream"})
 
@@ -120,7 +141,9 @@ class FakeModel(LoopbackService):
 
     def respond(self, request):
         if request.path == "/v1/models":
-            return Response(200, {"object": "list", "data": [{"id": MODEL_NAME, "object": "model"}]})
+            return Response(
+                200, {"object": "list", "data": [{"id": MODEL_NAME, "object": "model"}]}
+            )
         if request.path != "/v1/chat/completions":
             return _error_response(HttpError(404))
         call = self._record(request)
@@ -134,13 +157,19 @@ class FakeModel(LoopbackService):
         agent = key.removeprefix(KEY_PREFIX) or request.params["model"]
         with self._lock:
             call = Call(agent, request.params, time.monotonic())
-            same = (old for old in reversed(self.calls) if old.agent == agent and old.messages == call.messages)
+            same = (
+                old
+                for old in reversed(self.calls)
+                if old.agent == agent and old.messages == call.messages
+            )
             call.is_retry = isinstance(next(same, call).answer, HttpError)
             self.calls.append(call)
             if call.at < self._next_slot:
                 self.refused += 1
                 wait = math.ceil(self._next_slot - call.at)
-                call.answer = HttpError(429, {"Retry-After": str(wait)}, "Rate limit reached for requests")
+                call.answer = HttpError(
+                    429, {"Retry-After": str(wait)}, "Rate limit reached for requests"
+                )
             else:
                 self._next_slot = call.at + self.min_interval
         return call

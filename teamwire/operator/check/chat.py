@@ -13,9 +13,14 @@ from teamwire.operator.telegram import Telegram
 def examine(platform: Platform, agent: Agent) -> Iterator[Finding]:
     bot = platform.survey(agent)
     if agent.bot_id not in ("", bot.id):
-        yield fault(f"{agent.key('BOT_ID')} is {agent.bot_id}, but the token is that of bot {bot.id}.", APPLY)
+        yield fault(
+            f"{agent.key('BOT_ID')} is {agent.bot_id}, but the token is that of bot {bot.id}.",
+            APPLY,
+        )
     if platform.needs_usernames and agent.username.lower() not in ("", bot.username.lower()):
-        yield fault(f"{agent.key('USERNAME')} is {agent.username}, but the bot is @{bot.username}.", APPLY)
+        yield fault(
+            f"{agent.key('USERNAME')} is {agent.username}, but the bot is @{bot.username}.", APPLY
+        )
     if isinstance(platform, Telegram):
         yield from telegram.examine(platform, agent, bot)
     elif isinstance(platform, Discord):

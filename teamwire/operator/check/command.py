@@ -26,13 +26,21 @@ from teamwire.operator.terminal import open_console
 from teamwire.operator.words import counted
 
 DEFAULT_WAIT = 20
-NEEDS_LIVE = "To prove that the bots hear each other, start the agents and run `setup_team.py check --live`."
+NEEDS_LIVE = (
+    "To prove that the bots hear each other, start the agents and run `setup_team.py check --live`."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--live", action="store_true", help="also post a probe along every allowed path")
     parser.add_argument(
-        "--wait", type=seconds, default=DEFAULT_WAIT, metavar="SECONDS", help="for each echo (default: %(default)s)"
+        "--live", action="store_true", help="also post a probe along every allowed path"
+    )
+    parser.add_argument(
+        "--wait",
+        type=seconds,
+        default=DEFAULT_WAIT,
+        metavar="SECONDS",
+        help="for each echo (default: %(default)s)",
     )
 
 
@@ -55,12 +63,20 @@ def run(args: argparse.Namespace) -> int:
             section(f"{agent.name} ({agent.home})", of_bot + of_home)
             if any(finding.level == "fault" for finding in of_bot):
                 cannot_post.append(agent.name)
-    section("The team", [*examine_team(platform), *guarded(pacers.examine(team)), *guarded(logins.examine(team))])
+    section(
+        "The team",
+        [*examine_team(platform), *guarded(pacers.examine(team)), *guarded(logins.examine(team))],
+    )
     if args.live:
         findings += probe_paths(console, Prober(platform, cannot_post, args.wait))
     levels = Counter(finding.level for finding in findings)
-    totals = ", ".join(counted(levels[kind], kind) if levels[kind] else f"no {kind}s" for kind in ("fault", "warning"))
-    console.print(f"\n{totals.capitalize()}.", style=view.STYLES["fault" if levels["fault"] else "ok"])
+    totals = ", ".join(
+        counted(levels[kind], kind) if levels[kind] else f"no {kind}s"
+        for kind in ("fault", "warning")
+    )
+    console.print(
+        f"\n{totals.capitalize()}.", style=view.STYLES["fault" if levels["fault"] else "ok"]
+    )
     if not args.live:
         console.print(as_typed(NEEDS_LIVE), soft_wrap=not console.is_terminal)
     return 1 if levels["fault"] else 0
@@ -69,7 +85,9 @@ def run(args: argparse.Namespace) -> int:
 def refuse_an_agents_own_file(path: Path) -> None:
     """It would be found lacking the other agents' tokens, which must never be put there."""
     if path.match(OWN_SETTINGS) and (team_file := Record.read(path.parent.parent).team_file):
-        raise ConfigError(f"{path} is one agent's own file. Name the team file: --env {shlex.quote(team_file)}")
+        raise ConfigError(
+            f"{path} is one agent's own file. Name the team file: --env {shlex.quote(team_file)}"
+        )
 
 
 def examine_home(platform: Platform, agent: Agent) -> list[Finding]:
@@ -97,8 +115,13 @@ def probe_paths(console: Console, prober: Prober) -> list[Finding]:
     notes = Console(stderr=True, highlight=False)
     columns = "  Probing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     if not notes.is_terminal:
-        notes.print(f"Probing {len(prober.probes)} paths, within the bots' posts per minute.", soft_wrap=True)
-    with Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal) as progress:
+        notes.print(
+            f"Probing {len(prober.probes)} paths, within the bots' posts per minute.",
+            soft_wrap=True,
+        )
+    with Progress(
+        *columns, console=notes, transient=True, disable=not notes.is_terminal
+    ) as progress:
         task = progress.add_task("")
         prober.run(lambda done, total: progress.update(task, completed=done, total=total))
     view.show_grid(console, [end.name for end in prober.ends], prober.probes)

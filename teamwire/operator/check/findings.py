@@ -40,4 +40,7 @@ def guarded(findings: Iterator[Finding]) -> Iterator[Finding]:
     except (TeamError, RateLimitError) as error:
         yield fault(str(error))
     except OSError as error:
-        yield fault(f"Cannot read {error.filename}: {error.strerror}.", "Run check as the user who runs the agents.")
+        yield fault(
+            f"Cannot read {error.filename}: {error.strerror}.",
+            "Run check as the user who runs the agents.",
+        )

@@ -18,7 +18,13 @@ from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 from teamwire.operator.words import duration, listed, one_line
 
 HERMES_LOCK = "gateway.lock"
-READ_AT_START = (OWN_SETTINGS, RECORD, "scripts/*.py", "scripts/lib/teamwire/**/*.py", "plugins/teamwire/*.py")
+READ_AT_START = (
+    OWN_SETTINGS,
+    RECORD,
+    "scripts/*.py",
+    "scripts/lib/teamwire/**/*.py",
+    "plugins/teamwire/*.py",
+)
 
 
 def examine(agent: Agent) -> Iterator[Finding]:
@@ -28,14 +34,19 @@ def examine(agent: Agent) -> Iterator[Finding]:
     if not resident or keeper == "down":
         yield _absent_keeper(agent, resident, restart)
     elif keeper == "frozen":
-        yield fault("Its gateway is frozen: the process exists, but has done nothing for 30 s.", restart)
+        yield fault(
+            "Its gateway is frozen: the process exists, but has done nothing for 30 s.", restart
+        )
     else:
         started = float((resident.store.load("", "keeper") or {}).get("at", 0))
         yield from _gate(keeper, started)
         yield from _connection(agent, restart)
         yield from _staleness(agent.home, started, restart)
     if running_gateway(agent) is not None and not YamlDocument(agent.home / CONFIG).get(("model",)):
-        yield warning("No model was chosen for it.", f"Choose one, then restart:{hermes.commands([agent], 'model')}")
+        yield warning(
+            "No model was chosen for it.",
+            f"Choose one, then restart:{hermes.commands([agent], 'model')}",
+        )
     if resident:
         yield from _obstacles(resident)
 
@@ -63,7 +74,9 @@ def _hermes_state(home: Path) -> Record:
 
 def _absent_keeper(agent: Agent, resident: Resident | None, restart: str) -> Finding:
     listen = f"`setup_team.py listen --as {agent.name} -- COMMAND`"
-    start = f"Start it (if it is not Hermes, with {listen}):{hermes.commands([agent], 'gateway run')}"
+    start = (
+        f"Start it (if it is not Hermes, with {listen}):{hermes.commands([agent], 'gateway run')}"
+    )
     if running_gateway(agent) is not None:
         return fault(
             "Its gateway runs without Teamwire's gate. It started before apply or is still starting, the plugin "
@@ -73,7 +86,8 @@ def _absent_keeper(agent: Agent, resident: Resident | None, restart: str) -> Fin
     if has_run_here(agent, resident):
         return fault("Its gateway is down.", start)
     return warning(
-        "No gateway has run for it here. That is right if it lives elsewhere, or uses the scripts alone.", start
+        "No gateway has run for it here. That is right if it lives elsewhere, or uses the scripts alone.",
+        start,
     )
 
 
@@ -92,7 +106,10 @@ def _connection(agent: Agent, restart: str) -> Iterator[Finding]:
     link = ((running_gateway(agent) or {}).get("platforms") or {}).get(agent.team.platform) or {}
     if link.get("state") not in (None, "connected"):
         said = one_line(str(link.get("error_message") or link["state"]), 300)
-        yield fault(f'Its gateway is not connected to {agent.team.platform.title()}. Hermes says "{said}".', restart)
+        yield fault(
+            f'Its gateway is not connected to {agent.team.platform.title()}. Hermes says "{said}".',
+            restart,
+        )
 
 
 def _staleness(home: Path, started: float, restart: str) -> Iterator[Finding]:
@@ -101,7 +118,10 @@ def _staleness(home: Path, started: float, restart: str) -> Iterator[Finding]:
         return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
 
     if ours := changed(*READ_AT_START):
-        yield fault(f"Its gateway is older than its configuration: {listed(ours)} changed since it started.", restart)
+        yield fault(
+            f"Its gateway is older than its configuration: {listed(ours)} changed since it started.",
+            restart,
+        )
     elif shared := changed(CONFIG, ENV):
         what = f"Its gateway is older than {listed(shared)}. That is harmless if only Hermes itself wrote there."
         yield warning(what, restart)
@@ -110,10 +130,19 @@ def _staleness(home: Path, started: float, restart: str) -> Iterator[Finding]:
 def _obstacles(resident: Resident) -> Iterator[Finding]:
     store, resume = resident.store, "Run `setup_team.py resume`, or send /team resume in the chat."
     if not os.access(store.root, os.W_OK | os.X_OK):
-        yield fault(f"Its state folder, {store.root}, cannot be written.", "Give it back to the agent's user.")
+        yield fault(
+            f"Its state folder, {store.root}, cannot be written.",
+            "Give it back to the agent's user.",
+        )
     if resident.paused:
         yield warning("It is paused, so its teammates' messages are held.", resume)
     elif held := sum(item.get("state") == "held" for item in store.all("inbox")):
-        yield warning(f"Messages held by a budget or the hourly cap: {held}. See `setup_team.py status`.", resume)
+        yield warning(
+            f"Messages held by a budget or the hourly cap: {held}. See `setup_team.py status`.",
+            resume,
+        )
     if damaged := [str(path) for path in sorted([*store.damaged, *store.root.glob("damaged/*")])]:
-        yield warning(f"Damaged state, which it does without: {listed(damaged, 2)}.", "Look at it, then delete it.")
+        yield warning(
+            f"Damaged state, which it does without: {listed(damaged, 2)}.",
+            "Look at it, then delete it.",
+        )

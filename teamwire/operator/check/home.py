@@ -35,7 +35,10 @@ MEANINGS = {
 
 
 def not_set_up(agent: Agent) -> Finding:
-    return fault(f"{agent.home} is not set up.", f"Run `setup_team.py apply`, or correct {agent.key('HOME')}.")
+    return fault(
+        f"{agent.home} is not set up.",
+        f"Run `setup_team.py apply`, or correct {agent.key('HOME')}.",
+    )
 
 
 def examine(platform: Platform, agent: Agent) -> Iterator[Finding]:
@@ -43,17 +46,25 @@ def examine(platform: Platform, agent: Agent) -> Iterator[Finding]:
         yield not_set_up(agent)
         return
     if platform.lacking_topics() or not all(mate.bot_id for mate in agent.team.agents):
-        yield fault("The team file lacks ids or topics, so this home cannot be up to date.", APPLY_AND_RESTART)
+        yield fault(
+            "The team file lacks ids or topics, so this home cannot be up to date.",
+            APPLY_AND_RESTART,
+        )
         return
     edits = find_drift(plan_home(platform, agent)).edits
     files = list(_file_problems(edits)) or list(_trial_send(agent))
     files += [*open_to_others(agent.home / OWN_SETTINGS), *open_to_others(agent.home / ENV)]
-    yield from or_ok(files, "Its scripts are present, current and runnable, and its tokens private.")
     yield from or_ok(
-        [*_disabled_plugin(agent), *_setting_problems(edits)], "The plugin is enabled; no setting drifted."
+        files, "Its scripts are present, current and runnable, and its tokens private."
+    )
+    yield from or_ok(
+        [*_disabled_plugin(agent), *_setting_problems(edits)],
+        "The plugin is enabled; no setting drifted.",
     )
     if mailbox.set_job(agent.home, mailbox.job_for(agent), dry_run=True):
-        yield fault(f"The mailbox's job in {JOBS_FILE} is missing, out of date or left over.", APPLY)
+        yield fault(
+            f"The mailbox's job in {JOBS_FILE} is missing, out of date or left over.", APPLY
+        )
 
 
 def open_to_others(path: Path) -> Iterator[Finding]:
@@ -67,7 +78,11 @@ def _file_problems(edits: list[Edit]) -> Iterator[Finding]:
     for edit in edits:
         if edit.name == SOUL:
             yield warning(f"The team's block in {SOUL} is missing or out of date.", APPLY)
-        elif edit.name not in (CONFIG, ENV, RECORD) and not edit.name.endswith(ASIDE) and (state := _state_of(edit)):
+        elif (
+            edit.name not in (CONFIG, ENV, RECORD)
+            and not edit.name.endswith(ASIDE)
+            and (state := _state_of(edit))
+        ):
             names[state].append(edit.name)
     for state, files in names.items():
         yield fault(f"{state}: {listed(sorted(files, key=len))}.", APPLY_AND_RESTART)
@@ -94,9 +109,14 @@ def _trial_send(agent: Agent) -> Iterator[Finding]:
                 timeout=TRIAL_SECONDS,
             )
         except OSError as error:
-            yield fault(f"{script} cannot be run: {error.strerror}.", "Is its disk mounted with noexec?")
+            yield fault(
+                f"{script} cannot be run: {error.strerror}.", "Is its disk mounted with noexec?"
+            )
         except subprocess.TimeoutExpired:
-            yield fault(f"{script} gave no answer in {TRIAL_SECONDS} s.", "Run it with --help to see where it waits.")
+            yield fault(
+                f"{script} gave no answer in {TRIAL_SECONDS} s.",
+                "Run it with --help to see where it waits.",
+            )
         else:
             if done.returncode:
                 last_line = done.stderr.strip().rpartition("\n")[2]
@@ -115,6 +135,8 @@ def _setting_problems(edits: list[Edit]) -> Iterator[Finding]:
     for edit in edits:
         for detail in edit.details if edit.name in (CONFIG, ENV) else ():
             name = detail.partition(":")[0]
-            names[next(meaning for part, meaning in MEANINGS.items() if part in name), edit.name].append(name)
+            names[
+                next(meaning for part, meaning in MEANINGS.items() if part in name), edit.name
+            ].append(name)
     for (meaning, file), settings in names.items():
         yield fault(f"{meaning} ({listed(settings)} in {file}).", APPLY_AND_RESTART)

@@ -20,8 +20,12 @@ NOUS_SHARED = "shared/nous_auth.json"
 
 def examine(team: TeamFile) -> Iterator[Finding]:
     members = {agent.home: agent for agent in team.members}
-    holders: dict[tuple[str, str], dict[Path, Path]] = defaultdict(dict)  # homes by real file: a link is no copy
-    for home in dict.fromkeys([*members, *(other for agent in team.members for other in _neighbours(agent.home))]):
+    holders: dict[tuple[str, str], dict[Path, Path]] = defaultdict(
+        dict
+    )  # homes by real file: a link is no copy
+    for home in dict.fromkeys(
+        [*members, *(other for agent in team.members for other in _neighbours(agent.home))]
+    ):
         for path, provider, token in _logins(home):
             holders[provider, token].setdefault(path.resolve(), home)
     copies = {
@@ -29,8 +33,16 @@ def examine(team: TeamFile) -> Iterator[Finding]:
         for (provider, _), homes in holders.items()
         if len(set(homes.values())) > 1 and members.keys() & homes.values()
     }
-    problems = [_copied(provider, homes, members) for provider, homes in copies if not _in_step(provider, homes)]
-    problems += [problem for agent in team.members for problem in (*_revoked(agent), *_unreadable(agent.home))]
+    problems = [
+        _copied(provider, homes, members)
+        for provider, homes in copies
+        if not _in_step(provider, homes)
+    ]
+    problems += [
+        problem
+        for agent in team.members
+        for problem in (*_revoked(agent), *_unreadable(agent.home))
+    ]
     if problems or holders:
         yield from or_ok(problems, "No OAuth login is a copy of another.")
 
@@ -64,7 +76,8 @@ def _unreadable(home: Path) -> Iterator[Finding]:
     for path in home / AUTH, home / ANTHROPIC_AUTH:
         if path.exists() and _parse(path) is None:
             yield warning(
-                f"{path} cannot be read as JSON, so its logins were not compared.", "Mend it, or log in again."
+                f"{path} cannot be read as JSON, so its logins were not compared.",
+                "Mend it, or log in again.",
             )
 
 
@@ -74,9 +87,15 @@ def _section(store: Record, name: str) -> Record:
 
 def _logins(home: Path) -> Iterator[tuple[Path, str, str]]:
     store = _read(home / AUTH)
-    for provider, state in [*_section(store, "providers").items(), *_section(store, "credential_pool").items()]:
+    for provider, state in [
+        *_section(store, "providers").items(),
+        *_section(store, "credential_pool").items(),
+    ]:
         yield from ((home / AUTH, provider, token) for token in _refresh_tokens(state))
-    yield from ((home / ANTHROPIC_AUTH, "anthropic", token) for token in _refresh_tokens(_read(home / ANTHROPIC_AUTH)))
+    yield from (
+        (home / ANTHROPIC_AUTH, "anthropic", token)
+        for token in _refresh_tokens(_read(home / ANTHROPIC_AUTH))
+    )
 
 
 def _refresh_tokens(node: object) -> Iterator[str]:

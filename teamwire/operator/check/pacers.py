@@ -55,13 +55,18 @@ def _caller(agent: Agent) -> Caller | None:
         provider, api_key = _provider_and_key(agent.home)
     except (ConfigError, OSError):  # told with the rest of its home
         return None
-    label, redis_url = settings.get(agent.key("ACCOUNT"), "").lower(), settings.get("TEAM_REDIS_URL", "")
+    label, redis_url = (
+        settings.get(agent.key("ACCOUNT"), "").lower(),
+        settings.get("TEAM_REDIS_URL", ""),
+    )
     return Caller(agent.name, provider, queue_for(settings), label, api_key, redis_url)
 
 
 def _provider_and_key(home: Path) -> tuple[str, str]:
     config, env = YamlDocument(home / CONFIG), EnvDocument(home / ENV)
-    name, url, key = (str(config.get(("model", part)) or "") for part in ("provider", "base_url", "api_key"))
+    name, url, key = (
+        str(config.get(("model", part)) or "") for part in ("provider", "base_url", "api_key")
+    )
     key = re.sub(r"\$\{(\w+)\}", lambda found: env.get((found[1],)) or "", key)
     key = key or env.get((f"{name.upper().replace('-', '_')}_API_KEY",)) or ""
     if name.lower() not in ("", "auto", "custom"):
@@ -73,12 +78,16 @@ def _provider_and_key(home: Path) -> tuple[str, str]:
 
 
 def _sharing(provider: str, callers: list[Caller]) -> Finding:
-    apart = [(a, b) for a, b in combinations(callers, 2) if not a.queue or a.queue_name != b.queue_name]
+    apart = [
+        (a, b) for a, b in combinations(callers, 2) if not a.queue or a.queue_name != b.queue_name
+    ]
     same_key = [(a, b) for a, b in apart if a.api_key and a.api_key == b.api_key]
     unexplained = [(a, b) for a, b in apart if a.label == b.label or not (a.queue and b.queue)]
     if not (same_key or unexplained):
         how = "with a pacer for each account" if apart else "through one pacer"
-        return ok(f"{listed([caller.name for caller in callers], most=None)} call {provider} {how}.")
+        return ok(
+            f"{listed([caller.name for caller in callers], most=None)} call {provider} {how}."
+        )
     queues = {caller.name: caller.queue_name for pair in same_key or unexplained for caller in pair}
     where = "; ".join(f"{name}: {queue}" for name, queue in queues.items())
     shared = f"one API key at {provider}" if same_key else f"the provider {provider}"
@@ -92,13 +101,22 @@ def _queue_problems(queue: Queue, redis_url: str) -> Iterator[Finding]:
     try:
         status = peek_at(queue, redis_url)
     except RateLimitError as error:
-        fix = "Start Redis, or correct TEAM_REDIS_URL" if redis_url else "Mend that, or set TEAM_RATE_FILE"
+        fix = (
+            "Start Redis, or correct TEAM_REDIS_URL"
+            if redis_url
+            else "Mend that, or set TEAM_RATE_FILE"
+        )
         yield fault(f"The pacer is out of order. {error}", f"{fix} and apply again.")
         return
     if isinstance(queue, RateLimiter):
-        nearest = next(path for path in (Path(queue.name), *Path(queue.name).parents) if path.exists())
+        nearest = next(
+            path for path in (Path(queue.name), *Path(queue.name).parents) if path.exists()
+        )
         if not os.access(nearest, os.W_OK):
-            yield fault(f"The pacer cannot write {nearest}.", "Mend that, or set TEAM_RATE_FILE and apply again.")
+            yield fault(
+                f"The pacer cannot write {nearest}.",
+                "Mend that, or set TEAM_RATE_FILE and apply again.",
+            )
     if status.cooldown > LONG_COOLDOWN:
         yield warning(
             f"Model calls are held for {duration(status.cooldown)}: {status.cause or 'someone'} asked for a cooldown.",

@@ -44,7 +44,8 @@ def examine(ends: list[End], probes: list[Probe]) -> Iterator[Finding]:
         yield ok(f"{proven} of {len(probes)} paths are proven.")
     elif probes and not any(cause.level == "fault" for cause in paths):
         yield fault(
-            "No path could be proven.", "Start the agents with the full gate, and run this where one of them is."
+            "No path could be proven.",
+            "Start the agents with the full gate, and run this where one of them is.",
         )
 
 
@@ -63,7 +64,9 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
             f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart its gateway.",
         )
     if receiver.listens:
-        return fault(f"{receiver.name} runs, but hears no teammate.", _cure_for_deafness([receiver]))
+        return fault(
+            f"{receiver.name} runs, but hears no teammate.", _cure_for_deafness([receiver])
+        )
     # Only the echo could have shown it, and that needs the sender's ears too.
     suspects = [receiver] if _hears(sender, probes) or not sender.listens else [receiver, sender]
     return fault(
@@ -74,7 +77,8 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
 
 def _hears(end: End, probes: list[Probe]) -> bool:
     return any(
-        (probe.receiver is end and probe.heard) or (probe.sender is end and probe.round_trip is not None)
+        (probe.receiver is end and probe.heard)
+        or (probe.sender is end and probe.round_trip is not None)
         for probe in probes
     )
 

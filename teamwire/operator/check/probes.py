@@ -71,7 +71,12 @@ def end_of(agent: Agent, can_post: bool) -> End:
         return End(agent, excuse="its state cannot be read")
     if keeper == "fallback" or (keeper == "down" and running_gateway(agent) is not None):
         return End(agent, excuse="without the full gate, a probe might wake its model")
-    return End(agent, resident, listens=keeper == "full", down=keeper != "full" and has_run_here(agent, resident))
+    return End(
+        agent,
+        resident,
+        listens=keeper == "full",
+        down=keeper != "full" and has_run_here(agent, resident),
+    )
 
 
 class Prober:
@@ -84,7 +89,9 @@ class Prober:
             for step in range(1, len(self.ends))
             for index, end in enumerate(self.ends)
         ]
-        self.probes = [Probe(a, b, os.urandom(5).hex()) for a, b in pairs if b.agent in a.agent.peers]
+        self.probes = [
+            Probe(a, b, os.urandom(5).hex()) for a, b in pairs if b.agent in a.agent.peers
+        ]
         self._allowance = max(1, int(int(team.get("TEAM_POSTS_PER_MINUTE") or 18) * SHARE))
         self._posts: dict[End, list[float]] = defaultdict(list)
 
@@ -109,7 +116,9 @@ class Prober:
     def _claim_room(self, probe: Probe) -> bool:
         """A probe costs its sender one post, and its receiver another for the echo."""
         ends, now, resident = (probe.sender, probe.receiver), time.time(), probe.sender.resident
-        if any(sum(at > now - MINUTE for at in self._posts[end]) >= self._allowance for end in ends):
+        if any(
+            sum(at > now - MINUTE for at in self._posts[end]) >= self._allowance for end in ends
+        ):
             return False
         if resident and not send_to_agent.take_slots(resident.settings, 1):
             return False
@@ -119,11 +128,24 @@ class Prober:
 
     def _post(self, probe: Probe) -> None:
         sender, receiver = probe.sender.name, probe.receiver.name
-        message: Record = {"key": key_of("probe", sender, receiver, probe.id), "kind": "probe", "id": probe.id}
-        message |= {"from": sender, "to": receiver, "text": "The operator is testing this path.", "attempts": 1}
+        message: Record = {
+            "key": key_of("probe", sender, receiver, probe.id),
+            "kind": "probe",
+            "id": probe.id,
+        }
+        message |= {
+            "from": sender,
+            "to": receiver,
+            "text": "The operator is testing this path.",
+            "attempts": 1,
+        }
         probe.posted_at = time.time()
         try:
-            send_to_agent.post(send_to_agent.Team(self.platform.team.path, sender), message, send_to_agent.LONGEST_WAIT)
+            send_to_agent.post(
+                send_to_agent.Team(self.platform.team.path, sender),
+                message,
+                send_to_agent.LONGEST_WAIT,
+            )
             probe.message_id = message["message_ids"][0]
         except TeamError as error:
             probe.refusal = str(error)
@@ -132,7 +154,11 @@ class Prober:
         if probe.refusal or probe.receiver.down:
             return True
         self._observe(probe)
-        if probe.round_trip is not None or not probe.visible or (probe.heard and not probe.sender.listens):
+        if (
+            probe.round_trip is not None
+            or not probe.visible
+            or (probe.heard and not probe.sender.listens)
+        ):
             return True
         return time.time() > probe.posted_at + self.patience + MINUTE * self._echo_is_queued(probe)
 
@@ -148,13 +174,22 @@ class Prober:
     @staticmethod
     def _echo_is_queued(probe: Probe) -> bool:
         """The receiver has used up this minute's posts."""
-        key, resident = key_of("echo", probe.receiver.name, probe.sender.name, probe.id), probe.receiver.resident
+        key, resident = (
+            key_of("echo", probe.receiver.name, probe.sender.name, probe.id),
+            probe.receiver.resident,
+        )
         return bool(resident and resident.store.load("outbox", key))
 
 
 def _echo_is_in_channel(platform: Discord, probe: Probe) -> bool:
     receiver = probe.receiver.agent
     channel = probe.sender.agent.topic_id or receiver.topic_id or platform.chat_id
-    messages = platform.client(receiver).get(f"/channels/{channel}/messages?after={probe.message_id}&limit=100")
-    envelopes = (parse_envelope(one["content"]) for one in messages if one["author"]["id"] == receiver.bot_id)
-    return any((envelope.get("kind"), envelope.get("id")) == ("echo", probe.id) for envelope in envelopes)
+    messages = platform.client(receiver).get(
+        f"/channels/{channel}/messages?after={probe.message_id}&limit=100"
+    )
+    envelopes = (
+        parse_envelope(one["content"]) for one in messages if one["author"]["id"] == receiver.bot_id
+    )
+    return any(
+        (envelope.get("kind"), envelope.get("id")) == ("echo", probe.id) for envelope in envelopes
+    )

@@ -19,7 +19,9 @@ def examine(platform: Telegram, agent: Agent, bot: Bot) -> Iterator[Finding]:
     client = platform.client(agent)
     problems = [*_voice(client, platform.chat_id, bot), *_hearing(bot), *_webhook(client, agent)]
     if not agent.topic_id:
-        problems.append(fault(f"{agent.name} has no topic: {agent.key('TOPIC_ID')} is missing.", APPLY))
+        problems.append(
+            fault(f"{agent.name} has no topic: {agent.key('TOPIC_ID')} is missing.", APPLY)
+        )
     yield from or_ok(problems, f"@{bot.username} is an admin of the group, with privacy mode off.")
 
 
@@ -30,9 +32,15 @@ def _voice(client: TelegramClient, chat_id: str, bot: Bot) -> Iterator[Finding]:
         rights = {"status": "member"}
     if rights["status"] == "member":
         rights = client.call("getChat", chat_id=chat_id).get("permissions", {})
-    for right, what in ("can_send_messages", "messages"), ("can_send_documents", "files, as long messages need"):
+    for right, what in (
+        ("can_send_messages", "messages"),
+        ("can_send_documents", "files, as long messages need"),
+    ):
         if rights.get(right) is False:
-            yield fault(f"@{bot.username} is muted: it may not send {what}.", "Make it an admin, or lift that limit.")
+            yield fault(
+                f"@{bot.username} is muted: it may not send {what}.",
+                "Make it an admin, or lift that limit.",
+            )
             return
 
 
@@ -40,15 +48,20 @@ def _hearing(bot: Bot) -> Iterator[Finding]:
     """The steps left to do are admin rights and privacy mode. Telegram's pages differ on whether one is enough."""
     if len(bot.todo) > 1:
         yield fault(
-            f"@{bot.username} hears no teammate: it is not an admin, and has privacy mode on.", " ".join(bot.todo)
+            f"@{bot.username} hears no teammate: it is not an admin, and has privacy mode on.",
+            " ".join(bot.todo),
         )
     elif bot.todo:
-        yield warning(f"@{bot.username} may not hear its teammates; `check --live` will tell.", bot.todo[0])
+        yield warning(
+            f"@{bot.username} may not hear its teammates; `check --live` will tell.", bot.todo[0]
+        )
 
 
 def _webhook(client: TelegramClient, agent: Agent) -> Iterator[Finding]:
     try:
-        url = client.call("getWebhookInfo").get("url")  # never shown, since such addresses often hold a secret
+        url = client.call("getWebhookInfo").get(
+            "url"
+        )  # never shown, since such addresses often hold a secret
     except TeamError as error:  # a proxy may not pass this call
         yield warning(f"Whether a webhook takes its messages is not known. {error}")
         return

@@ -29,15 +29,25 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
         if advice:
             _show(console, "fix", "cyan", advice)
         for command in commands:  # never broken, so that it can be pasted
-            console.print(" " * (MARGIN + 2) + harmless(command).strip(), style="cyan", soft_wrap=True)
+            console.print(
+                " " * (MARGIN + 2) + harmless(command).strip(), style="cyan", soft_wrap=True
+            )
 
 
 def _show(console: Console, label: str, style: str, text: str) -> None:
     """On a terminal, wrapped between words only, which keeps paths and links whole. In a pipe, one line."""
     lines = [harmless(as_typed(text))]
     if console.is_terminal:
-        lines = textwrap.wrap(lines[0], max(console.width - MARGIN, 20), break_long_words=False, break_on_hyphens=False)
-    console.print(Text.assemble((f"  {label}".ljust(MARGIN), style), f"\n{' ' * MARGIN}".join(lines)), soft_wrap=True)
+        lines = textwrap.wrap(
+            lines[0],
+            max(console.width - MARGIN, 20),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    console.print(
+        Text.assemble((f"  {label}".ljust(MARGIN), style), f"\n{' ' * MARGIN}".join(lines)),
+        soft_wrap=True,
+    )
 
 
 def show_grid(console: Console, names: list[str], probes: list[Probe]) -> None:
@@ -47,11 +57,22 @@ def show_grid(console: Console, names: list[str], probes: list[Probe]) -> None:
     for start in range(0, len(names), per_table):
         receivers = names[start : start + per_table]
         table = Table(
-            "from \\ to", *(Column(name, justify="right") for name in receivers), box=None, padding=(0, 0, 0, 2)
+            "from \\ to",
+            *(Column(name, justify="right") for name in receivers),
+            box=None,
+            padding=(0, 0, 0, 2),
         )
         for sender in names:
             row = (cells.get((sender, receiver)) for receiver in receivers)
-            table.add_row(sender, *(Text(cell.word, STYLES[cell.level]) if cell else Text("-", "dim") for cell in row))
+            table.add_row(
+                sender,
+                *(
+                    Text(cell.word, STYLES[cell.level]) if cell else Text("-", "dim")
+                    for cell in row
+                ),
+            )
         console.print(table)
-    for word, meaning in {cell.word: cell.meaning for cell in cells.values() if cell.meaning}.items():
+    for word, meaning in {
+        cell.word: cell.meaning for cell in cells.values() if cell.meaning
+    }.items():
         console.print(f"  {word}: {meaning}", style="dim", soft_wrap=True)

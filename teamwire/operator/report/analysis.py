@@ -36,10 +36,14 @@ class Report:
         """The largest of each kind, then the second largest of each, and so on. In order of time."""
         seen: Counter[str] = Counter()
         ranked = []
-        for index, finding in sorted(enumerate(self.findings), key=lambda entry: -len(entry[1].posts)):
+        for index, finding in sorted(
+            enumerate(self.findings), key=lambda entry: -len(entry[1].posts)
+        ):
             seen[finding.kind] += 1
             ranked.append((seen[finding.kind], index))
-        return [self.findings[index] for index in sorted(index for _, index in sorted(ranked)[:most])]
+        return [
+            self.findings[index] for index in sorted(index for _, index in sorted(ranked)[:most])
+        ]
 
     def summary(self) -> str:
         if not self.posts:
@@ -53,7 +57,9 @@ class Report:
         notes = []
         guessed = [agent.name for agent in self.cast.agents if agent.guessed]
         if not self.cast.agents:
-            notes.append("No agent was recognised here. If there are some, name their team file with --env FILE.")
+            notes.append(
+                "No agent was recognised here. If there are some, name their team file with --env FILE."
+            )
         elif guessed:
             advice = (
                 "If one is a person, add their id to TEAM_HUMANS."
@@ -61,32 +67,54 @@ class Report:
                 else "A team file that lists them (--env FILE) settles that, and adds a replay through the guard."
             )
             notes.append(f"Taken for agents, by their messages: {listed(guessed)}. {advice}")
-        if still_open := [h.receiver.name for h in self.ledger.handoffs if self.ledger.state(h) == "open"]:
+        if still_open := [
+            h.receiver.name for h in self.ledger.handoffs if self.ledger.state(h) == "open"
+        ]:
             notes.append(
                 f"The export ends with {counted(len(still_open), 'handoff')} still open, too recent to judge. "
                 f"If the team has been silent since, look at {listed(dict.fromkeys(still_open))}."
             )
         if self.chat.skipped:
-            notes.append(f"Left out as unsupported, damaged or doubled: {counted(self.chat.skipped, 'message')}.")
+            notes.append(
+                f"Left out as unsupported, damaged or doubled: {counted(self.chat.skipped, 'message')}."
+            )
         return notes
 
 
 def analyse(chat: Chat, team: Team | None) -> Report:
     cast = Cast(chat, team)
-    budget, deadline = (int(team.number(key, usual)) if team else usual for key, usual in DEFAULT_LIMITS.items())
+    budget, deadline = (
+        int(team.number(key, usual)) if team else usual for key, usual in DEFAULT_LIMITS.items()
+    )
     posts = read_posts(chat, cast)
     ledger = Ledger(posts, deadline)
-    findings = [*find_loops(posts, budget), *find_bursts(posts), *find_storms(posts), *find_early_replies(posts)]
+    findings = [
+        *find_loops(posts, budget),
+        *find_bursts(posts),
+        *find_storms(posts),
+        *find_early_replies(posts),
+    ]
     findings += ledger.findings()
     findings.sort(key=lambda finding: min(post.position for _, post in finding.evidence))
-    replayed = replay(chat, posts, cast, cast.team) if cast.team and chat.kind != "bot_chat" else None
+    replayed = (
+        replay(chat, posts, cast, cast.team) if cast.team and chat.kind != "bot_chat" else None
+    )
     return Report(chat, cast, posts, ledger, findings, replayed)
 
 
 def as_json(reports: list[Report], chats_without_agents: int) -> Record:
-    findings = [{"chat": report.chat.id} | finding_json(finding) for report in reports for finding in report.findings]
+    findings = [
+        {"chat": report.chat.id} | finding_json(finding)
+        for report in reports
+        for finding in report.findings
+    ]
     chats = list(map(chat_json, reports))
-    return {"format": JSON_FORMAT, "findings": findings, "chats": chats, "chats_without_agents": chats_without_agents}
+    return {
+        "format": JSON_FORMAT,
+        "findings": findings,
+        "chats": chats,
+        "chats_without_agents": chats_without_agents,
+    }
 
 
 def chat_json(report: Report) -> Record:
@@ -99,12 +127,18 @@ def chat_json(report: Report) -> Record:
         "messages": len(report.posts),
         "skipped": chat.skipped,
         "agents": [
-            {"name": a.name, "id": one_line(a.id), "username": one_line(a.username), "guessed": a.guessed}
+            {
+                "name": a.name,
+                "id": one_line(a.id),
+                "username": one_line(a.username),
+                "guessed": a.guessed,
+            }
             | {"messages": sent[a]}
             for a in report.cast.agents
         ],
         "handoffs": report.handoff_counts(),
-        "replay": replayed and {"calls": replayed.calls, "turns": replayed.turns, "stopped": replayed.stopped},
+        "replay": replayed
+        and {"calls": replayed.calls, "turns": replayed.turns, "stopped": replayed.stopped},
         "notes": report.caveats(),
     }
 
@@ -119,7 +153,11 @@ def finding_json(finding: Finding) -> Record:
         "trigger": finding.trigger and finding.trigger.message.id,
         "message_ids": [post.message.id for post in finding.posts],
         "evidence": [
-            {"label": label, "id": post.message.id, "date": clock(post.message.local, "%Y-%m-%dT%H:%M:%S")}
+            {
+                "label": label,
+                "id": post.message.id,
+                "date": clock(post.message.local, "%Y-%m-%dT%H:%M:%S"),
+            }
             | {"from": post.author, "text": shown(post.text, 300)}
             for label, post in finding.evidence
         ],

@@ -28,7 +28,9 @@ class Cast:
         self.names = {message.sender: message.sender_name for message in chat.messages}
         self.by_id: dict[str, Agent] = {}
         self._by_alias: dict[str, Agent] = {}  # by @username, and by the name in an envelope
-        self.team = team if team and any(team.bot_id(name) in self.names for name in team.names) else None
+        self.team = (
+            team if team and any(team.bot_id(name) in self.names for name in team.names) else None
+        )
         if self.team:
             self._add_roster(self.team)
         self._add_guesses(chat, re.findall(r"\d+", team.get("TEAM_HUMANS")) if team else [])
@@ -58,16 +60,30 @@ class Cast:
 
     def _add_roster(self, team: Team) -> None:
         for name in team.names:
-            agent = self._by_alias[name] = self.by_id[team.bot_id(name)] = Agent(name, team.bot_id(name), guessed=False)
+            agent = self._by_alias[name] = self.by_id[team.bot_id(name)] = Agent(
+                name, team.bot_id(name), guessed=False
+            )
             if team.get(f"{name}_USERNAME"):
                 self._add_alias(f"@{team.username(name).lower()}", agent)
 
     def _add_guesses(self, chat: Chat, people: list[str]) -> None:
-        aliases = dict(aliases_by_habits(chat.messages, self.names)) | dict(aliases_by_envelopes(chat.messages))
-        aliases = {alias: sender for alias, sender in aliases.items() if alias not in self._by_alias}
-        bots = {*aliases.values(), *gateways(chat.messages), chat.id if chat.kind == "bot_chat" else None}
+        aliases = dict(aliases_by_habits(chat.messages, self.names)) | dict(
+            aliases_by_envelopes(chat.messages)
+        )
+        aliases = {
+            alias: sender for alias, sender in aliases.items() if alias not in self._by_alias
+        }
+        bots = {
+            *aliases.values(),
+            *gateways(chat.messages),
+            chat.id if chat.kind == "bot_chat" else None,
+        }
         for sender, name in self.names.items():
-            if (sender in bots or BOT_NAME.search(name)) and sender not in people and sender not in self.by_id:
+            if (
+                (sender in bots or BOT_NAME.search(name))
+                and sender not in people
+                and sender not in self.by_id
+            ):
                 self.by_id[sender] = Agent(self.name_of(sender), sender)
         for alias, sender in aliases.items():
             if sender in self.by_id:
@@ -86,7 +102,11 @@ def aliases_by_envelopes(messages: list[Message]) -> Iterator[tuple[str, str]]:
     claims: defaultdict[str, Counter[str]] = defaultdict(Counter)
     usernames = {}
     for message in messages:
-        header = parse_envelope(message.text) if "FROM:" in message.text[:80] and not message.forwarded else {}
+        header = (
+            parse_envelope(message.text)
+            if "FROM:" in message.text[:80] and not message.forwarded
+            else {}
+        )
         if "from" in header:
             claims[header["from"]][message.sender] += 1
             if message.mentions and message.text.startswith("@"):
@@ -103,18 +123,30 @@ class Habits:
 
     def __init__(self, messages: list[Message]) -> None:
         self.calls: Counter[str] = Counter()
-        self.written: Counter[tuple[str, str]] = Counter()  # by username and sender, as are the next two
+        self.written: Counter[tuple[str, str]] = (
+            Counter()
+        )  # by username and sender, as are the next two
         self.answers: Counter[tuple[str, str]] = Counter()
-        self.debuts: set[tuple[str, str]] = set()  # the answer was the sender's first message, and called a bot
+        self.debuts: set[tuple[str, str]] = (
+            set()
+        )  # the answer was the sender's first message, and called a bot
         first_message = {message.sender: message for message in reversed(messages)}
         for position, message in enumerate(messages, 1):
             for username in bots_in(message):
                 self.calls[username] += 1
                 self.written[username, message.sender] += 1
                 following = messages[position : position + ANSWER_MESSAGES]
-                soon = [m for m in following if m.at - message.at <= ANSWER_SECONDS and m.sender != message.sender]
+                soon = [
+                    m
+                    for m in following
+                    if m.at - message.at <= ANSWER_SECONDS and m.sender != message.sender
+                ]
                 self.answers.update(list(dict.fromkeys((username, m.sender) for m in soon)))
-                self.debuts.update((username, m.sender) for m in soon if first_message[m.sender] is m and bots_in(m))
+                self.debuts.update(
+                    (username, m.sender)
+                    for m in soon
+                    if first_message[m.sender] is m and bots_in(m)
+                )
 
 
 def bots_in(message: Message) -> list[str]:
@@ -125,12 +157,20 @@ def aliases_by_habits(messages: list[Message], names: dict[str, str]) -> Iterato
     """A bot's username belongs to someone who hardly ever writes it, and speaks after it or has a name like it."""
     habits, ranked = Habits(messages), []
     callers = {stem(names[sender]): sender for _, sender in habits.written}
-    namesakes = [(username, callers[stem(username)]) for username in habits.calls if stem(username) in callers]
+    namesakes = [
+        (username, callers[stem(username)])
+        for username in habits.calls
+        if stem(username) in callers
+    ]
     for pair in dict.fromkeys([*habits.answers, *namesakes]):
         (username, sender), count = pair, habits.answers[pair]
         alike = likeness(username, names[sender])
-        enough = 10 if sender == messages[0].sender else 1 if pair in habits.debuts else 3  # people open a chat
-        if (alike or count >= max(enough, 0.6 * habits.calls[username])) and habits.written[pair] <= count // 10:
+        enough = (
+            10 if sender == messages[0].sender else 1 if pair in habits.debuts else 3
+        )  # people open a chat
+        if (alike or count >= max(enough, 0.6 * habits.calls[username])) and habits.written[
+            pair
+        ] <= count // 10:
             ranked.append((alike, count, username, sender))
     taken: set[str] = set()
     for _, _, username, sender in sorted(ranked, key=lambda entry: entry[:2], reverse=True):
@@ -154,5 +194,7 @@ def gateways(messages: list[Message]) -> Iterator[str]:
     """Those who post a gateway's own notices too often to be pasting them."""
     own = [message for message in messages if not message.forwarded]
     posts = Counter(message.sender for message in own)
-    notices = Counter(m.sender for m in own if GATEWAY_NOTICE.match(m.text) or m.text.endswith(CURSORS))
+    notices = Counter(
+        m.sender for m in own if GATEWAY_NOTICE.match(m.text) or m.text.endswith(CURSORS)
+    )
     return (sender for sender, count in notices.items() if count >= 3 or 4 * count >= posts[sender])

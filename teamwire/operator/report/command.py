@@ -22,7 +22,9 @@ from teamwire.operator.words import counted
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     limit = f"at most {source.LARGEST // 2**20} MiB of JSON"
     parser.add_argument(
-        "export", metavar="EXPORT", help=f"Telegram Desktop's result.json, its folder or a zip; {limit}"
+        "export",
+        metavar="EXPORT",
+        help=f"Telegram Desktop's result.json, its folder or a zip; {limit}",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="also write it as one self-contained page")
@@ -38,7 +40,9 @@ def run(args: argparse.Namespace) -> int:
     except relay_guard.TeamError as error:
         raise ConfigError(str(error)) from None
     except MemoryError:
-        raise ConfigError(f"There is not enough memory to read {path}. {source.EXPORT_LESS}") from None
+        raise ConfigError(
+            f"There is not enough memory to read {path}. {source.EXPORT_LESS}"
+        ) from None
     if destination:
         write_whole(destination.resolve(), page.render(reports, left_out).encode())
     if args.json:
@@ -52,8 +56,12 @@ def run(args: argparse.Namespace) -> int:
 
 def check_destination(path: Path) -> None:
     """A slip on the command line must not cost the export or the team file."""
-    if path.exists() and not (path.is_file() and (path.suffix.lower() in (".html", ".htm") or not path.stat().st_size)):
-        raise ConfigError(f"--html would write over {path}, which is not a page. Name a file such as report.html.")
+    if path.exists() and not (
+        path.is_file() and (path.suffix.lower() in (".html", ".htm") or not path.stat().st_size)
+    ):
+        raise ConfigError(
+            f"--html would write over {path}, which is not a page. Name a file such as report.html."
+        )
 
 
 def read_team(path: Path) -> Team | None:

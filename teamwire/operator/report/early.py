@@ -26,8 +26,14 @@ def find_early_replies(posts: list[Post]) -> Iterator[Finding]:
         call = last_call.pop(post.agent, None)
         draft = post.parent or call
         if draft and draft.agent and draft.agent is not post.agent:
-            answers_it = draft is post.parent or draft.agent in post.to or draft.message.topic == post.message.topic
-            if answers_it and was_unfinished(draft, post, is_latest=last_post.get(draft.agent) is draft):
+            answers_it = (
+                draft is post.parent
+                or draft.agent in post.to
+                or draft.message.topic == post.message.topic
+            )
+            if answers_it and was_unfinished(
+                draft, post, is_latest=last_post.get(draft.agent) is draft
+            ):
                 cases[draft.agent].append((draft, post))
         last_call |= dict.fromkeys(post.to, post)
         last_post[post.agent] = post
@@ -46,7 +52,10 @@ def finding_of(writer: Agent, pairs: list[tuple[Post, Post]]) -> Finding:
     evidence: list[Evidence] = []
     for draft, reply in pairs[:2]:
         lead = draft.message.edited - reply.at
-        evidence += [("Unfinished", draft), (f"{duration(lead)} too early" if lead > 0 else "Answered by", reply)]
+        evidence += [
+            ("Unfinished", draft),
+            (f"{duration(lead)} too early" if lead > 0 else "Answered by", reply),
+        ]
     often = f" {len(pairs):,} times" if len(pairs) > 1 else ""
     detail = (
         f"{listed(authors(replies))} answered{often} before {writer.name} had finished, and so "

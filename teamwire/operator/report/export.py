@@ -58,12 +58,21 @@ class Chat:
 def read(path: Path) -> list[Chat]:
     document = parse(source.read_text(path), path)
     sections = [field(field(document, name), "list") for name in ("chats", "left_chats")]
-    found = [document, *(chat for section in sections if isinstance(section, list) for chat in section)]
+    found = [
+        document,
+        *(chat for section in sections if isinstance(section, list) for chat in section),
+    ]
     chats = [chat_of(raw) for raw in found if isinstance(field(raw, "messages"), list)]
     if not chats:
-        raise ConfigError(f"{path} is JSON, but has no chat with a list of messages. {source.HOW_TO_EXPORT}")
-    if not any(chat.messages for chat in chats) and (skipped := sum(chat.skipped for chat in chats)):
-        raise ConfigError(f"None of the {skipped} messages in {path} can be read. {source.HOW_TO_EXPORT}")
+        raise ConfigError(
+            f"{path} is JSON, but has no chat with a list of messages. {source.HOW_TO_EXPORT}"
+        )
+    if not any(chat.messages for chat in chats) and (
+        skipped := sum(chat.skipped for chat in chats)
+    ):
+        raise ConfigError(
+            f"None of the {skipped} messages in {path} can be read. {source.HOW_TO_EXPORT}"
+        )
     return chats
 
 
@@ -81,10 +90,16 @@ def parse(text: str, path: Path) -> Any:
             return json.loads(text, strict=False, object_hook=shrink)
         except json.JSONDecodeError as error:
             cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-            problem = "is empty or cut short" if cut else f"is not JSON (line {error.lineno}, column {error.colno})"
+            problem = (
+                "is empty or cut short"
+                if cut
+                else f"is not JSON (line {error.lineno}, column {error.colno})"
+            )
         except (ValueError, RecursionError):
             problem = "is nested too deeply or has an endless number"
-    raise ConfigError(f"{path} {problem}. Export the chat again, and let it finish. {source.HOW_TO_EXPORT}")
+    raise ConfigError(
+        f"{path} {problem}. Export the chat again, and let it finish. {source.HOW_TO_EXPORT}"
+    )
 
 
 def field(node: object, name: str) -> Any:
@@ -94,7 +109,11 @@ def field(node: object, name: str) -> Any:
 def entry_of(raw: Record) -> Message | Event | None:
     try:
         if "action" in raw or raw.get("type") == "service":
-            title = one_line(str(raw.get("title") or "")) if raw.get("action") == "topic_created" else None
+            title = (
+                one_line(str(raw.get("title") or ""))
+                if raw.get("action") == "topic_created"
+                else None
+            )
             return Event(int(raw["id"]), reply_of(raw), title)
         return message_of(raw)
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
@@ -126,7 +145,10 @@ def message_of(raw: Record) -> Message:
         reply_to=reply_of(raw),
         # A reaction may move the time of the last edit, so there it proves nothing.
         edited=times_of(raw, "edited")[0] if raw.get("edited") and not raw.get("reactions") else 0,
-        file=str(raw.get("file_name") or next((kind for kind in ("photo", "file", "poll") if kind in raw), "")),
+        file=str(
+            raw.get("file_name")
+            or next((kind for kind in ("photo", "file", "poll") if kind in raw), "")
+        ),
         forwarded="forwarded_from" in raw,
     )
 
@@ -170,12 +192,25 @@ def inert_entities(runs: list[tuple[str, str]]) -> tuple[Record, ...]:
 
 def chat_of(raw: Record) -> Chat:
     entries = {entry.id: entry for entry in raw["messages"] if isinstance(entry, Message | Event)}
-    topics = {e.id: e.new_topic for e in entries.values() if isinstance(e, Event) and e.new_topic is not None}
-    messages = sorted((e for e in entries.values() if isinstance(e, Message)), key=lambda m: (m.at, m.id))
+    topics = {
+        e.id: e.new_topic
+        for e in entries.values()
+        if isinstance(e, Event) and e.new_topic is not None
+    }
+    messages = sorted(
+        (e for e in entries.values() if isinstance(e, Message)), key=lambda m: (m.at, m.id)
+    )
     place(entries, topics)
     kind = one_line(str(raw.get("type") or "chat"))
     name = one_line(str(raw.get("name") or "")) or kind.replace("_", " ").capitalize()
-    return Chat(name, kind, one_line(str(raw.get("id") or "")), messages, topics, len(raw["messages"]) - len(entries))
+    return Chat(
+        name,
+        kind,
+        one_line(str(raw.get("id") or "")),
+        messages,
+        topics,
+        len(raw["messages"]) - len(entries),
+    )
 
 
 def place(entries: dict[int, Message | Event], topics: dict[int, str]) -> None:

@@ -45,7 +45,14 @@ def find_bursts(posts: list[Post]) -> Iterator[Finding]:
             "End the loop behind it, if there is one. `setup_team.py apply` also turns off progress posts, and "
             "paces each agent's messages (TEAM_POSTS_PER_MINUTE) and model calls (TEAM_RATE)."
         )
-        yield Finding("burst", f"Burst of {peak:,} messages in a minute", detail, remedy, burst, first_and_last(burst))
+        yield Finding(
+            "burst",
+            f"Burst of {peak:,} messages in a minute",
+            detail,
+            remedy,
+            burst,
+            first_and_last(burst),
+        )
 
 
 def find_storms(posts: list[Post]) -> Iterator[Finding]:
@@ -57,4 +64,11 @@ def find_storms(posts: list[Post]) -> Iterator[Finding]:
             storms[-1].append(post)
         for storm in (storm for storm in storms if len(storm) >= SMALLEST_STORM):
             detail = f"{meaning}: {len(storm):,} errors in {duration(span(storm))}, from {listed(authors(storm))}."
-            yield Finding(f"storm_{code}", f"Storm of {code} errors", detail, remedy, storm, first_and_last(storm))
+            yield Finding(
+                f"storm_{code}",
+                f"Storm of {code} errors",
+                detail,
+                remedy,
+                storm,
+                first_and_last(storm),
+            )

@@ -30,7 +30,9 @@ class Ledger:
         self.handoffs: list[Handoff] = []
         self._deadline, self._end = deadline, posts[-1].at if posts else 0
         self._tracked: dict[tuple[Agent, Agent, str], Handoff] = {}  # by asker, receiver and id
-        self._open: defaultdict[Agent, dict[Agent, list[Handoff]]] = defaultdict(dict)  # by receiver, then asker
+        self._open: defaultdict[Agent, dict[Agent, list[Handoff]]] = defaultdict(
+            dict
+        )  # by receiver, then asker
         self._asked: set[tuple[Agent, Agent]] = set()  # who has asked whom since a person spoke
         for post in posts:
             if not post.agent:
@@ -55,7 +57,11 @@ class Ledger:
     def _add_untracked(self, post: Post, author: Agent) -> None:
         if post.is_empty and not post.polite:  # an error answers nothing
             return
-        answered = [asker for asker, owed in self._open[author].items() if self._settle(post, owed, asker in post.to)]
+        answered = [
+            asker
+            for asker, owed in self._open[author].items()
+            if self._settle(post, owed, asker in post.to)
+        ]
         if post.polite or signs.FOR_INFORMATION.search(post.text):
             return
         for peer in post.addressed:
@@ -71,7 +77,10 @@ class Ledger:
             owed[-1].receipt = owed[-1].receipt or "acknowledged"
             return False
         before = len(owed)
-        while owed and (to_asker or (not owed[-1].request.kind and post.at - owed[-1].request.at <= self._deadline)):
+        while owed and (
+            to_asker
+            or (not owed[-1].request.kind and post.at - owed[-1].request.at <= self._deadline)
+        ):
             handoff = owed.pop()
             handoff.answer = handoff.answer or post
         return len(owed) < before
@@ -102,9 +111,14 @@ class Ledger:
                 f"{listed(authors(requests))} asked, and got no result. When the export ends, the wait has lasted "
                 f"{duration(self._end - requests[0].at)}."
             )
-            evidence = [(f"Last heard: {h.receipt}" if h.receipt else "No answer", h.request) for h in handoffs]
+            evidence = [
+                (f"Last heard: {h.receipt}" if h.receipt else "No answer", h.request)
+                for h in handoffs
+            ]
             remedy = remedy_for(handoffs[-1])
-            yield Finding("unanswered", title, detail, remedy, requests, evidence[:MOST_EXAMPLES], requests[0])
+            yield Finding(
+                "unanswered", title, detail, remedy, requests, evidence[:MOST_EXAMPLES], requests[0]
+            )
 
 
 def remedy_for(handoff: Handoff) -> str:

@@ -58,7 +58,9 @@ def stretches(posts: list[Post]) -> Iterator[tuple[Post | None, list[Call]]]:
     calls: list[Call] = []
     above: dict[int, Post] = {}
     for post in posts:
-        to = (post.to or unnamed_listener(post, above.get(post.message.topic))) if post.agent else ()
+        to = (
+            (post.to or unnamed_listener(post, above.get(post.message.topic))) if post.agent else ()
+        )
         above[post.message.topic] = post
         if not post.agent or (to and calls and post.at - calls[-1].post.at > QUIET_SECONDS):
             yield request, calls
@@ -101,10 +103,15 @@ def empty_chains(request: Post | None, calls: list[Call]) -> list[Loop]:
 
 def with_side_branches(loop: Loop, calls: list[Call]) -> Loop:
     """In a crowd, short chains run beside the long one, and are the same loop to whoever watches."""
-    start, end = (bisect_left(calls, loop.posts[at].position, key=lambda call: call.post.position) for at in (0, -1))
+    start, end = (
+        bisect_left(calls, loop.posts[at].position, key=lambda call: call.post.position)
+        for at in (0, -1)
+    )
     agents, members = {post.agent for post in loop.posts}, set(loop.posts)
     between = (call.post for call in calls[start : end + 1])
-    loop.posts = [post for post in between if post in members or (post.agent in agents and post.is_empty)]
+    loop.posts = [
+        post for post in between if post in members or (post.agent in agents and post.is_empty)
+    ]
     return loop
 
 
@@ -112,7 +119,12 @@ def overruns(request: Post | None, calls: list[Call], budget: int) -> Iterator[L
     if len(calls) <= budget:
         return
     callers = {post.agent for post, _ in calls}
-    wakes = Counter((post.task, agent) for post, to in calls for agent in to if agent in callers and not post.is_empty)
+    wakes = Counter(
+        (post.task, agent)
+        for post, to in calls
+        for agent in to
+        if agent in callers and not post.is_empty
+    )
     spent = {task for (task, _), count in wakes.items() if count > budget}
     if posts := [post for post, _ in calls if post.task in spent]:
         yield Loop(request or posts[0], request, posts, over_budget=True)
@@ -121,11 +133,15 @@ def overruns(request: Post | None, calls: list[Call], budget: int) -> Iterator[L
 def merged(loops: list[Loop]) -> list[Loop]:
     """Loops that share an agent and run on into each other are one, as when a person's "stop" is ignored."""
     whole: list[Loop] = []
-    latest: dict[Agent | None, tuple[Loop, int]] = {}  # each agent's last loop, and when it last spoke there
+    latest: dict[
+        Agent | None, tuple[Loop, int]
+    ] = {}  # each agent's last loop, and when it last spoke there
     for loop in sorted(loops, key=lambda loop: loop.posts[0].position):
         agents, start = dict.fromkeys(post.agent for post in loop.posts), loop.posts[0].at
         running = (latest[agent] for agent in agents if agent in latest)
-        host, end = next(((host, end) for host, end in running if start - end <= SAME_LOOP_SECONDS), (loop, 0))
+        host, end = next(
+            ((host, end) for host, end in running if start - end <= SAME_LOOP_SECONDS), (loop, 0)
+        )
         if host is loop:
             whole.append(loop)
         else:
@@ -158,7 +174,22 @@ def finding_of(loop: Loop, budget: int) -> Finding:
             "With the guard (`setup_team.py apply`), a result is owed no reply and a task is held at its budget. "
             "Lower TEAM_TASK_BUDGET to end such a loop sooner."
         )
-    evidence = [("A person asked", loop.request)] if loop.request and loop.request is not loop.trigger else []
-    evidence += [("Set off by", loop.trigger), *(("Then", post) for post in posts[:3] if post is not loop.trigger)]
+    evidence = (
+        [("A person asked", loop.request)]
+        if loop.request and loop.request is not loop.trigger
+        else []
+    )
+    evidence += [
+        ("Set off by", loop.trigger),
+        *(("Then", post) for post in posts[:3] if post is not loop.trigger),
+    ]
     evidence += [("Last", post) for post in posts[3:][-1:]]
-    return Finding("loop", f"Loop between {listed(authors(posts))}", detail, remedy, posts, evidence, loop.trigger)
+    return Finding(
+        "loop",
+        f"Loop between {listed(authors(posts))}",
+        detail,
+        remedy,
+        posts,
+        evidence,
+        loop.trigger,
+    )

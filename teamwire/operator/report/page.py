@@ -42,20 +42,29 @@ class ChatView:
 
     def rows(self) -> list[Row]:
         roles, rows = self._roles(), []
-        cited = [{post for _, post in finding.evidence if post.agent} | {finding.trigger} for finding in self.findings]
+        cited = [
+            {post for _, post in finding.evidence if post.agent} | {finding.trigger}
+            for finding in self.findings
+        ]
         position, day = -1, -1
         for post in sorted(self.shown, key=lambda post: post.position):
             lane = self.lanes.of(post.agent)
             arrows = sorted({self.lanes.of(agent) for agent in post.to} - {lane})
             skipped, new_day = post.position - position - 1, post.message.local // 86400 != day
             numbers = [number for number, evidence in enumerate(cited, 1) if post in evidence]
-            rows.append(Row(post, skipped, new_day, lane, arrows, roles.get(post, post.kind), numbers))
+            rows.append(
+                Row(post, skipped, new_day, lane, arrows, roles.get(post, post.kind), numbers)
+            )
             position, day = post.position, post.message.local // 86400
         return rows
 
     def _roles(self) -> dict[Post, str]:
         ledger = self.report.ledger
-        roles = {h.answer: "result" for h in ledger.handoffs if h.answer and h.request.agent in h.answer.to}
+        roles = {
+            h.answer: "result"
+            for h in ledger.handoffs
+            if h.answer and h.request.agent in h.answer.to
+        }
         roles = {post: role for post, role in roles.items() if not post.polite}
         for handoff in ledger.handoffs:
             state = ledger.state(handoff)
@@ -67,7 +76,10 @@ def passages(posts: list[Post], findings: list[Finding]) -> set[Post]:
     if len(posts) <= WHOLE_UP_TO:
         return set(posts)
     cited = [post.position for finding in findings for _, post in finding.evidence]
-    return {*posts[-ENDING:], *(post for at in cited for post in posts[max(0, at - BEFORE) : at + AFTER + 1])}
+    return {
+        *posts[-ENDING:],
+        *(post for at in cited for post in posts[max(0, at - BEFORE) : at + AFTER + 1]),
+    }
 
 
 def render(reports: list[Report], chats_without_agents: int) -> str:

@@ -46,7 +46,9 @@ def read_posts(chat: Chat, cast: Cast) -> list[Post]:
     agents_names = tuple(agent.name.lower() for agent in cast.agents if agent.name.isalnum())
     tracked: set[tuple[str, str, str]] = set()
     for position, message in enumerate(progress.tracked("Following the handoffs", chat.messages)):
-        post = Post(message, position, names[message.sender], cast.by_id.get(message.sender), message.text)
+        post = Post(
+            message, position, names[message.sender], cast.by_id.get(message.sender), message.text
+        )
         post.parent = posts.get(message.reply_to or 0)
         post.to = mentioned(message.mentions, post, cast)
         if post.agent and not message.forwarded:
@@ -73,16 +75,22 @@ def read_address(post: Post, cast: Cast) -> None:
     first = message.mentions[0] if opening and message.mentions else ""
     if "to" in header:
         post.text = header["text"]
-        post.kind, post.ref, post.task, post.status = (header.get(key, "") for key in ("kind", "id", "task", "status"))
+        post.kind, post.ref, post.task, post.status = (
+            header.get(key, "") for key in ("kind", "id", "task", "status")
+        )
         post.wants_reply = not header.get("reply")
         receiver = cast.find(header["to"]) or cast.find(f"@{first}")
         if not receiver and post.kind in WAKING_KINDS:
             receiver = cast.silent(header["to"], first)
-        post.to = post.addressed = (receiver,) if receiver and (post.kind or receiver is not post.agent) else ()
+        post.to = post.addressed = (
+            (receiver,) if receiver and (post.kind or receiver is not post.agent) else ()
+        )
     elif opening:
         if first.endswith("bot") and cast.is_unclaimed(first, post.agent):
             post.to += (cast.silent(f"@{first}", first),)
-        post.addressed = tuple(a for a in mentioned(re.findall(r"\w+", opening[0]), post, cast) if a in post.to)
+        post.addressed = tuple(
+            a for a in mentioned(re.findall(r"\w+", opening[0]), post, cast) if a in post.to
+        )
     if not (post.to or post.kind) and post.parent and post.parent.agent not in (None, post.agent):
         post.to = tuple(filter(None, [post.parent.agent]))
 
@@ -91,4 +99,6 @@ def read_content(post: Post, agents_names: tuple[str, ...]) -> None:
     opening = OPENING_MENTIONS.match(post.text)
     words = post.text[opening.end() :] if opening else post.text
     post.error = signs.error_in(words)
-    post.polite = not (post.message.file or post.kind or post.error) and signs.is_polite(words, agents_names)
+    post.polite = not (post.message.file or post.kind or post.error) and signs.is_polite(
+        words, agents_names
+    )

@@ -37,7 +37,9 @@ REASONS = {
 @dataclass
 class Replay:
     counts: Counter[str] = field(default_factory=Counter)  # by ADMITTED, or the reason to stop
-    verdicts: dict[int, tuple[str, ...]] = field(default_factory=dict)  # the same words, by a message's position
+    verdicts: dict[int, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # the same words, by a message's position
 
     @property
     def calls(self) -> int:
@@ -50,7 +52,11 @@ class Replay:
 
     @property
     def stopped(self) -> dict[str, int]:
-        return {reason: count for reason, count in self.counts.most_common() if count and reason != ADMITTED}
+        return {
+            reason: count
+            for reason, count in self.counts.most_common()
+            if count and reason != ADMITTED
+        }
 
 
 class MemoryStore(Store):
@@ -74,7 +80,11 @@ class MemoryStore(Store):
         self._folders[folder].pop(key, None)
 
     def close(self, folder: str, record: Record) -> None:
-        self.save("closed", {name: record.get(name) for name in ("key", "task", "serves", "channel")} | {"text": ""})
+        self.save(
+            "closed",
+            {name: record.get(name) for name in ("key", "task", "serves", "channel")}
+            | {"text": ""},
+        )
         self.drop(folder, record["key"])
 
 
@@ -99,12 +109,18 @@ class ChatClock:
 def replay(chat: Chat, posts: list[Post], cast: Cast, roster: Team) -> Replay:
     team, clock, outcome = completed(roster, cast), ChatClock(), Replay()
     guards = {name: MemoryGuard(team, name) for name in team.names}
-    topics = {GENERAL, *chat.topics, *(int(guard.topic) for guard in guards.values() if guard.topic)}
+    topics = {
+        GENERAL,
+        *chat.topics,
+        *(int(guard.topic) for guard in guards.values() if guard.topic),
+    }
     with patch.object(relay_guard, "time", clock):
         for post in progress.tracked("Replaying through the guard", posts):
             clock.now = post.at
             sender = guards.get(post.author) if post.agent and not post.agent.guessed else None
-            named = [guard for name in post.message.mentions if (guard := guard_of(name, cast, guards))]
+            named = [
+                guard for name in post.message.mentions if (guard := guard_of(name, cast, guards))
+            ]
             # An agent's message can wake only those it mentions, so the others need not judge it.
             for guard in guards.values() if not post.agent or post.kind == "control" else named:
                 if guard is not sender:
@@ -121,7 +137,11 @@ def guard_of(username: str, cast: Cast, guards: dict[str, MemoryGuard]) -> Memor
 
 def completed(roster: Team, cast: Cast) -> Team:
     """The team, with what its file leaves out taken from the chat."""
-    people = [sender for sender in cast.names if sender not in cast.by_id and sender.isdecimal() and sender.isascii()]
+    people = [
+        sender
+        for sender in cast.names
+        if sender not in cast.by_id and sender.isdecimal() and sender.isascii()
+    ]
     team = copy.copy(roster)
     team.platform = "telegram"
     team.values = roster.values | {"TELEGRAM_GROUP_ID": GROUP_ID}
@@ -139,7 +159,9 @@ def as_received(post: Post, guard: Guard, topics: set[int]) -> Record:
     return {
         "message_id": abs(message.id),
         "chat": {"id": GROUP_ID},
-        "message_thread_id": guard.topic if is_named and message.topic not in topics else message.topic,
+        "message_thread_id": guard.topic
+        if is_named and message.topic not in topics
+        else message.topic,
         "from": {"id": message.sender, "is_bot": bool(post.agent)},
         "text": message.text,
         "entities": message.inert,
@@ -162,7 +184,10 @@ def reason_of(verdict: Verdict) -> str:
         return HELD
     if verdict.speaker in ("bot", "stranger"):
         return "from someone outside the team"
-    return next((plain for start, plain in REASONS.items() if verdict.reason.startswith(start)), verdict.reason)
+    return next(
+        (plain for start, plain in REASONS.items() if verdict.reason.startswith(start)),
+        verdict.reason,
+    )
 
 
 def take_turn(guard: Guard, verdict: Verdict, sender: Guard | None) -> None:

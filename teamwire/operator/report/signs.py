@@ -29,7 +29,10 @@ PLEASANTRY = re.compile(
     r"|looking forward|if you need|here to help|no further|nothing (?:more|else|further)|all set)",
     re.I,
 )
-PROMISE = re.compile(r"\b(?:on it|will do|got it|received|roger|understood|ok|okay|ack|acknowledged)\b|收到|好的", re.I)
+PROMISE = re.compile(
+    r"\b(?:on it|will do|got it|received|roger|understood|ok|okay|ack|acknowledged)\b|收到|好的",
+    re.I,
+)
 FOR_INFORMATION = re.compile(r"\bFYI\b|\bno (?:reply|action|need to (?:reply|answer))\b", re.I)
 CURSORS = ("▉", "▌")
 NUMBERED_PART = re.compile(r"\((\d\d?)/(\d\d?)\)$")
@@ -53,7 +56,11 @@ def is_polite(text: str, names: tuple[str, ...]) -> bool:
         return True
     words = re.sub(r"@\w+", "", text)
     sentences = [sentence for sentence in re.split(r"[.!\n]", words) if re.search(r"\w", sentence)]
-    return bool(sentences) and not re.search(r"[?\d`]", words) and all(map(PLEASANTRY.search, sentences))
+    return (
+        bool(sentences)
+        and not re.search(r"[?\d`]", words)
+        and all(map(PLEASANTRY.search, sentences))
+    )
 
 
 def has_more_parts(text: str) -> bool:

@@ -29,7 +29,11 @@ def locate(path: Path) -> Path:
 
 def choose(names: Sequence[str], place: Path) -> str:
     paths = [PurePosixPath(name.replace("\\", "/").lower()) for name in names]
-    found = [(len(path.parts), name) for path, name in zip(paths, names, strict=True) if path.name == "result.json"]
+    found = [
+        (len(path.parts), name)
+        for path, name in zip(paths, names, strict=True)
+        if path.name == "result.json"
+    ]
     if not found:
         if any(path.name in ("messages.html", "export_results.html") for path in paths):
             raise html_export(place)
@@ -38,7 +42,9 @@ def choose(names: Sequence[str], place: Path) -> str:
     nearest = sorted(name for depth, name in found if depth == least_depth)
     if len(nearest) > 1:
         listed = ", ".join(map(repr, nearest[:5]))
-        raise ConfigError(f"{place} holds {len(nearest)} exports ({listed}). Name one, unpacked if need be.")
+        raise ConfigError(
+            f"{place} holds {len(nearest)} exports ({listed}). Name one, unpacked if need be."
+        )
     return nearest[0]
 
 
@@ -46,10 +52,14 @@ def read_text(path: Path) -> str:
     try:
         with open(path, "rb") as file:
             zipped = file.peek(2).startswith(b"PK")
-            data = unpack(file, path) if zipped else read_within_limit(file, path.stat().st_size, path)
+            data = (
+                unpack(file, path) if zipped else read_within_limit(file, path.stat().st_size, path)
+            )
     except OSError as error:
         reason = error.strerror or error
-        raise ConfigError(f"Cannot read {path}: {reason}. Name an export's result.json, folder or zip.") from None
+        raise ConfigError(
+            f"Cannot read {path}: {reason}. Name an export's result.json, folder or zip."
+        ) from None
     try:
         if data.startswith((b"\xff\xfe", b"\xfe\xff")):
             data = data.decode("utf-16").encode()
@@ -74,14 +84,18 @@ def unpack(file: IO[bytes], path: Path) -> bytes:
             with archive.open(member) as packed:
                 return read_within_limit(packed, member.file_size, path)
     except ZIP_FAULTS:
-        raise ConfigError(f"{path} is a damaged or unusual zip. Unpack it, and name its result.json.") from None
+        raise ConfigError(
+            f"{path} is a damaged or unusual zip. Unpack it, and name its result.json."
+        ) from None
 
 
 def read_within_limit(file: IO[bytes], stated_size: int, path: Path) -> bytes:
     """A pipe states no size, so the reading has its own limit."""
     if stated_size <= LARGEST and len(data := file.read((stated_size or LARGEST) + 1)) <= LARGEST:
         return data
-    raise ConfigError(f"{path} holds over {LARGEST // 2**20} MiB of JSON, which is the limit. {EXPORT_LESS}")
+    raise ConfigError(
+        f"{path} holds over {LARGEST // 2**20} MiB of JSON, which is the limit. {EXPORT_LESS}"
+    )
 
 
 def html_export(path: Path) -> ConfigError:

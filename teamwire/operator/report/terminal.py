@@ -17,7 +17,9 @@ MOST_FINDINGS = 10
 def show(report: Report, console: Console) -> None:
     console.print(Text.assemble((report.chat.name, "bold"), f": {report.summary()}"))
     if report.cast.agents:
-        handoffs = ", ".join(f"{count:,} {state}" for state, count in report.handoff_counts().items() if count)
+        handoffs = ", ".join(
+            f"{count:,} {state}" for state, count in report.handoff_counts().items() if count
+        )
         agents = listed(agent.name for agent in report.cast.agents)
         console.print(Text(f"Agents: {agents}. Handoffs: {handoffs or 'none'}."))
     console.print()
@@ -28,7 +30,9 @@ def show(report: Report, console: Console) -> None:
     for finding in report.largest_findings(MOST_FINDINGS):
         console.print(panel(finding))
     if len(report.findings) > MOST_FINDINGS:
-        console.print(Text(f"Those are the {MOST_FINDINGS} largest, kind by kind. --json lists all."))
+        console.print(
+            Text(f"Those are the {MOST_FINDINGS} largest, kind by kind. --json lists all.")
+        )
     if report.replay:
         show_replay(report.replay, console)
     for note in report.caveats():
@@ -41,9 +45,14 @@ def panel(finding: Finding) -> Panel:
     evidence.add_column(overflow="fold")
     for label, post in finding.evidence:
         place = f"#{post.message.id} {clock(post.message.local, '%d %b %H:%M:%S')} "
-        evidence.add_row(Text(label), Text.assemble((place, "dim"), (post.author, "bold"), ": ", one_line(post.text)))
+        evidence.add_row(
+            Text(label),
+            Text.assemble((place, "dim"), (post.author, "bold"), ": ", one_line(post.text)),
+        )
     remedy = Text.assemble(("Remedy: ", "bold green"), as_typed(finding.remedy))
-    body = Group(Text(finding.title, "bold"), Text(finding.detail), Text(), evidence, Text(), remedy)
+    body = Group(
+        Text(finding.title, "bold"), Text(finding.detail), Text(), evidence, Text(), remedy
+    )
     return Panel(body, border_style="red")
 
 

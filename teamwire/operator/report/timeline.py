@@ -18,10 +18,20 @@ class Lanes:
 
     def __init__(self, agents: list[Agent], posts: list[Post]) -> None:
         sent = Counter(post.agent for post in posts)
-        busiest = set(sorted(agents, key=lambda agent: -sent[agent])[: MOST_LANES - (len(agents) > MOST_LANES)])
+        busiest = set(
+            sorted(agents, key=lambda agent: -sent[agent])[
+                : MOST_LANES - (len(agents) > MOST_LANES)
+            ]
+        )
         own = [agent for agent in agents if agent in busiest]
-        self.names = ["People", *(agent.name for agent in own), *["Other agents"] * (len(own) < len(agents))]
-        self._index: dict[Agent | None, int] = {agent: index for index, agent in enumerate([None, *own])}
+        self.names = [
+            "People",
+            *(agent.name for agent in own),
+            *["Other agents"] * (len(own) < len(agents)),
+        ]
+        self._index: dict[Agent | None, int] = {
+            agent: index for index, agent in enumerate([None, *own])
+        }
 
     def of(self, agent: Agent | None) -> int:
         return self._index.get(agent, len(self.names) - 1)
@@ -68,12 +78,22 @@ def timeline(posts: list[Post], lanes: Lanes, flagged: set[Post]) -> Timeline:
         by_lane[lanes.of(post.agent)][index] += 1
     columns = [column(index, group, flagged) for index, group in groups.items()]
     width = max(groups) + 1
-    pattern = "%H:%M:%S" if step < 10 else "%H:%M" if seconds < 86400 else "%d %b %H:%M" if step < 7200 else "%d %b %Y"
+    pattern = (
+        "%H:%M:%S"
+        if step < 10
+        else "%H:%M"
+        if seconds < 86400
+        else "%d %b %H:%M"
+        if step < 7200
+        else "%d %b %Y"
+    )
     ticks = [clock(posts[0].message.local + width * step * half // 2, pattern) for half in range(3)]
     return Timeline(width, duration(step), columns, by_lane, ticks)
 
 
 def column(index: int, group: list[tuple[Post, int]], flagged: set[Post]) -> Column:
     rate, first = max(rate for _, rate in group), group[0][0]
-    label = f"{clock(first.message.local)}: {counted(len(group), 'message')}, up to {rate:,} a minute"
+    label = (
+        f"{clock(first.message.local)}: {counted(len(group), 'message')}, up to {rate:,} a minute"
+    )
     return Column(index, rate, label, any(post in flagged for post, _ in group), first)

@@ -36,7 +36,9 @@ def run(args: argparse.Namespace) -> int:
         if console.is_terminal and not args.json:
             with Live(console=console, screen=True, auto_refresh=False) as screen:
                 for snapshot in looks(observer):
-                    screen.update(screenful(console, list(fitted(console, snapshot, args.all))), refresh=True)
+                    screen.update(
+                        screenful(console, list(fitted(console, snapshot, args.all))), refresh=True
+                    )
         else:
             for snapshot in looks(observer):
                 show(console, snapshot, args)
@@ -60,7 +62,9 @@ def show(console: Console, snapshot: Record, args: argparse.Namespace) -> None:
 
 def screenful(console: Console, lines: list[Text]) -> Group:
     cut_off = " There is more than fits: run it without --watch." * (len(lines) >= console.height)
-    return Group(Text(f"{time.strftime('%X')}  Ctrl+C ends.{cut_off}", "dim"), *lines[: console.height])
+    return Group(
+        Text(f"{time.strftime('%X')}  Ctrl+C ends.{cut_off}", "dim"), *lines[: console.height]
+    )
 
 
 def fitted(console: Console, snapshot: Record, in_full: bool) -> Iterator[Text]:

@@ -35,14 +35,18 @@ def tasks_in(books: Books, paused: Collection[str]) -> dict[str, list[Handoff]]:
     requests: dict[str, Entry] = {}
     for owner, book in books.items():
         for key, entry in book.items():
-            if entry.kind == "request" and (entry.sender == owner or key not in requests):  # the sender's time counts
+            if entry.kind == "request" and (
+                entry.sender == owner or key not in requests
+            ):  # the sender's time counts
                 requests[key] = entry
     tasks = defaultdict(list)
     for key, request in sorted(requests.items(), key=lambda pair: pair[1].at):
         ours, theirs = books.get(request.sender, {}), books.get(request.receiver, {})
         answer = key_of("result", request.receiver, request.sender, request.id)
         sides = Sides(ours.get(key), theirs.get(key), theirs.get(answer), ours.get(answer))
-        state, detail = sides.stopped(request, paused) or sides.finished() or ("open", sides.progress())
+        state, detail = (
+            sides.stopped(request, paused) or sides.finished() or ("open", sides.progress())
+        )
         last_at = max(entry.at for entry in (request, sides.answered, sides.returned) if entry)
         tasks[request.task].append(Handoff(request, state, detail, last_at))
     return tasks
@@ -71,7 +75,9 @@ class Sides:
         return None
 
     def finished(self) -> tuple[str, str] | None:
-        result = self.returned or (self.answered if not self.sent and self.answered and self.answered.closed else None)
+        result = self.returned or (
+            self.answered if not self.sent and self.answered and self.answered.closed else None
+        )
         if result:
             return "failed" if result.flags.get("status") == "failed" else "done", ""
         # Closed with no result in sight: it wanted none, was given up, or the result's record has been pruned.

@@ -9,7 +9,14 @@ from teamwire.operator.state import ReadOnlyStore
 
 KINDS = ("request.", "result.")
 KEPT_TEXT = 1200  # characters; enough for an excerpt, and a history of long messages stays small
-NEEDED: dict[str, type | UnionType] = {"id": str, "from": str, "to": str, "task": str, "text": str, "at": int | float}
+NEEDED: dict[str, type | UnionType] = {
+    "id": str,
+    "from": str,
+    "to": str,
+    "task": str,
+    "text": str,
+    "at": int | float,
+}
 FLAGS = (
     "parent",
     "state",
@@ -49,10 +56,16 @@ class Ledger:
 
     def entries(self) -> dict[str, Entry]:
         """By key. Open work is read first, so that a record which closes meanwhile is still found."""
-        keys = [(folder, key) for folder in ("sent", "inbox") for key, _ in _files(self.store.root / folder)]
+        keys = [
+            (folder, key)
+            for folder in ("sent", "inbox")
+            for key, _ in _files(self.store.root / folder)
+        ]
         found = [(key, self._read(folder, key)) for folder, key in keys]
         files = [file for shelf in self.store.root.glob("closed/*/") for file in _files(shelf)]
-        self._closed = {file: self._closed.get(file) or self._read("closed", file[0]) for file in files}
+        self._closed = {
+            file: self._closed.get(file) or self._read("closed", file[0]) for file in files
+        }
         found += [(key, entry) for (key, _), entry in self._closed.items()]
         return {key: entry for key, entry in found if entry}
 
@@ -67,7 +80,17 @@ class Ledger:
 def _entry(record: Record, closed: bool) -> Entry:
     flags = {name: str(record[name]) for name in FLAGS if record.get(name)}
     kind, text = record["key"].partition(".")[0], record["text"][:KEPT_TEXT]
-    return Entry(kind, record["id"], record["from"], record["to"], record["task"], text, record["at"], closed, flags)
+    return Entry(
+        kind,
+        record["id"],
+        record["from"],
+        record["to"],
+        record["task"],
+        text,
+        record["at"],
+        closed,
+        flags,
+    )
 
 
 def _files(folder: os.PathLike[str]) -> list[tuple[str, int]]:

@@ -28,7 +28,11 @@ class Observer:
         for agent in self.team.agents:
             try:
                 if not (resident := find_resident(agent) if agent.has_toolkit else None):
-                    reason = "lives elsewhere, or has not run yet" if agent.has_toolkit else "runs without Teamwire"
+                    reason = (
+                        "lives elsewhere, or has not run yet"
+                        if agent.has_toolkit
+                        else "runs without Teamwire"
+                    )
                     unseen.append({"name": agent.name, "reason": reason})
                     continue
                 books[agent.name] = self._entries(resident)
@@ -37,7 +41,9 @@ class Observer:
                 for task, count in counters.get("tasks", {}).items():
                     wakes[task][agent.name] = count
             except (TeamError, OSError) as error:
-                unseen.append({"name": agent.name, "reason": one_line(f"cannot be read: {error}", 500)})
+                unseen.append(
+                    {"name": agent.name, "reason": one_line(f"cannot be read: {error}", 500)}
+                )
         tasks = tasks_in(books, [agent["name"] for agent in agents if agent["paused"]])
         chosen = self._choose(tasks)
         return {
@@ -59,7 +65,11 @@ class Observer:
     def _choose(self, tasks: dict[str, list[Handoff]]) -> list[str]:
         """Unfinished tasks, then finished ones; of each, the latest first."""
         latest = sorted(tasks, key=lambda task: -max(handoff.last_at for handoff in tasks[task]))
-        finished = {task: None for task in latest if all(handoff.state in FINISHED for handoff in tasks[task])}
+        finished = {
+            task: None
+            for task in latest
+            if all(handoff.state in FINISHED for handoff in tasks[task])
+        }
         shown = list(finished)[: None if self.every_task else RECENT_TASKS]
         return [task for task in latest if task not in finished] + shown
 
@@ -68,7 +78,9 @@ class Observer:
         for agent in self.team.members:
             try:
                 own = agent.home / OWN_SETTINGS
-                settings = read_env(own) if own.exists() else self.team.values | {"AGENT_NAME": agent.name}
+                settings = (
+                    read_env(own) if own.exists() else self.team.values | {"AGENT_NAME": agent.name}
+                )
                 queue = queue_for(settings)
             except (TeamError, RateLimitError):  # `check` explains such settings
                 continue
@@ -86,7 +98,9 @@ class Observer:
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Record:
     keeper, budget = resident.keeper(), int(resident.settings.number("TEAM_TASK_BUDGET", 60))
-    turns = resident.store.all("turns") if keeper == "full" else []  # a crash leaves its turn behind
+    turns = (
+        resident.store.all("turns") if keeper == "full" else []
+    )  # a crash leaves its turn behind
     return {
         "name": agent.name,
         "keeper": keeper if resident.has_had_keeper else "none",
@@ -102,9 +116,17 @@ def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Recor
 def _describe_task(task: str, handoffs: list[Handoff], wakes: Record) -> Record:
     states = {handoff.state for handoff in handoffs}
     rows = [_describe_handoff(handoff, depth) for depth, handoff in in_tree_order(handoffs)]
-    outcome = [row["state"] for row in rows if not row["depth"]][-1]  # a failure may have been made good since
+    outcome = [row["state"] for row in rows if not row["depth"]][
+        -1
+    ]  # a failure may have been made good since
     state = next((state for state in ("held", "overdue", "open") if state in states), outcome)
-    return {"id": task, "state": state, "age": max(row["age"] for row in rows), "wakes": wakes, "handoffs": rows}
+    return {
+        "id": task,
+        "state": state,
+        "age": max(row["age"] for row in rows),
+        "wakes": wakes,
+        "handoffs": rows,
+    }
 
 
 def _describe_handoff(handoff: Handoff, depth: int) -> Record:

@@ -8,7 +8,13 @@ from send_to_agent import Record
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.words import duration, harmless
 
-STYLES = {"open": "cyan", "done": "green", "failed": "red", "held": "bold yellow", "overdue": "bold red"}
+STYLES = {
+    "open": "cyan",
+    "done": "green",
+    "failed": "red",
+    "held": "bold yellow",
+    "overdue": "bold red",
+}
 KEEPERS = {
     "full": ("up", "green"),
     "fallback": ("fallback", "yellow"),
@@ -57,7 +63,10 @@ def _agents(snapshot: Record) -> Iterator[Text]:
         )
         if agent["damaged"]:
             yield _line(
-                (f"{' ' * width}Damaged records skipped: {len(agent['damaged'])}, as {agent['damaged'][0]}", "yellow")
+                (
+                    f"{' ' * width}Damaged records skipped: {len(agent['damaged'])}, as {agent['damaged'][0]}",
+                    "yellow",
+                )
             )
     for agent in snapshot["unseen"]:
         yield _line((agent["name"].ljust(width), "bold"), (f"not seen: {agent['reason']}", "dim"))
@@ -69,7 +78,11 @@ def _pacer(pacer: Record) -> Text:
         return _line(title, (pacer["problem"], "red"))
     cause = f", asked by {pacer['cause']}" if pacer["cause"] else ""
     cooldown = f", cooldown for {duration(pacer['cooldown'])}{cause}" if pacer["cooldown"] else ""
-    return _line(title, (f"{60 / pacer['interval']:g}/min, {pacer['waiting']} waiting", ""), (cooldown, STYLES["held"]))
+    return _line(
+        title,
+        (f"{60 / pacer['interval']:g}/min, {pacer['waiting']} waiting", ""),
+        (cooldown, STYLES["held"]),
+    )
 
 
 def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text]:
@@ -82,7 +95,10 @@ def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text
         cut=True,
     )
     handoffs = task["handoffs"]
-    labels = [f"{branch}{one['from']} > {one['to']}" for branch, one in zip(_branches(handoffs), handoffs, strict=True)]
+    labels = [
+        f"{branch}{one['from']} > {one['to']}"
+        for branch, one in zip(_branches(handoffs), handoffs, strict=True)
+    ]
     shown = range(len(handoffs)) if in_full else _worth_showing(handoffs)
     width = max(len(labels[index]) for index in shown) + 2
     for index in shown:

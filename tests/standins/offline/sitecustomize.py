@@ -19,7 +19,9 @@ def is_loopback(host):
 def refuse_other_hosts(event, args):
     if event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"):
         host = args[0]
-    elif event in ("socket.connect", "socket.sendto", "socket.sendmsg") and isinstance(args[1], tuple):
+    elif event in ("socket.connect", "socket.sendto", "socket.sendmsg") and isinstance(
+        args[1], tuple
+    ):
         host = args[1][0]
     else:
         return
