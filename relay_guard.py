@@ -1,4 +1,7 @@
 #!/usr/bin/env python3
+# Generated from teamwire/scripts/relay_guard.py and the modules named below.
+# To change it, edit those and run tools/build_scripts.py.
+
 # /// script
 # requires-python = ">=3.11"
 # dependencies = ["filelock", "python-dotenv"]
@@ -23,20 +26,514 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, IO, NamedTuple
 
-# --- Shared: send_to_agent.py and relay_guard.py repeat this section word for word ---
+
+# ==================================================================================================
+# teamwire/core/errors.py
+# The errors. Each says what happened and what to do next, and has a command's exit code.
+# ==================================================================================================
+
+
+class TeamError(Exception):
+    exit_code = 2
+
+
+class ConfigError(TeamError):
+    """Bad input or configuration."""
+
+
+# ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes.
+# ==================================================================================================
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
+
+
+# ==================================================================================================
+# teamwire/core/secrets.py
+# What a secret looks like, so that none is shown.
+# ==================================================================================================
+
+
+SECRET_PATTERNS = {
+    "API key": (
+        r"(?<![A-Za-z0-9])"
+        r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
+        r"[\w-]{16,}"
+    ),
+    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
+    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
+}
+MASK = "<token>"
+
+
+def redact(text: str) -> str:
+    """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
+    for pattern in SECRET_PATTERNS.values():
+        text = re.sub(pattern, MASK, text, flags=re.ASCII)
+    return text
+
+
+# ==================================================================================================
+# teamwire/core/text.py
+# Turning bytes into text, and measuring and cutting text as chat platforms do.
+# ==================================================================================================
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def digest(*parts: object) -> str:
+    """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+# ==================================================================================================
+# teamwire/core/settings.py
+# The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
+# ==================================================================================================
+
+
+DEFAULTS = {
+    "AGENT_STATE_DIR": "teamwire-state",
+    "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DEADLINE_SECONDS": "3600",
+    "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
+    "TEAM_HTTP_TIMEOUT": "30",
+    "TEAM_MAILBOX_MINUTES": "5",
+    "TEAM_PLATFORM": "telegram",
+    "TEAM_POSTS_PER_MINUTE": "18",
+    "TEAM_RATE": "30/min",
+    "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
+    "TEAM_REPEAT_SECONDS": "60",
+    "TEAM_TASK_BUDGET": "60",
+    "TELEGRAM_API_URL": "https://api.telegram.org",
+}
+PLATFORM_NAMES = ("telegram", "discord")
+WORDS_FOR_NO = ("no", "false", "off", "0")
+POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
+POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
+LARGEST_ENV_FILE = 1_000_000
+
+
+def setting_name(key: str) -> str:
+    return key.upper().replace("-", "_")
+
+
+def read_env(path: Path) -> dict[str, str]:
+    """The settings in an env file, keys in upper case. None comes from the process environment."""
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for line in parse_stream(io.StringIO(_env_text(path), newline=None)):
+        written = line.original.string
+        if line.error or (line.key and line.value is None):
+            blanks_before = written.removesuffix(written.lstrip())
+            number = line.original.line + blanks_before.count("\n")
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Fix it, or start it with #."
+            )
+        if line.key and line.value is not None:
+            only_a_comment = re.search(r"^[^=]*=\s+#", written)
+            value = "" if only_a_comment else line.value
+            values[setting_name(line.key)] = value.strip().strip("“”‘’\u200b")
+    return values
+
+
+def _env_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as source:
+            data = source.read(LARGEST_ENV_FILE + 1)
+        text = decode_text(data)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
+    except UnicodeError:
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
+    if len(data) > LARGEST_ENV_FILE or "\0" in text:
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
+    return text
+
+
+class Settings:
+    """The values of one env file. A value is checked when it is asked for."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        self.path = path
+        self.values = dict(values)
+
+    def get(self, key: str, default: str = "") -> str:
+        """What the file itself says."""
+        return self.values.get(setting_name(key)) or default
+
+    def value(self, key: str) -> str:
+        """What the file says, or else the default."""
+        return self.get(key, DEFAULTS.get(key, ""))
+
+    def need(self, key: str, pattern: str = r".+") -> str:
+        value = self.value(key)
+        if not re.fullmatch(pattern, value, re.ASCII):
+            problem = "malformed" if value else "missing"
+            raise ConfigError(
+                f"{setting_name(key)} is {problem} in {self.path}. "
+                "Fix the team file, and run setup_team.py apply."
+            )
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        """A number above 0, such as of seconds."""
+        if default is not None and not self.get(key):
+            return default
+        return float(self.need(key, POSITIVE_NUMBER))
+
+    def count(self, key: str) -> int:
+        """A whole number above 0."""
+        return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
+
+    def items(self, key: str) -> list[str]:
+        """A list, set apart by commas, semicolons or blanks."""
+        return re.findall(r"[^\s,;]+", self.value(key))
+
+    def resolve(self, path: str) -> Path:
+        """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
+        expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+        return Path(os.path.abspath(self.path.parent / expanded))
+
+    @property
+    def task_budget(self) -> int:
+        return self.count("TEAM_TASK_BUDGET")
+
+    @property
+    def hourly_cap(self) -> int:
+        cap = self.count("TEAM_HOURLY_CAP")
+        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    def has_toolkit(self, name: str) -> bool:
+        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
+
+
+# ==================================================================================================
+# teamwire/core/store.py
+# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
+# ==================================================================================================
+
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+
+Record = dict[str, Any]  # a JSON object
+
+
+def oldest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+
+
+class Store:
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, folder: str, key: str) -> Path:
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == "closed" else ""
+        return self.root.joinpath(folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
+
+    def load(self, folder: str, key: str) -> Record | None:
+        path = self.path(folder, key)
+        try:
+            record = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError):
+            record = None
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
+            raise ConfigError(
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
+            )
+        if stored_format == STATE_FORMAT and record.get("key") == key:
+            return dict(record)
+        self.set_aside(path)
+        return None
+
+    def set_aside(self, path: Path) -> None:
+        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
+        aside.parent.mkdir(exist_ok=True)
+        path.replace(aside)
+        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
+
+    def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
+        return self.load(folder, key) or self.load("closed", key)
+
+    def all(self, folder: str) -> list[Record]:
+        loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
+        return oldest_first(filter(None, loaded))
+
+    def save(self, folder: str, record: Record) -> None:
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+
+    def drop(self, folder: str, key: str) -> None:
+        self.path(folder, key).unlink(missing_ok=True)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])
+        shard = self.path("closed", record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+class UnwrittenStore(Store):
+    """Reads the disk and changes nothing there, for --dry-run."""
+
+    needs_lock = False
+
+    def save(self, folder: str, record: Record) -> None: ...
+    def drop(self, folder: str, key: str) -> None: ...
+    def close(self, folder: str, record: Record) -> None: ...
+    def set_aside(self, path: Path) -> None: ...
+
+
+# ==================================================================================================
+# teamwire/core/team.py
+# The team as one agent sees it.
+# ==================================================================================================
+
+
+AGENT_NAME_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+
+
+class Team(Settings):
+    """The settings in an env file, with `me`, the agent that reads it, and that agent's store."""
+
+    default_file = Path("agents.env")  # a script sets this to the file beside it
+
+    def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
+        file = Path(path or os.environ.get("AGENTS_ENV") or self.default_file).expanduser()
+        super().__init__(file, read_env(file))
+        self.names = self._read_names()
+        me = me or self.get("AGENT_NAME")
+        if not me:
+            raise ConfigError(f"{file} has no AGENT_NAME. Say who you are with --as NAME.")
+        self.me = self.member(me)
+        self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
+        self.platform = self.value("TEAM_PLATFORM").lower()
+        if self.platform not in PLATFORM_NAMES:
+            choices = " or ".join(PLATFORM_NAMES)
+            raise ConfigError(f"TEAM_PLATFORM in {file} is {self.platform!r}. Set it to {choices}.")
+        self.store = Store(self.resolve(self.value("AGENT_STATE_DIR")) / self.me)
+
+    def _read_names(self) -> list[str]:
+        self.need("TEAM_AGENTS")
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        for name in names:
+            if not re.fullmatch(AGENT_NAME_PATTERN, name) or names.count(name) > 1:
+                raise ConfigError(
+                    f"TEAM_AGENTS in {self.path} cannot hold {name!r}. Give each agent a name of "
+                    "its own: up to 32 letters, digits, - or _, starting with a letter."
+                )
+        return names
+
+    def member(self, name: str) -> str:
+        """The name as the team spells it."""
+        spelling = name.strip().lower()
+        if spelling not in self.names:
+            choices = ", ".join(self.names)
+            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
+        return spelling
+
+    def may_talk_to(self, peer: str) -> bool:
+        return peer != self.me and self.hub in ("", self.me, peer)
+
+    def people(self) -> list[str]:
+        """The user ids of those who may instruct the team."""
+        if not self.get("TEAM_HUMANS"):
+            return []
+        return re.findall(r"\d+", self.need("TEAM_HUMANS", r"[\d\s,;]+"))
+
+    def username(self, name: str) -> str:
+        return self.need(f"{name}_USERNAME", r"@?\w+").lstrip("@")
+
+    def topic(self, name: str) -> str:
+        key = f"{name}_TOPIC_ID"
+        return self.need(key, r"\d+") if self.get(key) else ""
+
+    def bot_id(self, name: str) -> str:
+        """The id that was set, or else the one that the token starts with, in digits or base64."""
+        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
+        if not head.isdigit():
+            with contextlib.suppress(ValueError):
+                head = binascii.a2b_base64(head + "==").decode("ascii")
+        if head.isdigit() and not self.get(f"{name}_BOT_ID"):
+            return head
+        return self.need(f"{name}_BOT_ID", r"\d+")
+
+    def group_id(self) -> str:
+        """The Telegram group's id, which changes when the group becomes a supergroup."""
+        configured = self.need("TELEGRAM_GROUP_ID", r"-?\d+")
+        moved = self.store.load("", f"moved{configured}")
+        return str(moved["to"]) if moved else configured
+
+    def follow_group(self, new_id: str | int) -> None:
+        self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
+
+
+# ==================================================================================================
+# teamwire/core/version.py
+# The version number.
+# ==================================================================================================
+
 
 VERSION = "0.1.0"
-STATE_FORMAT = 1
-LIBRARY = Path(__file__).resolve().with_name("lib")  # where `apply` puts the dependencies
-if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
-    sys.path.append(str(LIBRARY))
 
-Record = dict[str, Any]
+
+def script_version(script: Path) -> str:
+    """What --version prints. The hash tells whether two agents have the same copy."""
+    source = script.read_bytes().replace(b"\r\n", b"\n")
+    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
+
+
+# ==================================================================================================
+# teamwire/protocol/addressing.py
+# Mentions.
+# ==================================================================================================
+
+
+LONGEST_TEXT = 65_536  # twice what any platform delivers
+CODE_AND_LINKS = re.compile(
+    r"```.*?(?:```|\Z)|`[^`\n]*`|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)|(?:://|www\.|\.[a-z]{2,6}/)\S*",
+    re.DOTALL,
+)
+
+
+def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
+    """The text at the same length, with code and links blanked. Entities count UTF-16 units."""
+    wide = text.encode("utf-16-le", errors="surrogatepass")
+    for entity in entities:
+        if entity["type"] in ("code", "pre", "url", "text_link", "email"):
+            start, end = (
+                index_at(wide, entity["offset"] + extra) for extra in (0, entity["length"])
+            )
+            text = text[:start] + " " * (end - start) + text[end:]
+    return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
+
+
+def index_at(wide: bytes, offset: int) -> int:
+    return len(wide[: max(offset, 0) * 2].decode("utf-16-le", errors="replace"))
+
+
+# ==================================================================================================
+# teamwire/protocol/envelope.py
+# The text on the wire.
+# ==================================================================================================
+
+
 REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
+MENTION = r"(?:@\w+|<@!?\d+>)"
+ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
+ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
+OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
+REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
+PART = re.compile(
+    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
+    re.I | re.M,
+)
+
+
+def parse_envelope(text: str) -> Record:
+    """The header's fields and the content, as `text`. Without a REF line there is no `kind`."""
+    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
+    if not start:
+        return {"text": text}
+    text = text.replace("\r\n", "\n") if "\r\n" in text[: start.end() + 3] else text
+    rest = ENVELOPE_REST.match(text, start.end())
+    ref = REF.search(rest[1]) if rest else None
+    if len(start[0]) > 300 or not rest or (not ref and re.search(OUR_REF, rest[1], re.M)):
+        return {"text": text, "malformed": "\nREF:" in text or "\nCONTENT:" in text}
+    header: Record = {
+        "from": start[1].strip().lower(),
+        "to": start[2].strip().lower(),
+        "text": text[rest.end() :],
+    }
+    if ref:
+        fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
+        header["text"] += fields.get("tail", "").translate(str.maketrans("snt", " \n\t"))
+        header |= {name: fields.get(name, "") for name in REF_FIELDS}
+        header |= {"kind": ref[1], "id": ref[2], "attempt": fields.get("attempt", "1")}
+    if part := PART.search(rest[1]):
+        header["part"] = [int(part[1]), int(part[2])]
+    return header
+
+
+# ==================================================================================================
+# teamwire/protocol/commands.py
+# Team commands.
+# ==================================================================================================
+
+
+TEAM_COMMAND = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
+
+
+def signature(token: str, verb: str, stamp: str) -> str:
+    """Proof that a pause or resume comes from the operator, the only other holder of this agent's token."""
+    import hmac
+
+    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
+
+
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Words that say nothing.
+# ==================================================================================================
+
 
 COURTESIES = (
     "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|you are welcome|"
@@ -48,30 +545,6 @@ COURTESIES = (
     "danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
 PADDING = "a lot|very much|so much|for now|for the update|for the help|for your help|for that|team|everyone|too|and|i'm"
-
-
-class TeamError(Exception):
-    """Says what happened and what to do next."""
-
-    exit_code = 2
-
-
-class ConfigError(TeamError):
-    """Bad input or configuration."""
-
-
-def redact(text: str) -> str:
-    return re.sub(r"\d{4,}(:|%3A)[\w-]{6,}|\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}", "<token>", text)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
-
-
-def version() -> str:
-    script = Path(__file__)
-    source = script.read_bytes().replace(b"\r\n", b"\n")
-    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
@@ -98,54 +571,10 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
 
 
-def read_env(path: Path) -> dict[str, str]:
-    """The settings in an env file, keys in upper case. Nothing comes from the process environment."""
-    from dotenv.parser import parse_stream
-
-    try:
-        with open(path, "rb") as source:
-            data = source.read(1_000_001)
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
-        ) from None
-    except UnicodeError:
-        raise ConfigError(
-            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
-        ) from None
-    if len(data) > 1_000_000 or "\0" in text:
-        raise ConfigError(
-            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
-        )
-    values = {}
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        if line.error or (line.key and line.value is None):
-            written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
-                "\n"
-            )
-            raise ConfigError(
-                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
-            )
-        if line.key and line.value is not None:
-            value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
-            values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
-    return values
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+# ==================================================================================================
+# teamwire/protocol/records.py
+# The keys of records.
+# ==================================================================================================
 
 
 def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
@@ -156,169 +585,10 @@ def result_key(request: Record) -> str:
     return key_of("result", request["to"], request["from"], request["id"])
 
 
-class Store:
-    """One agent's state: a JSON file per record, with open work kept apart from closed."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def path(self, folder: str, key: str) -> Path:
-        # Closed records are spread over 256 folders, so that finding and pruning cost the same at any age.
-        return self.root.joinpath(
-            folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json"
-        )
-
-    def load(self, folder: str, key: str) -> Record | None:
-        path = self.path(folder, key)
-        try:
-            record = json.loads(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except (ValueError, RecursionError):
-            record = None
-        stored_format = record.get("format") if isinstance(record, dict) else None
-        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
-            raise ConfigError(
-                f"{path} has state format {stored_format}, but this script reads format {STATE_FORMAT}. "
-                "Upgrade Teamwire and run `setup_team.py apply`."
-            )
-        if stored_format == STATE_FORMAT and record.get("key") == key:
-            return dict(record)
-        self.set_aside(path)
-        return None
-
-    def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
-        aside.parent.mkdir(exist_ok=True)
-        path.replace(aside)
-        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
-
-    def find(self, folder: str, key: str) -> Record | None:
-        return self.load(folder, key) or self.load("closed", key)
-
-    def all(self, folder: str) -> list[Record]:
-        """The records of a folder, oldest first."""
-        loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
-        return sorted(
-            filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0))
-        )
-
-    def save(self, folder: str, record: Record) -> None:
-        text = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False)
-        write_whole(self.path(folder, record["key"]), f"{text}\n".encode(errors="backslashreplace"))
-
-    def drop(self, folder: str, key: str) -> None:
-        self.path(folder, key).unlink(missing_ok=True)
-
-    def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
-        self.drop(folder, record["key"])
-        shelf = self.path("closed", record["key"]).parent
-        if len(os.listdir(shelf)) > 48:
-            with contextlib.suppress(FileNotFoundError):  # another process is pruning too
-                for old in sorted(shelf.iterdir(), key=os.path.getmtime)[:-32]:
-                    (self.root / "uploads" / old.stem).unlink(missing_ok=True)
-                    old.unlink()
-
-
-class Team:
-    """The team as one agent sees it, read from an env file."""
-
-    def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        self.path = Path(
-            path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")
-        ).expanduser()
-        self.values = read_env(self.path)
-        self.names = self.need("TEAM_AGENTS").lower().replace(",", " ").replace(";", " ").split()
-        for name in self.names:
-            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name) or self.names.count(name) > 1:
-                raise ConfigError(
-                    f"TEAM_AGENTS in {self.path} cannot hold {name!r}. Give each agent a name of its own: "
-                    "up to 32 letters, digits, - or _, starting with a letter."
-                )
-        if not (me or self.get("AGENT_NAME")):
-            raise ConfigError(f"{self.path} has no AGENT_NAME. Say who you are with --as NAME.")
-        self.me = self.member(me or self.get("AGENT_NAME"))
-        self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
-        self.platform = self.get("TEAM_PLATFORM", "telegram").lower()
-        if self.platform not in ("telegram", "discord"):
-            raise ConfigError(
-                f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord."
-            )
-        states = (
-            self.path.absolute().parent
-            / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
-        )
-        self.store = Store(states / self.me)
-
-    def get(self, key: str, default: str = "") -> str:
-        return self.values.get(key.upper().replace("-", "_")) or default
-
-    def need(self, key: str, pattern: str = r".+") -> str:
-        value, setting = self.get(key), key.upper().replace("-", "_")
-        if not re.fullmatch(pattern, value, re.ASCII):
-            problem = "malformed" if value else "missing"
-            raise ConfigError(
-                f"{setting} is {problem} in {self.path}. Mend the team file, and run setup_team.py apply."
-            )
-        return value
-
-    def number(self, key: str, default: float) -> float:
-        return float(self.need(key, r"(?=.*[1-9])\d{1,9}(\.\d+)?")) if self.get(key) else default
-
-    def member(self, name: str) -> str:
-        if name.strip().lower() not in self.names:
-            raise ConfigError(
-                f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}."
-            )
-        return name.strip().lower()
-
-    def may_talk_to(self, peer: str) -> bool:
-        return peer != self.me and self.hub in ("", self.me, peer)
-
-    def username(self, name: str) -> str:
-        return self.need(f"{name}_USERNAME", r"@?\w+").lstrip("@")
-
-    def topic(self, name: str) -> str:
-        return self.need(f"{name}_TOPIC_ID", r"\d+") if self.get(f"{name}_TOPIC_ID") else ""
-
-    def bot_id(self, name: str) -> str:
-        """The id that was set, else the one that a token starts with: in digits on Telegram, base64 on Discord."""
-        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
-        if not head.isdigit():
-            with contextlib.suppress(ValueError):
-                head = binascii.a2b_base64(head + "==").decode("ascii")
-        return (
-            head
-            if head.isdigit() and not self.get(f"{name}_BOT_ID")
-            else self.need(f"{name}_BOT_ID", r"\d+")
-        )
-
-    def group_id(self) -> str:
-        """The Telegram group's id, which changes when the group becomes a supergroup."""
-        configured = self.need("TELEGRAM_GROUP_ID", r"-?\d+")
-        moved = self.store.load("", f"moved{configured}")
-        return str(moved["to"]) if moved else configured
-
-
-# --- End of the shared section ---
-
-LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
-LONGEST_TEXT = 65_536  # twice what any platform delivers
-CODE_AND_LINKS = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)|(?:://|www\.|\.[a-z]{2,6}/)\S*",
-    re.DOTALL,
-)
-MENTION = r"(?:@\w+|<@!?\d+>)"
-ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
-ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
-OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
-REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
-PART = re.compile(
-    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
-    re.I | re.M,
-)
-TEAM_COMMAND = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
+# ==================================================================================================
+# teamwire/guard.py
+# Judges one message.
+# ==================================================================================================
 
 
 class Incoming(NamedTuple):
@@ -344,25 +614,6 @@ class Verdict(NamedTuple):
     text: str = ""  # what the model should see
     about: Record | None = None  # the message as understood: its kind, id, task and so on
     speaker: str = ""  # teammate, person, bot (not ours), stranger or me
-
-
-# --- Pure rules ---
-
-
-def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
-    """The text at the same length, with code and links blanked. Entities count UTF-16 units."""
-    wide = text.encode("utf-16-le", errors="surrogatepass")
-    for entity in entities:
-        if entity["type"] in ("code", "pre", "url", "text_link", "email"):
-            start, end = (
-                index_at(wide, entity["offset"] + extra) for extra in (0, entity["length"])
-            )
-            text = text[:start] + " " * (end - start) + text[end:]
-    return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
-
-
-def index_at(wide: bytes, offset: int) -> int:
-    return len(wide[: max(offset, 0) * 2].decode("utf-16-le", errors="replace"))
 
 
 def text_of(node: object) -> str:
@@ -396,38 +647,6 @@ def addressees(message: Incoming) -> list[str]:
     return names
 
 
-def parse_envelope(text: str) -> Record:
-    """The header's fields and the content, as `text`. Without a REF line there is no `kind`."""
-    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
-    if not start:
-        return {"text": text}
-    text = text.replace("\r\n", "\n") if "\r\n" in text[: start.end() + 3] else text
-    rest = ENVELOPE_REST.match(text, start.end())
-    ref = REF.search(rest[1]) if rest else None
-    if len(start[0]) > 300 or not rest or (not ref and re.search(OUR_REF, rest[1], re.M)):
-        return {"text": text, "malformed": "\nREF:" in text or "\nCONTENT:" in text}
-    header: Record = {
-        "from": start[1].strip().lower(),
-        "to": start[2].strip().lower(),
-        "text": text[rest.end() :],
-    }
-    if ref:
-        fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
-        header["text"] += fields.get("tail", "").translate(str.maketrans("snt", " \n\t"))
-        header |= {name: fields.get(name, "") for name in REF_FIELDS}
-        header |= {"kind": ref[1], "id": ref[2], "attempt": fields.get("attempt", "1")}
-    if part := PART.search(rest[1]):
-        header["part"] = [int(part[1]), int(part[2])]
-    return header
-
-
-def signature(token: str, verb: str, stamp: str) -> str:
-    """Proof that a pause or resume comes from the operator, the only other holder of this agent's token."""
-    import hmac
-
-    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
-
-
 def heading(item: Record, automatic: bool) -> str:
     """The line that tells the model what woke it."""
     peer, handoff = item["from"], item["id"]
@@ -448,9 +667,6 @@ def heading(item: Record, automatic: bool) -> str:
     if automatic and not item.get("untracked"):
         return f"[Request {handoff} from your teammate {peer}. Your final answer goes back as the result.]\n"
     return f"[Request {handoff} from your teammate {peer}. To answer, send {peer} --result {handoff}.]\n"
-
-
-# --- The platforms ---
 
 
 def words(value: object) -> str:
@@ -551,18 +767,6 @@ def read_discord(guard: Guard, raw: Record) -> Incoming | None:
     )
 
 
-# --- The verdict ---
-
-
-class UnwrittenStore(Store):
-    """For --dry-run."""
-
-    def save(self, folder: str, record: Record) -> None: ...
-    def drop(self, folder: str, key: str) -> None: ...
-    def close(self, folder: str, record: Record) -> None: ...
-    def set_aside(self, path: Path) -> None: ...
-
-
 class Guard:
     """Judges messages for one agent. With `queue`, what it admits waits on disk for a keeper to start the turn."""
 
@@ -575,8 +779,8 @@ class Guard:
             if team.get("TEAM_HUMANS")
             else []
         )
-        self.budget = int(team.number("TEAM_TASK_BUDGET", 60))
-        self.hourly_cap = int(team.number("TEAM_HOURLY_CAP", max(120, 2 * self.budget)))
+        self.budget = team.task_budget
+        self.hourly_cap = team.hourly_cap
         if team.platform == "discord":
             self.read, self.general, self.by_username = (
                 read_discord,
@@ -1049,7 +1253,72 @@ class Guard:
         return self.notes() + "\n\n".join(texts)
 
 
-# --- The command ---
+# ==================================================================================================
+# teamwire/scripts/relay_guard.py
+# ==================================================================================================
+
+
+__all__ = [
+    "CODE_AND_LINKS",
+    "COURTESIES",
+    "ConfigError",
+    "ENVELOPE_REST",
+    "ENVELOPE_START",
+    "Guard",
+    "Incoming",
+    "LIBRARY",
+    "LONGEST_INPUT",
+    "LONGEST_TEXT",
+    "MENTION",
+    "OUR_REF",
+    "PADDING",
+    "PART",
+    "REF",
+    "REF_FIELDS",
+    "Record",
+    "STATE_FORMAT",
+    "Store",
+    "Team",
+    "TeamError",
+    "UnwrittenStore",
+    "VERSION",
+    "Verdict",
+    "addressees",
+    "blank_out",
+    "digest",
+    "heading",
+    "index_at",
+    "is_courtesy",
+    "json_values",
+    "key_of",
+    "main",
+    "parse_envelope",
+    "read_discord",
+    "read_env",
+    "read_telegram",
+    "redact",
+    "result_key",
+    "run_check",
+    "run_open",
+    "signature",
+    "text_of",
+    "version",
+    "words",
+    "write_whole",
+]
+
+SCRIPT = Path(__file__).resolve()
+LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
+if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
+    sys.path.append(str(LIBRARY))
+Team.default_file = SCRIPT.with_name("agents.env")
+
+
+def version() -> str:
+    return script_version(Path(__file__))
+
+
+LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 
 
 def json_values(stream: IO[bytes]) -> Iterator[object]:

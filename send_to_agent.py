@@ -1,4 +1,7 @@
 #!/usr/bin/env python3
+# Generated from teamwire/scripts/send_to_agent.py and the modules named below.
+# To change it, edit those and run tools/build_scripts.py.
+
 # /// script
 # requires-python = ">=3.11"
 # dependencies = ["requests", "python-dotenv"]
@@ -25,36 +28,18 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-# --- Shared: send_to_agent.py and relay_guard.py repeat this section word for word ---
 
-VERSION = "0.1.0"
-STATE_FORMAT = 1
-LIBRARY = Path(__file__).resolve().with_name("lib")  # where `apply` puts the dependencies
-if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
-    sys.path.append(str(LIBRARY))
-
-Record = dict[str, Any]
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
-
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|you are welcome|"
-    "thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|no worries|anytime|noted|got it|"
-    "understood|acknowledged|ack|roger|copy that|received|working on it|on it|will do|sure thing|okay|ok|sounds good|"
-    "sounds great|great|perfect|awesome|nice|cool|good job|great job|nice job|good work|great work|nice work|"
-    "well done|goodbye|bye|see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|спасибо|gracias|merci|"
-    "danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PADDING = "a lot|very much|so much|for now|for the update|for the help|for your help|for that|team|everyone|too|and|i'm"
+# ==================================================================================================
+# teamwire/core/errors.py
+# The errors. Each says what happened and what to do next, and has a command's exit code.
+# ==================================================================================================
 
 
 class TeamError(Exception):
-    """Says what happened and what to do next."""
-
     exit_code = 2
 
 
@@ -62,78 +47,32 @@ class ConfigError(TeamError):
     """Bad input or configuration."""
 
 
-def redact(text: str) -> str:
-    return re.sub(r"\d{4,}(:|%3A)[\w-]{6,}|\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}", "<token>", text)
+class Refused(TeamError):
+    """The platform or the team's rules said no, and would again."""
+
+    exit_code = 3
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+class NotDelivered(TeamError):
+    """The message did not arrive, and may if it is tried again after `retry_after` seconds."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
-def version() -> str:
-    script = Path(__file__)
-    source = script.read_bytes().replace(b"\r\n", b"\n")
-    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
+class OutcomeUnknown(NotDelivered):
+    """The message may or may not have arrived."""
+
+    exit_code = 5
 
 
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > 200:
-        return False
-
-    def without(phrases: Iterable[str], words: str) -> str:
-        for phrase in sorted(phrases, key=len, reverse=True):
-            spaced = f" {phrase} " if phrase.isascii() else phrase
-            while spaced in words:
-                words = words.replace(spaced, " ")
-        return words
-
-    plain = re.sub(
-        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
-    )
-    words = (
-        " "
-        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
-        + " "
-    )
-    rest = without(COURTESIES.split("|"), words)
-    return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
-
-
-def read_env(path: Path) -> dict[str, str]:
-    """The settings in an env file, keys in upper case. Nothing comes from the process environment."""
-    from dotenv.parser import parse_stream
-
-    try:
-        with open(path, "rb") as source:
-            data = source.read(1_000_001)
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
-        ) from None
-    except UnicodeError:
-        raise ConfigError(
-            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
-        ) from None
-    if len(data) > 1_000_000 or "\0" in text:
-        raise ConfigError(
-            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
-        )
-    values = {}
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        if line.error or (line.key and line.value is None):
-            written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
-                "\n"
-            )
-            raise ConfigError(
-                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
-            )
-        if line.key and line.value is not None:
-            value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
-            values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
-    return values
+# ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes.
+# ==================================================================================================
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -150,25 +89,245 @@ def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
         draft.unlink(missing_ok=True)
 
 
-def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
-    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
 
 
-def result_key(request: Record) -> str:
-    return key_of("result", request["to"], request["from"], request["id"])
+# ==================================================================================================
+# teamwire/core/secrets.py
+# What a secret looks like, so that none is shown.
+# ==================================================================================================
+
+
+SECRET_PATTERNS = {
+    "API key": (
+        r"(?<![A-Za-z0-9])"
+        r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
+        r"[\w-]{16,}"
+    ),
+    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
+    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
+}
+MASK = "<token>"
+
+
+def redact(text: str) -> str:
+    """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
+    for pattern in SECRET_PATTERNS.values():
+        text = re.sub(pattern, MASK, text, flags=re.ASCII)
+    return text
+
+
+# ==================================================================================================
+# teamwire/core/text.py
+# Turning bytes into text, and measuring and cutting text as chat platforms do.
+# ==================================================================================================
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def digest(*parts: object) -> str:
+    """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def units(text: str) -> int:
+    """Length in UTF-16 units, the strictest way that a platform counts."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def clip(text: str, room: int) -> str:
+    """The longest opening of at most `room` units."""
+    return text[:room].encode("utf-16-le")[: room * 2].decode("utf-16-le", errors="ignore")
+
+
+def split(text: str, room: int) -> list[str]:
+    """Pieces that join back into the text, cut after a line where one ends late enough."""
+    pieces = []
+    while text:
+        piece = clip(text, room)
+        line_end = piece.rfind("\n")
+        if piece != text and line_end > len(piece) * 0.9:
+            piece = piece[: line_end + 1]
+        pieces.append(piece)
+        text = text[len(piece) :]
+    return pieces
+
+
+# ==================================================================================================
+# teamwire/core/settings.py
+# The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
+# ==================================================================================================
+
+
+DEFAULTS = {
+    "AGENT_STATE_DIR": "teamwire-state",
+    "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DEADLINE_SECONDS": "3600",
+    "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
+    "TEAM_HTTP_TIMEOUT": "30",
+    "TEAM_MAILBOX_MINUTES": "5",
+    "TEAM_PLATFORM": "telegram",
+    "TEAM_POSTS_PER_MINUTE": "18",
+    "TEAM_RATE": "30/min",
+    "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
+    "TEAM_REPEAT_SECONDS": "60",
+    "TEAM_TASK_BUDGET": "60",
+    "TELEGRAM_API_URL": "https://api.telegram.org",
+}
+PLATFORM_NAMES = ("telegram", "discord")
+WORDS_FOR_NO = ("no", "false", "off", "0")
+POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
+POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
+LARGEST_ENV_FILE = 1_000_000
+
+
+def setting_name(key: str) -> str:
+    return key.upper().replace("-", "_")
+
+
+def read_env(path: Path) -> dict[str, str]:
+    """The settings in an env file, keys in upper case. None comes from the process environment."""
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for line in parse_stream(io.StringIO(_env_text(path), newline=None)):
+        written = line.original.string
+        if line.error or (line.key and line.value is None):
+            blanks_before = written.removesuffix(written.lstrip())
+            number = line.original.line + blanks_before.count("\n")
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Fix it, or start it with #."
+            )
+        if line.key and line.value is not None:
+            only_a_comment = re.search(r"^[^=]*=\s+#", written)
+            value = "" if only_a_comment else line.value
+            values[setting_name(line.key)] = value.strip().strip("“”‘’\u200b")
+    return values
+
+
+def _env_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as source:
+            data = source.read(LARGEST_ENV_FILE + 1)
+        text = decode_text(data)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
+    except UnicodeError:
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
+    if len(data) > LARGEST_ENV_FILE or "\0" in text:
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
+    return text
+
+
+class Settings:
+    """The values of one env file. A value is checked when it is asked for."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        self.path = path
+        self.values = dict(values)
+
+    def get(self, key: str, default: str = "") -> str:
+        """What the file itself says."""
+        return self.values.get(setting_name(key)) or default
+
+    def value(self, key: str) -> str:
+        """What the file says, or else the default."""
+        return self.get(key, DEFAULTS.get(key, ""))
+
+    def need(self, key: str, pattern: str = r".+") -> str:
+        value = self.value(key)
+        if not re.fullmatch(pattern, value, re.ASCII):
+            problem = "malformed" if value else "missing"
+            raise ConfigError(
+                f"{setting_name(key)} is {problem} in {self.path}. "
+                "Fix the team file, and run setup_team.py apply."
+            )
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        """A number above 0, such as of seconds."""
+        if default is not None and not self.get(key):
+            return default
+        return float(self.need(key, POSITIVE_NUMBER))
+
+    def count(self, key: str) -> int:
+        """A whole number above 0."""
+        return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
+
+    def items(self, key: str) -> list[str]:
+        """A list, set apart by commas, semicolons or blanks."""
+        return re.findall(r"[^\s,;]+", self.value(key))
+
+    def resolve(self, path: str) -> Path:
+        """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
+        expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+        return Path(os.path.abspath(self.path.parent / expanded))
+
+    @property
+    def task_budget(self) -> int:
+        return self.count("TEAM_TASK_BUDGET")
+
+    @property
+    def hourly_cap(self) -> int:
+        cap = self.count("TEAM_HOURLY_CAP")
+        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    def has_toolkit(self, name: str) -> bool:
+        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
+
+
+# ==================================================================================================
+# teamwire/core/store.py
+# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
+# ==================================================================================================
+
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+
+Record = dict[str, Any]  # a JSON object
+
+
+def oldest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
 
 
 class Store:
-    """One agent's state: a JSON file per record, with open work kept apart from closed."""
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
 
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def path(self, folder: str, key: str) -> Path:
-        # Closed records are spread over 256 folders, so that finding and pruning cost the same at any age.
-        return self.root.joinpath(
-            folder, digest(key)[:2] if folder == "closed" else "", f"{key}.json"
-        )
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == "closed" else ""
+        return self.root.joinpath(folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
 
     def load(self, folder: str, key: str) -> Record | None:
         path = self.path(folder, key)
@@ -181,8 +340,8 @@ class Store:
         stored_format = record.get("format") if isinstance(record, dict) else None
         if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
             raise ConfigError(
-                f"{path} has state format {stored_format}, but this script reads format {STATE_FORMAT}. "
-                "Upgrade Teamwire and run `setup_team.py apply`."
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
             )
         if stored_format == STATE_FORMAT and record.get("key") == key:
             return dict(record)
@@ -196,18 +355,16 @@ class Store:
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
 
     def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
         return self.load(folder, key) or self.load("closed", key)
 
     def all(self, folder: str) -> list[Record]:
-        """The records of a folder, oldest first."""
         loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
-        return sorted(
-            filter(None, loaded), key=lambda record: (record.get("order", 0), record.get("at", 0))
-        )
+        return oldest_first(filter(None, loaded))
 
     def save(self, folder: str, record: Record) -> None:
-        text = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False)
-        write_whole(self.path(folder, record["key"]), f"{text}\n".encode(errors="backslashreplace"))
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
 
     def drop(self, folder: str, key: str) -> None:
         self.path(folder, key).unlink(missing_ok=True)
@@ -215,86 +372,85 @@ class Store:
     def close(self, folder: str, record: Record) -> None:
         self.save("closed", record)
         self.drop(folder, record["key"])
-        shelf = self.path("closed", record["key"]).parent
-        if len(os.listdir(shelf)) > 48:
-            with contextlib.suppress(FileNotFoundError):  # another process is pruning too
-                for old in sorted(shelf.iterdir(), key=os.path.getmtime)[:-32]:
-                    (self.root / "uploads" / old.stem).unlink(missing_ok=True)
-                    old.unlink()
+        shard = self.path("closed", record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
 
 
-class Team:
-    """The team as one agent sees it, read from an env file."""
+# ==================================================================================================
+# teamwire/core/team.py
+# The team as one agent sees it.
+# ==================================================================================================
+
+
+AGENT_NAME_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+
+
+class Team(Settings):
+    """The settings in an env file, with `me`, the agent that reads it, and that agent's store."""
+
+    default_file = Path("agents.env")  # a script sets this to the file beside it
 
     def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        self.path = Path(
-            path or os.environ.get("AGENTS_ENV") or LIBRARY.with_name("agents.env")
-        ).expanduser()
-        self.values = read_env(self.path)
-        self.names = self.need("TEAM_AGENTS").lower().replace(",", " ").replace(";", " ").split()
-        for name in self.names:
-            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name) or self.names.count(name) > 1:
-                raise ConfigError(
-                    f"TEAM_AGENTS in {self.path} cannot hold {name!r}. Give each agent a name of its own: "
-                    "up to 32 letters, digits, - or _, starting with a letter."
-                )
-        if not (me or self.get("AGENT_NAME")):
-            raise ConfigError(f"{self.path} has no AGENT_NAME. Say who you are with --as NAME.")
-        self.me = self.member(me or self.get("AGENT_NAME"))
+        file = Path(path or os.environ.get("AGENTS_ENV") or self.default_file).expanduser()
+        super().__init__(file, read_env(file))
+        self.names = self._read_names()
+        me = me or self.get("AGENT_NAME")
+        if not me:
+            raise ConfigError(f"{file} has no AGENT_NAME. Say who you are with --as NAME.")
+        self.me = self.member(me)
         self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
-        self.platform = self.get("TEAM_PLATFORM", "telegram").lower()
-        if self.platform not in ("telegram", "discord"):
-            raise ConfigError(
-                f"TEAM_PLATFORM in {self.path} is {self.platform!r}. Set it to telegram or discord."
-            )
-        states = (
-            self.path.absolute().parent
-            / Path(self.get("AGENT_STATE_DIR", "teamwire-state")).expanduser()
-        )
-        self.store = Store(states / self.me)
+        self.platform = self.value("TEAM_PLATFORM").lower()
+        if self.platform not in PLATFORM_NAMES:
+            choices = " or ".join(PLATFORM_NAMES)
+            raise ConfigError(f"TEAM_PLATFORM in {file} is {self.platform!r}. Set it to {choices}.")
+        self.store = Store(self.resolve(self.value("AGENT_STATE_DIR")) / self.me)
 
-    def get(self, key: str, default: str = "") -> str:
-        return self.values.get(key.upper().replace("-", "_")) or default
-
-    def need(self, key: str, pattern: str = r".+") -> str:
-        value, setting = self.get(key), key.upper().replace("-", "_")
-        if not re.fullmatch(pattern, value, re.ASCII):
-            problem = "malformed" if value else "missing"
-            raise ConfigError(
-                f"{setting} is {problem} in {self.path}. Mend the team file, and run setup_team.py apply."
-            )
-        return value
-
-    def number(self, key: str, default: float) -> float:
-        return float(self.need(key, r"(?=.*[1-9])\d{1,9}(\.\d+)?")) if self.get(key) else default
+    def _read_names(self) -> list[str]:
+        self.need("TEAM_AGENTS")
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        for name in names:
+            if not re.fullmatch(AGENT_NAME_PATTERN, name) or names.count(name) > 1:
+                raise ConfigError(
+                    f"TEAM_AGENTS in {self.path} cannot hold {name!r}. Give each agent a name of "
+                    "its own: up to 32 letters, digits, - or _, starting with a letter."
+                )
+        return names
 
     def member(self, name: str) -> str:
-        if name.strip().lower() not in self.names:
-            raise ConfigError(
-                f"No agent is named {name[:40]!r}. Choose one of: {', '.join(self.names)}."
-            )
-        return name.strip().lower()
+        """The name as the team spells it."""
+        spelling = name.strip().lower()
+        if spelling not in self.names:
+            choices = ", ".join(self.names)
+            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
+        return spelling
 
     def may_talk_to(self, peer: str) -> bool:
         return peer != self.me and self.hub in ("", self.me, peer)
+
+    def people(self) -> list[str]:
+        """The user ids of those who may instruct the team."""
+        if not self.get("TEAM_HUMANS"):
+            return []
+        return re.findall(r"\d+", self.need("TEAM_HUMANS", r"[\d\s,;]+"))
 
     def username(self, name: str) -> str:
         return self.need(f"{name}_USERNAME", r"@?\w+").lstrip("@")
 
     def topic(self, name: str) -> str:
-        return self.need(f"{name}_TOPIC_ID", r"\d+") if self.get(f"{name}_TOPIC_ID") else ""
+        key = f"{name}_TOPIC_ID"
+        return self.need(key, r"\d+") if self.get(key) else ""
 
     def bot_id(self, name: str) -> str:
-        """The id that was set, else the one that a token starts with: in digits on Telegram, base64 on Discord."""
+        """The id that was set, or else the one that the token starts with, in digits or base64."""
         head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
-        return (
-            head
-            if head.isdigit() and not self.get(f"{name}_BOT_ID")
-            else self.need(f"{name}_BOT_ID", r"\d+")
-        )
+        if head.isdigit() and not self.get(f"{name}_BOT_ID"):
+            return head
+        return self.need(f"{name}_BOT_ID", r"\d+")
 
     def group_id(self) -> str:
         """The Telegram group's id, which changes when the group becomes a supergroup."""
@@ -302,55 +458,69 @@ class Team:
         moved = self.store.load("", f"moved{configured}")
         return str(moved["to"]) if moved else configured
 
+    def follow_group(self, new_id: str | int) -> None:
+        self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
 
-# --- End of the shared section ---
 
-LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
+def without_tokens(team: Team, text: str) -> str:
+    """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
+    for key, value in team.values.items():
+        if key.endswith("_BOT_TOKEN") and len(value) > 8:
+            text = text.replace(value, MASK)
+    return text
+
+
+def local_team(team: Team) -> Team:
+    """The same team, as an object of this copy of the code.
+
+    The package and each joined script have classes of their own. A team from another copy would
+    raise that copy's errors, which a caller of this one does not catch.
+    """
+    if Team in type(team).__mro__:
+        return team
+    local = Team.__new__(Team)
+    vars(local).update(vars(team), store=Store(team.store.root))
+    return local
+
+
+# ==================================================================================================
+# teamwire/core/version.py
+# The version number.
+# ==================================================================================================
+
+
+VERSION = "0.1.0"
+
+
+def script_version(script: Path) -> str:
+    """What --version prints. The hash tells whether two agents have the same copy."""
+    source = script.read_bytes().replace(b"\r\n", b"\n")
+    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
+
+
+# ==================================================================================================
+# teamwire/journal.py
+# The keeper's mark.
+# ==================================================================================================
+
+
+def live_keeper(store: Store) -> Record | None:
+    """The keeper's mark, if one runs beside this agent. It renews the mark every few seconds."""
+    keeper = store.load("", "keeper")
+    return (
+        keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
+    )
+
+
+# ==================================================================================================
+# teamwire/protocol/envelope.py
+# The text on the wire.
+# ==================================================================================================
+
+
+REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
 TAIL_LETTERS = str.maketrans(" \n\t", "snt")
-
 Upload = tuple[str, bytes]  # a file's name and content
-
-
-class Refused(TeamError):
-    """The platform or the team's rules said no, and would again."""
-
-    exit_code = 3
-
-
-class NotDelivered(TeamError):
-    exit_code = 4
-
-    def __init__(self, message: str, retry_after: float = 1) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-
-
-class OutcomeUnknown(NotDelivered):
-    exit_code = 5
-
-
-# --- The envelope ---
-
-
-def units(text: str) -> int:
-    """Length in UTF-16 units, the strictest way that a platform counts."""
-    return len(text.encode("utf-16-le")) // 2
-
-
-def clip(text: str, room: int) -> str:
-    return text[:room].encode("utf-16-le")[: room * 2].decode("utf-16-le", errors="ignore")
-
-
-def split(text: str, room: int) -> list[str]:
-    """Pieces that join back into the text, cut after a line where one ends late enough."""
-    pieces = []
-    while text:
-        piece = clip(text, room)
-        if piece != text and piece.rfind("\n") > len(piece) * 0.9:
-            piece = piece[: piece.rfind("\n") + 1]
-        pieces.append(piece)
-        text = text[len(piece) :]
-    return pieces
 
 
 def tail_of(piece: str) -> str:
@@ -374,6 +544,15 @@ def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
     return "\n".join(filter(None, [*lines, part, "CONTENT:", piece.rstrip()]))
 
 
+# ==================================================================================================
+# teamwire/posting.py
+# Posts a recorded message.
+# ==================================================================================================
+
+
+LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
+
+
 def pack(chat: Chat, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
     """Make one unit of a message: its fields, and the one file that carries what the chat would not."""
     if not files and chat.carries(text, chat.text_room, chat.most_parts):
@@ -391,9 +570,6 @@ def pack(chat: Chat, text: str, files: Sequence[Upload]) -> tuple[Record, Upload
         for number, (name, content) in enumerate(files, 1):
             archive.writestr(f"{number}/{name}", content)
     return {"text": opening, "body": "zip"}, ("message.zip", bundle.getvalue())
-
-
-# --- The platforms ---
 
 
 class Chat:
@@ -624,128 +800,6 @@ def chat_of(team: Team) -> Chat:
     return Discord(team) if team.platform == "discord" else Telegram(team)
 
 
-# --- What this message is: its turn, kind and id ---
-
-
-def live_keeper(store: Store) -> Record | None:
-    """The keeper's mark, if one runs beside this agent. It renews the mark every few seconds."""
-    keeper = store.load("", "keeper")
-    return (
-        keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
-    )
-
-
-def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: str) -> Record:
-    if turn_id == "new":
-        return {}
-    if not keeper:
-        return dict((store.load("", "guard") or {}).get("turn") or {})
-    running = store.all("turns")
-    named = [turn for turn in running if turn["id"] == turn_id or not turn_id]
-    if request_id or len(named) == 1 or not (running or turn_id):
-        return named[0] if len(named) == 1 else {}
-    choices = (
-        "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running)
-        or "--turn new"
-    )
-    raise ConfigError(
-        f"cannot tell which of your running turns this is. Run it again with {choices}."
-    )
-
-
-def request_to_answer(team: Team, peer: str, turn: Record, request_id: str) -> Record | None:
-    key = key_of("request", peer, team.me, request_id) if request_id else turn.get("serves") or ""
-    ours = re.fullmatch(re.escape(key_of("request", peer, team.me, "")) + r"\w+", key)
-    return team.store.find("inbox", key) if ours else None
-
-
-def choose_kind(team: Team, text: str, kind: str, has_files: bool, owed: bool) -> str:
-    if kind != "result" and not has_files and is_courtesy(text, team.names):
-        return "note"
-    if not kind and owed and text.rstrip().endswith(("?", "？")):
-        raise ConfigError(
-            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
-        )
-    return kind or ("result" if owed else "ask")
-
-
-def compose(team: Team, draft: Record, kind: str, turn: Record, request: Record | None) -> Record:
-    """Give a draft its kind, id and task."""
-    peer = draft["to"]
-    if kind == "result" and not request:
-        inbox = team.store.all("inbox")
-        owed = [item["id"] for item in inbox if (item["kind"], item["from"]) == ("request", peer)]
-        advice = (
-            f"Name one with --result ID: {', '.join(owed[:20])}."
-            if owed
-            else "Send it with --ask or --no-reply."
-        )
-        raise ConfigError(f"there is no such request from {peer} to answer. {advice}")
-    if kind == "result" and request:
-        fields = {
-            "kind": "result",
-            "id": request["id"],
-            "task": request["task"],
-            "channel": request.get("channel"),
-        }
-    else:
-        # A turn that is run again after a crash gives the same text the same id.
-        handoff_id = (
-            digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
-        )
-        fields = {
-            "kind": "note" if kind == "note" else "request",
-            "id": handoff_id,
-            "channel": turn.get("channel"),
-        }
-        fields["task"] = turn.get("task") or os.urandom(4).hex()
-    fields["session"] = turn.get("session")
-    if fields["kind"] == "request":
-        served = turn.get("serves") or ""
-        fields |= {"serves": served, "parent": served.rpartition(".")[2]}
-        fields |= {"turn": turn.get("id"), "reply": "no" if kind == "no-reply" else ""}
-    return {"key": key_of(fields["kind"], team.me, peer, fields["id"]), **fields, **draft}
-
-
-def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
-    """What this same command left behind when it could not confirm its post, if it can still mean that."""
-    unsure = store.load("unsure", command)
-    if not unsure or time.time() - unsure["at"] > 86400:
-        return None
-    message = store.find("sent", unsure["message"]["key"]) or dict(unsure["message"])
-    if message["kind"] == "result":
-        served = (turn.get("serves") or "").removeprefix(
-            key_of("request", message["to"], message["from"], "")
-        )
-        if (
-            not served.isalnum() or served == message["id"]
-        ):  # this turn serves no other request from that peer
-            return message
-        if turn.get("id") or message.get("posted"):
-            return None  # the earlier result is posted, or a keeper will see to it
-        ids = f"--result {message['id']} to repeat it, or --result {served}"
-        raise ConfigError(f"the same words, as an earlier result, were never confirmed. Add {ids}.")
-    if message["kind"] == "request" and not store.find("inbox", result_key(message)):
-        return message if not turn.get("id") or turn["serves"] == message["serves"] else None
-    return (
-        message
-        if not turn.get("id") and turn.get("task", message["task"]) == message["task"]
-        else None
-    )
-
-
-def check_limits(team: Team, task: str) -> None:
-    """Where Hermes gives the guard no door, the sender is what stops a loop."""
-    wakes = (team.store.load("", "guard") or {}).get("tasks", {}).get(task, 0)
-    if team.store.load("", "paused") or wakes >= team.number("TEAM_TASK_BUDGET", 60):
-        raise Refused(
-            "the team is paused or this task's budget is spent. End your turn; a person can /team resume."
-        )
-
-
-# --- Sending ---
-
-
 def take_slots(team: Team, count: int) -> bool:
     """Claim room in this minute's posts. Claims come before counting, so that two senders need no lock."""
     folder = team.store.root / "posts"
@@ -865,6 +919,176 @@ def deliver(team: Team, message: Record, keeper: Record | None) -> None:
         (store.save if stays_open else store.close)("sent", message)
 
 
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Words that say nothing.
+# ==================================================================================================
+
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|you are welcome|"
+    "thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|no worries|anytime|noted|got it|"
+    "understood|acknowledged|ack|roger|copy that|received|working on it|on it|will do|sure thing|okay|ok|sounds good|"
+    "sounds great|great|perfect|awesome|nice|cool|good job|great job|nice job|good work|great work|nice work|"
+    "well done|goodbye|bye|see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|спасибо|gracias|merci|"
+    "danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PADDING = "a lot|very much|so much|for now|for the update|for the help|for your help|for that|team|everyone|too|and|i'm"
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > 200:
+        return False
+
+    def without(phrases: Iterable[str], words: str) -> str:
+        for phrase in sorted(phrases, key=len, reverse=True):
+            spaced = f" {phrase} " if phrase.isascii() else phrase
+            while spaced in words:
+                words = words.replace(spaced, " ")
+        return words
+
+    plain = re.sub(
+        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
+    )
+    words = (
+        " "
+        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
+        + " "
+    )
+    rest = without(COURTESIES.split("|"), words)
+    return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
+
+
+# ==================================================================================================
+# teamwire/protocol/records.py
+# The keys of records.
+# ==================================================================================================
+
+
+def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
+    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+
+
+def result_key(request: Record) -> str:
+    return key_of("result", request["to"], request["from"], request["id"])
+
+
+# ==================================================================================================
+# teamwire/sender.py
+# Sends one message.
+# ==================================================================================================
+
+
+def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: str) -> Record:
+    if turn_id == "new":
+        return {}
+    if not keeper:
+        return dict((store.load("", "guard") or {}).get("turn") or {})
+    running = store.all("turns")
+    named = [turn for turn in running if turn["id"] == turn_id or not turn_id]
+    if request_id or len(named) == 1 or not (running or turn_id):
+        return named[0] if len(named) == 1 else {}
+    choices = (
+        "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running)
+        or "--turn new"
+    )
+    raise ConfigError(
+        f"cannot tell which of your running turns this is. Run it again with {choices}."
+    )
+
+
+def request_to_answer(team: Team, peer: str, turn: Record, request_id: str) -> Record | None:
+    key = key_of("request", peer, team.me, request_id) if request_id else turn.get("serves") or ""
+    ours = re.fullmatch(re.escape(key_of("request", peer, team.me, "")) + r"\w+", key)
+    return team.store.find("inbox", key) if ours else None
+
+
+def choose_kind(team: Team, text: str, kind: str, has_files: bool, owed: bool) -> str:
+    if kind != "result" and not has_files and is_courtesy(text, team.names):
+        return "note"
+    if not kind and owed and text.rstrip().endswith(("?", "？")):
+        raise ConfigError(
+            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
+        )
+    return kind or ("result" if owed else "ask")
+
+
+def compose(team: Team, draft: Record, kind: str, turn: Record, request: Record | None) -> Record:
+    """Give a draft its kind, id and task."""
+    peer = draft["to"]
+    if kind == "result" and not request:
+        inbox = team.store.all("inbox")
+        owed = [item["id"] for item in inbox if (item["kind"], item["from"]) == ("request", peer)]
+        advice = (
+            f"Name one with --result ID: {', '.join(owed[:20])}."
+            if owed
+            else "Send it with --ask or --no-reply."
+        )
+        raise ConfigError(f"there is no such request from {peer} to answer. {advice}")
+    if kind == "result" and request:
+        fields = {
+            "kind": "result",
+            "id": request["id"],
+            "task": request["task"],
+            "channel": request.get("channel"),
+        }
+    else:
+        # A turn that is run again after a crash gives the same text the same id.
+        handoff_id = (
+            digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
+        )
+        fields = {
+            "kind": "note" if kind == "note" else "request",
+            "id": handoff_id,
+            "channel": turn.get("channel"),
+        }
+        fields["task"] = turn.get("task") or os.urandom(4).hex()
+    fields["session"] = turn.get("session")
+    if fields["kind"] == "request":
+        served = turn.get("serves") or ""
+        fields |= {"serves": served, "parent": served.rpartition(".")[2]}
+        fields |= {"turn": turn.get("id"), "reply": "no" if kind == "no-reply" else ""}
+    return {"key": key_of(fields["kind"], team.me, peer, fields["id"]), **fields, **draft}
+
+
+def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
+    """What this same command left behind when it could not confirm its post, if it can still mean that."""
+    unsure = store.load("unsure", command)
+    if not unsure or time.time() - unsure["at"] > 86400:
+        return None
+    message = store.find("sent", unsure["message"]["key"]) or dict(unsure["message"])
+    if message["kind"] == "result":
+        served = (turn.get("serves") or "").removeprefix(
+            key_of("request", message["to"], message["from"], "")
+        )
+        if (
+            not served.isalnum() or served == message["id"]
+        ):  # this turn serves no other request from that peer
+            return message
+        if turn.get("id") or message.get("posted"):
+            return None  # the earlier result is posted, or a keeper will see to it
+        ids = f"--result {message['id']} to repeat it, or --result {served}"
+        raise ConfigError(f"the same words, as an earlier result, were never confirmed. Add {ids}.")
+    if message["kind"] == "request" and not store.find("inbox", result_key(message)):
+        return message if not turn.get("id") or turn["serves"] == message["serves"] else None
+    return (
+        message
+        if not turn.get("id") and turn.get("task", message["task"]) == message["task"]
+        else None
+    )
+
+
+def check_limits(team: Team, task: str) -> None:
+    """Where Hermes gives the guard no door, the sender is what stops a loop."""
+    wakes = (team.store.load("", "guard") or {}).get("tasks", {}).get(task, 0)
+    if team.store.load("", "paused") or wakes >= team.number("TEAM_TASK_BUDGET", 60):
+        raise Refused(
+            "the team is paused or this task's budget is spent. End your turn; a person can /team resume."
+        )
+
+
 def read_limited(path: str, limit: int) -> bytes:
     try:
         with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
@@ -876,15 +1100,6 @@ def read_limited(path: str, limit: int) -> bytes:
             f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
         )
     return content
-
-
-def without_tokens(team: Team, text: str) -> str:
-    """Masks the tokens that this agent knows, and so, unlike `redact`, nothing that only looks like one."""
-    for token in (
-        value for key, value in team.values.items() if key.endswith("_BOT_TOKEN") and len(value) > 8
-    ):
-        text = text.replace(token, "<token>")
-    return text
 
 
 def prepare(
@@ -946,6 +1161,7 @@ def send(
     dry_run: bool = False,
 ) -> Record:
     """Send one message and return its record. `kind` is ask, no-reply, result, note, or empty to work it out."""
+    team = local_team(team)
     store, mark = team.store, live_keeper(team.store)
     keeper = mark if mark and mark["gate"] == "full" else None
     if kind not in ("", "ask", "no-reply", "result", "note") or (
@@ -1024,6 +1240,80 @@ def explain(error: TeamError | OSError) -> tuple[str, int]:
         error.exit_code, "Nothing sent"
     )
     return redact(f"{opening}: {error}"), error.exit_code
+
+
+# ==================================================================================================
+# teamwire/scripts/send_to_agent.py
+# ==================================================================================================
+
+
+__all__ = [
+    "COURTESIES",
+    "Chat",
+    "ConfigError",
+    "Discord",
+    "LIBRARY",
+    "LONGEST_WAIT",
+    "NotDelivered",
+    "OutcomeUnknown",
+    "PADDING",
+    "REF_FIELDS",
+    "Record",
+    "Refused",
+    "STATE_FORMAT",
+    "Store",
+    "TAIL_LETTERS",
+    "Team",
+    "TeamError",
+    "Telegram",
+    "Upload",
+    "VERSION",
+    "chat_of",
+    "check_limits",
+    "choose_kind",
+    "clip",
+    "compose",
+    "current_turn",
+    "deliver",
+    "describe",
+    "digest",
+    "earlier_attempt",
+    "envelope",
+    "explain",
+    "index_post",
+    "is_courtesy",
+    "key_of",
+    "live_keeper",
+    "main",
+    "pack",
+    "parse_arguments",
+    "post",
+    "prepare",
+    "read_env",
+    "read_limited",
+    "read_text",
+    "redact",
+    "request_to_answer",
+    "result_key",
+    "send",
+    "split",
+    "tail_of",
+    "take_slots",
+    "units",
+    "version",
+    "without_tokens",
+    "write_whole",
+]
+
+SCRIPT = Path(__file__).resolve()
+LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
+if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
+    sys.path.append(str(LIBRARY))
+Team.default_file = SCRIPT.with_name("agents.env")
+
+
+def version() -> str:
+    return script_version(Path(__file__))
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:

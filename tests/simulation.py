@@ -14,9 +14,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
-import relay_guard
-import send_to_agent
+from teamwire import posting, sender
 from teamwire.agent import keeper
+from teamwire.core.errors import NotDelivered, OutcomeUnknown
+from teamwire.core.store import Store
 from teamwire.demo.telegram import FakeTelegram
 
 PERSON = 42
@@ -97,10 +98,8 @@ class Agent:
         """As a model would: sometimes the same command again after a failure, sometimes trusting the keeper."""
         for _ in range(self.world.random.choice([1, 2])):
             try:
-                return send_to_agent.send(
-                    self.keeper.team, peer, text, kind=kind, turn_id=turn["id"]
-                )
-            except send_to_agent.NotDelivered:
+                return sender.send(self.keeper.team, peer, text, kind=kind, turn_id=turn["id"])
+            except NotDelivered:
                 self.world.counts["unconfirmed sends"] += 1
         return None
 
@@ -159,15 +158,15 @@ class World:
 
     def call(self, chat, url, json=None, data=None, files=None):
         if self.chance(0.02, "no connection"):
-            raise send_to_agent.NotDelivered("could not connect.")
+            raise NotDelivered("could not connect.")
         if self.chance(0.02, "429s"):
             return 429, {"ok": False, "parameters": {"retry_after": self.random.choice([1, 5, 45])}}
         if self.chance(0.02, "5xx"):
-            raise send_to_agent.OutcomeUnknown("HTTP 502", 5)
+            raise OutcomeUnknown("HTTP 502", 5)
         status, body = self.chat.call(chat.token, url.rpartition("/")[2], json or data, files)
         self.counts["flood limit hits"] += status == 429
         if self.chance(0.02, "answers lost"):
-            raise send_to_agent.OutcomeUnknown("no answer", 5)
+            raise OutcomeUnknown("no answer", 5)
         return status, body
 
     def sleep(self, seconds):
@@ -238,10 +237,9 @@ class World:
                 (os, "fsync", lambda descriptor: None),  # a kill is no power cut
                 (os, "urandom", self.random.randbytes),
                 (os, "replace", self.killable(os.replace)),
-                (relay_guard.Store, "drop", self.killable(relay_guard.Store.drop)),
-                (send_to_agent.Store, "drop", self.killable(send_to_agent.Store.drop)),
+                (Store, "drop", self.killable(Store.drop)),
                 (
-                    send_to_agent.Chat,
+                    posting.Chat,
                     "call",
                     lambda chat, url, **options: self.call(chat, url, **options),
                 ),

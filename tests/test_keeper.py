@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-import relay_guard
 import send_to_agent
 from teamwire.agent import downloads, housekeeping
 from teamwire.agent.keeper import MOST_STARTS, Conversation
 from teamwire.agent.member import Member
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.guard import Guard
 from tests.keepers import Keepers
 from tests.simulation import World
 from tests.teams import ScriptTeam
@@ -486,7 +486,5 @@ def test_a_short_simulation_loses_nothing(tmp_path, seed):
 
 
 def test_the_simulation_notices_a_guard_that_forgets(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        relay_guard.Guard, "check_tracked", lambda guard, header: guard.admit(header)
-    )
+    monkeypatch.setattr(Guard, "check_tracked", lambda guard, header: guard.admit(header))
     assert World(tmp_path, 1).run(handoffs=30)["admitted twice"]

@@ -23,7 +23,7 @@ SCRIPTS = [
     "agent_mailbox.py",
     "reaction_feedback.py",
 ]
-SHARED_HELPERS = {"read_env", "write_whole", "is_courtesy", "redact", "version", "digest"}
+SHARED_HELPERS = {"write_whole"}
 
 
 def alone(tmp_path, script, *args, stdin="", env_file=None, flags=()):
@@ -106,12 +106,7 @@ def test_a_missing_package_is_named(team, tmp_path):
     assert done.returncode == 2 and "pip install" in done.stderr
 
 
-def test_repeated_helpers_are_equal_word_for_word():
-    sections = {
-        re.search(r"# --- Shared.*# --- End", (ROOT / name).read_text(), re.S)[0]
-        for name in SCRIPTS[:2]
-    }
-    assert len(sections) == 1
+def test_helpers_that_scripts_repeat_are_equal_word_for_word():
     copies = defaultdict(set)
     for script in SCRIPTS:
         source = (ROOT / script).read_text()

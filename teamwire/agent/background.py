@@ -2,7 +2,7 @@
 
 import re
 
-from relay_guard import Record
+from teamwire.core.store import Record
 
 # By tool: how its result names what it left running. Hermes repeats that name in the message that reports the end.
 WORK_IDS = {

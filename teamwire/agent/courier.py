@@ -6,12 +6,18 @@ import logging
 import time
 from collections import deque
 
-import send_to_agent
-from relay_guard import Guard, Record, key_of, result_key
-from send_to_agent import NotDelivered, TeamError, redact
 from teamwire.agent.downloads import fetch_waiting
 from teamwire.agent.housekeeping import sweep
 from teamwire.agent.notices import Notices
+from teamwire.core.errors import NotDelivered, Refused, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import Team, without_tokens
+from teamwire.guard import Guard
+from teamwire.posting import chat_of, post, take_slots
+from teamwire.protocol.records import key_of, result_key
+from teamwire.sender import compose, prepare
 
 log = logging.getLogger("teamwire")
 
@@ -20,7 +26,7 @@ STOPPED = ("held", "paused")
 
 
 class Courier:
-    def __init__(self, team: send_to_agent.Team, guard: Guard, follows_up: bool = True) -> None:
+    def __init__(self, team: Team, guard: Guard, follows_up: bool = True) -> None:
         self.team, self.guard, self.store, self.follows_up = team, guard, guard.store, follows_up
         self.repeat_seconds = team.number("TEAM_REPEAT_SECONDS", 60)
         self.deadline_seconds = team.number("TEAM_DEADLINE_SECONDS", 3600)
@@ -48,10 +54,10 @@ class Courier:
 
     def answer(self, request: Record, text: str, failed: bool = False) -> None:
         """Record a result on the agent's behalf. It is posted in the next round."""
-        text = redact(text) if failed else send_to_agent.without_tokens(self.team, text)
+        text = redact(text) if failed else without_tokens(self.team, text)
         text = text.encode(errors="replace").decode()
         try:
-            draft, upload = send_to_agent.prepare(self.team, request["from"], text, (), failed)
+            draft, upload = prepare(self.team, request["from"], text, (), failed)
         except TeamError as error:
             if not failed:
                 self.answer(request, f"The answer could not be sent: {error}", failed=True)
@@ -61,9 +67,9 @@ class Courier:
                 f"I could not answer request {request['id']} from {request['from']}: {error}"
             )
             return
-        result = send_to_agent.compose(self.team, draft, "result", {}, request)
+        result = compose(self.team, draft, "result", {}, request)
         if upload:
-            send_to_agent.write_whole(self.store.root / "uploads" / result["key"], upload[1])
+            write_whole(self.store.root / "uploads" / result["key"], upload[1])
         self.store.save("sent", result | {"retry_at": 0})
 
     # --- Reacting to what the guard heard ---
@@ -184,14 +190,14 @@ class Courier:
 
     def _post(self, folder: str, message: Record) -> bool:
         """One attempt, if the platform's limits allow one now. Raises what would be refused again."""
-        parts = len(send_to_agent.chat_of(self.team).texts(message))
-        if time.time() < self._quiet_until or not send_to_agent.take_slots(self.team, parts):
+        parts = len(chat_of(self.team).texts(message))
+        if time.time() < self._quiet_until or not take_slots(self.team, parts):
             return False
         # Counted first, so that no two attempts have the same text.
         message |= {"attempts": message["attempts"] + 1, "retry_at": time.time() + 5}
         self.store.save(folder, message)
         try:
-            send_to_agent.post(self.team, message)
+            post(self.team, message)
         except NotDelivered as error:
             failures = message.get("failures", 0) + 1
             self._quiet_until = time.time() + error.retry_after
@@ -199,7 +205,7 @@ class Courier:
             self.store.save(folder, message | {"failures": min(failures, 20), "retry_at": retry_at})
             return False
         except FileNotFoundError:
-            raise send_to_agent.Refused("its file is no longer in the state folder.") from None
+            raise Refused("its file is no longer in the state folder.") from None
         message["failures"] = 0
         return True
 

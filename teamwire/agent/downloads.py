@@ -8,8 +8,13 @@ import time
 import zipfile
 from pathlib import Path
 
-import send_to_agent
-from relay_guard import Guard, Record, digest, write_whole
+from teamwire.core.errors import TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.core.text import digest
+from teamwire.guard import Guard
+from teamwire.posting import Chat, Telegram, chat_of
 
 LONGEST_INLINE = (
     100_000  # characters; a longer text would fill a model's context, so it is given as a file
@@ -31,12 +36,12 @@ def safe_name(name: str) -> str:
     return bare.encode()[-150:].decode(errors="ignore") or "file"
 
 
-def download(chat: send_to_agent.Chat, file: Record) -> bytes:
+def download(chat: Chat, file: Record) -> bytes:
     import requests
 
     try:
         url = file.get("url", "")
-        if isinstance(chat, send_to_agent.Telegram):
+        if isinstance(chat, Telegram):
             _, body = chat.call(chat.url("getFile"), json={"file_id": file["id"]})
             if not body or not body.get("ok"):
                 raise DownloadFailed(str((body or {}).get("description", "no answer")))
@@ -52,7 +57,7 @@ def download(chat: send_to_agent.Chat, file: Record) -> bytes:
                 if len(content) > chat.largest_file:
                     raise DownloadFailed(f"it is over {chat.largest_file // 2**20} MiB")
             return bytes(content)
-    except (requests.RequestException, send_to_agent.TeamError):
+    except (requests.RequestException, TeamError):
         raise DownloadFailed("the chat service did not answer") from None
 
 
@@ -67,7 +72,7 @@ def open_bundle(content: bytes, limit: int) -> tuple[bytes, list[tuple[str, byte
         raise DownloadFailed("it is damaged") from None
 
 
-def unpack(chat: send_to_agent.Chat, item: Record, folder: Path) -> Record:
+def unpack(chat: Chat, item: Record, folder: Path) -> Record:
     """The fields that replace the item's own, once its files are in `folder`."""
     files = [(file["name"], download(chat, file)) for file in item["files"]]
     body, fields = None, {"text": item["text"]}
@@ -89,7 +94,7 @@ def unpack(chat: send_to_agent.Chat, item: Record, folder: Path) -> Record:
     return fields | {"remarks": remarks}
 
 
-def fetch_waiting(team: send_to_agent.Team, guard: Guard) -> bool:
+def fetch_waiting(team: Team, guard: Guard) -> bool:
     """Fetch for every message that waits on a file. True if one is now ready."""
     ready = False
     for folder in "inbox", "notes":
@@ -99,7 +104,7 @@ def fetch_waiting(team: send_to_agent.Team, guard: Guard) -> bool:
             tries = item.get("fetches", 0) + 1
             try:
                 fields = unpack(
-                    send_to_agent.chat_of(team),
+                    chat_of(team),
                     item,
                     guard.store.root / "files" / digest(item["key"]),
                 )

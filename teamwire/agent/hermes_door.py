@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from relay_guard import Record
-from send_to_agent import Team
 from teamwire.agent.keeper import Conversation
+from teamwire.core.store import Record
+from teamwire.core.team import Team
 
 Judge = Callable[
     [Record, bool], Awaitable[str]

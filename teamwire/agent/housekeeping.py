@@ -6,7 +6,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from relay_guard import Guard, digest
+from teamwire.core.text import digest
+from teamwire.guard import Guard
 
 DAY = 86400
 KEPT_FOR = {

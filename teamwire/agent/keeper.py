@@ -18,12 +18,16 @@ from typing import NamedTuple, Protocol
 
 from filelock import FileLock, Timeout
 
-import relay_guard
-import send_to_agent
-from relay_guard import Record, Verdict, digest, key_of, result_key
 from teamwire import __version__
 from teamwire.agent.courier import Courier
 from teamwire.agent.downloads import awaits_download
+from teamwire.core.errors import ConfigError
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.core.text import digest
+from teamwire.guard import Guard, Verdict, heading
+from teamwire.protocol.records import key_of, result_key
 
 log = logging.getLogger("teamwire")
 
@@ -53,8 +57,8 @@ class Keeper:
 
     def __init__(self, env_file: Path, host: Host | None, me: str | None = None) -> None:
         self.host = host
-        self.guard = relay_guard.Guard(relay_guard.Team(env_file, me), queue=host is not None)
-        self.team = send_to_agent.Team(env_file, me)
+        self.guard = Guard(Team(env_file, me), queue=host is not None)
+        self.team = Team(env_file, me)
         self.store = self.guard.store
         self.courier = Courier(self.team, self.guard, follows_up=host is not None)
         self._failure_note = ""
@@ -76,7 +80,7 @@ class Keeper:
                 timeout=15
             )  # a gateway that is being replaced needs a moment to go
         except Timeout:
-            raise relay_guard.ConfigError(
+            raise ConfigError(
                 f"Another gateway or listener already serves {self.team.me}. Stop that one first."
             ) from None
         self.recover()
@@ -105,9 +109,7 @@ class Keeper:
                 Exception
             ) as error:  # a full disk, say: the work is still on disk, so go on trying
                 if repr(error) != last_fault:
-                    log.error(
-                        "Teamwire keeper of %s: %s", self.team.me, relay_guard.redact(repr(error))
-                    )
+                    log.error("Teamwire keeper of %s: %s", self.team.me, redact(repr(error)))
                 last_fault = repr(error)
             due.wait(0.5)
 
@@ -261,7 +263,9 @@ class Keeper:
             warning += f" Do not send again: {', '.join(sent)}.]\n" if sent else "]\n"
         if item["kind"] != "request":
             warning += self.reminder(self.guard.served_by(item))
-        return f"{item['notes']}{warning}{relay_guard.heading(item, True)}{item.get('remarks', '')}{item['text']}"
+        return (
+            f"{item['notes']}{warning}{heading(item, True)}{item.get('remarks', '')}{item['text']}"
+        )
 
     def reminder(self, request_key: str) -> str:
         """For a turn that serves a request but was woken by something else."""

@@ -20,23 +20,19 @@ from typing import IO, NamedTuple, NoReturn
 if not __package__:  # run as a file, from a home's scripts/lib/teamwire/agent/
     sys.path[:1] = [str(Path(__file__).resolve().parents[depth]) for depth in (2, 3)]
 
-import send_to_agent
-from relay_guard import TeamError as GuardError
-from send_to_agent import (
-    ConfigError,
-    NotDelivered,
-    OutcomeUnknown,
-    Record,
-    Team,
-    TeamError,
-    Upload,
-    redact,
-)
 from teamwire.agent.keeper import SILENCE, Conversation, Keeper
 from teamwire.agent.mentions import without_mentions
+from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import Team, without_tokens
+from teamwire.core.text import clip, split, units
+from teamwire.posting import Discord, Telegram, take_slots
+from teamwire.protocol.envelope import Upload
 
 log = logging.getLogger("teamwire")
 
+HOME_SETTINGS = Path(__file__).resolve().parents[3] / "agents.env"
 DEFAULT_TIMEOUT = 1800
 DISCORD_POLL_SECONDS = 1
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
@@ -64,7 +60,7 @@ def persist(action: Callable[[], None]) -> None:
 
 class TelegramLine:
     def __init__(self, team: Team) -> None:
-        self.team, self.chat = team, send_to_agent.Telegram(team)
+        self.team, self.chat = team, Telegram(team)
         self.offset = 0
 
     def open(self) -> None:
@@ -99,7 +95,7 @@ class TelegramLine:
                 if "webhook" in said
                 else "Another program, such as a gateway or a second listener,"
             )
-            raise send_to_agent.Refused(
+            raise Refused(
                 f"{rival} takes the messages of {me}'s bot, so this listener steps back. "
                 f"Telegram allows a bot one reader: stop that one, or give {me} a bot of its own."
             )
@@ -112,7 +108,7 @@ class DiscordLine:
     """Reads the history of the team's channel and the agent's own thread, from where it last left off."""
 
     def __init__(self, team: Team) -> None:
-        self.team, self.chat = team, send_to_agent.Discord(team)
+        self.team, self.chat = team, Discord(team)
         self.channels = dict.fromkeys(
             filter(None, [team.need("DISCORD_CHANNEL_ID", r"\d+"), team.topic(team.me)])
         )
@@ -273,7 +269,7 @@ class Listener:
     def _receive(self, raw: Record) -> None:
         try:
             verdict = self.keeper.receive(raw, queue_people=True)
-        except GuardError as error:  # it would be as unreadable the next time
+        except TeamError as error:  # it would be as unreadable the next time
             log.warning("Skipped a message: %s", redact(str(error)))
             return
         if verdict.action == "hold" or verdict.speaker == "stranger":
@@ -329,20 +325,18 @@ class Listener:
         self.keeper.end_turn(turn, result, failed=failed)
 
     def _say(self, turn: Record, answer: str) -> None:
-        chat, answer = self.line.chat, send_to_agent.without_tokens(self.team, answer)
+        chat, answer = self.line.chat, without_tokens(self.team, answer)
         text = without_mentions(self.team, answer)
-        if send_to_agent.units(text) > MOST_POSTS * chat.text_room:
-            opening = send_to_agent.clip(text, chat.caption_room // 2)
+        if units(text) > MOST_POSTS * chat.text_room:
+            opening = clip(text, chat.caption_room // 2)
             self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()))
             return
-        for number, piece in enumerate(
-            filter(str.strip, send_to_agent.split(text, chat.text_room))
-        ):
+        for number, piece in enumerate(filter(str.strip, split(text, chat.text_room))):
             self._post(turn, number, piece, None)
 
     def _post(self, turn: Record, number: int, text: str, upload: Upload | None) -> None:
         def attempt() -> None:
-            while not send_to_agent.take_slots(self.team, 1):
+            while not take_slots(self.team, 1):
                 time.sleep(1)
             try:
                 self.line.post(turn["session"], f"{turn['id']}.{number}", text, upload)
@@ -399,7 +393,7 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         log.info("Stopped. Unfinished work goes on at the next start.")
         return 0
-    except (TeamError, GuardError, OSError) as error:
+    except (TeamError, OSError) as error:
         print(redact(str(error)), file=sys.stderr)
         return getattr(error, "exit_code", ConfigError.exit_code)
 
@@ -411,7 +405,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     add_arguments(parser)
     args = parser.parse_args(argv)
-    return listen(args.env, args)
+    return listen(args.env or os.environ.get("AGENTS_ENV") or HOME_SETTINGS, args)
 
 
 if __name__ == "__main__":

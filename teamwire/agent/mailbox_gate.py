@@ -7,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from agent_mailbox import Letter, Mailbox, TeamError, Watcher, failure_words, headline
-from send_to_agent import Record, Team
+from teamwire.core.store import Record
+from teamwire.core.team import Team
 
 JOB_ID = "7ea3b0c5a11e"  # Hermes expects 12 hex digits
 JOBS_FILE = "cron/jobs.json"

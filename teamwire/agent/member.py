@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import send_to_agent
-from relay_guard import Record, Verdict, redact
 from teamwire.agent import hermes_door
 from teamwire.agent.background import BackgroundWork
 from teamwire.agent.keeper import Conversation, Keeper
 from teamwire.agent.mentions import without_mentions
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import Team, without_tokens
+from teamwire.guard import Verdict
+from teamwire.posting import take_slots
 
 log = logging.getLogger("teamwire")
 
@@ -52,7 +55,7 @@ current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar(
 class Member:
     def __init__(self, env_file: Path) -> None:
         self.env_file = env_file
-        self.team = send_to_agent.Team(env_file)
+        self.team = Team(env_file)
         self.host = hermes_door.HermesHost(self.team, self._never_began)
         self.keeper: Keeper | None = None
         self.teammate_ids = {
@@ -145,7 +148,7 @@ class Member:
         """Hermes's own answer counts towards the same posts per minute as our messages."""
         for _ in range(65):
             try:
-                if send_to_agent.take_slots(self.team, 1):
+                if take_slots(self.team, 1):
                     return
             except OSError:
                 return
@@ -157,7 +160,7 @@ class Member:
         turn = run.turn if run.turn and not self.background.holds_up(run.turn) else None
         if turn and self.keeper and self.keeper.would_return(turn, answer):
             return "NO_REPLY"
-        return without_mentions(self.team, send_to_agent.without_tokens(self.team, answer))
+        return without_mentions(self.team, without_tokens(self.team, answer))
 
 
 def decision_for(verdict: Verdict) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from send_to_agent import Team
+from teamwire.core.team import Team
 
 
 def without_mentions(team: Team, text: str) -> str:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import time
 
-from relay_guard import Guard, Record, digest, redact
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.text import digest
+from teamwire.guard import Guard
 
 TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
 TOLD_FOR = 86400  # seconds after which a hold that still stands is told again

@@ -13,12 +13,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import send_to_agent
-from relay_guard import Record, redact
 from teamwire.agent import hermes_door, pacing
 from teamwire.agent.keeper import Conversation
 from teamwire.agent.member import Member, current_run, decision_for
 from teamwire.agent.mentions import without_mentions
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.sender import describe, explain, send
 
 log = logging.getLogger("teamwire")
 
@@ -79,7 +81,7 @@ def member_of(home: Path | None = None) -> Member | None:
 
 def current_settings() -> dict[str, str] | None:
     """None for a broken env file too: the gate reports that, and people must still get answers."""
-    with contextlib.suppress(send_to_agent.TeamError):
+    with contextlib.suppress(TeamError):
         return member.team.values if (member := member_of()) else None
     return None
 
@@ -114,7 +116,7 @@ def open_gate(adapter: Any, native: Any, homes: list[Path | None]) -> Member | N
             ):
                 member.open_gate(adapter, native)
                 return member
-    except (send_to_agent.TeamError, OSError) as error:
+    except (TeamError, OSError) as error:
         log.error("Teamwire lets no bot through until this is mended: %s", redact(str(error)))
         with contextlib.suppress(KeyError, AttributeError):
             hermes_door.GATES[adapter.platform.value](adapter, people_only, native)
@@ -262,15 +264,13 @@ def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
         run = current_run.get()
         member = run.member if run else member_of()
         if not member:
-            raise send_to_agent.ConfigError(
-                "this profile is in no team. Run `setup_team.py apply`."
-            )
+            raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
         turn = _scheduled_turns.get(session_id) or (run and run.turn)
         attach, kind = (
             arguments.get("attach") or [],
             str(arguments.get("kind") or "").lower().replace("_", "-"),
         )
-        message = send_to_agent.send(
+        message = send(
             member.team,
             str(arguments.get("peer") or ""),
             str(arguments.get("text") or ""),
@@ -280,9 +280,9 @@ def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
             attach=[str(path) for path in (attach if isinstance(attach, list) else [attach])],
             turn_id=turn["id"] if turn else "" if member.keeper and not member.has_gate else "new",
         )
-        summary, code = send_to_agent.describe(message), 0
-    except (send_to_agent.TeamError, OSError) as error:
-        summary, code = send_to_agent.explain(error)
+        summary, code = describe(message), 0
+    except (TeamError, OSError) as error:
+        summary, code = explain(error)
     summary = re.sub(
         r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary.replace("--result ID", "id")
     )

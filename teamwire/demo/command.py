@@ -10,7 +10,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
-from send_to_agent import ConfigError, write_whole
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
 from teamwire.demo import export
 from teamwire.demo.rooms import DiscordRoom, TelegramRoom
 from teamwire.demo.sides import Guarded, Unguarded

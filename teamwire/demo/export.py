@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 
-from send_to_agent import ConfigError, read_env, write_whole
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
+from teamwire.core.settings import read_env
 from teamwire.demo.loopback import Json
 from teamwire.demo.telegram import FakeTelegram
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from send_to_agent import TeamError
+from teamwire.core.errors import TeamError
 from teamwire.demo import minds
 from teamwire.demo.rooms import PERSON, PERSON_ID, Room, Said
 from teamwire.operator.bundle import SOURCE

@@ -10,9 +10,9 @@ from rich.table import Column, Table
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from relay_guard import parse_envelope
 from teamwire.demo.rooms import PERSON, Room, Said
 from teamwire.demo.sides import Guarded, Unguarded
+from teamwire.protocol.envelope import parse_envelope
 
 WIDEST = 120
 PLAIN_ROWS = 14

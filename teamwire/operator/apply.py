@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 from teamwire.operator import edits, hermes, mailbox
 from teamwire.operator.chat import Platform, Unreachable
 from teamwire.operator.documents import EnvDocument, YamlDocument

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 
 SCRIPTS = (
     "send_to_agent.py",
@@ -14,6 +14,7 @@ SCRIPTS = (
     "reaction_feedback.py",
     "agent_mailbox.py",
 )
+NOT_FOR_HOMES = ("operator", "demo", "scripts")  # of the package; a home gets the joined scripts
 PACKAGES = ("requests", "urllib3", "idna", "certifi", "filelock", "dotenv")
 PACKAGES_IF_INSTALLED = ("charset_normalizer", "socks")  # requests uses them when it finds them
 REDIS_PACKAGES_IF_INSTALLED = ("async_timeout",)  # redis needs it before Python 3.11.3
@@ -37,8 +38,10 @@ def library(with_redis: bool) -> dict[str, bytes]:
     optional = PACKAGES_IF_INSTALLED + (
         ("redis", *REDIS_PACKAGES_IF_INSTALLED) if with_redis else ()
     )
-    files = {"teamwire/__init__.py": (SOURCE / "teamwire/__init__.py").read_bytes()}
-    files.update(_files(SOURCE / "teamwire/agent", SOURCE))
+    files: dict[str, bytes] = {}
+    for part in sorted((SOURCE / "teamwire").iterdir()):
+        if part.name not in NOT_FOR_HOMES:
+            files.update(_files(part, SOURCE))
     for name in (*PACKAGES, *filter(find_spec, optional)):
         location = _location(name)
         files.update(_files(location, location.parent, PORTABLE_SUFFIXES))

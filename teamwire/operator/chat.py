@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from send_to_agent import TeamError
+from teamwire.core.errors import TeamError
 from teamwire.operator.settings import Setting
 from teamwire.operator.teamfile import Agent, TeamFile
 

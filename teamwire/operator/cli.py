@@ -12,8 +12,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from send_to_agent import ConfigError, TeamError, redact
 from teamwire import __version__
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.secrets import redact
 from teamwire.operator import invocation
 
 COMMANDS = {

@@ -4,8 +4,8 @@ import base64
 import re
 from typing import Any
 
-from send_to_agent import Refused
 from teamwire import __version__
+from teamwire.core.errors import Refused
 from teamwire.operator.chat import Bot, Client, Platform, Unreachable
 from teamwire.operator.settings import Setting
 from teamwire.operator.teamfile import Agent, is_id

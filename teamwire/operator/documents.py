@@ -16,7 +16,7 @@ from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 
 Key = tuple[str, ...]
 MAX_BYTES = 1 << 20

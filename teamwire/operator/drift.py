@@ -7,7 +7,7 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 from teamwire.operator import settings
 from teamwire.operator.documents import TextFile, open_document
 from teamwire.operator.hermes import CONFIG, ENV, SOUL

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from send_to_agent import ConfigError, TeamError, write_whole
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import write_whole
 from teamwire.operator.drift import Drift, Edit
 from teamwire.operator.hermes import CONFIG, ENV, SOUL
 from teamwire.operator.plan import LIBRARY, File

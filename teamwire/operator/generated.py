@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from send_to_agent import ConfigError
 from teamwire import __version__
+from teamwire.core.errors import ConfigError
 from teamwire.operator.documents import TextFile, env_value
 from teamwire.operator.teamfile import PATH_KEYS, ROLES, ROSTER_KEYS, TEAM_PREFIXES, Agent
 

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import reaction_feedback
-from send_to_agent import ConfigError, TeamError
+from teamwire.core.errors import ConfigError, TeamError
 from teamwire.operator.chat import Platform
 from teamwire.operator.documents import Document, TextFile, YamlDocument, open_document
 from teamwire.operator.record import Record

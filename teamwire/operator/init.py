@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from send_to_agent import ConfigError, redact, write_whole
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
+from teamwire.core.secrets import redact
 from teamwire.operator.chat import Platform
 from teamwire.operator.documents import TextFile
 from teamwire.operator.generated import render

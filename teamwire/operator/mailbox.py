@@ -7,8 +7,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from send_to_agent import ConfigError, write_whole
 from teamwire.agent.mailbox_gate import JOB_ID, JOBS_FILE
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
 from teamwire.operator.teamfile import Agent
 
 Job = dict[str, Any]

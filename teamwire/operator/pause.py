@@ -3,10 +3,13 @@
 import argparse
 import time
 
-import relay_guard
-import send_to_agent
-from send_to_agent import Record, TeamError
+from teamwire.core.errors import TeamError
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.guard import Guard
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile, name_problems
+from teamwire.posting import LONGEST_WAIT, post
+from teamwire.protocol.commands import signature
 
 SAID = {
     "pause": "The operator paused the team. Messages between agents are held until /team resume.",
@@ -19,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     team.refuse(list(name_problems(team)))
     stamp = str(time.time_ns() // 1_000_000)
     signatures = " ".join(
-        relay_guard.signature(agent.token, verb, stamp) for agent in team.members if agent.token
+        signature(agent.token, verb, stamp) for agent in team.members if agent.token
     )
     order = {
         "key": f"control.{stamp}",
@@ -45,13 +48,13 @@ def obey_here(agent: Agent, order: Record) -> bool:
     The agent obeys the chat's copy as well, which puts the order after any older command that it has yet to read.
     """
     own = agent.home / OWN_SETTINGS
-    views = [relay_guard.Team(own, agent.name)] if own.exists() else []
-    if (by_hand := relay_guard.Team(agent.team.path, agent.name)).store.root.exists():
+    views = [Team(own, agent.name)] if own.exists() else []
+    if (by_hand := Team(agent.team.path, agent.name)).store.root.exists():
         views.append(by_hand)
     for view in views:
         has_keeper = (view.store.load("", "keeper") or {}).get("gate") == "full"
         if has_keeper or order["status"] == "pause":
-            guard = relay_guard.Guard(view, queue=True)
+            guard = Guard(view, queue=True)
             with guard.locked():
                 guard.obey(order["status"], order)
         else:  # with no keeper, only the message in the chat can wake the agent for what was held
@@ -64,9 +67,9 @@ def post_to_all(team: TeamFile, order: Record) -> None:
     needed, failures = min(2, len(team.members)), []
     for agent in team.members:
         try:
-            view = send_to_agent.Team(team.path, agent.name)
+            view = Team(team.path, agent.name)
             message = order | {"from": agent.name, "topic": agent.topic_id, "attempts": 1}
-            send_to_agent.post(view, message, send_to_agent.LONGEST_WAIT)
+            post(view, message, LONGEST_WAIT)
             needed -= 1
         except TeamError as error:
             failures.append(error)

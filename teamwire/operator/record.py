@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 from teamwire.operator.settings import Change
 
 RECORD = "teamwire-setup.json"

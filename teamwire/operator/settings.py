@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 from teamwire.operator.documents import Document, Key
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from rate_limit import Line, Queue, RateLimitError, Status, uptime
-from send_to_agent import Store, Team, live_keeper
 from teamwire.agent.pacing_redis import TIMEOUT, RedisQueue
+from teamwire.core.store import Store
+from teamwire.core.team import Team
+from teamwire.journal import live_keeper
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")

@@ -8,7 +8,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rate_limit import parse_rate
-from send_to_agent import ConfigError, read_env, write_whole
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
+from teamwire.core.settings import read_env
 from teamwire.operator.documents import EnvDocument
 
 OWN_SETTINGS = "scripts/agents.env"  # in each home

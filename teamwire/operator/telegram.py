@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from send_to_agent import Refused
+from teamwire.core.errors import Refused
 from teamwire.operator.chat import Bot, Client, Platform, Unreachable
 from teamwire.operator.settings import Setting
 from teamwire.operator.teamfile import Agent

@@ -5,15 +5,10 @@ import string
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from send_to_agent import redact
+from teamwire.core.secrets import redact
 
 # Terminal escapes, direction overrides, and halves of a character.
 UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-API_KEY = re.compile(
-    r"(?<![A-Za-z0-9])(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)[\w-]{16,}"
-    r"|eyJ[\w-]{8,}\.[\w.-]{8,}|(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    re.ASCII,
-)
 TOKEN_CHARACTERS = string.ascii_letters + string.digits + "_-.:%"
 TIME_UNITS = (86400, "day", "d"), (3600, "hour", "h"), (60, "minute", "min"), (1, "second", "s")
 MOST_NAMED = 5
@@ -30,7 +25,7 @@ def shown(text: str, room: int) -> str:
         text = (
             text[:room][:-1].rstrip(TOKEN_CHARACTERS).rstrip() + "…"
         )  # half a token would not be recognised
-    return redact(API_KEY.sub("<token>", UNPRINTABLE.sub("", text))).strip()
+    return redact(UNPRINTABLE.sub("", text)).strip()
 
 
 def one_line(text: str, room: int = 80) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import reduce
 from operator import or_
 
-from send_to_agent import Record
+from teamwire.core.store import Record
 from teamwire.operator.chat import Bot
 from teamwire.operator.check.findings import Finding, fault, or_ok, warning
 from teamwire.operator.discord import (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from rate_limit import RateLimitError
-from send_to_agent import TeamError
+from teamwire.core.errors import TeamError
 
 APPLY = "Run `setup_team.py apply`."
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from send_to_agent import Record
+from teamwire.core.store import Record
 from teamwire.operator import hermes
 from teamwire.operator.check.findings import Finding, fault, ok, warning
 from teamwire.operator.documents import YamlDocument

@@ -10,8 +10,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rate_limit import LONG_COOLDOWN, Queue, RateLimiter, RateLimitError
-from send_to_agent import ConfigError, read_env
 from teamwire.agent.pacing import clear_command, queue_for
+from teamwire.core.errors import ConfigError
+from teamwire.core.settings import read_env
 from teamwire.operator.check.findings import Finding, fault, ok, warning
 from teamwire.operator.documents import EnvDocument, YamlDocument
 from teamwire.operator.hermes import CONFIG, ENV

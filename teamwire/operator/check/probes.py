@@ -7,14 +7,17 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-import send_to_agent
-from relay_guard import parse_envelope
-from send_to_agent import Record, TeamError, key_of
+from teamwire.core.errors import TeamError
+from teamwire.core.store import Record
+from teamwire.core.team import Team
 from teamwire.operator.chat import Platform
 from teamwire.operator.check.gateway import has_run_here, running_gateway
 from teamwire.operator.discord import Discord
 from teamwire.operator.state import Resident, find_resident
 from teamwire.operator.teamfile import Agent
+from teamwire.posting import LONGEST_WAIT, post, take_slots
+from teamwire.protocol.envelope import parse_envelope
+from teamwire.protocol.records import key_of
 
 TICK = 1  # second; Telegram wants no more than a post in each
 MINUTE = 62  # seconds, as the sender counts its allowance
@@ -120,7 +123,7 @@ class Prober:
             sum(at > now - MINUTE for at in self._posts[end]) >= self._allowance for end in ends
         ):
             return False
-        if resident and not send_to_agent.take_slots(resident.settings, 1):
+        if resident and not take_slots(resident.settings, 1):
             return False
         for end in ends:
             self._posts[end].append(now)
@@ -141,10 +144,10 @@ class Prober:
         }
         probe.posted_at = time.time()
         try:
-            send_to_agent.post(
-                send_to_agent.Team(self.platform.team.path, sender),
+            post(
+                Team(self.platform.team.path, sender),
                 message,
-                send_to_agent.LONGEST_WAIT,
+                LONGEST_WAIT,
             )
             probe.message_id = message["message_ids"][0]
         except TeamError as error:

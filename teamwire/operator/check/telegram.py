@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from send_to_agent import TeamError
+from teamwire.core.errors import TeamError
 from teamwire.operator.chat import Bot
 from teamwire.operator.check.findings import APPLY, Finding, fault, or_ok, warning
 from teamwire.operator.documents import EnvDocument

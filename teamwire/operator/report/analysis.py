@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from relay_guard import Record, Team
+from teamwire.core.store import Record
+from teamwire.core.team import Team
 from teamwire.operator.report.cast import Cast
 from teamwire.operator.report.early import find_early_replies
 from teamwire.operator.report.export import Chat

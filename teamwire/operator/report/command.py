@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-import relay_guard
-from relay_guard import Team
-from send_to_agent import ConfigError, write_whole
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.team import Team
 from teamwire.operator.cli import team_file_path
 from teamwire.operator.report import export, page, source, terminal
 from teamwire.operator.report.analysis import Report, analyse, as_json
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         check_destination(destination)
     try:
         reports, left_out = read_reports(path, read_team(args.env))
-    except relay_guard.TeamError as error:
+    except TeamError as error:
         raise ConfigError(str(error)) from None
     except MemoryError:
         raise ConfigError(

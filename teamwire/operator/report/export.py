@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from relay_guard import LONGEST_TEXT, Record, blank_out
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
+from teamwire.core.store import Record
 from teamwire.operator.report import progress, source
 from teamwire.operator.words import one_line
+from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 
 GENERAL = 1  # the topic of a message that replies to nothing
 LAST_SECOND = 2**33  # a later date is damage

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from relay_guard import parse_envelope
 from teamwire.operator.report import progress, signs
 from teamwire.operator.report.cast import Agent, Cast
 from teamwire.operator.report.export import Chat, Message
+from teamwire.protocol.envelope import parse_envelope
 
 OPENING_MENTIONS = re.compile(r"\s*(?:@\w+[\s,:&]*)+")
 WAKING_KINDS = ("", "request", "result")

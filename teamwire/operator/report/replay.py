@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
-import relay_guard
-from relay_guard import Guard, Record, Store, Team, Verdict, key_of
+import teamwire.guard
+from teamwire.core.store import Record, Store
+from teamwire.core.team import Team
+from teamwire.guard import Guard, Verdict
 from teamwire.operator.report import progress
 from teamwire.operator.report.cast import Cast
 from teamwire.operator.report.export import GENERAL, Chat
 from teamwire.operator.report.posts import Post
 from teamwire.operator.teamfile import key_prefix
+from teamwire.protocol.records import key_of
 
 GROUP_ID = "-1"
 CAVEAT = (
@@ -114,7 +117,7 @@ def replay(chat: Chat, posts: list[Post], cast: Cast, roster: Team) -> Replay:
         *chat.topics,
         *(int(guard.topic) for guard in guards.values() if guard.topic),
     }
-    with patch.object(relay_guard, "time", clock):
+    with patch.object(teamwire.guard, "time", clock):
         for post in progress.tracked("Replaying through the guard", posts):
             clock.now = post.at
             sender = guards.get(post.author) if post.agent and not post.agent.guessed else None

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from relay_guard import is_courtesy
+from teamwire.protocol.courtesy import is_courtesy
 
 # Hermes's own sentences, which no person types.
 GATEWAY_NOTICE = re.compile(

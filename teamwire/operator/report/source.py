@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from send_to_agent import ConfigError
+from teamwire.core.errors import ConfigError
 
 LARGEST = 512 * 2**20  # bytes of JSON, unpacked
 HOW_TO_EXPORT = (

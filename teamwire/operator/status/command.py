@@ -10,7 +10,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from send_to_agent import Record
+from teamwire.core.store import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
 from teamwire.operator.teamfile import TeamFile, name_problems

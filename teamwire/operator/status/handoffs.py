@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from send_to_agent import key_of
 from teamwire.operator.status.ledger import Entry
+from teamwire.protocol.records import key_of
 
 FINISHED = ("done", "failed")
 HELD_BY = {"pause": "paused", "paused": "paused", "budget": "budget spent", "hourly": "hourly cap"}

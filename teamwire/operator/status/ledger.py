@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from types import UnionType
 
-from send_to_agent import Record
+from teamwire.core.store import Record
 from teamwire.operator.state import ReadOnlyStore
 
 KINDS = ("request.", "result.")

@@ -5,8 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from rate_limit import RateLimitError
-from send_to_agent import Record, TeamError, read_env
 from teamwire.agent.pacing import queue_for
+from teamwire.core.errors import TeamError
+from teamwire.core.settings import read_env
+from teamwire.core.store import Record
 from teamwire.operator.state import Resident, find_resident, peek_at
 from teamwire.operator.status.handoffs import FINISHED, Handoff, in_tree_order, tasks_in
 from teamwire.operator.status.ledger import Entry, Ledger

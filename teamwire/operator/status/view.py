@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from send_to_agent import Record
+from teamwire.core.store import Record
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.words import duration, harmless
 

@@ -1,0 +1,78 @@
+"""Running another program, with a time limit."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+SECONDS_TO_STOP = 3
+
+
+class Finished(NamedTuple):
+    status: int | None  # None if the time ran out; negative if a signal ended the program
+    output: bytes
+    errors: bytes
+    output_was_cut: bool
+
+
+def run_program(
+    command: Sequence[str | Path],
+    seconds: float,
+    *,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    most_bytes: int = 2**24,
+    on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
+) -> Finished:
+    """Run a program to its end, and give the last `most_bytes` of each of its outputs.
+
+    Files stand in for pipes, so that a flood costs no memory and a child that is left running
+    holds nothing up. Raises OSError if the program cannot be started.
+    """
+    with (
+        tempfile.TemporaryFile() as given,
+        tempfile.TemporaryFile() as output,
+        tempfile.TemporaryFile() as errors,
+    ):
+        given.write(stdin)
+        given.seek(0)
+        process = subprocess.Popen(
+            command,
+            stdin=given,
+            stdout=output,
+            stderr=errors,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+        try:
+            if on_start:
+                on_start(process)
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            stop_program(process)
+        was_cut = output.seek(0, os.SEEK_END) > most_bytes
+        return Finished(status, _end_of(output, most_bytes), _end_of(errors, most_bytes), was_cut)
+
+
+def stop_program(process: subprocess.Popen[bytes]) -> None:
+    """End a running program and whatever it started: first by asking."""
+    if process.poll() is not None:
+        return
+    for how in signal.SIGTERM, signal.SIGKILL:
+        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, how)
+            process.wait(SECONDS_TO_STOP)
+
+
+def _end_of(file: IO[bytes], most_bytes: int) -> bytes:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - most_bytes))
+    return file.read(most_bytes)

@@ -1,0 +1,136 @@
+"""Where an agent keeps its state: a JSON file for each record, in folders by purpose."""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import surplus_files, write_whole
+from teamwire.core.text import digest
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+
+Record = dict[str, Any]  # a JSON object
+
+
+def oldest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+
+
+class Store:
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, folder: str, key: str) -> Path:
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == "closed" else ""
+        return self.root.joinpath(folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
+
+    def load(self, folder: str, key: str) -> Record | None:
+        path = self.path(folder, key)
+        try:
+            record = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError):
+            record = None
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
+            raise ConfigError(
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
+            )
+        if stored_format == STATE_FORMAT and record.get("key") == key:
+            return dict(record)
+        self.set_aside(path)
+        return None
+
+    def set_aside(self, path: Path) -> None:
+        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
+        aside.parent.mkdir(exist_ok=True)
+        path.replace(aside)
+        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
+
+    def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
+        return self.load(folder, key) or self.load("closed", key)
+
+    def all(self, folder: str) -> list[Record]:
+        loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
+        return oldest_first(filter(None, loaded))
+
+    def save(self, folder: str, record: Record) -> None:
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+
+    def drop(self, folder: str, key: str) -> None:
+        self.path(folder, key).unlink(missing_ok=True)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])
+        shard = self.path("closed", record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+class UnwrittenStore(Store):
+    """Reads the disk and changes nothing there, for --dry-run."""
+
+    needs_lock = False
+
+    def save(self, folder: str, record: Record) -> None: ...
+    def drop(self, folder: str, key: str) -> None: ...
+    def close(self, folder: str, record: Record) -> None: ...
+    def set_aside(self, path: Path) -> None: ...
+
+
+class MemoryStore(Store):
+    """Touches no disk. `capacity` bounds a folder, which then forgets its oldest records."""
+
+    needs_lock = False
+
+    def __init__(self, capacity: dict[str, int] | None = None) -> None:
+        super().__init__(Path())
+        self._capacity = capacity or {}
+        self._folders: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def exists(self, folder: str, key: str) -> bool:
+        return key in self._folders[folder]
+
+    def load(self, folder: str, key: str) -> Record | None:
+        return self._folders[folder].get(key)
+
+    def all(self, folder: str) -> list[Record]:
+        return oldest_first(self._folders[folder].values())
+
+    def save(self, folder: str, record: Record) -> None:
+        records = self._folders[folder]
+        records[record["key"]] = record
+        if len(records) > self._capacity.get(folder, len(records)):
+            del records[next(iter(records))]
+
+    def drop(self, folder: str, key: str) -> None:
+        self._folders[folder].pop(key, None)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])

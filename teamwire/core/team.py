@@ -1,0 +1,112 @@
+"""The team as one agent sees it."""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.secrets import MASK
+from teamwire.core.settings import PLATFORM_NAMES, Settings, read_env
+from teamwire.core.store import Store
+
+AGENT_NAME_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+
+
+class Team(Settings):
+    """The settings in an env file, with `me`, the agent that reads it, and that agent's store."""
+
+    default_file = Path("agents.env")  # a script sets this to the file beside it
+
+    def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
+        file = Path(path or os.environ.get("AGENTS_ENV") or self.default_file).expanduser()
+        super().__init__(file, read_env(file))
+        self.names = self._read_names()
+        me = me or self.get("AGENT_NAME")
+        if not me:
+            raise ConfigError(f"{file} has no AGENT_NAME. Say who you are with --as NAME.")
+        self.me = self.member(me)
+        self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
+        self.platform = self.value("TEAM_PLATFORM").lower()
+        if self.platform not in PLATFORM_NAMES:
+            choices = " or ".join(PLATFORM_NAMES)
+            raise ConfigError(f"TEAM_PLATFORM in {file} is {self.platform!r}. Set it to {choices}.")
+        self.store = Store(self.resolve(self.value("AGENT_STATE_DIR")) / self.me)
+
+    def _read_names(self) -> list[str]:
+        self.need("TEAM_AGENTS")
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        for name in names:
+            if not re.fullmatch(AGENT_NAME_PATTERN, name) or names.count(name) > 1:
+                raise ConfigError(
+                    f"TEAM_AGENTS in {self.path} cannot hold {name!r}. Give each agent a name of "
+                    "its own: up to 32 letters, digits, - or _, starting with a letter."
+                )
+        return names
+
+    def member(self, name: str) -> str:
+        """The name as the team spells it."""
+        spelling = name.strip().lower()
+        if spelling not in self.names:
+            choices = ", ".join(self.names)
+            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
+        return spelling
+
+    def may_talk_to(self, peer: str) -> bool:
+        return peer != self.me and self.hub in ("", self.me, peer)
+
+    def people(self) -> list[str]:
+        """The user ids of those who may instruct the team."""
+        if not self.get("TEAM_HUMANS"):
+            return []
+        return re.findall(r"\d+", self.need("TEAM_HUMANS", r"[\d\s,;]+"))
+
+    def username(self, name: str) -> str:
+        return self.need(f"{name}_USERNAME", r"@?\w+").lstrip("@")
+
+    def topic(self, name: str) -> str:
+        key = f"{name}_TOPIC_ID"
+        return self.need(key, r"\d+") if self.get(key) else ""
+
+    def bot_id(self, name: str) -> str:
+        """The id that was set, or else the one that the token starts with, in digits or base64."""
+        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
+        if not head.isdigit():
+            with contextlib.suppress(ValueError):
+                head = binascii.a2b_base64(head + "==").decode("ascii")
+        if head.isdigit() and not self.get(f"{name}_BOT_ID"):
+            return head
+        return self.need(f"{name}_BOT_ID", r"\d+")
+
+    def group_id(self) -> str:
+        """The Telegram group's id, which changes when the group becomes a supergroup."""
+        configured = self.need("TELEGRAM_GROUP_ID", r"-?\d+")
+        moved = self.store.load("", f"moved{configured}")
+        return str(moved["to"]) if moved else configured
+
+    def follow_group(self, new_id: str | int) -> None:
+        self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
+
+
+def without_tokens(team: Team, text: str) -> str:
+    """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
+    for key, value in team.values.items():
+        if key.endswith("_BOT_TOKEN") and len(value) > 8:
+            text = text.replace(value, MASK)
+    return text
+
+
+def local_team(team: Team) -> Team:
+    """The same team, as an object of this copy of the code.
+
+    The package and each joined script have classes of their own. A team from another copy would
+    raise that copy's errors, which a caller of this one does not catch.
+    """
+    if Team in type(team).__mro__:
+        return team
+    local = Team.__new__(Team)
+    vars(local).update(vars(team), store=Store(team.store.root))
+    return local

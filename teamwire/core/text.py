@@ -1,0 +1,36 @@
+"""Turning bytes into text, and measuring and cutting text as chat platforms do."""
+
+import hashlib
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def digest(*parts: object) -> str:
+    """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def units(text: str) -> int:
+    """Length in UTF-16 units, the strictest way that a platform counts."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def clip(text: str, room: int) -> str:
+    """The longest opening of at most `room` units."""
+    return text[:room].encode("utf-16-le")[: room * 2].decode("utf-16-le", errors="ignore")
+
+
+def split(text: str, room: int) -> list[str]:
+    """Pieces that join back into the text, cut after a line where one ends late enough."""
+    pieces = []
+    while text:
+        piece = clip(text, room)
+        line_end = piece.rfind("\n")
+        if piece != text and line_end > len(piece) * 0.9:
+            piece = piece[: line_end + 1]
+        pieces.append(piece)
+        text = text[len(piece) :]
+    return pieces
