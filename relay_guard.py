@@ -8,9 +8,9 @@
 # ///
 """Decide whether a chat message wakes this agent. Uses no network.
 
-check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and prints a JSON
-       line for each: `action` (wake, ignore or hold), `reason`, and for wake, `text` for the model.
-       Exit: 0 if any woke, else 2 if any input was bad, else 1.
+check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and
+       prints a JSON line for each: `action` (wake, ignore or hold), `reason`, and for wake, `text`
+       for the model. Exit: 0 if any woke, else 2 if any input was bad, else 1.
 open   lists the handoffs that this agent owes and awaits.
 """
 
@@ -19,6 +19,7 @@ from __future__ import annotations
 import argparse
 import binascii
 import contextlib
+import copy
 import hashlib
 import io
 import json
@@ -26,9 +27,12 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, IO, NamedTuple
+from typing import Any, ClassVar, IO, Literal, NamedTuple, Self, TypeVar, dataclass_transform
 
 
 # ==================================================================================================
@@ -102,7 +106,7 @@ def redact(text: str) -> str:
 
 # ==================================================================================================
 # teamwire/core/text.py
-# Turning bytes into text, and measuring and cutting text as chat platforms do.
+# Text: made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
 
 
@@ -342,6 +346,39 @@ class UnwrittenStore(Store):
     def set_aside(self, path: Path) -> None: ...
 
 
+class MemoryStore(Store):
+    """Touches no disk. `capacity` bounds a folder, which then forgets its oldest records."""
+
+    needs_lock = False
+
+    def __init__(self, capacity: dict[str, int] | None = None) -> None:
+        super().__init__(Path())
+        self._capacity = capacity or {}
+        self._folders: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def exists(self, folder: str, key: str) -> bool:
+        return key in self._folders[folder]
+
+    def load(self, folder: str, key: str) -> Record | None:
+        return self._folders[folder].get(key)
+
+    def all(self, folder: str) -> list[Record]:
+        return oldest_first(self._folders[folder].values())
+
+    def save(self, folder: str, record: Record) -> None:
+        records = self._folders[folder]
+        records[record["key"]] = record
+        if len(records) > self._capacity.get(folder, len(records)):
+            del records[next(iter(records))]
+
+    def drop(self, folder: str, key: str) -> None:
+        self._folders[folder].pop(key, None)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])
+
+
 # ==================================================================================================
 # teamwire/core/team.py
 # The team as one agent sees it.
@@ -426,6 +463,19 @@ class Team(Settings):
         self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
 
 
+def local_team(team: Team) -> Team:
+    """The same team, as an object of this copy of the code.
+
+    The package and each joined script have classes of their own. A team from another copy would
+    raise that copy's errors, which a caller of this one does not catch.
+    """
+    if isinstance(team, Team):
+        return team
+    local = Team.__new__(Team)
+    vars(local).update(vars(team), store=Store(team.store.root))
+    return local
+
+
 # ==================================================================================================
 # teamwire/core/version.py
 # The version number.
@@ -442,26 +492,515 @@ def script_version(script: Path) -> str:
 
 
 # ==================================================================================================
+# teamwire/protocol/records.py
+# What an agent knows of a handoff, as typed records.
+# ==================================================================================================
+
+
+class Kind(StrEnum):
+    NONE = ""  # a message with no REF line, until the guard decides what it is
+    REQUEST = "request"
+    RESULT = "result"
+    NOTE = "note"
+    RECEIPT = "receipt"
+    NOTICE = "notice"
+    CONTROL = "control"
+    PROBE = "probe"
+    ECHO = "echo"
+    # These never travel between agents.
+    PERSON = "person"
+    COMMAND = "command"
+    OVERDUE = "overdue"
+
+
+class State(StrEnum):
+    # Of a message that this agent received.
+    NEW = "new"
+    HELD = "held"
+    QUEUED = "queued"
+    WORKING = "working"
+    OPEN = "open"  # its turn is over, and a result is owed
+    # Of a request that this agent sent.
+    UNPOSTED = "unposted"
+    POSTED = "posted"
+    OVERDUE = "overdue"
+    # Of both.
+    DONE = "done"
+
+
+class Hold(StrEnum):
+    """Why a message is held."""
+
+    NONE = ""
+    PAUSE = "pause"
+    BUDGET = "budget"
+    HOURLY = "hourly"
+
+
+class Status(StrEnum):
+    """What a receipt says of a request."""
+
+    NONE = ""
+    QUEUED = "queued"
+    WORKING = "working"
+    HELD = "held"
+    PAUSED = "paused"
+    MISSING = "missing"  # it never came, so repeat it at once
+
+
+# Fields that have another name on disk. The table works both ways, so no stored key can clash.
+STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
+SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
+ENUM_FIELDS: dict[str, type[StrEnum]] = {
+    "kind": Kind,
+    "state": State,
+    "held": Hold,
+    "receipt": Status,
+}
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Stored:
+    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
+
+    Only the fields that were read or set are written, and those include any that this version
+    does not know. So scripts of different ages can share a record.
+    """
+
+    FOLDER: ClassVar[str] = ""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
+        for name in fields.keys() & ENUM_FIELDS.keys():
+            with contextlib.suppress(ValueError):  # a later version's word, which is kept as it is
+                fields[name] = ENUM_FIELDS[name](fields[name])
+        return cls(**fields)
+
+    @classmethod
+    def copy_of(cls, other: Stored) -> Self:
+        return cls(**vars(other))
+
+    def to_dict(self) -> Record:
+        return {
+            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
+            for name, value in vars(self).items()
+        }
+
+
+class Keyed(Stored):
+    key: str = ""  # the name of its file in FOLDER
+
+
+def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
+    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+
+
+class Envelope(Keyed):
+    """A message as it is on the wire. docs/formats.md explains each field."""
+
+    kind: Kind = Kind.NONE
+    id: str = ""
+    sender: str = ""
+    receiver: str = ""
+    text: str = ""
+    task: str = ""
+    parent: str = ""
+    after: str = ""
+    status: str = ""
+    reply: str = ""
+    body: str = ""
+    moved: str = ""
+    attempt: str = "1"
+    part: Sequence[int] = ()  # its number, and how many there are
+    malformed: bool = False
+
+    @property
+    def wants_result(self) -> bool:
+        return self.kind == Kind.REQUEST and not self.reply
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def result_key(self) -> str:
+        """Of a request: a record with this key exists exactly when it is answered."""
+        return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
+
+
+class Message(Envelope):
+    """What both ends record of a message."""
+
+    at: float = 0
+    channel: str | None = None  # where in the chat it belongs; empty for a private chat
+    session: Record | None = None  # the host's address of the conversation that asked
+    serves: str = ""  # the key of the request that the asking turn served
+    outcome: str = ""
+
+
+class Sent(Message):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    upload: str | None = None  # the name of its file
+    turn: str | None = None
+    topic: str | None = None  # where to post it, if not in the receiver's topic
+    # Posting it.
+    attempts: int = 0
+    failures: int = 0  # attempts in a row that the platform did not confirm
+    retry_at: float = 0
+    waiting: bool = False  # later posts to the same peer wait behind it
+    undelivered: bool = False  # it certainly never arrived
+    posted: float = 0
+    message_ids: Sequence[str] = ()
+    # Waiting for its result.
+    unanswered: int | None = None  # posts since the last receipt
+    receipt: Status = Status.NONE
+    receipt_at: float = 0
+    receipts: int = 0
+    missing: bool = False
+    clock: float = 0  # when the time to its deadline began
+    stopped: bool = False  # that clock stands still, for a hold or a pause
+    overdue: float = 0
+    # Only in what `send` gives back.
+    envelopes: Sequence[str] = ()
+    repeated: bool = False
+    answered: bool = False
+
+    @property
+    def state(self) -> State:
+        """Derived, since scripts of every age write these three fields."""
+        if self.outcome:
+            return State.DONE
+        if self.overdue:
+            return State.OVERDUE
+        return State.POSTED if self.posted else State.UNPOSTED
+
+
+class Received(Message):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
+    chat: str = ""
+    message_id: str = ""
+    untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
+    repeat: bool = False
+    asked: str = ""  # of a result: the opening of its request
+    # Fetching its files.
+    files: Sequence[Record] = ()
+    fetched: bool = False
+    fetches: int = 0
+    fetch_at: float = 0
+    remarks: str = ""  # what the model is told of them
+    whole_text: str = ""  # the path of a text that is too long to hand over
+    # Its turns.
+    starts: int = 0
+    not_before: float = 0
+    conversation: str = ""
+    notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def awaits_download(self) -> bool:
+        return bool(self.files) and not self.fetched
+
+
+class Note(Received):
+    FOLDER = "notes"
+
+
+class Parts(Keyed):
+    """The parts that have come of one long message."""
+
+    FOLDER = "parts"
+
+    header: Record  # the first of them
+    pieces: dict[str, str]  # by number
+    at: float
+
+
+class Turn(Keyed):
+    """One run of the agent. With no fields set, it stands for a send from outside any turn."""
+
+    FOLDER = "turns"
+
+    id: str = ""
+    task: str = ""
+    item: str = ""  # the key of the message that woke it
+    serves: str = ""  # the key of the request that its answer is for
+    about: str = ""
+    channel: str | None = None
+    conversation: str = ""
+    session: Record | None = None
+    expires: float = float("inf")
+
+
+class TeamCommand(Stored):
+    """A person's or the operator's order, as the guard understood it."""
+
+    kind: Kind = Kind.COMMAND
+    verb: str = ""
+    id: str = ""
+    task: str = ""
+    channel: str = ""
+    quiet: bool = False  # it gets no answer in the chat
+    released: Sequence[str] = ()
+
+
+class Counters(Keyed):
+    """What the guard counts, and what else it keeps from one message to the next."""
+
+    wakes: list[int]  # when, in the last hour
+    tasks: dict[str, int]  # wakes by task
+    told: dict[str, float]  # when people heard of a hold, by its subject
+    untracked_task: str  # the task that untracked messages share
+    order: float  # of the latest message
+    resumed: float
+    tidied: float
+    turn: Record  # with no keeper, the last wake
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        """A field that is missing or damaged starts afresh."""
+        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
+        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        sound = {
+            name: value
+            for name, value in stored.items()
+            if type(value) is type(fresh.get(name, value))
+        }
+        return super().from_dict(fresh | sound)
+
+
+# ==================================================================================================
+# teamwire/protocol/lifecycle.py
+# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
+# ==================================================================================================
+
+
+class Event(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    RELEASED = "released"
+    TURN_STARTED = "turn started"
+    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
+    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
+    POSTED = "posted"
+    GIVEN_UP = "given up"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+TRANSITIONS = {
+    # A message that this agent received.
+    State.NEW: {
+        Event.ADMITTED: State.QUEUED,
+        Event.HELD: State.HELD,
+    },
+    State.HELD: {
+        Event.RELEASED: State.QUEUED,
+    },
+    State.QUEUED: {
+        Event.TURN_STARTED: State.WORKING,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.WORKING: {
+        Event.TURN_LOST: State.QUEUED,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.OPEN: {
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    # A request that this agent sent. Its result may come although no post was confirmed.
+    State.UNPOSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    State.POSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    State.OVERDUE: {
+        Event.POSTED: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+}
+
+
+def advance(message: Received | Sent, event: Event, now: float) -> None:
+    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
+    state = TRANSITIONS.get(message.state, {}).get(event)
+    if state is None:
+        return
+    if event == Event.FAILED:
+        message.outcome = "failed"
+    elif isinstance(message, Sent):
+        _mark_sent(message, event, now)
+    if isinstance(message, Received):
+        message.state = state
+
+
+def _mark_sent(message: Sent, event: Event, now: float) -> None:
+    """Set the field that a sent message's state is derived from."""
+    if event == Event.POSTED:
+        message.posted = now
+    elif event == Event.GIVEN_UP:
+        message.overdue = now
+    elif event == Event.FINISHED:
+        message.outcome = "done"
+
+
+# ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+HOUR = 3600
+MOST_REMEMBERED = 200
+
+Value = TypeVar("Value")
+
+
+class Budget(NamedTuple):
+    per_task: int
+    per_hour: int
+
+
+def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
+    return dict(list(entries.items())[-MOST_REMEMBERED:])
+
+
+def wakes_within_hour(counters: Counters, now: float) -> list[int]:
+    return [wake for wake in counters.wakes if wake > now - HOUR]
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, now: float) -> Hold:
+    if paused:
+        return Hold.PAUSE
+    if is_spent(counters, task, budget.per_task):
+        return Hold.BUDGET
+    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
+        return Hold.HOURLY
+    return Hold.NONE
+
+
+def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: float) -> None:
+    """Count one wake for each of `tasks`."""
+    by_task = dict(counters.tasks)
+    for task in tasks:
+        by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
+    counters.tasks = latest_entries(by_task)
+    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
+    counters.wakes = wakes[-budget.per_hour :]
+
+
+def is_released_by(subject: str, item: Received) -> bool:
+    """An empty subject stands for everything."""
+    return item.state == State.HELD and subject in ("", item.task, item.held)
+
+
+def renew(counters: Counters, subject: str, now: float) -> None:
+    """Start counting afresh: for the hour, and for one subject or for all."""
+    if subject:
+        counters.tasks.pop(subject, None)
+        counters.told.pop(subject, None)
+    else:
+        counters.tasks = {}
+        counters.told = {}
+    counters.wakes = []
+    counters.resumed = now
+
+
+def note_told(counters: Counters, subject: str, now: float) -> None:
+    counters.told = latest_entries(counters.told | {subject: now})
+
+
+# ==================================================================================================
+# teamwire/protocol/turns.py
+# Which message gets a turn, whom that turn serves, and what is owed when it ends.
+# ==================================================================================================
+
+
+def served_by(item: Received) -> str:
+    """The key of the request that a turn woken by this message serves."""
+    if item.kind == Kind.REQUEST:
+        return item.key if item.wants_result else ""
+    return item.serves
+
+
+def ending_of(item: Received) -> Event:
+    """After its turn, a request stays open until it is answered. All else is closed."""
+    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
+
+
+# ==================================================================================================
 # teamwire/protocol/addressing.py
-# Mentions.
+# A chat message, whatever the platform, and whom it speaks to.
 # ==================================================================================================
 
 
 LONGEST_TEXT = 65_536  # twice what any platform delivers
 CODE_AND_LINKS = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)|(?:://|www\.|\.[a-z]{2,6}/)\S*",
+    r"```.*?(?:```|\Z)|`[^`\n]*`"
+    r"|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)"
+    r"|(?:://|www\.|\.[a-z]{2,6}/)\S*",
     re.DOTALL,
 )
+INERT_ENTITIES = ("code", "pre", "url", "text_link", "email")
+SENTENCE_ENDS = tuple(".!?;。\n")
+
+
+class Mention(NamedTuple):
+    name: str  # the teammate's
+    start: int
+    end: int
+
+
+class Incoming(NamedTuple):
+    id: str
+    chat: str
+    topic: str
+    sender: str
+    is_bot: bool
+    private: bool
+    in_group: bool
+    edited: bool
+    text: str
+    mentions: list[Mention]  # none from code or links
+    quoted: str  # the text of the team's message that this replies to
+    files: list[Record]
+    new_group_id: str = ""  # if this message shows that the team's group has moved
 
 
 def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
     """The text at the same length, with code and links blanked. Entities count UTF-16 units."""
     wide = text.encode("utf-16-le", errors="surrogatepass")
     for entity in entities:
-        if entity["type"] in ("code", "pre", "url", "text_link", "email"):
-            start, end = (
-                index_at(wide, entity["offset"] + extra) for extra in (0, entity["length"])
-            )
+        if entity["type"] in INERT_ENTITIES:
+            start = index_at(wide, entity["offset"])
+            end = index_at(wide, entity["offset"] + entity["length"])
             text = text[:start] + " " * (end - start) + text[end:]
     return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
 
@@ -470,13 +1009,267 @@ def index_at(wide: bytes, offset: int) -> int:
     return len(wide[: max(offset, 0) * 2].decode("utf-16-le", errors="replace"))
 
 
+def addressees(message: Incoming) -> list[str]:
+    """Whom a person speaks to: the first mention, any that opens a sentence, and those listed
+    with them. In "@oak ask @pine", that is oak alone.
+    """
+    names = []
+    previous_end = 0
+    is_addressed = False
+    for name, start, end in message.mentions:
+        between = message.text[previous_end:start]
+        is_first = previous_end == 0
+        is_listed = is_addressed and bool(re.fullmatch(r"(?:[\s,&+/]|and)*", between))
+        opens_sentence = between.rstrip(" -*").endswith(SENTENCE_ENDS)
+        is_addressed = is_first or is_listed or opens_sentence
+        if is_addressed:
+            names.append(name)
+        previous_end = end
+    return names
+
+
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Recognising words that say nothing, and so must wake nobody.
+# ==================================================================================================
+
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm"
+)
+MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - "
+LONGEST_COURTESY = 200
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", text.lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
+
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+# ==================================================================================================
+# teamwire/protocol/waking.py
+# Who wakes whom. A `reason_...` function gives the reason to ignore a message, or nothing.
+# ==================================================================================================
+
+
+BROADCAST_KINDS = (Kind.CONTROL, Kind.NOTICE)
+STREAMING_CURSORS = ("▉", "▌")
+DOUBLE_POST_SECONDS = 60
+
+Speaker = Literal["me", "teammate", "person", "bot", "stranger"]
+
+
+class Roster(NamedTuple):
+    """The team, as one agent's guard needs to know it."""
+
+    me: str
+    names: Sequence[str]
+    by_id: Mapping[str, str]  # agents' names, by their bots' ids
+    people: Collection[str]
+    hub: str
+    peers: Collection[str]  # those whom I may talk to
+    topic: str  # mine, if I have one
+    others_topics: Collection[str]
+    general_topic: str
+
+
+def speaker_of(message: Incoming, roster: Roster) -> Speaker:
+    if message.sender in roster.by_id:
+        return "me" if roster.by_id[message.sender] == roster.me else "teammate"
+    if message.sender in roster.people:
+        return "person"
+    return "bot" if message.is_bot and message.in_group else "stranger"
+
+
+def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") -> str:
+    """What is ignored whatever it says. `blank_reason` is a platform's word on empty messages."""
+    if speaker == "me":
+        return "my own message"
+    if speaker in ("bot", "stranger"):
+        return f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
+    if message.edited:
+        return "an edit"
+    if blank_reason and not (message.text or message.files):
+        return blank_reason
+    in_private_with_person = message.private and speaker == "person"
+    if not (message.in_group or in_private_with_person):
+        return "outside the team's group"
+    return ""
+
+
+def person_speaks_to_me(message: Incoming, roster: Roster) -> bool:
+    if message.private or roster.me in addressees(message):
+        return True
+    mentions_decide = roster.topic in roster.others_topics and bool(message.mentions)
+    return message.topic == roster.topic and not mentions_decide
+
+
+def first_mention_of(name: str, message: Incoming) -> Mention | None:
+    return next((mention for mention in message.mentions if mention.name == name), None)
+
+
+def reason_to_distrust(envelope: Envelope, peer: str, roster: Roster) -> str:
+    """Why a teammate's header is not for me. Without a REF line, only our own names count."""
+    is_tracked = envelope.kind != Kind.NONE
+    claims_another = envelope.sender != peer and (is_tracked or envelope.sender in roster.names)
+    if envelope.malformed or claims_another:
+        return f"a forged or malformed header from {peer}"
+    if envelope.kind in BROADCAST_KINDS:
+        return ""
+    if envelope.receiver != roster.me and (is_tracked or envelope.receiver in roster.names):
+        return f"addressed to {envelope.receiver}"
+    if peer not in roster.peers:
+        return f"members talk only to the hub, {roster.hub}"
+    return ""
+
+
+def without_opening_mention(message: Incoming, me: str) -> str:
+    """The content of a message that has no header."""
+    mention = first_mention_of(me, message)
+    if mention and not message.text[: mention.start].strip():
+        return message.text[mention.end :].lstrip(" ,:\n")
+    return message.text
+
+
+def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str:
+    """For a teammate's request, result or untracked message."""
+    mention = first_mention_of(roster.me, message)
+    if not mention:
+        return "no explicit mention of me"
+    in_general = message.topic == roster.general_topic
+    on_common_ground = in_general and roster.general_topic not in roster.others_topics
+    if roster.topic and message.topic != roster.topic and not on_common_ground:
+        return "in someone else's topic"
+    if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
+        return "half-streamed"
+    counts_whatever_it_says = item.part or item.files or item.kind == Kind.RESULT
+    said = item.text.replace(message.text[mention.start : mention.end], "")
+    if not counts_whatever_it_says and is_courtesy(said, roster.names):
+        return "only courtesy or silence"
+    return ""
+
+
+def is_double_post(same_text_at: float, awaited: Sequence[Sent], now: float) -> bool:
+    """Gateways do post twice. But the same words after a new request of mine are its answer."""
+    last_asked = max((request.at for request in awaited), default=0)
+    return same_text_at > max(now - DOUBLE_POST_SECONDS, last_asked)
+
+
+def untracked_id(item: Received) -> str:
+    return f"m{item.message_id}"
+
+
+def identify_untracked(item: Received, awaited: Sequence[Sent]) -> None:
+    """It is the result of my oldest request that may have reached its sender, or else a request."""
+    reached = [request for request in awaited if request.posted or not request.undelivered]
+    in_time = [request for request in reached if not request.overdue]
+    candidates = in_time or reached
+    item.untracked = True
+    item.kind = Kind.RESULT if candidates else Kind.REQUEST
+    item.id = candidates[0].id if candidates else untracked_id(item)
+
+
+def origin_key(item: Received) -> str:
+    """The key of my own request that this message answers, or asks back about."""
+    handoff_id = item.parent if item.kind == Kind.REQUEST else item.id
+    return key_of(Kind.REQUEST, item.receiver, item.sender, handoff_id)
+
+
+def tie_to_origin(item: Received, origin: Sent | None) -> None:
+    """It returns to the conversation that asked. An answer also goes on with the asker's work."""
+    item.session = origin.session if origin else None
+    if origin and item.kind != Kind.REQUEST:
+        item.task = origin.task
+        item.serves = origin.serves
+        item.channel = origin.channel
+        item.asked = origin.text[:80]
+
+
+# ==================================================================================================
+# teamwire/protocol/wording.py
+# What a model is told. It acts on these words, so each says what to do next.
+# ==================================================================================================
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def heading_of(item: Received, answer_goes_back: bool) -> str:
+    """The line that tells the model what woke it."""
+    peer = item.sender
+    if item.kind == Kind.PERSON:
+        return ""
+    if item.kind != Kind.REQUEST:
+        result = "FAILED result" if item.failed else "Result"
+        asked = in_quotes(item.asked) if item.asked else "not in your records"
+        return (
+            f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
+        )
+    if item.reply == "no":
+        return f"[Message {item.id} from your teammate {peer}, who wants no answer.]\n"
+    if answer_goes_back and not item.untracked:
+        how_to_answer = "Your final answer goes back as the result."
+    else:
+        how_to_answer = f"To answer, send {peer} --result {item.id}."
+    return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def briefing_without_keeper(item: Received) -> str:
+    briefing = heading_of(item, answer_goes_back=False) + item.text
+    if item.body in ("text", "zip"):
+        briefing += "\n[The whole of it is in the message's file.]"
+    return briefing
+
+
+def text_of_notes(notes: Iterable[Note]) -> str:
+    return "".join(
+        f"[Note from {note.sender}, owed no reply]\n{note.remarks}{note.text}\n\n" for note in notes
+    )
+
+
+def missing_part_remark(number: int, total: int) -> str:
+    return f"[Part {number} of {total} never arrived. Ask for it if you need it.]"
+
+
 # ==================================================================================================
 # teamwire/protocol/envelope.py
-# The text on the wire.
+# The text on the wire: writing a message's header, and reading one.
 # ==================================================================================================
 
 
 REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
+WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
+BLANKS = " \n\t"
+BLANK_LETTERS = "snt"
+
 MENTION = r"(?:@\w+|<@!?\d+>)"
 ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
 ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
@@ -488,188 +1281,174 @@ PART = re.compile(
 )
 
 
-def parse_envelope(text: str) -> Record:
-    """The header's fields and the content, as `text`. Without a REF line there is no `kind`."""
+def read_envelope(text: str) -> Envelope | None:
+    """The header and content, or None for a text that has no header."""
     start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
     if not start:
-        return {"text": text}
-    text = text.replace("\r\n", "\n") if "\r\n" in text[: start.end() + 3] else text
+        return None
+    if "\r\n" in text[: start.end() + 3]:
+        text = text.replace("\r\n", "\n")
     rest = ENVELOPE_REST.match(text, start.end())
-    ref = REF.search(rest[1]) if rest else None
-    if len(start[0]) > 300 or not rest or (not ref and re.search(OUR_REF, rest[1], re.M)):
-        return {"text": text, "malformed": "\nREF:" in text or "\nCONTENT:" in text}
-    header: Record = {
-        "from": start[1].strip().lower(),
-        "to": start[2].strip().lower(),
-        "text": text[rest.end() :],
-    }
+    lines = rest[1] if rest else ""
+    ref = REF.search(lines)
+    has_broken_ref = not ref and re.search(OUR_REF, lines, re.M)
+    if not rest or has_broken_ref or len(start[0]) > 300:
+        meant_as_header = "\nREF:" in text or "\nCONTENT:" in text
+        return Envelope(text=text, malformed=True) if meant_as_header else None
+    envelope = Envelope(
+        sender=start[1].strip().lower(),
+        receiver=start[2].strip().lower(),
+        text=text[rest.end() :],
+    )
     if ref:
-        fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
-        header["text"] += fields.get("tail", "").translate(str.maketrans("snt", " \n\t"))
-        header |= {name: fields.get(name, "") for name in REF_FIELDS}
-        header |= {"kind": ref[1], "id": ref[2], "attempt": fields.get("attempt", "1")}
-    if part := PART.search(rest[1]):
-        header["part"] = [int(part[1]), int(part[2])]
-    return header
+        _read_ref(envelope, ref)
+    if label := PART.search(lines):
+        envelope.part = [int(label[1]), int(label[2])]
+    return envelope
+
+
+def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
+    fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
+    envelope.kind = Kind(ref[1])
+    envelope.id = ref[2]
+    envelope.attempt = fields.get("attempt", "1")
+    envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
+    for name in REF_FIELDS:
+        setattr(envelope, name, fields.get(name, ""))
+
+
+def parse_envelope(text: str) -> Record:
+    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
+    envelope = read_envelope(text)
+    return envelope.to_dict() if envelope else {"text": text}
 
 
 # ==================================================================================================
 # teamwire/protocol/commands.py
-# Team commands.
+# Orders to the whole team: a person's /team command, and the operator's signed one.
 # ==================================================================================================
 
 
-TEAM_COMMAND = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
+COMMAND_START = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
+
+
+class Order(NamedTuple):
+    verb: str
+    subject: str = ""  # what `release` frees
+
+
+def order_in(message: Incoming) -> Order | None:
+    """What a person orders: by a /team command, or by replying to the notice of a hold."""
+    if command := COMMAND_START.match(message.text):
+        verb = (command[1] or "help").lower()
+        return Order(verb.replace("stop", "pause"))
+    quoted = read_envelope(message.quoted)
+    if quoted and tells_of_hold(quoted):
+        return Order("release", quoted.task)
+    return None
+
+
+def tells_of_hold(envelope: Envelope) -> bool:
+    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
 
 
 def signature(token: str, verb: str, stamp: str) -> str:
-    """Proof that a pause or resume comes from the operator, the only other holder of this agent's token."""
-    import hmac
+    """Proof that an order comes from the operator, the only other holder of this agent's token."""
+    import hmac  # slow to import, and seldom needed
 
     return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
 
 
-# ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Words that say nothing.
-# ==================================================================================================
-
-
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|you are welcome|"
-    "thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|no worries|anytime|noted|got it|"
-    "understood|acknowledged|ack|roger|copy that|received|working on it|on it|will do|sure thing|okay|ok|sounds good|"
-    "sounds great|great|perfect|awesome|nice|cool|good job|great job|nice job|good work|great work|nice work|"
-    "well done|goodbye|bye|see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|спасибо|gracias|merci|"
-    "danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PADDING = "a lot|very much|so much|for now|for the update|for the help|for your help|for that|team|everyone|too|and|i'm"
-
-
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > 200:
-        return False
-
-    def without(phrases: Iterable[str], words: str) -> str:
-        for phrase in sorted(phrases, key=len, reverse=True):
-            spaced = f" {phrase} " if phrase.isascii() else phrase
-            while spaced in words:
-                words = words.replace(spaced, " ")
-        return words
-
-    plain = re.sub(
-        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
-    )
-    words = (
-        " "
-        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
-        + " "
-    )
-    rest = without(COURTESIES.split("|"), words)
-    return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
+def is_signed(control: Envelope, token: str) -> bool:
+    return bool(token) and signature(token, control.status, control.id) in control.text
 
 
 # ==================================================================================================
-# teamwire/protocol/records.py
-# The keys of records.
+# teamwire/protocol/parts.py
+# Joining a message that comes in several posts.
 # ==================================================================================================
 
 
-def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
-    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+MOST_PARTS = 20
+SERIES_SECONDS = 600  # for which hand-written parts may belong together
 
 
-def result_key(request: Record) -> str:
-    return key_of("result", request["to"], request["from"], request["id"])
+def has_valid_part(item: Received) -> bool:
+    return bool(item.part) and 1 <= item.part[0] <= item.part[1] <= MOST_PARTS
+
+
+def lift_part_label(item: Received) -> None:
+    """A hand-written "Part 2/3" may stand in the content, and not in the header."""
+    label = PART.search(item.text[:200])
+    if label and not item.part:
+        item.part = [int(label[1]), int(label[2])]
+        item.text = item.text[: label.start()] + item.text[label.end() :]
+
+
+def series_key(item: Received, kept: Sequence[Parts], now: float) -> str:
+    """A hand-written part has no id. It joins its sender's latest series that lacks its number."""
+    number, total = item.part
+    prefix = f"parts.{item.sender}.{total}."
+    for series in reversed(kept):
+        is_recent = series.at > now - SERIES_SECONDS
+        if is_recent and series.key.startswith(prefix) and str(number) not in series.pieces:
+            return series.key
+    return prefix + item.message_id
+
+
+def is_complete(series: Parts, total: int) -> bool:
+    return all(str(number) in series.pieces for number in range(1, total + 1))
+
+
+def joined_text(series: Parts, item: Received) -> str:
+    """Our own parts join exactly, and hand-written ones as lines. A gap is pointed out."""
+    total = item.part[1]
+    joint = "\n" if item.kind == Kind.NONE else ""
+    numbers = range(1, total + 1)
+    return joint.join(series.pieces.get(str(n), missing_part_remark(n, total)) for n in numbers)
 
 
 # ==================================================================================================
-# teamwire/guard.py
-# Judges one message.
+# teamwire/platforms/interface.py
+# What a platform must do, in four roles.
+#
+# They are apart so that a script holds only the role that it needs: the guard has no network code.
 # ==================================================================================================
 
 
-class Incoming(NamedTuple):
-    """A chat message, whatever the platform."""
+class Platform(ABC):
+    """One role on one chat service, for one agent."""
 
-    id: str
-    chat: str
-    topic: str
-    sender: str
-    is_bot: bool
-    private: bool
-    in_group: bool
-    edited: bool
-    text: str
-    mentions: list[tuple[str, int, int]]  # teammate, start, end; none from code or links
-    quoted: str  # the text of the team's message that this replies to
-    files: list[Record]
+    title: str
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
 
 
-class Verdict(NamedTuple):
-    action: str  # wake, ignore or hold
-    reason: str
-    text: str = ""  # what the model should see
-    about: Record | None = None  # the message as understood: its kind, id, task and so on
-    speaker: str = ""  # teammate, person, bot (not ours), stranger or me
+class Reader(Platform):
+    """Understands the platform's JSON. It uses no network, and writes nothing."""
+
+    general_topic: str
+    blank_reason = ""  # why a message with no content is ignored, where that points to a fault
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.by_id = {team.bot_id(name): name for name in team.names}
+        self.by_username: dict[str, str] = {}
+
+    @abstractmethod
+    def parse(self, raw: Any) -> Incoming | None:
+        """May fail in any way on what has the wrong shape."""
+
+    def read(self, raw: object) -> Incoming | None:
+        """None for an update that is no message. Raises ConfigError for what is no update."""
+        try:
+            return self.parse(raw)
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+            raise ConfigError(f"This is not a {self.title} message. Pass it as received.") from None
 
 
-def text_of(node: object) -> str:
-    """The words of a rich message, whose blocks nest strings, lists and objects."""
-    if isinstance(node, dict):
-        return "\n".join(
-            filter(None, (text_of(node.get(part)) for part in ("text", "blocks", "items")))
-        )
-    if isinstance(node, list):
-        return "".join(
-            text_of(child) + "\n" * (isinstance(child, dict) and "paragraph" in child.values())
-            for child in node
-        )
-    return node if isinstance(node, str) else ""
-
-
-def addressees(message: Incoming) -> list[str]:
-    """Whom a person speaks to: the first mention, any that opens a sentence, and those listed with them.
-
-    In "@oak ask @pine", that is oak alone.
-    """
-    names, previous_end, previous_counts = [], 0, True
-    for name, start, end in message.mentions:
-        between = message.text[previous_end:start]
-        listed = previous_counts and re.fullmatch(r"(?:[\s,&+/]|and)*", between)
-        if previous_counts := bool(
-            not previous_end or listed or between.rstrip(" -*").endswith((*".!?;。\n",))
-        ):
-            names.append(name)
-        previous_end = end
-    return names
-
-
-def heading(item: Record, automatic: bool) -> str:
-    """The line that tells the model what woke it."""
-    peer, handoff = item["from"], item["id"]
-    if item["kind"] == "person":
-        return ""
-    if item["kind"] != "request":
-        outcome = "FAILED result" if item.get("status") == "failed" else "Result"
-        asked = (
-            json.dumps(item["asked"], ensure_ascii=False)
-            if item.get("asked")
-            else "not in your records"
-        )
-        return (
-            f"[{outcome} from {peer} for your request {handoff} ({asked}). It is owed no reply.]\n"
-        )
-    if item.get("reply") == "no":
-        return f"[Message {handoff} from your teammate {peer}, who wants no answer.]\n"
-    if automatic and not item.get("untracked"):
-        return f"[Request {handoff} from your teammate {peer}. Your final answer goes back as the result.]\n"
-    return f"[Request {handoff} from your teammate {peer}. To answer, send {peer} --result {handoff}.]\n"
-
-
-def words(value: object) -> str:
+def text_field(value: object) -> str:
     """A field that should hold text, if anything."""
     if not isinstance(value, str | None) or len(value or "") > LONGEST_TEXT:
         raise ConfigError(
@@ -678,579 +1457,747 @@ def words(value: object) -> str:
     return value or ""
 
 
-def read_telegram(guard: Guard, raw: Record) -> Incoming | None:
-    message = raw.get("message") or raw.get("edited_message") or raw
-    if "update_id" in message:
-        return None
-    chat, author, group = (
-        str(message["chat"]["id"]),
-        message.get("from") or {},
-        guard.team.group_id(),
-    )
-    text = words(
-        message.get("text") or message.get("caption") or text_of(message.get("rich_message"))
-    )
-    # A group that becomes a supergroup gets a new id. Telegram says so once, and teammates in each header.
-    told = (
-        chat != group
-        and str(author.get("id")) in guard.by_id
-        and parse_envelope(text).get("moved") == group[1:]
-    )
-    moved_to = str(message.get("migrate_to_chat_id", chat))
-    if moved_to != group and (told or group in (chat, str(message.get("migrate_from_chat_id")))):
-        guard.store.save(
-            "", {"key": f"moved{guard.team.get('TELEGRAM_GROUP_ID')}", "to": (group := moved_to)}
+# ==================================================================================================
+# teamwire/platforms/discord/read.py
+# Reading Discord's gateway events and messages.
+# ==================================================================================================
+
+
+ID_MENTION = r"(?<!\\)<@!?(\d+)>"
+PRIVATE_CHANNEL_TYPES = (1, 3)
+
+
+class DiscordReader(Reader):
+    title = "Discord"
+    blank_reason = "blank; if all are, turn on the Message Content intent in the Developer Portal"
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.general_topic = team.get("DISCORD_CHANNEL_ID")
+
+    def parse(self, raw: Any) -> Incoming | None:
+        event = raw.get("t", "MESSAGE_CREATE")
+        if event not in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
+            return None
+        message = raw.get("d", raw)
+        author = message["author"]
+        text = text_field(message.get("content"))
+        channel = str(int(message["channel_id"]))
+        is_private = message.get("channel_type") in PRIVATE_CHANNEL_TYPES
+        return Incoming(
+            id=str(int(message["id"])),
+            chat=channel,
+            topic=channel,
+            sender=str(author["id"]),
+            is_bot=bool(author.get("bot") or message.get("webhook_id")),
+            private=is_private,
+            in_group=not is_private,
+            edited=event == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
+            text=text,
+            mentions=self._mentions(text),
+            quoted=self._quoted(message.get("referenced_message") or {}),
+            files=[
+                {"name": text_field(file["filename"]), "url": text_field(file["url"])}
+                for file in message.get("attachments") or []
+            ],
         )
-    entities = (
-        (message.get("entities") or message.get("caption_entities") or [])[:200]
-        if "@" in text
-        else []
-    )
-    found = (
-        re.finditer(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)", blank_out(text, entities))
-        if "@" in text
-        else ()
-    )
-    mentions = [
-        (guard.by_username[m[1].lower()], *m.span())
-        for m in found
-        if m[1].lower() in guard.by_username
-    ]
-    in_topic = message.get("is_topic_message") or message["chat"].get("is_forum", True)
-    quoted = message.get("reply_to_message") or {}
-    file = message.get("document") or (message.get("photo") or [None])[-1]
-    return Incoming(
-        id=str(int(message["message_id"])),
-        chat=chat,
-        topic=str(in_topic and message.get("message_thread_id") or 1),
-        sender=str(author.get("id")),
-        is_bot=bool(author.get("is_bot")),
-        private=message["chat"].get("type") == "private",
-        in_group=chat == group,
-        edited="edited_message" in raw or "edit_date" in message,
-        text=text,
-        mentions=mentions,
-        quoted=words(quoted.get("text"))
-        if str(quoted.get("from", {}).get("id")) in guard.by_id
-        else "",
-        files=[{"name": words(file.get("file_name")), "id": words(file["file_id"])}]
-        if file
-        else [],
-    )
+
+    def _mentions(self, text: str) -> list[Mention]:
+        return [
+            Mention(self.by_id[found[1]], *found.span())
+            for found in re.finditer(ID_MENTION, blank_out(text))
+            if found[1] in self.by_id
+        ]
+
+    def _quoted(self, parent: Record) -> str:
+        is_from_team = str(parent.get("author", {}).get("id")) in self.by_id
+        return text_field(parent.get("content")) if is_from_team else ""
 
 
-def read_discord(guard: Guard, raw: Record) -> Incoming | None:
-    if raw.get("t", "MESSAGE_CREATE") not in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
-        return None
-    message = raw.get("d", raw)
-    author, text = message["author"], words(message.get("content"))
-    found = re.finditer(r"(?<!\\)<@!?(\d+)>", blank_out(text))
-    quoted = message.get("referenced_message") or {}
-    return Incoming(
-        id=str(int(message["id"])),
-        chat=str(int(message["channel_id"])),
-        topic=str(int(message["channel_id"])),
-        sender=str(author["id"]),
-        is_bot=bool(author.get("bot") or message.get("webhook_id")),
-        private=message.get("channel_type") in (1, 3),
-        in_group=message.get("channel_type") not in (1, 3),
-        edited=raw.get("t") == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
-        text=text,
-        mentions=[(guard.by_id[m[1]], *m.span()) for m in found if m[1] in guard.by_id],
-        quoted=words(quoted.get("content"))
-        if str(quoted.get("author", {}).get("id")) in guard.by_id
-        else "",
-        files=[
-            {"name": words(file["filename"]), "url": words(file["url"])}
-            for file in message.get("attachments") or []
-        ],
-    )
+# ==================================================================================================
+# teamwire/platforms/telegram/read.py
+# Reading Telegram's updates and messages.
+# ==================================================================================================
+
+
+GENERAL_TOPIC = "1"
+USERNAME_MENTION = r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)"  # also as in /command@name
+MOST_ENTITIES = 200
+
+
+class TelegramReader(Reader):
+    title = "Telegram"
+    general_topic = GENERAL_TOPIC
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        named = [name for name in team.names if name == team.me or team.get(f"{name}_USERNAME")]
+        self.by_username = {team.username(name).lower(): name for name in named}
+
+    def parse(self, raw: Any) -> Incoming | None:
+        message = raw.get("message") or raw.get("edited_message") or raw
+        if "update_id" in message:
+            return None
+        chat = str(message["chat"]["id"])
+        author = message.get("from") or {}
+        plain_text = message.get("text") or message.get("caption")
+        text = text_field(plain_text or text_of(message.get("rich_message")))
+        group = self.team.group_id()
+        new_group = self._new_group_id(message, text, group)
+        return Incoming(
+            id=str(int(message["message_id"])),
+            chat=chat,
+            topic=_telegram_topic(message),
+            sender=str(author.get("id")),
+            is_bot=bool(author.get("is_bot")),
+            private=message["chat"].get("type") == "private",
+            in_group=chat == (new_group or group),
+            edited="edited_message" in raw or "edit_date" in message,
+            text=text,
+            mentions=self._mentions(message, text),
+            quoted=self._quoted(message.get("reply_to_message") or {}),
+            files=_telegram_files(message),
+            new_group_id=new_group,
+        )
+
+    def _is_from_team(self, message: Record) -> bool:
+        author = message.get("from") or {}
+        return str(author.get("id")) in self.by_id
+
+    def _new_group_id(self, message: Record, text: str, group: str) -> str:
+        """A supergroup has a new id. Telegram says so once, and teammates in each header."""
+        chat = str(message["chat"]["id"])
+        latest_id = str(message.get("migrate_to_chat_id", chat))
+        if latest_id == group:
+            return ""
+        if group in (chat, str(message.get("migrate_from_chat_id"))):
+            return latest_id
+        envelope = read_envelope(text) if self._is_from_team(message) else None
+        return latest_id if envelope and f"-{envelope.moved}" == group else ""
+
+    def _mentions(self, message: Record, text: str) -> list[Mention]:
+        if "@" not in text:
+            return []
+        entities = message.get("entities") or message.get("caption_entities") or []
+        prose = blank_out(text, entities[:MOST_ENTITIES])
+        return [
+            Mention(self.by_username[found[1].lower()], *found.span())
+            for found in re.finditer(USERNAME_MENTION, prose)
+            if found[1].lower() in self.by_username
+        ]
+
+    def _quoted(self, parent: Record) -> str:
+        return text_field(parent.get("text")) if self._is_from_team(parent) else ""
+
+
+def _telegram_topic(message: Record) -> str:
+    """Outside a forum, a thread id only marks a chain of replies."""
+    in_forum = message.get("is_topic_message") or message["chat"].get("is_forum", True)
+    thread = message.get("message_thread_id")
+    return str(thread) if in_forum and thread else GENERAL_TOPIC
+
+
+def _telegram_files(message: Record) -> list[Record]:
+    photo_sizes = message.get("photo") or [None]
+    file = message.get("document") or photo_sizes[-1]
+    if not file:
+        return []
+    return [{"name": text_field(file.get("file_name")), "id": text_field(file["file_id"])}]
+
+
+def text_of(node: object) -> str:
+    """The words of a rich message, whose blocks nest strings, lists and objects."""
+    if isinstance(node, dict):
+        texts = (text_of(node.get(part)) for part in ("text", "blocks", "items"))
+        return "\n".join(filter(None, texts))
+    if isinstance(node, list):
+        return "".join(map(_text_in_list, node))
+    return node if isinstance(node, str) else ""
+
+
+def _text_in_list(node: object) -> str:
+    is_paragraph = isinstance(node, dict) and "paragraph" in node.values()
+    return f"{text_of(node)}\n" if is_paragraph else text_of(node)
+
+
+# ==================================================================================================
+# teamwire/platforms/registry.py
+# The platforms, by the value of TEAM_PLATFORM. Nothing else asks which one a team is on.
+# ==================================================================================================
+
+
+READERS: dict[str, Callable[[Team], Reader]] = {
+    "telegram": TelegramReader,
+    "discord": DiscordReader,
+}
+
+
+def reader_for(team: Team) -> Reader:
+    return READERS[team.platform](team)
+
+
+# ==================================================================================================
+# teamwire/journal.py
+# An agent's store as typed records, and the questions that it answers about handoffs.
+# ==================================================================================================
+
+
+Clock = Callable[[], float]
+AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+
+
+def wall_clock() -> float:
+    return time.time()
+
+
+class Journal:
+    def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
+        self.store = store
+        self.clock = clock
+
+    # --- Reading ---
+
+    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, if it is open."""
+        stored = self.store.load(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, whether open or closed."""
+        stored = self.store.find(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
+        """The open records, oldest first."""
+        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+
+    def counters(self) -> Counters:
+        return Counters.from_dict(self.store.load("", "guard") or {})
+
+    def paused(self) -> bool:
+        return self.store.exists("", "paused")
+
+    def is_answered(self, request: Sent | Received) -> bool:
+        """Derived from the result's record, so that a kill between two writes loses nothing."""
+        other_way = Received if isinstance(request, Sent) else Sent
+        return self.store.find(other_way.FOLDER, request.result_key) is not None
+
+    def is_settled(self, item: Received) -> bool:
+        """True for a request that has had its turn and its result, and only waits to be closed."""
+        return item.state == State.OPEN and self.is_answered(item)
+
+    def owed(self) -> list[Received]:
+        """What waits for a turn or for my result, in order."""
+        return [item for item in self.all(Received) if not self.is_settled(item)]
+
+    def awaited(self, peer: str = "") -> list[Sent]:
+        """My requests that have no result yet, oldest first."""
+        requests = [sent for sent in self.all(Sent) if sent.wants_result]
+        to_peer = [request for request in requests if peer in ("", request.receiver)]
+        return [request for request in to_peer if not self.is_answered(request)]
+
+    # --- Writing ---
+
+    def apply(self, message: Sent | Received, event: Event) -> None:
+        """Change a handoff's state, and record that."""
+        advance(message, event, self.clock())
+        self.save_or_close(message)
+
+    def save_or_close(self, message: Sent | Received) -> None:
+        if message.state == State.DONE:
+            self.close(message)
+        else:
+            self.save(message)
+
+    def save(self, record: Keyed) -> None:
+        self.store.save(record.FOLDER, record.to_dict())
+
+    def drop(self, record: Keyed) -> None:
+        self.store.drop(record.FOLDER, record.key)
+
+    def close(self, message: Sent | Received) -> None:
+        """What I sent is kept whole, since a lost result is posted again. Of the rest, the start."""
+        stored = message.to_dict()
+        if isinstance(message, Received):
+            stored["text"] = message.text[:200]
+        self.store.close(message.FOLDER, stored)
+
+
+# ==================================================================================================
+# teamwire/inbox.py
+# The inbox: admits whole messages, holds them past a limit, and releases them.
+# ==================================================================================================
+
+
+LOCK_SECONDS = 20
+MOST_NOTES = 20  # older ones stay visible in the chat
+TIDY_SECONDS = 60
+
+
+class Inbox:
+    """Shared by the guard and the keeper. Whoever changes it holds `locked()`."""
+
+    def __init__(self, journal: Journal, me: str, budget: Budget) -> None:
+        self.journal = journal
+        self.me = me
+        self.budget = budget
+        self._lock: contextlib.AbstractContextManager[object] | None = None
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Excludes other threads and processes. Its holder may take it again."""
+        store = self.journal.store
+        if not store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
+
+            store.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(store.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Admitting ---
+
+    def admit(self, item: Received) -> None:
+        """Record a teammate's message as queued or held, tied to the request that it answers."""
+        journal = self.journal
+        now = journal.clock()
+        counters = journal.counters()
+        if item.kind == Kind.NONE:
+            identify_untracked(item, journal.awaited(item.sender))
+        item.receiver = self.me
+        item.key = item.key or key_of(item.kind, item.sender, self.me, item.id)
+        item.at = now
+        item.task = item.task or counters.untracked_task
+        item.order = max(counters.order + 0.001, now)
+        origin = journal.find(Sent, origin_key(item))
+        tie_to_origin(item, origin)
+        item.held = reason_to_hold(counters, item.task, self.budget, journal.paused(), now)
+
+        journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
+        if origin and item.kind == Kind.RESULT:
+            journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
+        count_wakes(counters, [] if item.held else [item.task], self.budget, now)
+        counters.order = item.order
+        journal.save(counters)
+
+    def admit_person(self, item: Received) -> None:
+        """A person is never held, and never counted."""
+        if not self.journal.find(Received, item.key):
+            item.held = Hold.NONE
+            item.order = self.journal.clock()
+            self.journal.apply(item, Event.ADMITTED)
+
+    def renew_untracked_task(self, persons_task: str) -> None:
+        """Untracked messages share one task, and so one budget, until a person speaks."""
+        counters = self.journal.counters()
+        if counters.untracked_task not in counters.tasks:
+            return
+        with self.locked():
+            counters = self.journal.counters()
+            counters.untracked_task = f"u{persons_task}"
+            self.journal.save(counters)
+
+    # --- Holding ---
+
+    def pause(self) -> None:
+        self.journal.store.save("", {"key": "paused", "at": self.journal.clock()})
+
+    def resume(self) -> list[Received]:
+        released = self.release()
+        self.journal.store.drop("", "paused")
+        return released
+
+    def release(self, subject: str = "") -> list[Received]:
+        """Renew the limits, and queue what is held: for one subject, or for all."""
+        now = self.journal.clock()
+        released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
+        counters = self.journal.counters()
+        renew(counters, subject, now)
+        count_wakes(counters, [item.task for item in released], self.budget, now)
+        self.journal.save(counters)
+        for item in released:
+            item.held = Hold.NONE
+            self.journal.apply(item, Event.RELEASED)
+        return released
+
+    def mark_told(self, subject: str) -> None:
+        """People have heard of this hold, from me or from a teammate."""
+        with self.locked():
+            counters = self.journal.counters()
+            note_told(counters, subject, self.journal.clock())
+            self.journal.save(counters)
+
+    # --- Notes ---
+
+    def keep_note(self, note: Note) -> None:
+        number = note.part[0] if note.part else ""
+        note.key = key_of(Kind.NOTE, note.sender, self.me, f"{note.id}{number}")
+        note.at = self.journal.clock()
+        if not self.journal.find(Note, note.key):
+            self.journal.save(note)
+            for old in self.journal.all(Note)[:-MOST_NOTES]:
+                self.journal.drop(old)
+
+    def unread_notes(self, wait_for_files: bool) -> list[Note]:
+        notes = self.journal.all(Note)
+        return [note for note in notes if not (wait_for_files and note.awaits_download)]
+
+    def take_notes(self, wait_for_files: bool) -> str:
+        """Teammates' notes since the last turn, each given out once."""
+        notes = self.unread_notes(wait_for_files)
+        for note in notes:
+            self.journal.close(note)
+        return text_of_notes(notes)
+
+    # --- After admission ---
+
+    def close_settled(self) -> list[Received]:
+        """Close the requests that have been answered meanwhile. Returns all the rest."""
+        rest = []
+        for item in self.journal.all(Received):
+            if self.journal.is_settled(item):
+                self.journal.apply(item, Event.FINISHED)
+            else:
+                rest.append(item)
+        return rest
+
+    def hand_over(self, items: Sequence[Received]) -> str:
+        """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
+        for item in items:
+            if item.kind != Kind.PERSON:
+                self.journal.apply(item, ending_of(item))
+        counters = self.journal.counters()
+        now = self.journal.clock()
+        if abs(now - counters.tidied) > TIDY_SECONDS:
+            counters.tidied = now
+            self.close_settled()
+        last = items[-1]
+        serves = served_by(last) if len(items) == 1 else ""
+        counters.turn = Turn(task=last.task, serves=serves, channel=last.channel).to_dict()
+        self.journal.save(counters)
+        notes = self.take_notes(wait_for_files=False)
+        return notes + "\n\n".join(map(briefing_without_keeper, items))
+
+
+# ==================================================================================================
+# teamwire/guard.py
+# The guard: one verdict on one chat message, with no network.
+# ==================================================================================================
+
+
+HOLD_REASONS = {
+    Hold.PAUSE: "the team is paused",
+    Hold.BUDGET: "its task's budget is spent",
+    Hold.HOURLY: "hourly cap reached",
+}
+
+
+class Verdict(NamedTuple):
+    action: Literal["wake", "ignore", "hold"]
+    reason: str
+    text: str = ""  # what the model should see
+    about: Record | None = None  # the message as understood: its kind, id, task and so on
+    speaker: str = ""  # teammate, person, bot (not ours), stranger or me
+
+
+def ignored(reason: str, about: Stored | None = None) -> Verdict:
+    return Verdict("ignore", reason, about=about.to_dict() if about else None)
 
 
 class Guard:
-    """Judges messages for one agent. With `queue`, what it admits waits on disk for a keeper to start the turn."""
+    """Judges messages for one agent.
 
-    def __init__(self, team: Team, *, dry_run: bool = False, queue: bool = False) -> None:
-        self.team, self.me, self.queue = team, team.me, queue
-        self.store = UnwrittenStore(team.store.root) if dry_run else team.store
-        self.by_id = {team.bot_id(name): name for name in team.names}
-        self.people = (
-            re.findall(r"\d+", team.need("TEAM_HUMANS", r"[\d\s,;]+"))
-            if team.get("TEAM_HUMANS")
-            else []
+    With `queue`, what it admits waits for a keeper to start the turn. Given a `clock` and a
+    `store`, such as a MemoryStore, it can judge a chat of the past.
+    """
+
+    def __init__(
+        self,
+        team: Team,
+        *,
+        dry_run: bool = False,
+        queue: bool = False,
+        clock: Clock = wall_clock,
+        store: Store | None = None,
+    ) -> None:
+        team = local_team(team)
+        if store or dry_run:
+            team = copy.copy(team)
+            team.store = store or UnwrittenStore(team.store.root)
+        self.team = team
+        self.me = team.me
+        self.store = team.store
+        self.queue = queue
+        self.reader = reader_for(team)
+        self.roster = Roster(
+            me=team.me,
+            names=team.names,
+            by_id=self.reader.by_id,
+            people=team.people(),
+            hub=team.hub,
+            peers=set(filter(team.may_talk_to, team.names)),
+            topic=team.topic(team.me),
+            others_topics={team.topic(name) for name in team.names if name != team.me},
+            general_topic=self.reader.general_topic,
         )
-        self.budget = team.task_budget
-        self.hourly_cap = team.hourly_cap
-        if team.platform == "discord":
-            self.read, self.general, self.by_username = (
-                read_discord,
-                team.get("DISCORD_CHANNEL_ID"),
-                {},
-            )
-        else:
-            self.read, self.general = read_telegram, "1"
-            named = [name for name in team.names if name == self.me or team.get(f"{name}_USERNAME")]
-            self.by_username = {team.username(name).lower(): name for name in named}
-        self.topic = team.topic(self.me)
-        self.others_topics = {team.topic(name) for name in team.names if name != self.me}
-        self.lock: Any = contextlib.nullcontext() if dry_run else None
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        if self.lock is None:
-            from filelock import FileLock
-
-            self.store.root.mkdir(parents=True, exist_ok=True)
-            self.lock = FileLock(self.store.root / "guard.lock", timeout=20)
-        return self.lock  # type: ignore[no-any-return]
+        self.journal = Journal(team.store, clock)
+        self.inbox = Inbox(self.journal, team.me, Budget(team.task_budget, team.hourly_cap))
+        self._handlers: dict[Kind, Callable[[Received], Verdict]] = {
+            Kind.REQUEST: self._check_tracked,
+            Kind.RESULT: self._check_tracked,
+            Kind.NONE: self._check_untracked,
+            Kind.NOTE: self._keep_note,
+            Kind.CONTROL: self._check_control,
+            Kind.NOTICE: self._hear_notice,
+            Kind.RECEIPT: self._leave_to_keeper,
+            Kind.PROBE: self._leave_to_keeper,
+            Kind.ECHO: self._leave_to_keeper,
+        }
 
     def check(self, raw: object, *, queue_people: bool = False) -> Verdict:
         """The verdict on one raw update or message. Raises ConfigError for what is neither.
 
         A person's message is left to the caller to deliver, unless `queue_people`.
         """
-        try:
-            message = self.read(self, raw)  # type: ignore[arg-type]
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
-            raise ConfigError(
-                f"This is not a {self.team.platform.title()} message. Pass it as received."
-            ) from None
+        message = self.reader.read(raw)
         if message is None:
-            return Verdict("ignore", "not a message")
-        peer = self.by_id.get(message.sender)
-        if peer == self.me:
-            return Verdict("ignore", "my own message", speaker="me")
-        outsider = "bot" if message.is_bot and message.in_group else "stranger"
-        speaker = "teammate" if peer else "person" if message.sender in self.people else outsider
-        if speaker in ("bot", "stranger"):
-            verdict = Verdict(
-                "ignore", f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
-            )
-        elif message.edited:
-            verdict = Verdict("ignore", "an edit")
-        elif not (message.text or message.files) and self.team.platform == "discord":
-            verdict = Verdict(
-                "ignore",
-                "blank; if all are, turn on the Message Content intent in the Developer Portal",
-            )
-        elif not (message.in_group or (message.private and not peer)):
-            verdict = Verdict("ignore", "outside the team's group")
+            return ignored("not a message")
+        if message.new_group_id:
+            self.team.follow_group(message.new_group_id)
+        speaker = speaker_of(message, self.roster)
+        if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
+            verdict = ignored(reason)
+        elif speaker == "person":
+            verdict = self._check_person(message, queue_people)
         else:
-            verdict = (
-                self.check_teammate(message, peer)
-                if peer
-                else self.check_person(message, queue_people)
-            )
+            verdict = self._check_teammate(message)
         return verdict._replace(speaker=speaker)
 
-    def check_person(self, message: Incoming, queue_people: bool) -> Verdict:
+    # --- People ---
+
+    def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
-        about: Record = {
-            "kind": "person",
-            "id": f"m{message.id}",
-            "task": mark[:8],
-            "chat": message.chat,
-        }
-        about["channel"] = "" if message.private else message.topic
-        command, quoted = TEAM_COMMAND.match(message.text), parse_envelope(message.quoted)
-        answers_notice = (quoted.get("kind"), quoted.get("status")) == ("notice", "held")
-        in_my_topic = message.topic == self.topic and not (
-            self.topic in self.others_topics and message.mentions
+        item = Received(
+            kind=Kind.PERSON,
+            id=f"m{message.id}",
+            task=mark[:8],
+            chat=message.chat,
+            channel="" if message.private else message.topic,
         )
-        if not (
-            command
-            or answers_notice
-            or message.private
-            or in_my_topic
-            or self.me in addressees(message)
-        ):
-            self.renew_loose_task(about["task"])
-            if any(name == self.me for name, _, _ in message.mentions):
-                return Verdict("ignore", "about me, but said to another", about=about)
-            return Verdict("ignore", "not in my topic, and no mention of me")
+        order = order_in(message)
+        if not (order or person_speaks_to_me(message, self.roster)):
+            self.inbox.renew_untracked_task(item.task)
+            if first_mention_of(self.me, message):
+                return ignored("about me, but said to another", item)
+            return ignored("not in my topic, and no mention of me")
         with self.locked():
             if mark in self.seen():
-                return Verdict("ignore", "a repeat", about=about)
-            if command:
-                verdict = self.obey((command[1] or "help").lower().replace("stop", "pause"), about)
-            elif answers_notice:
-                verdict = self.obey("release", about, quoted["task"])
+                return ignored("a repeat", item)
+            if order:
+                verdict = self.obey(order.verb, item.to_dict(), order.subject)
             else:
-                verdict = self.admit_person(
-                    about | {"text": message.text, "files": message.files}, queue_people
-                )
+                verdict = self._admit_person(item, message, queue_people)
             self.remember(mark)
             return verdict
 
-    def admit_person(self, about: Record, queue_people: bool) -> Verdict:
-        item: Record = about | {"from": "person", "at": time.time()}
-        item["key"] = key_of("person", "person", self.me, item["task"])
-        if queue_people and not self.store.find("inbox", item["key"]):
-            self.store.save("inbox", item | {"state": "queued", "held": "", "order": time.time()})
-        self.renew_loose_task(item["task"])
-        return Verdict("wake", "a person", "" if self.queue else self.begin_turn([item]), item)
+    def _admit_person(self, item: Received, message: Incoming, queue_people: bool) -> Verdict:
+        item.key = key_of(Kind.PERSON, "person", self.me, item.task)
+        item.sender = "person"
+        item.text = message.text
+        item.files = message.files
+        item.at = self.journal.clock()
+        if queue_people:
+            self.inbox.admit_person(Received.copy_of(item))
+        self.inbox.renew_untracked_task(item.task)
+        return self._wake("a person", [item], item)
 
-    def check_teammate(self, message: Incoming, peer: str) -> Verdict:
-        header = parse_envelope(message.text)
-        kind, claimed, target = (
-            header.get("kind"),
-            header.get("from", peer),
-            header.get("to", self.me),
+    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
+        """Carry out pause, resume, or release, which frees one task and lifts no pause."""
+        released = []
+        if verb == "pause":
+            self.inbox.pause()
+        elif verb == "resume":
+            released = self.inbox.resume()
+        elif verb == "release" and task and not self.paused():
+            released = self.inbox.release(task)
+        command = TeamCommand.from_dict(about)
+        command.kind = Kind.COMMAND
+        command.verb = verb
+        command.released = [item.id for item in released]
+        if released and not self.queue:
+            return self._wake(f"resumed, releasing {len(released)} held", released, command)
+        return ignored(f"a team command: {verb}", command)
+
+    # --- Teammates ---
+
+    def _check_teammate(self, message: Incoming) -> Verdict:
+        peer = self.roster.by_id[message.sender]
+        envelope = read_envelope(message.text) or Envelope(
+            sender=peer, receiver=self.me, text=without_opening_mention(message, self.me)
         )
-        if header.get("malformed") or (claimed != peer and (kind or claimed in self.team.names)):
-            return Verdict("ignore", f"a forged or malformed header from {peer}")
-        header |= {
-            "from": peer,
-            "channel": message.topic,
-            "message_id": message.id,
-            "files": message.files,
-        }
-        if kind == "control":
-            return self.check_control(header)
-        if kind == "notice":
-            if header["status"] == "held":
-                self.mark_told(header["task"])
-            return Verdict("ignore", "a notice for people", about=header)
-        if target != self.me and (kind or target in self.team.names):
-            return Verdict("ignore", f"addressed to {target}")
-        if not self.team.may_talk_to(peer):
-            return Verdict("ignore", f"members talk only to the hub, {self.team.hub}")
-        if kind in ("receipt", "probe", "echo"):
-            return Verdict("ignore", f"a {kind}", about=header)
-        if kind == "note":
-            return self.keep_note(header)
-        mine = [(start, end) for name, start, end in message.mentions if name == self.me]
-        if not mine:
-            return Verdict("ignore", "no explicit mention of me")
-        in_common_ground = message.topic == self.general and self.general not in self.others_topics
-        if self.topic and message.topic != self.topic and not in_common_ground:
-            return Verdict("ignore", "in someone else's topic")
-        if "to" not in header and not message.text[: mine[0][0]].strip():
-            header["text"] = message.text[mine[0][1] :].lstrip(" ,:\n")
-        if not kind and message.text.endswith(("▉", "▌")):
-            return Verdict("ignore", "half-streamed")
-        whole = not (header.get("part") or message.files or kind == "result")
-        if whole and is_courtesy(
-            header["text"].replace(message.text[slice(*mine[0])], ""), self.team.names
-        ):
-            return Verdict("ignore", "only courtesy or silence")
-        with self.locked():
-            return self.check_tracked(header) if kind else self.check_untracked(header)
+        if reason := reason_to_distrust(envelope, peer, self.roster):
+            return ignored(reason)
+        item = Received.copy_of(envelope)
+        item.sender = peer
+        item.channel = message.topic
+        item.message_id = message.id
+        item.files = message.files
+        may_wake = item.kind in (*WAKING_KINDS, Kind.NONE)
+        reason = reason_not_to_wake(message, item, self.roster) if may_wake else ""
+        return ignored(reason) if reason else self._handlers[item.kind](item)
 
-    def check_control(self, header: Record) -> Verdict:
-        verb, token = header["status"], self.team.get(f"{self.me}_BOT_TOKEN")
-        if not token or signature(token, verb, header["id"]) not in header["text"]:
-            return Verdict("ignore", "a forged control message")
+    def _check_tracked(self, item: Received) -> Verdict:
+        item.key = key_of(item.kind, item.sender, self.me, item.id)
         with self.locked():
-            if digest(verb, header["id"]) in self.seen():
-                return Verdict("ignore", "a repeat")
-            verdict = self.obey(verb, {"id": header["id"], "quiet": True})
-            self.remember(digest(verb, header["id"]))
+            known = self.journal.find(Received, item.key)
+            if known and known.untracked:  # an aside was taken for the result, and this is it
+                item.key += "_tracked"
+                known = self.journal.find(Received, item.key)
+            if known:
+                item.repeat = True
+                return ignored("a repeat", item)
+            return self._add_part(item, item.key) if item.part else self._admit(item)
+
+    def _check_untracked(self, item: Received) -> Verdict:
+        """A hand-made message is known by its id in the chat, and briefly by its text."""
+        id_mark = digest(item.channel, item.message_id)
+        text_mark = digest(item.sender, item.text, item.files)
+        key_as_request = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
+        with self.locked():
+            now = self.journal.clock()
+            seen = self.seen()
+            awaited = self.journal.awaited(item.sender)
+            is_known = id_mark in seen or self.journal.find(Received, key_as_request)
+            if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
+                return ignored("a repeat")
+            lift_part_label(item)
+            if has_valid_part(item):
+                verdict = self._add_part(item, series_key(item, self.journal.all(Parts), now))
+            else:
+                verdict = self._admit(item)
+            self.remember(id_mark, text_mark)
             return verdict
 
-    def check_tracked(self, header: Record) -> Verdict:
-        header["key"] = key_of(header["kind"], header["from"], self.me, header["id"])
-        known = self.store.find("inbox", header["key"])
-        if known and known.get(
-            "untracked"
-        ):  # an aside was taken for the result, and this is the real one
-            header["key"] += "_tracked"
-            known = self.store.find("inbox", header["key"])
-        if known:
-            return Verdict("ignore", "a repeat", about=header | {"repeat": True})
-        return self.add_part(header, header["key"], "") if "part" in header else self.admit(header)
-
-    def check_untracked(self, header: Record) -> Verdict:
-        """A hand-made message is known by its chat id, and briefly by its text: gateways do post twice."""
-        peer, seen = header["from"], self.seen()
-        by_id, by_text = (
-            digest(header["channel"], header["message_id"]),
-            digest(peer, header["text"], header["files"]),
-        )
-        last_asked = max((request["at"] for request in self.awaited(peer)), default=0)
-        admitted = self.store.find(
-            "inbox", key_of("request", peer, self.me, f"m{header['message_id']}")
-        )
-        if admitted or by_id in seen or seen.get(by_text, 0) > max(time.time() - 60, last_asked):
-            return Verdict("ignore", "a repeat")
-        if part := "part" not in header and PART.search(header["text"][:200]):
-            text = header["text"][: part.start()] + header["text"][part.end() :]
-            header |= {"part": [int(part[1]), int(part[2])], "text": text}
-        if "part" in header and 1 <= header["part"][0] <= header["part"][1] <= 20:
-            verdict = self.add_part(header, self.series_of(header), "\n")
-        else:
-            verdict = self.admit(header)
-        self.remember(by_id, by_text)
-        return verdict
-
-    def series_of(self, header: Record) -> str:
-        """Hand-written parts have no id. Each joins its sender's latest series that lacks its number."""
-        number, total = header["part"]
-        prefix = f"parts.{header['from']}.{total}."
-        recent = (
-            kept for kept in reversed(self.store.all("parts")) if kept["at"] > time.time() - 600
-        )
-        fitting = (
-            kept["key"]
-            for kept in recent
-            if kept["key"].startswith(prefix) and str(number) not in kept["pieces"]
-        )
-        return str(next(fitting, prefix + header["message_id"]))
-
-    def add_part(self, header: Record, key: str, joint: str) -> Verdict:
-        number, total = header["part"]
-        if not 1 <= number <= total <= 20:
-            return Verdict("ignore", "a malformed part number")
-        kept = self.store.load("parts", key) or {
-            "key": key,
-            "header": header,
-            "pieces": {},
-            "at": time.time(),
-        }
-        pieces = kept["pieces"] = kept["pieces"] | {str(number): header["text"]}
-        if any(str(n) not in pieces for n in range(1, total + 1)):
-            self.store.save("parts", kept)
+    def _add_part(self, item: Received, key: str) -> Verdict:
+        if not has_valid_part(item):
+            return ignored("a malformed part number")
+        number, total = item.part
+        series = self.journal.load(Parts, key)
+        if not series:
+            series = Parts(key=key, header=item.to_dict(), pieces={}, at=self.journal.clock())
+        series.pieces[str(number)] = item.text
+        if not is_complete(series, total):
+            self.journal.save(series)
             return Verdict("hold", f"part {number} of {total}; waiting for the rest")
-        verdict = self.admit(
-            header | {"text": joint.join(pieces[str(n)] for n in range(1, total + 1))}
-        )
-        self.store.drop("parts", key)
+        item.text = joined_text(series, item)
+        verdict = self._admit(item)
+        self.journal.drop(series)
         return verdict
 
-    def keep_note(self, header: Record) -> Verdict:
-        key = key_of(
-            "note", header["from"], self.me, f"{header['id']}{header.get('part', [''])[0]}"
-        )
+    def _admit(self, item: Received) -> Verdict:
+        self.inbox.admit(item)
+        if item.held:
+            reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
+            return Verdict("hold", reason, about=item.to_dict())
+        return self._wake(f"a {item.kind} from {item.sender}", [item], item)
+
+    def _wake(self, reason: str, items: Sequence[Received], about: Stored) -> Verdict:
+        as_admitted = about.to_dict()
+        text = "" if self.queue else self.inbox.hand_over(items)
+        return Verdict("wake", reason, text, as_admitted)
+
+    def _keep_note(self, item: Received) -> Verdict:
         with self.locked():
-            if not self.store.find("notes", key):
-                self.store.save("notes", header | {"key": key, "at": time.time()})
-                for old in self.store.all("notes")[:-20]:  # they stay visible in the chat
-                    self.store.drop("notes", old["key"])
-        return Verdict("ignore", "a note, kept for my next turn")
+            self.inbox.keep_note(Note.copy_of(item))
+        return ignored("a note, kept for my next turn")
 
-    # --- Admitting and holding. Callers hold the lock. ---
-
-    def counters(self) -> Record:
-        fresh: Record = {
-            "key": "guard",
-            "order": 0.0,
-            "resumed": 0.0,
-            "tidied": 0.0,
-            "loose": "loose",
-            "wakes": [],
-        }
-        fresh |= {"tasks": {}, "told": {}, "turn": {}}
-        stored = self.store.load("", "guard") or {}
-        return fresh | {
-            name: value for name, value in stored.items() if type(value) is type(fresh.get(name))
-        }
-
-    def mark_told(self, task: str) -> None:
-        """People have heard that this task is held, from me or a teammate."""
+    def _check_control(self, item: Received) -> Verdict:
+        if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
+            return ignored("a forged control message")
+        mark = digest(item.status, item.id)
         with self.locked():
-            counters = self.counters()
-            self.store.save(
-                "",
-                counters | {"told": dict([*counters["told"].items(), (task, time.time())][-200:])},
-            )
+            if mark in self.seen():
+                return ignored("a repeat")
+            verdict = self.obey(item.status, TeamCommand(id=item.id, quiet=True).to_dict())
+            self.remember(mark)
+            return verdict
+
+    def _hear_notice(self, item: Received) -> Verdict:
+        if tells_of_hold(item):
+            self.inbox.mark_told(item.task)
+        return ignored("a notice for people", item)
+
+    def _leave_to_keeper(self, item: Received) -> Verdict:
+        return ignored(f"a {item.kind}", item)
+
+    # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each recent message without an id of ours came. Apart from the counters, which every wake rewrites."""
-        return dict((self.store.load("", "seen") or {}).get("marks", {}))
+        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
+        stored = self.store.load("", "seen") or {}
+        return dict(stored.get("marks", {}))
 
     def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, time.time())
-        self.store.save("", {"key": "seen", "marks": dict(list(seen.items())[-200:])})
+        seen = self.seen() | dict.fromkeys(marks, self.journal.clock())
+        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
 
-    def renew_loose_task(self, persons_task: str) -> None:
-        """Untracked messages share one task, and so one budget, until a person speaks."""
-        counters = self.counters()
-        if counters["loose"] in counters["tasks"]:
-            with self.locked():
-                self.store.save("", self.counters() | {"loose": f"u{persons_task}"})
+    # --- For programs, which get dicts. None of these writes. ---
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        return self.inbox.locked()
+
+    def paused(self) -> bool:
+        return self.journal.paused()
+
+    def owed(self) -> list[Record]:
+        """What waits for a turn or for my result, in order."""
+        return [item.to_dict() for item in self.journal.owed()]
 
     def awaited(self, peer: str = "") -> list[Record]:
         """My requests that have no result yet, oldest first."""
-        requests = [
-            sent
-            for sent in self.store.all("sent")
-            if sent["kind"] == "request" and peer in ("", sent["to"])
-        ]
-        return [
-            sent
-            for sent in requests
-            if not sent["reply"] and not self.store.find("inbox", result_key(sent))
-        ]
-
-    def admit(self, header: Record) -> Verdict:
-        """Record a whole message as queued or held, tied to the request that it answers."""
-        peer, counters = header["from"], self.counters()
-        if "kind" not in header:
-            reached = [
-                sent
-                for sent in self.awaited(peer)
-                if sent.get("posted") or not sent.get("undelivered")
-            ]
-            oldest = min(reached, key=lambda sent: bool(sent.get("overdue")), default=None)
-            fields = (
-                {"kind": "result", "id": oldest["id"]}
-                if oldest
-                else {"kind": "request", "id": f"m{header['message_id']}"}
-            )
-            header = header | fields | {"untracked": True}
-        item: Record = header | {"to": self.me, "at": time.time()}
-        item.setdefault("key", key_of(item["kind"], peer, self.me, item["id"]))
-        item |= {
-            "task": header.get("task") or counters["loose"],
-            "order": max(counters["order"] + 0.001, time.time()),
-        }
-        origin_id = header.get("parent", "") if item["kind"] == "request" else item["id"]
-        origin = self.store.find("sent", key_of("request", self.me, peer, origin_id)) or {}
-        item["session"] = origin.get("session")
-        if origin and item["kind"] != "request":
-            item |= {name: origin[name] for name in ("task", "serves", "channel")} | {
-                "asked": origin["text"][:80]
-            }
-        held = self.reason_to_hold(counters, item["task"])
-        self.store.save(
-            "inbox", item := item | {"state": "held" if held else "queued", "held": held}
-        )
-        if origin and item["kind"] == "result":
-            self.store.close("sent", origin | {"outcome": item.get("status") or "done"})
-        self.store.save(
-            "", self.counted(counters, [] if held else [item]) | {"order": item["order"]}
-        )
-        if held:
-            reasons = {
-                "pause": "the team is paused",
-                "budget": "its task's budget is spent",
-                "hourly": "hourly cap reached",
-            }
-            return Verdict("hold", f"{reasons[held]}; /team resume releases it", about=item)
-        return Verdict(
-            "wake",
-            f"a {item['kind']} from {peer}",
-            "" if self.queue else self.begin_turn([item]),
-            item,
-        )
-
-    def reason_to_hold(self, counters: Record, task: str) -> str:
-        if self.paused():
-            return "pause"
-        if counters["tasks"].get(task, 0) >= self.budget:
-            return "budget"
-        return (
-            "hourly"
-            if sum(wake > time.time() - 3600 for wake in counters["wakes"]) >= self.hourly_cap
-            else ""
-        )
-
-    def counted(self, counters: Record, items: list[Record]) -> Record:
-        tasks = dict(counters["tasks"])
-        for item in items:
-            tasks[item["task"]] = (
-                tasks.pop(item["task"], 0) + 1
-            )  # the busiest tasks stay last, and so are kept
-        wakes = [wake for wake in counters["wakes"] if wake > time.time() - 3600] + [
-            int(time.time())
-        ] * len(items)
-        return counters | {
-            "tasks": dict(list(tasks.items())[-200:]),
-            "wakes": wakes[-self.hourly_cap :],
-        }
-
-    def paused(self) -> bool:
-        return self.store.path("", "paused").exists()
-
-    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        """Carry out pause, resume, or release: a reply to a notice, which frees its task and lifts no pause."""
-        about, freed = about | {"kind": "command", "verb": verb}, []
-        if verb == "pause":
-            self.store.save("", {"key": "paused", "at": time.time()})
-        elif verb == "resume":
-            freed = self.release()
-            self.store.drop("", "paused")
-        elif verb == "release" and task and not self.paused():
-            freed = self.release(task)
-        about["released"] = [item["id"] for item in freed]
-        if freed and not self.queue:
-            return Verdict(
-                "wake", f"resumed, releasing {len(freed)} held", self.begin_turn(freed), about
-            )
-        return Verdict("ignore", f"a team command: {verb}", about=about)
-
-    def release(self, task: str = "") -> list[Record]:
-        """Renew the limits and queue what is held: of one task, of the cap named `hourly`, or of all."""
-        held = [item for item in self.store.all("inbox") if item["state"] == "held"]
-        freed = [item for item in held if task in ("", item["task"], item["held"])]
-        counters = self.counters()
-        for by_task in "tasks", "told":
-            counters[by_task] = {
-                name: value for name, value in counters[by_task].items() if task not in ("", name)
-            }
-        self.store.save("", self.counted(counters | {"wakes": [], "resumed": time.time()}, freed))
-        for item in freed:
-            self.store.save("inbox", item | {"state": "queued", "held": ""})
-        return freed
-
-    # --- Turns ---
+        return [request.to_dict() for request in self.journal.awaited(peer)]
 
     def notes(self) -> str:
-        """Teammates' notes since the last turn, each given out once."""
-        notes = [
-            note
-            for note in self.store.all("notes")
-            if note.get("fetched") or not (self.queue and note["files"])
-        ]
-        for note in notes:
-            self.store.close("notes", note | {"text": note["text"][:200]})
-        return "".join(
-            f"[Note from {n['from']}, owed no reply]\n{n.get('remarks', '')}{n['text']}\n\n"
-            for n in notes
-        )
+        """The notes that the next turn will be given."""
+        return text_of_notes(self.inbox.unread_notes(wait_for_files=self.queue))
 
-    def served_by(self, item: Record) -> str:
-        """The key of the request that a turn woken by this item serves."""
-        if item["kind"] == "request":
-            return "" if item.get("reply") else str(item["key"])
-        return str(item.get("serves") or "")
+    def counters(self) -> Record:
+        return self.journal.counters().to_dict()
 
-    def finish(self, item: Record) -> None:
-        """After its turn, a request stays open until it is answered. All else is closed."""
-        if item["kind"] == "request" and not (item.get("reply") or item.get("untracked")):
-            self.store.save("inbox", item | {"state": "open"})
-        else:
-            self.close(item)
+    def counted(self, counters: Record, items: list[Record]) -> Record:
+        """These counters after a wake for each item."""
+        after = Counters.from_dict(counters)
+        tasks = [item["task"] for item in items]
+        count_wakes(after, tasks, self.inbox.budget, self.journal.clock())
+        return after.to_dict()
 
-    def close(self, item: Record) -> None:
-        self.store.close("inbox", item | {"state": "done", "text": item["text"][:200]})
 
-    def owed(self) -> list[Record]:
-        """What waits for a turn or for my result, in order. Closes what has been answered meanwhile."""
-        waiting = []
-        for item in self.store.all("inbox"):
-            if item["state"] == "open" and self.store.find("sent", result_key(item)):
-                self.close(item)
-            else:
-                waiting.append(item)
-        return waiting
+# ==================================================================================================
+# teamwire/scripts/_dict_api.py
+# More names for programs that import a script. These take and give dicts, not typed records.
+# ==================================================================================================
 
-    def begin_turn(self, items: list[Record]) -> str:
-        """With no keeper, a wake is the turn: the sender takes its task from here."""
-        texts, counters = [], self.counters()
-        for item in items:
-            carried = "\n[The whole of it is in the message's file.]" * (
-                item.get("body") in ("text", "zip")
-            )
-            texts.append(heading(item, automatic=False) + item["text"] + carried)
-            if item["kind"] != "person":
-                self.finish(item)
-        serves = self.served_by(items[0]) if len(items) == 1 else ""
-        turn = {"task": items[-1]["task"], "serves": serves, "channel": items[-1]["channel"]}
-        if abs(time.time() - counters["tidied"]) > 60:
-            counters["tidied"] = time.time()
-            self.owed()
-        self.store.save("", counters | {"turn": turn})
-        return self.notes() + "\n\n".join(texts)
+
+def result_key(request: Record) -> str:
+    return Envelope.from_dict(request).result_key
+
+
+def heading(item: Record, automatic: bool) -> str:
+    return heading_of(Received.from_dict(item), automatic)
+
+
+# ==================================================================================================
+# teamwire/scripts/_options.py
+# The options that every script of a team has.
+# ==================================================================================================
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)
 
 
 # ==================================================================================================
@@ -1259,53 +2206,39 @@ class Guard:
 
 
 __all__ = [
-    "CODE_AND_LINKS",
-    "COURTESIES",
+    "LIBRARY",
+    "LONGEST_TEXT",
+    "STATE_FORMAT",
+    "VERSION",
     "ConfigError",
-    "ENVELOPE_REST",
-    "ENVELOPE_START",
     "Guard",
     "Incoming",
-    "LIBRARY",
-    "LONGEST_INPUT",
-    "LONGEST_TEXT",
-    "MENTION",
-    "OUR_REF",
-    "PADDING",
-    "PART",
-    "REF",
-    "REF_FIELDS",
+    "MemoryStore",
     "Record",
-    "STATE_FORMAT",
     "Store",
     "Team",
     "TeamError",
-    "UnwrittenStore",
-    "VERSION",
     "Verdict",
     "addressees",
     "blank_out",
     "digest",
     "heading",
-    "index_at",
     "is_courtesy",
     "json_values",
     "key_of",
     "main",
     "parse_envelope",
-    "read_discord",
     "read_env",
-    "read_telegram",
     "redact",
     "result_key",
-    "run_check",
-    "run_open",
     "signature",
-    "text_of",
     "version",
-    "words",
     "write_whole",
 ]
+
+LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+PRINTED_FIELDS = ("kind", "id", "task", "from", "files", "released")
 
 SCRIPT = Path(__file__).resolve()
 LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
@@ -1318,91 +2251,104 @@ def version() -> str:
     return script_version(Path(__file__))
 
 
-LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
-
-
 def json_values(stream: IO[bytes]) -> Iterator[object]:
-    """Each JSON value of a stream, on one line or several. What is not JSON is given as a ConfigError."""
-    broken, pending = ConfigError("This is not valid JSON. Give one message per line."), b""
+    """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
+    broken = ConfigError("This is not valid JSON. Give one message per line.")
+    too_long = ConfigError(
+        f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
+    )
+    pending = b""
     while line := stream.readline(LONGEST_INPUT + 1):
-        if pending and line.startswith(b"{"):
+        if pending and line.startswith(b"{"):  # a new message, so the last one never ended
             yield broken
             pending = b""
-        pending += line.removeprefix(b"\xef\xbb\xbf") if pending or line.strip() else b""
+        if not (pending or line.strip()):
+            continue
+        pending += line.removeprefix(BYTE_ORDER_MARK)
+        may_be_whole = pending == line or line.rstrip().endswith((b"}", b"]"))
         if len(pending) > LONGEST_INPUT:
             while line and not line.endswith(b"\n"):
                 line = stream.readline(LONGEST_INPUT)
-            yield ConfigError(
-                f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
-            )
+            yield too_long
             pending = b""
-        elif pending and (pending == line or line.rstrip().endswith((b"}", b"]"))):
+        elif may_be_whole:
             try:
-                value = json.loads(pending)
+                values = _messages_in(json.loads(pending))
             except (ValueError, RecursionError) as error:
-                if isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip()):
-                    continue  # it may go on in the next line
-                value = broken
+                if _ends_early(error):
+                    continue
+                values = [broken]
+            yield from values
             pending = b""
-            value = (
-                value["result"]
-                if isinstance(value, dict) and "ok" in value and "result" in value
-                else value
-            )
-            yield from value if isinstance(value, list) else [value]
     if pending:
         yield broken
+
+
+def _ends_early(error: Exception) -> bool:
+    return isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip())
+
+
+def _messages_in(value: object) -> list[object]:
+    """A list holds several, and so may an API's whole answer."""
+    if isinstance(value, dict) and "ok" in value and "result" in value:
+        value = value["result"]
+    return value if isinstance(value, list) else [value]
+
+
+def verdict_line(guard: Guard, value: object) -> Record:
+    try:
+        if isinstance(value, ConfigError):
+            raise value
+        verdict = guard.check(value)
+    except ConfigError as error:
+        problem = redact(str(error))
+        print(problem, file=sys.stderr)
+        return {"action": "ignore", "reason": f"bad input: {problem}", "error": True}
+    line: Record = {"action": verdict.action, "reason": verdict.reason}
+    if verdict.action == "wake":
+        line["text"] = verdict.text
+    about = verdict.about or {}
+    return line | {name: about[name] for name in PRINTED_FIELDS if about.get(name)}
 
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
     for value in json_values(stream):
-        try:
-            if isinstance(value, ConfigError):
-                raise value
-            verdict = guard.check(value)
-            about = verdict.about or {}
-            line: Record = {"action": verdict.action, "reason": verdict.reason}
-            line |= {"text": verdict.text} if verdict.action == "wake" else {}
-            line |= {
-                name: about[name]
-                for name in ("kind", "id", "task", "from", "files", "released")
-                if about.get(name)
-            }
-        except ConfigError as error:
-            print(redact(str(error)), file=sys.stderr)
-            line = {"action": "ignore", "reason": f"bad input: {error}", "error": True}
+        line = verdict_line(guard, value)
         outcomes.add("error" if line.get("error") else line["action"])
-        print(redact(json.dumps(line)) if line.get("error") else json.dumps(line), flush=True)
+        print(json.dumps(line), flush=True)
     if not outcomes:
         raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
-    return 0 if "wake" in outcomes else 2 if "error" in outcomes else 1
+    if "wake" in outcomes:
+        return 0
+    return 2 if "error" in outcomes else 1
+
+
+def open_row(role: str, peer: str, state: State, request: Message) -> Record:
+    return {
+        "role": role,
+        "peer": peer,
+        "id": request.id,
+        "task": request.task,
+        "state": state,
+        "age": int(time.time() - request.at),
+        "text": request.text[:80],
+    }
 
 
 def run_open(guard: Guard, as_json: bool) -> int:
     with guard.locked():
-        owes = [item for item in guard.owed() if item["kind"] == "request"]
-    rows = [("owe", item["from"], item["state"], item) for item in owes]
-    rows += [
-        ("await", sent["to"], "overdue" if sent.get("overdue") else "open", sent)
-        for sent in guard.awaited()
-    ]
-    for role, peer, state, item in rows:
-        age, text = int(time.time() - item["at"]), item["text"][:80]
-        row = {
-            "role": role,
-            "peer": peer,
-            "id": item["id"],
-            "task": item["task"],
-            "state": state,
-            "age": age,
-            "text": text,
-        }
-        print(
-            json.dumps(row)
-            if as_json
-            else f"You {role} {peer}: {item['id']}, {state}, {age // 60} min old, {text!r}"
-        )
+        owed = [item for item in guard.journal.owed() if item.kind == Kind.REQUEST]
+    rows = [open_row("owe", item.sender, item.state, item) for item in owed]
+    for request in guard.journal.awaited():
+        state = State.OVERDUE if request.overdue else State.OPEN
+        rows.append(open_row("await", request.receiver, state, request))
+    for row in rows:
+        if as_json:
+            print(json.dumps(row))
+        else:
+            details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
+            print(f"You {row['role']} {row['peer']}: {details}")
     if not (rows or as_json):
         print("You owe nothing and await nothing.")
     return 0
@@ -1413,28 +2359,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("command", choices=["check", "open"])
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
     parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
-    parser.add_argument("--version", action="version", version=version())
+    add_team_options(parser, version())
     args = parser.parse_args(argv)
     try:
         guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
-        return (
-            run_check(guard, sys.stdin.buffer)
-            if args.command == "check"
-            else run_open(guard, args.json)
-        )
+        if args.command == "check":
+            return run_check(guard, sys.stdin.buffer)
+        return run_open(guard, args.json)
     except ImportError as error:
         problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
     except TeamError as error:
         problem = str(error)
     except OSError as error:
         place = error.filename or "the state folder"
-        problem = f"Cannot use {place} ({error.strerror or error}). Mend that, and retry."
+        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
     print(redact(problem), file=sys.stderr)
     return 2
 

@@ -8,8 +8,8 @@
 # ///
 """Send one message to a teammate.
 
-With no kind given, the message is the result if this turn serves a request from PEER, else a request.
-Give TEXT for a plain line. Use --file for anything else, since a shell alters its arguments.
+With no kind given, the message is the result if this turn serves a request from PEER, else a
+request. Give TEXT for a plain line. Use --file for anything else, since a shell alters arguments.
 
 Exit: 0 posted, 2 bad input or configuration, 3 refused, 4 not posted, 5 outcome unknown.
 After 4 or 5 it is safe to run the same command again: the teammate wakes once.
@@ -28,9 +28,11 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 
 # ==================================================================================================
@@ -67,6 +69,10 @@ class OutcomeUnknown(NotDelivered):
     """The message may or may not have arrived."""
 
     exit_code = 5
+
+
+class DownloadFailed(TeamError):
+    """Says why, without the address, which may hold a token."""
 
 
 # ==================================================================================================
@@ -126,7 +132,7 @@ def redact(text: str) -> str:
 
 # ==================================================================================================
 # teamwire/core/text.py
-# Turning bytes into text, and measuring and cutting text as chat platforms do.
+# Text: made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
 
 
@@ -138,6 +144,10 @@ def decode_text(data: bytes) -> str:
 def digest(*parts: object) -> str:
     """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def random_id(digits: int) -> str:
+    return os.urandom(digits // 2).hex()
 
 
 def units(text: str) -> int:
@@ -476,7 +486,7 @@ def local_team(team: Team) -> Team:
     The package and each joined script have classes of their own. A team from another copy would
     raise that copy's errors, which a caller of this one does not catch.
     """
-    if Team in type(team).__mro__:
+    if isinstance(team, Team):
         return team
     local = Team.__new__(Team)
     vars(local).update(vars(team), store=Store(team.store.root))
@@ -499,178 +509,990 @@ def script_version(script: Path) -> str:
 
 
 # ==================================================================================================
-# teamwire/journal.py
-# The keeper's mark.
+# teamwire/protocol/records.py
+# What an agent knows of a handoff, as typed records.
 # ==================================================================================================
 
 
-def live_keeper(store: Store) -> Record | None:
-    """The keeper's mark, if one runs beside this agent. It renews the mark every few seconds."""
-    keeper = store.load("", "keeper")
-    return (
-        keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
-    )
+class Kind(StrEnum):
+    NONE = ""  # a message with no REF line, until the guard decides what it is
+    REQUEST = "request"
+    RESULT = "result"
+    NOTE = "note"
+    RECEIPT = "receipt"
+    NOTICE = "notice"
+    CONTROL = "control"
+    PROBE = "probe"
+    ECHO = "echo"
+    # These never travel between agents.
+    PERSON = "person"
+    COMMAND = "command"
+    OVERDUE = "overdue"
+
+
+class State(StrEnum):
+    # Of a message that this agent received.
+    NEW = "new"
+    HELD = "held"
+    QUEUED = "queued"
+    WORKING = "working"
+    OPEN = "open"  # its turn is over, and a result is owed
+    # Of a request that this agent sent.
+    UNPOSTED = "unposted"
+    POSTED = "posted"
+    OVERDUE = "overdue"
+    # Of both.
+    DONE = "done"
+
+
+class Hold(StrEnum):
+    """Why a message is held."""
+
+    NONE = ""
+    PAUSE = "pause"
+    BUDGET = "budget"
+    HOURLY = "hourly"
+
+
+class Status(StrEnum):
+    """What a receipt says of a request."""
+
+    NONE = ""
+    QUEUED = "queued"
+    WORKING = "working"
+    HELD = "held"
+    PAUSED = "paused"
+    MISSING = "missing"  # it never came, so repeat it at once
+
+
+# Fields that have another name on disk. The table works both ways, so no stored key can clash.
+STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
+SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
+ENUM_FIELDS: dict[str, type[StrEnum]] = {
+    "kind": Kind,
+    "state": State,
+    "held": Hold,
+    "receipt": Status,
+}
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Stored:
+    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
+
+    Only the fields that were read or set are written, and those include any that this version
+    does not know. So scripts of different ages can share a record.
+    """
+
+    FOLDER: ClassVar[str] = ""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
+        for name in fields.keys() & ENUM_FIELDS.keys():
+            with contextlib.suppress(ValueError):  # a later version's word, which is kept as it is
+                fields[name] = ENUM_FIELDS[name](fields[name])
+        return cls(**fields)
+
+    @classmethod
+    def copy_of(cls, other: Stored) -> Self:
+        return cls(**vars(other))
+
+    def to_dict(self) -> Record:
+        return {
+            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
+            for name, value in vars(self).items()
+        }
+
+
+class Keyed(Stored):
+    key: str = ""  # the name of its file in FOLDER
+
+
+def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
+    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+
+
+class Envelope(Keyed):
+    """A message as it is on the wire. docs/formats.md explains each field."""
+
+    kind: Kind = Kind.NONE
+    id: str = ""
+    sender: str = ""
+    receiver: str = ""
+    text: str = ""
+    task: str = ""
+    parent: str = ""
+    after: str = ""
+    status: str = ""
+    reply: str = ""
+    body: str = ""
+    moved: str = ""
+    attempt: str = "1"
+    part: Sequence[int] = ()  # its number, and how many there are
+    malformed: bool = False
+
+    @property
+    def wants_result(self) -> bool:
+        return self.kind == Kind.REQUEST and not self.reply
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def result_key(self) -> str:
+        """Of a request: a record with this key exists exactly when it is answered."""
+        return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
+
+
+class Message(Envelope):
+    """What both ends record of a message."""
+
+    at: float = 0
+    channel: str | None = None  # where in the chat it belongs; empty for a private chat
+    session: Record | None = None  # the host's address of the conversation that asked
+    serves: str = ""  # the key of the request that the asking turn served
+    outcome: str = ""
+
+
+class Sent(Message):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    upload: str | None = None  # the name of its file
+    turn: str | None = None
+    topic: str | None = None  # where to post it, if not in the receiver's topic
+    # Posting it.
+    attempts: int = 0
+    failures: int = 0  # attempts in a row that the platform did not confirm
+    retry_at: float = 0
+    waiting: bool = False  # later posts to the same peer wait behind it
+    undelivered: bool = False  # it certainly never arrived
+    posted: float = 0
+    message_ids: Sequence[str] = ()
+    # Waiting for its result.
+    unanswered: int | None = None  # posts since the last receipt
+    receipt: Status = Status.NONE
+    receipt_at: float = 0
+    receipts: int = 0
+    missing: bool = False
+    clock: float = 0  # when the time to its deadline began
+    stopped: bool = False  # that clock stands still, for a hold or a pause
+    overdue: float = 0
+    # Only in what `send` gives back.
+    envelopes: Sequence[str] = ()
+    repeated: bool = False
+    answered: bool = False
+
+    @property
+    def state(self) -> State:
+        """Derived, since scripts of every age write these three fields."""
+        if self.outcome:
+            return State.DONE
+        if self.overdue:
+            return State.OVERDUE
+        return State.POSTED if self.posted else State.UNPOSTED
+
+
+class Received(Message):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
+    chat: str = ""
+    message_id: str = ""
+    untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
+    repeat: bool = False
+    asked: str = ""  # of a result: the opening of its request
+    # Fetching its files.
+    files: Sequence[Record] = ()
+    fetched: bool = False
+    fetches: int = 0
+    fetch_at: float = 0
+    remarks: str = ""  # what the model is told of them
+    whole_text: str = ""  # the path of a text that is too long to hand over
+    # Its turns.
+    starts: int = 0
+    not_before: float = 0
+    conversation: str = ""
+    notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def awaits_download(self) -> bool:
+        return bool(self.files) and not self.fetched
+
+
+class Unconfirmed(Keyed):
+    """What a command left behind when it could not confirm its post."""
+
+    FOLDER = "unsure"
+
+    message: Record
+    at: float
+
+
+class Turn(Keyed):
+    """One run of the agent. With no fields set, it stands for a send from outside any turn."""
+
+    FOLDER = "turns"
+
+    id: str = ""
+    task: str = ""
+    item: str = ""  # the key of the message that woke it
+    serves: str = ""  # the key of the request that its answer is for
+    about: str = ""
+    channel: str | None = None
+    conversation: str = ""
+    session: Record | None = None
+    expires: float = float("inf")
+
+
+class Counters(Keyed):
+    """What the guard counts, and what else it keeps from one message to the next."""
+
+    wakes: list[int]  # when, in the last hour
+    tasks: dict[str, int]  # wakes by task
+    told: dict[str, float]  # when people heard of a hold, by its subject
+    untracked_task: str  # the task that untracked messages share
+    order: float  # of the latest message
+    resumed: float
+    tidied: float
+    turn: Record  # with no keeper, the last wake
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        """A field that is missing or damaged starts afresh."""
+        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
+        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        sound = {
+            name: value
+            for name, value in stored.items()
+            if type(value) is type(fresh.get(name, value))
+        }
+        return super().from_dict(fresh | sound)
+
+
+# ==================================================================================================
+# teamwire/protocol/lifecycle.py
+# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
+# ==================================================================================================
+
+
+class Event(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    RELEASED = "released"
+    TURN_STARTED = "turn started"
+    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
+    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
+    POSTED = "posted"
+    GIVEN_UP = "given up"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+TRANSITIONS = {
+    # A message that this agent received.
+    State.NEW: {
+        Event.ADMITTED: State.QUEUED,
+        Event.HELD: State.HELD,
+    },
+    State.HELD: {
+        Event.RELEASED: State.QUEUED,
+    },
+    State.QUEUED: {
+        Event.TURN_STARTED: State.WORKING,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.WORKING: {
+        Event.TURN_LOST: State.QUEUED,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.OPEN: {
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    # A request that this agent sent. Its result may come although no post was confirmed.
+    State.UNPOSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    State.POSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+    State.OVERDUE: {
+        Event.POSTED: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+    },
+}
+
+
+def advance(message: Received | Sent, event: Event, now: float) -> None:
+    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
+    state = TRANSITIONS.get(message.state, {}).get(event)
+    if state is None:
+        return
+    if event == Event.FAILED:
+        message.outcome = "failed"
+    elif isinstance(message, Sent):
+        _mark_sent(message, event, now)
+    if isinstance(message, Received):
+        message.state = state
+
+
+def _mark_sent(message: Sent, event: Event, now: float) -> None:
+    """Set the field that a sent message's state is derived from."""
+    if event == Event.POSTED:
+        message.posted = now
+    elif event == Event.GIVEN_UP:
+        message.overdue = now
+    elif event == Event.FINISHED:
+        message.outcome = "done"
 
 
 # ==================================================================================================
 # teamwire/protocol/envelope.py
-# The text on the wire.
+# The text on the wire: writing a message's header, and reading one.
 # ==================================================================================================
 
 
 REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
-TAIL_LETTERS = str.maketrans(" \n\t", "snt")
-Upload = tuple[str, bytes]  # a file's name and content
+WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
+BLANKS = " \n\t"
+BLANK_LETTERS = "snt"
 
 
 def tail_of(piece: str) -> str:
     """Platforms trim the end of a message, so its last blanks travel in the header, as letters."""
-    return piece[len(piece.rstrip()) :].translate(TAIL_LETTERS)
+    blanks = piece.removeprefix(piece.rstrip())
+    return blanks.translate(str.maketrans(BLANKS, BLANK_LETTERS))
 
 
-def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
-    fields = {name: message.get(name) for name in REF_FIELDS}
-    fields |= {
-        "tail": tail_of(piece),
-        "attempt": message["attempts"] if message["attempts"] > 1 else "",
-    }
-    ref = "".join(f" {name} {value}" for name, value in fields.items() if value)
+def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> str:
+    fields = {name: getattr(message, name) for name in REF_FIELDS}
+    fields["tail"] = tail_of(piece)
+    if message.attempts > 1:
+        fields["attempt"] = message.attempts
+    pairs = "".join(f" {name} {value}" for name, value in fields.items() if value)
     lines = [
         mention,
-        f"FROM: {message['from']}",
-        f"TO: {message['to']}",
-        f"REF: {message['kind']} {message['id']}{ref}",
+        f"FROM: {message.sender}",
+        f"TO: {message.receiver}",
+        f"REF: {message.kind} {message.id}{pairs}",
+        label,
+        "CONTENT:",
+        piece.rstrip(),
     ]
-    return "\n".join(filter(None, [*lines, part, "CONTENT:", piece.rstrip()]))
+    return "\n".join(filter(None, lines))
+
+
+def write_envelopes(message: Sent, mention: str, room: int) -> list[str]:
+    """The text of each post that the message takes."""
+    pieces = split(message.text, room)
+    if len(pieces) <= 1:
+        return [write_envelope(message, mention, message.text)]
+    return [
+        write_envelope(message, mention, piece, f"Part {number}/{len(pieces)}")
+        for number, piece in enumerate(pieces, 1)
+    ]
+
+
+def with_ref_field(envelope_text: str, name: str, value: str) -> str:
+    return re.sub(r"(?m)^REF: .*", rf"\g<0> {name} {value}", envelope_text, count=1)
 
 
 # ==================================================================================================
-# teamwire/posting.py
-# Posts a recorded message.
+# teamwire/protocol/packing.py
+# Fitting any text and files into what a platform carries unchanged.
 # ==================================================================================================
 
 
-LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
+Upload = tuple[str, bytes]  # a file's name and content
+TEXT_FILE = "message.txt"
+HEADER_ROOM = 330  # units that the longest header takes
 
 
-def pack(chat: Chat, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
-    """Make one unit of a message: its fields, and the one file that carries what the chat would not."""
-    if not files and chat.carries(text, chat.text_room, chat.most_parts):
-        return {"text": text}, None
-    opening = chat.altered.sub(" ", clip(text, chat.caption_room // 2)).rstrip()
+class Limits(NamedTuple):
+    text_room: int  # units in one post, beside the header
+    caption_room: int  # the same for a post with a file
+    most_parts: int
+    largest_file: int  # what the peer's bot can download
+    altered: str  # a pattern for the characters that the platform drops or changes
+
+
+class Packed(NamedTuple):
+    text: str
+    body: str = ""  # what the upload is: text, file or zip
+    upload: Upload | None = None
+
+
+def arrives_unchanged(text: str, limits: Limits, room: int, most_parts: int) -> bool:
+    if len(text) > room * most_parts or re.search(limits.altered, text):
+        return False
+    pieces = split(text, room)
+    tails_fit = all(re.fullmatch("[snt]{0,24}", tail_of(piece)) for piece in pieces)
+    return len(pieces) <= most_parts and tails_fit
+
+
+def pack_message(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
+    """One unit: a text, and at most one file, which carries what the chat would not."""
+    if not files and arrives_unchanged(text, limits, limits.text_room, limits.most_parts):
+        return Packed(text)
+    if len(files) == 1 and arrives_unchanged(text, limits, limits.caption_room, 1):
+        return Packed(text, "file", files[0])
+    opening = re.sub(limits.altered, " ", clip(text, limits.caption_room // 2)).rstrip()
     if not files:
-        return {"text": opening, "body": "text"}, ("message.txt", text.encode())
-    if len(files) == 1 and chat.carries(text, chat.caption_room, 1):
-        return {"text": text, "body": "file"}, files[0]
-    import zipfile
+        return Packed(opening, "text", (TEXT_FILE, text.encode()))
+    return Packed(opening, "zip", ("message.zip", _zipped(text, files)))
+
+
+def _zipped(text: str, files: Sequence[Upload]) -> bytes:
+    import zipfile  # slow to import, and seldom needed
 
     bundle = io.BytesIO()
     with zipfile.ZipFile(bundle, "w") as archive:
-        archive.writestr("message.txt", text)
+        archive.writestr(TEXT_FILE, text)
         for number, (name, content) in enumerate(files, 1):
             archive.writestr(f"{number}/{name}", content)
-    return {"text": opening, "body": "zip"}, ("message.zip", bundle.getvalue())
+    return bundle.getvalue()
 
 
-class Chat:
-    """What differs between platforms. Each room leaves 330 units for the longest header."""
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Recognising words that say nothing, and so must wake nobody.
+# ==================================================================================================
 
-    text_room: int
-    caption_room: int
-    most_parts: int
-    largest_file: int  # what the peer's bot can download
-    altered: re.Pattern[str]  # characters that the platform drops or changes
-    fixes: dict[str, str]  # by a word or code in the platform's error
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
-        self.token = team.need(f"{team.me}_BOT_TOKEN", r"[\w:.=-]+")
-        self.retry_after = 5.0  # by the last answer's header, for a 429 whose body does not say
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm"
+)
+MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - "
+LONGEST_COURTESY = 200
 
-    def mention(self, name: str) -> str:
-        raise NotImplementedError
 
-    def post(self, message: Record, text: str, upload: Upload | None) -> str:
-        """One attempt to post in the receiver's topic. Returns the chat's id for the message."""
-        raise NotImplementedError
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", text.lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
 
-    def carries(self, text: str, room: int, parts: int) -> bool:
-        if len(text) > room * parts or self.altered.search(text):
-            return False
-        pieces = split(text, room)
-        return len(pieces) <= parts and all(
-            re.fullmatch("[snt]{0,24}", tail_of(piece)) for piece in pieces
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+# ==================================================================================================
+# teamwire/protocol/wording.py
+# What a model is told. It acts on these words, so each says what to do next.
+# ==================================================================================================
+
+
+NEXT_STEPS = {
+    Kind.REQUEST: (
+        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
+    ),
+    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
+    Kind.NOTE: (
+        "It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does."
+    ),
+}
+FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
+
+
+def summary_of_send(message: Sent) -> str:
+    peer = message.receiver
+    if message.envelopes:
+        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
+        return "\n".join([opening, *message.envelopes])
+    if message.answered:
+        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.reply:
+        step = "No answer will come, so do not wait for one."
+    else:
+        step = NEXT_STEPS[message.kind].format(peer=peer)
+    verb = "Already posted" if message.repeated else "Posted"
+    kind = f"failed {message.kind}" if message.failed else message.kind
+    return f"{verb} {kind} {message.id} for {peer}. {step}"
+
+
+def explain(error: TeamError | OSError) -> tuple[str, int]:
+    """The line for a send that failed, and its exit code."""
+    if isinstance(error, OSError):
+        place = error.filename or "the state folder"
+        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
+    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
+    return redact(f"{opening}: {error}"), error.exit_code
+
+
+def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
+    if has_keeper:
+        step = "It is saved, and will be posted for you: end your turn."
+    else:
+        step = "Run the same command again."
+    return f"{step} {peer} will wake only once."
+
+
+# ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+# ==================================================================================================
+# teamwire/protocol/composing.py
+# What a message to send is: its kind, its id and its task.
+# ==================================================================================================
+
+
+class Intent(StrEnum):
+    """What the agent says that its message is."""
+
+    UNSAID = ""
+    ASK = "ask"
+    NO_REPLY = "no-reply"
+    RESULT = "result"
+    NOTE = "note"
+
+
+def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
+    is_result = failed or bool(request_id)
+    allowed = (Intent.UNSAID, Intent.RESULT) if is_result else tuple(Intent)
+    if kind not in allowed:
+        raise ConfigError(
+            "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
         )
+    return Intent.RESULT if is_result else Intent(kind)
 
-    def texts(self, message: Record) -> list[str]:
-        mention = self.mention(message["to"]) if message["kind"] in ("request", "result") else ""
-        pieces = split(message["text"], self.text_room) or [""]
-        labels = [
-            f"Part {n}/{len(pieces)}" if len(pieces) > 1 else "" for n in range(1, len(pieces) + 1)
-        ]
-        return [
-            envelope(mention, message, piece, label)
-            for piece, label in zip(pieces, labels, strict=True)
-        ]
 
-    def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
-        """The status and JSON body of one POST. No text of an exception is passed on: it may hold the token."""
+def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
+    if only_courtesy and stated != Intent.RESULT:
+        return Intent.NOTE
+    if stated != Intent.UNSAID:
+        return stated
+    if not owes_result:
+        return Intent.ASK
+    if text.rstrip().endswith(("?", "？")):
+        raise ConfigError(
+            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
+        )
+    return Intent.RESULT
+
+
+def choose_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """Which of a keeper's running turns is sending."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )
+
+
+def served_id(turn: Turn, draft: Sent) -> str:
+    """The id of the request that this turn serves, if the draft's receiver sent it."""
+    prefix = key_of(Kind.REQUEST, draft.receiver, draft.sender, "")
+    return turn.serves.removeprefix(prefix) if turn.serves.startswith(prefix) else ""
+
+
+def as_result(draft: Sent, request: Received, turn: Turn) -> Sent:
+    result = _identified(draft, Kind.RESULT, request.id, turn)
+    result.task = request.task
+    result.channel = request.channel
+    return result
+
+
+def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
+    """A request or a note. A turn that is run again gives the same text the same id."""
+    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.id else random_id(10)
+    kind = Kind.NOTE if intent == Intent.NOTE else Kind.REQUEST
+    message = _identified(draft, kind, handoff_id, turn)
+    message.task = turn.task or random_id(8)
+    message.channel = turn.channel
+    if kind == Kind.REQUEST:
+        message.serves = turn.serves
+        message.parent = turn.serves.rpartition(".")[2]
+        message.turn = turn.id or None
+        message.reply = "no" if intent == Intent.NO_REPLY else ""
+    return message
+
+
+def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
+    message = Sent.copy_of(draft)
+    message.kind = kind
+    message.id = handoff_id
+    message.key = key_of(kind, draft.sender, draft.receiver, handoff_id)
+    message.session = turn.session
+    return message
+
+
+def means_earlier(earlier: Sent, is_answered: bool, turn: Turn) -> bool:
+    """Whether a command that is run again means the message that it could not confirm before."""
+    if earlier.kind == Kind.RESULT:
+        return _means_earlier_result(earlier, turn)
+    if earlier.kind == Kind.REQUEST and not is_answered:
+        return not turn.id or turn.serves == earlier.serves
+    return not turn.id and turn.task in ("", earlier.task)
+
+
+def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
+    served = served_id(turn, earlier)
+    if served in ("", earlier.id):
+        return True
+    if turn.id or earlier.posted:  # it needs no repeat, or a keeper will see to that
+        return False
+    raise ConfigError(
+        "the same words, as an earlier result, were never confirmed. "
+        f"Add --result {earlier.id} to repeat it, or --result {served}."
+    )
+
+
+def latest_unconfirmed(earlier: Sequence[Sent]) -> str:
+    """The id of the request that a new one to the same peer must not overtake."""
+    requests = [sent for sent in earlier if sent.kind == Kind.REQUEST]
+    unconfirmed = [sent.id for sent in requests if not (sent.receipt or sent.overdue)]
+    return unconfirmed[-1] if unconfirmed else ""
+
+
+# ==================================================================================================
+# teamwire/platforms/http.py
+# The only caller of requests. No exception's text is passed on, since it may hold a token.
+# ==================================================================================================
+
+
+CONNECT_SECONDS = 10
+SECONDS_AFTER_FAULT = 5
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Any  # None if it was not JSON
+    retry_after: int | None = None  # by the header
+
+    @property
+    def fields(self) -> Record:
+        """The body, if it is a JSON object."""
+        return self.body if isinstance(self.body, dict) else {}
+
+
+class Http:
+    """Calls to one service. What it refuses is an `Answer`; a fault on the way is an error."""
+
+    def __init__(self, settings: Settings, service: str) -> None:
+        self.settings = settings
+        self.service = service
+
+    def get(self, url: str, **options: Any) -> Answer:
+        """Raises NotDelivered for any fault, since asking again does no harm."""
+        try:
+            answer = self._request("GET", url, **options)
+        except OutcomeUnknown:
+            raise NotDelivered(f"{self.service} gave no answer.") from None
+        if answer.status >= 500:
+            raise NotDelivered(f"{self.service} failed (HTTP {answer.status}).")
+        return answer
+
+    def post(self, url: str, **options: Any) -> Answer:
+        """Raises NotDelivered if nothing can have arrived, and else OutcomeUnknown."""
+        answer = self._request("POST", url, allow_redirects=False, **options)
+        is_garbled = answer.status < 300 and not isinstance(answer.body, dict)
+        if answer.status >= 500 or is_garbled:
+            raise OutcomeUnknown(
+                f"{self.service} failed (HTTP {answer.status}), and may have the message.",
+                SECONDS_AFTER_FAULT,
+            )
+        return answer
+
+    def download(self, url: str, most_bytes: int) -> bytes:
+        import requests
+
+        timeout = self.settings.number("TEAM_HTTP_TIMEOUT")
+        content = bytearray()
+        try:
+            with requests.get(url, timeout=timeout, stream=True) as response:
+                if not response.ok:
+                    raise DownloadFailed(f"HTTP {response.status_code}")
+                for chunk in response.iter_content(2**16):
+                    content += chunk
+                    if len(content) > most_bytes:
+                        raise DownloadFailed(f"it is over {most_bytes // 2**20} MiB")
+        except requests.RequestException:
+            raise DownloadFailed("the chat service did not answer") from None
+        return bytes(content)
+
+    def _request(self, method: str, url: str, **options: Any) -> Answer:
+        # Importing requests is most of the time that a send takes, so only a call does it.
         import requests
         from urllib3.exceptions import MaxRetryError
 
-        service, timeout = self.team.platform.title(), self.team.number("TEAM_HTTP_TIMEOUT", 30)
+        seconds = self.settings.number("TEAM_HTTP_TIMEOUT")
+        timeout = (min(seconds, CONNECT_SECONDS), seconds)
         try:
-            response = requests.post(
-                url, timeout=(min(timeout, 10), timeout), allow_redirects=False, **options
-            )
+            response = requests.request(method, url, timeout=timeout, **options)
         except ValueError:
             raise ConfigError(
-                f"{service.upper()}_API_URL in {self.team.path} is not a web address."
+                f"{self.service.upper()}_API_URL in {self.settings.path} is not a web address."
             ) from None
         except requests.RequestException as error:
-            if error.args and isinstance(
-                error.args[0], MaxRetryError
-            ):  # urllib3's word for "never connected"
-                raise NotDelivered(f"could not connect to {service}.") from None
+            never_connected = error.args and isinstance(error.args[0], MaxRetryError)
+            if never_connected:
+                raise NotDelivered(f"could not connect to {self.service}.") from None
             raise OutcomeUnknown(
-                f"{service} gave no answer, and may or may not have the message.", 5
+                f"{self.service} gave no answer, and may or may not have the message.",
+                SECONDS_AFTER_FAULT,
             ) from None
+        body = None
+        retry_after = None
+        with contextlib.suppress(ValueError):
+            body = response.json()
         with contextlib.suppress(KeyError, ValueError):
-            self.retry_after = int(response.headers["Retry-After"])
-        try:
-            body = dict(response.json())
-        except (ValueError, TypeError):
-            body = None
-        if response.status_code >= 500 or (response.status_code < 300 and body is None):
-            raise OutcomeUnknown(
-                f"{service} failed (HTTP {response.status_code}), and may have the message.", 5
-            )
-        return response.status_code, body
+            retry_after = int(response.headers["Retry-After"])
+        return Answer(response.status_code, body, retry_after)
 
-    def failure(self, status: int, said: str, wait: object, peer: str, place: str) -> TeamError:
-        service = self.team.platform.title()
-        if status == 429:
-            seconds = max(0.1, wait if isinstance(wait, int | float) else self.retry_after)
-            return NotDelivered(
-                f"{service} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
-            )
-        fix = next(
-            (fix for sign, fix in self.fixes.items() if sign in said.lower()),
-            "Run `setup_team.py check`.",
+
+# ==================================================================================================
+# teamwire/platforms/interface.py
+# What a platform must do, in four roles.
+#
+# They are apart so that a script holds only the role that it needs: the guard has no network code.
+# ==================================================================================================
+
+
+class Platform(ABC):
+    """One role on one chat service, for one agent."""
+
+    title: str
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+
+
+class Poster(Platform):
+    """Posts as this agent's bot."""
+
+    limits: Limits
+    fixes: dict[str, str]  # advice, by a word or code in the platform's error
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.token = team.need(f"{team.me}_BOT_TOKEN", r"[\w:.=-]+")
+        self.http = Http(team, self.title)
+
+    @abstractmethod
+    def mention(self, name: str) -> str:
+        """The words that wake this agent."""
+
+    @abstractmethod
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        """One attempt to post in the receiver's topic. Returns the chat's id for the post."""
+
+    @abstractmethod
+    def common_ground(self) -> tuple[str, str]:
+        """The id of the team's group, if topics need one, and of the topic that is everyone's."""
+
+    def envelopes(self, message: Sent) -> list[str]:
+        mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
+        return write_envelopes(message, mention, self.limits.text_room)
+
+    def texts(self, message: Record) -> list[str]:
+        """The same for a message that is a dict."""
+        return self.envelopes(Sent.from_dict(message))
+
+    def rate_limit(self, answer: Answer, stated_wait: object) -> NotDelivered:
+        if isinstance(stated_wait, int | float):
+            wait = stated_wait
+        else:
+            wait = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
+        seconds = max(0.1, wait)
+        return NotDelivered(
+            f"{self.title} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
         )
-        keys = {
-            "ME": self.team.me.upper().replace("-", "_"),
-            "PEER": peer.upper().replace("-", "_"),
-        }
-        said = redact(" ".join(said.replace(self.token, "<token>").split()))[:200]
-        return Refused(f'{service} said "{said}". ' + fix.format(peer=peer, place=place, **keys))
+
+    def refusal(self, said: str, peer: str, place: str) -> Refused:
+        """What the platform said, with the fix for it."""
+        fitting = (fix for sign, fix in self.fixes.items() if sign in said.lower())
+        fix = next(fitting, "Run `setup_team.py check`.").format(
+            peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
+        )
+        one_line = " ".join(said.replace(self.token, MASK).split())
+        return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
 
 
-class Telegram(Chat):
-    text_room, caption_room, most_parts, largest_file = 4096 - 330, 1024 - 330, 1, 20 * 2**20
-    altered = re.compile("[\x00-\x09\x0b-\x1f\u2028-\u202e\u030a\u0333\u033f\u200e\u200f]")
+# ==================================================================================================
+# teamwire/platforms/discord/post.py
+# Posting on Discord.
+# ==================================================================================================
+
+
+NO_LINK_PREVIEWS = 4  # a message's flag
+BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
+
+
+class DiscordPoster(Poster):
+    title = "Discord"
+    limits = Limits(
+        text_room=2000 - HEADER_ROOM,
+        caption_room=2000 - HEADER_ROOM,
+        most_parts=5,
+        largest_file=10 * 2**20,
+        altered="[\x00-\x08\x0b-\x1f\u2028-\u202e]",
+    )
     fixes = {
-        "thread not found": "{peer}'s topic {place} is gone. Delete {PEER}_TOPIC_ID and run `setup_team.py apply`.",
+        "http 401": "{ME}_BOT_TOKEN is wrong or revoked. Reset it in the Developer Portal.",
+        "code 10003": (
+            "Channel {place} does not exist. Check DISCORD_CHANNEL_ID and {PEER}_TOPIC_ID."
+        ),
+        "code 50001": (
+            "This bot has no access to channel {place}. Invite it, and give it View Channel there."
+        ),
+        "code 50013": (
+            "Give this bot Send Messages, Send Messages in Threads and Attach Files "
+            "in channel {place}."
+        ),
+        "code 50083": "Thread {place} is archived or locked. Reopen it, or change {PEER}_TOPIC_ID.",
+        "code 160005": "Thread {place} is locked. Unlock it, or change {PEER}_TOPIC_ID.",
+        "code 50008": (
+            "{place} is a forum or no text channel. "
+            "Set DISCORD_CHANNEL_ID to a text channel or one post."
+        ),
+        "code 40058": (
+            "{place} is a forum channel. "
+            "Set DISCORD_CHANNEL_ID to a text channel or one forum post."
+        ),
+        "not from the api": "Check DISCORD_API_URL.",
+        "cloudflare": (
+            "Cloudflare is blocking this address. "
+            "Do not retry for an hour, which would prolong the ban."
+        ),
+    }
+
+    def mention(self, name: str) -> str:
+        return f"<@{self.team.bot_id(name)}>"
+
+    def common_ground(self) -> tuple[str, str]:
+        return "", self.team.get("DISCORD_CHANNEL_ID")
+
+    def messages_url(self, channel: str) -> str:
+        base = self.team.value("DISCORD_API_URL").rstrip("/")
+        return f"{base}/channels/{channel}/messages"
+
+    def headers(self) -> dict[str, str]:
+        return {
+            "Authorization": f"Bot {self.token}",
+            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
+        }
+
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        peer = message.receiver
+        thread = self.team.topic(peer) if message.topic is None else message.topic
+        channel = thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
+        fields = {
+            "content": text,
+            "nonce": _nonce_of(message, text),
+            "enforce_nonce": True,
+            "flags": NO_LINK_PREVIEWS,
+            "allowed_mentions": {"parse": [], "users": pinged, "replied_user": False},
+        }
+        content: Record = {"json": fields}
+        if upload:
+            content = {"data": {"payload_json": json.dumps(fields)}, "files": {"files[0]": upload}}
+        answer = self.http.post(self.messages_url(channel), headers=self.headers(), **content)
+        if answer.status >= 300:
+            raise self.error_of(answer, peer, channel)
+        return str(answer.fields.get("id", ""))
+
+    def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
+        status = answer.status
+        code = answer.fields.get("code")
+        if not isinstance(answer.body, dict) or code == BLOCKED_BY_CLOUDFLARE:
+            source = "from Cloudflare" if status in (403, 429) else "not from the API"
+            return self.refusal(f"HTTP {status}, {source}", peer, channel)
+        if status == 429:
+            return self.rate_limit(answer, answer.fields.get("retry_after"))
+        said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
+        return self.refusal(said, peer, channel)
+
+
+def _nonce_of(message: Sent, text: str) -> str:
+    """A retry keeps it, so Discord stores the post once. A repeat of a post needs a new one."""
+    without_attempt = re.sub(r" attempt \d+", "", text, count=1)
+    return digest(message.key, message.posted or None, without_attempt)
+
+
+# ==================================================================================================
+# teamwire/platforms/telegram/read.py
+# Reading Telegram's updates and messages.
+# ==================================================================================================
+
+
+GENERAL_TOPIC = "1"
+
+
+# ==================================================================================================
+# teamwire/platforms/telegram/post.py
+# Posting on Telegram.
+# ==================================================================================================
+
+
+class TelegramPoster(Poster):
+    title = "Telegram"
+    limits = Limits(
+        text_room=4096 - HEADER_ROOM,
+        caption_room=1024 - HEADER_ROOM,
+        most_parts=1,
+        largest_file=20 * 2**20,
+        altered="[\x00-\x09\x0b-\x1f\u2028-\u202e\u030a\u0333\u033f\u200e\u200f]",
+    )
+    fixes = {
+        "thread not found": (
+            "{peer}'s topic {place} is gone. Delete {PEER}_TOPIC_ID and run `setup_team.py apply`."
+        ),
         "topic_closed": "{peer}'s topic {place} is closed. Reopen it, or change {PEER}_TOPIC_ID.",
         "chat not found": "Check TELEGRAM_GROUP_ID, and add this bot to the group.",
         "unauthorized": "{ME}_BOT_TOKEN is wrong or revoked. Copy it again from BotFather.",
@@ -682,470 +1504,334 @@ class Telegram(Chat):
     def mention(self, name: str) -> str:
         return f"@{self.team.username(name)}"
 
+    def common_ground(self) -> tuple[str, str]:
+        return self.team.group_id(), GENERAL_TOPIC
+
     def url(self, route: str, prefix: str = "") -> str:
-        base = self.team.get("TELEGRAM_API_URL", "https://api.telegram.org").rstrip("/")
+        base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def post(self, message: Record, text: str, upload: Upload | None) -> str:
-        peer, group = message["to"], self.team.group_id()
-        topic = message.get("topic", self.team.topic(peer))
-        if group != (
-            configured := self.team.get("TELEGRAM_GROUP_ID")
-        ):  # tell a peer that missed the move
-            text = re.sub(
-                r"(?m)^REF: .*",
-                lambda ref: f"{ref[0]} moved {configured.lstrip('-')}",
-                text,
-                count=1,
+    def call(self, method: str, **options: Any) -> Answer:
+        return self.http.post(self.url(method), **options)
+
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        peer = message.receiver
+        group = self.team.group_id()
+        topic = self.team.topic(peer) if message.topic is None else message.topic
+        first_group = self.team.get("TELEGRAM_GROUP_ID")
+        if group != first_group:  # tell a peer that missed the move
+            text = with_ref_field(text, "moved", first_group.lstrip("-"))
+        place = {"chat_id": int(group)}
+        in_topic = topic not in ("", GENERAL_TOPIC)  # the API accepts General only as no topic
+        if in_topic:
+            place["message_thread_id"] = int(topic)
+        answer = self._send(place, text, upload)
+        self._follow_move(answer, group)
+        if not answer.fields.get("ok"):
+            raise self.error_of(answer, peer, topic)
+        result = answer.fields.get("result")
+        posted = result if isinstance(result, dict) else {}
+        missed_topic = in_topic and "chat" in posted and not posted.get("message_thread_id")
+        if missed_topic and self._is_no_forum(group):
+            raise Refused(
+                f"the group is not a forum, so this was posted outside {peer}'s topic. "
+                "Turn on Topics."
             )
-        fields: Record = {"chat_id": int(group)}
-        if topic not in ("", "1"):  # General is topic 1, which the API accepts only as no topic
-            fields["message_thread_id"] = int(topic)
-        if upload:
-            fields |= {"caption": text, "disable_content_type_detection": "true"}
-            status, body = self.call(
-                self.url("sendDocument"), data=fields, files={"document": upload}
-            )
-        else:
-            fields |= {"text": text, "link_preview_options": {"is_disabled": True}}
-            status, body = self.call(self.url("sendMessage"), json=fields)
-        body = body or {}
-        hints: Record = body.get("parameters") or {}
-        posted: Record = body["result"] if isinstance(body.get("result"), dict) else {}
-        if str(hints.get("migrate_to_chat_id", group)) != group:
-            moved = {
-                "key": f"moved{self.team.get('TELEGRAM_GROUP_ID')}",
-                "to": hints["migrate_to_chat_id"],
-            }
-            self.team.store.save("", moved)
-            raise NotDelivered("the group has become a supergroup, with a new id.", 0)
-        if not body.get("ok"):
-            said = str(body.get("description", f"HTTP {status}"))
-            raise self.failure(status, said, hints.get("retry_after"), peer, topic)
-        if (
-            "message_thread_id" in fields
-            and "chat" in posted
-            and not posted.get("message_thread_id")
-        ):
-            chat = (self.call(self.url("getChat"), json={"chat_id": int(group)})[1] or {}).get(
-                "result"
-            )
-            if isinstance(chat, dict) and "type" in chat and not chat.get("is_forum"):
-                raise Refused(
-                    f"the group is not a forum, so this was posted outside {peer}'s topic. Turn on Topics."
-                )
         return str(posted.get("message_id", ""))
 
+    def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
+        if answer.status == 429:
+            hints = answer.fields.get("parameters") or {}
+            return self.rate_limit(answer, hints.get("retry_after"))
+        said = str(answer.fields.get("description", f"HTTP {answer.status}"))
+        return self.refusal(said, peer, topic)
 
-class Discord(Chat):
-    text_room, caption_room, most_parts, largest_file = 2000 - 330, 2000 - 330, 5, 10 * 2**20
-    altered = re.compile("[\x00-\x08\x0b-\x1f\u2028-\u202e]")
-    fixes = {
-        "http 401": "{ME}_BOT_TOKEN is wrong or revoked. Reset it in the Developer Portal.",
-        "code 10003": "Channel {place} does not exist. Check DISCORD_CHANNEL_ID and {PEER}_TOPIC_ID.",
-        "code 50001": "This bot has no access to channel {place}. Invite it, and give it View Channel there.",
-        "code 50013": "Give this bot Send Messages, Send Messages in Threads and Attach Files in channel {place}.",
-        "code 50083": "Thread {place} is archived or locked. Reopen it, or change {PEER}_TOPIC_ID.",
-        "code 160005": "Thread {place} is locked. Unlock it, or change {PEER}_TOPIC_ID.",
-        "code 50008": "{place} is a forum or no text channel. Set DISCORD_CHANNEL_ID to a text channel or one post.",
-        "code 40058": "{place} is a forum channel. Set DISCORD_CHANNEL_ID to a text channel or one forum post.",
-        "not from the api": "Check DISCORD_API_URL.",
-        "cloudflare": "Cloudflare is blocking this address. Do not retry for an hour, which would prolong the ban.",
-    }
-
-    def mention(self, name: str) -> str:
-        return f"<@{self.team.bot_id(name)}>"
-
-    def messages_url(self, channel: str) -> str:
-        base = self.team.get("DISCORD_API_URL", "https://discord.com/api/v10").rstrip("/")
-        return f"{base}/channels/{channel}/messages"
-
-    def headers(self) -> dict[str, str]:
-        return {
-            "Authorization": f"Bot {self.token}",
-            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
-        }
-
-    def post(self, message: Record, text: str, upload: Upload | None) -> str:
-        peer = message["to"]
-        channel = message.get("topic", self.team.topic(peer)) or message.get("channel")
-        channel = channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
-        pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
-        # A retry keeps its nonce, so Discord stores it once. A repeat of what was posted needs a new one.
-        nonce = digest(
-            message["key"], message.get("posted"), re.sub(r" attempt \d+", "", text, count=1)
-        )
-        fields = {"content": text, "nonce": nonce, "enforce_nonce": True, "flags": 4}
-        fields["allowed_mentions"] = {"parse": [], "users": pinged, "replied_user": False}
-        url, headers = self.messages_url(channel), self.headers()
+    def _send(self, place: Record, text: str, upload: Upload | None) -> Answer:
         if upload:
-            form = {"payload_json": json.dumps(fields)}
-            status, body = self.call(url, headers=headers, data=form, files={"files[0]": upload})
+            form = place | {"caption": text, "disable_content_type_detection": "true"}
+            return self.call("sendDocument", data=form, files={"document": upload})
+        fields = place | {"text": text, "link_preview_options": {"is_disabled": True}}
+        return self.call("sendMessage", json=fields)
+
+    def _follow_move(self, answer: Answer, group: str) -> None:
+        hints = answer.fields.get("parameters") or {}
+        new_id = hints.get("migrate_to_chat_id", group)
+        if str(new_id) != group:
+            self.team.follow_group(new_id)
+            raise NotDelivered("the group has become a supergroup, with a new id.", 0)
+
+    def _is_no_forum(self, group: str) -> bool:
+        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
+        return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
+
+
+# ==================================================================================================
+# teamwire/platforms/registry.py
+# The platforms, by the value of TEAM_PLATFORM. Nothing else asks which one a team is on.
+# ==================================================================================================
+
+
+POSTERS: dict[str, Callable[[Team], Poster]] = {
+    "telegram": TelegramPoster,
+    "discord": DiscordPoster,
+}
+
+
+def poster_for(team: Team) -> Poster:
+    return POSTERS[team.platform](team)
+
+
+# ==================================================================================================
+# teamwire/journal.py
+# An agent's store as typed records, and the questions that it answers about handoffs.
+# ==================================================================================================
+
+
+KEEPER_SILENT_SECONDS = 30
+
+Clock = Callable[[], float]
+AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+
+
+def wall_clock() -> float:
+    return time.time()
+
+
+def live_keeper(store: Store) -> Record | None:
+    """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
+    mark = store.load("", "keeper")
+    if mark and time.time() - store.path("", "keeper").stat().st_mtime < KEEPER_SILENT_SECONDS:
+        return mark
+    return None
+
+
+class Journal:
+    def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
+        self.store = store
+        self.clock = clock
+
+    # --- Reading ---
+
+    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, if it is open."""
+        stored = self.store.load(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, whether open or closed."""
+        stored = self.store.find(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
+        """The open records, oldest first."""
+        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+
+    def counters(self) -> Counters:
+        return Counters.from_dict(self.store.load("", "guard") or {})
+
+    def paused(self) -> bool:
+        return self.store.exists("", "paused")
+
+    def is_answered(self, request: Sent | Received) -> bool:
+        """Derived from the result's record, so that a kill between two writes loses nothing."""
+        other_way = Received if isinstance(request, Sent) else Sent
+        return self.store.find(other_way.FOLDER, request.result_key) is not None
+
+    def is_settled(self, item: Received) -> bool:
+        """True for a request that has had its turn and its result, and only waits to be closed."""
+        return item.state == State.OPEN and self.is_answered(item)
+
+    def owed(self) -> list[Received]:
+        """What waits for a turn or for my result, in order."""
+        return [item for item in self.all(Received) if not self.is_settled(item)]
+
+    def awaited(self, peer: str = "") -> list[Sent]:
+        """My requests that have no result yet, oldest first."""
+        requests = [sent for sent in self.all(Sent) if sent.wants_result]
+        to_peer = [request for request in requests if peer in ("", request.receiver)]
+        return [request for request in to_peer if not self.is_answered(request)]
+
+    # --- Writing ---
+
+    def apply(self, message: Sent | Received, event: Event) -> None:
+        """Change a handoff's state, and record that."""
+        advance(message, event, self.clock())
+        self.save_or_close(message)
+
+    def save_or_close(self, message: Sent | Received) -> None:
+        if message.state == State.DONE:
+            self.close(message)
         else:
-            status, body = self.call(url, headers=headers, json=fields)
-        if body is None or body.get("code") == 40333:
-            said = (
-                f"HTTP {status}, from Cloudflare"
-                if status in (403, 429)
-                else f"HTTP {status}, not from the API"
-            )
-            raise self.failure(403, said, None, peer, channel)
-        if status >= 300:
-            said = f"{body.get('message')} (HTTP {status}, code {body.get('code')})"
-            raise self.failure(status, said, body.get("retry_after"), peer, channel)
-        return str(body.get("id", ""))
+            self.save(message)
+
+    def save(self, record: Keyed) -> None:
+        self.store.save(record.FOLDER, record.to_dict())
+
+    def drop(self, record: Keyed) -> None:
+        self.store.drop(record.FOLDER, record.key)
+
+    def close(self, message: Sent | Received) -> None:
+        """What I sent is kept whole, since a lost result is posted again. Of the rest, the start."""
+        stored = message.to_dict()
+        if isinstance(message, Received):
+            stored["text"] = message.text[:200]
+        self.store.close(message.FOLDER, stored)
 
 
-def chat_of(team: Team) -> Chat:
-    return Discord(team) if team.platform == "discord" else Telegram(team)
+# ==================================================================================================
+# teamwire/posting.py
+# Posting a recorded message, within the platform's limits.
+# ==================================================================================================
+
+
+LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
+TRIES = 3
+SLOT_SECONDS = 62  # a minute, and a margin for rounding
 
 
 def take_slots(team: Team, count: int) -> bool:
-    """Claim room in this minute's posts. Claims come before counting, so that two senders need no lock."""
+    """Claim room in this minute's posts. Claiming before counting, two senders need no lock."""
     folder = team.store.root / "posts"
     folder.mkdir(parents=True, exist_ok=True)
-    claims = [folder / f"{time.time():.0f}-{os.urandom(4).hex()}" for _ in range(count)]
+    claims = [folder / f"{time.time():.0f}-{random_id(8)}" for _ in range(count)]
     for claim in claims:
         claim.touch()
-    slots = list(folder.glob("[0-9]*-*"))
-    expired = [slot for slot in slots if abs(time.time() - int(slot.name.split("-")[0])) > 62]
-    fits = len(slots) - len(expired) <= max(count, team.number("TEAM_POSTS_PER_MINUTE", 18))
-    for slot in expired + ([] if fits else claims):
-        slot.unlink(missing_ok=True)
-    return fits
+    taken = 0
+    for slot in list(folder.glob("[0-9]*-*")):
+        claimed_at = int(slot.name.split("-")[0])
+        if abs(time.time() - claimed_at) > SLOT_SECONDS:
+            slot.unlink(missing_ok=True)
+        else:
+            taken += 1
+    if taken <= max(count, team.count("TEAM_POSTS_PER_MINUTE")):
+        return True
+    for claim in claims:
+        claim.unlink(missing_ok=True)
+    return False
 
 
-def index_post(team: Team, message: Record) -> None:
-    """Tell reaction_feedback.py, by the chat's message id, which conversation a handoff was sent from."""
-    group, folder = (
-        team.group_id() if team.platform == "telegram" else "",
-        team.store.root / "posted",
-    )
-    channel = (
-        message.get("channel")
-        or team.topic(team.me)
-        or ("1" if group else team.get("DISCORD_CHANNEL_ID"))
-    )
-    # The keeper's results have no session. They come from where the asker's request was served.
-    origin = message.get("session") or {
-        "chat_id": group,
-        "thread_id": channel,
-        "user_id": team.bot_id(message["to"]),
-    }
-    entry = {"format": STATE_FORMAT, "group": group, "text": message["text"][:200]}
-    entry |= {"origin": {name: origin.get(name) for name in ("chat_id", "thread_id", "user_id")}}
-    folder.mkdir(mode=0o700, exist_ok=True)
-    for message_id in filter(str.isdigit, message["message_ids"]):
-        (folder / f"{message_id}.json").write_text(
-            json.dumps(entry | {k: message[k] for k in ("kind", "to", "at")})
-        )
-    if len(os.listdir(folder)) > 250:
-        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-200]:
-            old.unlink()
+def post_message(team: Team, message: Sent, patience: float = 0) -> None:
+    """Post every part of a message, and mark it as posted. The caller saves it."""
+    poster = poster_for(team)
+    give_up_at = time.time() + patience
+    upload = None
+    if message.upload:
+        upload = (message.upload, team.store.upload_path(message.key).read_bytes())
+    message.message_ids = [
+        _post_part(poster, message, text, upload, give_up_at) for text in poster.envelopes(message)
+    ]
+    message.waiting = False
+    advance(message, Event.POSTED, time.time())
+    if message.session or message.kind == Kind.RESULT:
+        with contextlib.suppress(OSError, TeamError):  # only a reaction's way back is at stake
+            index_for_reactions(team, message)
 
 
 def post(team: Team, message: Record, patience: float = 0) -> None:
-    """Post a recorded message. Only what certainly did not arrive is tried again, for `patience` seconds."""
-    chat, upload, give_up = chat_of(team), None, time.time() + patience
-    if message.get("upload"):
-        upload = (message["upload"], (team.store.root / "uploads" / message["key"]).read_bytes())
-    posted = []
-    for text in chat.texts(message):
-        for tries_left in (2, 1, 0):
-            try:
-                posted.append(chat.post(message, text, upload))
-                break
-            except NotDelivered as error:
-                if (
-                    isinstance(error, OutcomeUnknown)
-                    or not tries_left
-                    or time.time() + error.retry_after > give_up
-                ):
-                    raise
-                time.sleep(error.retry_after)
-    message |= {"posted": time.time(), "message_ids": posted, "waiting": False}
-    if message.get("session") or message["kind"] == "result":
-        with contextlib.suppress(
-            OSError, TeamError
-        ):  # it is posted, and only a reaction's way back is at stake
-            index_post(team, message)
+    """The same for a message that is a dict, which gets `posted` and `message_ids`."""
+    typed = Sent.from_dict(message)
+    post_message(local_team(team), typed, patience)
+    message.update(typed.to_dict())
 
 
-def deliver(team: Team, message: Record, keeper: Record | None) -> None:
-    """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
-    store = team.store
-    earlier = [sent for sent in store.all("sent") if sent["to"] == message["to"]] if keeper else []
-    earlier = [sent for sent in earlier if sent["key"] != message["key"]]
-    if message["kind"] == "request" and not message["attempts"]:
-        requests = [sent for sent in earlier if sent["kind"] == "request"]
-        unseen = [
-            sent["id"] for sent in requests if not (sent.get("receipt") or sent.get("overdue"))
-        ]
-        message["after"] = unseen[-1] if unseen else ""
-    message |= {"attempts": message["attempts"] + 1, "retry_at": time.time() + 120}
-    store.save("sent", message)
-    try:
-        parts = len(chat_of(team).texts(message))
-        if keeper and (any(sent.get("waiting") for sent in earlier) or not take_slots(team, parts)):
-            message["attempts"] -= 1
-            raise NotDelivered("it waits in line behind this bot's other posts.", 0)
-        post(team, message, LONGEST_WAIT)
-    except NotDelivered as error:
-        undelivered = message["attempts"] <= 1 and not isinstance(error, OutcomeUnknown)
-        message |= {
-            "waiting": True,
-            "undelivered": undelivered,
-            "retry_at": time.time() + error.retry_after,
-        }
-        with contextlib.suppress(
-            OSError
-        ):  # it is recorded already, and the caller must hear of the post's fate
-            store.save("sent", message)
-        advice = (
-            "It is saved, and will be posted for you: end your turn."
-            if keeper
-            else "Run the same command again."
-        )
-        error.args = (f"{error} {advice} {message['to']} will wake only once.",)
-        raise
-    except TeamError:
-        if message["attempts"] == 1:
-            store.drop("sent", message["key"])
-            (store.root / "uploads" / message["key"]).unlink(missing_ok=True)
-        raise
-    # Only a keeper would hear the receipt that closes a --no-reply request.
-    stays_open = message["kind"] == "request" and (not message["reply"] or store.load("", "keeper"))
-    with contextlib.suppress(OSError):  # it is posted: a full disk now must not read as a failure
-        (store.save if stays_open else store.close)("sent", message)
+def _post_part(
+    poster: Poster, message: Sent, text: str, upload: Upload | None, give_up_at: float
+) -> str:
+    """Only what certainly did not arrive is tried again."""
+    for _ in range(TRIES - 1):
+        try:
+            return poster.post(message, text, upload)
+        except NotDelivered as error:
+            if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
+                raise
+            time.sleep(error.retry_after)
+    return poster.post(message, text, upload)
+
+
+def index_for_reactions(team: Team, message: Sent) -> None:
+    """Tell reaction_feedback.py, by the chat's id for a post, which conversation it came from."""
+    group, general_topic = poster_for(team).common_ground()
+    # The keeper's results have no session. They come from where the request was served.
+    origin = message.session or {
+        "chat_id": group,
+        "thread_id": message.channel or team.topic(team.me) or general_topic,
+        "user_id": team.bot_id(message.receiver),
+    }
+    entry = {
+        "format": STATE_FORMAT,
+        "group": group,
+        "text": message.text[:200],
+        "origin": {name: origin.get(name) for name in ("chat_id", "thread_id", "user_id")},
+        "kind": message.kind,
+        "to": message.receiver,
+        "at": message.at,
+    }
+    folder = team.store.root / "posted"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for message_id in filter(str.isdigit, message.message_ids):
+        (folder / f"{message_id}.json").write_text(json.dumps(entry))
+    for old in surplus_files(folder, most=250, keep=200):
+        old.unlink(missing_ok=True)
 
 
 # ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Words that say nothing.
+# teamwire/scripts/_dict_api.py
+# More names for programs that import a script. These take and give dicts, not typed records.
 # ==================================================================================================
 
 
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|you are welcome|"
-    "thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|no worries|anytime|noted|got it|"
-    "understood|acknowledged|ack|roger|copy that|received|working on it|on it|will do|sure thing|okay|ok|sounds good|"
-    "sounds great|great|perfect|awesome|nice|cool|good job|great job|nice job|good work|great work|nice work|"
-    "well done|goodbye|bye|see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|спасибо|gracias|merci|"
-    "danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PADDING = "a lot|very much|so much|for now|for the update|for the help|for your help|for that|team|everyone|too|and|i'm"
+Chat = Poster
+Telegram = TelegramPoster
+Discord = DiscordPoster
 
 
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > 200:
-        return False
-
-    def without(phrases: Iterable[str], words: str) -> str:
-        for phrase in sorted(phrases, key=len, reverse=True):
-            spaced = f" {phrase} " if phrase.isascii() else phrase
-            while spaced in words:
-                words = words.replace(spaced, " ")
-        return words
-
-    plain = re.sub(
-        r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.lower().replace("’", "'")
-    )
-    words = (
-        " "
-        + re.sub(r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - ", " ", plain)
-        + " "
-    )
-    rest = without(COURTESIES.split("|"), words)
-    return not (without([*PADDING.split("|"), *names], rest) if rest != words else rest).strip()
-
-
-# ==================================================================================================
-# teamwire/protocol/records.py
-# The keys of records.
-# ==================================================================================================
-
-
-def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
-    return f"{kind}.{sender}.{receiver}.{handoff_id}"
+def chat_of(team: Team) -> Poster:
+    return poster_for(local_team(team))
 
 
 def result_key(request: Record) -> str:
-    return key_of("result", request["to"], request["from"], request["id"])
+    return Envelope.from_dict(request).result_key
+
+
+def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
+    return write_envelope(Sent.from_dict(message), mention, piece, part)
+
+
+def pack(chat: Poster, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
+    packed = pack_message(text, files, chat.limits)
+    fields = {"text": packed.text}
+    if packed.body:
+        fields["body"] = packed.body
+    return fields, packed.upload
+
+
+def index_post(team: Team, message: Record) -> None:
+    index_for_reactions(team, Sent.from_dict(message))
+
+
+# ==================================================================================================
+# teamwire/scripts/_options.py
+# The options that every script of a team has.
+# ==================================================================================================
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)
 
 
 # ==================================================================================================
 # teamwire/sender.py
-# Sends one message.
+# The sender: works out what one message is, records it, and posts it.
 # ==================================================================================================
 
 
-def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: str) -> Record:
-    if turn_id == "new":
-        return {}
-    if not keeper:
-        return dict((store.load("", "guard") or {}).get("turn") or {})
-    running = store.all("turns")
-    named = [turn for turn in running if turn["id"] == turn_id or not turn_id]
-    if request_id or len(named) == 1 or not (running or turn_id):
-        return named[0] if len(named) == 1 else {}
-    choices = (
-        "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running)
-        or "--turn new"
-    )
-    raise ConfigError(
-        f"cannot tell which of your running turns this is. Run it again with {choices}."
-    )
-
-
-def request_to_answer(team: Team, peer: str, turn: Record, request_id: str) -> Record | None:
-    key = key_of("request", peer, team.me, request_id) if request_id else turn.get("serves") or ""
-    ours = re.fullmatch(re.escape(key_of("request", peer, team.me, "")) + r"\w+", key)
-    return team.store.find("inbox", key) if ours else None
-
-
-def choose_kind(team: Team, text: str, kind: str, has_files: bool, owed: bool) -> str:
-    if kind != "result" and not has_files and is_courtesy(text, team.names):
-        return "note"
-    if not kind and owed and text.rstrip().endswith(("?", "？")):
-        raise ConfigError(
-            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
-        )
-    return kind or ("result" if owed else "ask")
-
-
-def compose(team: Team, draft: Record, kind: str, turn: Record, request: Record | None) -> Record:
-    """Give a draft its kind, id and task."""
-    peer = draft["to"]
-    if kind == "result" and not request:
-        inbox = team.store.all("inbox")
-        owed = [item["id"] for item in inbox if (item["kind"], item["from"]) == ("request", peer)]
-        advice = (
-            f"Name one with --result ID: {', '.join(owed[:20])}."
-            if owed
-            else "Send it with --ask or --no-reply."
-        )
-        raise ConfigError(f"there is no such request from {peer} to answer. {advice}")
-    if kind == "result" and request:
-        fields = {
-            "kind": "result",
-            "id": request["id"],
-            "task": request["task"],
-            "channel": request.get("channel"),
-        }
-    else:
-        # A turn that is run again after a crash gives the same text the same id.
-        handoff_id = (
-            digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
-        )
-        fields = {
-            "kind": "note" if kind == "note" else "request",
-            "id": handoff_id,
-            "channel": turn.get("channel"),
-        }
-        fields["task"] = turn.get("task") or os.urandom(4).hex()
-    fields["session"] = turn.get("session")
-    if fields["kind"] == "request":
-        served = turn.get("serves") or ""
-        fields |= {"serves": served, "parent": served.rpartition(".")[2]}
-        fields |= {"turn": turn.get("id"), "reply": "no" if kind == "no-reply" else ""}
-    return {"key": key_of(fields["kind"], team.me, peer, fields["id"]), **fields, **draft}
-
-
-def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
-    """What this same command left behind when it could not confirm its post, if it can still mean that."""
-    unsure = store.load("unsure", command)
-    if not unsure or time.time() - unsure["at"] > 86400:
-        return None
-    message = store.find("sent", unsure["message"]["key"]) or dict(unsure["message"])
-    if message["kind"] == "result":
-        served = (turn.get("serves") or "").removeprefix(
-            key_of("request", message["to"], message["from"], "")
-        )
-        if (
-            not served.isalnum() or served == message["id"]
-        ):  # this turn serves no other request from that peer
-            return message
-        if turn.get("id") or message.get("posted"):
-            return None  # the earlier result is posted, or a keeper will see to it
-        ids = f"--result {message['id']} to repeat it, or --result {served}"
-        raise ConfigError(f"the same words, as an earlier result, were never confirmed. Add {ids}.")
-    if message["kind"] == "request" and not store.find("inbox", result_key(message)):
-        return message if not turn.get("id") or turn["serves"] == message["serves"] else None
-    return (
-        message
-        if not turn.get("id") and turn.get("task", message["task"]) == message["task"]
-        else None
-    )
-
-
-def check_limits(team: Team, task: str) -> None:
-    """Where Hermes gives the guard no door, the sender is what stops a loop."""
-    wakes = (team.store.load("", "guard") or {}).get("tasks", {}).get(task, 0)
-    if team.store.load("", "paused") or wakes >= team.number("TEAM_TASK_BUDGET", 60):
-        raise Refused(
-            "the team is paused or this task's budget is spent. End your turn; a person can /team resume."
-        )
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
-
-
-def prepare(
-    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool
-) -> tuple[Record, Upload | None]:
-    """Check a message against the team's rules and the platform's limits, and make its draft."""
-    chat, peer = chat_of(team), team.member(peer)
-    if peer == team.me:
-        raise ConfigError(
-            f"you are {peer}. Choose one of: {', '.join(filter(team.may_talk_to, team.names))}."
-        )
-    if not team.may_talk_to(peer):
-        raise Refused(
-            f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
-        )
-    if not text.strip() and not attach:
-        raise ConfigError(
-            "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
-        )
-    if re.search("[\ud800-\udfff]", text):
-        raise ConfigError(
-            "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
-        )
-    files = [(Path(path).name, read_limited(path, chat.largest_file)) for path in attach]
-    if any(
-        without_tokens(team, part) != part
-        for part in [text, *(data.decode("latin-1") for _, data in files)]
-    ):
-        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
-    fields, upload = pack(chat, text, files)
-    if upload and not 0 < len(upload[1]) <= chat.largest_file:
-        raise ConfigError(
-            f"a peer can download 1 byte to {chat.largest_file // 2**20} MiB. Send less, or a path."
-        )
-    contents = [(name, hashlib.sha256(content).digest()) for name, content in files]
-    fields |= {
-        "from": team.me,
-        "to": peer,
-        "status": "failed" if failed else "",
-        "upload": upload and upload[0],
-    }
-    return fields | {
-        "digest": digest(peer, text, contents, failed),
-        "at": time.time(),
-        "attempts": 0,
-    }, upload
+RERUN_SECONDS = 86400  # for which a command that is run again means the same message
+SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
+NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
 def send(
@@ -1160,86 +1846,239 @@ def send(
     turn_id: str = "",
     dry_run: bool = False,
 ) -> Record:
-    """Send one message and return its record. `kind` is ask, no-reply, result, note, or empty to work it out."""
+    """Send one message, and return its record.
+
+    `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
+    """
     team = local_team(team)
-    store, mark = team.store, live_keeper(team.store)
-    keeper = mark if mark and mark["gate"] == "full" else None
-    if kind not in ("", "ask", "no-reply", "result", "note") or (
-        (failed or request_id) and kind not in ("", "result")
-    ):
-        raise ConfigError(
-            "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
-        )
-    draft, upload = prepare(team, peer, text, attach, failed)
-    command, turn = (
-        digest(kind, request_id, draft["digest"]),
-        current_turn(store, keeper, turn_id, request_id),
-    )
-    request = request_to_answer(team, draft["to"], turn, request_id)
-    answer = request and store.find("sent", result_key(request))
-    owed = request is not None and (not answer or answer["digest"] == draft["digest"])
-    kind = choose_kind(team, text, "result" if failed or request_id else kind, bool(attach), owed)
-    message = (not request_id and earlier_attempt(store, command, turn)) or compose(
-        team, draft, kind, turn, request
-    )
-    message = store.find("sent", message["key"]) or message
-    if message["digest"] != draft["digest"]:
-        raise Refused(
-            f"request {message['id']} already has your result. Send anything more with --no-reply."
-        )
-    if mark and not keeper and message["kind"] == "request":
-        check_limits(team, message["task"])
+    sender = Sender(team)
+    stated = stated_intent(kind, failed, request_id)
+    draft, upload = make_draft(team, peer, text, attach, failed)
+    command = digest(str(kind), request_id, draft.digest)
+    turn = sender.current_turn(turn_id, request_id)
+    request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
+    only_courtesy = not attach and is_courtesy(text, team.names)
+    intent = settle_intent(stated, text, only_courtesy, sender.owes_result(request, draft))
+    earlier = None if request_id else sender.earlier_attempt(command, turn)
+    message = earlier or sender.compose(draft, intent, turn, request)
+    sender.check_allowed(message, draft)
     if dry_run:
-        return message | {"envelopes": chat_of(team).texts(message)}
-    answered = message["kind"] == "request" and store.find("inbox", result_key(message))
-    if message.get("posted") or answered:
-        message |= {"repeated": True, "answered": bool(answered)}
+        message.envelopes = poster_for(team).envelopes(message)
     else:
-        store.save("unsure", {"key": command, "message": message, "at": time.time()})
-        if upload:
-            write_whole(store.root / "uploads" / message["key"], upload[1])
-        deliver(team, message, keeper)
-    store.drop("unsure", command)
-    return message
+        sender.post_once(message, upload, command)
+    return message.to_dict()
 
 
 def describe(message: Record) -> str:
-    """One line for the agent: what happened, and what to do next."""
-    peer, kind = message["to"], message["kind"]
-    if "envelopes" in message:
-        return "\n".join(
-            [
-                f"Dry run, nothing sent. This {kind} would be posted for {peer}:",
-                *message["envelopes"],
-            ]
-        )
-    advice = {
-        "request": f"End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again.",
-        "result": "That closes the request, and no reply will come. Send nothing more about it.",
-        "note": f"It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does.",
-    }
-    next_step = (
-        "No answer will come, so do not wait for one." if message.get("reply") else advice[kind]
-    )
-    if message.get("answered"):
-        next_step = (
-            "Its result has come, so nothing was sent. To ask anew, run the command once more."
-        )
-    verb = "Already posted" if message.get("repeated") else "Posted"
-    return f"{verb} {'failed ' if message['status'] else ''}{kind} {message['id']} for {peer}. {next_step}"
+    """One line for the agent on what `send` returned: what happened, and what to do next."""
+    return summary_of_send(Sent.from_dict(message))
 
 
-def explain(error: TeamError | OSError) -> tuple[str, int]:
-    """The same for a failure, with its exit code."""
-    if isinstance(error, OSError):
-        return (
-            f"Nothing sent: cannot use {error.filename or 'the state folder'} ({error.strerror}). Mend that.",
-            2,
+def make_draft(
+    team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
+) -> tuple[Sent, Upload | None]:
+    """A message within the team's rules and the platform's limits, with no kind or id yet."""
+    limits = poster_for(team).limits
+    peer = _reachable_peer(team, peer)
+    if not text.strip() and not attach:
+        raise ConfigError(
+            "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
-    opening = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}.get(
-        error.exit_code, "Nothing sent"
+    if re.search("[\ud800-\udfff]", text):
+        raise ConfigError(NOT_TEXT)
+    files = [(Path(path).name, read_limited(path, limits.largest_file)) for path in attach]
+    contents = [text, *(content.decode("latin-1") for _, content in files)]
+    if any(without_tokens(team, content) != content for content in contents):
+        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
+    packed = pack_message(text, files, limits)
+    if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
+        raise ConfigError(
+            f"a peer can download 1 byte to {limits.largest_file // 2**20} MiB. "
+            "Send less, or a path."
+        )
+    file_hashes = [(name, hashlib.sha256(content).digest()) for name, content in files]
+    draft = Sent(
+        sender=team.me,
+        receiver=peer,
+        text=packed.text,
+        status="failed" if failed else "",
+        upload=packed.upload[0] if packed.upload else None,
+        digest=digest(peer, text, file_hashes, failed),
+        at=time.time(),
+        attempts=0,
     )
-    return redact(f"{opening}: {error}"), error.exit_code
+    if packed.body:
+        draft.body = packed.body
+    return draft, packed.upload
+
+
+def _reachable_peer(team: Team, name: str) -> str:
+    peer = team.member(name)
+    if peer == team.me:
+        choices = ", ".join(filter(team.may_talk_to, team.names))
+        raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
+    if not team.may_talk_to(peer):
+        raise Refused(
+            f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
+        )
+    return peer
+
+
+def read_limited(path: str, limit: int) -> bytes:
+    """The content of a file, or of standard input for "-"."""
+    try:
+        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
+            content = source.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > limit:
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
+    return content
+
+
+def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
+    if upload:
+        write_whole(store.upload_path(message.key), upload[1])
+
+
+class Sender:
+    """The steps of one send that read or write the agent's state. It takes no lock."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.journal = Journal(team.store)
+        mark = live_keeper(team.store) or {}
+        self.has_keeper = mark.get("gate") == "full"  # it starts the turns, and finishes posts
+        self.has_fallback_gate = bool(mark) and not self.has_keeper
+
+    def current_turn(self, turn_id: str, request_id: str) -> Turn:
+        if turn_id == "new":
+            return Turn()
+        if self.has_keeper:
+            return choose_turn(self.journal.all(Turn), turn_id, bool(request_id))
+        return Turn.from_dict(self.journal.counters().turn)
+
+    def request_to_answer(self, draft: Sent, request_id: str) -> Received | None:
+        if not re.fullmatch(r"\w+", request_id):
+            return None
+        key = key_of(Kind.REQUEST, draft.receiver, draft.sender, request_id)
+        return self.journal.find(Received, key)
+
+    def owes_result(self, request: Received | None, draft: Sent) -> bool:
+        """Also true if the draft is the result that was given, so that it is not sent twice."""
+        if not request:
+            return False
+        result = self.journal.find(Sent, request.result_key)
+        return not result or result.digest == draft.digest
+
+    def earlier_attempt(self, command: str, turn: Turn) -> Sent | None:
+        """The message that this same command could not confirm, if it can still mean that."""
+        left = self.journal.load(Unconfirmed, command)
+        if not left or time.time() - left.at > RERUN_SECONDS:
+            return None
+        message = self._as_recorded(Sent.from_dict(left.message))
+        return message if means_earlier(message, self._has_result(message), turn) else None
+
+    def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
+        if intent != Intent.RESULT:
+            return self._as_recorded(as_new_message(draft, intent, turn))
+        if request:
+            return self._as_recorded(as_result(draft, request, turn))
+        from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
+        ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
+        if ids:
+            advice = f"Name one with --result ID: {', '.join(ids[:20])}."
+        else:
+            advice = "Send it with --ask or --no-reply."
+        raise ConfigError(f"there is no such request from {draft.receiver} to answer. {advice}")
+
+    def check_allowed(self, message: Sent, draft: Sent) -> None:
+        if message.digest != draft.digest:
+            raise Refused(
+                f"request {message.id} already has your result. Send anything more with --no-reply."
+            )
+        if not (self.has_fallback_gate and message.kind == Kind.REQUEST):
+            return
+        # A fallback gate cannot hold every message, so the sender is what stops a loop.
+        spent = is_spent(self.journal.counters(), message.task, self.team.task_budget)
+        if spent or self.journal.paused():
+            raise Refused(
+                "the team is paused or this task's budget is spent. "
+                "End your turn; a person can /team resume."
+            )
+
+    def post_once(self, message: Sent, upload: Upload | None, command: str) -> None:
+        """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
+        unconfirmed = Unconfirmed(key=command, message=message.to_dict(), at=time.time())
+        has_result = self._has_result(message)
+        if message.posted or has_result:
+            message.repeated = True
+            message.answered = has_result
+        else:
+            self.journal.save(unconfirmed)
+            save_upload(self.team.store, message, upload)
+            self._deliver(message)
+        self.journal.drop(unconfirmed)
+
+    def _as_recorded(self, message: Sent) -> Sent:
+        return self.journal.find(Sent, message.key) or message
+
+    def _has_result(self, message: Sent) -> bool:
+        return message.kind == Kind.REQUEST and self.journal.is_answered(message)
+
+    def _deliver(self, message: Sent) -> None:
+        """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
+        earlier = self._earlier_to_same_peer(message)
+        if message.kind == Kind.REQUEST and not message.attempts:
+            message.after = latest_unconfirmed(earlier)
+        message.attempts += 1
+        message.retry_at = time.time() + SENDERS_HEAD_START
+        self.journal.save(message)
+        try:
+            if self._must_wait(message, earlier):
+                message.attempts -= 1
+                raise NotDelivered("it waits in line behind this bot's other posts.", 0)
+            post_message(self.team, message, LONGEST_WAIT)
+        except NotDelivered as error:
+            self._leave_for_later(message, error)
+            error.args = (f"{error} {advice_after_unconfirmed(message.receiver, self.has_keeper)}",)
+            raise
+        except TeamError:
+            if message.attempts == 1:
+                self.journal.drop(message)
+                self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            raise
+        with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
+            self._record_post(message)
+
+    def _earlier_to_same_peer(self, message: Sent) -> list[Sent]:
+        if not self.has_keeper:  # nobody would post what waited for them
+            return []
+        others = [sent for sent in self.journal.all(Sent) if sent.key != message.key]
+        return [sent for sent in others if sent.receiver == message.receiver]
+
+    def _must_wait(self, message: Sent, earlier: Sequence[Sent]) -> bool:
+        if not self.has_keeper:
+            return False
+        posts = len(poster_for(self.team).envelopes(message))
+        return any(sent.waiting for sent in earlier) or not take_slots(self.team, posts)
+
+    def _leave_for_later(self, message: Sent, error: NotDelivered) -> None:
+        message.waiting = True
+        message.undelivered = message.attempts <= 1 and not isinstance(error, OutcomeUnknown)
+        message.retry_at = time.time() + error.retry_after
+        with contextlib.suppress(OSError):  # it is recorded, and the caller must hear of the post
+            self.journal.save(message)
+
+    def _record_post(self, message: Sent) -> None:
+        if message.kind != Kind.REQUEST:
+            self.journal.close(message)
+        elif message.wants_result or self.team.store.exists("", "keeper"):
+            self.journal.save(message)
+        else:  # only a keeper would hear the receipt that closes it
+            self.journal.apply(message, Event.FINISHED)
 
 
 # ==================================================================================================
@@ -1248,36 +2087,26 @@ def explain(error: TeamError | OSError) -> tuple[str, int]:
 
 
 __all__ = [
-    "COURTESIES",
+    "LIBRARY",
+    "LONGEST_WAIT",
+    "STATE_FORMAT",
+    "VERSION",
     "Chat",
     "ConfigError",
     "Discord",
-    "LIBRARY",
-    "LONGEST_WAIT",
     "NotDelivered",
     "OutcomeUnknown",
-    "PADDING",
-    "REF_FIELDS",
     "Record",
     "Refused",
-    "STATE_FORMAT",
     "Store",
-    "TAIL_LETTERS",
     "Team",
     "TeamError",
     "Telegram",
     "Upload",
-    "VERSION",
     "chat_of",
-    "check_limits",
-    "choose_kind",
     "clip",
-    "compose",
-    "current_turn",
-    "deliver",
     "describe",
     "digest",
-    "earlier_attempt",
     "envelope",
     "explain",
     "index_post",
@@ -1286,18 +2115,12 @@ __all__ = [
     "live_keeper",
     "main",
     "pack",
-    "parse_arguments",
     "post",
-    "prepare",
     "read_env",
-    "read_limited",
-    "read_text",
     "redact",
-    "request_to_answer",
     "result_key",
     "send",
     "split",
-    "tail_of",
     "take_slots",
     "units",
     "version",
@@ -1326,11 +2149,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--file", help="read the text from this file")
     kinds = parser.add_mutually_exclusive_group()
-    for kind, meaning in (
-        ("ask", "a request"),
-        ("no-reply", "a request that wants no answer"),
-        ("note", "wake nobody"),
-    ):
+    meanings = {
+        "ask": "a request",
+        "no-reply": "a request that wants no answer",
+        "note": "wake nobody",
+    }
+    for kind, meaning in meanings.items():
         kinds.add_argument(
             f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning
         )
@@ -1348,51 +2172,59 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
     )
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--json", action="store_true", help="print one JSON line")
     parser.add_argument("--dry-run", action="store_true", help="show the message, and send nothing")
-    parser.add_argument("--version", action="version", version=version())
+    add_team_options(parser, version())
     return parser.parse_intermixed_args(argv)
 
 
-def read_text(args: argparse.Namespace, team: Team) -> str:
+def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]:
+    """In `--result done`, with no other text, the word is the text and not an id."""
+    word = args.result or ""
     if args.text not in (None, "-"):
         if args.file:
             raise ConfigError("give TEXT or --file, not both.")
-        return str(args.text)
-    word, data = args.result or "", b""
-    if args.file or (sys.stdin and not sys.stdin.isatty() and " " not in word):
-        data = read_limited(args.file or "-", chat_of(team).largest_file)
-    if not (data or args.file or re.fullmatch(r"[0-9a-f]{8,}|m\d+|", word)):
-        args.result = ""  # in `--result done`, with no other text, the word is the text
-        return word
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16", errors="replace")
-    return data.decode("utf-8-sig", errors="surrogateescape")
+        return args.text, word
+    data = b""
+    is_piped = sys.stdin and not sys.stdin.isatty()
+    if args.file or (is_piped and " " not in word):
+        data = read_limited(args.file or "-", poster_for(team).limits.largest_file)
+    looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
+    if not (data or args.file or looks_like_id):
+        return word, ""
+    try:
+        return decode_text(data), word
+    except UnicodeError:
+        raise ConfigError(NOT_TEXT) from None
+
+
+def send_as_asked(args: argparse.Namespace) -> Record:
+    team = Team(args.env, args.me)
+    peer = team.member(args.peer)
+    text, request_id = text_and_request_id(args, team)
+    return send(
+        team,
+        peer,
+        text,
+        kind=args.kind if args.result is None else "result",
+        request_id=request_id,
+        failed=args.failed,
+        attach=args.attach,
+        turn_id=args.turn,
+        dry_run=args.dry_run,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args, message = parse_arguments(argv), {}
+    args = parse_arguments(argv)
+    message = {}
     try:
-        team = Team(args.env, args.me)
-        peer, text = team.member(args.peer), read_text(args, team)
-        options = {
-            "failed": args.failed,
-            "attach": args.attach,
-            "turn_id": args.turn,
-            "dry_run": args.dry_run,
-        }
-        kind = args.kind if args.result is None else "result"
-        message = send(team, peer, text, kind=kind, request_id=args.result or "", **options)
-        summary, code = describe(message), 0
+        message = send_as_asked(args)
+        summary = describe(message)
+        code = 0
     except ImportError as error:
-        summary, code = (
-            f"Nothing sent: {error.name} is missing. Run: pip install requests python-dotenv",
-            2,
-        )
+        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
+        summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
     if args.json:
@@ -1400,9 +2232,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary}))
     else:
         stream = sys.stderr if code else sys.stdout
-        print(
-            summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream
-        )
+        printable = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+        print(printable, file=stream)
     return code
 
 

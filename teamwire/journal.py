@@ -1,15 +1,99 @@
-"""The keeper's mark."""
-
-from __future__ import annotations
+"""An agent's store as typed records, and the questions that it answers about handoffs."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from teamwire.core.store import Record, Store
+from teamwire.protocol.lifecycle import Event, advance
+from teamwire.protocol.records import Counters, Keyed, Received, Sent, State
+
+KEEPER_SILENT_SECONDS = 30
+
+Clock = Callable[[], float]
+AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+
+
+def wall_clock() -> float:
+    return time.time()
 
 
 def live_keeper(store: Store) -> Record | None:
-    """The keeper's mark, if one runs beside this agent. It renews the mark every few seconds."""
-    keeper = store.load("", "keeper")
-    return (
-        keeper if keeper and time.time() - store.path("", "keeper").stat().st_mtime < 30 else None
-    )
+    """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
+    mark = store.load("", "keeper")
+    if mark and time.time() - store.path("", "keeper").stat().st_mtime < KEEPER_SILENT_SECONDS:
+        return mark
+    return None
+
+
+class Journal:
+    def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
+        self.store = store
+        self.clock = clock
+
+    # --- Reading ---
+
+    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, if it is open."""
+        stored = self.store.load(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The record, whether open or closed."""
+        stored = self.store.find(kind.FOLDER, key)
+        return kind.from_dict(stored) if stored else None
+
+    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
+        """The open records, oldest first."""
+        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+
+    def counters(self) -> Counters:
+        return Counters.from_dict(self.store.load("", "guard") or {})
+
+    def paused(self) -> bool:
+        return self.store.exists("", "paused")
+
+    def is_answered(self, request: Sent | Received) -> bool:
+        """Derived from the result's record, so that a kill between two writes loses nothing."""
+        other_way = Received if isinstance(request, Sent) else Sent
+        return self.store.find(other_way.FOLDER, request.result_key) is not None
+
+    def is_settled(self, item: Received) -> bool:
+        """True for a request that has had its turn and its result, and only waits to be closed."""
+        return item.state == State.OPEN and self.is_answered(item)
+
+    def owed(self) -> list[Received]:
+        """What waits for a turn or for my result, in order."""
+        return [item for item in self.all(Received) if not self.is_settled(item)]
+
+    def awaited(self, peer: str = "") -> list[Sent]:
+        """My requests that have no result yet, oldest first."""
+        requests = [sent for sent in self.all(Sent) if sent.wants_result]
+        to_peer = [request for request in requests if peer in ("", request.receiver)]
+        return [request for request in to_peer if not self.is_answered(request)]
+
+    # --- Writing ---
+
+    def apply(self, message: Sent | Received, event: Event) -> None:
+        """Change a handoff's state, and record that."""
+        advance(message, event, self.clock())
+        self.save_or_close(message)
+
+    def save_or_close(self, message: Sent | Received) -> None:
+        if message.state == State.DONE:
+            self.close(message)
+        else:
+            self.save(message)
+
+    def save(self, record: Keyed) -> None:
+        self.store.save(record.FOLDER, record.to_dict())
+
+    def drop(self, record: Keyed) -> None:
+        self.store.drop(record.FOLDER, record.key)
+
+    def close(self, message: Sent | Received) -> None:
+        """What I sent is kept whole, since a lost result is posted again. Of the rest, the start."""
+        stored = message.to_dict()
+        if isinstance(message, Received):
+            stored["text"] = message.text[:200]
+        self.store.close(message.FOLDER, stored)

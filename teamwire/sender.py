@@ -1,7 +1,6 @@
-"""Sends one message."""
+"""The sender: works out what one message is, records it, and posts it."""
 
-from __future__ import annotations
-
+import contextlib
 import hashlib
 import os
 import re
@@ -9,184 +8,37 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from teamwire.core.errors import ConfigError, Refused, TeamError
+from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
 from teamwire.core.files import write_whole
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record, Store
 from teamwire.core.team import Team, local_team, without_tokens
 from teamwire.core.text import digest
-from teamwire.journal import live_keeper
-from teamwire.posting import chat_of, deliver, pack
+from teamwire.journal import Journal, live_keeper
+from teamwire.platforms.registry import poster_for
+from teamwire.posting import LONGEST_WAIT, post_message, take_slots
+from teamwire.protocol.budgets import is_spent
+from teamwire.protocol.composing import (
+    Intent,
+    as_new_message,
+    as_result,
+    choose_turn,
+    latest_unconfirmed,
+    means_earlier,
+    served_id,
+    settle_intent,
+    stated_intent,
+)
 from teamwire.protocol.courtesy import is_courtesy
-from teamwire.protocol.envelope import Upload
-from teamwire.protocol.records import key_of, result_key
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.packing import Upload, pack_message
+from teamwire.protocol.records import Kind, Received, Sent, Turn, Unconfirmed, key_of
+from teamwire.protocol.wording import advice_after_unconfirmed, explain, summary_of_send
 
+__all__ = ["NOT_TEXT", "describe", "explain", "make_draft", "read_limited", "save_upload", "send"]
 
-def current_turn(store: Store, keeper: Record | None, turn_id: str, request_id: str) -> Record:
-    if turn_id == "new":
-        return {}
-    if not keeper:
-        return dict((store.load("", "guard") or {}).get("turn") or {})
-    running = store.all("turns")
-    named = [turn for turn in running if turn["id"] == turn_id or not turn_id]
-    if request_id or len(named) == 1 or not (running or turn_id):
-        return named[0] if len(named) == 1 else {}
-    choices = (
-        "; ".join(f"--turn {turn['id']} if you are {turn['about']}" for turn in running)
-        or "--turn new"
-    )
-    raise ConfigError(
-        f"cannot tell which of your running turns this is. Run it again with {choices}."
-    )
-
-
-def request_to_answer(team: Team, peer: str, turn: Record, request_id: str) -> Record | None:
-    key = key_of("request", peer, team.me, request_id) if request_id else turn.get("serves") or ""
-    ours = re.fullmatch(re.escape(key_of("request", peer, team.me, "")) + r"\w+", key)
-    return team.store.find("inbox", key) if ours else None
-
-
-def choose_kind(team: Team, text: str, kind: str, has_files: bool, owed: bool) -> str:
-    if kind != "result" and not has_files and is_courtesy(text, team.names):
-        return "note"
-    if not kind and owed and text.rstrip().endswith(("?", "？")):
-        raise ConfigError(
-            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
-        )
-    return kind or ("result" if owed else "ask")
-
-
-def compose(team: Team, draft: Record, kind: str, turn: Record, request: Record | None) -> Record:
-    """Give a draft its kind, id and task."""
-    peer = draft["to"]
-    if kind == "result" and not request:
-        inbox = team.store.all("inbox")
-        owed = [item["id"] for item in inbox if (item["kind"], item["from"]) == ("request", peer)]
-        advice = (
-            f"Name one with --result ID: {', '.join(owed[:20])}."
-            if owed
-            else "Send it with --ask or --no-reply."
-        )
-        raise ConfigError(f"there is no such request from {peer} to answer. {advice}")
-    if kind == "result" and request:
-        fields = {
-            "kind": "result",
-            "id": request["id"],
-            "task": request["task"],
-            "channel": request.get("channel"),
-        }
-    else:
-        # A turn that is run again after a crash gives the same text the same id.
-        handoff_id = (
-            digest(turn["id"], kind, draft["digest"]) if turn.get("id") else os.urandom(5).hex()
-        )
-        fields = {
-            "kind": "note" if kind == "note" else "request",
-            "id": handoff_id,
-            "channel": turn.get("channel"),
-        }
-        fields["task"] = turn.get("task") or os.urandom(4).hex()
-    fields["session"] = turn.get("session")
-    if fields["kind"] == "request":
-        served = turn.get("serves") or ""
-        fields |= {"serves": served, "parent": served.rpartition(".")[2]}
-        fields |= {"turn": turn.get("id"), "reply": "no" if kind == "no-reply" else ""}
-    return {"key": key_of(fields["kind"], team.me, peer, fields["id"]), **fields, **draft}
-
-
-def earlier_attempt(store: Store, command: str, turn: Record) -> Record | None:
-    """What this same command left behind when it could not confirm its post, if it can still mean that."""
-    unsure = store.load("unsure", command)
-    if not unsure or time.time() - unsure["at"] > 86400:
-        return None
-    message = store.find("sent", unsure["message"]["key"]) or dict(unsure["message"])
-    if message["kind"] == "result":
-        served = (turn.get("serves") or "").removeprefix(
-            key_of("request", message["to"], message["from"], "")
-        )
-        if (
-            not served.isalnum() or served == message["id"]
-        ):  # this turn serves no other request from that peer
-            return message
-        if turn.get("id") or message.get("posted"):
-            return None  # the earlier result is posted, or a keeper will see to it
-        ids = f"--result {message['id']} to repeat it, or --result {served}"
-        raise ConfigError(f"the same words, as an earlier result, were never confirmed. Add {ids}.")
-    if message["kind"] == "request" and not store.find("inbox", result_key(message)):
-        return message if not turn.get("id") or turn["serves"] == message["serves"] else None
-    return (
-        message
-        if not turn.get("id") and turn.get("task", message["task"]) == message["task"]
-        else None
-    )
-
-
-def check_limits(team: Team, task: str) -> None:
-    """Where Hermes gives the guard no door, the sender is what stops a loop."""
-    wakes = (team.store.load("", "guard") or {}).get("tasks", {}).get(task, 0)
-    if team.store.load("", "paused") or wakes >= team.number("TEAM_TASK_BUDGET", 60):
-        raise Refused(
-            "the team is paused or this task's budget is spent. End your turn; a person can /team resume."
-        )
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
-
-
-def prepare(
-    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool
-) -> tuple[Record, Upload | None]:
-    """Check a message against the team's rules and the platform's limits, and make its draft."""
-    chat, peer = chat_of(team), team.member(peer)
-    if peer == team.me:
-        raise ConfigError(
-            f"you are {peer}. Choose one of: {', '.join(filter(team.may_talk_to, team.names))}."
-        )
-    if not team.may_talk_to(peer):
-        raise Refused(
-            f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
-        )
-    if not text.strip() and not attach:
-        raise ConfigError(
-            "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
-        )
-    if re.search("[\ud800-\udfff]", text):
-        raise ConfigError(
-            "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
-        )
-    files = [(Path(path).name, read_limited(path, chat.largest_file)) for path in attach]
-    if any(
-        without_tokens(team, part) != part
-        for part in [text, *(data.decode("latin-1") for _, data in files)]
-    ):
-        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
-    fields, upload = pack(chat, text, files)
-    if upload and not 0 < len(upload[1]) <= chat.largest_file:
-        raise ConfigError(
-            f"a peer can download 1 byte to {chat.largest_file // 2**20} MiB. Send less, or a path."
-        )
-    contents = [(name, hashlib.sha256(content).digest()) for name, content in files]
-    fields |= {
-        "from": team.me,
-        "to": peer,
-        "status": "failed" if failed else "",
-        "upload": upload and upload[0],
-    }
-    return fields | {
-        "digest": digest(peer, text, contents, failed),
-        "at": time.time(),
-        "attempts": 0,
-    }, upload
+RERUN_SECONDS = 86400  # for which a command that is run again means the same message
+SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
+NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
 def send(
@@ -201,83 +53,236 @@ def send(
     turn_id: str = "",
     dry_run: bool = False,
 ) -> Record:
-    """Send one message and return its record. `kind` is ask, no-reply, result, note, or empty to work it out."""
+    """Send one message, and return its record.
+
+    `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
+    """
     team = local_team(team)
-    store, mark = team.store, live_keeper(team.store)
-    keeper = mark if mark and mark["gate"] == "full" else None
-    if kind not in ("", "ask", "no-reply", "result", "note") or (
-        (failed or request_id) and kind not in ("", "result")
-    ):
-        raise ConfigError(
-            "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
-        )
-    draft, upload = prepare(team, peer, text, attach, failed)
-    command, turn = (
-        digest(kind, request_id, draft["digest"]),
-        current_turn(store, keeper, turn_id, request_id),
-    )
-    request = request_to_answer(team, draft["to"], turn, request_id)
-    answer = request and store.find("sent", result_key(request))
-    owed = request is not None and (not answer or answer["digest"] == draft["digest"])
-    kind = choose_kind(team, text, "result" if failed or request_id else kind, bool(attach), owed)
-    message = (not request_id and earlier_attempt(store, command, turn)) or compose(
-        team, draft, kind, turn, request
-    )
-    message = store.find("sent", message["key"]) or message
-    if message["digest"] != draft["digest"]:
-        raise Refused(
-            f"request {message['id']} already has your result. Send anything more with --no-reply."
-        )
-    if mark and not keeper and message["kind"] == "request":
-        check_limits(team, message["task"])
+    sender = Sender(team)
+    stated = stated_intent(kind, failed, request_id)
+    draft, upload = make_draft(team, peer, text, attach, failed)
+    command = digest(str(kind), request_id, draft.digest)
+    turn = sender.current_turn(turn_id, request_id)
+    request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
+    only_courtesy = not attach and is_courtesy(text, team.names)
+    intent = settle_intent(stated, text, only_courtesy, sender.owes_result(request, draft))
+    earlier = None if request_id else sender.earlier_attempt(command, turn)
+    message = earlier or sender.compose(draft, intent, turn, request)
+    sender.check_allowed(message, draft)
     if dry_run:
-        return message | {"envelopes": chat_of(team).texts(message)}
-    answered = message["kind"] == "request" and store.find("inbox", result_key(message))
-    if message.get("posted") or answered:
-        message |= {"repeated": True, "answered": bool(answered)}
+        message.envelopes = poster_for(team).envelopes(message)
     else:
-        store.save("unsure", {"key": command, "message": message, "at": time.time()})
-        if upload:
-            write_whole(store.root / "uploads" / message["key"], upload[1])
-        deliver(team, message, keeper)
-    store.drop("unsure", command)
-    return message
+        sender.post_once(message, upload, command)
+    return message.to_dict()
 
 
 def describe(message: Record) -> str:
-    """One line for the agent: what happened, and what to do next."""
-    peer, kind = message["to"], message["kind"]
-    if "envelopes" in message:
-        return "\n".join(
-            [
-                f"Dry run, nothing sent. This {kind} would be posted for {peer}:",
-                *message["envelopes"],
-            ]
-        )
-    advice = {
-        "request": f"End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again.",
-        "result": "That closes the request, and no reply will come. Send nothing more about it.",
-        "note": f"It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does.",
-    }
-    next_step = (
-        "No answer will come, so do not wait for one." if message.get("reply") else advice[kind]
-    )
-    if message.get("answered"):
-        next_step = (
-            "Its result has come, so nothing was sent. To ask anew, run the command once more."
-        )
-    verb = "Already posted" if message.get("repeated") else "Posted"
-    return f"{verb} {'failed ' if message['status'] else ''}{kind} {message['id']} for {peer}. {next_step}"
+    """One line for the agent on what `send` returned: what happened, and what to do next."""
+    return summary_of_send(Sent.from_dict(message))
 
 
-def explain(error: TeamError | OSError) -> tuple[str, int]:
-    """The same for a failure, with its exit code."""
-    if isinstance(error, OSError):
-        return (
-            f"Nothing sent: cannot use {error.filename or 'the state folder'} ({error.strerror}). Mend that.",
-            2,
+def make_draft(
+    team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
+) -> tuple[Sent, Upload | None]:
+    """A message within the team's rules and the platform's limits, with no kind or id yet."""
+    limits = poster_for(team).limits
+    peer = _reachable_peer(team, peer)
+    if not text.strip() and not attach:
+        raise ConfigError(
+            "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
-    opening = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}.get(
-        error.exit_code, "Nothing sent"
+    if re.search("[\ud800-\udfff]", text):
+        raise ConfigError(NOT_TEXT)
+    files = [(Path(path).name, read_limited(path, limits.largest_file)) for path in attach]
+    contents = [text, *(content.decode("latin-1") for _, content in files)]
+    if any(without_tokens(team, content) != content for content in contents):
+        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
+    packed = pack_message(text, files, limits)
+    if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
+        raise ConfigError(
+            f"a peer can download 1 byte to {limits.largest_file // 2**20} MiB. "
+            "Send less, or a path."
+        )
+    file_hashes = [(name, hashlib.sha256(content).digest()) for name, content in files]
+    draft = Sent(
+        sender=team.me,
+        receiver=peer,
+        text=packed.text,
+        status="failed" if failed else "",
+        upload=packed.upload[0] if packed.upload else None,
+        digest=digest(peer, text, file_hashes, failed),
+        at=time.time(),
+        attempts=0,
     )
-    return redact(f"{opening}: {error}"), error.exit_code
+    if packed.body:
+        draft.body = packed.body
+    return draft, packed.upload
+
+
+def _reachable_peer(team: Team, name: str) -> str:
+    peer = team.member(name)
+    if peer == team.me:
+        choices = ", ".join(filter(team.may_talk_to, team.names))
+        raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
+    if not team.may_talk_to(peer):
+        raise Refused(
+            f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
+        )
+    return peer
+
+
+def read_limited(path: str, limit: int) -> bytes:
+    """The content of a file, or of standard input for "-"."""
+    try:
+        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
+            content = source.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > limit:
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
+    return content
+
+
+def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
+    if upload:
+        write_whole(store.upload_path(message.key), upload[1])
+
+
+class Sender:
+    """The steps of one send that read or write the agent's state. It takes no lock."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.journal = Journal(team.store)
+        mark = live_keeper(team.store) or {}
+        self.has_keeper = mark.get("gate") == "full"  # it starts the turns, and finishes posts
+        self.has_fallback_gate = bool(mark) and not self.has_keeper
+
+    def current_turn(self, turn_id: str, request_id: str) -> Turn:
+        if turn_id == "new":
+            return Turn()
+        if self.has_keeper:
+            return choose_turn(self.journal.all(Turn), turn_id, bool(request_id))
+        return Turn.from_dict(self.journal.counters().turn)
+
+    def request_to_answer(self, draft: Sent, request_id: str) -> Received | None:
+        if not re.fullmatch(r"\w+", request_id):
+            return None
+        key = key_of(Kind.REQUEST, draft.receiver, draft.sender, request_id)
+        return self.journal.find(Received, key)
+
+    def owes_result(self, request: Received | None, draft: Sent) -> bool:
+        """Also true if the draft is the result that was given, so that it is not sent twice."""
+        if not request:
+            return False
+        result = self.journal.find(Sent, request.result_key)
+        return not result or result.digest == draft.digest
+
+    def earlier_attempt(self, command: str, turn: Turn) -> Sent | None:
+        """The message that this same command could not confirm, if it can still mean that."""
+        left = self.journal.load(Unconfirmed, command)
+        if not left or time.time() - left.at > RERUN_SECONDS:
+            return None
+        message = self._as_recorded(Sent.from_dict(left.message))
+        return message if means_earlier(message, self._has_result(message), turn) else None
+
+    def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
+        if intent != Intent.RESULT:
+            return self._as_recorded(as_new_message(draft, intent, turn))
+        if request:
+            return self._as_recorded(as_result(draft, request, turn))
+        from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
+        ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
+        if ids:
+            advice = f"Name one with --result ID: {', '.join(ids[:20])}."
+        else:
+            advice = "Send it with --ask or --no-reply."
+        raise ConfigError(f"there is no such request from {draft.receiver} to answer. {advice}")
+
+    def check_allowed(self, message: Sent, draft: Sent) -> None:
+        if message.digest != draft.digest:
+            raise Refused(
+                f"request {message.id} already has your result. Send anything more with --no-reply."
+            )
+        if not (self.has_fallback_gate and message.kind == Kind.REQUEST):
+            return
+        # A fallback gate cannot hold every message, so the sender is what stops a loop.
+        spent = is_spent(self.journal.counters(), message.task, self.team.task_budget)
+        if spent or self.journal.paused():
+            raise Refused(
+                "the team is paused or this task's budget is spent. "
+                "End your turn; a person can /team resume."
+            )
+
+    def post_once(self, message: Sent, upload: Upload | None, command: str) -> None:
+        """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
+        unconfirmed = Unconfirmed(key=command, message=message.to_dict(), at=time.time())
+        has_result = self._has_result(message)
+        if message.posted or has_result:
+            message.repeated = True
+            message.answered = has_result
+        else:
+            self.journal.save(unconfirmed)
+            save_upload(self.team.store, message, upload)
+            self._deliver(message)
+        self.journal.drop(unconfirmed)
+
+    def _as_recorded(self, message: Sent) -> Sent:
+        return self.journal.find(Sent, message.key) or message
+
+    def _has_result(self, message: Sent) -> bool:
+        return message.kind == Kind.REQUEST and self.journal.is_answered(message)
+
+    def _deliver(self, message: Sent) -> None:
+        """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
+        earlier = self._earlier_to_same_peer(message)
+        if message.kind == Kind.REQUEST and not message.attempts:
+            message.after = latest_unconfirmed(earlier)
+        message.attempts += 1
+        message.retry_at = time.time() + SENDERS_HEAD_START
+        self.journal.save(message)
+        try:
+            if self._must_wait(message, earlier):
+                message.attempts -= 1
+                raise NotDelivered("it waits in line behind this bot's other posts.", 0)
+            post_message(self.team, message, LONGEST_WAIT)
+        except NotDelivered as error:
+            self._leave_for_later(message, error)
+            error.args = (f"{error} {advice_after_unconfirmed(message.receiver, self.has_keeper)}",)
+            raise
+        except TeamError:
+            if message.attempts == 1:
+                self.journal.drop(message)
+                self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            raise
+        with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
+            self._record_post(message)
+
+    def _earlier_to_same_peer(self, message: Sent) -> list[Sent]:
+        if not self.has_keeper:  # nobody would post what waited for them
+            return []
+        others = [sent for sent in self.journal.all(Sent) if sent.key != message.key]
+        return [sent for sent in others if sent.receiver == message.receiver]
+
+    def _must_wait(self, message: Sent, earlier: Sequence[Sent]) -> bool:
+        if not self.has_keeper:
+            return False
+        posts = len(poster_for(self.team).envelopes(message))
+        return any(sent.waiting for sent in earlier) or not take_slots(self.team, posts)
+
+    def _leave_for_later(self, message: Sent, error: NotDelivered) -> None:
+        message.waiting = True
+        message.undelivered = message.attempts <= 1 and not isinstance(error, OutcomeUnknown)
+        message.retry_at = time.time() + error.retry_after
+        with contextlib.suppress(OSError):  # it is recorded, and the caller must hear of the post
+            self.journal.save(message)
+
+    def _record_post(self, message: Sent) -> None:
+        if message.kind != Kind.REQUEST:
+            self.journal.close(message)
+        elif message.wants_result or self.team.store.exists("", "keeper"):
+            self.journal.save(message)
+        else:  # only a keeper would hear the receipt that closes it
+            self.journal.apply(message, Event.FINISHED)

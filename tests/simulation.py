@@ -14,11 +14,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
-from teamwire import posting, sender
+from teamwire import sender
 from teamwire.agent import keeper
 from teamwire.core.errors import NotDelivered, OutcomeUnknown
 from teamwire.core.store import Store
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.platforms.http import Answer, Http
+from teamwire.platforms.interface import Downloader
 
 PERSON = 42
 STEP = 5  # simulated seconds
@@ -55,12 +57,12 @@ class Agent:
             if verdict.speaker == "teammate" and verdict.action != "ignore":
                 self.world.admitted[verdict.about["key"]] += 1
                 self.world.counts["holds"] += verdict.action == "hold"
-        self.keeper.tend_turns()
+        self.keeper.run_turns()
         if self.running and self.world.now >= self.running[2]:
             turn, item, _ = self.running
             self.keeper.end_turn(turn, self.think(turn, item))
             self.running = None
-        self.keeper.tend_posts()
+        self.keeper.run_posts()
 
     def think(self, turn, item):
         """A job is named by its path, as in `job 7.1.0`. The name alone decides its children and its answer."""
@@ -156,18 +158,20 @@ class World:
 
         return maybe_killed
 
-    def call(self, chat, url, json=None, data=None, files=None):
+    def call(self, url, json=None, data=None, files=None):
         if self.chance(0.02, "no connection"):
             raise NotDelivered("could not connect.")
         if self.chance(0.02, "429s"):
-            return 429, {"ok": False, "parameters": {"retry_after": self.random.choice([1, 5, 45])}}
+            wait = self.random.choice([1, 5, 45])
+            return Answer(429, {"ok": False, "parameters": {"retry_after": wait}})
         if self.chance(0.02, "5xx"):
             raise OutcomeUnknown("HTTP 502", 5)
-        status, body = self.chat.call(chat.token, url.rpartition("/")[2], json or data, files)
+        token, method = url.rpartition("/bot")[2].split("/")
+        status, body = self.chat.call(token, method, json or data, files)
         self.counts["flood limit hits"] += status == 429
         if self.chance(0.02, "answers lost"):
             raise OutcomeUnknown("no answer", 5)
-        return status, body
+        return Answer(status, body)
 
     def sleep(self, seconds):
         self.now += seconds
@@ -238,20 +242,11 @@ class World:
                 (os, "urandom", self.random.randbytes),
                 (os, "replace", self.killable(os.replace)),
                 (Store, "drop", self.killable(Store.drop)),
-                (
-                    posting.Chat,
-                    "call",
-                    lambda chat, url, **options: self.call(chat, url, **options),
-                ),
+                (Http, "post", lambda http, url, **options: self.call(url, **options)),
+                (Downloader, "download", lambda _, file: self.chat.file_bytes(file["id"])),
             ]
             for owner, name, replacement in replacements:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
-            stack.enter_context(
-                mock.patch(
-                    "teamwire.agent.downloads.download",
-                    lambda chat, file: self.chat.file_bytes(file["id"]),
-                )
-            )
             progress, progress_at = None, self.now
             while self.now - progress_at < 6 * 3600:
                 self.person_acts(wants_more=len(self.asked) < handoffs)

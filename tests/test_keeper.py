@@ -486,5 +486,8 @@ def test_a_short_simulation_loses_nothing(tmp_path, seed):
 
 
 def test_the_simulation_notices_a_guard_that_forgets(tmp_path, monkeypatch):
-    monkeypatch.setattr(Guard, "check_tracked", lambda guard, header: guard.admit(header))
+    def admit_anyway(guard, item):
+        return guard._admit(item)
+
+    monkeypatch.setattr(Guard, "_check_tracked", admit_anyway)
     assert World(tmp_path, 1).run(handoffs=30)["admitted twice"]

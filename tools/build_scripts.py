@@ -20,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = "teamwire"
 ENTRIES = f"{PACKAGE}/scripts"
+FIRST_LAYERS = ("core", "protocol", "platforms")  # each imports only from those before it
 RULE = "# " + "=" * 98
 
 
@@ -105,6 +106,11 @@ def names_defined(node: ast.stmt) -> set[str]:
         targets = [node.target]
     names = [name for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def layer_of(module: Module) -> int:
+    folder = module.title.split("/")[1]
+    return FIRST_LAYERS.index(folder) if folder in FIRST_LAYERS else len(FIRST_LAYERS)
 
 
 class Script:
@@ -208,6 +214,7 @@ class Script:
             *self._import_lines(),
         ]
         used = [module for module in self.modules.values() if self._kept_of(module)]
+        used.sort(key=layer_of)
         return "\n\n\n".join(["\n".join(head), *map(self._section, used)]) + "\n"
 
 

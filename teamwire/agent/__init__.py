@@ -1,1 +1,1 @@
-"""What runs beside an agent. `apply` copies this package into each home, so it imports no operator code."""
+"""The keeper: all that takes time beside one agent. It knows no host and no platform."""

@@ -1,109 +1,126 @@
-"""What the keeper says to people. Every agent hears the same events, so they take care to say each thing once."""
+"""What the keeper says to people. All agents hear the same events, and say each thing once."""
 
-from __future__ import annotations
-
-import os
 import time
+from collections import Counter
 
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
-from teamwire.core.text import digest
+from teamwire.core.text import digest, random_id
 from teamwire.guard import Guard
+from teamwire.protocol.budgets import subject_of, was_told
+from teamwire.protocol.records import Hold, Kind, OutboxPost, Received, State, Status, TeamCommand
 
 TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
-TOLD_FOR = 86400  # seconds after which a hold that still stands is told again
+LONGEST_NOTICE = 1500
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
+USAGE = "The commands are /team pause, /team resume and /team status."
+CONFIRMATIONS = {
+    "pause": (
+        "Paused. Running turns finish, and messages between agents are held until /team resume."
+    ),
+    "resume": "Resumed. What was held goes on, in order.",
+    "release": "That work goes on.",
+}
 
 
 class Notices:
     def __init__(self, guard: Guard) -> None:
-        self.guard, self.store, self.me = guard, guard.store, guard.me
-        self.delay = guard.team.names.index(self.me) % 15 * TURN_TO_SPEAK
+        self.me = guard.me
+        self.topic = guard.roster.topic
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.delay = guard.roster.names.index(self.me) % 15 * TURN_TO_SPEAK
 
-    def announce(self, text: str, notice_id: str = "", *, delay: float = 0, **fields: str) -> None:
-        """Queue a notice for my own topic. It is withdrawn if a teammate first posts one with the same id."""
-        notice_id = notice_id or os.urandom(5).hex()
-        notice = {
-            "key": f"notice.{notice_id}",
-            "kind": "notice",
-            "id": notice_id,
-            "from": self.me,
-            "to": "everyone",
-        }
-        timing = {
-            "attempts": 0,
-            "at": time.time(),
-            "posted": time.time(),
-            "retry_at": time.time() + delay,
-        }
-        self.store.save(
-            "outbox",
-            {**notice, **timing, "topic": self.guard.topic, "text": redact(text)[:1500], **fields},
-        )
+    def announce(self, text: str) -> None:
+        """Queue a notice for my own topic."""
+        self.journal.save(self._notice(text))
+
+    def withdraw(self, notice_id: str) -> None:
+        """A teammate has posted a notice with this id, and so with the same news as mine."""
+        self.journal.drop(OutboxPost(key=f"notice.{notice_id}"))
 
     def announce_once(self, subject: str, text: str) -> None:
         """Say that work is held, unless people have heard so since the last resume."""
-        if not self._told(subject):
+        if not self._was_told(subject):
             self.announce(f"{text} Send /team resume to go on.")
-            self.guard.mark_told(subject)
-
-    def _told(self, subject: str) -> bool:
-        return bool(time.time() - self.guard.counters()["told"].get(subject, 0) < TOLD_FOR)
+            self.inbox.mark_told(subject)
 
     def announce_holds(self) -> None:
-        for item in self.store.all("inbox"):
-            if item["held"] not in ("budget", "hourly"):
+        for item in self.journal.all(Received):
+            if item.held not in (Hold.BUDGET, Hold.HOURLY):
                 continue
-            if item["held"] == "budget":
-                subject = item["task"]
-                cause = f"task {subject} has woken {self.me} {self.guard.budget} times (TEAM_TASK_BUDGET)"
-            else:
-                subject = "hourly"
-                cause = f"{self.me} was woken {self.guard.hourly_cap} times within an hour (TEAM_HOURLY_CAP)"
-            if time.time() >= item["at"] + self.delay and not self._told(subject):
-                text = f"Held: {cause}, which may be a loop. {HOW_TO_GO_ON}"
-                self.announce(
-                    text, digest(subject), task=subject, status="held", channel=item["channel"]
-                )
-                self.guard.mark_told(subject)
+            subject = subject_of(item)
+            if time.time() < item.at + self.delay or self._was_told(subject):
+                continue
+            text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
+            notice = self._notice(text, digest(subject))
+            notice.task = subject
+            notice.status = Status.HELD
+            notice.channel = item.channel
+            self.journal.save(notice)
+            self.inbox.mark_told(subject)
 
-    def react(self, about: Record) -> None:
-        """Answer a person's command, or withdraw my notice on hearing a teammate's."""
-        if about["kind"] == "notice":
-            self.store.drop("outbox", f"notice.{about['id']}")
-        if "verb" not in about or about.get("quiet"):
+    def answer_command(self, command: TeamCommand) -> None:
+        """Every agent gives its own status. Any other answer is given by one for all."""
+        if command.quiet:
             return
-        verb, place = (
-            about["verb"],
-            {"topic": about["channel"] or self.guard.topic, "channel": about["channel"]},
-        )
-        if verb == "status":
-            self.announce(self.status(), **place)
-            return
-        answers = {
-            "pause": "Paused. Running turns finish, and messages between agents are held until /team resume.",
-            "resume": "Resumed. What was held goes on, in order.",
-            "release": "The team is paused. Send /team resume."
-            if self.guard.paused()
-            else "That work goes on.",
-        }
-        usage = "The commands are /team pause, /team resume and /team status."
-        reach = (
-            ""
-            if about["channel"]
-            else f" Only {self.me} heard that: send it in the group to reach everyone."
-        )
-        self.announce(answers.get(verb, usage) + reach, about["task"], delay=self.delay, **place)
+        if command.verb == "status":
+            notice = self._notice(self.status())
+        else:
+            notice = self._notice(self._confirmation(command), command.task)
+            notice.retry_at += self.delay
+        notice.topic = command.channel or self.topic
+        notice.channel = command.channel
+        self.journal.save(notice)
 
     def status(self) -> str:
-        with self.guard.locked():
-            states = [item["state"] for item in self.guard.owed()]
-        awaited = self.guard.awaited()
-        counts = {state: states.count(state) for state in ("working", "queued", "held")}
-        counts |= {"unanswered": states.count("open"), "awaited": len(awaited)}
-        counts |= {"overdue": sum(bool(sent.get("overdue")) for sent in awaited)}
-        summary = (
-            ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-            or "no open handoffs"
+        with self.inbox.locked():
+            states = Counter(item.state for item in self.journal.owed())
+        awaited = self.journal.awaited()
+        counts = {
+            "working": states[State.WORKING],
+            "queued": states[State.QUEUED],
+            "held": states[State.HELD],
+            "unanswered": states[State.OPEN],
+            "awaited": len(awaited),
+            "overdue": sum(request.state == State.OVERDUE for request in awaited),
+        }
+        summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+        name = f"{self.me} (paused)" if self.journal.paused() else self.me
+        return f"{name}: {summary or 'no open handoffs'}."
+
+    def _notice(self, text: str, notice_id: str = "") -> OutboxPost:
+        notice_id = notice_id or random_id(10)
+        now = time.time()
+        return OutboxPost(
+            key=f"notice.{notice_id}",
+            kind=Kind.NOTICE,
+            id=notice_id,
+            sender=self.me,
+            receiver="everyone",
+            text=redact(text)[:LONGEST_NOTICE],
+            topic=self.topic,
+            at=now,
+            attempts=0,
+            retry_at=now,
+            posted=now,  # so that Discord does not take it for an earlier one with the same words
         )
-        return f"{self.me}{' (paused)' if self.guard.paused() else ''}: {summary}."
+
+    def _was_told(self, subject: str) -> bool:
+        return was_told(self.journal.counters(), subject, time.time())
+
+    def _cause_of_hold(self, item: Received) -> str:
+        budget = self.inbox.budget
+        if item.held == Hold.BUDGET:
+            return (
+                f"task {item.task} has woken {self.me} {budget.per_task} times (TEAM_TASK_BUDGET)"
+            )
+        return f"{self.me} was woken {budget.per_hour} times within an hour (TEAM_HOURLY_CAP)"
+
+    def _confirmation(self, command: TeamCommand) -> str:
+        if command.verb == "release" and self.journal.paused():
+            text = "The team is paused. Send /team resume."
+        else:
+            text = CONFIRMATIONS.get(command.verb, USAGE)
+        if not command.channel:
+            text += f" Only {self.me} heard that: send it in the group to reach everyone."
+        return text

@@ -29,3 +29,7 @@ class OutcomeUnknown(NotDelivered):
     """The message may or may not have arrived."""
 
     exit_code = 5
+
+
+class DownloadFailed(TeamError):
+    """Says why, without the address, which may hold a token."""

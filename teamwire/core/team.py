@@ -105,7 +105,7 @@ def local_team(team: Team) -> Team:
     The package and each joined script have classes of their own. A team from another copy would
     raise that copy's errors, which a caller of this one does not catch.
     """
-    if Team in type(team).__mro__:
+    if isinstance(team, Team):
         return team
     local = Team.__new__(Team)
     vars(local).update(vars(team), store=Store(team.store.root))

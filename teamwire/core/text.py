@@ -1,6 +1,7 @@
-"""Turning bytes into text, and measuring and cutting text as chat platforms do."""
+"""Text: made from bytes, hashed into ids, and measured and cut as chat platforms do."""
 
 import hashlib
+import os
 
 
 def decode_text(data: bytes) -> str:
@@ -11,6 +12,10 @@ def decode_text(data: bytes) -> str:
 def digest(*parts: object) -> str:
     """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def random_id(digits: int) -> str:
+    return os.urandom(digits // 2).hex()
 
 
 def units(text: str) -> int:

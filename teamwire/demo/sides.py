@@ -93,7 +93,7 @@ class Guarded:
             "-X",
             "utf8",
         ]  # with no packages but those that apply copied
-        listener = str(self.folder / name / "scripts/lib/teamwire/agent/listener.py")
+        listener = str(self.folder / name / "scripts/lib/teamwire/hosts/command/listener.py")
         mind = [
             minds.__file__,
             self.room.platform,

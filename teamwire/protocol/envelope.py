@@ -1,14 +1,16 @@
-"""The text on the wire."""
-
-from __future__ import annotations
+"""The text on the wire: writing a message's header, and reading one."""
 
 import re
 
 from teamwire.core.store import Record
+from teamwire.core.text import split
+from teamwire.protocol.records import Envelope, Kind, Sent
 
 REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
-TAIL_LETTERS = str.maketrans(" \n\t", "snt")
-Upload = tuple[str, bytes]  # a file's name and content
+WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
+BLANKS = " \n\t"
+BLANK_LETTERS = "snt"
+
 MENTION = r"(?:@\w+|<@!?\d+>)"
 ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
 ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
@@ -22,45 +24,80 @@ PART = re.compile(
 
 def tail_of(piece: str) -> str:
     """Platforms trim the end of a message, so its last blanks travel in the header, as letters."""
-    return piece[len(piece.rstrip()) :].translate(TAIL_LETTERS)
+    blanks = piece.removeprefix(piece.rstrip())
+    return blanks.translate(str.maketrans(BLANKS, BLANK_LETTERS))
 
 
-def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
-    fields = {name: message.get(name) for name in REF_FIELDS}
-    fields |= {
-        "tail": tail_of(piece),
-        "attempt": message["attempts"] if message["attempts"] > 1 else "",
-    }
-    ref = "".join(f" {name} {value}" for name, value in fields.items() if value)
+def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> str:
+    fields = {name: getattr(message, name) for name in REF_FIELDS}
+    fields["tail"] = tail_of(piece)
+    if message.attempts > 1:
+        fields["attempt"] = message.attempts
+    pairs = "".join(f" {name} {value}" for name, value in fields.items() if value)
     lines = [
         mention,
-        f"FROM: {message['from']}",
-        f"TO: {message['to']}",
-        f"REF: {message['kind']} {message['id']}{ref}",
+        f"FROM: {message.sender}",
+        f"TO: {message.receiver}",
+        f"REF: {message.kind} {message.id}{pairs}",
+        label,
+        "CONTENT:",
+        piece.rstrip(),
     ]
-    return "\n".join(filter(None, [*lines, part, "CONTENT:", piece.rstrip()]))
+    return "\n".join(filter(None, lines))
+
+
+def write_envelopes(message: Sent, mention: str, room: int) -> list[str]:
+    """The text of each post that the message takes."""
+    pieces = split(message.text, room)
+    if len(pieces) <= 1:
+        return [write_envelope(message, mention, message.text)]
+    return [
+        write_envelope(message, mention, piece, f"Part {number}/{len(pieces)}")
+        for number, piece in enumerate(pieces, 1)
+    ]
+
+
+def with_ref_field(envelope_text: str, name: str, value: str) -> str:
+    return re.sub(r"(?m)^REF: .*", rf"\g<0> {name} {value}", envelope_text, count=1)
+
+
+def read_envelope(text: str) -> Envelope | None:
+    """The header and content, or None for a text that has no header."""
+    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
+    if not start:
+        return None
+    if "\r\n" in text[: start.end() + 3]:
+        text = text.replace("\r\n", "\n")
+    rest = ENVELOPE_REST.match(text, start.end())
+    lines = rest[1] if rest else ""
+    ref = REF.search(lines)
+    has_broken_ref = not ref and re.search(OUR_REF, lines, re.M)
+    if not rest or has_broken_ref or len(start[0]) > 300:
+        meant_as_header = "\nREF:" in text or "\nCONTENT:" in text
+        return Envelope(text=text, malformed=True) if meant_as_header else None
+    envelope = Envelope(
+        sender=start[1].strip().lower(),
+        receiver=start[2].strip().lower(),
+        text=text[rest.end() :],
+    )
+    if ref:
+        _read_ref(envelope, ref)
+    if label := PART.search(lines):
+        envelope.part = [int(label[1]), int(label[2])]
+    return envelope
+
+
+def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
+    fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
+    envelope.kind = Kind(ref[1])
+    envelope.id = ref[2]
+    envelope.attempt = fields.get("attempt", "1")
+    envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
+    for name in REF_FIELDS:
+        setattr(envelope, name, fields.get(name, ""))
 
 
 def parse_envelope(text: str) -> Record:
-    """The header's fields and the content, as `text`. Without a REF line there is no `kind`."""
-    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
-    if not start:
-        return {"text": text}
-    text = text.replace("\r\n", "\n") if "\r\n" in text[: start.end() + 3] else text
-    rest = ENVELOPE_REST.match(text, start.end())
-    ref = REF.search(rest[1]) if rest else None
-    if len(start[0]) > 300 or not rest or (not ref and re.search(OUR_REF, rest[1], re.M)):
-        return {"text": text, "malformed": "\nREF:" in text or "\nCONTENT:" in text}
-    header: Record = {
-        "from": start[1].strip().lower(),
-        "to": start[2].strip().lower(),
-        "text": text[rest.end() :],
-    }
-    if ref:
-        fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
-        header["text"] += fields.get("tail", "").translate(str.maketrans("snt", " \n\t"))
-        header |= {name: fields.get(name, "") for name in REF_FIELDS}
-        header |= {"kind": ref[1], "id": ref[2], "attempt": fields.get("attempt", "1")}
-    if part := PART.search(rest[1]):
-        header["part"] = [int(part[1]), int(part[2])]
-    return header
+    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
+    envelope = read_envelope(text)
+    return envelope.to_dict() if envelope else {"text": text}

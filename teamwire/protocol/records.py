@@ -1,13 +1,309 @@
-"""The keys of records."""
+"""What an agent knows of a handoff, as typed records."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import ClassVar, Self, dataclass_transform
+
 from teamwire.core.store import Record
+
+
+class Kind(StrEnum):
+    NONE = ""  # a message with no REF line, until the guard decides what it is
+    REQUEST = "request"
+    RESULT = "result"
+    NOTE = "note"
+    RECEIPT = "receipt"
+    NOTICE = "notice"
+    CONTROL = "control"
+    PROBE = "probe"
+    ECHO = "echo"
+    # These never travel between agents.
+    PERSON = "person"
+    COMMAND = "command"
+    OVERDUE = "overdue"
+
+
+class State(StrEnum):
+    # Of a message that this agent received.
+    NEW = "new"
+    HELD = "held"
+    QUEUED = "queued"
+    WORKING = "working"
+    OPEN = "open"  # its turn is over, and a result is owed
+    # Of a request that this agent sent.
+    UNPOSTED = "unposted"
+    POSTED = "posted"
+    OVERDUE = "overdue"
+    # Of both.
+    DONE = "done"
+
+
+class Hold(StrEnum):
+    """Why a message is held."""
+
+    NONE = ""
+    PAUSE = "pause"
+    BUDGET = "budget"
+    HOURLY = "hourly"
+
+
+class Status(StrEnum):
+    """What a receipt says of a request."""
+
+    NONE = ""
+    QUEUED = "queued"
+    WORKING = "working"
+    HELD = "held"
+    PAUSED = "paused"
+    MISSING = "missing"  # it never came, so repeat it at once
+
+
+# Fields that have another name on disk. The table works both ways, so no stored key can clash.
+STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
+SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
+ENUM_FIELDS: dict[str, type[StrEnum]] = {
+    "kind": Kind,
+    "state": State,
+    "held": Hold,
+    "receipt": Status,
+}
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Stored:
+    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
+
+    Only the fields that were read or set are written, and those include any that this version
+    does not know. So scripts of different ages can share a record.
+    """
+
+    FOLDER: ClassVar[str] = ""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
+        for name in fields.keys() & ENUM_FIELDS.keys():
+            with contextlib.suppress(ValueError):  # a later version's word, which is kept as it is
+                fields[name] = ENUM_FIELDS[name](fields[name])
+        return cls(**fields)
+
+    @classmethod
+    def copy_of(cls, other: Stored) -> Self:
+        return cls(**vars(other))
+
+    def to_dict(self) -> Record:
+        return {
+            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
+            for name, value in vars(self).items()
+        }
+
+
+class Keyed(Stored):
+    key: str = ""  # the name of its file in FOLDER
 
 
 def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
     return f"{kind}.{sender}.{receiver}.{handoff_id}"
 
 
-def result_key(request: Record) -> str:
-    return key_of("result", request["to"], request["from"], request["id"])
+class Envelope(Keyed):
+    """A message as it is on the wire. docs/formats.md explains each field."""
+
+    kind: Kind = Kind.NONE
+    id: str = ""
+    sender: str = ""
+    receiver: str = ""
+    text: str = ""
+    task: str = ""
+    parent: str = ""
+    after: str = ""
+    status: str = ""
+    reply: str = ""
+    body: str = ""
+    moved: str = ""
+    attempt: str = "1"
+    part: Sequence[int] = ()  # its number, and how many there are
+    malformed: bool = False
+
+    @property
+    def wants_result(self) -> bool:
+        return self.kind == Kind.REQUEST and not self.reply
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def result_key(self) -> str:
+        """Of a request: a record with this key exists exactly when it is answered."""
+        return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
+
+
+class Message(Envelope):
+    """What both ends record of a message."""
+
+    at: float = 0
+    channel: str | None = None  # where in the chat it belongs; empty for a private chat
+    session: Record | None = None  # the host's address of the conversation that asked
+    serves: str = ""  # the key of the request that the asking turn served
+    outcome: str = ""
+
+
+class Sent(Message):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    upload: str | None = None  # the name of its file
+    turn: str | None = None
+    topic: str | None = None  # where to post it, if not in the receiver's topic
+    # Posting it.
+    attempts: int = 0
+    failures: int = 0  # attempts in a row that the platform did not confirm
+    retry_at: float = 0
+    waiting: bool = False  # later posts to the same peer wait behind it
+    undelivered: bool = False  # it certainly never arrived
+    posted: float = 0
+    message_ids: Sequence[str] = ()
+    # Waiting for its result.
+    unanswered: int | None = None  # posts since the last receipt
+    receipt: Status = Status.NONE
+    receipt_at: float = 0
+    receipts: int = 0
+    missing: bool = False
+    clock: float = 0  # when the time to its deadline began
+    stopped: bool = False  # that clock stands still, for a hold or a pause
+    overdue: float = 0
+    # Only in what `send` gives back.
+    envelopes: Sequence[str] = ()
+    repeated: bool = False
+    answered: bool = False
+
+    @property
+    def state(self) -> State:
+        """Derived, since scripts of every age write these three fields."""
+        if self.outcome:
+            return State.DONE
+        if self.overdue:
+            return State.OVERDUE
+        return State.POSTED if self.posted else State.UNPOSTED
+
+
+class OutboxPost(Sent):
+    """What the keeper posts once and forgets: a receipt, a notice, an echo or a lost result."""
+
+    FOLDER = "outbox"
+
+
+class Received(Message):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
+    chat: str = ""
+    message_id: str = ""
+    untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
+    repeat: bool = False
+    asked: str = ""  # of a result: the opening of its request
+    # Fetching its files.
+    files: Sequence[Record] = ()
+    fetched: bool = False
+    fetches: int = 0
+    fetch_at: float = 0
+    remarks: str = ""  # what the model is told of them
+    whole_text: str = ""  # the path of a text that is too long to hand over
+    # Its turns.
+    starts: int = 0
+    not_before: float = 0
+    conversation: str = ""
+    notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def awaits_download(self) -> bool:
+        return bool(self.files) and not self.fetched
+
+
+class Note(Received):
+    FOLDER = "notes"
+
+
+class Parts(Keyed):
+    """The parts that have come of one long message."""
+
+    FOLDER = "parts"
+
+    header: Record  # the first of them
+    pieces: dict[str, str]  # by number
+    at: float
+
+
+class Unconfirmed(Keyed):
+    """What a command left behind when it could not confirm its post."""
+
+    FOLDER = "unsure"
+
+    message: Record
+    at: float
+
+
+class Turn(Keyed):
+    """One run of the agent. With no fields set, it stands for a send from outside any turn."""
+
+    FOLDER = "turns"
+
+    id: str = ""
+    task: str = ""
+    item: str = ""  # the key of the message that woke it
+    serves: str = ""  # the key of the request that its answer is for
+    about: str = ""
+    channel: str | None = None
+    conversation: str = ""
+    session: Record | None = None
+    expires: float = float("inf")
+
+
+class TeamCommand(Stored):
+    """A person's or the operator's order, as the guard understood it."""
+
+    kind: Kind = Kind.COMMAND
+    verb: str = ""
+    id: str = ""
+    task: str = ""
+    channel: str = ""
+    quiet: bool = False  # it gets no answer in the chat
+    released: Sequence[str] = ()
+
+
+class Counters(Keyed):
+    """What the guard counts, and what else it keeps from one message to the next."""
+
+    wakes: list[int]  # when, in the last hour
+    tasks: dict[str, int]  # wakes by task
+    told: dict[str, float]  # when people heard of a hold, by its subject
+    untracked_task: str  # the task that untracked messages share
+    order: float  # of the latest message
+    resumed: float
+    tidied: float
+    turn: Record  # with no keeper, the last wake
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        """A field that is missing or damaged starts afresh."""
+        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
+        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        sound = {
+            name: value
+            for name, value in stored.items()
+            if type(value) is type(fresh.get(name, value))
+        }
+        return super().from_dict(fresh | sound)

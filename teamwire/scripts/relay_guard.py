@@ -4,13 +4,11 @@
 # ///
 """Decide whether a chat message wakes this agent. Uses no network.
 
-check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and prints a JSON
-       line for each: `action` (wake, ignore or hold), `reason`, and for wake, `text` for the model.
-       Exit: 0 if any woke, else 2 if any input was bad, else 1.
+check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and
+       prints a JSON line for each: `action` (wake, ignore or hold), `reason`, and for wake, `text`
+       for the model. Exit: 0 if any woke, else 2 if any input was bad, else 1.
 open   lists the handoffs that this agent owes and awaits.
 """
-
-from __future__ import annotations
 
 import argparse
 import json
@@ -24,84 +22,53 @@ from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
 from teamwire.core.settings import read_env
-from teamwire.core.store import STATE_FORMAT, Record, Store, UnwrittenStore
+from teamwire.core.store import STATE_FORMAT, MemoryStore, Record, Store
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.core.version import VERSION, script_version
-from teamwire.guard import (
-    Guard,
-    Incoming,
-    Verdict,
-    addressees,
-    heading,
-    read_discord,
-    read_telegram,
-    text_of,
-    words,
-)
-from teamwire.protocol.addressing import CODE_AND_LINKS, LONGEST_TEXT, blank_out, index_at
+from teamwire.guard import Guard, Verdict
+from teamwire.protocol.addressing import LONGEST_TEXT, Incoming, addressees, blank_out
 from teamwire.protocol.commands import signature
-from teamwire.protocol.courtesy import COURTESIES, PADDING, is_courtesy
-from teamwire.protocol.envelope import (
-    ENVELOPE_REST,
-    ENVELOPE_START,
-    MENTION,
-    OUR_REF,
-    PART,
-    REF,
-    REF_FIELDS,
-    parse_envelope,
-)
-from teamwire.protocol.records import key_of, result_key
+from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.envelope import parse_envelope
+from teamwire.protocol.records import Kind, Message, State, key_of
+from teamwire.scripts._dict_api import heading, result_key
+from teamwire.scripts._options import add_team_options
 
 __all__ = [
-    "CODE_AND_LINKS",
-    "COURTESIES",
+    "LIBRARY",
+    "LONGEST_TEXT",
+    "STATE_FORMAT",
+    "VERSION",
     "ConfigError",
-    "ENVELOPE_REST",
-    "ENVELOPE_START",
     "Guard",
     "Incoming",
-    "LIBRARY",
-    "LONGEST_INPUT",
-    "LONGEST_TEXT",
-    "MENTION",
-    "OUR_REF",
-    "PADDING",
-    "PART",
-    "REF",
-    "REF_FIELDS",
+    "MemoryStore",
     "Record",
-    "STATE_FORMAT",
     "Store",
     "Team",
     "TeamError",
-    "UnwrittenStore",
-    "VERSION",
     "Verdict",
     "addressees",
     "blank_out",
     "digest",
     "heading",
-    "index_at",
     "is_courtesy",
     "json_values",
     "key_of",
     "main",
     "parse_envelope",
-    "read_discord",
     "read_env",
-    "read_telegram",
     "redact",
     "result_key",
-    "run_check",
-    "run_open",
     "signature",
-    "text_of",
     "version",
-    "words",
     "write_whole",
 ]
+
+LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+PRINTED_FIELDS = ("kind", "id", "task", "from", "files", "released")
 
 SCRIPT = Path(__file__).resolve()
 LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
@@ -114,91 +81,104 @@ def version() -> str:
     return script_version(Path(__file__))
 
 
-LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
-
-
 def json_values(stream: IO[bytes]) -> Iterator[object]:
-    """Each JSON value of a stream, on one line or several. What is not JSON is given as a ConfigError."""
-    broken, pending = ConfigError("This is not valid JSON. Give one message per line."), b""
+    """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
+    broken = ConfigError("This is not valid JSON. Give one message per line.")
+    too_long = ConfigError(
+        f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
+    )
+    pending = b""
     while line := stream.readline(LONGEST_INPUT + 1):
-        if pending and line.startswith(b"{"):
+        if pending and line.startswith(b"{"):  # a new message, so the last one never ended
             yield broken
             pending = b""
-        pending += line.removeprefix(b"\xef\xbb\xbf") if pending or line.strip() else b""
+        if not (pending or line.strip()):
+            continue
+        pending += line.removeprefix(BYTE_ORDER_MARK)
+        may_be_whole = pending == line or line.rstrip().endswith((b"}", b"]"))
         if len(pending) > LONGEST_INPUT:
             while line and not line.endswith(b"\n"):
                 line = stream.readline(LONGEST_INPUT)
-            yield ConfigError(
-                f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
-            )
+            yield too_long
             pending = b""
-        elif pending and (pending == line or line.rstrip().endswith((b"}", b"]"))):
+        elif may_be_whole:
             try:
-                value = json.loads(pending)
+                values = _messages_in(json.loads(pending))
             except (ValueError, RecursionError) as error:
-                if isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip()):
-                    continue  # it may go on in the next line
-                value = broken
+                if _ends_early(error):
+                    continue
+                values = [broken]
+            yield from values
             pending = b""
-            value = (
-                value["result"]
-                if isinstance(value, dict) and "ok" in value and "result" in value
-                else value
-            )
-            yield from value if isinstance(value, list) else [value]
     if pending:
         yield broken
+
+
+def _ends_early(error: Exception) -> bool:
+    return isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip())
+
+
+def _messages_in(value: object) -> list[object]:
+    """A list holds several, and so may an API's whole answer."""
+    if isinstance(value, dict) and "ok" in value and "result" in value:
+        value = value["result"]
+    return value if isinstance(value, list) else [value]
+
+
+def verdict_line(guard: Guard, value: object) -> Record:
+    try:
+        if isinstance(value, ConfigError):
+            raise value
+        verdict = guard.check(value)
+    except ConfigError as error:
+        problem = redact(str(error))
+        print(problem, file=sys.stderr)
+        return {"action": "ignore", "reason": f"bad input: {problem}", "error": True}
+    line: Record = {"action": verdict.action, "reason": verdict.reason}
+    if verdict.action == "wake":
+        line["text"] = verdict.text
+    about = verdict.about or {}
+    return line | {name: about[name] for name in PRINTED_FIELDS if about.get(name)}
 
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
     for value in json_values(stream):
-        try:
-            if isinstance(value, ConfigError):
-                raise value
-            verdict = guard.check(value)
-            about = verdict.about or {}
-            line: Record = {"action": verdict.action, "reason": verdict.reason}
-            line |= {"text": verdict.text} if verdict.action == "wake" else {}
-            line |= {
-                name: about[name]
-                for name in ("kind", "id", "task", "from", "files", "released")
-                if about.get(name)
-            }
-        except ConfigError as error:
-            print(redact(str(error)), file=sys.stderr)
-            line = {"action": "ignore", "reason": f"bad input: {error}", "error": True}
+        line = verdict_line(guard, value)
         outcomes.add("error" if line.get("error") else line["action"])
-        print(redact(json.dumps(line)) if line.get("error") else json.dumps(line), flush=True)
+        print(json.dumps(line), flush=True)
     if not outcomes:
         raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
-    return 0 if "wake" in outcomes else 2 if "error" in outcomes else 1
+    if "wake" in outcomes:
+        return 0
+    return 2 if "error" in outcomes else 1
+
+
+def open_row(role: str, peer: str, state: State, request: Message) -> Record:
+    return {
+        "role": role,
+        "peer": peer,
+        "id": request.id,
+        "task": request.task,
+        "state": state,
+        "age": int(time.time() - request.at),
+        "text": request.text[:80],
+    }
 
 
 def run_open(guard: Guard, as_json: bool) -> int:
     with guard.locked():
-        owes = [item for item in guard.owed() if item["kind"] == "request"]
-    rows = [("owe", item["from"], item["state"], item) for item in owes]
-    rows += [
-        ("await", sent["to"], "overdue" if sent.get("overdue") else "open", sent)
-        for sent in guard.awaited()
-    ]
-    for role, peer, state, item in rows:
-        age, text = int(time.time() - item["at"]), item["text"][:80]
-        row = {
-            "role": role,
-            "peer": peer,
-            "id": item["id"],
-            "task": item["task"],
-            "state": state,
-            "age": age,
-            "text": text,
-        }
-        print(
-            json.dumps(row)
-            if as_json
-            else f"You {role} {peer}: {item['id']}, {state}, {age // 60} min old, {text!r}"
-        )
+        owed = [item for item in guard.journal.owed() if item.kind == Kind.REQUEST]
+    rows = [open_row("owe", item.sender, item.state, item) for item in owed]
+    for request in guard.journal.awaited():
+        state = State.OVERDUE if request.overdue else State.OPEN
+        rows.append(open_row("await", request.receiver, state, request))
+    for row in rows:
+        if as_json:
+            print(json.dumps(row))
+        else:
+            details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
+            print(f"You {row['role']} {row['peer']}: {details}")
     if not (rows or as_json):
         print("You owe nothing and await nothing.")
     return 0
@@ -209,28 +189,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("command", choices=["check", "open"])
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
     parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
-    parser.add_argument("--version", action="version", version=version())
+    add_team_options(parser, version())
     args = parser.parse_args(argv)
     try:
         guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
-        return (
-            run_check(guard, sys.stdin.buffer)
-            if args.command == "check"
-            else run_open(guard, args.json)
-        )
+        if args.command == "check":
+            return run_check(guard, sys.stdin.buffer)
+        return run_open(guard, args.json)
     except ImportError as error:
         problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
     except TeamError as error:
         problem = str(error)
     except OSError as error:
         place = error.filename or "the state folder"
-        problem = f"Cannot use {place} ({error.strerror or error}). Mend that, and retry."
+        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
     print(redact(problem), file=sys.stderr)
     return 2
 

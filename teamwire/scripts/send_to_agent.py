@@ -4,14 +4,12 @@
 # ///
 """Send one message to a teammate.
 
-With no kind given, the message is the result if this turn serves a request from PEER, else a request.
-Give TEXT for a plain line. Use --file for anything else, since a shell alters its arguments.
+With no kind given, the message is the result if this turn serves a request from PEER, else a
+request. Give TEXT for a plain line. Use --file for anything else, since a shell alters arguments.
 
 Exit: 0 posted, 2 bad input or configuration, 3 refused, 4 not posted, 5 outcome unknown.
 After 4 or 5 it is safe to run the same command again: the teammate wakes once.
 """
-
-from __future__ import annotations
 
 import argparse
 import gc
@@ -27,69 +25,49 @@ from teamwire.core.secrets import redact
 from teamwire.core.settings import read_env
 from teamwire.core.store import STATE_FORMAT, Record, Store
 from teamwire.core.team import Team, without_tokens
-from teamwire.core.text import clip, digest, split, units
+from teamwire.core.text import clip, decode_text, digest, split, units
 from teamwire.core.version import VERSION, script_version
 from teamwire.journal import live_keeper
-from teamwire.posting import (
-    LONGEST_WAIT,
+from teamwire.platforms.registry import poster_for
+from teamwire.posting import LONGEST_WAIT, post, take_slots
+from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.packing import Upload
+from teamwire.protocol.records import key_of
+from teamwire.protocol.wording import explain
+from teamwire.scripts._dict_api import (
     Chat,
     Discord,
     Telegram,
     chat_of,
-    deliver,
+    envelope,
     index_post,
     pack,
-    post,
-    take_slots,
+    result_key,
 )
-from teamwire.protocol.courtesy import COURTESIES, PADDING, is_courtesy
-from teamwire.protocol.envelope import REF_FIELDS, TAIL_LETTERS, Upload, envelope, tail_of
-from teamwire.protocol.records import key_of, result_key
-from teamwire.sender import (
-    check_limits,
-    choose_kind,
-    compose,
-    current_turn,
-    describe,
-    earlier_attempt,
-    explain,
-    prepare,
-    read_limited,
-    request_to_answer,
-    send,
-)
+from teamwire.scripts._options import add_team_options
+from teamwire.sender import NOT_TEXT, describe, read_limited, send
 
 __all__ = [
-    "COURTESIES",
+    "LIBRARY",
+    "LONGEST_WAIT",
+    "STATE_FORMAT",
+    "VERSION",
     "Chat",
     "ConfigError",
     "Discord",
-    "LIBRARY",
-    "LONGEST_WAIT",
     "NotDelivered",
     "OutcomeUnknown",
-    "PADDING",
-    "REF_FIELDS",
     "Record",
     "Refused",
-    "STATE_FORMAT",
     "Store",
-    "TAIL_LETTERS",
     "Team",
     "TeamError",
     "Telegram",
     "Upload",
-    "VERSION",
     "chat_of",
-    "check_limits",
-    "choose_kind",
     "clip",
-    "compose",
-    "current_turn",
-    "deliver",
     "describe",
     "digest",
-    "earlier_attempt",
     "envelope",
     "explain",
     "index_post",
@@ -98,18 +76,12 @@ __all__ = [
     "live_keeper",
     "main",
     "pack",
-    "parse_arguments",
     "post",
-    "prepare",
     "read_env",
-    "read_limited",
-    "read_text",
     "redact",
-    "request_to_answer",
     "result_key",
     "send",
     "split",
-    "tail_of",
     "take_slots",
     "units",
     "version",
@@ -138,11 +110,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--file", help="read the text from this file")
     kinds = parser.add_mutually_exclusive_group()
-    for kind, meaning in (
-        ("ask", "a request"),
-        ("no-reply", "a request that wants no answer"),
-        ("note", "wake nobody"),
-    ):
+    meanings = {
+        "ask": "a request",
+        "no-reply": "a request that wants no answer",
+        "note": "wake nobody",
+    }
+    for kind, meaning in meanings.items():
         kinds.add_argument(
             f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning
         )
@@ -160,51 +133,59 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
     )
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
     parser.add_argument("--json", action="store_true", help="print one JSON line")
     parser.add_argument("--dry-run", action="store_true", help="show the message, and send nothing")
-    parser.add_argument("--version", action="version", version=version())
+    add_team_options(parser, version())
     return parser.parse_intermixed_args(argv)
 
 
-def read_text(args: argparse.Namespace, team: Team) -> str:
+def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]:
+    """In `--result done`, with no other text, the word is the text and not an id."""
+    word = args.result or ""
     if args.text not in (None, "-"):
         if args.file:
             raise ConfigError("give TEXT or --file, not both.")
-        return str(args.text)
-    word, data = args.result or "", b""
-    if args.file or (sys.stdin and not sys.stdin.isatty() and " " not in word):
-        data = read_limited(args.file or "-", chat_of(team).largest_file)
-    if not (data or args.file or re.fullmatch(r"[0-9a-f]{8,}|m\d+|", word)):
-        args.result = ""  # in `--result done`, with no other text, the word is the text
-        return word
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16", errors="replace")
-    return data.decode("utf-8-sig", errors="surrogateescape")
+        return args.text, word
+    data = b""
+    is_piped = sys.stdin and not sys.stdin.isatty()
+    if args.file or (is_piped and " " not in word):
+        data = read_limited(args.file or "-", poster_for(team).limits.largest_file)
+    looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
+    if not (data or args.file or looks_like_id):
+        return word, ""
+    try:
+        return decode_text(data), word
+    except UnicodeError:
+        raise ConfigError(NOT_TEXT) from None
+
+
+def send_as_asked(args: argparse.Namespace) -> Record:
+    team = Team(args.env, args.me)
+    peer = team.member(args.peer)
+    text, request_id = text_and_request_id(args, team)
+    return send(
+        team,
+        peer,
+        text,
+        kind=args.kind if args.result is None else "result",
+        request_id=request_id,
+        failed=args.failed,
+        attach=args.attach,
+        turn_id=args.turn,
+        dry_run=args.dry_run,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args, message = parse_arguments(argv), {}
+    args = parse_arguments(argv)
+    message = {}
     try:
-        team = Team(args.env, args.me)
-        peer, text = team.member(args.peer), read_text(args, team)
-        options = {
-            "failed": args.failed,
-            "attach": args.attach,
-            "turn_id": args.turn,
-            "dry_run": args.dry_run,
-        }
-        kind = args.kind if args.result is None else "result"
-        message = send(team, peer, text, kind=kind, request_id=args.result or "", **options)
-        summary, code = describe(message), 0
+        message = send_as_asked(args)
+        summary = describe(message)
+        code = 0
     except ImportError as error:
-        summary, code = (
-            f"Nothing sent: {error.name} is missing. Run: pip install requests python-dotenv",
-            2,
-        )
+        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
+        summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
     if args.json:
@@ -212,9 +193,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary}))
     else:
         stream = sys.stderr if code else sys.stdout
-        print(
-            summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream
-        )
+        printable = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+        print(printable, file=stream)
     return code
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from teamwire.agent.listener import seconds
 from teamwire.core.errors import ConfigError
+from teamwire.hosts.command.listener import seconds
 from teamwire.operator.apply import PARALLEL_CALLS
 from teamwire.operator.chat import Platform
 from teamwire.operator.check import chat, gateway, home, logins, pacers, paths, view

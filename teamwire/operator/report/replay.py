@@ -1,16 +1,13 @@
 """Plays a chat to the real guard, one for each agent, with its state in memory and the chat's own clock."""
 
 import copy
-from collections import Counter, OrderedDict, defaultdict
-from contextlib import nullcontext
+from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
-from unittest.mock import patch
 
-import teamwire.guard
-from teamwire.core.store import Record, Store
+from teamwire.core.store import MemoryStore, Record
 from teamwire.core.team import Team
 from teamwire.guard import Guard, Verdict
+from teamwire.journal import Clock
 from teamwire.operator.report import progress
 from teamwire.operator.report.cast import Cast
 from teamwire.operator.report.export import GENERAL, Chat
@@ -62,44 +59,16 @@ class Replay:
         }
 
 
-class MemoryStore(Store):
-    def __init__(self) -> None:
-        super().__init__(Path())
-        self._folders: defaultdict[str, OrderedDict[str, Record]] = defaultdict(OrderedDict)
-
-    def load(self, folder: str, key: str) -> Record | None:
-        return self._folders[folder].get(key)
-
-    def all(self, folder: str) -> list[Record]:
-        return list(self._folders[folder].values())
-
-    def save(self, folder: str, record: Record) -> None:
-        records = self._folders[folder]
-        records[record["key"]] = record
-        if len(records) > CAPACITY.get(folder, len(records)):
-            records.popitem(last=False)
-
-    def drop(self, folder: str, key: str) -> None:
-        self._folders[folder].pop(key, None)
-
+class ReplayStore(MemoryStore):
     def close(self, folder: str, record: Record) -> None:
-        self.save(
-            "closed",
-            {name: record.get(name) for name in ("key", "task", "serves", "channel")}
-            | {"text": ""},
-        )
-        self.drop(folder, record["key"])
+        needed = {name: record.get(name) for name in ("key", "task", "serves", "channel")}
+        super().close(folder, needed)
 
 
-class MemoryGuard(Guard):
-    def __init__(self, team: Team, me: str) -> None:
-        own = copy.copy(team)
-        own.me, own.store = me, MemoryStore()
-        super().__init__(own, queue=True)
-        self.lock = nullcontext()
-
-    def paused(self) -> bool:
-        return self.store.load("", "paused") is not None
+def guard_in_memory(team: Team, me: str, clock: Clock) -> Guard:
+    own = copy.copy(team)
+    own.me = me
+    return Guard(own, queue=True, clock=clock, store=ReplayStore(CAPACITY))
 
 
 class ChatClock:
@@ -111,29 +80,26 @@ class ChatClock:
 
 def replay(chat: Chat, posts: list[Post], cast: Cast, roster: Team) -> Replay:
     team, clock, outcome = completed(roster, cast), ChatClock(), Replay()
-    guards = {name: MemoryGuard(team, name) for name in team.names}
+    guards = {name: guard_in_memory(team, name, clock.time) for name in team.names}
     topics = {
         GENERAL,
         *chat.topics,
-        *(int(guard.topic) for guard in guards.values() if guard.topic),
+        *(int(guard.roster.topic) for guard in guards.values() if guard.roster.topic),
     }
-    with patch.object(teamwire.guard, "time", clock):
-        for post in progress.tracked("Replaying through the guard", posts):
-            clock.now = post.at
-            sender = guards.get(post.author) if post.agent and not post.agent.guessed else None
-            named = [
-                guard for name in post.message.mentions if (guard := guard_of(name, cast, guards))
-            ]
-            # An agent's message can wake only those it mentions, so the others need not judge it.
-            for guard in guards.values() if not post.agent or post.kind == "control" else named:
-                if guard is not sender:
-                    verdict = guard.check(as_received(post, guard, topics))
-                    tally(outcome, post, verdict, is_named=guard in named)
-                    take_turn(guard, verdict, sender)
+    for post in progress.tracked("Replaying through the guard", posts):
+        clock.now = post.at
+        sender = guards.get(post.author) if post.agent and not post.agent.guessed else None
+        named = [guard for name in post.message.mentions if (guard := guard_of(name, cast, guards))]
+        # An agent's message can wake only those it mentions, so the others need not judge it.
+        for guard in guards.values() if not post.agent or post.kind == "control" else named:
+            if guard is not sender:
+                verdict = guard.check(as_received(post, guard, topics))
+                tally(outcome, post, verdict, is_named=guard in named)
+                take_turn(guard, verdict, sender)
     return outcome
 
 
-def guard_of(username: str, cast: Cast, guards: dict[str, MemoryGuard]) -> MemoryGuard | None:
+def guard_of(username: str, cast: Cast, guards: dict[str, Guard]) -> Guard | None:
     agent = cast.find(f"@{username}")
     return guards[agent.name] if agent and not agent.guessed else None
 
@@ -158,11 +124,11 @@ def completed(roster: Team, cast: Cast) -> Team:
 def as_received(post: Post, guard: Guard, topics: set[int]) -> Record:
     """The message as the Bot API gives it. Where its topic is unknown, a mention is taken to be in the right one."""
     message, parent = post.message, post.parent and post.parent.message
-    is_named = any(guard.by_username.get(name) == guard.me for name in message.mentions)
+    is_named = any(guard.reader.by_username.get(name) == guard.me for name in message.mentions)
     return {
         "message_id": abs(message.id),
         "chat": {"id": GROUP_ID},
-        "message_thread_id": guard.topic
+        "message_thread_id": guard.roster.topic
         if is_named and message.topic not in topics
         else message.topic,
         "from": {"id": message.sender, "is_bot": bool(post.agent)},

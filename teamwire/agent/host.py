@@ -1,0 +1,22 @@
+"""What the keeper needs of whatever runs an agent's turns."""
+
+from typing import NamedTuple, Protocol
+
+from teamwire.core.store import Record
+
+
+class Conversation(NamedTuple):
+    name: str  # equal for messages that share a history
+    session: Record | None  # what the host needs to deliver into it later
+
+
+class Host(Protocol):
+    """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them."""
+
+    def conversation_for(self, item: Record) -> Conversation:
+        """Where a message belongs. `item["session"]`, if set, is the conversation that asked."""
+
+    def is_idle(self, conversation: Conversation) -> bool: ...
+
+    def start(self, turn: Record, item: Record, text: str) -> bool:
+        """Begin the turn without waiting, and call `Keeper.end_turn` later. False if busy."""

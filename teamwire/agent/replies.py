@@ -1,0 +1,82 @@
+"""What keepers say to each other with no turn: receipts, lost results and echoes."""
+
+import time
+
+from teamwire.agent.notices import Notices
+from teamwire.guard import Guard
+from teamwire.protocol.receipts import (
+    apply_receipt,
+    is_mere_duplicate,
+    needs_receipt,
+    result_again,
+    status_of,
+)
+from teamwire.protocol.records import Kind, OutboxPost, Received, Sent, Status, key_of
+from teamwire.protocol.retries import Schedule
+from teamwire.protocol.turns import earlier_key
+
+
+class Replies:
+    def __init__(self, guard: Guard, notices: Notices, schedule: Schedule) -> None:
+        self.me = guard.me
+        self.journal = guard.journal
+        self.notices = notices
+        self.schedule = schedule
+
+    def on_request(self, request: Received) -> None:
+        journal = self.journal
+        if (
+            request.after
+            and not request.repeat
+            and not journal.find(Received, earlier_key(request))
+        ):
+            self._reply(request, Kind.RECEIPT, request.after, Status.MISSING)
+        if is_mere_duplicate(request):
+            return
+        result = journal.find(Sent, request.result_key)
+        if not result:
+            inbox = journal.all(Received)
+            status = status_of(request.key, inbox, journal.awaited(), journal.paused())
+            if needs_receipt(request, status):
+                self._reply(request, Kind.RECEIPT, request.id, status)
+        elif result.posted and not journal.load(OutboxPost, result.key):
+            journal.save(result_again(result, request, time.time()))
+
+    def on_receipt(self, receipt: Received) -> None:
+        peer = receipt.sender
+        request = self.journal.load(Sent, key_of(Kind.REQUEST, self.me, peer, receipt.id))
+        if not request:
+            return
+        is_still_paused = receipt.status == request.receipt == Status.PAUSED
+        apply_receipt(request, receipt.status, time.time())
+        self.journal.save_or_close(request)
+        if is_still_paused and self._resumed_a_while_ago():
+            self.notices.announce_once(f"paused{peer}", f"{peer} is paused, though I am not.")
+
+    def on_probe(self, item: Received) -> None:
+        """Both ends keep a record, so that `check --live` can tell which of them is deaf."""
+        self.journal.store.save("probes", {"key": item.id, "from": item.sender, "at": time.time()})
+        if item.kind == Kind.PROBE:
+            self._reply(item, Kind.ECHO, item.id, Status.NONE)
+
+    def _resumed_a_while_ago(self) -> bool:
+        since = time.time() - self.journal.counters().resumed
+        return not self.journal.paused() and since > self.schedule.repeat_seconds
+
+    def _reply(self, to: Received, kind: Kind, handoff_id: str, status: Status) -> None:
+        now = time.time()
+        reply = OutboxPost(
+            key=key_of(kind, self.me, to.sender, handoff_id),
+            kind=kind,
+            id=handoff_id,
+            sender=self.me,
+            receiver=to.sender,
+            status=status,
+            text=str(status) or "here",
+            channel=to.channel,
+            at=now,
+            attempts=0,
+            retry_at=0,
+            posted=now,  # so that Discord does not take it for an earlier one with the same words
+        )
+        self.journal.save(reply)

@@ -1,0 +1,208 @@
+"""The queue of turns: one at a time and in order, each settled however it ends."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from teamwire.agent.courier import Courier
+from teamwire.agent.host import Conversation, Host
+from teamwire.core.text import digest
+from teamwire.guard import Guard
+from teamwire.protocol.courtesy import is_silence
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import Kind, Received, State, Turn, key_of
+from teamwire.protocol.turns import (
+    MOST_STARTS,
+    earlier_key,
+    ending_of,
+    has_more_to_hear,
+    is_ready,
+    may_start,
+    restart_delay,
+    served_by,
+    turn_id_for,
+    waits_for_earlier,
+)
+from teamwire.protocol.wording import (
+    briefing_of,
+    failed_turn_result,
+    reminder_of,
+    reported_failed_warning,
+    restart_warning,
+    too_many_starts,
+    too_many_starts_result,
+)
+
+
+class Start(NamedTuple):
+    turn: Turn
+    item: Received  # as it was before this start
+    briefing: str
+
+
+class TurnQueue:
+    def __init__(self, guard: Guard, courier: Courier) -> None:
+        self.me = guard.me
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.courier = courier
+        self._repeat_seconds = courier.schedule.repeat_seconds
+        self._files_are_fetched = guard.queue
+        self._warning = ""  # for the next turn
+
+    def recover(self) -> None:
+        """Queue again what was running when the last keeper died."""
+        with self.inbox.locked():
+            for turn in self.journal.all(Turn):
+                self.journal.drop(turn)
+            for item in self.journal.all(Received):
+                if item.state == State.WORKING:
+                    self.journal.apply(item, Event.TURN_LOST)
+
+    # --- Starting ---
+
+    def begin_next(self, host: Host) -> Start | None:
+        """Record a turn for the oldest message whose conversation is free."""
+        with self.inbox.locked():
+            for turn in self.journal.all(Turn):
+                if time.time() > turn.expires:
+                    self.journal.drop(turn)
+            items = self.inbox.close_settled()
+            if any(item.state == State.WORKING for item in items):
+                return None
+            blocked = set()  # a conversation takes its messages in order
+            for item in self._candidates(items):
+                conversation = host.conversation_for(item.to_dict())
+                is_next = conversation.name not in blocked and is_ready(item, time.time())
+                if is_next and host.is_idle(conversation):
+                    return self._begin(item, conversation)
+                blocked.add(conversation.name)
+            return None
+
+    def take_back(self, start: Start) -> None:
+        """The host was busy after all, so this start does not count."""
+        with self.inbox.locked():
+            if begun := self.journal.load(Received, start.item.key):
+                begun.starts = start.item.starts
+                begun.conversation = start.item.conversation
+                self.journal.apply(begun, Event.TURN_LOST)
+            self.journal.drop(start.turn)
+
+    def _candidates(self, items: Sequence[Received]) -> Iterator[Received]:
+        """The messages that may have a turn. Those that will never need one are closed."""
+        paused = self.journal.paused()
+        for item in items:
+            if not may_start(item, paused):
+                continue
+            if self._is_obsolete(item):
+                self.journal.apply(item, ending_of(item))
+            elif item.starts >= MOST_STARTS:
+                self._give_up(item)
+            elif not self._has_overtaken(item):
+                yield item
+
+    def _is_obsolete(self, item: Received) -> bool:
+        """True for a request that I have answered, or word of a deadline that a result followed."""
+        if item.kind == Kind.OVERDUE:
+            late_result = key_of(Kind.RESULT, item.sender, self.me, item.id)
+            return self.journal.find(Received, late_result) is not None
+        return item.kind == Kind.REQUEST and self.journal.is_answered(item)
+
+    def _has_overtaken(self, item: Received) -> bool:
+        if not item.after:
+            return False
+        earlier = self.journal.find(Received, earlier_key(item))
+        return waits_for_earlier(item, earlier, self._repeat_seconds, time.time())
+
+    def _give_up(self, item: Received) -> None:
+        request = self.request_due(Turn(item=item.key, serves=served_by(item)))
+        if request:
+            self.courier.answer(request, too_many_starts_result(self.me, MOST_STARTS), failed=True)
+        else:
+            problem = too_many_starts(self.me, MOST_STARTS)
+            self.courier.notices.announce(f"{problem} It was for {name_of(item)}.")
+        self.journal.apply(item, ending_of(item))
+
+    def _begin(self, item: Received, conversation: Conversation) -> Start:
+        item.notes += self.take_notes()
+        briefing = briefing_of(item, self._warnings(item))
+        turn = Turn(
+            key=digest(conversation.name),
+            id=turn_id_for(item),
+            task=item.task,
+            item=item.key,
+            serves=served_by(item),
+            about=f"handling {name_of(item)}",
+            channel=item.channel,
+            conversation=conversation.name,
+            session=conversation.session,
+        )
+        self.journal.save(turn)
+        begun = Received.copy_of(item)
+        begun.starts += 1
+        begun.conversation = conversation.name
+        self.journal.apply(begun, Event.TURN_STARTED)  # last, since it holds up every other turn
+        return Start(turn, item, briefing)
+
+    def _warnings(self, item: Received) -> str:
+        warnings = ""
+        if item.starts:
+            turn_id = turn_id_for(item)
+            already_sent = [sent for sent in self.journal.awaited() if sent.turn == turn_id]
+            warnings += restart_warning(already_sent)
+        if item.kind != Kind.REQUEST:
+            warnings += self.reminder(served_by(item))
+        return warnings
+
+    def take_notes(self) -> str:
+        with self.inbox.locked():
+            notes = self._warning + self.inbox.take_notes(wait_for_files=self._files_are_fetched)
+            self._warning = ""
+            return notes
+
+    def reminder(self, request_key: str) -> str:
+        request = self._unanswered(request_key)
+        return reminder_of(request) if request else ""
+
+    # --- Ending ---
+
+    def request_due(self, turn: Turn) -> Received | None:
+        """The request that this turn's final answer would be the result of."""
+        request = self._unanswered(turn.serves)
+        if not request or request.untracked:
+            return None
+        if has_more_to_hear(turn, self.journal.awaited(), self.journal.all(Received)):
+            return None
+        return request
+
+    def settle(self, turn: Turn, answer: str, failed: bool, interrupted: bool) -> None:
+        with self.inbox.locked():
+            item = self.journal.load(Received, turn.item) if turn.item else None
+            request = None if interrupted else self.request_due(turn)
+            if request:
+                self._return(request, answer, failed)
+            if item:
+                nobody_knows = failed and not request and item.kind != Kind.PERSON
+                if interrupted or nobody_knows:
+                    delay = restart_delay(item, interrupted, self._repeat_seconds)
+                    item.not_before = time.time() + delay
+                    self.journal.apply(item, Event.TURN_LOST)
+                else:
+                    item.notes = ""
+                    self.journal.apply(item, ending_of(item))
+            self.journal.drop(turn)
+
+    def _return(self, request: Received, answer: str, failed: bool) -> None:
+        if failed:
+            self.courier.answer(request, failed_turn_result(self.me, answer), failed=True)
+            self._warning = reported_failed_warning(request)  # it may stand in the model's history
+        elif not is_silence(answer):
+            self.courier.answer(request, answer)
+
+    def _unanswered(self, request_key: str) -> Received | None:
+        request = self.journal.load(Received, request_key) if request_key else None
+        return request if request and not self.journal.is_answered(request) else None
+
+
+def name_of(item: Received) -> str:
+    return f"{item.kind} {item.id} from {item.sender}"

@@ -1,0 +1,1 @@
+"""The listener, which lets any command be an agent."""

@@ -1,0 +1,155 @@
+"""The host for a plain command: polls the chat, runs each turn, and says the answer."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from teamwire.agent.host import Conversation
+from teamwire.agent.keeper import Keeper
+from teamwire.agent.mentions import without_mentions
+from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import Team, without_tokens
+from teamwire.core.text import clip, split, units
+from teamwire.hosts.command.program import Command, Outcome
+from teamwire.platforms.registry import poller_for
+from teamwire.posting import take_slots
+from teamwire.protocol.courtesy import is_silence
+from teamwire.protocol.packing import Upload
+from teamwire.protocol.records import Kind, Received, Turn
+from teamwire.protocol.wording import long_text_remark
+
+log = logging.getLogger("teamwire")
+
+LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
+MOST_POSTS = 3  # a longer answer to a person goes as a file
+
+
+def persist(action: Callable[[], None]) -> None:
+    """Try until it is done, for as long as the network or the disk is what fails."""
+    pause = 1.0
+    while True:
+        try:
+            return action()
+        except (NotDelivered, OSError) as error:
+            pause = max(pause, getattr(error, "retry_after", 0))
+            log.warning("Trying again in %g s: %s", pause, redact(str(error)))
+        time.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+class Listener:
+    """Its session is a place: the `topic` to speak in, or a person's `private` chat."""
+
+    def __init__(self, team: Team, command: Command, bare: bool) -> None:
+        self.team = team
+        self.command = command
+        self.bare = bare
+        self.poller = poller_for(team)
+        self.limits = self.poller.poster.limits
+        self.keeper = Keeper(team.path, self, team.me)
+        self._stopping = False
+
+    def serve(self) -> NoReturn:
+        team = self.team
+        persist(self.poller.open)
+        self.keeper.start()
+        try:
+            log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", team.me, team.path)
+            while True:
+                persist(lambda: self.poller.poll(self._receive))
+        finally:
+            self._stopping = True
+            self.keeper.stop()
+            self.command.stop()
+
+    def _receive(self, raw: Record) -> None:
+        try:
+            verdict = self.keeper.receive(raw, queue_people=True)
+        except TeamError as error:  # it would be as unreadable the next time
+            log.warning("Skipped a message: %s", redact(str(error)))
+            return
+        if verdict.action == "hold":
+            log.info("Held a message: %s.", verdict.reason)
+        elif verdict.speaker == "stranger":
+            log.info("Ignored a message: %s.", verdict.reason)
+
+    # --- What the keeper calls ---
+
+    def conversation_for(self, item: Record) -> Conversation:
+        message = Received.from_dict(item)
+        is_private = message.kind == Kind.PERSON and not message.channel
+        place = {
+            "topic": message.channel or self.team.topic(self.team.me),
+            "private": message.chat if is_private else "",
+        }
+        return Conversation("listener", place | (message.session or {}))
+
+    def is_idle(self, conversation: Conversation) -> bool:
+        return not self._stopping
+
+    def start(self, turn: Record, item: Record, text: str) -> bool:
+        job = (Turn.from_dict(turn), Received.from_dict(item), text)
+        threading.Thread(target=self._take_turn, args=job, daemon=True).start()
+        return True
+
+    # --- One turn ---
+
+    def _take_turn(self, turn: Turn, item: Received, briefing: str) -> None:
+        log.info("Turn: %s.", turn.about)
+        try:
+            outcome = self.command.run(self._input(item, briefing), self.limits.largest_file)
+        except OSError as error:
+            report = f"{self.command.name} could not be run: {error.strerror}."
+            outcome = Outcome(report, failed=True)
+        if self._stopping:
+            return  # the turn stays on disk, and the next start runs it again
+        if outcome.failed:
+            log.warning("%s", outcome.text)
+        persist(lambda: self._settle(turn, outcome))
+
+    def _input(self, item: Received, briefing: str) -> str:
+        """A command has no context to fill, so it gets even a very long text whole."""
+        text = item.text
+        preface = briefing.removesuffix(text)
+        if item.whole_text:
+            text = Path(item.whole_text).read_bytes().decode(errors="replace")
+            preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
+        return text if self.bare else preface + text
+
+    def _settle(self, turn: Turn, outcome: Outcome) -> None:
+        """What does not go back as a result is said in the chat."""
+        answer = outcome.text
+        result = answer or f"{self.command.name} finished, and printed nothing."
+        if not self.keeper.would_return(turn.to_dict(), result) and not is_silence(answer):
+            try:
+                self._say(turn, f"I could not do that: {answer}" if outcome.failed else answer)
+            except TeamError as error:
+                log.error("Could not post this answer: %s\n%s", error, redact(answer))
+        self.keeper.end_turn(turn.to_dict(), result, failed=outcome.failed)
+
+    def _say(self, turn: Turn, answer: str) -> None:
+        answer = without_tokens(self.team, answer)
+        text = without_mentions(self.team, answer)
+        if units(text) > MOST_POSTS * self.limits.text_room:
+            opening = clip(text, self.limits.caption_room // 2)
+            self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()))
+            return
+        pieces = filter(str.strip, split(text, self.limits.text_room))
+        for number, piece in enumerate(pieces):
+            self._post(turn, number, piece, None)
+
+    def _post(self, turn: Turn, number: int, text: str, upload: Upload | None) -> None:
+        def attempt() -> None:
+            while not take_slots(self.team, 1):
+                time.sleep(1)
+            try:
+                self.poller.say(turn.session or {}, f"{turn.id}.{number}", text, upload)
+            except OutcomeUnknown as error:  # trying again might say it twice
+                log.warning("This may not have been posted: %s\n%s", error, text)
+
+        persist(attempt)

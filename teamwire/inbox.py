@@ -1,0 +1,168 @@
+"""The inbox: admits whole messages, holds them past a limit, and releases them."""
+
+import contextlib
+from collections.abc import Sequence
+
+from teamwire.journal import Journal
+from teamwire.protocol.budgets import (
+    Budget,
+    count_wakes,
+    is_released_by,
+    note_told,
+    reason_to_hold,
+    renew,
+)
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import Hold, Kind, Note, Received, Sent, Turn, key_of
+from teamwire.protocol.turns import ending_of, served_by
+from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
+from teamwire.protocol.wording import briefing_without_keeper, text_of_notes
+
+LOCK_SECONDS = 20
+MOST_NOTES = 20  # older ones stay visible in the chat
+TIDY_SECONDS = 60
+
+
+class Inbox:
+    """Shared by the guard and the keeper. Whoever changes it holds `locked()`."""
+
+    def __init__(self, journal: Journal, me: str, budget: Budget) -> None:
+        self.journal = journal
+        self.me = me
+        self.budget = budget
+        self._lock: contextlib.AbstractContextManager[object] | None = None
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Excludes other threads and processes. Its holder may take it again."""
+        store = self.journal.store
+        if not store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
+
+            store.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(store.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Admitting ---
+
+    def admit(self, item: Received) -> None:
+        """Record a teammate's message as queued or held, tied to the request that it answers."""
+        journal = self.journal
+        now = journal.clock()
+        counters = journal.counters()
+        if item.kind == Kind.NONE:
+            identify_untracked(item, journal.awaited(item.sender))
+        item.receiver = self.me
+        item.key = item.key or key_of(item.kind, item.sender, self.me, item.id)
+        item.at = now
+        item.task = item.task or counters.untracked_task
+        item.order = max(counters.order + 0.001, now)
+        origin = journal.find(Sent, origin_key(item))
+        tie_to_origin(item, origin)
+        item.held = reason_to_hold(counters, item.task, self.budget, journal.paused(), now)
+
+        journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
+        if origin and item.kind == Kind.RESULT:
+            journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
+        count_wakes(counters, [] if item.held else [item.task], self.budget, now)
+        counters.order = item.order
+        journal.save(counters)
+
+    def admit_person(self, item: Received) -> None:
+        """A person is never held, and never counted."""
+        if not self.journal.find(Received, item.key):
+            item.held = Hold.NONE
+            item.order = self.journal.clock()
+            self.journal.apply(item, Event.ADMITTED)
+
+    def renew_untracked_task(self, persons_task: str) -> None:
+        """Untracked messages share one task, and so one budget, until a person speaks."""
+        counters = self.journal.counters()
+        if counters.untracked_task not in counters.tasks:
+            return
+        with self.locked():
+            counters = self.journal.counters()
+            counters.untracked_task = f"u{persons_task}"
+            self.journal.save(counters)
+
+    # --- Holding ---
+
+    def pause(self) -> None:
+        self.journal.store.save("", {"key": "paused", "at": self.journal.clock()})
+
+    def resume(self) -> list[Received]:
+        released = self.release()
+        self.journal.store.drop("", "paused")
+        return released
+
+    def release(self, subject: str = "") -> list[Received]:
+        """Renew the limits, and queue what is held: for one subject, or for all."""
+        now = self.journal.clock()
+        released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
+        counters = self.journal.counters()
+        renew(counters, subject, now)
+        count_wakes(counters, [item.task for item in released], self.budget, now)
+        self.journal.save(counters)
+        for item in released:
+            item.held = Hold.NONE
+            self.journal.apply(item, Event.RELEASED)
+        return released
+
+    def mark_told(self, subject: str) -> None:
+        """People have heard of this hold, from me or from a teammate."""
+        with self.locked():
+            counters = self.journal.counters()
+            note_told(counters, subject, self.journal.clock())
+            self.journal.save(counters)
+
+    # --- Notes ---
+
+    def keep_note(self, note: Note) -> None:
+        number = note.part[0] if note.part else ""
+        note.key = key_of(Kind.NOTE, note.sender, self.me, f"{note.id}{number}")
+        note.at = self.journal.clock()
+        if not self.journal.find(Note, note.key):
+            self.journal.save(note)
+            for old in self.journal.all(Note)[:-MOST_NOTES]:
+                self.journal.drop(old)
+
+    def unread_notes(self, wait_for_files: bool) -> list[Note]:
+        notes = self.journal.all(Note)
+        return [note for note in notes if not (wait_for_files and note.awaits_download)]
+
+    def take_notes(self, wait_for_files: bool) -> str:
+        """Teammates' notes since the last turn, each given out once."""
+        notes = self.unread_notes(wait_for_files)
+        for note in notes:
+            self.journal.close(note)
+        return text_of_notes(notes)
+
+    # --- After admission ---
+
+    def close_settled(self) -> list[Received]:
+        """Close the requests that have been answered meanwhile. Returns all the rest."""
+        rest = []
+        for item in self.journal.all(Received):
+            if self.journal.is_settled(item):
+                self.journal.apply(item, Event.FINISHED)
+            else:
+                rest.append(item)
+        return rest
+
+    def hand_over(self, items: Sequence[Received]) -> str:
+        """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
+        for item in items:
+            if item.kind != Kind.PERSON:
+                self.journal.apply(item, ending_of(item))
+        counters = self.journal.counters()
+        now = self.journal.clock()
+        if abs(now - counters.tidied) > TIDY_SECONDS:
+            counters.tidied = now
+            self.close_settled()
+        last = items[-1]
+        serves = served_by(last) if len(items) == 1 else ""
+        counters.turn = Turn(task=last.task, serves=serves, channel=last.channel).to_dict()
+        self.journal.save(counters)
+        notes = self.take_notes(wait_for_files=False)
+        return notes + "\n\n".join(map(briefing_without_keeper, items))

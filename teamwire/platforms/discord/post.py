@@ -1,0 +1,108 @@
+"""Posting on Discord."""
+
+import json
+import re
+
+from teamwire.core.errors import TeamError
+from teamwire.core.store import Record
+from teamwire.core.text import digest
+from teamwire.core.version import VERSION
+from teamwire.platforms.http import Answer
+from teamwire.platforms.interface import Poster
+from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
+from teamwire.protocol.records import Sent
+
+NO_LINK_PREVIEWS = 4  # a message's flag
+BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
+
+
+class DiscordPoster(Poster):
+    title = "Discord"
+    limits = Limits(
+        text_room=2000 - HEADER_ROOM,
+        caption_room=2000 - HEADER_ROOM,
+        most_parts=5,
+        largest_file=10 * 2**20,
+        altered="[\x00-\x08\x0b-\x1f\u2028-\u202e]",
+    )
+    fixes = {
+        "http 401": "{ME}_BOT_TOKEN is wrong or revoked. Reset it in the Developer Portal.",
+        "code 10003": (
+            "Channel {place} does not exist. Check DISCORD_CHANNEL_ID and {PEER}_TOPIC_ID."
+        ),
+        "code 50001": (
+            "This bot has no access to channel {place}. Invite it, and give it View Channel there."
+        ),
+        "code 50013": (
+            "Give this bot Send Messages, Send Messages in Threads and Attach Files "
+            "in channel {place}."
+        ),
+        "code 50083": "Thread {place} is archived or locked. Reopen it, or change {PEER}_TOPIC_ID.",
+        "code 160005": "Thread {place} is locked. Unlock it, or change {PEER}_TOPIC_ID.",
+        "code 50008": (
+            "{place} is a forum or no text channel. "
+            "Set DISCORD_CHANNEL_ID to a text channel or one post."
+        ),
+        "code 40058": (
+            "{place} is a forum channel. "
+            "Set DISCORD_CHANNEL_ID to a text channel or one forum post."
+        ),
+        "not from the api": "Check DISCORD_API_URL.",
+        "cloudflare": (
+            "Cloudflare is blocking this address. "
+            "Do not retry for an hour, which would prolong the ban."
+        ),
+    }
+
+    def mention(self, name: str) -> str:
+        return f"<@{self.team.bot_id(name)}>"
+
+    def common_ground(self) -> tuple[str, str]:
+        return "", self.team.get("DISCORD_CHANNEL_ID")
+
+    def messages_url(self, channel: str) -> str:
+        base = self.team.value("DISCORD_API_URL").rstrip("/")
+        return f"{base}/channels/{channel}/messages"
+
+    def headers(self) -> dict[str, str]:
+        return {
+            "Authorization": f"Bot {self.token}",
+            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
+        }
+
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        peer = message.receiver
+        thread = self.team.topic(peer) if message.topic is None else message.topic
+        channel = thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
+        fields = {
+            "content": text,
+            "nonce": _nonce_of(message, text),
+            "enforce_nonce": True,
+            "flags": NO_LINK_PREVIEWS,
+            "allowed_mentions": {"parse": [], "users": pinged, "replied_user": False},
+        }
+        content: Record = {"json": fields}
+        if upload:
+            content = {"data": {"payload_json": json.dumps(fields)}, "files": {"files[0]": upload}}
+        answer = self.http.post(self.messages_url(channel), headers=self.headers(), **content)
+        if answer.status >= 300:
+            raise self.error_of(answer, peer, channel)
+        return str(answer.fields.get("id", ""))
+
+    def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
+        status = answer.status
+        code = answer.fields.get("code")
+        if not isinstance(answer.body, dict) or code == BLOCKED_BY_CLOUDFLARE:
+            source = "from Cloudflare" if status in (403, 429) else "not from the API"
+            return self.refusal(f"HTTP {status}, {source}", peer, channel)
+        if status == 429:
+            return self.rate_limit(answer, answer.fields.get("retry_after"))
+        said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
+        return self.refusal(said, peer, channel)
+
+
+def _nonce_of(message: Sent, text: str) -> str:
+    """A retry keeps it, so Discord stores the post once. A repeat of a post needs a new one."""
+    without_attempt = re.sub(r" attempt \d+", "", text, count=1)
+    return digest(message.key, message.posted or None, without_attempt)

@@ -1,0 +1,97 @@
+"""The only caller of requests. No exception's text is passed on, since it may hold a token."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, OutcomeUnknown
+from teamwire.core.settings import Settings
+from teamwire.core.store import Record
+
+CONNECT_SECONDS = 10
+SECONDS_AFTER_FAULT = 5
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Any  # None if it was not JSON
+    retry_after: int | None = None  # by the header
+
+    @property
+    def fields(self) -> Record:
+        """The body, if it is a JSON object."""
+        return self.body if isinstance(self.body, dict) else {}
+
+
+class Http:
+    """Calls to one service. What it refuses is an `Answer`; a fault on the way is an error."""
+
+    def __init__(self, settings: Settings, service: str) -> None:
+        self.settings = settings
+        self.service = service
+
+    def get(self, url: str, **options: Any) -> Answer:
+        """Raises NotDelivered for any fault, since asking again does no harm."""
+        try:
+            answer = self._request("GET", url, **options)
+        except OutcomeUnknown:
+            raise NotDelivered(f"{self.service} gave no answer.") from None
+        if answer.status >= 500:
+            raise NotDelivered(f"{self.service} failed (HTTP {answer.status}).")
+        return answer
+
+    def post(self, url: str, **options: Any) -> Answer:
+        """Raises NotDelivered if nothing can have arrived, and else OutcomeUnknown."""
+        answer = self._request("POST", url, allow_redirects=False, **options)
+        is_garbled = answer.status < 300 and not isinstance(answer.body, dict)
+        if answer.status >= 500 or is_garbled:
+            raise OutcomeUnknown(
+                f"{self.service} failed (HTTP {answer.status}), and may have the message.",
+                SECONDS_AFTER_FAULT,
+            )
+        return answer
+
+    def download(self, url: str, most_bytes: int) -> bytes:
+        import requests
+
+        timeout = self.settings.number("TEAM_HTTP_TIMEOUT")
+        content = bytearray()
+        try:
+            with requests.get(url, timeout=timeout, stream=True) as response:
+                if not response.ok:
+                    raise DownloadFailed(f"HTTP {response.status_code}")
+                for chunk in response.iter_content(2**16):
+                    content += chunk
+                    if len(content) > most_bytes:
+                        raise DownloadFailed(f"it is over {most_bytes // 2**20} MiB")
+        except requests.RequestException:
+            raise DownloadFailed("the chat service did not answer") from None
+        return bytes(content)
+
+    def _request(self, method: str, url: str, **options: Any) -> Answer:
+        # Importing requests is most of the time that a send takes, so only a call does it.
+        import requests
+        from urllib3.exceptions import MaxRetryError
+
+        seconds = self.settings.number("TEAM_HTTP_TIMEOUT")
+        timeout = (min(seconds, CONNECT_SECONDS), seconds)
+        try:
+            response = requests.request(method, url, timeout=timeout, **options)
+        except ValueError:
+            raise ConfigError(
+                f"{self.service.upper()}_API_URL in {self.settings.path} is not a web address."
+            ) from None
+        except requests.RequestException as error:
+            never_connected = error.args and isinstance(error.args[0], MaxRetryError)
+            if never_connected:
+                raise NotDelivered(f"could not connect to {self.service}.") from None
+            raise OutcomeUnknown(
+                f"{self.service} gave no answer, and may or may not have the message.",
+                SECONDS_AFTER_FAULT,
+            ) from None
+        body = None
+        retry_after = None
+        with contextlib.suppress(ValueError):
+            body = response.json()
+        with contextlib.suppress(KeyError, ValueError):
+            retry_after = int(response.headers["Retry-After"])
+        return Answer(response.status_code, body, retry_after)

@@ -1,0 +1,142 @@
+"""What a platform must do, in four roles.
+
+They are apart so that a script holds only the role that it needs: the guard has no network code.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from teamwire.core.errors import ConfigError, NotDelivered, Refused
+from teamwire.core.secrets import MASK, redact
+from teamwire.core.settings import setting_name
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
+from teamwire.protocol.addressing import LONGEST_TEXT, Incoming
+from teamwire.protocol.envelope import WAKING_KINDS, write_envelopes
+from teamwire.protocol.packing import Limits, Upload
+from teamwire.protocol.records import Sent
+
+
+class Platform(ABC):
+    """One role on one chat service, for one agent."""
+
+    title: str
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+
+
+class Poster(Platform):
+    """Posts as this agent's bot."""
+
+    limits: Limits
+    fixes: dict[str, str]  # advice, by a word or code in the platform's error
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.token = team.need(f"{team.me}_BOT_TOKEN", r"[\w:.=-]+")
+        self.http = Http(team, self.title)
+
+    @abstractmethod
+    def mention(self, name: str) -> str:
+        """The words that wake this agent."""
+
+    @abstractmethod
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        """One attempt to post in the receiver's topic. Returns the chat's id for the post."""
+
+    @abstractmethod
+    def common_ground(self) -> tuple[str, str]:
+        """The id of the team's group, if topics need one, and of the topic that is everyone's."""
+
+    def envelopes(self, message: Sent) -> list[str]:
+        mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
+        return write_envelopes(message, mention, self.limits.text_room)
+
+    def texts(self, message: Record) -> list[str]:
+        """The same for a message that is a dict."""
+        return self.envelopes(Sent.from_dict(message))
+
+    def rate_limit(self, answer: Answer, stated_wait: object) -> NotDelivered:
+        if isinstance(stated_wait, int | float):
+            wait = stated_wait
+        else:
+            wait = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
+        seconds = max(0.1, wait)
+        return NotDelivered(
+            f"{self.title} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
+        )
+
+    def refusal(self, said: str, peer: str, place: str) -> Refused:
+        """What the platform said, with the fix for it."""
+        fitting = (fix for sign, fix in self.fixes.items() if sign in said.lower())
+        fix = next(fitting, "Run `setup_team.py check`.").format(
+            peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
+        )
+        one_line = " ".join(said.replace(self.token, MASK).split())
+        return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
+
+
+class Reader(Platform):
+    """Understands the platform's JSON. It uses no network, and writes nothing."""
+
+    general_topic: str
+    blank_reason = ""  # why a message with no content is ignored, where that points to a fault
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.by_id = {team.bot_id(name): name for name in team.names}
+        self.by_username: dict[str, str] = {}
+
+    @abstractmethod
+    def parse(self, raw: Any) -> Incoming | None:
+        """May fail in any way on what has the wrong shape."""
+
+    def read(self, raw: object) -> Incoming | None:
+        """None for an update that is no message. Raises ConfigError for what is no update."""
+        try:
+            return self.parse(raw)
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+            raise ConfigError(f"This is not a {self.title} message. Pass it as received.") from None
+
+
+def text_field(value: object) -> str:
+    """A field that should hold text, if anything."""
+    if not isinstance(value, str | None) or len(value or "") > LONGEST_TEXT:
+        raise ConfigError(
+            f"A field is not text of up to {LONGEST_TEXT} characters. Pass the message as received."
+        )
+    return value or ""
+
+
+class Poller(Platform):
+    """The bot's connection to the chat, for a host that has none of its own."""
+
+    poster: Poster
+
+    @abstractmethod
+    def open(self) -> None:
+        """Check the way in, before the first poll."""
+
+    @abstractmethod
+    def poll(self, receive: Callable[[Record], None]) -> None:
+        """Wait a little for updates. One counts as delivered only once `receive` has returned."""
+
+    def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
+        """Post plain words in a `topic`, or in a person's `private` chat if those are polled."""
+        self.poster.post(Sent(key=key, receiver=self.team.me, topic=place["topic"]), text, upload)
+
+
+class Downloader(Platform):
+    """Fetches the files that a `Reader` found in a message."""
+
+    poster: Poster
+
+    @abstractmethod
+    def address_of(self, file: Record) -> str:
+        """Raises DownloadFailed if the platform gives none."""
+
+    def download(self, file: Record) -> bytes:
+        return self.poster.http.download(self.address_of(file), self.poster.limits.largest_file)

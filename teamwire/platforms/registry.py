@@ -1,0 +1,47 @@
+"""The platforms, by the value of TEAM_PLATFORM. Nothing else asks which one a team is on."""
+
+from collections.abc import Callable
+
+from teamwire.core.team import Team
+from teamwire.platforms.discord.download import DiscordDownloader
+from teamwire.platforms.discord.poll import DiscordPoller
+from teamwire.platforms.discord.post import DiscordPoster
+from teamwire.platforms.discord.read import DiscordReader
+from teamwire.platforms.interface import Downloader, Poller, Poster, Reader
+from teamwire.platforms.telegram.download import TelegramDownloader
+from teamwire.platforms.telegram.poll import TelegramPoller
+from teamwire.platforms.telegram.post import TelegramPoster
+from teamwire.platforms.telegram.read import TelegramReader
+
+POSTERS: dict[str, Callable[[Team], Poster]] = {
+    "telegram": TelegramPoster,
+    "discord": DiscordPoster,
+}
+READERS: dict[str, Callable[[Team], Reader]] = {
+    "telegram": TelegramReader,
+    "discord": DiscordReader,
+}
+POLLERS: dict[str, Callable[[Team], Poller]] = {
+    "telegram": TelegramPoller,
+    "discord": DiscordPoller,
+}
+DOWNLOADERS: dict[str, Callable[[Team], Downloader]] = {
+    "telegram": TelegramDownloader,
+    "discord": DiscordDownloader,
+}
+
+
+def poster_for(team: Team) -> Poster:
+    return POSTERS[team.platform](team)
+
+
+def reader_for(team: Team) -> Reader:
+    return READERS[team.platform](team)
+
+
+def poller_for(team: Team) -> Poller:
+    return POLLERS[team.platform](team)
+
+
+def downloader_for(team: Team) -> Downloader:
+    return DOWNLOADERS[team.platform](team)

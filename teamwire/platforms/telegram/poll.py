@@ -1,0 +1,62 @@
+"""Receiving from Telegram by long polling."""
+
+from collections.abc import Callable
+from typing import Any
+
+from teamwire.core.errors import Refused
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.platforms.interface import Poller
+from teamwire.platforms.telegram.post import TelegramPoster
+from teamwire.protocol.packing import Upload
+
+LONGEST_POLL = 30  # seconds
+
+
+class TelegramPoller(Poller):
+    poster: TelegramPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = TelegramPoster(team)
+        self._offset = 0
+
+    def open(self) -> None:
+        self._call("getMe", json={})
+
+    def poll(self, receive: Callable[[Record], None]) -> None:
+        """Telegram forgets an update when a later offset is asked for."""
+        allowed = min(self.team.number("TEAM_HTTP_TIMEOUT"), LONGEST_POLL)
+        wait = max(1, int(allowed * 2 / 3))
+        for update in self._call("getUpdates", json={"offset": self._offset, "timeout": wait}):
+            receive(update)
+            self._offset = update["update_id"] + 1
+
+    def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
+        chat = place["private"]
+        if not chat:
+            super().say(place, key, text, upload)
+        elif upload:
+            form = {"chat_id": chat, "caption": text}
+            self._call("sendDocument", data=form, files={"document": upload})
+        else:
+            self._call("sendMessage", json={"chat_id": chat, "text": text})
+
+    def _call(self, method: str, **options: Any) -> Any:
+        answer = self.poster.call(method, **options)
+        if answer.fields.get("ok"):
+            return answer.fields.get("result")
+        if answer.status == 409:
+            raise self._conflict(str(answer.fields.get("description")))
+        raise self.poster.error_of(answer, self.team.me, "")
+
+    def _conflict(self, said: str) -> Refused:
+        me = self.team.me
+        if "webhook" in said:
+            rival = "A webhook"
+        else:
+            rival = "Another program, such as a gateway or a second listener,"
+        return Refused(
+            f"{rival} takes the messages of {me}'s bot, so this listener steps back. "
+            f"Telegram allows a bot one reader: stop that one, or give {me} a bot of its own."
+        )

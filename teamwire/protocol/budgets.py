@@ -1,0 +1,79 @@
+"""Why every loop ends: each agent counts its own wakes, by task and by the hour."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from teamwire.protocol.records import Counters, Hold, Received, State
+
+HOUR = 3600
+MOST_REMEMBERED = 200
+TELL_AGAIN_SECONDS = 24 * HOUR
+
+Value = TypeVar("Value")
+
+
+class Budget(NamedTuple):
+    per_task: int
+    per_hour: int
+
+
+def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
+    return dict(list(entries.items())[-MOST_REMEMBERED:])
+
+
+def wakes_within_hour(counters: Counters, now: float) -> list[int]:
+    return [wake for wake in counters.wakes if wake > now - HOUR]
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, now: float) -> Hold:
+    if paused:
+        return Hold.PAUSE
+    if is_spent(counters, task, budget.per_task):
+        return Hold.BUDGET
+    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
+        return Hold.HOURLY
+    return Hold.NONE
+
+
+def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: float) -> None:
+    """Count one wake for each of `tasks`."""
+    by_task = dict(counters.tasks)
+    for task in tasks:
+        by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
+    counters.tasks = latest_entries(by_task)
+    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
+    counters.wakes = wakes[-budget.per_hour :]
+
+
+def subject_of(item: Received) -> str:
+    """What a notice of this hold is about, and a reply to it releases: a task, or the hour's cap."""
+    return str(Hold.HOURLY) if item.held == Hold.HOURLY else item.task
+
+
+def is_released_by(subject: str, item: Received) -> bool:
+    """An empty subject stands for everything."""
+    return item.state == State.HELD and subject in ("", item.task, item.held)
+
+
+def renew(counters: Counters, subject: str, now: float) -> None:
+    """Start counting afresh: for the hour, and for one subject or for all."""
+    if subject:
+        counters.tasks.pop(subject, None)
+        counters.told.pop(subject, None)
+    else:
+        counters.tasks = {}
+        counters.told = {}
+    counters.wakes = []
+    counters.resumed = now
+
+
+def note_told(counters: Counters, subject: str, now: float) -> None:
+    counters.told = latest_entries(counters.told | {subject: now})
+
+
+def was_told(counters: Counters, subject: str, now: float) -> bool:
+    return now - counters.told.get(subject, 0) < TELL_AGAIN_SECONDS

@@ -1,0 +1,121 @@
+"""What a message to send is: its kind, its id and its task."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.text import digest, random_id
+from teamwire.protocol.records import Kind, Received, Sent, Turn, key_of
+
+
+class Intent(StrEnum):
+    """What the agent says that its message is."""
+
+    UNSAID = ""
+    ASK = "ask"
+    NO_REPLY = "no-reply"
+    RESULT = "result"
+    NOTE = "note"
+
+
+def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
+    is_result = failed or bool(request_id)
+    allowed = (Intent.UNSAID, Intent.RESULT) if is_result else tuple(Intent)
+    if kind not in allowed:
+        raise ConfigError(
+            "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
+        )
+    return Intent.RESULT if is_result else Intent(kind)
+
+
+def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
+    if only_courtesy and stated != Intent.RESULT:
+        return Intent.NOTE
+    if stated != Intent.UNSAID:
+        return stated
+    if not owes_result:
+        return Intent.ASK
+    if text.rstrip().endswith(("?", "？")):
+        raise ConfigError(
+            "this reads as a question. Add --ask if it is one, or --result if it is your answer."
+        )
+    return Intent.RESULT
+
+
+def choose_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """Which of a keeper's running turns is sending."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )
+
+
+def served_id(turn: Turn, draft: Sent) -> str:
+    """The id of the request that this turn serves, if the draft's receiver sent it."""
+    prefix = key_of(Kind.REQUEST, draft.receiver, draft.sender, "")
+    return turn.serves.removeprefix(prefix) if turn.serves.startswith(prefix) else ""
+
+
+def as_result(draft: Sent, request: Received, turn: Turn) -> Sent:
+    result = _identified(draft, Kind.RESULT, request.id, turn)
+    result.task = request.task
+    result.channel = request.channel
+    return result
+
+
+def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
+    """A request or a note. A turn that is run again gives the same text the same id."""
+    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.id else random_id(10)
+    kind = Kind.NOTE if intent == Intent.NOTE else Kind.REQUEST
+    message = _identified(draft, kind, handoff_id, turn)
+    message.task = turn.task or random_id(8)
+    message.channel = turn.channel
+    if kind == Kind.REQUEST:
+        message.serves = turn.serves
+        message.parent = turn.serves.rpartition(".")[2]
+        message.turn = turn.id or None
+        message.reply = "no" if intent == Intent.NO_REPLY else ""
+    return message
+
+
+def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
+    message = Sent.copy_of(draft)
+    message.kind = kind
+    message.id = handoff_id
+    message.key = key_of(kind, draft.sender, draft.receiver, handoff_id)
+    message.session = turn.session
+    return message
+
+
+def means_earlier(earlier: Sent, is_answered: bool, turn: Turn) -> bool:
+    """Whether a command that is run again means the message that it could not confirm before."""
+    if earlier.kind == Kind.RESULT:
+        return _means_earlier_result(earlier, turn)
+    if earlier.kind == Kind.REQUEST and not is_answered:
+        return not turn.id or turn.serves == earlier.serves
+    return not turn.id and turn.task in ("", earlier.task)
+
+
+def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
+    served = served_id(turn, earlier)
+    if served in ("", earlier.id):
+        return True
+    if turn.id or earlier.posted:  # it needs no repeat, or a keeper will see to that
+        return False
+    raise ConfigError(
+        "the same words, as an earlier result, were never confirmed. "
+        f"Add --result {earlier.id} to repeat it, or --result {served}."
+    )
+
+
+def latest_unconfirmed(earlier: Sequence[Sent]) -> str:
+    """The id of the request that a new one to the same peer must not overtake."""
+    requests = [sent for sent in earlier if sent.kind == Kind.REQUEST]
+    unconfirmed = [sent.id for sent in requests if not (sent.receipt or sent.overdue)]
+    return unconfirmed[-1] if unconfirmed else ""

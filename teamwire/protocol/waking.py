@@ -1,0 +1,140 @@
+"""Who wakes whom. A `reason_...` function gives the reason to ignore a message, or nothing."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from teamwire.protocol.addressing import Incoming, Mention, addressees
+from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.records import Envelope, Kind, Received, Sent, key_of
+
+BROADCAST_KINDS = (Kind.CONTROL, Kind.NOTICE)
+STREAMING_CURSORS = ("▉", "▌")
+DOUBLE_POST_SECONDS = 60
+
+Speaker = Literal["me", "teammate", "person", "bot", "stranger"]
+
+
+class Roster(NamedTuple):
+    """The team, as one agent's guard needs to know it."""
+
+    me: str
+    names: Sequence[str]
+    by_id: Mapping[str, str]  # agents' names, by their bots' ids
+    people: Collection[str]
+    hub: str
+    peers: Collection[str]  # those whom I may talk to
+    topic: str  # mine, if I have one
+    others_topics: Collection[str]
+    general_topic: str
+
+
+def speaker_of(message: Incoming, roster: Roster) -> Speaker:
+    if message.sender in roster.by_id:
+        return "me" if roster.by_id[message.sender] == roster.me else "teammate"
+    if message.sender in roster.people:
+        return "person"
+    return "bot" if message.is_bot and message.in_group else "stranger"
+
+
+def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") -> str:
+    """What is ignored whatever it says. `blank_reason` is a platform's word on empty messages."""
+    if speaker == "me":
+        return "my own message"
+    if speaker in ("bot", "stranger"):
+        return f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
+    if message.edited:
+        return "an edit"
+    if blank_reason and not (message.text or message.files):
+        return blank_reason
+    in_private_with_person = message.private and speaker == "person"
+    if not (message.in_group or in_private_with_person):
+        return "outside the team's group"
+    return ""
+
+
+def person_speaks_to_me(message: Incoming, roster: Roster) -> bool:
+    if message.private or roster.me in addressees(message):
+        return True
+    mentions_decide = roster.topic in roster.others_topics and bool(message.mentions)
+    return message.topic == roster.topic and not mentions_decide
+
+
+def first_mention_of(name: str, message: Incoming) -> Mention | None:
+    return next((mention for mention in message.mentions if mention.name == name), None)
+
+
+def reason_to_distrust(envelope: Envelope, peer: str, roster: Roster) -> str:
+    """Why a teammate's header is not for me. Without a REF line, only our own names count."""
+    is_tracked = envelope.kind != Kind.NONE
+    claims_another = envelope.sender != peer and (is_tracked or envelope.sender in roster.names)
+    if envelope.malformed or claims_another:
+        return f"a forged or malformed header from {peer}"
+    if envelope.kind in BROADCAST_KINDS:
+        return ""
+    if envelope.receiver != roster.me and (is_tracked or envelope.receiver in roster.names):
+        return f"addressed to {envelope.receiver}"
+    if peer not in roster.peers:
+        return f"members talk only to the hub, {roster.hub}"
+    return ""
+
+
+def without_opening_mention(message: Incoming, me: str) -> str:
+    """The content of a message that has no header."""
+    mention = first_mention_of(me, message)
+    if mention and not message.text[: mention.start].strip():
+        return message.text[mention.end :].lstrip(" ,:\n")
+    return message.text
+
+
+def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str:
+    """For a teammate's request, result or untracked message."""
+    mention = first_mention_of(roster.me, message)
+    if not mention:
+        return "no explicit mention of me"
+    in_general = message.topic == roster.general_topic
+    on_common_ground = in_general and roster.general_topic not in roster.others_topics
+    if roster.topic and message.topic != roster.topic and not on_common_ground:
+        return "in someone else's topic"
+    if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
+        return "half-streamed"
+    counts_whatever_it_says = item.part or item.files or item.kind == Kind.RESULT
+    said = item.text.replace(message.text[mention.start : mention.end], "")
+    if not counts_whatever_it_says and is_courtesy(said, roster.names):
+        return "only courtesy or silence"
+    return ""
+
+
+def is_double_post(same_text_at: float, awaited: Sequence[Sent], now: float) -> bool:
+    """Gateways do post twice. But the same words after a new request of mine are its answer."""
+    last_asked = max((request.at for request in awaited), default=0)
+    return same_text_at > max(now - DOUBLE_POST_SECONDS, last_asked)
+
+
+def untracked_id(item: Received) -> str:
+    return f"m{item.message_id}"
+
+
+def identify_untracked(item: Received, awaited: Sequence[Sent]) -> None:
+    """It is the result of my oldest request that may have reached its sender, or else a request."""
+    reached = [request for request in awaited if request.posted or not request.undelivered]
+    in_time = [request for request in reached if not request.overdue]
+    candidates = in_time or reached
+    item.untracked = True
+    item.kind = Kind.RESULT if candidates else Kind.REQUEST
+    item.id = candidates[0].id if candidates else untracked_id(item)
+
+
+def origin_key(item: Received) -> str:
+    """The key of my own request that this message answers, or asks back about."""
+    handoff_id = item.parent if item.kind == Kind.REQUEST else item.id
+    return key_of(Kind.REQUEST, item.receiver, item.sender, handoff_id)
+
+
+def tie_to_origin(item: Received, origin: Sent | None) -> None:
+    """It returns to the conversation that asked. An answer also goes on with the asker's work."""
+    item.session = origin.session if origin else None
+    if origin and item.kind != Kind.REQUEST:
+        item.task = origin.task
+        item.serves = origin.serves
+        item.channel = origin.channel
+        item.asked = origin.text[:80]

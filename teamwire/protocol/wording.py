@@ -1,0 +1,175 @@
+"""What a model is told. It acts on these words, so each says what to do next."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from teamwire.core.errors import TeamError
+from teamwire.core.secrets import redact
+from teamwire.protocol.records import Kind, Note, Received, Sent
+
+NEXT_STEPS = {
+    Kind.REQUEST: (
+        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
+    ),
+    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
+    Kind.NOTE: (
+        "It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does."
+    ),
+}
+FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
+
+
+def summary_of_send(message: Sent) -> str:
+    peer = message.receiver
+    if message.envelopes:
+        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
+        return "\n".join([opening, *message.envelopes])
+    if message.answered:
+        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.reply:
+        step = "No answer will come, so do not wait for one."
+    else:
+        step = NEXT_STEPS[message.kind].format(peer=peer)
+    verb = "Already posted" if message.repeated else "Posted"
+    kind = f"failed {message.kind}" if message.failed else message.kind
+    return f"{verb} {kind} {message.id} for {peer}. {step}"
+
+
+def explain(error: TeamError | OSError) -> tuple[str, int]:
+    """The line for a send that failed, and its exit code."""
+    if isinstance(error, OSError):
+        place = error.filename or "the state folder"
+        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
+    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
+    return redact(f"{opening}: {error}"), error.exit_code
+
+
+def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
+    if has_keeper:
+        step = "It is saved, and will be posted for you: end your turn."
+    else:
+        step = "Run the same command again."
+    return f"{step} {peer} will wake only once."
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def heading_of(item: Received, answer_goes_back: bool) -> str:
+    """The line that tells the model what woke it."""
+    peer = item.sender
+    if item.kind == Kind.PERSON:
+        return ""
+    if item.kind != Kind.REQUEST:
+        result = "FAILED result" if item.failed else "Result"
+        asked = in_quotes(item.asked) if item.asked else "not in your records"
+        return (
+            f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
+        )
+    if item.reply == "no":
+        return f"[Message {item.id} from your teammate {peer}, who wants no answer.]\n"
+    if answer_goes_back and not item.untracked:
+        how_to_answer = "Your final answer goes back as the result."
+    else:
+        how_to_answer = f"To answer, send {peer} --result {item.id}."
+    return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def briefing_without_keeper(item: Received) -> str:
+    briefing = heading_of(item, answer_goes_back=False) + item.text
+    if item.body in ("text", "zip"):
+        briefing += "\n[The whole of it is in the message's file.]"
+    return briefing
+
+
+def briefing_of(item: Received, warnings: str) -> str:
+    """All that a keeper's turn is given. It ends with the message's own text."""
+    heading = heading_of(item, answer_goes_back=True)
+    return f"{item.notes}{warnings}{heading}{item.remarks}{item.text}"
+
+
+def text_of_notes(notes: Iterable[Note]) -> str:
+    return "".join(
+        f"[Note from {note.sender}, owed no reply]\n{note.remarks}{note.text}\n\n" for note in notes
+    )
+
+
+def restart_warning(already_sent: Sequence[Sent]) -> str:
+    warning = (
+        "You may have started this before, in a turn that was cut short. "
+        "Check what is already done."
+    )
+    if already_sent:
+        requests = ", ".join(f"{sent.id} to {sent.receiver}" for sent in already_sent)
+        warning += f" Do not send again: {requests}."
+    return f"[{warning}]\n"
+
+
+def reminder_of(request: Received) -> str:
+    asker = request.sender
+    asked = in_quotes(request.text[:80])
+    return (
+        f"[You still owe {asker} the result of request {request.id} ({asked}). "
+        f"Unless you are waiting for more, your final answer goes back to {asker}.]\n"
+    )
+
+
+def reported_failed_warning(request: Received) -> str:
+    return f"[Request {request.id} was reported as failed. Do not do it now.]\n"
+
+
+def missing_part_remark(number: int, total: int) -> str:
+    return f"[Part {number} of {total} never arrived. Ask for it if you need it.]"
+
+
+def attachment_remark(path: str) -> str:
+    return f"[Attached file: {path}]\n"
+
+
+def long_text_remark(length: int, path: str) -> str:
+    return f"[Only the start follows. Read all {length:,} characters in {path}]\n"
+
+
+def lost_file_remark(cause: str) -> str:
+    return f"[Its file could not be fetched ({cause}), so this is incomplete. Ask for it again.]\n"
+
+
+def failed_turn_result(me: str, cause: str) -> str:
+    cause = cause.strip() or "its model gave no answer."
+    return f"{me}'s turn failed: {cause}\nAsk again later, ask another, or tell the person."
+
+
+def too_many_starts(me: str, starts: int) -> str:
+    return f"{me} began a turn {starts} times, could not finish it, and gave up."
+
+
+def too_many_starts_result(me: str, starts: int) -> str:
+    return f"{too_many_starts(me, starts)} Send it again, or in smaller steps."
+
+
+def unsendable_result(cause: str) -> str:
+    return f"The answer could not be sent: {cause}"
+
+
+def refused_request_result(cause: str) -> str:
+    return _with_way_out(f"It could not be posted: {cause}")
+
+
+def overdue_result(request: Sent, deadline_seconds: float) -> str:
+    if not request.posted:
+        return _with_way_out(
+            "It could not be posted, because the chat service stayed out of reach."
+        )
+    if request.receipt:
+        last_word = f"was last {request.receipt}"
+    else:
+        last_word = "never confirmed it, and may be down"
+    return _with_way_out(
+        f"No result in {deadline_seconds / 60:.3g} minutes: {request.receiver} {last_word}. "
+        "A late result would still wake you, so do not send it again."
+    )
+
+
+def _with_way_out(reason: str) -> str:
+    return f"{reason} Tell the person, or ask another teammate."
