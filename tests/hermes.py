@@ -1,5 +1,6 @@
 """Runs real Hermes gateways, offline, against the stand-ins."""
 
+import json
 import os
 import signal
 import subprocess
@@ -19,6 +20,8 @@ HERMES = Path(
     os.environ.get("TEAMWIRE_HERMES") or TESTS.parent / ".venv-hermes/bin/hermes"
 ).absolute()
 READY = "Press Ctrl+C to stop"
+# After 0.19, Hermes serves every profile from one gateway, which has a control socket.
+IS_NEWER = any(HERMES.parent.parent.glob("lib/*/site-packages/gateway/control_socket.py"))
 
 # For a whole module: `pytestmark = HERMES_MARKS`.
 HERMES_MARKS = [
@@ -27,6 +30,8 @@ HERMES_MARKS = [
         not HERMES.exists(), reason=f"no Hermes at {HERMES}: use ./run test, or set TEAMWIRE_HERMES"
     ),
 ]
+newer_only = pytest.mark.skipif(not IS_NEWER, reason="needs a Hermes after 0.19")
+older_only = pytest.mark.skipif(IS_NEWER, reason="is about Hermes 0.19")
 
 
 def needs_hermes(test):
@@ -83,29 +88,51 @@ def _point_at_discord(home, chat):
     assert chat.gateway_url, (
         "Hermes needs Discord's socket too: `with FakeDiscord() as chat, DiscordGateway(chat):`"
     )
-    Path(home, "discord-standin.urls").write_text(f"{chat.url}\n{chat.gateway_url}\n")
+    Path(user_home_of(home), "discord-standin.urls").write_text(f"{chat.url}\n{chat.gateway_url}\n")
+
+
+def user_home_of(home):
+    """The folder that holds `.hermes`, if the home is inside one, else the home's parent."""
+    home = Path(home).resolve()
+    return next((path for path in home.parents if path.name == ".hermes"), home).parent
+
+
+def offline_environment(user_home):
+    """For any process that may start Hermes: a home of its own, and no host but loopback."""
+    assert user_home != Path.home().resolve(), "Give the gateway a home in a temporary folder."
+    return {
+        "HOME": str(user_home),
+        "PATH": "/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        "PYTHONPATH": str(TESTS / "standins/offline"),
+        "PYTHONUNBUFFERED": "1",
+        "TEAMWIRE_OFFLINE_HOME": str(user_home),
+        # Below pytest, Hermes takes a database in $HOME/.hermes for a user's real one.
+        "HERMES_STATE_DB_GUARD_BYPASS": "1",
+    }
+
+
+def keep_root_offline(home):
+    """What a home with no bot and no model needs, so that its gateway fetches nothing."""
+    Path(home, "cache").mkdir(parents=True, exist_ok=True)
+    security = {"tirith_enabled": False, "allow_lazy_installs": False}
+    merge_config(home, {"security": security, "model_catalog": {"enabled": False}})
+    # Hermes fetches these two lists unless it has a fresh copy that is not empty.
+    Path(home, "models_dev_cache.json").write_text('{"none": {"models": {}}}')
+    Path(home, "cache/openrouter_model_metadata.json").write_text('{"none": {}}')
 
 
 def keep_offline(home, agent, model, chat):
     """Add to a home only what keeps its gateway offline and points it at the stand-ins."""
-    Path(home, "cache").mkdir(parents=True, exist_ok=True)
+    keep_root_offline(home)
     provider = {
         "provider": "custom",
         "default": MODEL_NAME,
         "base_url": model.url,
         "api_key": KEY_PREFIX + agent,
+        "context_length": 128000,
     }
-    merge_config(
-        home,
-        {
-            "model": {**provider, "context_length": 128000},
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "model_catalog": {"enabled": False},
-        },
-    )
-    # Hermes fetches these two lists unless it has a fresh copy that is not empty.
-    Path(home, "models_dev_cache.json").write_text('{"none": {"models": {}}}')
-    Path(home, "cache/openrouter_model_metadata.json").write_text('{"none": {}}')
+    merge_config(home, {"model": provider})
     (_point_at_telegram if isinstance(chat, FakeTelegram) else _point_at_discord)(home, chat)
 
 
@@ -125,26 +152,15 @@ def _read(path):
 class Gateway:
     """`hermes gateway run` for one home. A `with` block starts it, waits until it is ready, and stops it.
 
-    HOME is the folder that holds `.hermes`, if the home is inside one, else the home's parent: teammates share it.
-    `env` adds variables. It can be started again after `stop` or `kill`.
+    Teammates share a HOME. `env` adds variables. It can be started again after `stop` or `kill`.
     """
 
     def __init__(self, home, env=None):
         self.home = Path(home).resolve()
-        user_home = next(
-            (path for path in self.home.parents if path.name == ".hermes"), self.home
-        ).parent
-        assert user_home != Path.home().resolve(), "Give the gateway a home in a temporary folder."
-        self.env = {
-            "HOME": str(user_home),
-            "HERMES_HOME": str(self.home),
-            "PATH": "/usr/bin:/bin",
-            "LANG": "C.UTF-8",
-            "PYTHONPATH": str(TESTS / "standins/offline"),
-            "PYTHONUNBUFFERED": "1",
-            "TEAMWIRE_OFFLINE_HOME": str(self.home),
-            **(env or {}),
-        }
+        self.user_home = user_home_of(home)
+        self.env = (
+            offline_environment(self.user_home) | {"HERMES_HOME": str(self.home)} | (env or {})
+        )
         self.process = None
         self._earlier_starts = 0
 
@@ -189,14 +205,19 @@ class Gateway:
             self.process = None
 
     def log(self):
-        """The process's own output, the gateway's log and the agent's log."""
-        return "".join(
-            _read(self.home / name)
-            for name in ("gateway.out", "logs/gateway.log", "logs/agent.log")
-        )
+        """The process's own output, and the logs of its home and of the profiles below it."""
+        patterns = "gateway.out", "logs/gateway.log", "logs/agent.log", "profiles/*/logs/*.log"
+        return "".join(_read(path) for pattern in patterns for path in self.home.glob(pattern))
+
+    def is_connected(self, profile):
+        """Whether this gateway, which serves several, has connected that profile's bot."""
+        state = json.loads(_read(self.home / "gateway_state.json") or "{}")
+        links = state.get("platforms", {}).items()
+        states = [link["state"] for name, link in links if name.startswith(f"{profile}:")]
+        return state.get("pid") == self.process.pid and states == ["connected"]
 
     def refused_hosts(self):
-        return set(_read(self.home / "refused-hosts.log").split())
+        return set(_read(self.user_home / "refused-hosts.log").split())
 
     def _starts(self):
         return _read(self.home / "logs/gateway.log").count(READY)
@@ -217,7 +238,8 @@ class Gateway:
 @contextmanager
 def gateways(homes, env=None):
     """Start a gateway for each home, all at once, and give the list when all are ready."""
-    team = [Gateway(home, env) for home in homes]
+    # A user may have only one gateway for unrelated homes, going by a lock in this folder.
+    team = [Gateway(home, {"HERMES_GATEWAY_LOCK_DIR": str(home)} | (env or {})) for home in homes]
     with ExitStack() as stack:
         for gateway in team:
             stack.push(gateway).start()

@@ -11,7 +11,16 @@ from pathlib import Path
 import relay_guard
 import send_to_agent
 from teamwire.demo.telegram import FakeTelegram
-from tests.hermes import HERMES, Gateway, keep_offline, wait_until
+from tests.hermes import (
+    HERMES,
+    IS_NEWER,
+    Gateway,
+    keep_offline,
+    keep_root_offline,
+    merge_config,
+    offline_environment,
+    wait_until,
+)
 from tests.standins.model import FakeModel
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -145,26 +154,67 @@ class HermesTeam:
             command, env=env, input=stdin, capture_output=True, text=True, timeout=300
         )
 
-    def start(self, *names):
-        """Start these gateways, by default all, and wait until they are ready."""
-        for name in names or self.bots:
+    def hermes(self, name, *args):
+        """Run one of Hermes's own commands for an agent's profile."""
+        done = subprocess.run(
+            [HERMES, "-p", name, *args],
+            env=offline_environment(self.folder),
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def start(self, *names, shared=IS_NEWER):
+        """Start these agents, by default all, in one gateway or in one each, and wait for them."""
+        names = names or tuple(self.bots)
+        for name in names:
             keep_offline(self.homes[name], name, self.model, self.chat)
-            if name not in self.gateways:
-                self.gateways[name] = Gateway(self.homes[name])
-                self._stack.callback(self._finish, name)
-            self.gateways[name].start()
-        for name in names or self.bots:
-            self.gateways[name].wait_ready()
+        if shared:
+            self._start_in_one_gateway(names)
+        else:
+            self._start_a_gateway_each(names)
         return self
 
-    def _finish(self, name):
-        self.gateways[name].kill()
-        lines = [
-            line[:200]
-            for line in self.gateways[name].log().splitlines()
-            if not re.search("INFO|check_fn", line)
-        ]
-        print(f"--- {name}'s warnings ---", *lines[-15:], sep="\n")  # shown if the test failed
+    def _start_a_gateway_each(self, names):
+        for name in names:
+            merge_config(self.homes[name], {"gateway": {"standalone": True}})
+            self._gateway_for(name, self.homes[name]).start()
+        for name in names:
+            self.gateways[name].wait_ready()
+
+    def _start_in_one_gateway(self, names):
+        root = self.folder / ".hermes"
+        for name in names:
+            gateway = self._gateway_for(name, root)
+        if gateway.process:
+            for name in names:
+                self.hermes(name, "gateway", "start")
+        else:
+            for name, home in self.homes.items():
+                home.mkdir(exist_ok=True)
+                (home / "gateway.parked").touch()
+                if name in self.gateways:
+                    (home / "gateway.parked").unlink()
+            keep_root_offline(root)
+            gateway.start().wait_ready()
+        wait_until(lambda: all(map(gateway.is_connected, names)), what="the bots to connect")
+
+    def _gateway_for(self, name, home):
+        gateway = next((known for known in self.gateways.values() if known.home == home), None)
+        if not gateway:
+            gateway = Gateway(home)
+            self._stack.callback(self._finish, gateway)
+        self.gateways[name] = gateway
+        return gateway
+
+    def _finish(self, gateway):
+        gateway.kill()
+        lines = gateway.log().splitlines()
+        warnings = [line[:200] for line in lines if not re.search("INFO|check_fn", line)]
+        print(f"--- warnings of {gateway.home.name} ---", *warnings[-15:], sep="\n")
 
     def say(self, text, to):
         """The person speaks in an agent's Telegram topic."""

@@ -82,6 +82,16 @@ def _error_response(error):
     return Response(error.status, body, error.headers)
 
 
+def _as_offered(call):
+    """Hermes may hide a tool behind `tool_call`. A model goes that way only if it is told to."""
+    answer = call.answer
+    if not isinstance(answer, ToolCall) or answer.name in call.tools:
+        return answer
+    paragraphs = _text(call.messages[0]).split("\n\n")
+    is_told = any("`tool_call`" in text and f"`{answer.name}`" in text for text in paragraphs)
+    return ToolCall("tool_call", {"calls": [vars(answer)]}) if is_told else answer
+
+
 def _completion(answer, stream):
     if isinstance(answer, ToolCall):
         function = {"name": answer.name, "arguments": json.dumps(answer.arguments)}
@@ -150,7 +160,7 @@ class FakeModel(LoopbackService):
         call.answer = call.answer or self._run_script(call)
         if isinstance(call.answer, HttpError):
             return _error_response(call.answer)
-        return _completion(call.answer, call.body.get("stream"))
+        return _completion(_as_offered(call), call.body.get("stream"))
 
     def _record(self, request):
         key = request.headers.get("authorization", "").removeprefix("Bearer ")
