@@ -31,7 +31,12 @@ from typing import Any, NamedTuple
 
 VERSION = "0.1.0"
 PLUGIN = "teamwire-reactions"
-MANIFEST = f'name: {PLUGIN}\nversion: "{VERSION}"\ndescription: Tells the agent of emoji reactions to its messages.\n'
+MANIFEST = f"""\
+name: {PLUGIN}
+version: "{VERSION}"
+description: Tells the agent of emoji reactions to its messages.
+provides_hooks: [pre_gateway_dispatch, pre_llm_call, gateway_platform_event]
+"""
 
 MOST_MESSAGES, MOST_PENDING = 200, 20  # per chat
 MOST_CONVERSATIONS, MOST_STRANGERS = 256, 32  # per profile
@@ -340,12 +345,15 @@ class Run:
     turn: Turn | None = None
 
 
-# Hermes copies the context into the thread that runs a turn, and sends the answer from the task that set it.
-current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar(
-    "reactions_run", default=None
+# Hermes imports this file afresh at each reload of its plugins, and leaves the old copy's listeners
+# in place. So every copy uses one state, which is kept on the logger that they share.
+shared = vars(log).setdefault("reactions_state", {})
+# Hermes copies the context into the thread that runs a turn, and answers from the task that set it.
+current_run: contextvars.ContextVar[Run | None] = shared.setdefault(
+    "run", contextvars.ContextVar("reactions_run", default=None)
 )
-ledgers: dict[Path, Ledger] = {}  # by home, since one gateway may serve several profiles
-lock = threading.RLock()
+ledgers: dict[Path, Ledger] = shared.setdefault("ledgers", {})  # by the profile's home
+lock = shared.setdefault("lock", threading.RLock())
 
 
 def current_home() -> Path:
@@ -469,10 +477,10 @@ def register(ctx: Any) -> None:
 
 def has_reaction_hook() -> bool:
     try:
-        from hermes_cli.plugins import VALID_HOOKS
+        from gateway.platforms.base import BasePlatformAdapter
     except ImportError:
         return True
-    return "gateway_platform_event" in VALID_HOOKS
+    return hasattr(BasePlatformAdapter, "set_platform_event_handler")
 
 
 # --- Hermes's adapters and their platform clients ---
@@ -637,11 +645,10 @@ class Listener:
 @harmless
 def attach(client: Any, adapter: Any) -> None:
     """Called for each client that an adapter builds."""
-    attribute = f"_listener_of_{id(ledgers)}"  # each profile may load its own copy of this file
-    if not hasattr(adapter, attribute):
-        setattr(adapter, attribute, Listener(adapter))
+    if not hasattr(adapter, "reactions_listener"):
+        adapter.reactions_listener = Listener(adapter)
     if client is not None:
-        getattr(adapter, attribute).listen(client)
+        adapter.reactions_listener.listen(client)
 
 
 @functools.cache

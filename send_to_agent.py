@@ -947,7 +947,7 @@ def send(
 ) -> Record:
     """Send one message and return its record. `kind` is ask, no-reply, result, note, or empty to work it out."""
     store, mark = team.store, live_keeper(team.store)
-    keeper = mark if mark and mark["gate"] == "full" else None
+    keeper = mark if mark and mark.get("runs_turns", mark["gate"] == "full") else None
     if kind not in ("", "ask", "no-reply", "result", "note") or (
         (failed or request_id) and kind not in ("", "result")
     ):

@@ -36,13 +36,16 @@ def hermes_team(tmp_path):
     with ExitStack() as stack:
 
         def make(script, roles, platform="telegram", **settings):
+            socket = None
             if platform == "telegram":
                 chat = stack.enter_context(
                     FakeTelegram(posts_per_minute=settings.pop("flood_limit", 20))
                 )
             else:
                 chat = stack.enter_context(FakeDiscord())
-                stack.enter_context(DiscordGateway(chat))
-            return HermesTeam(tmp_path, stack, chat, script, roles, **settings)
+                socket = stack.enter_context(DiscordGateway(chat))
+            team = HermesTeam(tmp_path, stack, chat, script, roles, **settings)
+            team.socket = socket
+            return team
 
         yield make

@@ -120,9 +120,11 @@ class HermesTeam:
 
     def __init__(self, folder, stack: ExitStack, chat, script, roles, min_interval=0.0, **settings):
         self.folder, self.chat, self._stack = folder, chat, stack
+        chat.longest_poll = 1  # newer Hermes waits out each bot's first poll, one after another
         self.model = stack.enter_context(FakeModel(script, min_interval))
         self.bots = {name: chat.add_bot(name) for name in roles}
-        self.homes = {name: folder / ".hermes/profiles" / name for name in roles}
+        profiles = folder / ".hermes/profiles"
+        self.homes = {name: settings.get(f"{name.upper()}_HOME", profiles / name) for name in roles}
         roles = {f"{name.upper()}_ROLE": role for name, role in roles.items()}
         roles |= {
             f"{name.upper()}_BOT_ID": bot.id
@@ -167,6 +169,26 @@ class HermesTeam:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def reload_plugins(self, name):
+        """What installing or enabling any plugin asks of a running gateway."""
+        ask = (
+            "import sys; from gateway.control_socket import reload_gateway_plugins as reload;"
+            "assert reload(sys.argv[1], profile_home=sys.argv[2])['reloaded']"
+        )
+        command = [
+            HERMES.with_name("python"),
+            "-c",
+            ask,
+            self.gateways[name].home,
+            self.homes[name],
+        ]
+        subprocess.run(command, env=offline_environment(self.folder), check=True, timeout=120)
+
+    def keeper_of(self, name):
+        """The mark of this agent's keeper, or None while it has none."""
+        mark = self.homes[name] / f"scripts/teamwire-state/{name}/keeper.json"
+        return json.loads(mark.read_text()) if mark.exists() else None
+
     def start(self, *names, shared=IS_NEWER):
         """Start these agents, by default all, in one gateway or in one each, and wait for them."""
         names = names or tuple(self.bots)
@@ -199,8 +221,13 @@ class HermesTeam:
                 if name in self.gateways:
                     (home / "gateway.parked").unlink()
             keep_root_offline(root)
+            merge_config(root, {"gateway": {"multiplex_profiles": True}})
+            if not IS_NEWER:  # which parks nothing
+                for name in self.homes.keys() - self.gateways.keys():
+                    keep_offline(self.homes[name], name, self.model, self.chat)
             gateway.start().wait_ready()
-        wait_until(lambda: all(map(gateway.is_connected, names)), what="the bots to connect")
+        if IS_NEWER:
+            wait_until(lambda: all(map(gateway.is_connected, names)), what="the bots to connect")
 
     def _gateway_for(self, name, home):
         gateway = next((known for known in self.gateways.values() if known.home == home), None)

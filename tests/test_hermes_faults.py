@@ -5,7 +5,9 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from tests.hermes import HERMES, HERMES_MARKS, wait_until
+import pytest
+
+from tests.hermes import HERMES, HERMES_MARKS, IS_NEWER, newer_only, wait_until
 from tests.standins.model import HttpError, ToolCall
 from tests.teams import PERSON
 from tests.test_hermes_team import steps, tool
@@ -21,14 +23,22 @@ def send_by_hand(team, sender, peer, text):
     assert done.returncode == 0, done.stderr
 
 
-def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team):
+def results_of(team, name):
+    return [post for post in team.posts(name) if "REF: result" in post]
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one gateway", "its own gateway"])
+def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_path, shared):
     go_on = threading.Event()
 
     def mind(call):
         assert go_on.wait(120)
         return "NO_REPLY"
 
-    team = hermes_team(mind, PAIR | {"elm": "tester"}).start("pine")
+    # A shared gateway of Hermes 0.19 has only its root's plugins, so there the root is a member.
+    in_root = {"ASH_HOME": tmp_path / ".hermes"} if shared and not IS_NEWER else {}
+    team = hermes_team(mind, PAIR | {"elm": "tester", "ash": "peer"}, **in_root)
+    team.start("pine", shared=shared)
     team.say("a long job", to="pine")
     wait_until(lambda: team.turns("pine"))
     senders = ["oak", "elm"] * 5
@@ -45,6 +55,63 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team):
         for turn in team.turns("pine")[1:]
     ]
     assert seen == [(sender, str(number)) for number, sender in enumerate(senders)]
+    assert not results_of(team, "pine")
+
+
+def test_only_answers_are_posted_and_the_model_remembers_its_results(hermes_team):
+    go_on = threading.Event()
+
+    def mind(call):
+        assert go_on.wait(120)
+        if "count the trees" in call.last_user:
+            return "There are 42."
+        return "Here I am." if "still there" in call.last_user else "NO_REPLY"
+
+    team = hermes_team(mind, PAIR).start("pine")
+    send_by_hand(team, "oak", "pine", "count the trees")
+    wait_until(lambda: team.turns("pine"))
+    team.say("said in mid-turn", to="pine")
+    time.sleep(2)
+    go_on.set()
+    wait_until(lambda: len(team.turns("pine")) == 2)
+    time.sleep(1)
+    team.say("said while idle", to="pine")
+    wait_until(lambda: len(team.turns("pine")) == 3)
+    time.sleep(1)
+    team.say("still there?", to="pine")
+    team.wait_for_post("pine", "Here I am.")
+    assert team.posts("pine") == [*results_of(team, "pine"), "Here I am."]
+    assert [post.splitlines()[-1] for post in results_of(team, "pine")] == ["There are 42."]
+    assert {"role": "assistant", "content": "There are 42."} in team.model.calls[-1].messages
+
+
+@newer_only
+def test_a_profile_that_is_paused_parked_or_restarted_loses_nothing(hermes_team):
+    def finishes(job):
+        team.wait_for_post("pine", f"done: {job}")
+
+    team = hermes_team(lambda call: f"done: {call.last_user.splitlines()[1]}", PAIR).start("pine")
+    team.hermes("default", "pause")
+    send_by_hand(team, "oak", "pine", "while paused")
+    team.wait_for_post("pine", "until `hermes resume`")
+    team.wait_for_post("pine", "status paused")
+    assert not team.model.calls
+    team.hermes("default", "resume")
+    finishes("while paused")
+
+    team.hermes("pine", "gateway", "stop")
+    wait_until(lambda: not team.keeper_of("pine"), what="the keeper to stop")
+    send_by_hand(team, "oak", "pine", "while parked")
+    team.hermes("pine", "gateway", "start")
+    finishes("while parked")
+
+    team.hermes("pine", "gateway", "restart")
+    send_by_hand(team, "oak", "pine", "after a restart")
+    finishes("after a restart")
+    team.reload_plugins("pine")
+    send_by_hand(team, "oak", "pine", "after a reload")
+    finishes("after a reload")
+    assert len(team.turns("pine")) == len(results_of(team, "pine")) == 4
 
 
 def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
@@ -163,13 +230,14 @@ def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
         return ""
 
     def results():
-        return [post for post in team.posts("pine") if "REF: result" in post]
+        return results_of(team, "pine")
 
     team = hermes_team(mind, PAIR).start("pine")
     for number, job in enumerate(["count the trees", "build it", "say nothing"], 1):
         send_by_hand(team, "oak", "pine", job)
         wait_until(lambda wanted=number: len(results()) == wanted, what=f"the result of: {job}")
     assert results()[0].endswith("There are 42.") and results()[1].endswith("The build is green.")
+    assert not [post for post in team.posts("pine") if "NO_REPLY" in post or "(empty)" in post]
     assert "status failed" in results()[2] and not any(
         "REF: request" in post for post in team.posts("pine")
     )

@@ -5,7 +5,7 @@ import json
 import re
 
 from agent_mailbox import Mailbox
-from tests.hermes import HERMES, HERMES_MARKS, wait_until
+from tests.hermes import HERMES_MARKS, wait_until
 from tests.standins.model import ToolCall
 from tests.test_mailbox_git import git, two_clones
 from tests.test_mailbox_mcp import http_server, tools_of
@@ -43,10 +43,7 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
 
     def run_job_now():
         """The gateway's scheduler looks once a minute, so its command does the other runs."""
-        done = team.shell(
-            "env", *(f"{k}={v}" for k, v in gateway.env.items()), HERMES, "cron", "run", job()["id"]
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
+        team.hermes("oak", "cron", "run", job()["id"])
 
     def tool(name, **arguments):
         async def call_it():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rate_limit
 from rate_limit import RateLimiter
-from tests.hermes import HERMES, HERMES_MARKS, merge_config, wait_until
+from tests.hermes import HERMES, HERMES_MARKS, merge_config, offline_environment, wait_until
 from tests.standins.model import MODEL_NAME, FakeModel, HttpError, ToolCall
 from tests.test_pacing_redis import NEEDS_REDIS, server  # noqa: F401
 from tests.test_rate_limit import assert_spaced
@@ -145,10 +145,13 @@ def test_a_gateway_uses_redis_from_the_copied_package(hermes_team, server):  # n
 MANY_LOADS = """
 import asyncio, contextvars, importlib, json, sys, types
 import openai
-from hermes_cli.middleware import _run_execution_chain
+from hermes_cli.middleware import run_llm_execution_middleware
+from hermes_cli.plugins import get_plugin_manager
 
 url, folder = sys.argv[1:]
 profile, callbacks, waits = contextvars.ContextVar("profile"), [], []
+get_plugin_manager().discover_and_load()
+get_plugin_manager()._middleware["llm_execution"] = callbacks
 settings = {"oak": {"AGENT_NAME": "oak", "OAK_ACCOUNT": "a"}, "pine": {"AGENT_NAME": "pine", "PINE_ACCOUNT": "b"}}
 
 import rate_limit
@@ -171,7 +174,7 @@ profile.set("guest")
 create(**request)
 for name in ("oak", "guest", "pine"):
     profile.set(name)
-    _run_execution_chain("llm_execution", callbacks, lambda sent: create(**sent), request=request, base_url=url)
+    run_llm_execution_middleware(request, lambda sent: create(**sent), base_url=url)
 client = openai.AsyncOpenAI(base_url=url, api_key="key")
 asyncio.run(client.chat.completions.create(**request))
 openai.OpenAI(base_url=url, api_key="key").models.list()
@@ -185,7 +188,7 @@ def test_each_call_waits_once_in_its_own_profiles_queue_however_often_the_plugin
         done = subprocess.run(
             [HERMES.with_name("python"), "-c", MANY_LOADS, model.url, tmp_path],
             cwd=Path(rate_limit.__file__).parent,
-            env={"HOME": str(tmp_path)},
+            env=offline_environment(tmp_path),
             capture_output=True,
             text=True,
             timeout=180,

@@ -8,7 +8,15 @@ import time
 
 from reaction_feedback import CLOSING, OPENING
 from teamwire.demo.telegram import FakeTelegram
-from tests.hermes import HERMES_MARKS, Gateway, merge_config, merge_env, stock_home, wait_until
+from tests.hermes import (
+    HERMES_MARKS,
+    Gateway,
+    merge_config,
+    merge_env,
+    newer_only,
+    stock_home,
+    wait_until,
+)
 from tests.standins.model import FakeModel, ToolCall
 from tests.teams import PERSON, ROOT
 
@@ -217,3 +225,18 @@ def test_in_a_discord_team(hermes_team):
     assert not any(
         "reactions plugin skipped" in gateway.log() for gateway in team.gateways.values()
     )
+
+
+@newer_only
+def test_after_a_reload_of_the_plugins(hermes_team):
+    team, talk = start_team(hermes_team, "telegram")
+    oaks = {"topic": team.topics["oak"]}
+    _, before = talk.ask("fix the cron job", **oaks)
+    team.reload_plugins("oak")
+    _, after = talk.ask("and the backup", **oaks)
+    team.chat.react(PERSON, before, ["👎"])
+    team.chat.react(PERSON, after, ["👍"])
+    assert note_in(talk.ask("again", **oaks)[0]) == [
+        '- 👎 from "User42" on your answer after "fix the cron job": "Answer 1."',
+        '- 👍 from "User42" on your answer after "and the backup": "Answer 2."',
+    ]

@@ -201,17 +201,41 @@ def test_settings_are_merged_with_the_users_own(site):
         note in path.read_text()
         for note in ("# My settings", "# the cheap", "# I like", "# keep", "# The end")
     )
-    assert env["TELEGRAM_ALLOWED_USERS"] == f"7,42,43,{site.bots['pine'].id},{site.bots['elm'].id}"
+    assert env["TELEGRAM_ALLOWED_USERS"] == "7,42,43"
     assert (env["TELEGRAM_HOME_CHANNEL"], env["TELEGRAM_BOT_TOKEN"]) == (
         "7",
         site.bots["oak"].token,
     )
 
 
+def test_teammates_leave_the_users_own_allow_lists_until_remove(site):
+    pine, elm = site.bots["pine"].id, site.bots["elm"].id
+    lists = f"TELEGRAM_ALLOWED_USERS={pine},7\nGATEWAY_ALLOWED_USERS={elm},9\n"
+    site.put("oak", ".env", lists + "TELEGRAM_ALLOW_BOTS=all\n")
+    site.put("oak", "config.yaml", f"telegram:\n  group_allow_from: [8, {pine}]\n")
+    before = site.snapshot(site.home("oak"))
+    site.run("apply")
+    env = site.env("oak")
+    assert (env["TELEGRAM_ALLOWED_USERS"], env["GATEWAY_ALLOWED_USERS"]) == ("7,42,43", "9")
+    assert env["TELEGRAM_ALLOW_BOTS"] == "none"
+    assert site.config("oak")["telegram"]["group_allow_from"] == [8, "42", "43"]
+    assert "Nothing to change" in site.run("apply")
+    site.run("remove")
+    assert site.snapshot(site.home("oak")) == before
+
+
+def test_a_list_of_ours_goes_when_nothing_is_left_in_it(site):
+    site.run("apply")
+    site.add("TEAM_HUMANS=")
+    site.run("apply")
+    assert "TELEGRAM_ALLOWED_USERS" not in site.env("oak")
+    assert "allow_admin_from" not in site.config("oak")["telegram"]
+
+
 def test_people_allowed_in_config_yaml_stay_allowed(site):
     site.put("oak", "config.yaml", "TELEGRAM_ALLOWED_USERS: 7\ntelegram:\n  allow_from: [8]\n")
     site.run("apply")
-    team = ["42", "43", str(site.bots["pine"].id), str(site.bots["elm"].id)]
+    team = ["42", "43"]
     assert site.env("oak")["TELEGRAM_ALLOWED_USERS"].split(",") == ["8", "7", *team]
     assert site.config("oak")["telegram"]["allow_from"] == [8, *team]
     assert "Nothing to change" in site.run("apply")
@@ -275,7 +299,7 @@ def test_reapplying_upgrades_copies_and_drops_what_is_stale(site, monkeypatch):
     assert (
         not (scripts / "lib/teamwire/gone").exists() and not (scripts / "send_to_elm.sh").exists()
     )
-    assert site.env("pine")["TELEGRAM_ALLOWED_USERS"] == f"42,43,{site.bots['oak'].id}"
+    assert site.env("pine")["TELEGRAM_ALLOWED_USERS"] == "42,43"
     assert site.config("pine")["telegram"]["allowed_topics"] == [99]
     assert "ELM_BOT_TOKEN" not in site.env("pine", "scripts/agents.env")
     site.run("remove", "elm")

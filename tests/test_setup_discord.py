@@ -30,9 +30,9 @@ def test_apply_sets_up_a_team_that_can_send_and_remove_undoes_it(site):
     assert read_env(site.file)["PINE_BOT_ID"] == pine.id
     assert site.env("oak") == {
         "DISCORD_BOT_TOKEN": oak.token,
-        "DISCORD_ALLOWED_USERS": f"42,43,{pine.id},{elm.id}",
+        "DISCORD_ALLOWED_USERS": "42,43",
         "DISCORD_HOME_CHANNEL": site.chat.channel_id,
-        "DISCORD_ALLOW_BOTS": "mentions",
+        "DISCORD_ALLOW_BOTS": "none",
         "DISCORD_REQUIRE_MENTION": "true",
         "DISCORD_THREAD_REQUIRE_MENTION": "true",
         "DISCORD_IGNORE_NO_MENTION": "true",

@@ -57,6 +57,7 @@ class Keeper:
         self.team = send_to_agent.Team(env_file, me)
         self.store = self.guard.store
         self.courier = Courier(self.team, self.guard, follows_up=host is not None)
+        self._made_at = time.time()  # when the settings were read
         self._failure_note = ""
         self._turns_due, self._posts_due, self._stopping = (
             threading.Event(),
@@ -70,6 +71,9 @@ class Keeper:
     # --- Running ---
 
     def start(self) -> None:
+        """It may be started again after `stop`."""
+        self._stopping.clear()
+        self._threads = []
         self.store.root.mkdir(parents=True, exist_ok=True)
         try:
             self._only_keeper.acquire(
@@ -79,7 +83,11 @@ class Keeper:
             raise relay_guard.ConfigError(
                 f"Another gateway or listener already serves {self.team.me}. Stop that one first."
             ) from None
-        self.recover()
+        try:
+            self.recover()
+        except BaseException:
+            self._only_keeper.release()
+            raise
         # Two threads, so that a slow network never delays a turn.
         for step, due in (self.tend_turns, self._turns_due), (self.tend_posts, self._posts_due):
             self._threads.append(
@@ -133,13 +141,14 @@ class Keeper:
         return any(item.get("conversation") == conversation.name for item in waiting)
 
     def _mark(self) -> None:
-        gate = "full" if self.host else "fallback"
+        gate = getattr(self.host, "gate", "full") if self.host else "fallback"
         mark = {
             "key": "keeper",
             "gate": gate,
             "pid": os.getpid(),
             "version": __version__,
-            "at": time.time(),
+            "at": self._made_at,
+            "runs_turns": self.host is not None,
         }
         self.store.save("", mark)
         self._renew_mark()
@@ -159,6 +168,20 @@ class Keeper:
             self.courier.heard.append(verdict.about)
             self._nudge()
         return verdict
+
+    def follow_host_pause(self, notice: str) -> None:
+        """Be paused for as long as the host gives a notice. A person's own pause is left to them."""
+        if not notice and not self.guard.paused():
+            return
+        notices = self.courier.notices
+        with self.guard.locked():
+            pause = self.store.load("", "paused")
+            if notice and not pause:
+                self.store.save("", {"key": "paused", "at": time.time(), "by_host": True})
+                notices.announce(notice, digest(notice), delay=notices.delay)
+            elif not notice and pause and pause.get("by_host"):
+                self.guard.release("pause")
+                self.store.drop("", "paused")
 
     def tend_posts(self) -> None:
         if self.courier.tend():

@@ -1,167 +1,130 @@
-"""One agent inside a Hermes gateway: its gate, its keeper, and the turns that Hermes runs for it."""
+"""One agent inside a Hermes gateway: its gate, and a keeper that runs while its bot does."""
 
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import logging
 import threading
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import send_to_agent
 from relay_guard import Record, Verdict, redact
-from teamwire.agent import hermes_door
 from teamwire.agent.background import BackgroundWork
-from teamwire.agent.keeper import Conversation, Keeper
-from teamwire.agent.mentions import without_mentions
+from teamwire.agent.hermes_adapter import AdapterHost
+from teamwire.agent.hermes_direct import DirectHost, missing_names
+from teamwire.agent.hermes_fallback import InjectingHost
+from teamwire.agent.hermes_gates import GATES, Decision
+from teamwire.agent.keeper import Keeper
 
 log = logging.getLogger("teamwire")
 
-HERMES_GAVE_UP = "⚠️ No reply: "  # how Hermes words a turn in which the model said nothing
+PAUSE_FILE = "ESTOP"  # what `hermes pause` writes, in a home or in the root above it
+PAUSE_NOTICE = "Hermes is paused, so messages between agents are held until `hermes resume` is run."
+WATCH_SECONDS = 0.5
 
 
-@dataclass
-class Run:
-    """One event's way through Hermes. A person's follow-up may add turns to it."""
-
-    member: Member
-    conversation: Conversation
-    channel: str
-    turn: Record | None
-    model_started: bool = False
-    answer: str = ""
-    over: bool = False  # a stopped turn's thread may still call hooks
-
-    def end_turn(self, *, failed: bool = False, interrupted: bool = False) -> None:
-        turn, self.turn = self.turn, None
-        if turn and self.member.keeper:
-            failed = failed or self.answer.startswith(HERMES_GAVE_UP)
-            answer = "" if not failed and self.member.background.holds_up(turn) else self.answer
-            self.member.keeper.end_turn(turn, answer, failed=failed, interrupted=interrupted)
-        self.answer = ""
-
-
-# Hermes copies the context into the thread that runs the turn, so hooks and tools find their run here.
-current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar(
-    "teamwire_run", default=None
-)
+def env_file_of(home: Path) -> Path:
+    return home / "scripts" / "agents.env"
 
 
 class Member:
-    def __init__(self, env_file: Path) -> None:
-        self.env_file = env_file
-        self.team = send_to_agent.Team(env_file)
-        self.host = hermes_door.HermesHost(self.team, self._never_began)
-        self.keeper: Keeper | None = None
-        self.teammate_ids = {
-            self.team.bot_id(name) for name in self.team.names if name != self.team.me
-        }
+    host: AdapterHost
+    keeper: Keeper
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.team = send_to_agent.Team(env_file_of(home))
+        teammates = (name for name in self.team.names if name != self.team.me)
+        self.teammate_ids = {self.team.bot_id(name) for name in teammates}
         self.background = BackgroundWork()
-        self._starting = threading.Lock()
+        self.has_gate = False
+        self.has_hooks = True  # not between the plugin's unloading and its next load
+        self._was_connected = False
+        self._keeper_runs = False
 
-    @property
-    def has_gate(self) -> bool:
-        return self.host.adapter is not None
+    # --- The gate ---
 
-    def running_keeper(self) -> Keeper:
-        with self._starting:
-            if self.keeper is None:
-                keeper = Keeper(self.env_file, self.host if self.has_gate else None)
-                keeper.start()
-                self.keeper = keeper
-                if not self.has_gate:
-                    log.warning(
-                        "Teamwire found no door in this Hermes: %s has only the fallback gate.",
-                        self.team.me,
-                    )
-            return self.keeper
+    def open_gate(self, adapter: Any, client: Any, inject: Callable[..., bool] | None) -> None:
+        """Raises AttributeError or ImportError if this Hermes offers no way to start a turn."""
+        if not self.has_gate:
+            self.host = self._choose_host(adapter, inject)
+            self.keeper = Keeper(self.team.path, self.host)
+        gate = GATES[self.team.platform](adapter, client, self._judge)
+        self.host.attach(gate)
+        gate.install()
+        self._was_connected = False
+        if not self.has_gate:
+            self.has_gate = True
+            threading.Thread(target=self._watch, name="teamwire", daemon=True).start()
 
-    def open_gate(self, adapter: Any, native: Any = None) -> None:
+    def _choose_host(self, adapter: Any, inject: Callable[..., bool] | None) -> AdapterHost:
+        missing = ", ".join(missing_names(adapter))
+        if not missing:
+            return DirectHost(self)
+        if not inject:
+            raise AttributeError(f"it has no {missing}, and cannot inject a message into a chat")
+        log.warning("This Hermes has no %s, so %s has the fallback gate.", missing, self.team.me)
+        return InjectingHost(self, inject)
+
+    async def _judge(self, raw: Record, from_bot: bool) -> Decision:
         try:
-            self.host.attach(adapter, self.run_event)
-            hermes_door.GATES[self.team.platform](adapter, self.judge, native)
-        except (AttributeError, ImportError):
-            self.host.adapter = None
-            raise
-
-    async def judge(self, raw: Record, from_bot: bool) -> str:
-        try:
-            return decision_for(await asyncio.to_thread(lambda: self.running_keeper().receive(raw)))
-        except (
-            Exception
-        ) as error:  # a teammate will repeat its message; a person must never be locked out
-            log.error(
-                "Teamwire could not judge a message for %s: %s", self.team.me, redact(repr(error))
-            )
+            return decision_for(await asyncio.to_thread(self._receive, raw))
+        except Exception as error:  # a teammate will repeat it; a person must never be locked out
+            problem = redact(repr(error))
+            log.error("Teamwire could not judge a message for %s: %s", self.team.me, problem)
             return "drop" if from_bot else "pass"
 
-    async def run_event(self, handler: hermes_door.Handler, event: Any) -> Any:
-        """Stands around Hermes's handler, so that a turn is settled however it ends."""
-        if not self.has_gate:
-            return await handler(event)
-        source, turn = event.source, vars(event).pop("teamwire_turn", None)
-        conversation = self.host.conversation_of(source)
-        if not turn and self._is_unwanted(event, conversation):
-            return None
-        channel = "" if source.chat_type == "dm" else str(source.thread_id or source.chat_id)
-        run = Run(self, conversation, channel, turn)
-        scope = current_run.set(run)
-        try:
-            response = await handler(event)
-        except BaseException as error:
-            run.answer = redact(f"{type(error).__name__}: {error}")[:300]
-            run.end_turn(failed=True, interrupted=isinstance(error, asyncio.CancelledError))
-            raise
-        finally:
-            run.over = True
-            current_run.reset(scope)
-        if (
-            run.turn
-        ):  # no hook reported its end: the model call failed, or the gateway is going down
-            run.answer = str(response or "")[:1000]
-            await asyncio.to_thread(
-                run.end_turn, failed=True, interrupted=not self.host.is_running()
-            )
-        if run.model_started and response and source.chat_type != "dm":
-            await self._wait_for_room()
-        return response
+    def _receive(self, raw: Record) -> Verdict:
+        self._follow_hermes_pause()
+        return self.keeper.receive(raw)
 
-    def _never_began(self, turn: Record) -> None:
-        self.running_keeper().end_turn(turn, interrupted=True)
+    # --- The keeper ---
 
-    def _is_unwanted(self, event: Any, conversation: Conversation) -> bool:
-        if not event.internal:
-            return (
-                str(event.source.user_id) in self.teammate_ids
-            )  # it came round the gate, unjudged
-        # After a restart, Hermes resumes a turn with an empty event.
-        return (
-            not event.text and self.keeper is not None and self.keeper.will_run_again(conversation)
-        )
+    def may_start_turns(self) -> bool:
+        return self.has_hooks and not self._hermes_is_paused()
 
-    async def _wait_for_room(self) -> None:
-        """Hermes's own answer counts towards the same posts per minute as our messages."""
-        for _ in range(65):
+    def _watch(self) -> None:
+        """A shared gateway can stop one profile and live on, so the keeper follows the bot."""
+        last_fault = ""
+        while True:
             try:
-                if send_to_agent.take_slots(self.team, 1):
-                    return
-            except OSError:
-                return
-            await asyncio.sleep(1)
+                self._switch_keeper()
+                if self._keeper_runs:
+                    self._follow_hermes_pause()
+                    self.host.tend()
+            except Exception as error:
+                if repr(error) != last_fault:
+                    log.error("Teamwire could not start its keeper: %s", redact(str(error)))
+                last_fault = repr(error)
+            time.sleep(WATCH_SECONDS)
 
-    def final_post(self, run: Run, answer: str) -> str:
-        """What the chat shows of a final answer: nothing if it travels as the result, and never a live mention."""
-        run.answer = answer
-        turn = run.turn if run.turn and not self.background.holds_up(run.turn) else None
-        if turn and self.keeper and self.keeper.would_return(turn, answer):
-            return "NO_REPLY"
-        return without_mentions(self.team, send_to_agent.without_tokens(self.team, answer))
+    def _switch_keeper(self) -> None:
+        is_connected = self.host.is_connected()
+        self._was_connected |= is_connected
+        is_wanted = self.has_hooks and (is_connected or not self._was_connected)
+        if is_wanted and not self._keeper_runs:
+            self.keeper.start()
+            self._keeper_runs = True
+        elif not is_wanted and self._keeper_runs and not self.keeper.store.all("turns"):
+            self.keeper.stop()
+            self._keeper_runs = False
+
+    def _follow_hermes_pause(self) -> None:
+        """`hermes pause` refuses people but not our events, so it is made a pause of ours."""
+        self.keeper.follow_host_pause(PAUSE_NOTICE if self._hermes_is_paused() else "")
+
+    def _hermes_is_paused(self) -> bool:
+        homes = [self.home]
+        if self.home.parent.name == "profiles":
+            homes.append(self.home.parent.parent)
+        return any((home / PAUSE_FILE).exists() for home in homes)
 
 
-def decision_for(verdict: Verdict) -> str:
-    """Bots reach Hermes only through the keeper. People go on as before, but for what is the team's business."""
+def decision_for(verdict: Verdict) -> Decision:
+    """Bots reach Hermes only through the keeper, and people unless it is the team's business."""
     if verdict.speaker in ("teammate", "bot", "me"):
         return "drop"
     if verdict.action == "wake":

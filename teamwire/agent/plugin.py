@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
+import inspect
 import json
 import logging
 import re
@@ -13,16 +13,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import relay_guard
 import send_to_agent
 from relay_guard import Record, redact
-from teamwire.agent import hermes_door, pacing
+from teamwire.agent import pacing
+from teamwire.agent.hermes_gates import GATES, before_connecting
+from teamwire.agent.hermes_run import Run, current_run
 from teamwire.agent.keeper import Conversation
-from teamwire.agent.member import Member, current_run, decision_for
+from teamwire.agent.member import Member, env_file_of
 from teamwire.agent.mentions import without_mentions
 
 log = logging.getLogger("teamwire")
 
-NO_DOOR = "Teamwire cannot stand in front of this Hermes (%s), so it uses the fallback gate: the public hooks."
+NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
 TOOL = {
@@ -64,16 +67,19 @@ _members_lock = threading.Lock()
 _scheduled_turns: dict[str, Record] = {}  # by Hermes's session id
 
 
-def env_file_of(home: Path) -> Path:
-    return home / "scripts" / "agents.env"
+def current_home() -> Path:
+    """The home of the profile that this code is running for."""
+    from hermes_constants import get_hermes_home
+
+    return Path(get_hermes_home())
 
 
 def member_of(home: Path | None = None) -> Member | None:
-    """The agent of a home, by default of the profile now running. None if that profile is in no team."""
-    home = (home or hermes_door.current_home()).resolve()
+    """The agent of a home, by default of the profile now running. None if it is in no team."""
+    home = (home or current_home()).resolve()
     with _members_lock:
         if home not in _members and env_file_of(home).exists():
-            _members[home] = Member(env_file_of(home))
+            _members[home] = Member(home)
         return _members.get(home)
 
 
@@ -85,42 +91,63 @@ def current_settings() -> dict[str, str] | None:
 
 
 def register(ctx: Any, home: Path) -> None:
+    """Called again at each reload of the profile's plugins, while this module is kept."""
     ctx.register_tool(name=TOOL["name"], toolset="teamwire", schema=TOOL, handler=send_tool)
-    ctx.register_hook("pre_gateway_dispatch", fallback_gate)
+    ctx.register_hook("pre_gateway_dispatch", skip_teammates)
     ctx.register_hook("pre_llm_call", turn_began)
     ctx.register_hook("post_tool_call", tool_ran)
     ctx.register_hook("transform_llm_output", turn_answered)
+    ctx.register_hook("post_llm_call", answer_finished)
     ctx.register_hook("on_session_end", turn_ended)
     pacing.register(ctx, current_settings, tell_people)
+    note_hooks(home, present=True)
+    if hasattr(ctx, "on_unload"):
+        ctx.on_unload(lambda: note_hooks(home, present=False))
     try:
-        if hasattr(ctx, "register_platform_handler"):
-            for platform in hermes_door.GATES:
-                ctx.register_platform_handler(platform, functools.partial(native_handler, home))
-        else:
-            hermes_door.before_connecting(before_connect)
+        offer_gate(ctx, home)
     except (AttributeError, ImportError) as error:
-        log.warning(NO_DOOR, error)
+        log.error(NO_GATE, error)
+
+
+def note_hooks(home: Path, present: bool) -> None:
+    """A gate outlasts its plugin's unloading, but without the hooks no answer would be seen."""
+    if member := _members.get(home.resolve()):
+        member.has_hooks = present
 
 
 # --- The gate ---
 
 
-def open_gate(adapter: Any, native: Any, homes: list[Path | None]) -> Member | None:
+def offer_gate(ctx: Any, home: Path) -> None:
+    async def before_connect(adapter: Any) -> None:
+        open_gate(None, adapter, [None], None)
+
+    def on_client(client: Any, adapter: Any) -> None:
+        """Hermes calls this once for each client, and knows it by its name after a reload."""
+        can_inject = "origin" in inspect.signature(ctx.inject_message).parameters
+        open_gate(client, adapter, [None, home], ctx.inject_message if can_inject else None)
+
+    if hasattr(ctx, "register_platform_handler"):
+        for platform in GATES:
+            ctx.register_platform_handler(platform, on_client)
+    else:
+        before_connecting(before_connect)
+
+
+def open_gate(
+    client: Any, adapter: Any, homes: list[Path | None], inject: Callable[..., bool] | None
+) -> None:
     """Put the gate on an adapter, if it runs the bot of one of these homes."""
+    bot = bot_of(getattr(adapter.config, "token", ""))
     try:
         for member in filter(None, map(member_of, homes)):
-            if bot_of(getattr(adapter.config, "token", "")) == bot_of(
-                member.team.get(f"{member.team.me}_BOT_TOKEN")
-            ):
-                member.open_gate(adapter, native)
-                return member
-    except (send_to_agent.TeamError, OSError) as error:
-        log.error("Teamwire lets no bot through until this is mended: %s", redact(str(error)))
-        with contextlib.suppress(KeyError, AttributeError):
-            hermes_door.GATES[adapter.platform.value](adapter, people_only, native)
+            if bot == bot_of(member.team.get(f"{member.team.me}_BOT_TOKEN")):
+                member.open_gate(adapter, client, inject)
+                return
+    except (send_to_agent.TeamError, relay_guard.TeamError, OSError) as error:
+        log.error("Teamwire lets no bot through until this is fixed: %s", redact(str(error)))
     except (AttributeError, ImportError) as error:
-        log.warning(NO_DOOR, error)
-    return None
+        log.error(NO_GATE, error)
 
 
 def bot_of(token: str | None) -> str:
@@ -128,44 +155,14 @@ def bot_of(token: str | None) -> str:
     return re.split("[:.]", token or "")[0]
 
 
-async def people_only(_raw: Record, from_bot: bool) -> str:
-    return "drop" if from_bot else "pass"
-
-
-def start_keeper(member: Member) -> None:
-    try:
-        member.running_keeper()
-    except Exception as error:  # tried again with each message
-        log.error("Teamwire could not start its keeper: %s", redact(str(error)))
-
-
-async def before_connect(adapter: Any) -> None:
-    if member := open_gate(adapter, None, [None]):
-        await asyncio.to_thread(start_keeper, member)
-
-
-def native_handler(home: Path, native: Any, adapter: Any) -> None:
-    if member := open_gate(adapter, native, [None, home]):
-        threading.Thread(target=start_keeper, args=(member,), daemon=True).start()
-
-
-def fallback_gate(event: Any, **_: Any) -> Record | None:
-    """Judges what Hermes shows this hook, which is not what arrives in mid-turn. Idle behind the full gate."""
+def skip_teammates(event: Any, **_: Any) -> Record | None:
+    """For a home that allows everybody: a bot's message that gets this far has missed the gate."""
     try:
         member = member_of()
-        if not member or member.has_gate or event.source.platform.value != member.team.platform:
-            return None
-        verdict = member.running_keeper().receive(hermes_door.raw_of(event))
-    except Exception as error:
-        log.error("Teamwire could not judge a message: %s", redact(str(error)))
-        return (
-            {"action": "skip", "reason": "unjudged"}
-            if getattr(event.source, "is_bot", False)
-            else None
-        )
-    if verdict.action == "wake" and (verdict.about or {}).get("kind") != "person":
-        return {"action": "rewrite", "text": hermes_door.as_plain_text(verdict.text)}
-    return {"action": "skip", "reason": verdict.reason} if decision_for(verdict) == "drop" else None
+        is_unjudged = member and str(event.source.user_id) in member.teammate_ids
+    except send_to_agent.TeamError:
+        is_unjudged = getattr(event.source, "is_bot", False)
+    return {"action": "skip", "reason": "it missed Teamwire's gate"} if is_unjudged else None
 
 
 # --- Turns ---
@@ -185,24 +182,28 @@ def logged(hook: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+def run_on(platform: str) -> Run | None:
+    """None for a subagent, and for a turn outside the team's chat service."""
+    run = current_run.get()
+    return run if run and platform == run.member.team.platform else None
+
+
 @logged
 def turn_began(
     session_id: str = "", platform: str = "", user_message: object = "", **_: Any
 ) -> Record | None:
-    run, member = current_run.get(), member_of()
-    if not member or not member.keeper or not member.has_gate:
-        return None
     if platform == "cron":
-        conversation, about = Conversation(session_id, None), "running a scheduled job"
-        _scheduled_turns[session_id] = member.keeper.begin_turn(
-            conversation, about, lasts=LONGEST_SCHEDULED_TURN
-        )
+        begin_scheduled_turn(session_id)
         return None
-    if not run or run.over or platform != member.team.platform:
-        return None  # a subagent, or a turn outside the team's chat service
+    run = run_on(platform)
+    if not run or run.is_over:
+        return None
+    member = run.member
     if run.model_started:
         run.end_turn(failed=True)  # if the turn before this follow-up is still open, it died
     run.model_started = True
+    run.was_returned = False
+    run.turn = run.turn or member.host.claim(str(user_message))
     if run.turn:
         return None
     earlier = member.background.reported_in(str(user_message))
@@ -214,6 +215,14 @@ def turn_began(
     return {"context": context} if context else None
 
 
+def begin_scheduled_turn(session_id: str) -> None:
+    member = member_of()
+    if member and member.has_gate:
+        _scheduled_turns[session_id] = member.keeper.begin_turn(
+            Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
+        )
+
+
 @logged
 def tool_ran(tool_name: str = "", result: object = "", **_: Any) -> None:
     if (run := current_run.get()) and run.turn:
@@ -222,16 +231,21 @@ def tool_ran(tool_name: str = "", result: object = "", **_: Any) -> None:
 
 @logged
 def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str | None:
-    run, member = current_run.get(), member_of()
-    if run and platform == run.member.team.platform:
-        post = run.member.final_post(run, response_text)
-    else:
-        post = (
-            without_mentions(member.team, response_text)
-            if member and platform != "subagent"
-            else response_text
-        )
-    return post if post != response_text else None
+    """What this returns is also what the model remembers, so an answer is never silenced here."""
+    member = member_of()
+    if not member or platform == "subagent":
+        return None
+    shown = without_mentions(member.team, send_to_agent.without_tokens(member.team, response_text))
+    if run := run_on(platform):
+        run.answer = response_text
+        run.shown = shown
+    return shown if shown != response_text else None
+
+
+@logged
+def answer_finished(assistant_response: str = "", platform: str = "", **_: Any) -> None:
+    if run := run_on(platform):
+        run.note_addition(assistant_response)
 
 
 @logged
@@ -240,17 +254,21 @@ def turn_ended(
     platform: str = "",
     completed: bool = True,
     interrupted: bool = False,
+    turn_exit_reason: str | None = None,
     **_: Any,
 ) -> None:
-    run, member = current_run.get(), member_of()
-    if (turn := _scheduled_turns.pop(session_id, None)) and member and member.keeper:
-        member.keeper.end_turn(turn)
-    elif run and platform == run.member.team.platform and (run.answer or interrupted):
-        run.end_turn(failed=not completed, interrupted=interrupted)
+    scheduled = _scheduled_turns.pop(session_id, None)
+    run = run_on(platform)
+    if scheduled and (member := member_of()):
+        member.keeper.end_turn(scheduled)
+    elif run and interrupted:
+        run.end_turn(interrupted=True)
+    elif run and run.answer:
+        run.end_answered_turn(completed, turn_exit_reason or "")
 
 
 def tell_people(text: str) -> None:
-    if (member := member_of()) and member.keeper:
+    if (member := member_of()) and member.has_gate:
         member.keeper.courier.notices.announce(text)
 
 
@@ -278,7 +296,7 @@ def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
             request_id=str(arguments.get("id") or ""),
             failed=arguments.get("failed") in (True, "true"),
             attach=[str(path) for path in (attach if isinstance(attach, list) else [attach])],
-            turn_id=turn["id"] if turn else "" if member.keeper and not member.has_gate else "new",
+            turn_id=turn["id"] if turn else "new",
         )
         summary, code = send_to_agent.describe(message), 0
     except (send_to_agent.TeamError, OSError) as error:

@@ -126,6 +126,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         TelegramGroup.__init__(self, clock)
         LoopbackService.__init__(self)
         self.posts_per_minute = posts_per_minute
+        self.longest_poll: float = 50  # seconds; Telegram may answer before a poll's timeout
         self.calls: list[tuple[str, str, Json]] = []
         self._faults = Faults()
         self._post_times: dict[Bot, list[float]] = defaultdict(list)
@@ -337,7 +338,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         self._waiting_polls[bot] += 1
         mine = self._waiting_polls[bot]
         self._changed.notify_all()
-        self._changed.wait_for(lambda: bot.updates or self._waiting_polls[bot] != mine, seconds)
+        longest = min(seconds, self.longest_poll)
+        self._changed.wait_for(lambda: bot.updates or self._waiting_polls[bot] != mine, longest)
         if self._waiting_polls[bot] != mine:
             raise Refusal(409, _SECOND_POLLER)
 

@@ -156,7 +156,6 @@ class Discord(Platform):
         # In .env, because there these outrank the same settings in config.yaml.
         return [
             Setting("DISCORD_HOME_CHANNEL", self.chat_id, "default"),
-            Setting("DISCORD_ALLOW_BOTS", "mentions"),
             Setting("DISCORD_REQUIRE_MENTION", "true"),
             Setting("DISCORD_THREAD_REQUIRE_MENTION", "true"),
             Setting("DISCORD_IGNORE_NO_MENTION", "true"),

@@ -21,45 +21,59 @@ CREATE_TIMEOUT_SECONDS = 180
 
 
 def settings_by_file(platform: Platform, agent: Agent) -> dict[str, list[Setting]]:
-    admitted = agent.team.humans + [mate.bot_id for mate in agent.teammates]
-    allowed_users = f"{platform.name.upper()}_ALLOWED_USERS"
-    # Where config.yaml has a list of its own, it must admit the team too, and the one in .env must not hide it.
-    theirs = _allow_lists(agent.home, platform.name, allowed_users)
-    inherited = [str(user) for listed in theirs.values() for user in items(listed)]
-    if inherited and _without_ours(agent.home, ENV).get((allowed_users,)):
-        inherited = []  # their own list in .env hid it already
-    teammates_tokens = tuple(
-        mate.token for mate in agent.teammates if mate.token
-    )  # a cloned profile holds one
+    # A cloned profile holds a teammate's token.
+    teammates_tokens = tuple(mate.token for mate in agent.teammates if mate.token)
+    config_lists, env_lists = _allow_lists(platform.name, agent)
     return {
-        CONFIG: [
-            *_config_settings(platform, agent),
-            *(Setting(name, admitted, "add") for name in theirs if name != allowed_users),
-        ],
+        CONFIG: [*_config_settings(platform, agent), *config_lists],
         ENV: [
             Setting(token_key(platform), agent.token, never_kept=teammates_tokens),
-            Setting(allowed_users, list(dict.fromkeys(inherited + admitted)), "add"),
+            *env_lists,
+            Setting(f"{platform.name.upper()}_ALLOW_BOTS", "none"),
             *platform.hermes_env(agent),
         ],
     }
 
 
-def _allow_lists(home: Path, platform_name: str, allowed_users: str) -> dict[str, object]:
-    """The user's own lists of allowed people in config.yaml, by setting."""
-    text = TextFile(home / CONFIG).text
-    if (
-        "allow_from" not in text and allowed_users not in text
-    ):  # the usual case, and parsing is slow
-        return {}
-    config = _without_ours(home, CONFIG)
-    names = (
-        f"{platform_name}.allow_from",
-        f"platforms.{platform_name}.extra.allow_from",
-        allowed_users,
+def _allow_lists(platform: str, agent: Agent) -> tuple[list[Setting], list[Setting]]:
+    """For config.yaml and .env: people are allowed, and teammates are not.
+
+    The gate hands over a teammate's message itself, so where the gate is absent, none gets in.
+    """
+    people = agent.team.humans
+    teammates = tuple(mate.bot_id for mate in agent.teammates)
+    allowed_users = f"{platform.upper()}_ALLOWED_USERS"
+    sections = platform, f"platforms.{platform}.extra"
+    for_all_chats = [f"{section}.allow_from" for section in sections]
+    for_groups = [f"{section}.group_allow_from" for section in sections]
+    wider_lists = [f"{platform.upper()}_GROUP_ALLOWED_USERS", "GATEWAY_ALLOWED_USERS"]
+    in_config = _their_values(agent.home, CONFIG, [*for_all_chats, *for_groups, allowed_users])
+    in_env = _their_values(agent.home, ENV, [allowed_users, *wider_lists])
+
+    # A list in .env hides those in config.yaml, so a new one starts with the people in them.
+    hidden = [] if in_env.get(allowed_users) else [*for_all_chats, allowed_users]
+    inherited = [str(user) for name in hidden for user in items(in_config.get(name))]
+    allowed = [user for user in dict.fromkeys(inherited + people) if user not in teammates]
+
+    config_names = [name for name in in_config if name != allowed_users]
+    env_names = [name for name in wider_lists if name in in_env]
+    return (
+        [Setting(name, people, "add", without=teammates) for name in config_names],
+        [
+            Setting(allowed_users, allowed, "add", without=teammates),
+            *(Setting(name, [], "add", without=teammates) for name in env_names),
+        ],
     )
-    return {
-        name: listed for name in names if (listed := config.get(tuple(name.split(".")))) is not None
-    }
+
+
+def _their_values(home: Path, file: str, names: list[str]) -> dict[str, object]:
+    """Those of these settings that the user has made themselves."""
+    text = TextFile(home / file).text
+    if not any(name.rpartition(".")[2] in text for name in names):  # usual, and parsing is slow
+        return {}
+    document = _without_ours(home, file)
+    values = {name: document.get(tuple(name.split("."))) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _without_ours(home: Path, name: str) -> Document:
@@ -70,9 +84,9 @@ def _without_ours(home: Path, name: str) -> Document:
 
 def _config_settings(platform: Platform, agent: Agent) -> list[Setting]:
     name, humans = platform.name, agent.team.humans
-    out_of_the_way = 2 * agent.team.hourly_cap
     return [
         Setting("plugins.enabled", ["teamwire", reaction_feedback.PLUGIN], "add"),
+        Setting("plugins.entries.teamwire.allow_gateway_injection", True),  # for the fallback gate
         *platform.hermes_config(agent),
         # Only people may run slash commands.
         Setting(f"{name}.allow_admin_from", humans, "add"),
@@ -97,10 +111,6 @@ def _config_settings(platform: Platform, agent: Agent) -> list[Setting]:
         Setting("onboarding.profile_build", "off"),
         # While clarify waits for a person, it would take a teammate's message as the answer.
         Setting("agent.disabled_toolsets", ["clarify"], "add"),
-        # Newer Hermes drops bot messages without a word. Our limits, which hold and tell, must come first.
-        Setting("gateway.bot_loop_guard.bot_replies_expect_reply", True),
-        Setting("gateway.bot_loop_guard.max_hops", out_of_the_way),
-        Setting("gateway.bot_loop_guard.max_events", out_of_the_way),
     ]
 
 

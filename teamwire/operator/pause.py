@@ -49,7 +49,7 @@ def obey_here(agent: Agent, order: Record) -> bool:
     if (by_hand := relay_guard.Team(agent.team.path, agent.name)).store.root.exists():
         views.append(by_hand)
     for view in views:
-        has_keeper = (view.store.load("", "keeper") or {}).get("gate") == "full"
+        has_keeper = (view.store.root / "keeper.lock").exists()  # running, or to run again
         if has_keeper or order["status"] == "pause":
             guard = relay_guard.Guard(view, queue=True)
             with guard.locked():

@@ -18,6 +18,7 @@ class Setting:
     never_kept: tuple[str, ...] = field(
         default=(), repr=False
     )  # earlier values that must not stay in our notes
+    without: tuple[str, ...] = ()  # for `add`: items to take out of their list
 
     @property
     def key(self) -> Key:
@@ -113,9 +114,11 @@ def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> 
     value, added = setting.value, []
     if setting.how == "add":
         added = [item for item in setting.value if str(item) not in map(str, items(theirs))]
-        if not added:
+        kept = [item for item in items(theirs) if str(item) not in setting.without]
+        value = kept + added
+        if value == items(theirs):
+            undo(document, [earlier] if earlier else [])
             return None
-        value = items(theirs) + added
     elif theirs == value or (setting.how == "default" and theirs):
         return None
     document.set(key, value)
@@ -125,4 +128,6 @@ def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> 
 def _still_holds(current: Any, setting: Setting, earlier: Change) -> bool:
     if setting.how != "add":
         return bool(current == earlier.after == setting.value)
-    return set(earlier.added) <= set(map(str, setting.value)) <= set(map(str, items(current)))
+    wanted = set(map(str, setting.value))
+    present = set(map(str, items(current)))
+    return set(earlier.added) <= wanted <= present and present.isdisjoint(setting.without)

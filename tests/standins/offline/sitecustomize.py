@@ -1,12 +1,17 @@
-"""Loaded by every Python that a test gateway starts: keeps it on loopback, and points discord.py at a stand-in."""
+"""Loaded by every Python that a test gateway starts.
+
+It keeps it on loopback, points discord.py at a stand-in, and can rename Hermes's private names.
+"""
 
 import ipaddress
 import os
 import sys
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
+from types import CodeType
 
 HOME = os.environ["TEAMWIRE_OFFLINE_HOME"]
 DISCORD_URLS = os.path.join(HOME, "discord-standin.urls")
+MOVED_NAMES = os.path.join(HOME, "moved-names.txt")
 
 
 def is_loopback(host):
@@ -50,6 +55,27 @@ class DiscordRedirect:
         socket.DEFAULT_GATEWAY = type(socket.DEFAULT_GATEWAY)(gateway_url)
 
 
+def move_names(names):
+    """As a later release might: the installed packages use other names, and plugins do not."""
+    get_code = SourceFileLoader.get_code
+
+    def moved(value):
+        if isinstance(value, CodeType):
+            return value.replace(co_names=moved(value.co_names), co_consts=moved(value.co_consts))
+        if isinstance(value, tuple):
+            return tuple(map(moved, value))
+        return f"{value}_moved" if isinstance(value, str) and value in names else value
+
+    def get_moved_code(loader, name):
+        code = get_code(loader, name)
+        return moved(code) if "site-packages" in loader.path else code
+
+    SourceFileLoader.get_code = get_moved_code
+
+
 sys.addaudithook(refuse_other_hosts)
 if os.path.exists(DISCORD_URLS):
     sys.meta_path.insert(0, DiscordRedirect())
+if os.path.exists(MOVED_NAMES):
+    with open(MOVED_NAMES) as listed:
+        move_names(set(listed.read().split()))

@@ -1,0 +1,182 @@
+"""How to get in front of each of Hermes's platform adapters, and how it names a place."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from relay_guard import Record
+from send_to_agent import Team
+
+# `admit` also overrules Hermes's own filter of topics.
+Decision = Literal["drop", "pass", "admit"]
+Judge = Callable[[Record, bool], Awaitable[Decision]]  # the raw message, and whether a bot sent it
+
+# Ahead of Hermes's handlers, and not the usual -1: only the first handler of a group runs.
+TELEGRAM_HANDLER_GROUP = -16
+MOST_ADMITTED = 100  # Hermes handles the updates of several chats at once
+DISCORD_CATCH_UP_SECONDS = 60
+
+
+def before_connecting(callback: Callable[[Any], Awaitable[None]]) -> None:
+    """Hermes 0.19 has no public hook on an adapter, but gives each its handler before connecting."""
+    from gateway.platforms.base import BasePlatformAdapter
+
+    set_handler = BasePlatformAdapter.set_message_handler
+    if hasattr(set_handler, "teamwire"):
+        return
+
+    def set_message_handler(adapter: Any, handler: Any) -> None:
+        set_handler(adapter, handler)
+        connect = type(adapter).connect
+
+        async def connect_behind_gate(*args: Any, **kwargs: Any) -> Any:
+            await callback(adapter)
+            return await connect(adapter, *args, **kwargs)
+
+        adapter.connect = connect_behind_gate
+
+    set_message_handler.teamwire = True  # type: ignore[attr-defined]
+    BasePlatformAdapter.set_message_handler = set_message_handler
+
+
+class Gate:
+    """Shows `judge` each message before Hermes sees it.
+
+    `client` is the platform library's own. It is None on Hermes 0.19, which has yet to build it.
+    """
+
+    def __init__(self, adapter: Any, client: Any, judge: Judge) -> None:
+        self.adapter = adapter
+        self.client = client
+        self.judge = judge
+
+    def install(self) -> None:
+        raise NotImplementedError
+
+    def place(self, team: Team, channel: str) -> Record:
+        """The fields of Hermes's session source for a topic or channel of the team."""
+        raise NotImplementedError
+
+
+class TelegramGate(Gate):
+    def install(self) -> None:
+        from telegram import Update
+        from telegram.ext import TypeHandler
+
+        self._admitted: deque[tuple[int, int]] = deque(maxlen=MOST_ADMITTED)
+        self._handler = TypeHandler(Update, self._on_update)
+        if self.client is None:
+            self._add_handler_on_connecting()
+        else:
+            self._add_handler(self.client)
+        self._overrule_topic_filter()
+
+    def place(self, team: Team, channel: str) -> Record:
+        return {"chat_id": team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
+
+    async def _on_update(self, update: Any, _context: Any) -> None:
+        from telegram.ext import ApplicationHandlerStop
+
+        message = update.message or update.edited_message
+        if not message:
+            return
+        from_bot = bool(message.from_user and message.from_user.is_bot)
+        decision = await self.judge(update.to_dict(), from_bot)
+        if decision == "drop":
+            raise ApplicationHandlerStop
+        if decision == "admit":
+            self._admitted.append((message.chat.id, message.message_id))
+
+    def _add_handler(self, application: Any) -> None:
+        if self._handler not in application.handlers.get(TELEGRAM_HANDLER_GROUP, ()):
+            application.add_handler(self._handler, group=TELEGRAM_HANDLER_GROUP)
+
+    def _add_handler_on_connecting(self) -> None:
+        adapter = self.adapter
+        start_polling = adapter._start_polling_once
+
+        async def start_behind_gate(application: Any, **options: Any) -> None:
+            self._add_handler(application)
+            options["drop_pending_updates"] = False  # work and pauses that were sent while down
+            await start_polling(application, **options)
+
+        def mark_connected() -> None:  # with a webhook, polling never starts
+            self._add_handler(adapter._app)
+            type(adapter)._mark_connected(adapter)
+
+        adapter._start_polling_once = start_behind_gate
+        adapter._mark_connected = mark_connected
+
+    def _overrule_topic_filter(self) -> None:
+        """`allowed_topics` would drop a person's mention in another topic."""
+        hermes_filter = getattr(self.adapter, "_should_process_message", None)
+        if not hermes_filter:
+            return
+
+        def should_process(message: Any, **options: Any) -> bool:
+            is_admitted = (message.chat.id, message.message_id) in self._admitted
+            return is_admitted or hermes_filter(message, **options)
+
+        self.adapter._should_process_message = should_process
+
+
+class DiscordGate(Gate):
+    """A listener on the client could only watch, so this takes the place of Hermes's handler."""
+
+    def install(self) -> None:
+        self._in_order = asyncio.Lock()
+        if self.client is None:
+            dispatch = functools.partial(type(self.adapter)._dispatch_discord_message, self.adapter)
+            self.adapter._dispatch_discord_message = functools.partial(self._on_message, dispatch)
+            return
+        self.client.on_message = functools.partial(self._on_message, self.client.on_message)
+        self._catching_up = asyncio.ensure_future(self._catch_up(list(self.client.cached_messages)))
+
+    def place(self, team: Team, channel: str) -> Record:
+        channel = channel or team.get("DISCORD_CHANNEL_ID")
+        client = self.client or self.adapter._client
+        parent = getattr(client.get_channel(int(channel)), "parent_id", None)
+        if not parent:
+            return {"chat_id": channel, "chat_type": "group"}
+        thread = {"chat_type": "thread", "thread_id": channel, "parent_chat_id": str(parent)}
+        return {"chat_id": channel, **thread}
+
+    async def _on_message(self, hermes_handler: Callable[[Any], Any], message: Any) -> Any:
+        async with self._in_order:
+            decision = await self.judge(raw_discord(message), message.author.bot)
+        return False if decision == "drop" else await hermes_handler(message)
+
+    async def _catch_up(self, received: list[Any]) -> None:
+        """Hermes offers the client only once it is ready, when some messages have come already."""
+        async with self._in_order:
+            for message in received:
+                if message.created_at.timestamp() > time.time() - DISCORD_CATCH_UP_SECONDS:
+                    await self.judge(raw_discord(message), message.author.bot)
+
+
+def raw_discord(message: Any) -> Record:
+    """discord.py keeps no raw form of a message, so this rebuilds what the guard reads."""
+    author = message.author
+    raw = {
+        "id": message.id,
+        "channel_id": message.channel.id,
+        "channel_type": 0 if message.guild else 1,
+        "author": {"id": author.id, "username": author.name, "bot": author.bot},
+        "content": message.content,
+        "webhook_id": message.webhook_id,
+        "attachments": [
+            {"filename": file.filename, "url": file.url} for file in message.attachments
+        ],
+    }
+    quoted: Any = getattr(message.reference, "resolved", None)
+    if hasattr(quoted, "content"):
+        raw["referenced_message"] = {"content": quoted.content, "author": {"id": quoted.author.id}}
+    return raw
+
+
+GATES: dict[str, type[Gate]] = {"telegram": TelegramGate, "discord": DiscordGate}
