@@ -1,6 +1,8 @@
 """The keeper: queues, repeats, deadlines, automatic results, notices and files."""
 
 import asyncio
+import itertools
+import os
 import re
 import time
 from pathlib import Path
@@ -114,7 +116,7 @@ def test_an_untracked_request_earns_no_automatic_result(crew):
     crew.team.post("oak", "@pine_bot by hand", to="pine")
     crew.settle()
     finish(crew, crew.pine, "an answer")
-    assert len(crew.team.chat.messages) == 1
+    assert last_lines(crew.pine) == ["by hand"] and len(crew.team.chat.messages) == 1
 
 
 def test_a_dead_turn_wakes_the_asker_once_with_a_failure(crew):
@@ -454,21 +456,35 @@ def test_old_files_are_swept_unless_their_handoff_is_open(crew):
     ask(crew, crew.oak, crew.pine, "open\twork")
     ask(crew, crew.oak, crew.elm, "closed\twork")
     finish(crew, crew.elm, "done")
-    crew.now += 8 * housekeeping.DAY
-    housekeeping.sweep(crew.oak.keeper.guard)
-    assert [path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()] == [
-        "open\twork"
-    ]
+
+    def uploads_after(days):
+        crew.now += days * housekeeping.DAY
+        housekeeping.sweep(crew.oak.keeper.guard)
+        return {path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()}
+
+    assert uploads_after(days=6) == {"open\twork", "closed\twork"}
+    assert uploads_after(days=2) == {"open\twork"}
 
 
-def test_closed_records_are_pruned_to_a_bound(tmp_path, monkeypatch):
+def test_closed_records_are_pruned_to_the_newest(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     store = send_to_agent.Store(tmp_path)
-    shelf = store.path("closed", "0").parent
-    keys = [key for key in map(str, range(40_000)) if store.path("closed", key).parent == shelf]
-    for key in keys:
+    shard = store.path("closed", "0").parent
+    sharing = (
+        key for key in map(str, itertools.count()) if store.path("closed", key).parent == shard
+    )
+    keys = list(itertools.islice(sharing, 70))
+    (tmp_path / "uploads").mkdir()
+    sizes = []
+    for closed_at, key in enumerate(keys):
+        (tmp_path / "uploads" / key).touch()
         store.close("sent", {"key": key})
-    assert len(keys) > 100 and len(list(shelf.iterdir())) <= 48
+        os.utime(store.path("closed", key), (closed_at, closed_at))
+        sizes.append(len(os.listdir(shard)))
+    assert sizes == [*range(1, 49), *range(32, 49), *range(32, 37)]
+    newest = keys[-36:]
+    assert [key for key in keys if store.find("sent", key)] == newest
+    assert set(os.listdir(tmp_path / "uploads")) == set(newest)
 
 
 # --- All at once ---
