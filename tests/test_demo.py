@@ -8,59 +8,72 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from send_to_agent import read_env
+from tests.report_chats import group_fixture  # noqa: F401
 from tests.teams import ROOT
 
 DEMO = [sys.executable, ROOT / "setup_team.py", "demo"]
 
 
-@pytest.fixture
-def user(tmp_path):
+def user_in(root):
     """A user whose `hermes` leaves a trace, and whose proxy is broken."""
     for folder in "home", "bin", "tmp":
-        (tmp_path / folder).mkdir()
-    (tmp_path / "bin/hermes").write_text(f"#!/bin/sh\ntouch '{tmp_path}/home/hermes-was-called'\n")
-    (tmp_path / "bin/hermes").chmod(0o755)
+        (root / folder).mkdir()
+    (root / "bin/hermes").write_text(f"#!/bin/sh\ntouch '{root}/home/hermes-was-called'\n")
+    (root / "bin/hermes").chmod(0o755)
     env = {
-        "HOME": str(tmp_path / "home"),
-        "TMPDIR": str(tmp_path / "tmp"),
-        "PATH": f"{tmp_path}/bin:{os.defpath}",
+        "HOME": str(root / "home"),
+        "TMPDIR": str(root / "tmp"),
+        "PATH": f"{root}/bin:{os.defpath}",
     }
-    return {"cwd": tmp_path, "env": env | {"LANG": "C.UTF-8", "http_proxy": "http://:not-a-proxy"}}
+    return {"cwd": root, "env": env | {"LANG": "C.UTF-8", "http_proxy": "http://:not-a-proxy"}}
+
+
+@pytest.fixture
+def user(tmp_path):
+    return user_in(tmp_path)
 
 
 def run(command, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
-def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(user, tmp_path):
-    done = run([*DEMO, "--svg", "pictures/demo.svg", "--export", "chats"], **user)
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    """One run of the demo, with its picture and both chats saved."""
+    folder = tmp_path_factory.mktemp("demo")
+    done = run([*DEMO, "--svg", "pictures/demo.svg", "--export", "chats"], **user_in(folder))
+    return SimpleNamespace(done=done, folder=folder)
 
+
+def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(played):
+    done, folder = played.done, played.folder
     assert (done.returncode, done.stderr) == (0, "")
     assert (
         "With Teamwire: 7 turns, answered" in done.stdout
         and "Unguarded: 60 turns, stopped by a cap" in done.stdout
     )
     assert "Stand-ins" in done.stdout and done.stdout.isascii() and "\x1b" not in done.stdout
-    assert not list((tmp_path / "home").iterdir()) and not list((tmp_path / "tmp").iterdir())
+    assert not list((folder / "home").iterdir()) and not list((folder / "tmp").iterdir())
 
-    picture = (tmp_path / "pictures/demo.svg").read_text()
+    picture = (folder / "pictures/demo.svg").read_text()
     words = "".join(ElementTree.fromstring(picture).itertext()).replace("\xa0", " ")
     assert "7 turns" in words and "60 turns" in words
     assert re.findall(r"https?://[^\"]*", picture) == ["http://www.w3.org/2000/svg"]
 
-    roster = read_env(tmp_path / "chats/agents.env")
+    roster = read_env(folder / "chats/agents.env")
     assert not [key for key in roster if "TOKEN" in key]
     authors = {f"user{roster[f'{name}_BOT_ID']}" for name in ("OAK", "ASH", "PINE", "ELM")} | {
         "user42"
     }
     texts = {}
     for side in "guarded", "unguarded":
-        entries = json.loads((tmp_path / "chats" / side / "result.json").read_text())["messages"]
+        entries = json.loads((folder / "chats" / side / "result.json").read_text())["messages"]
         topics = {
             entry["id"]: entry["title"]
             for entry in entries
@@ -76,6 +89,28 @@ def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(user
     kinds = re.findall(r"^@\w+\nFROM: \w+\nTO: \w+\nREF: (\w+)", "\n".join(texts["guarded"]), re.M)
     assert kinds == ["request", "result"] * 3
     assert len(texts["unguarded"]) > 60
+
+
+def test_report_names_the_cascade_and_finds_nothing_in_the_guarded_run(played, group):
+    shutil.copytree(played.folder / "chats", group.folder / "demo")
+    for roster in [], ["--env", "demo/agents.env"]:
+        guarded, unguarded = (
+            json.loads(group.run(f"demo/{s}", "--json", *roster)) for s in ("guarded", "unguarded")
+        )
+        assert guarded["findings"] == []
+        [loop] = [finding for finding in unguarded["findings"] if finding["kind"] == "loop"]
+        assert (
+            sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"]
+            and len(loop["message_ids"]) > 30
+        )
+        assert loop["evidence"][0]["text"].startswith("New task")
+    assert guarded["chats"][0]["replay"]["turns"] == 7
+    assert (
+        unguarded["chats"][0]["replay"]["turns"]
+        <= 7
+        < 100
+        < unguarded["chats"][0]["replay"]["calls"]
+    )
 
 
 def test_two_peers_on_discord_take_three_turns_in_a_narrow_terminal(user):

@@ -505,4 +505,4 @@ def test_the_simulation_notices_a_guard_that_forgets(tmp_path, monkeypatch):
     monkeypatch.setattr(
         relay_guard.Guard, "check_tracked", lambda guard, header: guard.admit(header)
     )
-    assert World(tmp_path, 1).run(handoffs=30)["admitted twice"]
+    assert World(tmp_path, 1).run(handoffs=5)["admitted twice"]

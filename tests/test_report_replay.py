@@ -1,4 +1,4 @@
-"""The replay through the guard, and `report` on the demo's two chats."""
+"""The replay through the guard."""
 
 import json
 import subprocess
@@ -108,26 +108,3 @@ def test_a_team_file_with_only_tokens_is_enough(group):
     group.say("owner", "@oak_bot go")
     group.volley(["Build it.", "Built."])
     assert replay(group)["turns"] == 3 and secret not in group.out + group.page()
-
-
-def test_it_names_the_demos_cascade_and_finds_nothing_in_its_guarded_run(group):
-    demo = [sys.executable, ROOT / "setup_team.py", "demo", "--export", "demo"]
-    subprocess.run(demo, check=True, capture_output=True, timeout=300)
-    for roster in [], ["--env", "demo/agents.env"]:
-        guarded, unguarded = (
-            json.loads(group.run(f"demo/{s}", "--json", *roster)) for s in ("guarded", "unguarded")
-        )
-        assert guarded["findings"] == []
-        [loop] = [finding for finding in unguarded["findings"] if finding["kind"] == "loop"]
-        assert (
-            sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"]
-            and len(loop["message_ids"]) > 30
-        )
-        assert loop["evidence"][0]["text"].startswith("New task")
-    assert guarded["chats"][0]["replay"]["turns"] == 7
-    assert (
-        unguarded["chats"][0]["replay"]["turns"]
-        <= 7
-        < 100
-        < unguarded["chats"][0]["replay"]["calls"]
-    )
