@@ -479,6 +479,7 @@ def test_closed_records_are_pruned_to_the_newest(tmp_path, monkeypatch):
     for closed_at, key in enumerate(keys):
         (tmp_path / "uploads" / key).touch()
         store.close("sent", {"key": key})
+        assert store.find("sent", key), "the newest record was pruned"
         os.utime(store.path("closed", key), (closed_at, closed_at))
         sizes.append(len(os.listdir(shard)))
     assert sizes == [*range(1, 49), *range(32, 49), *range(32, 37)]

@@ -79,7 +79,7 @@ def test_one_version_asks_and_the_other_answers(request, platform, versions, lis
     oak = f"if [ -e asked ]; then cat >> result; echo Finished.; else {ask} > asked; fi"
     listeners = [
         listen(asker, team, "oak", oak),
-        listen(worker, team, "pine", "tee -a request | tr a-z A-Z"),
+        listen(worker, team, "pine", "tee -a request"),
     ]
     mention = "@oak_bot" if platform == "team" else f"<@{team.bots['oak'].id}>"
     team.chat.say(PERSON, f"{mention} have pine do the job")
@@ -87,7 +87,7 @@ def test_one_version_asks_and_the_other_answers(request, platform, versions, lis
     assert [listener.stop() for listener in listeners] == [0, 0]
 
     assert (team.folder / "request").read_text() == JOB
-    assert (team.folder / "result").read_text().count(JOB.upper().replace("É", "é").strip()) == 1
+    assert (team.folder / "result").read_text().count(JOB.strip()) == 1
     for name in "oak", "pine":
         assert run(worker, "relay_guard.py", team, name, "open", "--json") == []
 

@@ -3,7 +3,8 @@
     mkdir release && git archive 74b381a | tar -x -C release
     PYTHONPATH=release python tests/released/record.py
 
-In them `<root>` stands for the scene's folder, and `<chat>` for the stand-in's address.
+Run it only to add a scene: users' disks hold what is recorded, whatever later code would prefer.
+In the files, `<root>` stands for the scene's folder, and `<chat>` for the stand-in's address.
 """
 
 import io
