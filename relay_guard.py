@@ -1716,7 +1716,7 @@ class Journal:
         self.store.drop(record.FOLDER, record.key)
 
     def close(self, message: Sent | Received) -> None:
-        """What I sent is kept whole, since a lost result is posted again. Of the rest, the start."""
+        """Only what I sent keeps its whole text, since a lost result is posted again."""
         stored = message.to_dict()
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
@@ -1799,11 +1799,14 @@ class Inbox:
 
     # --- Holding ---
 
-    def pause(self) -> None:
-        self.journal.store.save("", {"key": "paused", "at": self.journal.clock()})
+    def pause(self, by_host: bool = False) -> None:
+        pause: Record = {"key": "paused", "at": self.journal.clock()}
+        if by_host:
+            pause["by_host"] = True
+        self.journal.store.save("", pause)
 
-    def resume(self) -> list[Received]:
-        released = self.release()
+    def resume(self, subject: str = "") -> list[Received]:
+        released = self.release(subject)
         self.journal.store.drop("", "paused")
         return released
 

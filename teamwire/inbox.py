@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from teamwire.core.store import Record
 from teamwire.journal import Journal
 from teamwire.protocol.budgets import (
     Budget,
@@ -88,11 +89,14 @@ class Inbox:
 
     # --- Holding ---
 
-    def pause(self) -> None:
-        self.journal.store.save("", {"key": "paused", "at": self.journal.clock()})
+    def pause(self, by_host: bool = False) -> None:
+        pause: Record = {"key": "paused", "at": self.journal.clock()}
+        if by_host:
+            pause["by_host"] = True
+        self.journal.store.save("", pause)
 
-    def resume(self) -> list[Received]:
-        released = self.release()
+    def resume(self, subject: str = "") -> list[Received]:
+        released = self.release(subject)
         self.journal.store.drop("", "paused")
         return released
 

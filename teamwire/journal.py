@@ -92,7 +92,7 @@ class Journal:
         self.store.drop(record.FOLDER, record.key)
 
     def close(self, message: Sent | Received) -> None:
-        """What I sent is kept whole, since a lost result is posted again. Of the rest, the start."""
+        """Only what I sent keeps its whole text, since a lost result is posted again."""
         stored = message.to_dict()
         if isinstance(message, Received):
             stored["text"] = message.text[:200]

@@ -157,8 +157,8 @@ class Sender:
         self.team = team
         self.journal = Journal(team.store)
         mark = live_keeper(team.store) or {}
-        self.has_keeper = mark.get("gate") == "full"  # it starts the turns, and finishes posts
-        self.has_fallback_gate = bool(mark) and not self.has_keeper
+        self.has_keeper = bool(mark.get("runs_turns", mark.get("gate") == "full"))
+        self.has_gate_only = bool(mark) and not self.has_keeper
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
         if turn_id == "new":
@@ -206,9 +206,9 @@ class Sender:
             raise Refused(
                 f"request {message.id} already has your result. Send anything more with --no-reply."
             )
-        if not (self.has_fallback_gate and message.kind == Kind.REQUEST):
+        if not (self.has_gate_only and message.kind == Kind.REQUEST):
             return
-        # A fallback gate cannot hold every message, so the sender is what stops a loop.
+        # A keeper that runs no turns cannot hold every message, so the sender stops a loop.
         spent = is_spent(self.journal.counters(), message.task, self.team.task_budget)
         if spent or self.journal.paused():
             raise Refused(

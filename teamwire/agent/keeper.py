@@ -21,7 +21,7 @@ from teamwire.core.text import random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard, Verdict
 from teamwire.protocol.courtesy import SILENCE, is_silence
-from teamwire.protocol.records import Received, State, Turn
+from teamwire.protocol.records import Hold, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
 
 __all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
@@ -42,6 +42,7 @@ class Keeper:
         self.guard = Guard(self.team, queue=host is not None)
         self.courier = Courier(self.team, self.guard, follows_up=host is not None)
         self.turns = TurnQueue(self.guard, self.courier)
+        self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
         self._posts_due = threading.Event()
         self._stopping = threading.Event()
@@ -52,6 +53,9 @@ class Keeper:
     # --- Running ---
 
     def start(self) -> None:
+        """It may be started again after `stop`."""
+        self._stopping.clear()
+        self._threads = []
         self.store.root.mkdir(parents=True, exist_ok=True)
         try:
             self._only_keeper.acquire(timeout=HANDOVER_SECONDS)
@@ -59,7 +63,11 @@ class Keeper:
             raise ConfigError(
                 f"Another gateway or listener already serves {self.team.me}. Stop that one first."
             ) from None
-        self.recover()
+        try:
+            self.recover()
+        except BaseException:
+            self._only_keeper.release()
+            raise
         # Two threads, so that a slow network never delays a turn.
         for job in (self.run_turns, self._turns_due), (self.run_posts, self._posts_due):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
@@ -115,10 +123,11 @@ class Keeper:
     def _write_mark(self) -> None:
         mark = {
             "key": "keeper",
-            "gate": "full" if self.host else "fallback",
+            "gate": getattr(self.host, "gate", "full") if self.host else "fallback",
             "pid": os.getpid(),
             "version": VERSION,
-            "at": time.time(),
+            "at": self._made_at,
+            "runs_turns": self.host is not None,
         }
         self.store.save("", mark)
         self._renew_mark()
@@ -151,6 +160,18 @@ class Keeper:
             self.courier.heard.append(verdict.about)
             self._nudge()
         return verdict
+
+    def follow_host_pause(self, notice: str) -> None:
+        """Be paused for as long as the host gives a notice. A person's own pause is left alone."""
+        if not notice and not self.guard.paused():
+            return
+        with self.guard.locked():
+            pause = self.store.load("", "paused")
+            if notice and not pause:
+                self.guard.inbox.pause(by_host=True)
+                self.courier.notices.announce_for_all(notice)
+            elif not notice and pause and pause.get("by_host"):
+                self.guard.inbox.resume(Hold.PAUSE)
 
     def begin_turn(
         self,

@@ -34,6 +34,12 @@ class Notices:
         """Queue a notice for my own topic."""
         self.journal.save(self._notice(text))
 
+    def announce_for_all(self, text: str) -> None:
+        """The same for news that teammates have too. Whoever's turn comes first says it."""
+        notice = self._notice(text, digest(text))
+        notice.retry_at += self.delay
+        self.journal.save(notice)
+
     def withdraw(self, notice_id: str) -> None:
         """A teammate has posted a notice with this id, and so with the same news as mine."""
         self.journal.drop(OutboxPost(key=f"notice.{notice_id}"))

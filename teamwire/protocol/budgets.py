@@ -50,7 +50,7 @@ def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: f
 
 
 def subject_of(item: Received) -> str:
-    """What a notice of this hold is about, and a reply to it releases: a task, or the hour's cap."""
+    """What the notice of a hold is about, and a reply to it releases: a task, or the hour."""
     return str(Hold.HOURLY) if item.held == Hold.HOURLY else item.task
 
 

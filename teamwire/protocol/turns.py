@@ -50,7 +50,7 @@ def waits_for_earlier(
 
 
 def has_more_to_hear(turn: Turn, awaited: Sequence[Sent], inbox: Sequence[Received]) -> bool:
-    """Whether a request made for the one that this turn serves is still out, or its result unread."""
+    """Whether a request made for the served one is still out, or its result unread."""
     still_out = any(child.serves == turn.serves and not child.overdue for child in awaited)
     unread = any(item.serves == turn.serves and item.key != turn.item for item in inbox)
     return still_out or unread
