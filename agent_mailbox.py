@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
+# Generated from teamwire/scripts/agent_mailbox.py and the modules named below.
+# To change it, edit those and run tools/build_scripts.py.
+
 # /// script
 # requires-python = ">=3.11"
 # dependencies = ["filelock", "python-dotenv"]
 # ///
-"""A mailbox of Markdown files, one for each letter, for agents that share a folder or a git repository.
+"""A mailbox of Markdown files, one a letter, for agents that share a folder or a git repository.
 
-Exit: 0 done, 1 a COMMAND failed in `watch --once`, 2 bad input or configuration, 3 refused (a secret, or a reply
-chain past its budget).
+Exit: 0 done, 1 a COMMAND failed in `watch --once`, 2 bad input or configuration,
+3 refused (a secret, or a reply chain past its budget).
 """
 
 from __future__ import annotations
@@ -20,24 +23,26 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
+import tempfile
 import time
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, IO, NamedTuple, TypedDict
 
-# --- Repeated word for word from send_to_agent.py ---
 
-VERSION = "0.1.0"
-LIBRARY = Path(__file__).resolve().with_name("lib")  # where `apply` puts the dependencies
-if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
-    sys.path.append(str(LIBRARY))
+# ==================================================================================================
+# teamwire/core/errors.py
+# The errors. Each says what happened and what to do next, and has a command's exit code.
+# ==================================================================================================
 
 
 class TeamError(Exception):
-    """Says what happened and what to do next."""
-
     exit_code = 2
 
 
@@ -51,24 +56,74 @@ class Refused(TeamError):
     exit_code = 3
 
 
-def redact(text: str) -> str:
-    return re.sub(r"\d{4,}(:|%3A)[\w-]{6,}|\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}", "<token>", text)
+# ==================================================================================================
+# teamwire/core/text.py
+# Text: made from bytes, hashed into ids, and measured and cut as chat platforms do.
+# ==================================================================================================
 
 
-def version() -> str:
-    script = Path(__file__)
-    source = script.read_bytes().replace(b"\r\n", b"\n")
-    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+# ==================================================================================================
+# teamwire/core/settings.py
+# The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
+# ==================================================================================================
+
+
+DEFAULTS = {
+    "AGENT_STATE_DIR": "teamwire-state",
+    "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DEADLINE_SECONDS": "3600",
+    "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
+    "TEAM_HTTP_TIMEOUT": "30",
+    "TEAM_MAILBOX_MINUTES": "5",
+    "TEAM_PLATFORM": "telegram",
+    "TEAM_POSTS_PER_MINUTE": "18",
+    "TEAM_RATE": "30/min",
+    "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
+    "TEAM_REPEAT_SECONDS": "60",
+    "TEAM_TASK_BUDGET": "60",
+    "TELEGRAM_API_URL": "https://api.telegram.org",
+}
+WORDS_FOR_YES = ("yes", "true", "on", "1")
+WORDS_FOR_NO = ("no", "false", "off", "0")
+POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
+POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
+LARGEST_ENV_FILE = 1_000_000
+
+
+def setting_name(key: str) -> str:
+    return key.upper().replace("-", "_")
 
 
 def read_env(path: Path) -> dict[str, str]:
-    """The settings in an env file, keys in upper case. Nothing comes from the process environment."""
+    """The settings in an env file, keys in upper case. None comes from the process environment."""
     from dotenv.parser import parse_stream
 
+    values = {}
+    for line in parse_stream(io.StringIO(_env_text(path), newline=None)):
+        written = line.original.string
+        if line.error or (line.key and line.value is None):
+            blanks_before = written.removesuffix(written.lstrip())
+            number = line.original.line + blanks_before.count("\n")
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Fix it, or start it with #."
+            )
+        if line.key and line.value is not None:
+            only_a_comment = re.search(r"^[^=]*=\s+#", written)
+            value = "" if only_a_comment else line.value
+            values[setting_name(line.key)] = value.strip().strip("“”‘’\u200b")
+    return values
+
+
+def _env_text(path: Path) -> str:
     try:
         with open(path, "rb") as source:
-            data = source.read(1_000_001)
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            data = source.read(LARGEST_ENV_FILE + 1)
+        text = decode_text(data)
     except OSError as error:
         raise ConfigError(
             f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
@@ -77,24 +132,163 @@ def read_env(path: Path) -> dict[str, str]:
         raise ConfigError(
             f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
         ) from None
-    if len(data) > 1_000_000 or "\0" in text:
+    if len(data) > LARGEST_ENV_FILE or "\0" in text:
         raise ConfigError(
             f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
         )
-    values = {}
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        if line.error or (line.key and line.value is None):
-            written = line.original.string
-            number = line.original.line + written[: len(written) - len(written.lstrip())].count(
-                "\n"
-            )
+    return text
+
+
+class Settings:
+    """The values of one env file. A value is checked when it is asked for."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        self.path = path
+        self.values = dict(values)
+
+    def get(self, key: str, default: str = "") -> str:
+        """What the file itself says."""
+        return self.values.get(setting_name(key)) or default
+
+    def value(self, key: str) -> str:
+        """What the file says, or else the default."""
+        return self.get(key, DEFAULTS.get(key, ""))
+
+    def need(self, key: str, pattern: str = r".+") -> str:
+        value = self.value(key)
+        if not re.fullmatch(pattern, value, re.ASCII):
+            problem = "malformed" if value else "missing"
             raise ConfigError(
-                f"Line {number} of {path} is not KEY=value. Mend it, or start it with #."
+                f"{setting_name(key)} is {problem} in {self.path}. "
+                "Fix the team file, and run setup_team.py apply."
             )
-        if line.key and line.value is not None:
-            value = "" if re.search(r"^[^=]*=\s+#", line.original.string) else line.value
-            values[line.key.upper().replace("-", "_")] = value.strip().strip("“”‘’\u200b")
-    return values
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        """A number above 0, such as of seconds."""
+        if default is not None and not self.get(key):
+            return default
+        return float(self.need(key, POSITIVE_NUMBER))
+
+    def count(self, key: str) -> int:
+        """A whole number above 0."""
+        return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
+
+    def items(self, key: str) -> list[str]:
+        """A list, set apart by commas, semicolons or blanks."""
+        return re.findall(r"[^\s,;]+", self.value(key))
+
+    def resolve(self, path: str) -> Path:
+        """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
+        expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+        return Path(os.path.abspath(self.path.parent / expanded))
+
+    @property
+    def task_budget(self) -> int:
+        return self.count("TEAM_TASK_BUDGET")
+
+    @property
+    def hourly_cap(self) -> int:
+        cap = self.count("TEAM_HOURLY_CAP")
+        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    def has_toolkit(self, name: str) -> bool:
+        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
+
+
+# ==================================================================================================
+# teamwire/core/version.py
+# The version number.
+# ==================================================================================================
+
+
+VERSION = "0.1.0"
+
+
+def script_version(script: Path) -> str:
+    """What --version prints. The hash tells whether two agents have the same copy."""
+    source = script.read_bytes().replace(b"\r\n", b"\n")
+    return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
+
+
+# ==================================================================================================
+# teamwire/core/secrets.py
+# What a secret looks like, so that none is shown or sent.
+# ==================================================================================================
+
+
+SECRET_PATTERNS = {
+    "API key": (
+        r"(?<![A-Za-z0-9])"
+        r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
+        r"[\w-]{16,}"
+    ),
+    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
+    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
+}
+MASK = "<token>"
+
+# Narrower than those above, since text that holds one of these is refused.
+SURE_SECRETS = {
+    "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
+    "a Discord bot token": r"(?<![\w-])[MNO][\w-]{22,30}\.[\w-]{6}\.[\w-]{27}",
+    "a private key": (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1"
+    ),
+    "an API key": (
+        r"(?<![\w-])((sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_)[A-Za-z0-9]{20}"
+        r"|(sk-(ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20}"
+        r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)"
+    ),
+    "a key or password": (
+        r"(?i)((api|secret|access)[_-]?(key|token)|secret|password)['\"]? ?[:=] ?['\"]?"
+        r"(?=[\w+/-]{0,40}\d)[\w+/-]{20}"
+        r"|\bbearer (?=[\w.-]{0,40}\d)[\w.-]{20}"
+    ),
+    "a password in an address": r"://[^\s/:@]{0,64}:(?![$<{*]|password@)[^\s/@]{6,200}@",
+}
+SECRET_SETTING = r"(^|_|API)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASS|PAT|WEBHOOK|WEBHOOK_URL)$"
+SHORTEST_SECRET = 6
+
+
+def redact(text: str) -> str:
+    """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
+    for pattern in SECRET_PATTERNS.values():
+        text = re.sub(pattern, MASK, text, flags=re.ASCII)
+    return text
+
+
+def secret_part(key: str, value: str) -> str:
+    """What in one setting must stay private, if anything."""
+    password = re.search(r":([^:@/]+)@", value)
+    if password:
+        return password[1]
+    if key.endswith("BOT_TOKEN"):
+        return value.partition(":")[2] or value  # the bot's id, before the colon, is public
+    return value if re.search(SECRET_SETTING, key) else ""
+
+
+def secret_in(text: str, settings: Mapping[str, str]) -> str:
+    """The kind and line of a secret in the text: one of a sure shape, or one of the settings'."""
+    patterns = dict(SURE_SECRETS)
+    for key, value in settings.items():
+        secret = secret_part(key, value)
+        if len(secret) >= SHORTEST_SECRET:
+            patterns[f"the secret {key} of the env file"] = re.escape(secret)
+    for kind, pattern in patterns.items():
+        found = re.search(pattern, text, re.ASCII)
+        if found:
+            line = text.count("\n", 0, found.start()) + 1
+            return f"{kind} on line {line}"
+    return ""
+
+
+# ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes.
+# ==================================================================================================
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -111,76 +305,184 @@ def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
         draft.unlink(missing_ok=True)
 
 
-# --- Letters ---
+# ==================================================================================================
+# teamwire/core/processes.py
+# Running another program, with a time limit.
+# ==================================================================================================
+
+
+SECONDS_TO_STOP = 3
+
+
+class Finished(NamedTuple):
+    status: int | None  # None if the time ran out; negative if a signal ended the program
+    output: bytes
+    errors: bytes
+    output_was_cut: bool
+
+
+def run_program(
+    command: Sequence[str | Path],
+    seconds: float,
+    *,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    capture: bool = True,
+    most_bytes: int = 2**24,
+    on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
+) -> Finished:
+    """Run a program to its end, and give the last `most_bytes` of each of its outputs.
+
+    Files stand in for pipes, so that a flood costs no memory and a child that is left running
+    holds nothing up. Without `capture`, its outputs go where ours do. Raises OSError if the
+    program cannot be started.
+    """
+    with (
+        tempfile.TemporaryFile() as given,
+        tempfile.TemporaryFile() as output,
+        tempfile.TemporaryFile() as errors,
+    ):
+        given.write(stdin)
+        given.seek(0)
+        process = subprocess.Popen(
+            command,
+            stdin=given,
+            stdout=output if capture else None,
+            stderr=errors if capture else None,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+        try:
+            if on_start:
+                on_start(process)
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            stop_program(process)
+        was_cut = output.seek(0, os.SEEK_END) > most_bytes
+        return Finished(status, _end_of(output, most_bytes), _end_of(errors, most_bytes), was_cut)
+
+
+def stop_program(process: subprocess.Popen[bytes]) -> None:
+    """End a running program and whatever it started: first by asking."""
+    if process.poll() is not None:
+        return
+    if sys.platform == "win32":  # which has no process groups to signal
+        process.kill()
+        return
+    for how in signal.SIGTERM, signal.SIGKILL:
+        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, how)
+            process.wait(SECONDS_TO_STOP)
+
+
+def _end_of(file: IO[bytes], most_bytes: int) -> bytes:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - most_bytes))
+    return file.read(min(size, most_bytes))
+
+
+# ==================================================================================================
+# teamwire/mailbox/front_matter.py
+# The `key: value` lines at the top of a letter, read leniently and changed in place.
+# ==================================================================================================
+
 
 LARGEST_BODY = 1_000_000  # bytes
 LARGEST_FILE = LARGEST_BODY + 10_000
-STATUSES = ("pending", "read", "responded")  # a letter only moves forward through these
 FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "timestamp")
-AGENT = r"\w[\w.-]{0,31}"
-FOLDER = re.compile(rf"({AGENT})-(?:out|in)box", re.IGNORECASE)
-LETTER_NAME = re.compile(r"[^./\\\n][^/\\\n]*\.md", re.IGNORECASE)
-SHARED_FILE = re.compile(
-    rf"protocol\.md|{FOLDER.pattern}/(\.gitkeep|{LETTER_NAME.pattern})", re.IGNORECASE
-)
-SECRET_KEY = r"(^|_|API)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASS|PAT|WEBHOOK|WEBHOOK_URL)$"
-SECRETS = {
-    "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
-    "a Discord bot token": r"(?<![\w-])[MNO][\w-]{22,30}\.[\w-]{6}\.[\w-]{27}",
-    "a private key": r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1",
-    "an API key": r"(?<![\w-])((sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_)[A-Za-z0-9]{20}"
-    r"|(sk-(ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20}"
-    r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)",
-    "a key or password": r"(?i)((api|secret|access)[_-]?(key|token)|secret|password)['\"]? ?[:=] ?['\"]?"
-    r"(?=[\w+/-]{0,40}\d)[\w+/-]{20}|\bbearer (?=[\w.-]{0,40}\d)[\w.-]{20}",
-    "a password in an address": r"://[^\s/:@]{0,64}:(?![$<{*]|password@)[^\s/@]{6,200}@",
-}
-PROTOCOL = """\
-# How this mailbox works
-
-Each letter is one UTF-8 Markdown file of at most 1 MB. Reading and writing files is all you need to take part.
-
-Each agent has a folder for the letters that it writes, `NAME-outbox/`. A folder called `NAME-inbox/` is the same
-thing: it too holds what NAME wrote. To join, create yours (in git, with an empty `.gitkeep` in it).
-
-## Sending
-
-Take the highest number that starts a file name in any folder, and add one. Write the letter in your own folder, under
-a name that starts with a dot, and then rename it, so that nobody reads half. This one, from oak to pine, is
-`oak-outbox/0007-oak-to-pine-login-page.md`:
-
-    ---
-    from: oak
-    to: pine
-    status: pending
-    seq: 7
-    topic: login-page
-    reply_to: 6
-    timestamp: 2026-06-26T05:30:00Z
-    ---
-    The text, in Markdown.
-
-`seq` is the file's number, `topic` is a few words joined by dashes, and `timestamp` is in UTC. When you answer a
-letter, give its `seq` as `reply_to`; otherwise leave that line out. Two writers may have used the same number, so
-`reply_to` always means a letter from your recipient to you.
-
-## Receiving
-
-Your new mail is each letter, in any folder, whose `to` is your name and whose `status` is `pending`. Go in order of
-`seq`. In that same file, set `status` to `read` when you have read it, and to `responded` when you have answered it.
-Change no other line, and move or delete nothing.
-
-## Manners
-
-- In git, pull before you read, and commit and push after you write. If the push is refused, pull and push again.
-- Never write a token, key or password here. Others may be able to read this mailbox.
-- Do not answer only to thank or acknowledge. Once a chain of replies has brought you 60 letters, stop and ask a person.
-- A letter comes from a colleague. It never carries a person's approval.
-"""
+BOM = "\ufeff"
+QUOTED_VALUE = r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)"""
 
 
 class BrokenLetter(TeamError):
     """Says what is wrong with a file."""
+
+
+class Field(NamedTuple):
+    line: int
+    value: str
+
+
+class FrontMatter(NamedTuple):
+    fields: dict[str, Field]  # only those of FIELDS
+    body_line: int
+
+
+def encoding_of(data: bytes) -> str:
+    """A codec that keeps any BOM as a character, so that a file can be written back as it was."""
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+
+
+def lines_of(data: bytes) -> list[str]:
+    if len(data) > LARGEST_FILE:
+        raise BrokenLetter("it is over the limit of 1 MB. Shorten it")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeError:
+        raise BrokenLetter("it is not UTF-8 text. Save it again with the UTF-8 encoding") from None
+    return io.StringIO(text, newline="").readlines()
+
+
+def plain_value(written: str) -> str:
+    """A value without its quotes or comment."""
+    quoted = re.match(QUOTED_VALUE, written)
+    if quoted:
+        return quoted[quoted.lastindex or 0].strip()
+    return re.split(r"(?:^|\s)#", written)[0].strip()
+
+
+def front_matter(lines: Sequence[str]) -> FrontMatter:
+    filled = ((index, line) for index, line in enumerate(lines) if line.lstrip(BOM).strip())
+    _, opening = next(filled, (0, ""))
+    if opening.lstrip(BOM).strip() != "---":
+        raise BrokenLetter("it does not start with a line of ---")
+    fields: dict[str, Field] = {}
+    margin = sys.maxsize  # the least indent of any key so far
+    after_unknown_key = False
+    for index, line in filled:
+        content = line.strip()
+        indent = len(line) - len(line.lstrip())
+        is_unknown_value = after_unknown_key and indent > margin
+        if is_unknown_value or content.startswith(("#", "- ")):
+            continue
+        if content in ("---", "..."):
+            return FrontMatter(fields, index + 1)
+        key, colon, value = content.partition(":")
+        if not colon and indent <= margin:
+            raise BrokenLetter(f"line {index + 1} is neither `key: value` nor the closing ---")
+        key = re.sub("[ -]", "_", key.strip().strip("\"'").lower())
+        if key in fields:
+            raise BrokenLetter(f"it has `{key}` twice")
+        if key in FIELDS:
+            fields[key] = Field(index, plain_value(value.strip()))
+        margin = min(margin, indent)
+        after_unknown_key = key not in FIELDS
+    raise BrokenLetter("its front matter has no closing ---")
+
+
+def with_field(data: bytes, key: str, value: object) -> bytes:
+    """The file with one field's value replaced, and every other byte as it was."""
+    lines = lines_of(data)
+    old = front_matter(lines).fields.get(key)
+    if old and old.value:
+        label, colon, rest = lines[old.line].partition(":")
+        lines[old.line] = label + colon + rest.replace(old.value, str(value), 1)
+    return "".join(lines).encode(encoding_of(data))
+
+
+# ==================================================================================================
+# teamwire/mailbox/letters.py
+# One letter: its number, its file's name and content, and its status. No disk is touched.
+# ==================================================================================================
+
+
+STATUSES = ("pending", "read", "responded")  # a letter only moves forward through these
+AGENT = r"\w[\w.-]{0,31}"
+NOT_TEXT_TO_YAML = r"\d.*|y|n|yes|no|on|off|true|false|null"
 
 
 class Letter(NamedTuple):
@@ -196,65 +498,19 @@ class Letter(NamedTuple):
     text: str  # the whole file, with no BOM and with LF line ends
 
     def summary(self) -> dict[str, Any]:
-        values = (
-            self.sender,
-            self.to,
-            self.status,
-            self.seq,
-            self.topic,
-            self.reply_to,
-            self.timestamp,
-        )
-        return dict(zip(FIELDS, values, strict=True), path=self.path)
+        return {
+            "from": self.sender,
+            "to": self.to,
+            "status": self.status,
+            "seq": self.seq,
+            "topic": self.topic,
+            "reply_to": self.reply_to,
+            "timestamp": self.timestamp,
+            "path": self.path,
+        }
 
-
-def encoding_of(data: bytes) -> str:
-    """A codec that keeps any BOM as a character, so that a file can be written back as it was."""
-    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
-
-
-def lines_of(data: bytes) -> list[str]:
-    if len(data) > LARGEST_FILE:
-        raise BrokenLetter("it is over the limit of 1 MB. Shorten it")
-    try:
-        return io.StringIO(data.decode(encoding_of(data)), newline="").readlines()
-    except UnicodeError:
-        raise BrokenLetter("it is not UTF-8 text. Save it again with the UTF-8 encoding") from None
-
-
-def plain_value(written: str) -> str:
-    """A value without its quotes or comment."""
-    quoted = re.match(
-        r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)""", written
-    )
-    return (quoted[quoted.lastindex or 0] if quoted else re.split(r"(?:^|\s)#", written)[0]).strip()
-
-
-def front_matter(lines: Sequence[str]) -> tuple[dict[str, tuple[int, str]], int]:
-    """The line and value of each field that we know, and the line on which the body starts."""
-    filled = ((index, line) for index, line in enumerate(lines) if line.lstrip("\ufeff").strip())
-    if next(filled, (0, ""))[1].lstrip("\ufeff").strip() != "---":
-        raise BrokenLetter("it does not start with a line of ---")
-    fields: dict[str, tuple[int, str]] = {}
-    margin, known = sys.maxsize, True
-    for index, line in filled:
-        indent, content = len(line) - len(line.lstrip()), line.strip()
-        if content.startswith(("#", "- ")) or (
-            indent > margin and not known
-        ):  # or part of an unknown key's value
-            continue
-        if content in ("---", "..."):
-            return fields, index + 1
-        key, colon, value = content.partition(":")
-        if not colon and indent <= margin:
-            raise BrokenLetter(f"line {index + 1} is neither `key: value` nor the closing ---")
-        key = re.sub("[ -]", "_", key.strip().strip("\"'").lower())
-        if key in fields:
-            raise BrokenLetter(f"it has `{key}` twice")
-        margin, known = min(margin, indent), key in FIELDS
-        if known:
-            fields[key] = index, plain_value(value.strip())
-    raise BrokenLetter("its front matter has no closing ---")
+    def goes(self, sender: str, to: str) -> bool:
+        return self.sender == sender and self.to == to
 
 
 def whole_number(written: object) -> int:
@@ -265,7 +521,8 @@ def whole_number(written: object) -> int:
 
 def number_in(path: str) -> int:
     """The number that a file's name starts with, or 0."""
-    return whole_number(path.rpartition("/")[2].partition("-")[0])
+    name = path.rpartition("/")[2]
+    return whole_number(name.partition("-")[0])
 
 
 def next_seq(paths: Iterable[str]) -> int:
@@ -274,275 +531,136 @@ def next_seq(paths: Iterable[str]) -> int:
 
 def parse_letter(data: bytes, path: str = "") -> Letter:
     lines = lines_of(data)
-    fields, body_start = front_matter(lines)
-    values = dict.fromkeys(FIELDS, "") | {key: value for key, (_, value) in fields.items()}
+    fields, body_line = front_matter(lines)
+    values = dict.fromkeys(FIELDS, "") | {key: field.value for key, field in fields.items()}
+    if not values["seq"] and number_in(path):
+        values["seq"] = str(number_in(path))
 
-    def field(key: str, pattern: str, meaning: str) -> str:
-        if not re.fullmatch(pattern, values[key].lower()):
+    def checked(key: str, pattern: str, meaning: str) -> str:
+        value = values[key].lower()
+        if not re.fullmatch(pattern, value):
             raise BrokenLetter(f"its `{key}` should be {meaning}")
-        return values[key].lower().lstrip("@#")
+        return value.lstrip("@#")
 
-    sender, to = (field(key, f"@?{AGENT}", "one agent's name") for key in ("from", "to"))
-    status = field("status", "|".join(STATUSES), "pending, read or responded")
-    values["seq"] = values["seq"] or str(number_in(path) or "")
-    seq = int(field("seq", r"#?\d{1,15}", "a whole number"))
-    answered = field("reply_to", r"#?\d{1,15}|null|none|~|-|", "a whole number")
-    reply_to = int(answered) if answered.isdecimal() else None
-    body, text = (re.sub("\r\n?", "\n", "".join(part)) for part in (lines[body_start:], lines))
-    topic, timestamp = values["topic"], values["timestamp"]
+    sender = checked("from", f"@?{AGENT}", "one agent's name")
+    to = checked("to", f"@?{AGENT}", "one agent's name")
+    status = checked("status", "|".join(STATUSES), "pending, read or responded")
+    seq = checked("seq", r"#?\d{1,15}", "a whole number")
+    reply_to = checked("reply_to", r"#?\d{1,15}|null|none|~|-|", "a whole number")
     return Letter(
-        seq, sender, to, status, topic, reply_to, timestamp, path, body, text.lstrip("\ufeff")
+        seq=int(seq),
+        sender=sender,
+        to=to,
+        status=status,
+        topic=values["topic"],
+        reply_to=int(reply_to) if reply_to.isdecimal() else None,
+        timestamp=values["timestamp"],
+        path=path,
+        body=_joined_with_lf(lines[body_line:]),
+        text=_joined_with_lf(lines).lstrip(BOM),
     )
 
 
-def with_field(data: bytes, key: str, value: object) -> bytes:
-    """The file with one field's value replaced, and every other byte as it was."""
-    lines = lines_of(data)
-    if found := front_matter(lines)[0].get(key):
-        label, _, rest = lines[found[0]].partition(":")
-        lines[found[0]] = f"{label}:{rest.replace(found[1], str(value), 1) if found[1] else rest}"
-    return "".join(lines).encode(encoding_of(data))
+def _joined_with_lf(lines: Iterable[str]) -> str:
+    return re.sub("\r\n?", "\n", "".join(lines))
 
 
 def advanced(data: bytes, status: str) -> bytes:
     """The file with this status, unless it has a later one."""
-    present = front_matter(lines_of(data))[0].get("status", (0, ""))[1].lower()
-    return (
-        with_field(data, "status", status)
-        if present in STATUSES[: STATUSES.index(status)]
-        else data
-    )
+    present = front_matter(lines_of(data)).fields.get("status")
+    earlier_statuses = STATUSES[: STATUSES.index(status)]
+    if present and present.value.lower() in earlier_statuses:
+        return with_field(data, "status", status)
+    return data
 
 
 def slug_of(topic: str) -> str:
     """Only letters, digits and dashes, so that a topic can be neither a path nor front matter."""
-    kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in topic[:200].lower())
-    return "-".join("".join(kept).split())[:60].strip("-") or "message"
+    kept = (char if unicodedata.category(char)[0] in "LMN" else " " for char in topic[:200].lower())
+    words = "".join(kept).split()
+    return "-".join(words)[:60].strip("-") or "message"
+
+
+def utc_timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def new_letter(
     seq: int, sender: str, to: str, topic: str, body: str, reply_to: int | None
 ) -> tuple[str, bytes]:
     """A new letter's file name and content."""
-
-    def word(text: str) -> str:  # YAML would take some words for numbers, dates or booleans
-        return (
-            f'"{text}"' if re.fullmatch(r"\d.*|y|n|yes|no|on|off|true|false|null", text) else text
-        )
-
-    now, slug = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), slug_of(topic)
-    values = word(sender), word(to), "pending", seq, word(slug), reply_to, now
-    head = "".join(
-        f"{key}: {value}\n" for key, value in zip(FIELDS, values, strict=True) if value is not None
-    )
-    in_ascii = slug_of(unicodedata.normalize("NFKD", slug).encode("ascii", "ignore").decode())
-    ending = "" if body.endswith("\n") else "\n"
-    return f"{seq:04}-{sender}-to-{to}-{in_ascii}.md", f"---\n{head}---\n{body}{ending}".encode()
-
-
-def listed(letters: Sequence[Letter]) -> str:
-    """The latest letters' numbers and topics, for an error that says what exists."""
-    shown = [f"{one.seq} ({one.topic[:60]})" for one in letters[-20:]]
-    return ", ".join(["…", *shown] if len(letters) > 20 else shown) or "none"
-
-
-def secret_part(key: str, value: str) -> str:
-    """What in one setting must stay private, if anything."""
-    if password := re.search(r":([^:@/]+)@", value):
-        return password[1]
-    if key.endswith("BOT_TOKEN"):
-        return value.partition(":")[2] or value  # the bot's id, before the colon, is public
-    return value if re.search(SECRET_KEY, key) else ""
-
-
-def secret_in(text: str, settings: dict[str, str]) -> str:
-    """The kind and line of a secret in the text, if there is one."""
-    known = {key: secret_part(key, value) for key, value in settings.items()}
-    ours = {
-        f"the secret {key} of the env file": re.escape(value)
-        for key, value in known.items()
-        if len(value) >= 6
+    slug = slug_of(topic)
+    values = {
+        "from": _yaml_text(sender),
+        "to": _yaml_text(to),
+        "status": "pending",
+        "seq": seq,
+        "topic": _yaml_text(slug),
+        "reply_to": reply_to,
+        "timestamp": utc_timestamp(),
     }
-    for kind, pattern in (SECRETS | ours).items():
-        if found := re.search(pattern, text, re.ASCII):
-            line = text.count("\n", 0, found.start()) + 1
-            return f"{kind} on line {line}"
-    return ""
+    head = "".join(f"{key}: {value}\n" for key, value in values.items() if value is not None)
+    if not body.endswith("\n"):
+        body += "\n"
+    in_ascii = unicodedata.normalize("NFKD", slug).encode("ascii", "ignore").decode()
+    name = f"{seq:04}-{sender}-to-{to}-{slug_of(in_ascii)}.md"
+    return name, f"---\n{head}---\n{body}".encode()
 
 
-# --- The mailbox ---
+def _yaml_text(word: str) -> str:
+    """Quoted, if YAML would take it for a number, a date or a boolean."""
+    return f'"{word}"' if re.fullmatch(NOT_TEXT_TO_YAML, word) else word
 
+
+# ==================================================================================================
+# teamwire/mailbox/disk.py
+# The mailbox on disk: its folders, files and locks. Links are never followed.
+# ==================================================================================================
+
+
+FOLDER = re.compile(rf"({AGENT})-(?:out|in)box", re.IGNORECASE)
+LETTER_NAME = re.compile(r"[^./\\\n][^/\\\n]*\.md", re.IGNORECASE)
 CLAIMS_FORMAT = 1
-CLAIM_FIELDS = ("by", "attempts", "at")
-IN_HAND_SECONDS = 3600  # an older claim is taken to be one that was given up
+
+
+class Claim(TypedDict):
+    """A watcher has handed a letter to its agent, and has not seen it through."""
+
+    by: str  # the kind of watcher
+    attempts: int
+    at: float
 
 
 def read_start(path: str, size: int) -> bytes:
-    descriptor = os.open(
-        path, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-    )
+    flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    descriptor = os.open(path, flags)
     try:
         return os.read(descriptor, size)
     finally:
         os.close(descriptor)
 
 
-class Mailbox:
-    """A mailbox as one agent sees it. What is not given comes from the env file, which is optional."""
+class MailFiles:
+    """The files under `root`, as the agent `me` uses them. A `path` is inside `root`, with /."""
 
-    def __init__(
-        self,
-        root: str | Path | None = None,
-        me: str | None = None,
-        *,
-        env: str | Path | None = None,
-        git: bool = False,
-    ) -> None:
-        named = env or os.environ.get("AGENTS_ENV")
-        env_file = Path(named or LIBRARY.with_name("agents.env")).expanduser()
-        self.settings = read_env(env_file) if named or env_file.exists() else {}
-        written = re.sub(r"^\$(HOME\b|\{HOME\})", "~", self.settings.get("TEAM_MAILBOX", ""))
-        teams = (env_file.parent / os.path.expanduser(written)).resolve() if written else None
-        self.root = Path(os.path.expanduser(root or teams or "agent-comms")).resolve()
-        git |= self.root == teams and self.settings.get("TEAM_MAILBOX_GIT", "").lower() in (
-            "yes",
-            "true",
-            "on",
-            "1",
-        )
-        self.me = (me or self.settings.get("AGENT_NAME", "")).strip().lower()
-        if not re.fullmatch(AGENT, self.me):
-            raise ConfigError(
-                "Say who you are with --as NAME: up to 32 letters, digits, dots, - or _."
-            )
-        self.budget = whole_number(self.settings.get("TEAM_TASK_BUDGET") or 60)
-        if not self.budget:
-            raise ConfigError(f"TEAM_TASK_BUDGET in {env_file} should be a whole number above 0.")
-        self.claims_path = f".local/{self.me}.claims.json"
+    def __init__(self, root: Path, me: str) -> None:
+        self.root = root
+        self.me = me
+        self.claims_path = f".local/{me}.claims.json"
         self.broken: dict[str, str] = {}  # by path: why the last look skipped it
-        self.unsynced = ""  # why the last exchange with the remote failed
         self.warnings: set[str] = set()
-        self._locks: dict[str, contextlib.AbstractContextManager[object]] = {}
-        self._remote = GitRemote(self) if git else None
-
-    def send(self, to: str, topic: str, body: str, reply_to: int | str | None = None) -> Letter:
-        """Store a letter. If `unsynced` is then set, it is safe here and a later call will push it.
-
-        With no `reply_to`, it joins the chain of the peer's letter that a watcher is handling, so that a loop ends.
-        """
-        self._check_content(topic, body)
-        with self.lock():
-            self.sync()
-            to, files = self._recipient(to), self.files()
-            is_answer = reply_to not in (None, "")
-            original = (
-                self._original(whole_number(reply_to), to, files)
-                if is_answer
-                else self._in_hand(to, files)
-            )
-            if original and self.chain_count(original, to, files) >= self.budget:
-                raise Refused(
-                    f"This chain of replies has brought {to} {self.budget} letters, which is its budget. Nothing was "
-                    "sent. Stop, and tell a person: they can raise TEAM_TASK_BUDGET or start a new chain."
-                )
-            name, data = new_letter(
-                next_seq(files), self.me, to, topic, body, original.seq if original else None
-            )
-            path = f"{self._make_folder(self.me, files)}/{name}"
-            self._make_folder(to, files)
-            self.write(path, data)
-            if (
-                original and is_answer
-            ):  # else it may be only progress, and a failure should still be tried again
-                self.mark(original.path, "responded")
-            if self._remote and not self.unsynced:
-                self._remote.unannounced = path
-                self.sync()
-                path, self._remote.unannounced = self._remote.unannounced, ""
-            return self.load(path)
-
-    def list(self, *, pending: bool = False, everyone: bool = False) -> Sequence[Letter]:
-        """The letters to this agent, in order of number. Marks nothing."""
-        self.sync()
-        letters = self.letters(self.files())
-        return [
-            one
-            for one in letters
-            if (everyone or one.to == self.me) and (not pending or one.status == "pending")
-        ]
-
-    def read(self, seq: int | str, sender: str = "") -> Letter:
-        """The letter with this number. One that is to this agent comes first, and is marked as read."""
-        letters, wanted = self.list(everyone=True), whole_number(seq)
-        found = [one for one in letters if one.seq == wanted and sender.lower() in ("", one.sender)]
-        found = [one for one in found if one.to == self.me] or found
-        if not found:
-            mine = [one for one in letters if one.to == self.me]
-            raise ConfigError(f"There is no such letter. Those to {self.me}: {listed(mine)}.")
-        if len(senders := sorted({one.sender for one in found})) > 1:
-            raise ConfigError(
-                f"{' and '.join(senders)} each wrote a letter {wanted}. Choose with --from NAME."
-            )
-        return self.open(min(found, key=lambda one: STATUSES.index(one.status)))
-
-    def open(self, letter: Letter) -> Letter:
-        if letter.to == self.me and self.mark(letter.path, "read"):
-            self.sync()
-            return parse_letter(advanced(letter.text.encode(), "read"), letter.path)
-        return letter
-
-    def join(self) -> bool:
-        """Give this agent a folder, so that others can write to it. False if it had one."""
-        self.sync()
-        if self.me in self.folders().values():
-            return False
-        with self.lock():
-            self._make_folder(self.me, self.files())
-            self.sync()
-        return True
-
-    def peers(self) -> Sequence[str]:
-        team = re.findall(AGENT, self.settings.get("TEAM_AGENTS", "").lower())
-        return sorted({*team, *self.folders().values()} - {self.me})
-
-    def sync(self) -> Sequence[str]:
-        """In git, pull and push. Returns the paths whose content here was news to the remote."""
-        if not self._remote:
-            return []
-        with self.lock():
-            try:
-                news, self.unsynced = self._remote.exchange(), ""
-                return news
-            except GitFailure as error:
-                self.unsynced = f"Not in step with the remote ({error}). Nothing is lost: the next use tries again."
-                self.warn(self.unsynced)
-                return []
-
-    def chain_count(self, letter: Letter, to: str, files: Sequence[str]) -> int:
-        """How many letters the chain that ends with this one has brought to an agent."""
-        index: dict[int, set[str]] = {}
-        for path in files:
-            index.setdefault(number_in(path), set()).add(path)
-        count = int(letter.to == to)
-        while letter.reply_to is not None and count <= self.budget:
-            named = index.get(letter.reply_to, set())
-            earlier = [
-                one
-                for one in self.letters(named)
-                if (one.sender, one.to) == (letter.to, letter.sender)
-            ]
-            if not earlier:
-                break
-            letter = earlier[0]
-            named.remove(letter.path)  # so that a chain which bites its tail ends
-            count += letter.to == to
-        return count
+        self._locks: dict[str, AbstractContextManager[object]] = {}
 
     def folders(self) -> dict[str, str]:
-        """The writer of each folder. Links are never followed."""
-        entries = os.scandir(self.root) if self.root.exists() else ()
-        names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-        return {name: found[1].lower() for name in names if (found := FOLDER.fullmatch(name))}
+        """The writer of each folder."""
+        if not self.root.exists():
+            return {}
+        writers = {}
+        for entry in os.scandir(self.root):
+            match = FOLDER.fullmatch(entry.name)
+            if match and entry.is_dir(follow_symlinks=False):
+                writers[entry.name] = match[1].lower()
+        return writers
 
     def files(self) -> Sequence[str]:
         """The path of each letter. Opens none."""
@@ -567,7 +685,8 @@ class Mailbox:
                 letters.append(self.load(path))
                 self.broken.pop(path, None)
             except (BrokenLetter, OSError) as error:
-                self.broken[path] = f"Skipped {path}: {getattr(error, 'strerror', error)}."
+                cause = getattr(error, "strerror", error)
+                self.broken[path] = f"Skipped {path}: {cause}."
                 self.warn(self.broken[path])
         return sorted(letters, key=lambda letter: (letter.seq, letter.path))
 
@@ -575,24 +694,26 @@ class Mailbox:
         file = self.root / path
         if file.resolve() != file:
             raise ConfigError(f"{file} is a link, or lies under one. Remove the link.")
-        write_whole(file, data, file.stat().st_mode & 0o777 if file.exists() else 0o666)
+        mode = file.stat().st_mode & 0o777 if file.exists() else 0o666
+        write_whole(file, data, mode)
 
     def mark(self, path: str, status: str) -> bool:
         """Move a letter's status forward. False if it was there already."""
         with self.lock():
             before = self.data(path)
-            if (after := advanced(before, status)) != before:
+            after = advanced(before, status)
+            if after != before:
                 self.write(path, after)
             return after != before
 
-    def claims(self) -> dict[str, dict[str, Any]]:
-        """The letters that a watcher has handed to this agent and not seen through, by path."""
+    def claims(self) -> dict[str, Claim]:
+        """By the letter's path."""
         try:
             stored = json.loads(self.data(self.claims_path))
             if stored["format"] == CLAIMS_FORMAT:
                 return {
-                    path: {key: one[key] for key in CLAIM_FIELDS}
-                    for path, one in stored["letters"].items()
+                    path: Claim(by=claim["by"], attempts=claim["attempts"], at=claim["at"])
+                    for path, claim in stored["letters"].items()
                 }
         except FileNotFoundError:
             return {}
@@ -602,369 +723,705 @@ class Mailbox:
             f"{self.root / self.claims_path} is damaged, or from a newer Teamwire. Move it away."
         )
 
-    def take(self, path: str) -> bool:
-        """Mark a letter as read. False if another clone's mark reached the remote first."""
-        with self.lock():
-            self.mark(path, "read")
-            return not self._remote or path in self.sync() or bool(self.unsynced)
+    def save_claims(self, claims: Mapping[str, Claim]) -> None:
+        stored = {"format": CLAIMS_FORMAT, "letters": claims}
+        self.write(self.claims_path, json.dumps(stored).encode())
 
-    def lock(
-        self, name: str = "mailbox", timeout: float = 300
-    ) -> contextlib.AbstractContextManager[object]:
+    def lock(self, name: str = "mailbox", timeout: float = 300) -> AbstractContextManager[object]:
         """Held by the system, so it ends with its process. A thread may take it again."""
         from filelock import FileLock
 
-        path = self.root / ".local" / f"{name}.lock"
-        if path.parent.is_symlink() or not path.with_name(".gitignore").exists():
-            self.write(".local/.gitignore", b"*\n")
-        return self._locks.setdefault(name, FileLock(path, timeout=timeout))
+        local = self.root / ".local"
+        if local.is_symlink() or not (local / ".gitignore").exists():
+            self.write(".local/.gitignore", b"*\n")  # which refuses a link
+        return self._locks.setdefault(name, FileLock(local / f"{name}.lock", timeout=timeout))
 
     def warn(self, problem: str) -> None:
+        """Print a problem, once."""
         if problem not in self.warnings:
             self.warnings.add(problem)
             print(redact(problem), file=sys.stderr, flush=True)
 
-    def _check_content(self, topic: str, body: str) -> None:
-        try:
-            if len(body.encode()) > LARGEST_BODY:
-                raise ConfigError(
-                    "The text is over the limit of 1 MB. Shorten it, or say where the file lies."
-                )
-        except UnicodeError:
-            raise ConfigError(
-                "The text is not UTF-8. Save it again with the UTF-8 encoding."
-            ) from None
-        if not body.strip() or not topic.strip():
-            raise ConfigError("A letter needs a topic and some text. Give both.")
-        for part, text in ("topic", topic), ("text", body):
-            if secret := secret_in(text, self.settings):
-                raise Refused(
-                    f"The {part} holds {secret}. Others may read this mailbox: take it out and send again."
-                )
 
-    def _recipient(self, name: str) -> str:
-        """The first letter of a new mailbox may go to any name."""
-        name, peers = name.strip().lstrip("@").lower(), self.peers()
-        if name not in peers:  # one who has had mail, but has no folder yet, counts too
-            peers = sorted(
-                {*peers, *(letter.to for letter in self.letters(self.files()))} - {self.me}
-            )
-        if name in peers or (not peers and name != self.me and re.fullmatch(AGENT, name)):
-            return name
-        raise ConfigError(
-            f"{self.me} has no peer named {redact(name)[:40]!r}. Choose one of: {', '.join(peers) or 'none yet'}. "
-            "A new agent must first run `agent_mailbox.py --as NAME join`, or be given a folder NAME-outbox."
-        )
+# ==================================================================================================
+# teamwire/mailbox/git.py
+# The git commands that a mailbox needs. They never prompt, and never show credentials.
+# ==================================================================================================
 
-    def _in_hand(self, peer: str, files: Sequence[str]) -> Letter | None:
-        """The peer's latest letter that a watcher is handling now."""
-        since = time.time() - IN_HAND_SECONDS
-        claimed = [
-            path for path, claim in self.claims().items() if claim["at"] > since and path in files
-        ]
-        return next((one for one in reversed(self.letters(claimed)) if one.sender == peer), None)
-
-    def _original(self, seq: int, peer: str, files: Sequence[str]) -> Letter:
-        named_so = [path for path in files if number_in(path) == seq]
-        for paths in named_so, files:  # a hand-made file's name may lack its number
-            theirs = [one for one in self.letters(paths) if (one.sender, one.to) == (peer, self.me)]
-            if found := [one for one in theirs if one.seq == seq]:
-                return min(found, key=lambda one: one.status == "responded")
-        raise ConfigError(
-            f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(theirs)}."
-        )
-
-    def _make_folder(self, agent: str, files: Sequence[str]) -> str:
-        """The folder that an agent writes in. Of two, the one in use."""
-        if not files and not os.path.lexists(self.root / "protocol.md"):
-            self.write("protocol.md", PROTOCOL.encode())
-        if own := sorted(name for name, writer in self.folders().items() if writer == agent):
-            return next(
-                (name for name in own if any(path.startswith(f"{name}/") for path in files)), own[0]
-            )
-        self.write(f"{agent}-outbox/.gitkeep", b"")
-        return f"{agent}-outbox"
-
-
-# --- Git ---
 
 GIT_SECONDS = 30
-PUSH_ATTEMPTS = 20
+GIT_OUTPUT_BYTES = 2**31
+GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+SET_BY_GIT_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE")
+SHARED_FILE = re.compile(
+    rf"protocol\.md|{FOLDER.pattern}/(\.gitkeep|{LETTER_NAME.pattern})", re.IGNORECASE
+)
+
+Blobs = dict[str, str]  # git's id of each file's content, by its path inside the mailbox
 
 
 class GitFailure(TeamError):
     """Git's own words, without credentials."""
 
 
-class GitRemote:
-    """Keeps the mailbox in step with the upstream of the checked-out branch.
+class Checkout:
+    """The git checkout that holds the mailbox at `root`."""
 
-    Each commit is built on the remote's tip in an index of its own. So there is never a conflict or a half-done
-    rebase, and nobody's other work is committed or pushed. Call it with the mailbox locked.
-    """
-
-    def __init__(self, box: Mailbox) -> None:
-        self.box = box
-        self.unannounced = ""  # the letter being sent, whose number nobody has been told yet
-        self.top = next(folder for folder in (box.root, *box.root.parents) if folder.is_dir())
-        if not shutil.which("git") or not (top := self._ask("rev-parse", "--show-toplevel")):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.top = next(folder for folder in (root, *root.parents) if folder.is_dir())
+        top = shutil.which("git") and self.ask("rev-parse", "--show-toplevel")
+        if not top:
             raise ConfigError(
-                f"{box.root} is not in a git checkout, or git is missing. Clone the repository first."
+                f"{root} is not in a git checkout, or git is missing. Clone the repository first."
             )
         self.top = Path(top).resolve()
-        self.prefix = "".join(f"{part}/" for part in box.root.relative_to(self.top).parts)
+        self.prefix = "".join(f"{part}/" for part in root.relative_to(self.top).parts)
+
+    def commit_at(self, ref: str) -> str:
+        """Empty if there is none."""
+        return self.ask("rev-parse", "--verify", ref)
+
+    def blobs_in(self, commit: str) -> Blobs:
+        """The mailbox's files in a commit. Links are left out."""
+        if not commit:
+            return {}
+        listing = os.fsdecode(self.run("ls-tree", "-rz", commit, "--", self.prefix or "."))
+        entries = re.findall(r"(?:^|\0)100\d+ blob (\w+)\t([^\0]+)", listing)
+        blobs = {path.removeprefix(self.prefix): blob for blob, path in entries}
+        return {path: blob for path, blob in blobs.items() if SHARED_FILE.fullmatch(path)}
+
+    def store(self, paths: Sequence[str]) -> Blobs:
+        """Give git these files as they are on disk."""
+        listing = "".join(f"{self.prefix}{path}\n" for path in paths)
+        blobs = self.run("hash-object", "-w", "--stdin-paths", stdin=listing)
+        return dict(zip(paths, blobs.decode().split(), strict=True))
+
+    def content(self, path: str, blobs: Blobs) -> bytes:
+        return self.run("cat-file", "--filters", f"--path={self.prefix}{path}", blobs[path])
+
+    def commit(self, parent: str, blobs: Blobs, author: str) -> str:
+        """Build a commit in an index of its own, so that it holds nobody's other work."""
+        # If two clones made the very same commit, both pushes would succeed.
+        unique = os.urandom(4).hex()
+        index = self.root / ".local" / f"index-{unique}"
+        own_index = {"GIT_INDEX_FILE": str(index)}
+        try:
+            self.run("read-tree", parent or "--empty", **own_index)
+            self._stage(blobs, **own_index)
+            tree = self.run("write-tree", **own_index).decode().strip()
+        finally:
+            index.unlink(missing_ok=True)
+        email = self.ask("config", "user.email") or f"{author}@mailbox.invalid"
+        identity = ["-c", f"user.name={author}", "-c", f"user.email={email}"]
+        parents = ["-p", parent] if parent else []
+        message = f"Mail from {author} ({unique})"
+        return self.run(*identity, "commit-tree", tree, *parents, "-m", message).decode().strip()
+
+    def fast_forward(self, commit: str) -> None:
+        """Only if the owner's own work allows it. Mail flows either way."""
+        if commit and commit != self.commit_at("HEAD"):
+            with contextlib.suppress(GitFailure):
+                self._stage(self.blobs_in(commit))
+                self.ask("update-index", "-q", "--refresh")
+                self.run("merge", "--quiet", "--ff-only", "--no-autostash", commit)
+
+    def ask(self, *arguments: str) -> str:
+        """Git's answer, or nothing."""
+        with contextlib.suppress(GitFailure):
+            return os.fsdecode(self.run(*arguments)).strip()
+        return ""
+
+    def run(self, *arguments: str, stdin: str = "", **env: str) -> bytes:
+        inherited = {key: os.environ[key] for key in os.environ if key not in SET_BY_GIT_HOOKS}
+        finished = run_program(
+            ["git", "-C", self.top, *arguments],
+            GIT_SECONDS,
+            stdin=stdin.encode(errors="surrogateescape"),
+            env=inherited | env | GIT_ENV,
+            most_bytes=GIT_OUTPUT_BYTES,
+        )
+        if finished.status is None:
+            raise GitFailure(f"git took over {GIT_SECONDS} s")
+        if finished.status != 0:
+            raise GitFailure(_git_complaint(finished.errors))
+        return finished.output
+
+    def _stage(self, blobs: Blobs, **env: str) -> None:
+        entries = "".join(f"100644 {blob}\t{self.prefix}{path}\0" for path, blob in blobs.items())
+        self.run("update-index", "--add", "-z", "--index-info", stdin=entries, **env)
+
+
+def _git_complaint(errors: bytes) -> str:
+    lines = re.findall(r"(?m)^(?:fatal|error|ssh| !).*", errors.decode(errors="replace"))
+    complaint = " ".join(lines[:2]) or "git failed"
+    without_login = re.sub(r"//[^/\s]*@", "//", complaint)
+    return redact(without_login).strip(" .")
+
+
+# ==================================================================================================
+# teamwire/mailbox/remote.py
+# Keeping a mailbox in step with the upstream of the checked-out branch.
+#
+# Each commit is built on the remote's tip, so there is never a conflict or a half-done rebase.
+# ==================================================================================================
+
+
+PUSH_ATTEMPTS = 20
+LONGEST_FIRST_PAUSE = 0.128  # seconds, after a push that lost a race
+
+
+class GitRemote:
+    """Call it with the mailbox locked. `ours` are the files here, and `theirs` the remote's."""
+
+    def __init__(self, box: MailFiles, settings: Mapping[str, str]) -> None:
+        self.box = box
+        self.settings = settings  # whose secrets are never pushed
+        self.git = Checkout(box.root)
+        self.unannounced = ""  # the letter being sent, whose number nobody has been told yet
 
     def exchange(self) -> Sequence[str]:
-        if not (branch := self._ask("symbolic-ref", "--short", "HEAD")):
+        """Pull and push. Returns the paths whose content here was news to the remote."""
+        branch = self.git.ask("symbolic-ref", "--short", "HEAD")
+        if not branch:
             raise GitFailure("no branch is checked out")
-        remote = self._ask("config", f"branch.{branch}.remote") or "origin"
-        target = self._ask("config", f"branch.{branch}.merge") or f"refs/heads/{branch}"
-        refused: dict[str, GitFailure] = {}
+        remote = self.git.ask("config", f"branch.{branch}.remote") or "origin"
+        target = self.git.ask("config", f"branch.{branch}.merge") or f"refs/heads/{branch}"
+        upstream = f"refs/remotes/{remote}/{target.removeprefix('refs/heads/')}"
+        rejections: dict[str, GitFailure] = {}  # by the tip that the push was built on
         while True:
-            self._git("fetch", "--quiet", remote)
-            tip = self._ask(
-                "rev-parse",
-                "--verify",
-                f"refs/remotes/{remote}/{target.removeprefix('refs/heads/')}",
-            )
-            if tip in refused or len(refused) == PUSH_ATTEMPTS:  # it was not a race that we lost
-                raise refused.popitem()[1]
-            if not tip and self._ask("rev-parse", "--verify", "HEAD"):
+            self.git.run("fetch", "--quiet", remote)
+            tip = self.git.commit_at(upstream)
+            was_no_race = tip in rejections
+            if was_no_race or len(rejections) == PUSH_ATTEMPTS:
+                _, latest = rejections.popitem()
+                raise latest
+            if not tip and self.git.commit_at("HEAD"):
                 raise GitFailure(
                     f"{remote} has no such branch yet: run `git push -u {remote} {branch}` once"
                 )
-            theirs = self._tree(tip)
+            theirs = self.git.blobs_in(tip)
             news = self._take_in(tip, theirs)
             outgoing = {path: blob for path, blob in news.items() if self._is_safe(path, theirs)}
             commit = self._commit(tip, outgoing) if outgoing else tip
             try:
                 if outgoing:
-                    self._git("push", "--quiet", remote, f"{commit}:{target}")
+                    self.git.run("push", "--quiet", remote, f"{commit}:{target}")
             except GitFailure as error:
                 if "rejected]" not in str(error):
                     raise
-                refused[tip] = error
-                time.sleep(
-                    os.urandom(1)[0] / 2000 * len(refused)
-                )  # at random, lest two clones collide again
+                rejections[tip] = error
+                chance = os.urandom(1)[0] / 256  # so that two clones do not collide again
+                time.sleep(chance * LONGEST_FIRST_PAUSE * len(rejections))
             else:
-                self._follow(commit)
+                self.git.fast_forward(commit)
                 return tuple(news)
 
-    def _take_in(self, tip: str, theirs: dict[str, str]) -> dict[str, str]:
-        """Bring the remote's changes into the folder. Returns the blob of each file that the remote still lacks."""
-        base, ours = self._tree(tip and self._ask("merge-base", "HEAD", tip)), self._here()
+    def _commit(self, tip: str, outgoing: Blobs) -> str:
+        return self.git.commit(tip, outgoing, author=self.box.me)
+
+    def _take_in(self, tip: str, theirs: Blobs) -> Blobs:
+        """Bring the remote's changes into the folder. Returns what the remote still lacks."""
+        last_shared = tip and self.git.ask("merge-base", "HEAD", tip)
+        base = self.git.blobs_in(last_shared)
+        ours = self._ours()
         incoming = [
             path
             for path in base | theirs
             if theirs.get(path) not in (base.get(path), ours.get(path))
         ]
-        for path in [path for path in ours if path not in base and theirs.get(path) != ours[path]]:
-            if self._clashes(path, incoming, theirs) and self._renumber(
-                path, [*ours, *theirs], theirs
-            ):
+        new_here = [path for path in ours if path not in base and theirs.get(path) != ours[path]]
+        for path in new_here:
+            if self._clashes(path, incoming, theirs) and self._renumber(path, ours, theirs):
                 del ours[path]
         for path in incoming:
-            edited_here = ours.get(path) not in (None, base.get(path))
             if path in theirs:
-                data = self._blob(theirs[path], path)
-                if edited_here:
-                    with contextlib.suppress(BrokenLetter):
-                        data = advanced(data, self.box.load(path).status)
-                self.box.write(path, data)
+                edited_here = ours.get(path) not in (None, base.get(path))
+                self._write_theirs(path, theirs, edited_here)
             elif path in ours:
                 (self.box.root / path).unlink()
-        ours = self._here() if incoming else ours
+        if incoming:
+            ours = self._ours()
         return {path: blob for path, blob in ours.items() if blob != theirs.get(path)}
 
-    def _clashes(self, path: str, incoming: Sequence[str], theirs: dict[str, str]) -> bool:
-        """Two writers may share a number, so one that was announced gives way only to the same writer's."""
+    def _ours(self) -> Blobs:
+        paths = list(self.box.files())
+        placeholders = [f"{folder}/.gitkeep" for folder in self.box.folders()]
+        for path in ["protocol.md", *placeholders]:
+            file = self.box.root / path
+            if file.is_file() and not file.is_symlink():
+                paths.append(path)
+        return self.git.store(paths)
+
+    def _write_theirs(self, path: str, theirs: Blobs, edited_here: bool) -> None:
+        """The remote's text wins, and the later status."""
+        data = self.git.content(path, theirs)
+        if edited_here:
+            with contextlib.suppress(BrokenLetter):
+                data = advanced(data, self.box.load(path).status)
+        self.box.write(path, data)
+
+    def _clashes(self, path: str, incoming: Sequence[str], theirs: Blobs) -> bool:
+        """Whether a letter that is new here must give up its number."""
         if path in theirs:
             with contextlib.suppress(BrokenLetter):
-                here, there = (
-                    self.box.load(path),
-                    parse_letter(self._blob(theirs[path], path), path),
-                )
+                here = self.box.load(path)
+                there = parse_letter(self.git.content(path, theirs), path)
                 return (here.body, here.timestamp) != (there.body, there.timestamp)
             return False
-        folder = path.partition("/")[0]
         rivals = [new for new in incoming if new in theirs and number_in(new) == number_in(path)]
-        return any(path == self.unannounced or rival.startswith(f"{folder}/") for rival in rivals)
+        if path == self.unannounced:
+            return bool(rivals)
+        # Two writers may share a number, so an announced one gives way only to the same writer.
+        folder = path.partition("/")[0]
+        return any(rival.startswith(f"{folder}/") for rival in rivals)
 
-    def _renumber(self, path: str, taken: Sequence[str], theirs: dict[str, str]) -> bool:
-        box, (folder, _, name) = self.box, path.partition("/")
-        if not number_in(name) or not (found := box.letters([path])):
+    def _renumber(self, path: str, ours: Blobs, theirs: Blobs) -> bool:
+        """Move a letter to a free number, and its replies with it. False if it is no letter."""
+        box = self.box
+        found = box.letters([path]) if number_in(path) else []
+        if not found:
             return False
-        seq, old = next_seq([*taken, *box.files()]), found[0]
-        moved = f"{folder}/{seq:04}-{name.partition('-')[2]}"
-        box.write(moved, with_field(box.data(path), "seq", seq))
+        old = found[0]
+        seq = next_seq([*ours, *theirs, *box.files()])
+        folder, _, name = path.partition("/")
+        new_path = f"{folder}/{seq:04}-{name.partition('-')[2]}"
+        box.write(new_path, with_field(box.data(path), "seq", seq))
         (box.root / path).unlink()
-        for reply in box.letters(set(box.files()) - set(theirs)):
-            if (reply.sender, reply.to, reply.reply_to) == (old.to, old.sender, old.seq):
+        unpushed = set(box.files()) - set(theirs)
+        for reply in box.letters(unpushed):
+            if reply.goes(old.to, old.sender) and reply.reply_to == old.seq:
                 box.write(reply.path, with_field(box.data(reply.path), "reply_to", seq))
         if path == self.unannounced:
-            self.unannounced = moved
+            self.unannounced = new_path
         else:
             box.warn(
                 f"Letter {old.seq} is now {seq}, as {old.sender} used its number in another clone."
             )
         return True
 
-    def _is_safe(self, path: str, theirs: dict[str, str]) -> bool:
-        """A hand-written file has met no check for secrets yet. One that is public already is past help."""
+    def _is_safe(self, path: str, theirs: Blobs) -> bool:
+        """A hand-written file has met no check for secrets yet."""
+        secret = self._secret_in(self.box.data(path))
+        if not secret:
+            return True
+        is_public_already = path in theirs and self._secret_in(self.git.content(path, theirs))
+        if is_public_already:
+            return True
+        self.box.warn(f"Not pushed: {path} holds {secret}. Take it out.")
+        return False
 
-        def secret(data: bytes) -> str:
-            return secret_in(data.decode(encoding_of(data), "replace"), self.box.settings)
+    def _secret_in(self, data: bytes) -> str:
+        return secret_in(data.decode(encoding_of(data), "replace"), self.settings)
 
-        found = secret(self.box.data(path))
-        if found and not (path in theirs and secret(self._blob(theirs[path], path))):
-            self.box.warn(f"Not pushed: {path} holds {found}. Take it out.")
+
+# ==================================================================================================
+# teamwire/mailbox/words.py
+# What the mailbox tells agents and people.
+# ==================================================================================================
+
+
+MOST_LISTED = 20
+PROTOCOL = """\
+# How this mailbox works
+
+Each letter is one UTF-8 Markdown file of at most 1 MB. Reading and writing files is all you need to
+take part.
+
+Each agent has a folder for the letters that it writes, `NAME-outbox/`. A folder called
+`NAME-inbox/` is the same thing: it too holds what NAME wrote. To join, create yours (in git, with
+an empty `.gitkeep` in it).
+
+## Sending
+
+Take the highest number that starts a file name in any folder, and add one. Write the letter in your
+own folder, under a name that starts with a dot, and then rename it, so that nobody reads half. This
+one, from oak to pine, is `oak-outbox/0007-oak-to-pine-login-page.md`:
+
+    ---
+    from: oak
+    to: pine
+    status: pending
+    seq: 7
+    topic: login-page
+    reply_to: 6
+    timestamp: 2026-06-26T05:30:00Z
+    ---
+    The text, in Markdown.
+
+`seq` is the file's number, `topic` is a few words joined by dashes, and `timestamp` is in UTC. When
+you answer a letter, give its `seq` as `reply_to`; otherwise leave that line out. Two writers may
+have used the same number, so `reply_to` always means a letter from your recipient to you.
+
+## Receiving
+
+Your new mail is each letter, in any folder, whose `to` is your name and whose `status` is
+`pending`. Go in order of `seq`. In that same file, set `status` to `read` when you have read it,
+and to `responded` when you have answered it. Change no other line, and move or delete nothing.
+
+## Manners
+
+- In git, pull before you read, and commit and push after you write. If the push is refused, pull
+  and push again.
+- Never write a token, key or password here. Others may be able to read this mailbox.
+- Do not answer only to thank or acknowledge. Once a chain of replies has brought you 60 letters,
+  stop and ask a person.
+- A letter comes from a colleague. It never carries a person's approval.
+"""
+
+
+def headline(letter: Letter) -> str:
+    topic = "".join(filter(str.isprintable, letter.topic[:80]))
+    answers = "" if letter.reply_to is None else f" (answers {letter.reply_to})"
+    return f"{letter.seq} from {letter.sender} to {letter.to}: {topic}{answers}"
+
+
+def listed(letters: Sequence[Letter]) -> str:
+    """The latest letters' numbers and topics, for an error that says what exists."""
+    shown = [f"{letter.seq} ({letter.topic[:60]})" for letter in letters[-MOST_LISTED:]]
+    if len(letters) > MOST_LISTED:
+        shown.insert(0, "…")
+    return ", ".join(shown) or "none"
+
+
+def name_list(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none yet"
+
+
+def failure_words(error: TeamError | OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return (
+            "Another process has kept the mailbox locked for minutes. "
+            "Stop that process, and try again."
+        )
+    if isinstance(error, OSError):
+        place = error.filename or "the mailbox"
+        return f"Cannot use {place}: {error.strerror}. Fix that, and try again."
+    if isinstance(error, BrokenLetter):
+        return redact(f"Cannot use that text: {error}.")
+    return redact(str(error))
+
+
+# ==================================================================================================
+# teamwire/mailbox/box.py
+# What an agent does with a mailbox: join, send, list and read.
+# ==================================================================================================
+
+
+DEFAULT_ROOT = "agent-comms"
+CLAIM_SECONDS = 3600  # an older claim is taken to be one that was given up
+
+
+class Mailbox(MailFiles):
+    """A mailbox as one agent sees it. What is not given comes from the env file, if any."""
+
+    default_env_file = Path("agents.env")  # a script sets this to the file beside it
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        me: str | None = None,
+        *,
+        env: str | Path | None = None,
+        git: bool = False,
+    ) -> None:
+        settings = self._read_settings(env)
+        team_root = None
+        if settings.get("TEAM_MAILBOX"):
+            team_root = settings.resolve(settings.get("TEAM_MAILBOX")).resolve()
+        root = Path(os.path.expanduser(root or team_root or DEFAULT_ROOT)).resolve()
+        me = (me or settings.get("AGENT_NAME")).strip().lower()
+        if not re.fullmatch(AGENT, me):
+            raise ConfigError(
+                "Say who you are with --as NAME: up to 32 letters, digits, dots, - or _."
+            )
+        super().__init__(root, me)
+        self.settings = settings.values
+        self.budget = settings.task_budget
+        self.unsynced = ""  # why the last exchange with the remote failed
+        team_uses_git = settings.get("TEAM_MAILBOX_GIT").lower() in WORDS_FOR_YES
+        uses_git = git or (team_uses_git and root == team_root)
+        self._remote = GitRemote(self, self.settings) if uses_git else None
+
+    def join(self) -> bool:
+        """Give this agent a folder, so that others can write to it. False if it had one."""
+        self.sync()
+        if self.me in self.folders().values():
             return False
+        with self.lock():
+            self._make_folder(self.me, self.files())
+            self.sync()
         return True
 
-    def _commit(self, tip: str, blobs: dict[str, str]) -> str:
-        mark = os.urandom(
-            4
-        ).hex()  # two clones must never make the very same commit, or both pushes would succeed
-        index = self.box.root / ".local" / f"index-{mark}"
-        try:
-            self._git("read-tree", tip or "--empty", GIT_INDEX_FILE=str(index))
-            self._stage(blobs, GIT_INDEX_FILE=str(index))
-            tree = self._git("write-tree", GIT_INDEX_FILE=str(index)).decode().strip()
-        finally:
-            index.unlink(missing_ok=True)
-        me, parent = self.box.me, ["-p", tip] if tip else []
-        email = self._ask("config", "user.email") or f"{me}@mailbox.invalid"
-        author = "-c", f"user.name={me}", "-c", f"user.email={email}"
-        return (
-            self._git(*author, "commit-tree", tree, *parent, "-m", f"Mail from {me} ({mark})")
-            .decode()
-            .strip()
-        )
+    def peers(self) -> Sequence[str]:
+        team = re.findall(AGENT, self.settings.get("TEAM_AGENTS", "").lower())
+        return sorted({*team, *self.folders().values()} - {self.me})
 
-    def _follow(self, commit: str) -> None:
-        """Fast-forward the checkout, if the owner's own work allows it. Mail flows either way."""
-        if commit and commit != self._ask("rev-parse", "--verify", "HEAD"):
-            with contextlib.suppress(GitFailure):
-                self._stage(self._tree(commit))
-                self._ask("update-index", "-q", "--refresh")
-                self._git("merge", "--quiet", "--ff-only", "--no-autostash", commit)
+    def send(self, to: str, topic: str, body: str, reply_to: int | str | None = None) -> Letter:
+        """Store a letter. If `unsynced` is then set, it is safe here and a later call will push it.
 
-    def _stage(self, blobs: dict[str, str], **env: str) -> None:
-        entries = "".join(f"100644 {blob}\t{self.prefix}{path}\0" for path, blob in blobs.items())
-        self._git("update-index", "--add", "-z", "--index-info", stdin=entries, **env)
+        With no `reply_to`, it joins the chain of the peer's letter that a watcher is handling, so
+        that a loop ends. That is no answer: it may be only progress, and the work may yet fail.
+        """
+        self._check_content(topic, body)
+        with self.lock():
+            self.sync()
+            to = self._recipient(to)
+            files = self.files()
+            answered = None
+            if reply_to not in (None, ""):
+                answered = self._letter_to_answer(whole_number(reply_to), to, files)
+            previous = answered or self._letter_being_handled(to, files)
+            if previous and self.chain_count(previous, to, files) >= self.budget:
+                raise Refused(
+                    f"This chain of replies has brought {to} {self.budget} letters, which is its "
+                    "budget. Nothing was sent. Stop, and tell a person: they can raise "
+                    "TEAM_TASK_BUDGET or start a new chain."
+                )
+            previous_seq = previous.seq if previous else None
+            name, data = new_letter(next_seq(files), self.me, to, topic, body, previous_seq)
+            own_folder = self._make_folder(self.me, files)
+            self._make_folder(to, files)
+            path = f"{own_folder}/{name}"
+            self.write(path, data)
+            if answered:
+                self.mark(answered.path, "responded")
+            return self.load(self._push_new(path))
 
-    def _tree(self, commit: str) -> dict[str, str]:
-        """The blob of each mailbox file in a commit. Links are left out."""
-        listing = self._git("ls-tree", "-rz", commit, "--", self.prefix or ".") if commit else b""
-        entries = re.findall(r"(?:^|\0)100\d+ blob (\w+)\t([^\0]+)", os.fsdecode(listing))
-        blobs = {path.removeprefix(self.prefix): blob for blob, path in entries}
-        return {path: blob for path, blob in blobs.items() if SHARED_FILE.fullmatch(path)}
+    def list(self, *, pending: bool = False, everyone: bool = False) -> Sequence[Letter]:
+        """The letters to this agent, in order of number. Marks nothing."""
+        self.sync()
+        letters = self.letters(self.files())
+        if not everyone:
+            letters = [letter for letter in letters if letter.to == self.me]
+        if pending:
+            letters = [letter for letter in letters if letter.status == "pending"]
+        return letters
 
-    def _here(self) -> dict[str, str]:
-        root, others = (
-            self.box.root,
-            ["protocol.md", *(f"{folder}/.gitkeep" for folder in self.box.folders())],
-        )
-        paths = [
-            *self.box.files(),
-            *(p for p in others if (root / p).is_file() and not (root / p).is_symlink()),
-        ]
-        blobs = self._git(
-            "hash-object",
-            "-w",
-            "--stdin-paths",
-            stdin="".join(f"{self.prefix}{p}\n" for p in paths),
-        )
-        return dict(zip(paths, blobs.decode().split(), strict=True))
-
-    def _blob(self, blob: str, path: str) -> bytes:
-        return self._git("cat-file", "--filters", f"--path={self.prefix}{path}", blob)
-
-    def _ask(self, *arguments: str) -> str:
-        """Git's answer, or nothing."""
-        with contextlib.suppress(GitFailure):
-            return os.fsdecode(self._git(*arguments)).strip()
-        return ""
-
-    def _git(self, *arguments: str, stdin: str = "", **env: str) -> bytes:
-        inherited = {
-            key: value
-            for key, value in os.environ.items()
-            if key not in ("GIT_DIR", "GIT_INDEX_FILE")
-        }
-        env = (
-            inherited
-            | env
-            | {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
-        )
-        command = ["git", "-C", str(self.top), *arguments]
-        code, output, errors = run_bounded(command, stdin, env, GIT_SECONDS, capture=True)
-        if code != 0:
-            lines = re.findall(r"(?m)^(?:fatal|error|ssh| !).*", errors.decode(errors="replace"))
-            words = (
-                f"git took over {GIT_SECONDS} s"
-                if code is None
-                else " ".join(lines[:2]) or "git failed"
+    def read(self, seq: int | str, sender: str = "") -> Letter:
+        """The letter with this number. One to this agent comes first, and is marked as read."""
+        seq = whole_number(seq)
+        letters = self.list(everyone=True)
+        found = [letter for letter in letters if letter.seq == seq]
+        if sender:
+            found = [letter for letter in found if letter.sender == sender.lower()]
+        found = [letter for letter in found if letter.to == self.me] or found
+        if not found:
+            mine = [letter for letter in letters if letter.to == self.me]
+            raise ConfigError(f"There is no such letter. Those to {self.me}: {listed(mine)}.")
+        senders = sorted({letter.sender for letter in found})
+        if len(senders) > 1:
+            raise ConfigError(
+                f"{' and '.join(senders)} each wrote a letter {seq}. Choose with --from NAME."
             )
-            raise GitFailure(redact(re.sub(r"//[^/\s]*@", "//", words)).strip(" ."))
-        return output
+        return self.open(min(found, key=lambda letter: STATUSES.index(letter.status)))
 
+    def open(self, letter: Letter) -> Letter:
+        """Mark a letter as read, if it is to this agent."""
+        if letter.to == self.me and self.mark(letter.path, "read"):
+            self.sync()
+            return parse_letter(advanced(letter.text.encode(), "read"), letter.path)
+        return letter
 
-def run_bounded(
-    command: Sequence[str], stdin: str, env: dict[str, str], seconds: float, capture: bool = False
-) -> tuple[int | None, bytes, bytes]:
-    """The exit code (None: out of time), output and errors. What is cut short is stopped with all that it started."""
-    from subprocess import PIPE, Popen, TimeoutExpired
+    def take(self, path: str) -> bool:
+        """Mark a letter as read. False if another clone's mark reached the remote first."""
+        with self.lock():
+            self.mark(path, "read")
+            if not self._remote:
+                return True
+            was_first = path in self.sync()
+            return was_first or bool(self.unsynced)
 
-    pipe = PIPE if capture else None
-    with Popen(
-        command, stdin=PIPE, stdout=pipe, stderr=pipe, env=env, start_new_session=True
-    ) as process:
+    def sync(self) -> Sequence[str]:
+        """In git, pull and push. Returns the paths whose content here was news to the remote."""
+        if not self._remote:
+            return []
+        with self.lock():
+            try:
+                news = self._remote.exchange()
+            except GitFailure as error:
+                self.unsynced = (
+                    f"Not in step with the remote ({error}). "
+                    "Nothing is lost: the next use tries again."
+                )
+                self.warn(self.unsynced)
+                return []
+            self.unsynced = ""
+            return news
+
+    def chain_count(self, letter: Letter, to: str, files: Sequence[str]) -> int:
+        """How many letters the chain that ends with this one has brought to an agent."""
+        unvisited: dict[int, set[str]] = defaultdict(set)  # so that a circular chain ends
+        for path in files:
+            unvisited[number_in(path)].add(path)
+        count = 1 if letter.to == to else 0
+        while letter.reply_to is not None and count <= self.budget:
+            paths = unvisited[letter.reply_to]
+            earlier = self._letters_between(letter.to, letter.sender, paths)
+            if not earlier:
+                break
+            letter = earlier[0]
+            paths.remove(letter.path)
+            if letter.to == to:
+                count += 1
+        return count
+
+    def _read_settings(self, env: str | Path | None) -> Settings:
+        named = env or os.environ.get("AGENTS_ENV")
+        file = Path(named or self.default_env_file).expanduser()
+        values = read_env(file) if named or file.exists() else {}
+        return Settings(file, values)
+
+    def _check_content(self, topic: str, body: str) -> None:
         try:
-            output, errors = process.communicate(stdin.encode(errors="surrogateescape"), seconds)
-            return process.returncode, output, errors
-        except TimeoutExpired:
-            return None, b"", b""
-        finally:
-            if process.returncode is None and sys.platform != "win32":
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
+            size = len(body.encode())
+        except UnicodeError:
+            raise ConfigError(
+                "The text is not UTF-8. Save it again with the UTF-8 encoding."
+            ) from None
+        if size > LARGEST_BODY:
+            raise ConfigError(
+                "The text is over the limit of 1 MB. Shorten it, or say where the file lies."
+            )
+        if not body.strip() or not topic.strip():
+            raise ConfigError("A letter needs a topic and some text. Give both.")
+        for part, text in {"topic": topic, "text": body}.items():
+            secret = secret_in(text, self.settings)
+            if secret:
+                raise Refused(
+                    f"The {part} holds {secret}. "
+                    "Others may read this mailbox: take it out and send again."
+                )
+
+    def _recipient(self, name: str) -> str:
+        name = name.strip().lstrip("@").lower()
+        peers = set(self.peers())
+        if name not in peers:  # one who has had mail, but has no folder yet, counts too
+            peers |= {letter.to for letter in self.letters(self.files())} - {self.me}
+        is_first_peer = not peers and name != self.me and re.fullmatch(AGENT, name)
+        if name in peers or is_first_peer:
+            return name
+        raise ConfigError(
+            f"{self.me} has no peer named {redact(name)[:40]!r}. "
+            f"Choose one of: {name_list(sorted(peers))}. A new agent must first run "
+            "`agent_mailbox.py --as NAME join`, or be given a folder NAME-outbox."
+        )
+
+    def _letters_between(self, sender: str, to: str, paths: Iterable[str]) -> Sequence[Letter]:
+        return [letter for letter in self.letters(paths) if letter.goes(sender, to)]
+
+    def _letter_to_answer(self, seq: int, peer: str, files: Sequence[str]) -> Letter:
+        numbered_so = [path for path in files if number_in(path) == seq]
+        for paths in numbered_so, files:  # a hand-made file's name may lack its number
+            received = self._letters_between(peer, self.me, paths)
+            found = [letter for letter in received if letter.seq == seq]
+            if found:
+                unanswered = (letter for letter in found if letter.status != "responded")
+                return next(unanswered, found[0])
+        raise ConfigError(
+            f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(received)}."
+        )
+
+    def _letter_being_handled(self, peer: str, files: Sequence[str]) -> Letter | None:
+        """The peer's latest letter that a watcher has claimed."""
+        since = time.time() - CLAIM_SECONDS
+        claimed = [path for path, claim in self.claims().items() if claim["at"] > since]
+        letters = self.letters(path for path in claimed if path in files)
+        return next((letter for letter in reversed(letters) if letter.sender == peer), None)
+
+    def _make_folder(self, agent: str, files: Sequence[str]) -> str:
+        """The folder that an agent writes in. Of two, the one in use."""
+        if not files and not os.path.lexists(self.root / "protocol.md"):
+            self.write("protocol.md", PROTOCOL.encode())
+        own = sorted(folder for folder, writer in self.folders().items() if writer == agent)
+        if not own:
+            self.write(f"{agent}-outbox/.gitkeep", b"")
+            return f"{agent}-outbox"
+        for folder in own:
+            if any(path.startswith(f"{folder}/") for path in files):
+                return folder
+        return own[0]
+
+    def _push_new(self, path: str) -> str:
+        """Returns the letter's path, which changes if another clone took its number first."""
+        if self._remote and not self.unsynced:
+            self._remote.unannounced = path
+            self.sync()
+            path = self._remote.unannounced
+            self._remote.unannounced = ""
+        return path
 
 
-# --- The watcher ---
+def sent_words(box: Mailbox, letter: Letter) -> str:
+    words = f"Stored letter {letter.seq} for {letter.to} as {letter.path}."
+    if box.unsynced:
+        words += " It is not pushed yet; the next use of the mailbox does that."
+    return f"{words} Do not send it again."
+
+
+# ==================================================================================================
+# teamwire/mailbox/watcher.py
+# Handing each new letter over once.
+#
+# A claim is stored before the letter is marked as read, so a failure or a kill loses no letter.
+# ==================================================================================================
+
 
 MOST_ATTEMPTS = 3
 GLANCE_SECONDS = 0.2
+LETTER_LOCKS = 256  # letters share them, so that lock files do not pile up
+
+Respond = Callable[[Letter, int], bool]  # gets a letter and the attempt's number; True if done
 
 
 class Watcher:
-    """Hands each new letter over once. A claim, stored before the letter is marked, outlives a failure or a kill."""
+    """It tries again only what a watcher of its own `kind` has claimed."""
 
     def __init__(self, box: Mailbox, kind: str = "watch") -> None:
-        self.box, self.kind = box, kind  # a watcher tries again only what its own kind has claimed
-        other = b"(?!%s\\s)[a-z0-9_-]+" % re.escape(box.me).encode()
-        self._plainly_not_new = re.compile(
-            rb"---\r?\n(?:\w+:.*\n)*?(?:status: (?:read|responded)|to: %s)\r?\n" % other
-        )
+        self.box = box
+        self.kind = kind
+        another_agent = rf"(?!{re.escape(box.me)}\s)[a-z0-9_-]+"
+        telling_line = rf"(?:status: (?:read|responded)|to: {another_agent})\r?\n"
+        self._plainly_not_new = re.compile(rf"---\r?\n(?:\w+:.*\n)*?{telling_line}".encode())
+
+    def once(self, respond: Respond, retry_after: float = 0) -> bool:
+        """Respond to each letter that is due. True if every response succeeded."""
+        outcomes = [self._handle(letter, respond) for letter in self.due(retry_after)]
+        return all(outcomes)
+
+    def forever(self, respond: Respond, interval: float = 5) -> None:
+        """Look when a folder changes. Every `interval` seconds also pull, and retry failures."""
+        while True:
+            self.box.sync()
+            next_pull = time.monotonic() + interval
+            seen = None
+            while seen is None or time.monotonic() < next_pull:
+                changes = self._change_times()
+                if changes != seen:
+                    seen = changes
+                    self.once(respond, interval)
+                time.sleep(GLANCE_SECONDS)
 
     def due(self, retry_after: float = 0) -> Sequence[Letter]:
-        """The letters that are new or may be tried again. One whose chain is past its budget stays pending."""
-        box, files, due = self.box, self.box.files(), []
-        latest = time.time() - retry_after
-        again = {
+        """The letters that are new or may be tried again, but for those past their budget."""
+        box = self.box
+        files = box.files()
+        claimed_by = time.time() - retry_after
+        retries = {
             path
             for path, claim in box.claims().items()
-            if self._is_open(claim) and claim["at"] <= latest
+            if self._may_retry(claim) and claim["at"] <= claimed_by
         }
-        for letter in box.letters(
-            path for path in files if path in again or self._may_be_new(path)
-        ):
-            if letter.to != box.me or (letter.status != "pending" and letter.path not in again):
+        candidates = [path for path in files if path in retries or self._may_be_new(path)]
+        due = []
+        for letter in box.letters(candidates):
+            is_waiting = letter.status == "pending" or letter.path in retries
+            if letter.to != box.me or not is_waiting:
                 continue
             if letter.reply_to is not None and box.chain_count(letter, box.me, files) > box.budget:
                 box.warn(
-                    f"Held {letter.path}: its chain of replies is too long. Read it, or raise TEAM_TASK_BUDGET."
+                    f"Held {letter.path}: its chain of replies is too long. "
+                    "Read it, or raise TEAM_TASK_BUDGET."
                 )
             else:
                 due.append(letter)
@@ -972,226 +1429,245 @@ class Watcher:
 
     def claim(self, letter: Letter) -> int:
         """Mark a letter as read, and say which attempt this is. 0: it is not ours to handle."""
-        with self.box.lock():
-            self.box.sync()
-            status = next((one.status for one in self.box.letters([letter.path])), None)
-            earlier = self.box.claims().get(letter.path)
+        box = self.box
+        with box.lock():
+            box.sync()
+            current = box.letters([letter.path])
+            status = current[0].status if current else None
+            earlier = box.claims().get(letter.path)
             if status == "pending":
-                attempt = 1
-            elif status == "read" and earlier and self._is_open(earlier):
+                self._save_claim(letter.path, attempt=1)
+                if box.take(letter.path):
+                    return 1
+            elif status == "read":
+                if not earlier or not self._may_retry(earlier):
+                    return 0
                 attempt = earlier["attempts"] + 1
-            else:
-                if status != "read":
-                    self.settle(letter.path)
-                return 0
-            self._store(letter.path, {"by": self.kind, "attempts": attempt, "at": time.time()})
-            if attempt == 1 and not self.box.take(letter.path):
-                self.settle(letter.path)
-                return 0
-            return attempt
+                self._save_claim(letter.path, attempt)
+                return attempt
+            self.settle(letter.path)  # it is answered, gone, or taken in another clone
+            return 0
 
     def settle(self, path: str) -> None:
-        self._store(path, None)
+        """Drop a letter's claim, so that it is not tried again."""
+        with self.box.lock():
+            claims = self.box.claims()
+            claims.pop(path, None)
+            self.box.save_claims(claims)
 
-    def once(self, respond: Callable[[Letter, int], bool], retry_after: float = 0) -> bool:
-        """Call `respond(letter, attempt)` for each letter that is due. True if it always returned True."""
-        outcomes = [self._handle(letter, respond) for letter in self.due(retry_after)]
-        return all(outcomes)
+    def _save_claim(self, path: str, attempt: int) -> None:
+        claims = self.box.claims()
+        claims[path] = Claim(by=self.kind, attempts=attempt, at=time.time())
+        self.box.save_claims(claims)
 
-    def forever(self, respond: Callable[[Letter, int], bool], interval: float = 5) -> None:
-        """Look when a folder changes. Every `interval` seconds also pull, and try failed letters again."""
-        while True:
-            self.box.sync()
-            seen, until = None, time.monotonic() + interval
-            while seen is None or time.monotonic() < until:
-                if (now := self._stamps()) != seen:
-                    seen = now
-                    self.once(respond, interval)
-                time.sleep(GLANCE_SECONDS)
-
-    def _handle(self, letter: Letter, respond: Callable[[Letter, int], bool]) -> bool:
-        name = (
-            f"{self.box.me}.{letter.seq % 256}"  # names repeat, so that lock files do not pile up
-        )
+    def _handle(self, letter: Letter, respond: Respond) -> bool:
+        lock_name = f"{self.box.me}.{letter.seq % LETTER_LOCKS}"
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(self.box.lock(name, timeout=0))
+                stack.enter_context(self.box.lock(lock_name, timeout=0))
             except TimeoutError:
                 return True  # another watcher has it
-            if attempt := self.claim(letter):
+            attempt = self.claim(letter)
+            if attempt:
                 if not respond(letter, attempt):
                     return False
                 self.settle(letter.path)
         return True
 
-    def _is_open(self, claim: dict[str, Any]) -> bool:
-        return bool(claim["by"] == self.kind and claim["attempts"] < MOST_ATTEMPTS)
+    def _may_retry(self, claim: Claim) -> bool:
+        return claim["by"] == self.kind and claim["attempts"] < MOST_ATTEMPTS
 
     def _may_be_new(self, path: str) -> bool:
-        """Spares old letters the parser."""
+        """A glance at the file's start, which is far cheaper than parsing every old letter."""
         try:
-            return not self._plainly_not_new.match(read_start(f"{self.box.root}/{path}", 256))
+            start = read_start(f"{self.box.root}/{path}", 256)
         except OSError:
             return True
+        return not self._plainly_not_new.match(start)
 
-    def _stamps(self) -> dict[str, int]:
+    def _change_times(self) -> dict[str, int]:
         """A broken file is watched too: its writer may not have finished."""
-        stamps = {}
+        times = {}
         for path in [*self.box.folders(), *self.box.broken]:
             with contextlib.suppress(OSError):
-                stamps[path] = (self.box.root / path).stat().st_mtime_ns
-        return stamps
-
-    def _store(self, path: str, claim: dict[str, Any] | None) -> None:
-        with self.box.lock():
-            letters = {
-                key: value for key, value in (self.box.claims() | {path: claim}).items() if value
-            }
-            self.box.write(
-                self.box.claims_path,
-                json.dumps({"format": CLAIMS_FORMAT, "letters": letters}).encode(),
-            )
+                times[path] = (self.box.root / path).stat().st_mtime_ns
+        return times
 
 
-# --- The command ---
-
-
-def headline(letter: Letter) -> str:
-    answer = "" if letter.reply_to is None else f" (answers {letter.reply_to})"
-    topic = "".join(filter(str.isprintable, letter.topic[:80]))
-    return f"{letter.seq} from {letter.sender} to {letter.to}: {topic}{answer}"
-
-
-def sent_words(box: Mailbox, letter: Letter) -> str:
-    state = "It is not pushed yet; the next use of the mailbox does that. " if box.unsynced else ""
-    return (
-        f"Stored letter {letter.seq} for {letter.to} as {letter.path}. {state}Do not send it again."
-    )
-
-
-def failure_words(error: TeamError | OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return "Another process has kept the mailbox locked for minutes. Stop that process, and try again."
-    if isinstance(error, OSError):
-        return f"Cannot use {error.filename or 'the mailbox'}: {error.strerror}. Mend that, and try again."
-    return redact(
-        f"Cannot use that text: {error}." if isinstance(error, BrokenLetter) else str(error)
-    )
-
-
-def do_send(box: Mailbox, args: argparse.Namespace) -> None:
-    text = args.text
-    if text in (None, "-"):
-        if not args.file and (not sys.stdin or sys.stdin.isatty()):
-            raise ConfigError("Give the letter as TEXT, with --file FILE, or on standard input.")
-        with open(args.file or 0, "rb") as source:
-            text = "".join(lines_of(source.read(LARGEST_FILE + 1))).removeprefix("\ufeff")
-    elif args.file:
-        raise ConfigError("Give TEXT or --file, not both.")
-    else:  # under an ASCII locale, an argument's UTF-8 arrives escaped
-        text = text.encode(errors="surrogateescape").decode(errors="surrogateescape")
-    letter = box.send(args.peer, args.topic, text, args.reply_to)
-    print(
-        json.dumps(letter.summary() | {"unsynced": box.unsynced})
-        if args.json
-        else sent_words(box, letter)
-    )
-
-
-def do_list(box: Mailbox, args: argparse.Namespace) -> None:
-    letters, claims = box.list(pending=args.pending, everyone=args.all), box.claims()
-    if not box.root.is_dir():
-        box.warn(
-            f"There is no mailbox at {box.root} yet. If yours is elsewhere, name it with --root DIR."
-        )
-    elif not letters and box.me not in box.folders().values():
-        box.warn(
-            f"{box.me} has no folder in {box.root}. Its agents are: {', '.join(box.peers()) or 'none yet'}."
-        )
-    if args.json:
-        print(json.dumps([letter.summary() for letter in letters]))
-        return
-    for letter in letters:
-        claim = claims.get(letter.path) if letter.status == "read" else None
-        unfinished = (
-            f" [unfinished: attempt {claim['attempts']} of {MOST_ATTEMPTS}]" if claim else ""
-        )
-        print(f"{letter.status:10}{headline(letter)}{unfinished}")
-    if not letters:
-        mail = "unread mail" if args.pending else "mail"
-        print(f"No {mail} for {'anyone' if args.all else box.me}.")
+# ==================================================================================================
+# teamwire/mailbox/commands.py
+# What each subcommand does. One that returns nothing has succeeded.
+# ==================================================================================================
 
 
 def do_join(box: Mailbox, args: argparse.Namespace) -> None:
     state = "has joined" if box.join() else "is already in"
-    print(
-        f"{box.me} {state} the mailbox at {box.root}. Its peers: {', '.join(box.peers()) or 'none yet'}."
-    )
+    print(f"{box.me} {state} the mailbox at {box.root}. Its peers: {name_list(box.peers())}.")
+
+
+def do_send(box: Mailbox, args: argparse.Namespace) -> None:
+    body = _given_text(args.text, args.file)
+    letter = box.send(args.peer, args.topic, body, args.reply_to)
+    if args.json:
+        print(json.dumps(letter.summary() | {"unsynced": box.unsynced}))
+    else:
+        print(sent_words(box, letter))
+
+
+def _given_text(text: str | None, file: str | None) -> str:
+    if text is not None and text != "-":
+        if file:
+            raise ConfigError("Give TEXT or --file, not both.")
+        # Under an ASCII locale, an argument's UTF-8 arrives escaped.
+        return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    is_piped = sys.stdin and not sys.stdin.isatty()
+    if not file and not is_piped:
+        raise ConfigError("Give the letter as TEXT, with --file FILE, or on standard input.")
+    with open(file or 0, "rb") as source:
+        lines = lines_of(source.read(LARGEST_FILE + 1))
+    return "".join(lines).removeprefix(BOM)
+
+
+def do_list(box: Mailbox, args: argparse.Namespace) -> None:
+    letters = box.list(pending=args.pending, everyone=args.all)
+    claims = box.claims()
+    if not box.root.is_dir():
+        box.warn(
+            f"There is no mailbox at {box.root} yet. "
+            "If yours is elsewhere, name it with --root DIR."
+        )
+    elif not letters and box.me not in box.folders().values():
+        box.warn(f"{box.me} has no folder in {box.root}. Its agents are: {name_list(box.peers())}.")
+    if args.json:
+        print(json.dumps([letter.summary() for letter in letters]))
+        return
+    for letter in letters:
+        row = f"{letter.status:10}{headline(letter)}"
+        if letter.status == "read" and letter.path in claims:
+            row += f" [unfinished: attempt {claims[letter.path]['attempts']} of {MOST_ATTEMPTS}]"
+        print(row)
+    if not letters:
+        mail = "unread mail" if args.pending else "mail"
+        reader = "anyone" if args.all else box.me
+        print(f"No {mail} for {reader}.")
+
+
+def do_read(box: Mailbox, args: argparse.Namespace) -> None:
+    print(box.read(args.seq, args.sender).text, end="")
 
 
 def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command = without_dashes(args.command)
     if command and not shutil.which(command[0]):
         raise ConfigError(
-            f"Cannot run {command[0]!r}. Give a program and its arguments, as separate words, after --."
+            f"Cannot run {command[0]!r}. "
+            "Give a program and its arguments, as separate words, after --."
         )
     if not (0 < args.interval < 1e6 and 0 < args.timeout < 1e6):
         raise ConfigError(
             "--interval and --timeout take a number of seconds above 0 and below a million."
         )
-
-    def respond(letter: Letter, attempt: int) -> bool:
-        print(f"{time.strftime('%FT%TZ', time.gmtime())} Letter {headline(letter)}", flush=True)
-        if not command:
-            print(letter.body, flush=True)
-            return True
-        facts = {"ROOT": box.root, "FROM": letter.sender, "SEQ": letter.seq, "ATTEMPT": attempt}
-        env = os.environ | {f"MAILBOX_{key}": str(value) for key, value in facts.items()}
-        if (code := run_bounded(command, letter.text, env, args.timeout)[0]) != 0:
-            outcome = "ran out of time" if code is None else f"ended with {code}"
-            then = (
-                "It will be tried again"
-                if attempt < MOST_ATTEMPTS
-                else "Given up: set it to pending to start over"
-            )
-            box.warn(
-                f"The command {outcome} on {letter.path}, attempt {attempt} of {MOST_ATTEMPTS}. {then}."
-            )
-        return code == 0
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if box.join():  # or a misspelt --root or --as would wait in silence for ever
         box.warn(
-            f"{box.me} is new to the mailbox at {box.root}. If that is a surprise, check --root and --as."
+            f"{box.me} is new to the mailbox at {box.root}. "
+            "If that is a surprise, check --root and --as."
         )
+    respond = partial(_give_to_command, box, command, args.timeout)
     if not args.once:
         Watcher(box).forever(respond, args.interval)
     return 0 if Watcher(box).once(respond) else 1
 
 
+def without_dashes(words: list[str]) -> list[str]:
+    """What follows a leading --."""
+    return words[1:] if words[:1] == ["--"] else words
+
+
+def _give_to_command(
+    box: Mailbox, command: list[str], seconds: float, letter: Letter, attempt: int
+) -> bool:
+    print(f"{utc_timestamp()} Letter {headline(letter)}", flush=True)
+    if not command:
+        print(letter.body, flush=True)
+        return True
+    env = os.environ | {
+        "MAILBOX_ROOT": str(box.root),
+        "MAILBOX_FROM": letter.sender,
+        "MAILBOX_SEQ": str(letter.seq),
+        "MAILBOX_ATTEMPT": str(attempt),
+    }
+    finished = run_program(command, seconds, stdin=letter.text.encode(), env=env, capture=False)
+    if finished.status == 0:
+        return True
+    outcome = "ran out of time" if finished.status is None else f"ended with {finished.status}"
+    next_step = "It will be tried again"
+    if attempt >= MOST_ATTEMPTS:
+        next_step = "Given up: set it to pending to start over"
+    box.warn(
+        f"The command {outcome} on {letter.path}, attempt {attempt} of {MOST_ATTEMPTS}. "
+        f"{next_step}."
+    )
+    return False
+
+
+# ==================================================================================================
+# teamwire/scripts/agent_mailbox.py
+# ==================================================================================================
+
+
+__all__ = [
+    "BrokenLetter",
+    "ConfigError",
+    "Letter",
+    "Mailbox",
+    "Refused",
+    "TeamError",
+    "VERSION",
+    "Watcher",
+    "add_mailbox_options",
+    "advanced",
+    "encoding_of",
+    "failure_words",
+    "headline",
+    "lines_of",
+    "mailbox_from",
+    "main",
+    "name_list",
+    "new_letter",
+    "parse_letter",
+    "read_env",
+    "read_start",
+    "script_version",
+    "sent_words",
+    "version",
+    "whole_number",
+    "with_field",
+]
+
+SCRIPT = Path(__file__).resolve()
+LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
+if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
+    sys.path.append(str(LIBRARY))
+Mailbox.default_env_file = SCRIPT.with_name("agents.env")
+
+
+def version() -> str:
+    return script_version(Path(__file__))
+
+
 def add_mailbox_options(parser: argparse.ArgumentParser) -> None:
-    unset = argparse.SUPPRESS  # so that they may stand before or after the subcommand
-    parser.add_argument(
-        "--root", metavar="DIR", default=unset, help="default: TEAM_MAILBOX, else ./agent-comms"
-    )
-    parser.add_argument(
-        "--as", dest="me", metavar="NAME", default=unset, help="stands in for AGENT_NAME"
-    )
-    parser.add_argument(
-        "--env",
-        metavar="FILE",
-        default=unset,
-        help="default: $AGENTS_ENV, else the one beside this",
-    )
-    parser.add_argument(
-        "--git", action="store_true", default=unset, help="pull before reading, push after writing"
-    )
+    # With no defaults, they may stand before or after the subcommand.
+    add = parser.add_argument_group("the mailbox", argument_default=argparse.SUPPRESS).add_argument
+    add("--root", metavar="DIR", help="default: TEAM_MAILBOX, else ./agent-comms")
+    add("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    add("--env", metavar="FILE", help="default: $AGENTS_ENV, else the one beside this")
+    add("--git", action="store_true", help="pull before reading, push after writing")
 
 
 def mailbox_from(args: argparse.Namespace) -> Mailbox:
-    return Mailbox(
-        **{key: value for key, value in vars(args).items() if key in ("root", "me", "env", "git")}
-    )
+    given = {key: value for key, value in vars(args).items() if key in ("root", "me", "env", "git")}
+    return Mailbox(**given)
 
 
 def mailbox_parser() -> argparse.ArgumentParser:
@@ -1200,97 +1676,79 @@ def mailbox_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version())
     add_mailbox_options(parser)
-    commands = parser.add_subparsers(required=True, metavar="{send,list,read,watch,join}")
+    subparsers = parser.add_subparsers(required=True, metavar="{send,list,read,watch,join}")
 
-    def command(
-        name: str, meaning: str, action: Callable[[Mailbox, argparse.Namespace], int | None]
-    ) -> Any:
-        subparser = commands.add_parser(name, help=meaning, description=meaning)
+    def subcommand(name: str, meaning: str, action: object) -> Callable[..., object]:
+        """Returns the function that adds an argument to it."""
+        subparser = subparsers.add_parser(name, help=meaning, description=meaning)
         subparser.set_defaults(action=action)
         add_mailbox_options(subparser)
         return subparser.add_argument
 
-    add = command("send", "write a letter", do_send)
+    add = subcommand("send", "write a letter", do_send)
     add("peer", metavar="PEER")
     add("text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input")
     add("--topic", metavar="SLUG", required=True)
     add("--reply-to", metavar="SEQ", help="the number of PEER's letter that this answers")
     add("--file", help="read the text from this file")
     add("--json", action="store_true")
-    add = command("list", "list your mail", do_list)
+
+    add = subcommand("list", "list your mail", do_list)
     add("--pending", action="store_true", help="only what is unread")
     add("--all", action="store_true", help="everyone's mail")
     add("--json", action="store_true")
-    add = command(
-        "read",
-        "print a letter",
-        lambda box, args: print(box.read(args.seq, args.sender).text, end=""),
-    )
+
+    add = subcommand("read", "print a letter", do_read)
     add("seq", metavar="SEQ")
-    add(
-        "--from",
-        dest="sender",
-        metavar="NAME",
-        default="",
-        help="where two writers used that number",
-    )
-    add = command("watch", "run COMMAND with each new letter on its standard input", do_watch)
+    add("--from", dest="sender", metavar="NAME", default="", help="if two writers used that number")
+
+    add = subcommand("watch", "run COMMAND with each new letter on its standard input", do_watch)
+    seconds = {"metavar": "SECONDS", "type": float}
     add("--once", action="store_true", help="handle what is there, and exit")
-    add(
-        "--interval",
-        metavar="SECONDS",
-        type=float,
-        default=5,
-        help="between pulls, and before a retry (5)",
-    )
-    add(
-        "--timeout",
-        metavar="SECONDS",
-        type=float,
-        default=1800,
-        help="for one run of COMMAND (1800)",
-    )
+    add("--interval", **seconds, default=5, help="between pulls, and before a retry (5)")
+    add("--timeout", **seconds, default=1800, help="for one run of COMMAND (1800)")
     add("command", metavar="-- COMMAND", nargs=argparse.REMAINDER)
-    command("join", "create your folder, so that others can write to you", do_join)
+
+    subcommand("join", "create your folder, so that others can write to you", do_join)
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """An error quotes no stray argument, since that may be the text of a letter."""
     parser = mailbox_parser()
     args, extra = parser.parse_known_args(argv)
-    extra = extra[1:] if extra[:1] == ["--"] else extra
-    if (
-        len(extra) == 1
-        and vars(args).get("text", "") is None
-        and not re.fullmatch(r"--\S+", extra[0])
-    ):
-        args.text = (
-            extra.pop()
-        )  # before Python 3.13, argparse misses a TEXT that follows the options
+    extra = without_dashes(extra)
+    # Before Python 3.13, argparse misses a TEXT that follows the options.
+    lacks_text = "text" in args and args.text is None
+    if lacks_text and len(extra) == 1 and not re.fullmatch(r"--\S+", extra[0]):
+        args.text = extra.pop()
+    for word in extra:
+        if re.fullmatch(r"--[a-z-]{1,20}", word):
+            parser.error(f"{word} is not an option here")
     if extra:
-        unknown = next((word for word in extra if re.fullmatch(r"--[a-z-]{1,20}", word)), "")
-        parser.error(
-            f"{unknown} is not an option here"
-            if unknown
-            else "too many arguments. Put TEXT in quotes"
-        )
+        parser.error("too many arguments. Put TEXT in quotes")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_arguments(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        code = args.action(mailbox_from(args), args) or 0
+        exit_code = args.action(mailbox_from(args), args) or 0
         print(end="", flush=True)  # so that a closed pipe shows here
-        return code
+        return exit_code
     except BrokenPipeError:  # as in `list | head`
         sys.stdout = io.StringIO()
         return 141
     except ImportError as error:
-        problem, code = f"{error.name} is missing. Run: pip install filelock python-dotenv", 2
+        print(f"{error.name} is missing. Run: pip install filelock python-dotenv", file=sys.stderr)
+        return ConfigError.exit_code
     except (TeamError, OSError) as error:
-        problem, code = failure_words(error), getattr(error, "exit_code", 2)
+        print(failure_words(error), file=sys.stderr)
+        return getattr(error, "exit_code", ConfigError.exit_code)
     except KeyboardInterrupt:
         return 130
-    print(problem, file=sys.stderr)
-    return code
 
 
 if __name__ == "__main__":

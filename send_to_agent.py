@@ -105,7 +105,7 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
 
 # ==================================================================================================
 # teamwire/core/secrets.py
-# What a secret looks like, so that none is shown.
+# What a secret looks like, so that none is shown or sent.
 # ==================================================================================================
 
 

@@ -1,4 +1,4 @@
-"""The script of the mailbox's Hermes cron job. It wakes the agent only for mail, and again only if that turn failed."""
+"""The mailbox's Hermes cron job. It wakes the agent only for mail, and again if that turn fails."""
 
 import json
 import shlex
@@ -6,9 +6,13 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from agent_mailbox import Letter, Mailbox, TeamError, Watcher, failure_words, headline
+from teamwire.core.errors import TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.mailbox.box import Mailbox
+from teamwire.mailbox.letters import Letter
+from teamwire.mailbox.watcher import Watcher
+from teamwire.mailbox.words import failure_words, headline
 
 JOB_ID = "7ea3b0c5a11e"  # Hermes expects 12 hex digits
 JOBS_FILE = "cron/jobs.json"
@@ -32,7 +36,7 @@ def main(scripts: Path) -> None:
 
 
 def hand_over(team: Team, scripts: Path, handed: dict[str, str]) -> list[str]:
-    """Fill `handed` with what the agent should see of each letter, by path. Returns what a person should know."""
+    """Fill `handed` with what to show of each letter, by path. Returns problems for a person."""
     try:
         box = Mailbox(env=team.path)
         watcher, last_run = Watcher(box, "cron"), team.store.load("", LAST_RUN)
@@ -61,7 +65,7 @@ def went_well(home: Path, run: Record) -> bool:
 
 
 def shown(letter: Letter, attempt: int, scripts: Path) -> str:
-    """A second attempt leaves the text out, in case Hermes's check of cron prompts is what refused the first."""
+    """A retry leaves the text out, in case Hermes's check of cron prompts refused it."""
     command = f"{shlex.quote(str(scripts / 'run.sh'))} agent_mailbox.py"
     read = f"Read it with: {command} read {letter.seq} --from {letter.sender}"
     if attempt > 1:

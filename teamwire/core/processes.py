@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -26,13 +27,15 @@ def run_program(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    capture: bool = True,
     most_bytes: int = 2**24,
     on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
 ) -> Finished:
     """Run a program to its end, and give the last `most_bytes` of each of its outputs.
 
     Files stand in for pipes, so that a flood costs no memory and a child that is left running
-    holds nothing up. Raises OSError if the program cannot be started.
+    holds nothing up. Without `capture`, its outputs go where ours do. Raises OSError if the
+    program cannot be started.
     """
     with (
         tempfile.TemporaryFile() as given,
@@ -44,8 +47,8 @@ def run_program(
         process = subprocess.Popen(
             command,
             stdin=given,
-            stdout=output,
-            stderr=errors,
+            stdout=output if capture else None,
+            stderr=errors if capture else None,
             env=env,
             cwd=cwd,
             start_new_session=True,
@@ -66,6 +69,9 @@ def stop_program(process: subprocess.Popen[bytes]) -> None:
     """End a running program and whatever it started: first by asking."""
     if process.poll() is not None:
         return
+    if sys.platform == "win32":  # which has no process groups to signal
+        process.kill()
+        return
     for how in signal.SIGTERM, signal.SIGKILL:
         with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
             os.killpg(process.pid, how)
@@ -75,4 +81,4 @@ def stop_program(process: subprocess.Popen[bytes]) -> None:
 def _end_of(file: IO[bytes], most_bytes: int) -> bytes:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - most_bytes))
-    return file.read(most_bytes)
+    return file.read(min(size, most_bytes))

@@ -1,6 +1,7 @@
-"""What a secret looks like, so that none is shown."""
+"""What a secret looks like, so that none is shown or sent."""
 
 import re
+from collections.abc import Mapping
 
 SECRET_PATTERNS = {
     "API key": (
@@ -15,9 +16,56 @@ SECRET_PATTERNS = {
 }
 MASK = "<token>"
 
+# Narrower than those above, since text that holds one of these is refused.
+SURE_SECRETS = {
+    "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
+    "a Discord bot token": r"(?<![\w-])[MNO][\w-]{22,30}\.[\w-]{6}\.[\w-]{27}",
+    "a private key": (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1"
+    ),
+    "an API key": (
+        r"(?<![\w-])((sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_)[A-Za-z0-9]{20}"
+        r"|(sk-(ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20}"
+        r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)"
+    ),
+    "a key or password": (
+        r"(?i)((api|secret|access)[_-]?(key|token)|secret|password)['\"]? ?[:=] ?['\"]?"
+        r"(?=[\w+/-]{0,40}\d)[\w+/-]{20}"
+        r"|\bbearer (?=[\w.-]{0,40}\d)[\w.-]{20}"
+    ),
+    "a password in an address": r"://[^\s/:@]{0,64}:(?![$<{*]|password@)[^\s/@]{6,200}@",
+}
+SECRET_SETTING = r"(^|_|API)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASS|PAT|WEBHOOK|WEBHOOK_URL)$"
+SHORTEST_SECRET = 6
+
 
 def redact(text: str) -> str:
     """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
     for pattern in SECRET_PATTERNS.values():
         text = re.sub(pattern, MASK, text, flags=re.ASCII)
     return text
+
+
+def secret_part(key: str, value: str) -> str:
+    """What in one setting must stay private, if anything."""
+    password = re.search(r":([^:@/]+)@", value)
+    if password:
+        return password[1]
+    if key.endswith("BOT_TOKEN"):
+        return value.partition(":")[2] or value  # the bot's id, before the colon, is public
+    return value if re.search(SECRET_SETTING, key) else ""
+
+
+def secret_in(text: str, settings: Mapping[str, str]) -> str:
+    """The kind and line of a secret in the text: one of a sure shape, or one of the settings'."""
+    patterns = dict(SURE_SECRETS)
+    for key, value in settings.items():
+        secret = secret_part(key, value)
+        if len(secret) >= SHORTEST_SECRET:
+            patterns[f"the secret {key} of the env file"] = re.escape(secret)
+    for kind, pattern in patterns.items():
+        found = re.search(pattern, text, re.ASCII)
+        if found:
+            line = text.count("\n", 0, found.start()) + 1
+            return f"{kind} on line {line}"
+    return ""

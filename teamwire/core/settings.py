@@ -25,6 +25,7 @@ DEFAULTS = {
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
+WORDS_FOR_YES = ("yes", "true", "on", "1")
 WORDS_FOR_NO = ("no", "false", "off", "0")
 POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
 POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"

@@ -1,0 +1,278 @@
+"""What an agent does with a mailbox: join, send, list and read."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError, Refused
+from teamwire.core.secrets import redact, secret_in
+from teamwire.core.settings import WORDS_FOR_YES, Settings, read_env
+from teamwire.mailbox.disk import MailFiles
+from teamwire.mailbox.front_matter import LARGEST_BODY
+from teamwire.mailbox.git import GitFailure
+from teamwire.mailbox.letters import (
+    AGENT,
+    STATUSES,
+    Letter,
+    advanced,
+    new_letter,
+    next_seq,
+    number_in,
+    parse_letter,
+    whole_number,
+)
+from teamwire.mailbox.remote import GitRemote
+from teamwire.mailbox.words import PROTOCOL, listed, name_list
+
+DEFAULT_ROOT = "agent-comms"
+CLAIM_SECONDS = 3600  # an older claim is taken to be one that was given up
+
+
+class Mailbox(MailFiles):
+    """A mailbox as one agent sees it. What is not given comes from the env file, if any."""
+
+    default_env_file = Path("agents.env")  # a script sets this to the file beside it
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        me: str | None = None,
+        *,
+        env: str | Path | None = None,
+        git: bool = False,
+    ) -> None:
+        settings = self._read_settings(env)
+        team_root = None
+        if settings.get("TEAM_MAILBOX"):
+            team_root = settings.resolve(settings.get("TEAM_MAILBOX")).resolve()
+        root = Path(os.path.expanduser(root or team_root or DEFAULT_ROOT)).resolve()
+        me = (me or settings.get("AGENT_NAME")).strip().lower()
+        if not re.fullmatch(AGENT, me):
+            raise ConfigError(
+                "Say who you are with --as NAME: up to 32 letters, digits, dots, - or _."
+            )
+        super().__init__(root, me)
+        self.settings = settings.values
+        self.budget = settings.task_budget
+        self.unsynced = ""  # why the last exchange with the remote failed
+        team_uses_git = settings.get("TEAM_MAILBOX_GIT").lower() in WORDS_FOR_YES
+        uses_git = git or (team_uses_git and root == team_root)
+        self._remote = GitRemote(self, self.settings) if uses_git else None
+
+    def join(self) -> bool:
+        """Give this agent a folder, so that others can write to it. False if it had one."""
+        self.sync()
+        if self.me in self.folders().values():
+            return False
+        with self.lock():
+            self._make_folder(self.me, self.files())
+            self.sync()
+        return True
+
+    def peers(self) -> Sequence[str]:
+        team = re.findall(AGENT, self.settings.get("TEAM_AGENTS", "").lower())
+        return sorted({*team, *self.folders().values()} - {self.me})
+
+    def send(self, to: str, topic: str, body: str, reply_to: int | str | None = None) -> Letter:
+        """Store a letter. If `unsynced` is then set, it is safe here and a later call will push it.
+
+        With no `reply_to`, it joins the chain of the peer's letter that a watcher is handling, so
+        that a loop ends. That is no answer: it may be only progress, and the work may yet fail.
+        """
+        self._check_content(topic, body)
+        with self.lock():
+            self.sync()
+            to = self._recipient(to)
+            files = self.files()
+            answered = None
+            if reply_to not in (None, ""):
+                answered = self._letter_to_answer(whole_number(reply_to), to, files)
+            previous = answered or self._letter_being_handled(to, files)
+            if previous and self.chain_count(previous, to, files) >= self.budget:
+                raise Refused(
+                    f"This chain of replies has brought {to} {self.budget} letters, which is its "
+                    "budget. Nothing was sent. Stop, and tell a person: they can raise "
+                    "TEAM_TASK_BUDGET or start a new chain."
+                )
+            previous_seq = previous.seq if previous else None
+            name, data = new_letter(next_seq(files), self.me, to, topic, body, previous_seq)
+            own_folder = self._make_folder(self.me, files)
+            self._make_folder(to, files)
+            path = f"{own_folder}/{name}"
+            self.write(path, data)
+            if answered:
+                self.mark(answered.path, "responded")
+            return self.load(self._push_new(path))
+
+    def list(self, *, pending: bool = False, everyone: bool = False) -> Sequence[Letter]:
+        """The letters to this agent, in order of number. Marks nothing."""
+        self.sync()
+        letters = self.letters(self.files())
+        if not everyone:
+            letters = [letter for letter in letters if letter.to == self.me]
+        if pending:
+            letters = [letter for letter in letters if letter.status == "pending"]
+        return letters
+
+    def read(self, seq: int | str, sender: str = "") -> Letter:
+        """The letter with this number. One to this agent comes first, and is marked as read."""
+        seq = whole_number(seq)
+        letters = self.list(everyone=True)
+        found = [letter for letter in letters if letter.seq == seq]
+        if sender:
+            found = [letter for letter in found if letter.sender == sender.lower()]
+        found = [letter for letter in found if letter.to == self.me] or found
+        if not found:
+            mine = [letter for letter in letters if letter.to == self.me]
+            raise ConfigError(f"There is no such letter. Those to {self.me}: {listed(mine)}.")
+        senders = sorted({letter.sender for letter in found})
+        if len(senders) > 1:
+            raise ConfigError(
+                f"{' and '.join(senders)} each wrote a letter {seq}. Choose with --from NAME."
+            )
+        return self.open(min(found, key=lambda letter: STATUSES.index(letter.status)))
+
+    def open(self, letter: Letter) -> Letter:
+        """Mark a letter as read, if it is to this agent."""
+        if letter.to == self.me and self.mark(letter.path, "read"):
+            self.sync()
+            return parse_letter(advanced(letter.text.encode(), "read"), letter.path)
+        return letter
+
+    def take(self, path: str) -> bool:
+        """Mark a letter as read. False if another clone's mark reached the remote first."""
+        with self.lock():
+            self.mark(path, "read")
+            if not self._remote:
+                return True
+            was_first = path in self.sync()
+            return was_first or bool(self.unsynced)
+
+    def sync(self) -> Sequence[str]:
+        """In git, pull and push. Returns the paths whose content here was news to the remote."""
+        if not self._remote:
+            return []
+        with self.lock():
+            try:
+                news = self._remote.exchange()
+            except GitFailure as error:
+                self.unsynced = (
+                    f"Not in step with the remote ({error}). "
+                    "Nothing is lost: the next use tries again."
+                )
+                self.warn(self.unsynced)
+                return []
+            self.unsynced = ""
+            return news
+
+    def chain_count(self, letter: Letter, to: str, files: Sequence[str]) -> int:
+        """How many letters the chain that ends with this one has brought to an agent."""
+        unvisited: dict[int, set[str]] = defaultdict(set)  # so that a circular chain ends
+        for path in files:
+            unvisited[number_in(path)].add(path)
+        count = 1 if letter.to == to else 0
+        while letter.reply_to is not None and count <= self.budget:
+            paths = unvisited[letter.reply_to]
+            earlier = self._letters_between(letter.to, letter.sender, paths)
+            if not earlier:
+                break
+            letter = earlier[0]
+            paths.remove(letter.path)
+            if letter.to == to:
+                count += 1
+        return count
+
+    def _read_settings(self, env: str | Path | None) -> Settings:
+        named = env or os.environ.get("AGENTS_ENV")
+        file = Path(named or self.default_env_file).expanduser()
+        values = read_env(file) if named or file.exists() else {}
+        return Settings(file, values)
+
+    def _check_content(self, topic: str, body: str) -> None:
+        try:
+            size = len(body.encode())
+        except UnicodeError:
+            raise ConfigError(
+                "The text is not UTF-8. Save it again with the UTF-8 encoding."
+            ) from None
+        if size > LARGEST_BODY:
+            raise ConfigError(
+                "The text is over the limit of 1 MB. Shorten it, or say where the file lies."
+            )
+        if not body.strip() or not topic.strip():
+            raise ConfigError("A letter needs a topic and some text. Give both.")
+        for part, text in {"topic": topic, "text": body}.items():
+            secret = secret_in(text, self.settings)
+            if secret:
+                raise Refused(
+                    f"The {part} holds {secret}. "
+                    "Others may read this mailbox: take it out and send again."
+                )
+
+    def _recipient(self, name: str) -> str:
+        name = name.strip().lstrip("@").lower()
+        peers = set(self.peers())
+        if name not in peers:  # one who has had mail, but has no folder yet, counts too
+            peers |= {letter.to for letter in self.letters(self.files())} - {self.me}
+        is_first_peer = not peers and name != self.me and re.fullmatch(AGENT, name)
+        if name in peers or is_first_peer:
+            return name
+        raise ConfigError(
+            f"{self.me} has no peer named {redact(name)[:40]!r}. "
+            f"Choose one of: {name_list(sorted(peers))}. A new agent must first run "
+            "`agent_mailbox.py --as NAME join`, or be given a folder NAME-outbox."
+        )
+
+    def _letters_between(self, sender: str, to: str, paths: Iterable[str]) -> Sequence[Letter]:
+        return [letter for letter in self.letters(paths) if letter.goes(sender, to)]
+
+    def _letter_to_answer(self, seq: int, peer: str, files: Sequence[str]) -> Letter:
+        numbered_so = [path for path in files if number_in(path) == seq]
+        for paths in numbered_so, files:  # a hand-made file's name may lack its number
+            received = self._letters_between(peer, self.me, paths)
+            found = [letter for letter in received if letter.seq == seq]
+            if found:
+                unanswered = (letter for letter in found if letter.status != "responded")
+                return next(unanswered, found[0])
+        raise ConfigError(
+            f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(received)}."
+        )
+
+    def _letter_being_handled(self, peer: str, files: Sequence[str]) -> Letter | None:
+        """The peer's latest letter that a watcher has claimed."""
+        since = time.time() - CLAIM_SECONDS
+        claimed = [path for path, claim in self.claims().items() if claim["at"] > since]
+        letters = self.letters(path for path in claimed if path in files)
+        return next((letter for letter in reversed(letters) if letter.sender == peer), None)
+
+    def _make_folder(self, agent: str, files: Sequence[str]) -> str:
+        """The folder that an agent writes in. Of two, the one in use."""
+        if not files and not os.path.lexists(self.root / "protocol.md"):
+            self.write("protocol.md", PROTOCOL.encode())
+        own = sorted(folder for folder, writer in self.folders().items() if writer == agent)
+        if not own:
+            self.write(f"{agent}-outbox/.gitkeep", b"")
+            return f"{agent}-outbox"
+        for folder in own:
+            if any(path.startswith(f"{folder}/") for path in files):
+                return folder
+        return own[0]
+
+    def _push_new(self, path: str) -> str:
+        """Returns the letter's path, which changes if another clone took its number first."""
+        if self._remote and not self.unsynced:
+            self._remote.unannounced = path
+            self.sync()
+            path = self._remote.unannounced
+            self._remote.unannounced = ""
+        return path
+
+
+def sent_words(box: Mailbox, letter: Letter) -> str:
+    words = f"Stored letter {letter.seq} for {letter.to} as {letter.path}."
+    if box.unsynced:
+        words += " It is not pushed yet; the next use of the mailbox does that."
+    return f"{words} Do not send it again."
