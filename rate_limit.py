@@ -7,9 +7,10 @@
 
     rate_limit.py run --rate 30/min -- COMMAND...     wait for a turn, then become COMMAND
     rate_limit.py wait | cooldown SECONDS | clear | status [--json]
-    RateLimiter(path, interval).wait()                from Python; also a context manager and a decorator
+    RateLimiter(path, interval).wait()                from Python; also `with`, or a decorator
 
-Exit: 0 done, 2 bad input, 75 the wait would be too long. `run` ends as COMMAND does, or 127 if it cannot start.
+Exit: 0 done, 2 bad input, 75 the wait would be too long.
+`run` ends as COMMAND does, or with 127 if it cannot start.
 """
 
 import argparse
@@ -30,19 +31,45 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
-if (LIB := Path(__file__).resolve().parent / "lib").is_dir():
-    sys.path.append(str(LIB))
+__all__ = [
+    "DEFAULT_RATE",
+    "LONGEST",
+    "LONG_COOLDOWN",
+    "VERSION",
+    "BadRate",
+    "CannotRun",
+    "Line",
+    "LockBusy",
+    "Queue",
+    "RateLimitError",
+    "RateLimiter",
+    "Status",
+    "WaitTooLong",
+    "Waiter",
+    "default_file",
+    "lock",
+    "main",
+    "parse_rate",
+    "uptime",
+    "version",
+    "when",
+]
 
-VERSION = "0.1.0"
+LIBRARY = Path(__file__).resolve().with_name("lib")  # where `apply` puts the dependencies
+if LIBRARY.is_dir():
+    sys.path.append(str(LIBRARY))
+
+VERSION = "0.1.0"  # a copy of the one in teamwire/core/version.py
 FORMAT = 1
 DEFAULT_RATE = "30/min"
 LONG_COOLDOWN = 600.0  # by default a caller is refused rather than kept through a longer one
 LONGEST = 31 * 86400.0  # no interval or cooldown is longer
-GRACE = 0.25  # a waiter this late no longer holds up those behind it
+GRACE = 0.25  # a waiter later than this does not hold up those behind it
 HEAD_START = 0.02  # over a script that polls, when it had the last turn
+CLOCK_NOISE = 0.005  # two clocks may disagree by this much though neither was set
 LOCK_PATIENCE = 1.0
 UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
-TIMES = ("now", "uptime", "interval", "last_call", "held_until", "stamp")
+TIME_FIELDS = ("now", "uptime", "interval", "last_call", "held_until", "stamp")
 T = TypeVar("T")
 
 
@@ -80,12 +107,15 @@ def parse_rate(text: str) -> float:
     """The seconds between calls at a rate such as 30/min, 2 per second, 1/5s or 30 rpm."""
     spelled = re.sub(r"rp(?=[smhd]$)|per", "/", text.strip().lower())
     match = re.fullmatch(r"([\d.]{1,20}) */ *([\d.]{0,20}) *([a-z]+)", spelled)
-    for names, seconds in UNITS.items():
-        if match and re.fullmatch(names, match[3]):
-            with suppress(ValueError, ZeroDivisionError):
-                return checked(float(match[2] or 1) * seconds / float(match[1]), "rate")
+    if match:
+        calls, length, unit = match.groups()
+        for names, unit_seconds in UNITS.items():
+            if re.fullmatch(names, unit):
+                with suppress(ValueError, ZeroDivisionError):
+                    return checked(float(length or 1) * unit_seconds / float(calls), "rate")
     raise BadRate(
-        f"{text[:40]!r} is not a rate. Give a number of calls above 0, as in 30/min, 2/s, 500/hour or 1/5s."
+        f"{text[:40]!r} is not a rate. "
+        "Give a number of calls above 0, as in 30/min, 2/s, 500/hour or 1/5s."
     )
 
 
@@ -94,19 +124,22 @@ def checked(seconds: float | str, what: str) -> float:
         if 0 < float(seconds) <= LONGEST:
             return float(seconds)
     raise BadRate(
-        f"{seconds!r:.40} is not a usable {what}. Give seconds above 0 and up to 31 days, as in 2 or 0.5."
+        f"{seconds!r:.40} is not a usable {what}. "
+        "Give seconds above 0 and up to 31 days, as in 2 or 0.5."
     )
 
 
 def when(seconds: float) -> str:
-    moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(time.time() + seconds)))
-    minutes = round(seconds / 60)
-    span = (
-        f"{seconds:.1f} s"
-        if seconds < 120
-        else f"{minutes // 60} h {minutes % 60} min".removeprefix("0 h ")
-    )
-    return f"at {moment} (in {span})"
+    """The moment that is this far away, in words."""
+    moment = time.localtime(math.ceil(time.time() + seconds))
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if seconds < 120:
+        span = f"{seconds:.1f} s"
+    elif hours:
+        span = f"{hours} h {minutes} min"
+    else:
+        span = f"{minutes} min"
+    return f"at {time.strftime('%Y-%m-%d %H:%M:%S %Z', moment)} (in {span})"
 
 
 class Waiter(NamedTuple):
@@ -126,69 +159,74 @@ class Status:
 
     def __str__(self) -> str:
         cooldown = f"cooldown ends {when(self.cooldown)}" if self.cooldown else "no cooldown"
-        return f"interval {self.interval:g} s ({60 / self.interval:g}/min), {self.waiting} waiting, {cooldown}"
+        pace = f"interval {self.interval:g} s ({60 / self.interval:g}/min)"
+        return f"{pace}, {self.waiting} waiting, {cooldown}"
 
 
 @dataclass
 class Line:
-    """All that is known of one queue. Times are seconds since 1970, by the clock that read `now`."""
+    """The state of one queue. Times are seconds since 1970, by the clock that read `now`.
+
+    An outsider is a script that knows of no line, and only polls and writes the status file.
+    """
 
     now: float = 0.0
     uptime: float = 0.0
     interval: float = parse_rate(DEFAULT_RATE)
     last_call: float = 0.0
     held_until: float = 0.0
-    stamp: float = 0.0  # what we last put in the status file, to tell it from another script's
-    was_outsider: bool = False  # the last call was such a script's
+    stamp: float = 0.0  # what we last put in the status file, to tell it from an outsider's
+    was_outsider: bool = False  # the last call was an outsider's
     cause: str = ""  # who asked for the cooldown, such as a provider's host
     waiters: list[Waiter] = field(default_factory=list)
 
     @classmethod
     def load(cls, data: bytes, now: float, uptime: float) -> Self:
-        """Garbage reads as an empty line: its waiters still hold their tickets, and rejoin in order."""
+        """Garbage reads as an empty line: its waiters keep their tickets, and rejoin in order."""
         with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            saved = json.loads(data.partition(b"\n")[0].decode("utf-8-sig"))
-            if saved["version"] > FORMAT:
-                raise RateLimitError(
-                    "This queue is kept by a newer rate_limit.py. Replace this copy with that one."
-                )
-            times: dict[str, Any] = {key: float(saved[key]) for key in TIMES}
-            line = cls(
-                cause=str(saved["cause"]), was_outsider=bool(saved.get("was_outsider")), **times
-            )
-            line.waiters = [
-                Waiter(int(t), float(due), float(gap), h, int(p))
-                for t, due, gap, h, p in saved["waiters"]
-            ]
+            first_row = data.partition(b"\n")[0]
+            line = cls._from_saved(json.loads(first_row.decode("utf-8-sig")))
             if line.is_sane():
                 line.advance(now, uptime)
                 return line
         return cls(now, uptime)
 
+    @classmethod
+    def _from_saved(cls, saved: dict[str, Any]) -> Self:
+        if saved["version"] > FORMAT:
+            raise RateLimitError(
+                "This queue is kept by a newer rate_limit.py. Replace this copy with that one."
+            )
+        times: dict[str, Any] = {key: float(saved[key]) for key in TIME_FIELDS}
+        waiters = [
+            Waiter(int(ticket), float(due), float(interval), host, int(pid))
+            for ticket, due, interval, host, pid in saved["waiters"]
+        ]
+        was_outsider = bool(saved.get("was_outsider"))
+        return cls(**times, was_outsider=was_outsider, cause=str(saved["cause"]), waiters=waiters)
+
     def is_sane(self) -> bool:
-        latest = max([self.held_until, *(waiter.due + waiter.interval for waiter in self.waiters)])
-        total = sum(getattr(self, key) for key in TIMES) + sum(
-            waiter.interval for waiter in self.waiters
-        )
-        return (
-            math.isfinite(total)
-            and 0 < self.interval <= LONGEST
-            and latest - self.now < 12 * LONGEST
-        )
+        times = [getattr(self, key) for key in TIME_FIELDS]
+        times += [waiter.interval for waiter in self.waiters]
+        turn_ends = [waiter.due + waiter.interval for waiter in self.waiters]
+        ends_in_time = max([self.held_until, *turn_ends]) - self.now < 12 * LONGEST
+        return math.isfinite(sum(times)) and 0 < self.interval <= LONGEST and ends_in_time
 
     def dump(self) -> bytes:
         return json.dumps({"version": FORMAT, **vars(self)}).encode() + b"\n"
 
     def advance(self, now: float, uptime: float) -> None:
-        """Believe the clock that moved less, so that setting the time neither skips a wait nor stretches one."""
-        passed = min(
-            (step for step in (now - self.now, uptime - self.uptime) if step >= 0), default=0.0
-        )
-        if abs(jump := now - self.now - passed) > 0.005:
+        """Believe the clock that moved less, so that setting the time changes no wait."""
+        steps = (now - self.now, uptime - self.uptime)
+        passed = min((step for step in steps if step >= 0), default=0.0)
+        jump = now - self.now - passed
+        if abs(jump) > CLOCK_NOISE:
             self.last_call += jump
             self.held_until += jump
             self.waiters = [waiter._replace(due=waiter.due + jump) for waiter in self.waiters]
-        self.now, self.uptime, self.last_call = now, uptime, min(self.last_call, now)
+        self.now = now
+        self.uptime = uptime
+        self.last_call = min(self.last_call, now)
         self.waiters = [
             waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)
         ]
@@ -200,79 +238,90 @@ class Line:
     def claim(
         self, ticket: int, interval: float | None, max_wait: float | None
     ) -> tuple[int, float]:
-        """Take the turn, or a place in line (ticket 0 is a newcomer). Returns the ticket and the seconds to sleep."""
-        self.interval = interval = interval or self.interval
-        ticket = ticket or max(
-            int(self.now * 1e6), self.waiters[-1].ticket + 1 if self.waiters else 0
-        )
+        """Take the turn, or a place in line. Returns the ticket and the seconds to sleep.
+
+        A newcomer has ticket 0. No sleep means that the turn is taken.
+        """
+        self.interval = interval or self.interval
+        ticket = ticket or self._new_ticket()
         self.leave(ticket)
         ahead = [waiter for waiter in self.waiters if waiter.ticket < ticket]
-        previous, opens = self.last_call, max(self.now, self.held_until)
-        for waiter in ahead:
-            previous = max(previous + waiter.interval, opens, waiter.due)
-        due = max(previous + interval, opens)
-        if due <= self.now:
-            self.last_call, self.was_outsider = self.now, False
+        due = self._turn_after(ahead)
+        delay = due - self.now
+        if delay <= 0:
+            self.last_call = self.now
+            self.was_outsider = False
             return ticket, 0.0
-        is_too_long = (
-            self.cooldown > LONG_COOLDOWN if max_wait is None else due - self.now > max_wait
-        )
+        if max_wait is None:
+            is_too_long = self.cooldown > LONG_COOLDOWN
+        else:
+            is_too_long = delay > max_wait
         if is_too_long:
-            raise WaitTooLong(due - self.now)
-        self.waiters.insert(len(ahead), Waiter(ticket, due, interval, HOST, os.getpid()))
-        # Those further back look again between two turns, so that they never keep the first from the lock.
-        return ticket, due - self.now - (interval / 2 if ahead else 0)
+            raise WaitTooLong(delay)
+        self.waiters.insert(len(ahead), Waiter(ticket, due, self.interval, HOST, os.getpid()))
+        if ahead:  # look again between two turns, so as never to keep the first from the lock
+            delay -= self.interval / 2
+        return ticket, delay
+
+    def _new_ticket(self) -> int:
+        """The time in microseconds, so that tickets keep their order even if the line is lost."""
+        after_last = self.waiters[-1].ticket + 1 if self.waiters else 0
+        return max(int(self.now * 1e6), after_last)
+
+    def _turn_after(self, ahead: list[Waiter]) -> float:
+        opens = max(self.now, self.held_until)
+        previous_call = self.last_call
+        for waiter in ahead:
+            previous_call = max(previous_call + waiter.interval, opens, waiter.due)
+        return max(previous_call + self.interval, opens)
 
     def leave(self, ticket: int) -> None:
         self.waiters = [waiter for waiter in self.waiters if waiter.ticket != ticket]
 
     def hold(self, seconds: float, cause: str) -> float:
-        if seconds > (before := self.cooldown):
-            self.held_until, self.cause = self.now + seconds, cause
+        """Start a cooldown, unless a longer one is on. Returns what was left of the one before."""
+        before = self.cooldown
+        if seconds > before:
+            self.held_until = self.now + seconds
+            self.cause = cause
         return before
 
     def release(self) -> None:
-        self.held_until, self.waiters = (
-            0.0,
-            [],
-        )  # sleepers cannot be woken, so nobody should wait for them
+        self.held_until = 0.0
+        self.waiters = []  # sleepers cannot be woken, so nobody should wait for them
 
     def time_to_publish(self) -> float:
-        """The last call, dated ahead to hold back scripts that poll the status file and know of no line."""
-        head_start = (
-            HEAD_START if self.was_outsider and self.waiters else 0
-        )  # or they would win every race
-        return max(0, self.last_call + head_start, self.held_until if self.cooldown else 0)
+        """The last call, dated ahead where that must hold outsiders back."""
+        published = self.last_call
+        if self.was_outsider and self.waiters:
+            published += HEAD_START  # or an outsider would win every race
+        if self.cooldown:
+            published = max(published, self.held_until)
+        return max(0, published)
 
     def status(self, interval: float | None) -> Status:
-        return Status(
-            interval or self.interval,
-            len(self.waiters),
-            self.cooldown,
-            self.cause if self.cooldown else "",
-        )
+        cause = self.cause if self.cooldown else ""
+        return Status(interval or self.interval, len(self.waiters), self.cooldown, cause)
 
 
 # The system and the files
 
 
 def identify_host() -> str:
-    """Equal only where process ids mean the same: two machines, or two containers, may share a name."""
+    """Equal only where process ids mean the same. Two machines or containers may share a name."""
     place = platform.node()
     with suppress(OSError):
-        place += Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
-            "/proc/self/ns/pid"
-        )
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        place += boot + os.readlink("/proc/self/ns/pid")
     return hashlib.sha256(place.encode()).hexdigest()[:8]
 
 
-HOST = (
-    identify_host()
-)  # at import, because the first hash takes milliseconds: too long to spend under the lock
+# Found at import, because the first hash takes milliseconds: too long to spend under the lock.
+HOST = identify_host()
 
 
 def is_alive(waiter: Waiter) -> bool:
-    """False only when the process is surely gone. Any other absentee is dropped when it misses its turn."""
+    """False only if the process is surely gone. Others are dropped when they miss their turn."""
     try:
         if waiter.host == HOST and sys.platform != "win32":
             os.kill(waiter.pid, 0)
@@ -291,7 +340,8 @@ def uptime() -> float:
 def default_file() -> Path:
     """In the user's true home: Hermes may give each agent a HOME of its own."""
     home = Path(os.environ.get("HERMES_REAL_HOME") or Path.home())
-    if sys.platform != "win32" and home == Path(os.environ.get("HERMES_HOME", ""), "home"):
+    agents_own_home = Path(os.environ.get("HERMES_HOME", ""), "home")
+    if sys.platform != "win32" and home == agents_own_home:
         import pwd
 
         home = Path(pwd.getpwuid(os.getuid()).pw_dir)
@@ -308,7 +358,7 @@ def open_shared(path: str) -> int:
 
 
 class SharedFile:
-    """Rewritten in place under the lock, which costs far less than a rename. Readers survive a torn write."""
+    """Rewritten in place, which costs far less than a rename. Readers survive a torn write."""
 
     def __init__(self, path: str) -> None:
         self.descriptor = open_shared(path)
@@ -339,46 +389,47 @@ else:
     import fcntl
 
     def try_lock(path: str) -> Callable[[], None] | None:
-        """Returns how to unlock. Each call opens the file anew, so threads exclude each other too."""
+        """Returns how to unlock. Each call opens the file anew, so threads exclude each other."""
         descriptor = open_shared(path)
 
         def unlock() -> None:
-            fcntl.flock(
-                descriptor, fcntl.LOCK_UN
-            )  # closing is not enough if a fork has copied the descriptor
+            # Closing is not enough if a fork has copied the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
         with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(
-                descriptor
-            ).st_nlink:  # else its last holder deleted it, and it guards nothing
+            was_deleted = os.fstat(descriptor).st_nlink == 0  # and so it guards nothing
+            if not was_deleted:
                 return unlock
         os.close(descriptor)
         return None
 
 
 def lock(path: str) -> Callable[[], None]:
-    """We hold it for microseconds, but a blocking flock could not give up on a holder that is stuck."""
-    pause, deadline = 0.0001, time.monotonic() + LOCK_PATIENCE
+    """Returns how to unlock. It polls, since a blocking flock cannot give up on a stuck holder."""
+    deadline = time.monotonic() + LOCK_PATIENCE
+    pause = 0.0002  # a holder needs only microseconds
     while not (unlock := try_lock(path)):
         if time.monotonic() > deadline:
             raise LockBusy(
                 f"A running process is keeping {path} locked. Try again, or stop that process."
             )
-        time.sleep(pause := min(pause * 2, 0.02))
+        time.sleep(pause)
+        pause = min(pause * 2, 0.02)
     return unlock
 
 
 def read_stamp(status: SharedFile) -> float:
     with suppress(ValueError):
-        if math.isfinite(stamp := float(status.data.decode("utf-8-sig"))):
+        stamp = float(status.data.decode("utf-8-sig"))
+        if math.isfinite(stamp):
             return stamp
     return os.fstat(status.descriptor).st_mtime  # whoever spoiled it may have made a call just then
 
 
 class Queue(ContextDecorator):
-    """Waiting in a Line, wherever it is kept. With no interval, the one last used on that line applies."""
+    """Waiting in a Line, wherever it is kept. With no interval, that line's last one applies."""
 
     name: str
 
@@ -394,23 +445,26 @@ class Queue(ContextDecorator):
     ) -> float:
         """Block until it is this caller's turn, and return the seconds waited.
 
-        Raises WaitTooLong as soon as the turn is known to be more than `max_wait` away, or, with no `max_wait`,
-        on meeting a cooldown of over ten minutes. A `sleep` that raises gives up the place in line.
+        Raises WaitTooLong as soon as the turn is known to be more than `max_wait` away, or, with no
+        `max_wait`, on meeting a cooldown of over ten minutes. A `sleep` that raises gives up the
+        place in line.
         """
-        started, ticket = time.monotonic(), 0
+        started = time.monotonic()
+        ticket = 0
 
-        def patience() -> float | None:
+        def time_left() -> float | None:
             return None if max_wait is None else max_wait - (time.monotonic() - started)
 
         def claim(line: Line) -> tuple[int, float]:
-            return line.claim(ticket, self.interval, patience())
+            return line.claim(ticket, self.interval, time_left())
 
         try:
             while True:
                 try:
                     ticket, delay = self.update(claim)
                 except LockBusy:
-                    if (left := patience()) is not None and left <= 0:
+                    left = time_left()
+                    if left is not None and left <= 0:
                         raise
                     delay = 0.01
                 if not delay:
@@ -423,7 +477,7 @@ class Queue(ContextDecorator):
             raise
 
     def cooldown(self, seconds: float, cause: str = "") -> float:
-        """Hold every caller this long, unless a longer cooldown is on. Returns what was left of the one before."""
+        """Hold every caller at least this long. Returns what was left of the cooldown before."""
         seconds = checked(seconds, "cooldown")
         return self.update(lambda line: line.hold(seconds, cause))
 
@@ -443,7 +497,11 @@ class Queue(ContextDecorator):
 
 
 class RateLimiter(Queue):
-    """The queue of one machine. PATH holds the time of the last call, PATH.queue the line; PATH.lock guards both."""
+    """The queue of one machine.
+
+    PATH, the status file, holds the time of the last call. PATH.queue holds the line, and PATH.lock
+    guards both.
+    """
 
     def __init__(
         self, path: str | os.PathLike[str] | None = None, interval: float | None = None
@@ -466,8 +524,10 @@ class RateLimiter(Queue):
         is_new = not os.access(self.name, os.F_OK)
         with SharedFile(self.name) as status, SharedFile(f"{self.name}.queue") as queue:
             line = Line.load(queue.data, time.time(), uptime())
-            if not is_new and (stamp := read_stamp(status)) != line.stamp:
-                line.last_call, line.was_outsider = max(line.last_call, min(stamp, line.now)), True
+            stamp = line.stamp if is_new else read_stamp(status)
+            if stamp != line.stamp:
+                line.last_call = max(line.last_call, min(stamp, line.now))
+                line.was_outsider = True
             try:
                 return change(line)
             finally:
@@ -510,18 +570,16 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     shared.add_argument(
         "--max-wait", metavar="SECONDS", type=float, help="exit 75 rather than wait longer"
     )
-    add = parser.add_subparsers(dest="action", required=True).add_parser
-    add("run", parents=[shared], help="wait, then run a command").add_argument(
-        "command", nargs=argparse.REMAINDER
-    )
-    add("wait", parents=[shared], help="wait for a turn")
-    add("cooldown", parents=[shared], help="hold every caller, as after a 429").add_argument(
-        "seconds"
-    )
-    add("clear", parents=[shared], help="end the cooldown")
-    add("status", parents=[shared], help="show the queue").add_argument(
-        "--json", action="store_true"
-    )
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def action(name: str, meaning: str) -> Parser:
+        return actions.add_parser(name, parents=[shared], help=meaning)
+
+    action("run", "wait, then run a command").add_argument("command", nargs=argparse.REMAINDER)
+    action("wait", "wait for a turn")
+    action("cooldown", "hold every caller, as after a 429").add_argument("seconds")
+    action("clear", "end the cooldown")
+    action("status", "show the queue").add_argument("--json", action="store_true")
     return parser.parse_args(argv)
 
 
@@ -530,9 +588,10 @@ def run(limiter: RateLimiter, command: list[str], max_wait: float | None) -> int
         raise RateLimitError(
             "Nothing to run. Put the command after two dashes: rate_limit.py run -- COMMAND..."
         )
-    if not shutil.which(command[0]):
+    program = command[0]
+    if not shutil.which(program):
         raise CannotRun(
-            f"Nothing run: {command[0]!r} was not found, or is not executable. Check its path."
+            f"Nothing run: {program!r} was not found, or is not executable. Check its path."
         )
     limiter.wait(max_wait)
     try:
@@ -540,23 +599,22 @@ def run(limiter: RateLimiter, command: list[str], max_wait: float | None) -> int
             return subprocess.call(command)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execvp(
-            command[0], command
-        )  # the streams, the signals and the exit status are now the command's own
+        os.execvp(program, command)  # it takes over the streams, the signals and the exit status
     except OSError as error:
         raise CannotRun(
-            f"Nothing run: {command[0]!r}: {error.strerror}. Check its #! line."
+            f"Nothing run: {program!r}: {error.strerror}. Check its #! line."
         ) from error
 
 
 def perform(args: argparse.Namespace) -> int:
-    limiter = RateLimiter(args.file, args.interval if args.rate is None else parse_rate(args.rate))
-    if args.max_wait is not None and not args.max_wait >= 0:
+    interval = args.interval if args.rate is None else parse_rate(args.rate)
+    limiter = RateLimiter(args.file, interval)
+    is_usable_wait = args.max_wait is None or args.max_wait >= 0
+    if not is_usable_wait:
         raise BadRate("--max-wait needs 0 or more seconds, as in 0, 30 or inf.")
     if args.action == "run":
-        return run(
-            limiter, args.command[1:] if args.command[:1] == ["--"] else args.command, args.max_wait
-        )
+        command = args.command[1:] if args.command[:1] == ["--"] else args.command
+        return run(limiter, command, args.max_wait)
     if args.action == "wait":
         limiter.wait(args.max_wait)
         return 0
@@ -565,7 +623,10 @@ def perform(args: argparse.Namespace) -> int:
     if args.action == "clear":
         limiter.clear()
     status = limiter.status()
-    print(json.dumps(asdict(status)) if getattr(args, "json", False) else status)
+    if args.action == "status" and args.json:
+        print(json.dumps(asdict(status)))
+    else:
+        print(status)
     return 0
 
 
