@@ -1,4 +1,4 @@
-"""An idle watch and a send over 10,000 old letters, each beside a bare script. Whole processes, taking turns."""
+"""An idle watch and a send over 10,000 old letters, beside a bare script, as whole processes."""
 
 import statistics
 import subprocess
@@ -11,6 +11,7 @@ import agent_mailbox
 
 LETTERS = 10_000
 ROUNDS = 11
+OLD_TEXT = "Some words about the work.\n" * 20
 BARE_READ = (
     "import glob, sys\nfor path in glob.glob(sys.argv[1] + '/*/*.md'):\n    open(path).read()"
 )
@@ -26,9 +27,7 @@ print(sum(path.endswith("-old.md") for path in opened))
 def fill(root: Path) -> None:
     for seq in range(1, LETTERS + 1):
         sender, to = ("oak", "pine") if seq % 2 else ("pine", "oak")
-        name, data = agent_mailbox.new_letter(
-            seq, sender, to, "old", "Some words about the work.\n" * 20, None
-        )
+        name, data = agent_mailbox.new_letter(seq, sender, to, "old", OLD_TEXT, None)
         (root / f"{sender}-outbox").mkdir(parents=True, exist_ok=True)
         (root / f"{sender}-outbox" / name).write_bytes(agent_mailbox.advanced(data, "responded"))
 
@@ -52,18 +51,10 @@ def median_seconds(commands: dict[str, list[str]]) -> dict[str, float]:
 
 def seconds_to_notice(root: str) -> float:
     """The longest time from a send to a running watcher's log line."""
-    oak, delays = agent_mailbox.Mailbox(root, "oak"), []
-    command = [
-        sys.executable,
-        agent_mailbox.__file__,
-        "--root",
-        root,
-        "--as",
-        "elm",
-        "watch",
-        "--",
-        "true",
-    ]
+    oak = agent_mailbox.Mailbox(root, "oak")
+    delays = []
+    as_elm = [sys.executable, agent_mailbox.__file__, "--root", root, "--as", "elm"]
+    command = [*as_elm, "watch", "--", "true"]
     agent_mailbox.Mailbox(root, "elm").join()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
         assert watcher.stdout
@@ -89,7 +80,8 @@ def main() -> int:
                 "send": [*ours, "send", "pine", "--topic", "new", "Hello"],
             }
         )
-        opened, delay = int(python("-c", COUNTED_SEND, root)), seconds_to_notice(root)
+        opened = int(python("-c", COUNTED_SEND, root))
+        delay = seconds_to_notice(root)
     bare = seconds["bare read of every file"]
     print(f"{LETTERS:,} old letters, median of {ROUNDS}")
     for name, taken in seconds.items():

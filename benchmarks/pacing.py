@@ -1,4 +1,7 @@
-"""rate_limit.py beside the usual polling loop and pyrate-limiter's SQLite bucket: `python -m benchmarks.pacing`."""
+"""rate_limit.py beside the usual polling loop and pyrate-limiter's SQLite bucket.
+
+Run it with `python -m benchmarks.pacing`.
+"""
 
 from __future__ import annotations
 
@@ -52,12 +55,10 @@ def polling_loop(path: Path, interval: float) -> Wait:
 
 
 def pyrate(path: Path, interval: float) -> Wait:
-    # The uncontended run needs a rate that never binds, and pyrate-limiter counts in whole milliseconds.
+    # The uncontended run needs a rate that never binds, and this one counts whole milliseconds.
     rate = Rate(1, round(interval * 1000)) if interval >= 0.001 else Rate(1000, 1)
     bucket = SQLiteBucket.init_from_file([rate], db_path=str(path), use_file_lock=True)
-    limiter = Limiter(
-        bucket, buffer_ms=1
-    )  # its default of 50 ms would waste slots at these intervals
+    limiter = Limiter(bucket, buffer_ms=1)  # its default of 50 ms would waste slots here
     return lambda: limiter.try_acquire("call")
 
 
@@ -91,9 +92,8 @@ def call_until(wait: Wait, end: float) -> list[Call]:
 def caller(
     pacer: Pacer, path: Path, load: Load, together: Barrier, results: Queue[list[Call]]
 ) -> None:
-    warm_up = pacer(
-        Path(f"{path}-{os.getpid()}"), 0.002
-    )  # a fresh fork spends its first calls on page faults
+    # A fresh fork spends its first calls on page faults.
+    warm_up = pacer(Path(f"{path}-{os.getpid()}"), 0.002)
     for _ in range(3):
         warm_up()
     wait = pacer(path, load.interval)
@@ -120,7 +120,7 @@ def contend(pacer: Pacer, path: Path, load: Load) -> list[Call]:
 
 
 def score(calls: list[Call], load: Load) -> tuple[float, float, float]:
-    """The smallest gap over the interval, the share of slots used, and the worst wait over the fair one."""
+    """The least gap, the slots used and the worst wait, each as a multiple of the ideal."""
     gaps = [later - earlier for earlier, later in pairwise(sorted(went for _, went in calls))]
     worst_wait = max(went - asked for asked, went in calls)
     return (
@@ -149,29 +149,25 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         print(
-            f"{'callers':>7} {'interval':>8}  {'pacer':15}{'least gap':>10}{'slots used':>12}{'worst wait':>12}"
+            f"{'callers':>7} {'interval':>8}  {'pacer':15}"
+            f"{'least gap':>10}{'slots used':>12}{'worst wait':>12}"
         )
         scores = {}
         for load in LOADS:
             for name, pacer in PACERS.items():
                 calls = contend(pacer, folder / f"{pacer.__name__}-{load.callers}", load)
                 gap, used, worst = scores[load, pacer] = score(calls, load)
-                row = f"{load.callers:7} {load.interval * 1000:5.0f} ms  {name:15}{gap:10.2f}{used:12.3f}{worst:12.2f}"
-                print(row, flush=True)
+                label = f"{load.callers:7} {load.interval * 1000:5.0f} ms  {name:15}"
+                print(f"{label}{gap:10.2f}{used:12.3f}{worst:12.2f}", flush=True)
         costs = uncontended_costs(folder)
     print("\nOne uncontended wait, against the polling loop's")
     for name, cost in costs.items():
         print(f"  {name:15}{cost * 1e6:7.0f} µs{cost / costs['polling loop']:7.2f}")
     gap, used, worst = scores[LOADS[0], ours]
-    met = (
-        gap >= 0.85
-        and used >= 0.97
-        and worst <= 1.15
-        and costs["rate_limit.py"] <= costs["polling loop"]
-    )
-    print(
-        f"\nTargets at 16 callers (gap 0.85, slots 0.97, wait 1.15, cost 1.00): {'met' if met else 'MISSED'}"
-    )
+    is_cheap = costs["rate_limit.py"] <= costs["polling loop"]
+    met = gap >= 0.85 and used >= 0.97 and worst <= 1.15 and is_cheap
+    verdict = "met" if met else "MISSED"
+    print(f"\nTargets at 16 callers (gap 0.85, slots 0.97, wait 1.15, cost 1.00): {verdict}")
     return 0 if met else 1
 
 

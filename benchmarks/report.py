@@ -1,4 +1,7 @@
-"""How `report` grows with a chat, beside loading the same file with `json`: `python -m benchmarks.report`."""
+"""How `report` grows with a chat, beside loading the same file with `json`.
+
+Run it with `python -m benchmarks.report`.
+"""
 
 import json
 import os
@@ -61,11 +64,14 @@ def write_export(path: Path, size: int) -> None:
     at = START
     with path.open("w", encoding="utf-8") as file:
         file.write('{"name": "Workshop", "type": "private_supergroup", "id": 1, "messages": [')
-        for number, (silence, speaker, listener, text) in enumerate(
-            islice(script(random.Random(1)), size), 2
-        ):
+        lines = islice(script(random.Random(1)), size)
+        separator = ""
+        for number, (silence, speaker, listener, text) in enumerate(lines, 2):
             at += silence
-            mention = [{"type": "mention", "text": f"@{listener}_bot"}] * bool(listener)
+            mention = []
+            if listener:
+                mention = [{"type": "mention", "text": f"@{listener}_bot"}]
+                text = f" {text}"
             message = {
                 "id": number,
                 "type": "message",
@@ -73,10 +79,11 @@ def write_export(path: Path, size: int) -> None:
                 "date_unixtime": str(at),
                 "from": speaker,
                 "from_id": f"user{AGENTS.get(speaker, PERSON)}",
-                "text": [*mention, f" {text}"] if mention else text,
-                "text_entities": [*mention, {"type": "plain", "text": " " * len(mention) + text}],
+                "text": [*mention, text] if mention else text,
+                "text_entities": [*mention, {"type": "plain", "text": text}],
             }
-            file.write("," * (number > 2) + json.dumps(message, indent=1, ensure_ascii=False))
+            file.write(separator + json.dumps(message, indent=1, ensure_ascii=False))
+            separator = ","
         file.write("]}")
 
 
@@ -97,17 +104,16 @@ def measure(*arguments: str | Path) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"This failed: {process.args!r}")
-    return time.perf_counter() - started, usage.ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    units_per_mib = 2**20 if sys.platform == "darwin" else 2**10
+    return time.perf_counter() - started, usage.ru_maxrss / units_per_mib
 
 
 def main() -> None:
     rows: dict[str, tuple[float, ...]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        export, roster, page = (
-            Path(folder, name) for name in ("result.json", "agents.env", "report.html")
-        )
+        export = Path(folder, "result.json")
+        roster = Path(folder, "agents.env")
+        page = Path(folder, "report.html")
         write_roster(roster)
         for size in SIZES:
             write_export(export, size)

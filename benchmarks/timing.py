@@ -14,16 +14,15 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def medians(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median seconds of each action. They take turns in random order, so that a busy moment costs all alike."""
+    """Median seconds of each action. They run in random turns, so a busy moment costs all alike."""
     samples: dict[str, list[float]] = {name: [] for name in actions}
     for _ in range(rounds + 1):
         for name, action in random.sample(list(actions.items()), len(actions)):
             started = time.perf_counter()
             action()
             samples[name].append(time.perf_counter() - started)
-    return {
-        name: statistics.median(times[1:]) for name, times in samples.items()
-    }  # the first fills caches
+    # The first round only fills caches.
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
 def run(command: Sequence[str | Path], folder: Path, stdin: bytes = b"") -> str:

@@ -48,7 +48,8 @@ def put(root, path, content):
 
 
 def typed(seq, sender="leonard", to="grok", more=""):
-    return f"---\nfrom: {sender}\nto: {to}\nstatus: pending\nseq: {seq}\ntopic: t\n{more}---\nfrom {sender}\n"
+    head = f"from: {sender}\nto: {to}\nstatus: pending\nseq: {seq}\ntopic: t\n{more}"
+    return f"---\n{head}---\nfrom {sender}\n"
 
 
 def test_an_existing_mailbox_is_read_and_written_unchanged(tmp_path):
@@ -341,9 +342,11 @@ def test_a_secret_is_refused_by_kind_and_line(tmp_path, secret, kind):
 def test_ordinary_hashes_and_ids_pass(tmp_path):
     env = put(tmp_path, "agents.env", "TELEGRAM_GROUP_ID=-1001234567890\nOAK_USERNAME=oak_bot\n")
     text = (
-        f"commit {'3f' * 20}, sha256:{'9a' * 32}, 550e8400-e29b-41d4-a716-446655440000, -1001234567890, oak_bot, "
-        f"1719379800:{'3f' * 20}, task-{FILLER}, sk-learn-is-not-the-name-of-it, api_key = os.environ['API_KEY'], "
-        "API_KEY=your_key_goes_right_here, ssh://git@host:22/x, postgres://user:password@db, -----BEGIN PUBLIC KEY-----"
+        f"commit {'3f' * 20}, sha256:{'9a' * 32}, 550e8400-e29b-41d4-a716-446655440000, "
+        f"-1001234567890, oak_bot, 1719379800:{'3f' * 20}, task-{FILLER}, "
+        "sk-learn-is-not-the-name-of-it, api_key = os.environ['API_KEY'], "
+        "API_KEY=your_key_goes_right_here, ssh://git@host:22/x, postgres://user:password@db, "
+        "-----BEGIN PUBLIC KEY-----"
     )
     assert Mailbox(tmp_path, "oak", env=env).send("pine", "t", text).body == text + "\n"
 

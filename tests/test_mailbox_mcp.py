@@ -9,12 +9,14 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 import mailbox_mcp
 from agent_mailbox import ConfigError, Mailbox
+from teamwire.core.version import VERSION
 from tests.test_mailbox import FILLER, put
 
 mcp = pytest.importorskip("mcp")
@@ -187,3 +189,10 @@ def test_a_taken_port_and_a_missing_neighbour_are_explained(served, tmp_path):
     ):
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert done.returncode == 2 and words in done.stderr
+
+
+def test_it_works_beside_the_mailbox_script_alone_and_shares_its_version(tmp_path):
+    script = Path(mailbox_mcp.__file__)
+    shutil.copy(script.with_name("agent_mailbox.py"), tmp_path)
+    command = [sys.executable, "-ES", shutil.copy(script, tmp_path), "--version"]
+    assert subprocess.check_output(command, text=True).startswith(f"mailbox_mcp.py {VERSION} (")

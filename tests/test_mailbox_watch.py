@@ -55,6 +55,12 @@ def test_the_command_gets_each_letter_once_already_marked(oak):
     assert log(oak) == letter.text and "status: read" in (oak.root.parent / "marked").read_text()
 
 
+def test_the_command_writes_to_the_watchers_own_outputs(oak):
+    oak.send("pine", "task", "x")
+    done = once(oak, "echo progress; echo trouble >&2")
+    assert done.stdout.endswith("progress\n") and done.stderr == "trouble\n"
+
+
 def test_with_no_command_it_prints_the_letter(oak):
     oak.send("pine", "task", "build it")
     assert "build it" in mail(oak.root, "pine", "watch", "--once").stdout

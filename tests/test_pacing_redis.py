@@ -1,4 +1,4 @@
-"""The queue in a real redis-server. Each `machine` has its own local file, so only Redis joins them."""
+"""The queue in a real redis-server. Each `machine` has its own file: only Redis joins them."""
 
 import shutil
 import socket

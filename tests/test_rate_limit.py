@@ -1,4 +1,4 @@
-"""rate_limit.py as a library: its rules on a made-up clock, then its files with real threads and processes."""
+"""rate_limit.py as a library: its rules on a made-up clock, then real files and processes."""
 
 import fcntl
 import importlib.util
@@ -68,7 +68,7 @@ def python(code, *arguments):
 
 
 def assert_spaced(times, started, interval):
-    """Holds on any machine, however loaded: the nth call cannot come before n intervals have passed."""
+    """Holds on any machine, however loaded: the nth call cannot come before n intervals."""
     assert all(went >= started + n * interval - 0.001 for n, went in enumerate(sorted(times)))
 
 
@@ -155,7 +155,10 @@ def test_bad_lengths_of_time_are_refused(path, seconds):
 
 
 def simulate(callers, calls, lateness=lambda: 0.0, at_call=lambda number, line: None):
-    """Callers that ask again at once, at one call a second. Returns (time, caller) of each call, and the wake-ups."""
+    """Callers that ask again at once, at one call a second.
+
+    Returns (time, caller) of each call, and the wake-ups.
+    """
     saved, went, wakes = b"", [], 0
     sleepers = {caller: (NOW + caller / 1000, 0) for caller in range(callers)}
     while len(went) < calls:
@@ -291,7 +294,8 @@ def test_a_killed_waiter_gives_up_its_place(path):
 
 def test_a_frozen_waiter_is_passed(path):
     limiter = RateLimiter(path, 0.1)
-    freeze = "rate_limit.RateLimiter(sys.argv[1], 0.5).wait(sleep=lambda _: signal.raise_signal(signal.SIGSTOP))"
+    stop = "lambda _: signal.raise_signal(signal.SIGSTOP)"
+    freeze = f"rate_limit.RateLimiter(sys.argv[1], 0.5).wait(sleep={stop})"
     with python(f"import signal\nwhile True: {freeze}", path) as frozen:
         assert os.WIFSTOPPED(os.waitpid(frozen.pid, os.WUNTRACED)[1])
         limiter.wait(max_wait=30)

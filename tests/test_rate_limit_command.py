@@ -14,6 +14,7 @@ from subprocess import PIPE
 import pytest
 
 import rate_limit
+from teamwire.core.version import VERSION
 from tests.hermes import wait_until
 from tests.test_rate_limit import assert_spaced
 
@@ -182,4 +183,4 @@ def test_bad_input(command, arguments, code, words):
 
 def test_version(command):
     digest = hashlib.sha256((command.folder / "rate_limit.py").read_bytes()).hexdigest()[:12]
-    assert command.run("--version")[1] == f"rate_limit.py 0.1.0 ({digest})\n"
+    assert command.run("--version")[1] == f"rate_limit.py {VERSION} ({digest})\n"

@@ -1,4 +1,4 @@
-"""How long a model provider's refusal asks us to wait. Pure rules: every provider says it differently."""
+"""Pure rules for how long a model provider's refusal asks us to wait. Each says it differently."""
 
 from __future__ import annotations
 
@@ -49,11 +49,13 @@ class Hint:
 def read_hint(
     status: int | None, headers: Mapping[str, str], body: object, now: float
 ) -> Hint | None:
-    """None unless this error is a limit, an overload or a spent quota. `body` is JSON, parsed or not, or text."""
+    """None unless this error is a limit, an overload or a spent quota.
+
+    `body` is JSON, parsed or not, or text.
+    """
     # OpenRouter repeats its headers in the body, so both are read as one list of names and values.
-    fields = [(name.lower(), value.strip()) for name, value in headers.items()] + list(
-        _flatten(_parse(body))
-    )
+    fields = [(name.lower(), value.strip()) for name, value in headers.items()]
+    fields += _flatten(_parse(body))
     now = _moment(_first(fields, "date")) or now  # the provider's clock, as ours may be off
     codes = {code.lower() for code in _values(fields, "type", "code", "error_code", "status")}
     message = " ".join(_values(fields, "message", "raw")).lower()
@@ -63,21 +65,25 @@ def read_hint(
     if any("PerDay" in quota for quota in _values(fields, "quotaid")):
         return Hint(DAY - (now - PACIFIC_MIDNIGHT) % DAY, spent=True)
     if "free-models-per-day" in message:
-        return Hint(_reset(_first(fields, "x-ratelimit-reset"), now) or DAY - now % DAY, spent=True)
-    if status == 402 or codes & SPENT_CODES or (status == 400 and SPENT_WORDS.search(message)):
-        told = _retry_after(fields, now) or 0
-        # A short Retry-After beside a spent quota only invites another refusal.
-        return Hint(
-            _duration(_first(fields, "resets_in_seconds")) or (told if told > 60 else None),
-            spent=True,
-        )
+        until_midnight = DAY - now % DAY
+        return Hint(_reset(_first(fields, "x-ratelimit-reset"), now) or until_midnight, spent=True)
+    says_spent = status == 400 and SPENT_WORDS.search(message)
+    if status == 402 or codes & SPENT_CODES or says_spent:
+        return Hint(_until_quota_returns(fields, now), spent=True)
     if status not in BUSY_STATUSES and not codes & BUSY_CODES:
         return None
     if hourly := _longest_reset(fields, now, hourly=True):
         return Hint(hourly, spent=True)
-    return Hint(
-        _retry_after(fields, now) or _told_in_body(fields, message) or _longest_reset(fields, now)
-    )
+    told = _retry_after(fields, now) or _told_in_body(fields, message)
+    return Hint(told or _longest_reset(fields, now))
+
+
+def _until_quota_returns(fields: Fields, now: float) -> float | None:
+    if stated := _duration(_first(fields, "resets_in_seconds")):
+        return stated
+    # A short Retry-After beside a spent quota only invites another refusal.
+    told = _retry_after(fields, now) or 0
+    return told if told > 60 else None
 
 
 def _parse(body: object) -> object:
@@ -89,12 +95,13 @@ def _parse(body: object) -> object:
 
 
 def _flatten(value: object, name: str = "message", depth: int = 8) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict | list):
+    if not isinstance(value, dict | list):
+        if value is not None:
+            yield ("message" if name == "error" else name), str(value)
+    elif depth:
         children = value.items() if isinstance(value, dict) else ((name, child) for child in value)
-        for key, child in children if depth else ():
+        for key, child in children:
             yield from _flatten(child, str(key).lower(), depth - 1)
-    elif value is not None:
-        yield "message" if name == "error" else name, str(value)
 
 
 def _values(fields: Fields, *names: str) -> list[str]:
@@ -130,16 +137,18 @@ def _moment(text: str) -> float | None:
 
 
 def _reset(text: str, now: float) -> float | None:
-    """One header name holds seconds, a duration, an epoch time or a date, so the value's shape decides."""
-    if re.fullmatch(NUMBER, text) and (epoch := float(text)) > 1e9:
-        return _usable((epoch / 1000 if epoch > 1e12 else epoch) - now)
+    """One header may hold seconds, a duration, an epoch time or a date, so its shape decides."""
+    number = float(text) if re.fullmatch(NUMBER, text) else 0
+    if number > 1e12:  # milliseconds since 1970
+        return _usable(number / 1000 - now)
+    if number > 1e9:  # seconds since 1970
+        return _usable(number - now)
     return _duration(text) or _usable((_moment(text) or now) - now)
 
 
 def _retry_after(fields: Fields, now: float) -> float | None:
-    return _duration(_first(fields, "retry-after-ms"), UNITS["ms"]) or _reset(
-        _first(fields, "retry-after"), now
-    )
+    precise = _duration(_first(fields, "retry-after-ms"), UNITS["ms"])
+    return precise or _reset(_first(fields, "retry-after"), now)
 
 
 def _told_in_body(fields: Fields, message: str) -> float | None:
@@ -148,7 +157,7 @@ def _told_in_body(fields: Fields, message: str) -> float | None:
 
 
 def _longest_reset(fields: Fields, now: float, hourly: bool = False) -> float | None:
-    """A bucket with room left did not cause the refusal. An hourly one counts only when it is known to be empty."""
+    """A bucket with room left did not cause the refusal. An hourly one must be known as empty."""
     empty = ("0",) if hourly else ("0", "")
     resets = [
         _reset(value, now)

@@ -1,4 +1,4 @@
-"""The queue kept in Redis, for agents on several machines. The rules are those of rate_limit.Line."""
+"""The queue kept in Redis, for agents on several machines. Its rules are rate_limit.Line's."""
 
 from __future__ import annotations
 
@@ -30,15 +30,16 @@ def address_of(url: str) -> str:
             if parts.scheme == "unix" and parts.path:
                 return f"unix://{parts.path}"
             if parts.scheme in ("redis", "rediss") and parts.hostname:
-                return f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}/{int(parts.path.strip('/') or 0)}"
+                database = int(parts.path.strip("/") or 0)
+                return f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}/{database}"
     raise BadRate(
-        "TEAM_REDIS_URL is not a Redis URL. Write it as redis://:PASSWORD@HOST:6379/0, or with rediss:// for TLS, "
-        "and percent-encode any of / ? # @ in the password."
+        "TEAM_REDIS_URL is not a Redis URL. Write it as redis://:PASSWORD@HOST:6379/0, "
+        "or with rediss:// for TLS, and percent-encode any of / ? # @ in the password."
     )
 
 
 class RedisQueue(Queue):
-    """Falls back on this machine's file while Redis is away. `problem` says why, and is empty while all is well."""
+    """Falls back on this machine's file while Redis is away, and `problem` then says why."""
 
     def __init__(self, url: str, key: str, path: str, interval: float) -> None:
         super().__init__(interval)
@@ -86,12 +87,8 @@ class RedisQueue(Queue):
                 return self._transact(change)
             except WatchError:
                 continue  # another caller changed the line first
-            except (
-                RedisError,
-                OSError,
-                TypeError,
-                ValueError,
-            ) as error:  # the last two: a bad option in the URL
+            except (RedisError, OSError, TypeError, ValueError) as error:
+                # The last two come from a bad option in the URL.
                 raise Unreachable(type(error).__name__) from None
         raise Unreachable("no change went through in time")
 
@@ -112,15 +109,19 @@ class RedisQueue(Queue):
         """So that an outage starts from the last call and the cooldown, and not with a burst."""
 
         def copy(local: Line) -> None:
-            local.last_call = max(local.last_call, local.now - (shared.now - shared.last_call))
-            local.held_until, local.cause = local.now + shared.cooldown, shared.cause
+            since_last_call = shared.now - shared.last_call
+            local.last_call = max(local.last_call, local.now - since_last_call)
+            local.held_until = local.now + shared.cooldown
+            local.cause = shared.cause
 
         with suppress(RateLimitError):
             self._local.update(copy)
 
     def _note_outage(self, problem: str) -> None:
-        known, self.problem, self._retry_at = self.problem, problem, time.monotonic() + RETRY_AFTER
-        if not known:
+        was_known = bool(self.problem)
+        self.problem = problem
+        self._retry_at = time.monotonic() + RETRY_AFTER
+        if not was_known:
             log.warning(
                 "Cannot use %s (%s). Pacing by %s until it is back.",
                 self.name,
@@ -131,5 +132,5 @@ class RedisQueue(Queue):
 
 @cache
 def redis_queue(url: str, key: str, path: str, interval: float) -> RedisQueue:
-    """One object for each queue, so that its connection is reused and its outage is reported once."""
+    """One object for each queue, so that its connection is reused and an outage reported once."""
     return RedisQueue(url, key, path, interval)

@@ -1,4 +1,4 @@
-"""One model call's turn in its account's queue: the wait before it, and what its refusal means for everybody."""
+"""One model call's turn in its account's queue: the wait, and what a refusal means for all."""
 
 from __future__ import annotations
 
@@ -26,27 +26,31 @@ _refusals_in_a_row: Counter[str] = Counter()
 class OnHold(ValueError):
     """Worded for Hermes, which fails the turn on a ValueError and posts its text.
 
-    Words such as "quota" or "rate limit" would make it mark the login as spent, and "retrying in" keeps it from
-    posting a second, generic error.
+    Words such as "quota" or "rate limit" would make it mark the login as spent, and "retrying in"
+    keeps it from posting a second, generic error.
     """
 
     def __init__(self, seconds: float) -> None:
         minutes = math.ceil(seconds / 60)
         super().__init__(
-            f"Not done: model calls on this account are on hold. Retrying in {minutes} min should work."
+            "Not done: model calls on this account are on hold. "
+            f"Retrying in {minutes} min should work."
         )
 
 
 @dataclass(frozen=True)
 class Account:
-    """What one profile's calls need. `queue_for("")` is its queue, and `queue_for(host)` that host's spare one."""
+    """What one profile's calls need.
+
+    `queue_for("")` is its queue, and `queue_for(host)` that host's spare one.
+    """
 
     queue_for: Callable[[str], Queue | None]
     clear_command: Callable[[Queue], str]
     tell: Callable[[str], object] | None
 
     def queue(self, host: str) -> Queue | None:
-        """One provider's cooldown must not stop calls to another, such as the fallback that Hermes turns to."""
+        """One provider's cooldown must not stop calls to another, such as Hermes's fallback."""
         queue = self.queue_for("")
         with suppress(LockBusy):  # left to `wait`, which outlasts a slow holder
             if queue and queue.status().cause not in ("", host):
@@ -65,7 +69,7 @@ class Turn:
         self._granted = 0.0
 
     def wait(self, max_wait: float = LONG_COOLDOWN) -> None:
-        """Raises OnHold if the turn is too far away, and InterruptedError if the caller is told to stop."""
+        """Raises OnHold if the turn is too far away, and InterruptedError if told to stop."""
         with _unpaced_if_broken():
             self._queue = self.account.queue(self.host) if self.account else None
             if self._queue:
@@ -73,7 +77,7 @@ class Turn:
             self._granted = time.monotonic()
 
     def start(self) -> None:
-        """The request is leaving now. Count the gap from here, however long the client took to get ready."""
+        """The request is leaving. Count the gap from here, however long it took to get ready."""
         if not self._queue:
             return
         if time.monotonic() - self._granted >= (self._queue.interval or 0):
@@ -87,22 +91,25 @@ class Turn:
             del _refusals_in_a_row[self._queue.name]
 
     def refused(self, hint: Hint) -> float:
-        """Hold everybody, tell the chat if that begins a long wait, and return the seconds held."""
+        """Hold everybody, tell the chat if a long wait begins, and return the seconds held."""
         with _unpaced_if_broken():
-            if self.account and (queue := self.account.queue(self.host)):
+            if not self.account:
+                return 0.0
+            queue = self.account.queue(self.host)
+            if queue:
                 seconds = hint.seconds or (UNDATED_QUOTA if hint.spent else _backoff(queue.name))
-                if queue.cooldown(seconds, self.host) <= LONG_COOLDOWN < seconds:
-                    _tell(
-                        self.account,
-                        _notice(self.host, hint, seconds, self.account.clear_command(queue)),
-                    )
+                held_before = queue.cooldown(seconds, self.host)
+                if held_before <= LONG_COOLDOWN < seconds:
+                    notice = _notice(self.host, hint, seconds, self.account.clear_command(queue))
+                    _tell(self.account, notice)
                 return seconds
         return 0.0
 
     def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while not self._stopped():
-            if (left := end - time.monotonic()) <= 0:
+            left = end - time.monotonic()
+            if left <= 0:
                 return
             time.sleep(min(left, STOP_CHECK))
         raise InterruptedError("Stopped while waiting for a turn to call the model.")
@@ -120,8 +127,9 @@ def _backoff(queue_name: str) -> float:
 def _notice(host: str, hint: Hint, seconds: float, clear_command: str) -> str:
     cause = "says this account's quota or credit is spent" if hint.spent else "asks for a long wait"
     return (
-        f"The model provider ({host}) {cause}, so the agents on this account make no calls for now. "
-        f"Try again {when(seconds)}. To go on sooner, as after adding credit, run: {clear_command}"
+        f"The model provider ({host}) {cause}, "
+        f"so the agents on this account make no calls for now. Try again {when(seconds)}. "
+        f"To go on sooner, as after adding credit, run: {clear_command}"
     )
 
 

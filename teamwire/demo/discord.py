@@ -44,11 +44,13 @@ _CONTENT_INTENT_FLAG = 1 << 19
 _VIA = {"Via": "1.1 google"}  # on every answer that is Discord's own, and not Cloudflare's
 _CLOUDFLARE_PAGE = Response(
     429,
-    b"<!DOCTYPE html><html><head><title>Access denied | Cloudflare</title></head><body>Error 1015</body></html>",
+    b"<!DOCTYPE html><html><head><title>Access denied | Cloudflare</title></head>"
+    b"<body>Error 1015</body></html>",
     {"Content-Type": "text/html; charset=UTF-8", "Retry-After": "3600"},
 )
 
-# Named as in Discord's OpenAPI file. Each is served by the method of that name with a leading underscore.
+_MY_REACTION = "/channels/{channel_id}/messages/{message_id}/reactions/{emoji}/@me"
+# Named as in Discord's OpenAPI file. The method `_NAME` serves each.
 OPERATIONS = {
     "get_my_user": "GET /users/@me",
     "get_my_application": "GET (/oauth2)?/applications/@me",
@@ -64,8 +66,8 @@ OPERATIONS = {
     "create_message": "POST /channels/{channel_id}/messages",
     "get_message": "GET /channels/{channel_id}/messages/{message_id}",
     "update_message": "PATCH /channels/{channel_id}/messages/{message_id}",
-    "add_my_message_reaction": "PUT /channels/{channel_id}/messages/{message_id}/reactions/{emoji}/@me",
-    "delete_my_message_reaction": "DELETE /channels/{channel_id}/messages/{message_id}/reactions/{emoji}/@me",
+    "add_my_message_reaction": f"PUT {_MY_REACTION}",
+    "delete_my_message_reaction": f"DELETE {_MY_REACTION}",
     "create_thread": "POST /channels/{channel_id}/threads",
     "create_thread_from_message": "POST /channels/{channel_id}/messages/{message_id}/threads",
     "list_application_commands": "GET /applications/{application_id}/commands",
@@ -79,7 +81,8 @@ _ROUTES = {
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str, details: Json | None = None) -> None:
-        body, headers = {"message": message, "code": 0, **(details or {})}, dict(_VIA)
+        body = {"message": message, "code": 0, **(details or {})}
+        headers = dict(_VIA)
         if status == 429:
             scope = body.pop("scope", "global" if body.get("global") else "user")
             body = {"retry_after": 1.0, **body, "global": scope == "global"}
@@ -154,9 +157,9 @@ class _Call:
 
 
 class FakeDiscord(DiscordGuild, LoopbackService):
-    """One server and its bots: over HTTP inside a `with` block, or through `call` with no server at all.
+    """One guild and its bots: over HTTP inside a `with` block, or serverless through `call`.
 
-    `posts_per_five_seconds=5` turns on the limit that Discord usually sets for each bot in each channel.
+    `posts_per_five_seconds=5` turns on Discord's usual limit for each bot in each channel.
     """
 
     def __init__(
@@ -176,9 +179,10 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         return self.origin + API_PATH
 
     def fail_next(self, method: str, fault: Fault, times: int = 1, bot: Bot | None = None) -> None:
-        """Spoil the next calls of one of OPERATIONS, such as "create_message", or the next "download".
+        """Spoil the next calls of one of OPERATIONS, such as "create_message", or of "download".
 
-        A tuple's third item joins the error's body: {"code": 50013}, or {"retry_after": 1.5, "scope": "shared"}.
+        A tuple's third item joins the error's body:
+        {"code": 50013}, or {"retry_after": 1.5, "scope": "shared"}.
         """
         if method not in (*OPERATIONS, "download"):
             raise ValueError(
@@ -194,7 +198,10 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         params: Json | None = None,
         files: Mapping[str, tuple[Any, ...]] | None = None,
     ) -> tuple[int, Any]:
-        """One call, such as "GET /users/@me". A withheld answer raises TimeoutError or ConnectionError."""
+        """One call, such as "GET /users/@me".
+
+        A withheld answer raises TimeoutError or ConnectionError.
+        """
         verb, path = route.split()
         headers = {"authorization": f"Bot {token}", "user-agent": "DiscordBot (teamwire, 1)"}
         uploads = {field: Upload(*upload) for field, upload in (files or {}).items()}
@@ -203,11 +210,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def respond(self, request: Request) -> Response:
         try:
             with self._lock:
-                return (
-                    self._download(request)
-                    if request.path.startswith("/attachments/")
-                    else self._serve(request)
-                )
+                if request.path.startswith("/attachments/"):
+                    return self._download(request)
+                return self._serve(request)
         except Refusal as refusal:
             return refusal.response
 
@@ -231,9 +236,8 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             result = getattr(self, f"_{operation}")(_Call(bot, params, request.files, lost))
             if result is None:
                 return Response(204, b"", _VIA)
-            return Response(
-                201 if operation.startswith("create_thread") else 200, copy.deepcopy(result), _VIA
-            )
+            status = 201 if operation.startswith("create_thread") else 200
+            return Response(status, copy.deepcopy(result), _VIA)
 
         return self._unless_spoiled(self._faults.take(operation, bot.id), perform)
 
@@ -268,9 +272,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
 
     def _stored(self, call: _Call, message_id: object) -> Json | None:
         message = self._by_id.get(str(message_id))
-        return (
-            message if message and message["channel_id"] == self._get_channel(call)["id"] else None
-        )
+        if message and message["channel_id"] == self._get_channel(call)["id"]:
+            return message
+        return None
 
     # Reading
 
@@ -278,20 +282,18 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         return call.bot.user | {"mfa_enabled": False, "locale": "en-US"}
 
     def _get_my_application(self, call: _Call) -> Json:
-        about: Json = {
+        return {
             "id": call.bot.id,
             "name": call.bot.name,
             "description": "",
             "icon": None,
             "verify_key": "0" * 64,
-        }
-        about |= {
             "bot_public": False,
             "bot_require_code_grant": False,
             "owner": person(OWNER_ID),
             "bot": call.bot.user,
+            "flags": _CONTENT_INTENT_FLAG if call.bot.message_content else 0,
         }
-        return about | {"flags": _CONTENT_INTENT_FLAG if call.bot.message_content else 0}
 
     def _list_my_guilds(self, call: _Call) -> list[Json]:
         guild: Json = {
@@ -340,13 +342,11 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def _list_messages(self, call: _Call) -> list[Json]:
         if not self._may(call, Permission.READ_MESSAGE_HISTORY):
             return []
-        after, before = int(call.params.get("after", 0)), int(call.params.get("before", 2**64))
+        after = int(call.params.get("after", 0))
+        before = int(call.params.get("before", 2**64))
         limit = int(call.params.get("limit", 50))
-        here = (
-            message
-            for message in self.messages
-            if message["channel_id"] == call.params["channel_id"]
-        )
+        channel_id = call.params["channel_id"]
+        here = (message for message in self.messages if message["channel_id"] == channel_id)
         found = [message for message in here if after < int(message["id"]) < before]
         page = found[:limit] if "after" in call.params else found[-limit:]
         return [self._as_seen_by(call.bot, message) for message in reversed(page)]
@@ -385,7 +385,8 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         extra["attachments"] = [
             self._attach(params["channel_id"], upload) for upload in call.files.values()
         ]
-        text, allowed = str(params.get("content") or ""), params.get("allowed_mentions")
+        text = str(params.get("content") or "")
+        allowed = params.get("allowed_mentions")
         message = self._post(
             call.bot.user, params["channel_id"], text, target, allowed, extra, call.lost
         )
@@ -397,17 +398,14 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         channel = self._get_channel(call)
         if channel["type"] == ChannelType.FORUM:
             raise _refuse(400, 50008, "Cannot send messages in a non-text channel")
-        self._require(
-            call,
-            Permission.SEND_MESSAGES_IN_THREADS if is_thread(channel) else Permission.SEND_MESSAGES,
-        )
+        if is_thread(channel):
+            self._require(call, Permission.SEND_MESSAGES_IN_THREADS)
+        else:
+            self._require(call, Permission.SEND_MESSAGES)
         if call.files:
             self._require(call, Permission.ATTACH_FILES)
-        if (
-            is_thread(channel)
-            and channel["thread_metadata"]["locked"]
-            and not self._may(call, Permission.MANAGE_THREADS)
-        ):
+        is_locked = is_thread(channel) and channel["thread_metadata"]["locked"]
+        if is_locked and not self._may(call, Permission.MANAGE_THREADS):
             raise _refuse(403, 160005, "Thread is locked")
 
     def _reply_target(self, call: _Call) -> Json | None:
@@ -426,28 +424,28 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def _count_post(self, call: _Call) -> None:
         if self.posts_per_five_seconds is None:
             return
-        now, bucket = self._clock(), (call.bot.id, call.params["channel_id"])
+        now = self._clock()
+        bucket = (call.bot.id, call.params["channel_id"])
         recent = self._post_times[bucket] = [at for at in self._post_times[bucket] if at > now - 5]
         if len(recent) >= self.posts_per_five_seconds:
-            raise Refusal(
-                429,
-                "You are being rate limited.",
-                {"retry_after": round(recent[0] + 5.001 - now, 3)},
-            )
+            wait = round(recent[0] + 5.001 - now, 3)
+            raise Refusal(429, "You are being rate limited.", {"retry_after": wait})
         recent.append(now)
 
     def _attach(self, channel_id: str, upload: Upload) -> Json:
         file_id = self._new_id()
         self._files[file_id] = upload
         origin = self.origin if self._server else ""
-        url = f"{origin}/attachments/{channel_id}/{file_id}/{quote(upload.name)}?ex=0&is=0&hm=signature"
-        about = {
+        path = f"/attachments/{channel_id}/{file_id}/{quote(upload.name)}"
+        url = f"{origin}{path}?ex=0&is=0&hm=signature"
+        return {
             "id": file_id,
             "filename": upload.name,
             "size": len(upload.data),
             "content_type": upload.content_type,
+            "url": url,
+            "proxy_url": url,
         }
-        return about | {"url": url, "proxy_url": url}
 
     def _update_message(self, call: _Call) -> Json:
         message = self._get_message(call)
@@ -459,25 +457,23 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     def _add_my_message_reaction(self, call: _Call) -> None:
         self._require(call, Permission.ADD_REACTIONS)
         message = self._get_message(call)
-        self.react(
-            call.bot.id, message, self.reactions(call.bot.id, message) | {call.params["emoji"]}
-        )
+        emojis = self.reactions(call.bot.id, message) | {call.params["emoji"]}
+        self.react(call.bot.id, message, emojis)
 
     def _delete_my_message_reaction(self, call: _Call) -> None:
         message = self._get_message(call)
-        self.react(
-            call.bot.id, message, self.reactions(call.bot.id, message) - {call.params["emoji"]}
-        )
+        emojis = self.reactions(call.bot.id, message) - {call.params["emoji"]}
+        self.react(call.bot.id, message, emojis)
 
     def _create_thread(self, call: _Call) -> Json:
         if self._get_channel(call)["type"] != ChannelType.FORUM:
-            return self._start_thread(
-                call, private=call.params.get("type") != ChannelType.PUBLIC_THREAD
-            )
+            is_private = call.params.get("type") != ChannelType.PUBLIC_THREAD
+            return self._start_thread(call, private=is_private)
         opening = call.params.get("message") or {}
         _check_message(opening, {})
         thread = self._start_thread(call)
-        text, allowed = opening.get("content", ""), opening.get("allowed_mentions")
+        text = opening.get("content", "")
+        allowed = opening.get("allowed_mentions")
         return thread | {"message": self._post(call.bot.user, thread["id"], text, None, allowed)}
 
     def _create_thread_from_message(self, call: _Call) -> Json:
@@ -493,6 +489,6 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         name = call.params.get("name") or ""
         if not 1 <= len(name) <= 100:
             raise _invalid("name", "BASE_TYPE_BAD_LENGTH", "Must be between 1 and 100 in length.")
-        return self.channels[
-            self._open_thread(name, call.params["channel_id"], call.bot.id, private, thread_id)
-        ]
+        parent_id = call.params["channel_id"]
+        thread_id = self._open_thread(name, parent_id, call.bot.id, private, thread_id)
+        return self.channels[thread_id]

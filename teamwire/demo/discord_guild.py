@@ -1,4 +1,4 @@
-"""A Discord server as people and bots experience it: its channels, its permissions, and who sees what."""
+"""A Discord server as people and bots see it: its channels, its permissions, and who sees what."""
 
 import base64
 import copy
@@ -14,6 +14,7 @@ from teamwire.demo.loopback import Json, Upload
 
 OWNER_ID = "1000"
 _EPOCH_MS = 1420070400000
+_PING_ALL: Json = {"parse": ["users", "roles", "everyone"], "replied_user": True}
 
 
 class Permission(IntFlag):
@@ -61,13 +62,16 @@ class Bot:
 
 
 def person(user_id: int | str) -> Json:
-    names = {
+    return {
         "id": str(user_id),
         "username": f"user{user_id}",
         "global_name": None,
         "discriminator": "0",
+        "avatar": None,
+        "public_flags": 0,
+        "flags": 0,
+        "primary_guild": None,
     }
-    return names | {"avatar": None, "public_flags": 0, "flags": 0, "primary_guild": None}
 
 
 def is_thread(channel: Json) -> bool:
@@ -84,9 +88,8 @@ class DiscordGuild:
         self._by_id: dict[str, Json] = {}
         self._files: dict[str, Upload] = {}
         self._lost: set[str] = set()
-        self._insiders: dict[str, set[str]] = defaultdict(
-            set
-        )  # of private threads and direct chats
+        # Who is in each private thread and direct chat.
+        self._insiders: dict[str, set[str]] = defaultdict(set)
         self._reactions: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.listeners: list[Callable[[Bot, str, Json], None]] = []  # each gets every gateway event
         self.bots: dict[str, Bot] = {}
@@ -96,10 +99,11 @@ class DiscordGuild:
         self.channel_id = self.create_channel("team")
 
     def add_bot(self, name: str) -> Bot:
-        bot_id, role_id = (
-            str(first + len(self.bots)) for first in (1200000000000000001, 1300000000000000001)
-        )
-        token = f"{base64.b64encode(bot_id.encode()).decode().rstrip('=')}.Gstand.{f'standin{bot_id}':x<38}"
+        bot_id = str(1200000000000000001 + len(self.bots))
+        role_id = str(1300000000000000001 + len(self.bots))
+        encoded_id = base64.b64encode(bot_id.encode()).decode().rstrip("=")
+        secret = f"standin{bot_id}".ljust(38, "x")
+        token = f"{encoded_id}.Gstand.{secret}"
         self.bots[bot_id] = Bot(bot_id, name, f"{name}_bot", token, role_id)
         return self.bots[bot_id]
 
@@ -111,10 +115,10 @@ class DiscordGuild:
             "guild_id": self.guild_id,
             "parent_id": None,
             "flags": 0,
+            "position": 0,
+            "permission_overwrites": [],
         }
-        return self._add_channel(
-            "CHANNEL_CREATE", channel | {"position": 0, "permission_overwrites": []}
-        )
+        return self._add_channel("CHANNEL_CREATE", channel)
 
     def create_thread(self, name: str, channel: str | None = None, private: bool = False) -> str:
         return self._open_thread(name, channel or self.channel_id, OWNER_ID, private)
@@ -135,7 +139,7 @@ class DiscordGuild:
         deny: Permission = _NONE,
         channel: str | None = None,
     ) -> None:
-        """Set a channel's permissions for a bot's id, its `role_id`, or `guild_id` (which is @everyone)."""
+        """Set a channel's permissions for a bot's id, its `role_id`, or `guild_id` (@everyone)."""
         overwrites = self.channels[channel or self.channel_id]["permission_overwrites"]
         new = {
             "id": target_id,
@@ -153,7 +157,7 @@ class DiscordGuild:
         reply_to: Json | str | None = None,
         private_to: Bot | None = None,
     ) -> Json:
-        """A person posts. A reply stays in its target's channel and pings its author, as in the app."""
+        """A person posts. A reply stays in its target's channel and pings its author."""
         with self._lock:
             target = self._by_id[reply_to] if isinstance(reply_to, str) else reply_to
             if private_to:
@@ -171,7 +175,8 @@ class DiscordGuild:
     def react(self, user_id: int | str, message: Json, emojis: Iterable[str]) -> None:
         """Set someone's reactions to a message."""
         with self._lock:
-            old, new = self._reactions[message["id"], str(user_id)], set(emojis)
+            old = self.reactions(user_id, message)
+            new = set(emojis)
             self._reactions[message["id"], str(user_id)] = new
             about = {
                 "user_id": str(user_id),
@@ -182,16 +187,10 @@ class DiscordGuild:
             about |= self._location(message["channel_id"])
             for emoji in sorted(old ^ new):
                 event = "MESSAGE_REACTION_ADD" if emoji in new else "MESSAGE_REACTION_REMOVE"
-                member = (
-                    {"member": self.member(str(user_id))}
-                    if emoji in new and "guild_id" in about
-                    else {}
-                )
-                self._announce(
-                    event,
-                    about | member | {"emoji": {"id": None, "name": emoji}},
-                    message["channel_id"],
-                )
+                payload = about | {"emoji": {"id": None, "name": emoji}}
+                if emoji in new and "guild_id" in about:
+                    payload["member"] = self.member(str(user_id))
+                self._announce(event, payload, message["channel_id"])
 
     def reactions(self, user_id: int | str, message: Json) -> set[str]:
         return self._reactions[message["id"], str(user_id)]
@@ -210,14 +209,9 @@ class DiscordGuild:
         return [channel for channel in self.channels.values() if channel["type"] in kinds]
 
     def active_threads(self, bot: Bot) -> list[Json]:
-        visible = (
-            channel for channel in self.channels.values() if self.can_see(bot, channel["id"])
-        )
-        return [
-            thread
-            for thread in filter(is_thread, visible)
-            if not thread["thread_metadata"]["archived"]
-        ]
+        threads = filter(is_thread, self.channels.values())
+        active = (thread for thread in threads if not thread["thread_metadata"]["archived"])
+        return [thread for thread in active if self.can_see(bot, thread["id"])]
 
     def roles(self) -> list[Json]:
         owned = [(bot.role_id, bot.username, bot.permissions) for bot in self.bots.values()]
@@ -230,18 +224,17 @@ class DiscordGuild:
             "unicode_emoji": None,
         }
         looks["colors"] = {"primary_color": 0, "secondary_color": None, "tertiary_color": None}
+        everyone = (self.guild_id, "@everyone", _NONE)
         return [
             {
                 "id": role_id,
                 "name": name,
                 "permissions": str(granted.value),
-                "position": at,
-                "managed": at > 0,
+                "position": position,
+                "managed": position > 0,
                 **looks,
             }
-            for at, (role_id, name, granted) in enumerate(
-                [(self.guild_id, "@everyone", _NONE), *owned]
-            )
+            for position, (role_id, name, granted) in enumerate([everyone, *owned])
         ]
 
     def member(self, user_id: str) -> Json:
@@ -271,9 +264,8 @@ class DiscordGuild:
         overwrites = {overwrite["id"]: overwrite for overwrite in parent["permission_overwrites"]}
         for overwrite in filter(None, map(overwrites.get, (self.guild_id, bot.role_id, bot.id))):
             granted = granted & ~Permission(int(overwrite["deny"])) | int(overwrite["allow"])
-        if channel["type"] == ChannelType.PRIVATE_THREAD and not (
-            is_insider or Permission.MANAGE_THREADS in granted
-        ):
+        may_enter = is_insider or Permission.MANAGE_THREADS in granted
+        if channel["type"] == ChannelType.PRIVATE_THREAD and not may_enter:
             return _NONE
         return granted
 
@@ -329,22 +321,17 @@ class DiscordGuild:
             "name": name,
             "guild_id": self.guild_id,
             "parent_id": parent_id,
-        }
-        thread |= {
             "owner_id": owner_id,
             "message_count": 0,
             "total_message_sent": 0,
             "member_count": 1,
             "flags": 0,
+            "thread_metadata": state,
         }
-        return self._add_channel("THREAD_CREATE", {**thread, "thread_metadata": state})
+        return self._add_channel("THREAD_CREATE", thread)
 
     def _content(self, text: str, target: Json | None, allowed: Json | None) -> Json:
-        rules: Json = (
-            {"parse": ["users", "roles", "everyone"], "replied_user": True}
-            if allowed is None
-            else allowed
-        )
+        rules = _PING_ALL if allowed is None else allowed
         parsed = rules.get("parse") or []
 
         def pinged(pattern: str, kind: str) -> list[str]:
@@ -379,14 +366,14 @@ class DiscordGuild:
             "channel_id": channel_id,
             "author": author,
             "flags": 0,
-        }
-        message |= {
             "timestamp": self._now(),
             "edited_timestamp": None,
             "tts": False,
             "pinned": False,
+            "attachments": [],
+            "embeds": [],
+            "components": [],
         }
-        message |= {"attachments": [], "embeds": [], "components": []}
         message |= self._content(text, target, allowed_mentions) | (extra or {})
         if target:
             reference = {"type": 0, "message_id": target["id"], **self._location(channel_id)}

@@ -50,9 +50,11 @@ def chat_export(chat: FakeTelegram) -> Json:
 
 
 def exported(message: Json) -> Json:
-    name, author = message["from"]["first_name"], f"user{message['from']['id']}"
-    fields = {"id": message["message_id"], "type": "message"}
-    fields |= {
+    name = message["from"]["first_name"]
+    author = f"user{message['from']['id']}"
+    fields = {
+        "id": message["message_id"],
+        "type": "message",
         "date": datetime.fromtimestamp(message["date"]).isoformat(),
         "date_unixtime": str(message["date"]),
     }
@@ -72,9 +74,11 @@ def exported(message: Json) -> Json:
 
 def runs(message: Json) -> Iterator[tuple[str, str]]:
     """The text, cut at its entities, whose offsets count UTF-16 units."""
-    wide, done = message["text"].encode("utf-16-le"), 0
+    wide = message["text"].encode("utf-16-le")
+    done = 0
     for entity in message.get("entities", []):
-        start, end = 2 * entity["offset"], 2 * (entity["offset"] + entity["length"])
+        start = 2 * entity["offset"]
+        end = start + 2 * entity["length"]
         yield "plain", wide[done:start].decode("utf-16-le")
         yield ENTITY_TYPES.get(entity["type"], entity["type"]), wide[start:end].decode("utf-16-le")
         done = end

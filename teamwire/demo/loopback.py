@@ -1,4 +1,4 @@
-"""What the stand-in services share: an HTTP server on a free loopback port, and faults planned by a test."""
+"""What the stand-in services share: an HTTP server on loopback, and faults planned by a test."""
 
 import json
 import threading
@@ -81,7 +81,8 @@ def withhold_answer(fault: Fault | None) -> None:
 def _read_multipart(request: Request, body: bytes) -> None:
     content_type = Message()
     content_type["content-type"] = request.headers["content-type"]
-    for part in (b"\r\n" + body).split(f"\r\n--{content_type.get_boundary()}".encode())[1:-1]:
+    boundary = f"\r\n--{content_type.get_boundary()}".encode()
+    for part in (b"\r\n" + body).split(boundary)[1:-1]:
         head, _, data = part.removeprefix(b"\r\n").partition(b"\r\n\r\n")
         headers = BytesHeaderParser(policy=HTTP).parsebytes(head)
         names = headers["content-disposition"].params
@@ -99,9 +100,8 @@ def _read_body(request: Request, body: bytes) -> None:
     elif content_type.startswith("application/json"):
         request.params.update(json.loads(body))
     else:
-        request.params.update(
-            parse_qsl(body.decode(), keep_blank_values=True, errors="surrogateescape")
-        )
+        form = parse_qsl(body.decode(), keep_blank_values=True, errors="surrogateescape")
+        request.params.update(form)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -143,11 +143,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = response.body if is_raw else json.dumps(response.body).encode()
         content_type = "application/octet-stream" if is_raw else "application/json"
         self.send_response(response.status)
-        for name, value in {
-            "Content-Type": content_type,
-            **response.headers,
-            "Content-Length": len(body),
-        }.items():
+        headers = {"Content-Type": content_type, **response.headers, "Content-Length": len(body)}
+        for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)

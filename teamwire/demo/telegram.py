@@ -30,11 +30,16 @@ MAX_LENGTH = {"text": 4096, "caption": 1024}
 MAX_TEXT_BYTES = 32768
 MAX_UPLOAD = 50 * 2**20
 MAX_DOWNLOAD = 20 * 2**20
-_ADMIN_RIGHTS = """can_be_edited is_anonymous can_manage_chat can_delete_messages can_manage_video_chats
-    can_restrict_members can_promote_members can_change_info can_invite_users can_post_stories can_edit_stories
-    can_delete_stories"""
+_ADMIN_RIGHTS = """
+    can_be_edited is_anonymous can_manage_chat can_delete_messages can_manage_video_chats
+    can_restrict_members can_promote_members can_change_info can_invite_users can_post_stories
+    can_edit_stories can_delete_stories
+"""
 _GIFT_TYPES = "unlimited_gifts limited_gifts unique_gifts premium_subscription gifts_from_channels"
-_SECOND_POLLER = "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running"
+_SECOND_POLLER = (
+    "Conflict: terminated by other getUpdates request; "
+    "make sure that only one bot instance is running"
+)
 _WEBHOOK_SET = (
     "Conflict: can't use getUpdates method while webhook is active; "
     "use deleteWebhook to delete the webhook first"
@@ -55,7 +60,7 @@ def _bad(reason: str, **parameters: int) -> Refusal:
 
 @dataclass
 class _Call:
-    """One call's arguments. Forms carry every value as a string, so each is read through its type."""
+    """One call's arguments. A form carries only strings, so each is read as its type."""
 
     bot: Bot
     params: Json
@@ -115,7 +120,7 @@ def _membership(bot: Bot) -> Json:
 
 
 class FakeTelegram(TelegramGroup, LoopbackService):
-    """One group and its bots: over HTTP inside a `with` block, or through `call` with no server at all.
+    """One group and its bots: over HTTP inside a `with` block, or serverless through `call`.
 
     `posts_per_minute=20` turns on Telegram's flood limit for each bot in the group.
     """
@@ -169,19 +174,20 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         params: Json | None = None,
         files: Mapping[str, tuple[Any, ...]] | None = None,
     ) -> tuple[int, Json]:
-        """One Bot API call, with files as (name, bytes). A withheld answer raises TimeoutError or ConnectionError."""
+        """One Bot API call, with files as (name, bytes).
+
+        A withheld answer raises TimeoutError or ConnectionError.
+        """
+        params = params or {}
         uploads = {field: Upload(*upload) for field, upload in (files or {}).items()}
         try:
             with self._changed:
                 bot = self._authorize(token)
-                fault = self._begin(bot, method, params or {})
+                fault = self._begin(bot, method, params)
                 if method.lower() not in self._methods:
                     raise Refusal(404, "Not Found: method not found")
-                result = copy.deepcopy(
-                    self._methods[method.lower()](
-                        _Call(bot, params or {}, uploads, fault == "lost")
-                    )
-                )
+                call = _Call(bot, params, uploads, lost=fault == "lost")
+                result = copy.deepcopy(self._methods[method.lower()](call))
         except Refusal as refusal:
             return refusal.status, refusal.body
         withhold_answer(fault)
@@ -264,19 +270,17 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         user_id = call.number("user_id")
         if user_id <= 0:
             raise _bad("invalid user_id specified")
-        return (
-            _membership(self.bots[user_id])
-            if user_id in self.bots
-            else {"status": "member", "user": person(user_id)}
-        )
+        if user_id in self.bots:
+            return _membership(self.bots[user_id])
+        return {"status": "member", "user": person(user_id)}
 
     def _get_chat_administrators(self, call: _Call) -> list[Json]:
         self._reach(call)
         shown = self.bots.values() if call.flag("return_bots") else [call.bot]
         owner = {"status": "creator", "user": person(OWNER_ID), "is_anonymous": False}
-        return [
-            member for member in map(_membership, shown) if member["status"] == "administrator"
-        ] + [owner]
+        members = [_membership(bot) for bot in shown]
+        admins = [member for member in members if member["status"] == "administrator"]
+        return [*admins, owner]
 
     def _get_webhook_info(self, call: _Call) -> Json:
         bot = call.bot
@@ -307,9 +311,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         if not route or route[2] not in self._files:
             raise Refusal(404, "Not Found")
         with self._changed:
-            withhold_answer(
-                self._begin(self._authorize(route[1]), "download", {"file_id": route[2]})
-            )
+            bot = self._authorize(route[1])
+            withhold_answer(self._begin(bot, "download", {"file_id": route[2]}))
         return self.file_bytes(route[2])
 
     # Polling
@@ -321,14 +324,16 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         return True
 
     def _get_updates(self, call: _Call) -> list[Json]:
-        bot, offset = call.bot, call.number("offset")
+        bot = call.bot
+        offset = call.number("offset")
         if bot.webhook_url:
             raise Refusal(409, _WEBHOOK_SET)
-        if (allowed := call.structure("allowed_updates")) is not None:
+        allowed = call.structure("allowed_updates")
+        if allowed is not None:
             bot.allowed_updates = allowed
-        while bot.updates and (
-            bot.updates[0]["update_id"] < offset or 0 < -offset < len(bot.updates)
-        ):
+        while bot.updates and bot.updates[0]["update_id"] < offset:
+            bot.updates.popleft()
+        while 0 < -offset < len(bot.updates):  # a negative offset keeps only that many
             bot.updates.popleft()
         if not bot.updates and call.number("timeout"):
             self._wait_for_updates(bot, call.number("timeout"))
@@ -361,9 +366,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
 
     def _send_document(self, call: _Call) -> Json:
         chat = self._reach(call)
-        upload = call.files.get(
-            str(call.params.get("document", "document")).removeprefix("attach://")
-        )
+        field = str(call.params.get("document", "document")).removeprefix("attach://")
+        upload = call.files.get(field)
         if upload is None:
             raise _bad("there is no document in the request")
         if not upload.data:
@@ -380,7 +384,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         return self._send(call, chat, {"document": document, **call.content("caption")})
 
     def _send(self, call: _Call, chat: Json, content: Json) -> Json:
-        topic, target = self._topic(call, chat), self._reply_target(call, chat)
+        topic = self._topic(call, chat)
+        target = self._reply_target(call, chat)
         is_private = chat["type"] == "private"
         if not is_private:
             if call.bot.muted:
@@ -388,9 +393,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
                 raise _bad(f"not enough rights to send {what} to the chat")
             self._count_post(call.bot)
         private_with = call.bot if is_private else None
-        return self._post(
-            call.bot.user, chat, content, topic, target, private_with, call.lost
-        ).message
+        post = self._post(call.bot.user, chat, content, topic, target, private_with, call.lost)
+        return post.message
 
     def _topic(self, call: _Call, chat: Json) -> int | None:
         topic = call.number("message_thread_id")
@@ -407,9 +411,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         message_id = int(reply.get("message_id", call.number("reply_to_message_id")))
         if post := self._post_in(chat, call.bot, message_id):
             return post.message
-        if message_id and not reply.get(
-            "allow_sending_without_reply", call.flag("allow_sending_without_reply")
-        ):
+        option = "allow_sending_without_reply"
+        may_be_missing = reply.get(option, call.flag(option))
+        if message_id and not may_be_missing:
             raise _bad("message to be replied not found")
         return None
 
@@ -424,16 +428,15 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         recent.append(now)
 
     def _edit_message_text(self, call: _Call) -> Json:
-        post, content = self._named_post(call, "message to edit not found"), call.content("text")
+        post = self._named_post(call, "message to edit not found")
+        content = call.content("text")
         if post.message["from"]["id"] != call.bot.id:
             raise _bad("message can't be edited")
-        if all(
-            post.message.get(key) == content.get(key)
-            for key in ("text", "entities", "reply_markup")
-        ):
+        editable = ("text", "entities", "reply_markup")
+        if all(post.message.get(key) == content.get(key) for key in editable):
             raise _bad(
-                "message is not modified: specified new message content and reply markup are exactly the same "
-                "as a current content and reply markup of the message"
+                "message is not modified: specified new message content and reply markup are "
+                "exactly the same as a current content and reply markup of the message"
             )
         return self._rewrite(post, content)
 

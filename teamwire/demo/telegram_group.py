@@ -1,4 +1,4 @@
-"""A Telegram group as people and bots experience it: its topics, its messages, and who receives which."""
+"""A Telegram group as people and bots see it: its topics, its messages, and who receives which."""
 
 import copy
 import threading
@@ -103,15 +103,14 @@ class TelegramGroup:
         self._changed = threading.Condition()
         self._former_ids: set[int] = set()
         self._files: dict[str, Upload] = {}
-        # A bot's private chats share one sequence of ids, kept under the bot's id. The group's is under 0.
+        # A bot's private chats share one sequence of ids, under its id. The group's is under 0.
         self._last_ids = Counter({0: 1})
         self._posts: dict[tuple[int, int], Post] = {}
 
     def add_bot(self, name: str) -> Bot:
         bot_id = 7000000001 + len(self.bots)
-        self.bots[bot_id] = Bot(
-            bot_id, name, f"{name}_bot", f"{bot_id}:AA{f'standin{bot_id}':x<33}"
-        )
+        secret = f"standin{bot_id}".ljust(33, "x")
+        self.bots[bot_id] = Bot(bot_id, name, f"{name}_bot", f"{bot_id}:AA{secret}")
         return self.bots[bot_id]
 
     def create_topic(self, name: str) -> int:
@@ -144,16 +143,15 @@ class TelegramGroup:
             if topic is None and reply_to and reply_to.get("is_topic_message"):
                 topic = reply_to["message_thread_id"]
             chat = self._chat(user_id if private_to else self.group_id)
-            return self._post(
-                person(user_id), chat, text_fields(*render(text)), topic, reply_to, private_to
-            ).message
+            content = text_fields(*render(text))
+            return self._post(person(user_id), chat, content, topic, reply_to, private_to).message
 
     def edit(self, message: Json, text: str) -> Json:
         with self._changed:
             return self._rewrite(self._find(message), text_fields(*render(text)))
 
     def react(self, user_id: int, message: Json, emojis: Iterable[str]) -> None:
-        """Set a person's reactions. Only admins that list `message_reaction` in `allowed_updates` hear of it."""
+        """Set a person's reactions. Only admins that ask for `message_reaction` hear of it."""
         with self._changed:
             post = self._find(message)
             old = post.reactions.get(user_id, [])
@@ -162,8 +160,10 @@ class TelegramGroup:
                 "chat": message["chat"],
                 "message_id": message["message_id"],
                 "user": person(user_id),
+                "date": int(self._clock()),
+                "old_reaction": old,
+                "new_reaction": new,
             }
-            change |= {"date": int(self._clock()), "old_reaction": old, "new_reaction": new}
             if message["chat"]["type"] == "private":
                 audience = post.audience or [self.bots[message["from"]["id"]]]
             else:
@@ -182,12 +182,10 @@ class TelegramGroup:
     def _chat(self, chat_id: int) -> Json:
         if chat_id > 0:
             return {"id": chat_id, "type": "private", "first_name": person(chat_id)["first_name"]}
-        return {
-            "id": chat_id,
-            "type": "supergroup",
-            "title": "Team",
-            **({"is_forum": True} if self.is_forum else {}),
-        }
+        group: Json = {"id": chat_id, "type": "supergroup", "title": "Team"}
+        if self.is_forum:
+            group["is_forum"] = True
+        return group
 
     def _find(self, message: Json) -> Post:
         keys = ("message_id", "chat", "from", "date")
@@ -244,9 +242,8 @@ class TelegramGroup:
         lost: bool = False,
     ) -> Post:
         scope = private_with.id if private_with else 0
-        message = (
-            self._new_message(scope, author, chat) | self._placement(chat, topic, target) | content
-        )
+        message = self._new_message(scope, author, chat)
+        message |= self._placement(chat, topic, target) | content
         sender = self.bots.get(author["id"])
         if private_with:
             audience = [] if sender else [private_with]

@@ -1,4 +1,4 @@
-"""What Telegram does to a text: it cleans it, reads its markup and finds its mentions, commands and links."""
+"""How Telegram cleans a text, reads its markup, and finds its mentions, commands and links."""
 
 import re
 from dataclasses import dataclass, field
@@ -37,8 +37,6 @@ _TAGS = {
     "em": "italic",
     "u": "underline",
     "s": "strikethrough",
-}
-_TAGS |= {
     "code": "code",
     "pre": "pre",
     "a": "text_link",
@@ -97,7 +95,8 @@ def _read_markdown(source: str, reserved: str) -> tuple[str, list[Span]]:
             spans.append(Span("text_link", start, len(text), {"url": _unescape(token["url"])}))
         elif token["plain"] and token["plain"] in reserved:
             raise MarkupError(
-                f"Character '{token['plain']}' is reserved and must be escaped with the preceding '\\'"
+                f"Character '{token['plain']}' is reserved "
+                "and must be escaped with the preceding '\\'"
             )
         elif not token["quote"]:
             text += token["escaped"] or token["plain"]
@@ -140,12 +139,9 @@ def _read_entity(source: str, entity: Json) -> Span:
     details = {
         key: value for key, value in entity.items() if key not in ("type", "offset", "length")
     }
-    return Span(
-        entity["type"],
-        position(entity["offset"]),
-        position(entity["offset"] + entity["length"]),
-        details,
-    )
+    start = position(entity["offset"])
+    end = position(entity["offset"] + entity["length"])
+    return Span(entity["type"], start, end, details)
 
 
 def _read_markup(source: str, parse_mode: str, entities: list[Json]) -> tuple[str, list[Span]]:

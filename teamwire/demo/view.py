@@ -1,4 +1,4 @@
-"""The demo as people see it: two chats side by side in a terminal, one after the other in a pipe."""
+"""The demo's two chats: side by side in a terminal, one after the other in a pipe."""
 
 import io
 from typing import NamedTuple
@@ -28,7 +28,8 @@ THEME = TerminalTheme(
 SVG = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" role="img">
 <title>The same team of agents with Teamwire and unguarded, and the turns that each took</title>
 <style>
-.{unique_id}-matrix {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: {char_height}px }}
+.{unique_id}-matrix {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; \
+font-size: {char_height}px }}
 {styles}
 </style>
 <defs>{lines}</defs>
@@ -55,13 +56,11 @@ def line(room: Room, said: Said) -> Text:
     if kind := envelope.get("kind"):
         text += Text.assemble(" > ", (envelope["to"], NAME_STYLES.get(envelope["to"], "")), " ")
         text.append(kind, KIND_STYLES.get(kind, ""))
-    emphasis = (
-        "bold"
-        if said.author == PERSON or room.story.ending in words
-        else "dim"
-        if kind == "note"
-        else ""
-    )
+    emphasis = ""
+    if said.author == PERSON or room.story.ending in words:
+        emphasis = "bold"
+    elif kind == "note":
+        emphasis = "dim"
     return text.append(": ").append(words, emphasis)
 
 
@@ -75,7 +74,8 @@ def without_middle(messages: list[Text], rows: int) -> list[Text]:
 
 class View:
     def __init__(self, guarded: Guarded, unguarded: Unguarded) -> None:
-        self.guarded, self.unguarded = guarded, unguarded
+        self.guarded = guarded
+        self.unguarded = unguarded
         room = guarded.room
         roster = ", ".join(f"{name} ({role})" for name, role in room.story.roles.items())
         self.heading = Text.assemble(
@@ -91,21 +91,15 @@ class View:
 
     def summaries(self) -> tuple[Summary, Summary]:
         guarded, unguarded = self.guarded, self.unguarded
-        left, right = (
-            [line(side.room, said) for said in side.room.transcript()]
-            for side in (guarded, unguarded)
-        )
+        left = [line(guarded.room, said) for said in guarded.room.transcript()]
+        right = [line(unguarded.room, said) for said in unguarded.room.transcript()]
         done = "answered, then silence" if guarded.room.has_ending() else "at work"
-        stopped = "stopped by a cap, " if unguarded.turns == unguarded.cap else ""
+        queued = f"{unguarded.waiting} more queued"
+        if unguarded.turns == unguarded.cap:
+            queued = f"stopped by a cap, {queued}"
         return (
             Summary("With Teamwire", "green", left, guarded.turns, done),
-            Summary(
-                "Unguarded",
-                "red",
-                right,
-                unguarded.turns,
-                f"{stopped}{unguarded.waiting} more queued",
-            ),
+            Summary("Unguarded", "red", right, unguarded.turns, queued),
         )
 
     def plain(self) -> str:
@@ -116,7 +110,7 @@ class View:
         return "\n\n".join([*blocks, self.small_print.plain])
 
     def screen(self, console: Console, rows: int = 0) -> RenderableType:
-        """With `rows`, the latest lines of each chat. Without, all of the guarded one and as much of the other."""
+        """With `rows`, the latest lines of each chat. Without, as many as the guarded one has."""
         width = min(console.width, WIDEST) // 2
         left, right = self.summaries()
         wrapped = [row for message in left.messages for row in hanging(message, console, width - 4)]
@@ -151,12 +145,12 @@ def hanging(message: Text, console: Console, width: int) -> list[Text]:
 
 
 def panel(side: Summary, lines: list[Text], width: int, rows: int, cap: int) -> Panel:
-    chat = Text("\n", no_wrap=True, overflow="ellipsis").join(
-        [*lines, *[Text()] * (rows + 1 - len(lines))]
-    )
+    blanks = [Text()] * (rows + 1 - len(lines))
+    chat = Text("\n", no_wrap=True, overflow="ellipsis").join([*lines, *blanks])
     strong = f"bold {side.colour}"
     bar = ProgressBar(cap, side.turns, complete_style=side.colour, finished_style=side.colour)
     count = Table.grid(Column(width=9), Column(ratio=1), expand=True)
-    count.add_row(Text(f"{side.turns} turn{'s' * (side.turns != 1)}", strong), bar)
+    turns = "1 turn" if side.turns == 1 else f"{side.turns} turns"
+    count.add_row(Text(turns, strong), bar)
     content = Group(chat, count, Text(side.outcome, side.colour, no_wrap=True, overflow="ellipsis"))
     return Panel(content, title=Text(side.title, strong), border_style=side.colour, width=width)
