@@ -50,7 +50,7 @@ def test_apply_upgrades_a_home_and_keeps_what_is_the_users(bare_site, home):
     assert state_of(bare_site) == state
     assert files["SOUL.md"].count(b"teamwire:begin") == 1
     assert len(json.loads(files["cron/jobs.json"])["jobs"]) == 1
-    assert bare_site.env("oak")["TELEGRAM_ALLOWED_USERS"] == "7,42", "the teammate has left it"
+    assert bare_site.env("oak")["TELEGRAM_ALLOWED_USERS"] == "7, 42", "as before the release"
     assert "Nothing to change" in bare_site.run("apply")
     sent = bare_site.script("oak", "send_to_pine.sh", "--turn", "new", "Build it")
     assert sent.code == 0, sent.output

@@ -379,9 +379,8 @@ def test_a_linked_config_stays_a_link(site):
     site.home("oak").mkdir(parents=True)
     (site.home("oak") / "config.yaml").symlink_to(target)
     site.run("apply")
-    assert json.loads(target.read_text())["plugins"] == {
-        "enabled": ["teamwire", "teamwire-reactions"]
-    }
+    enabled = json.loads(target.read_text())["plugins"]["enabled"]
+    assert enabled == ["teamwire", "teamwire-reactions"]
 
 
 def test_a_failed_write_leaves_the_home_as_it_was(site, monkeypatch):

@@ -9,7 +9,7 @@ import requests
 
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
-from tests.hermes import Gateway, gateways, needs_hermes, stock_home, wait_until
+from tests.hermes import IS_NEWER, Gateway, gateways, needs_hermes, stock_home, wait_until
 from tests.standins.discord_gateway import DiscordGateway
 from tests.standins.model import FakeModel, ToolCall
 
@@ -76,7 +76,8 @@ def test_a_stock_gateway_answers_a_mention_on_discord_and_again_after_a_crash(tm
     assert answer["author"]["id"] == oak.id
     assert answer["channel_id"] == question["id"]  # stock Hermes opens a thread on the message
     assert "Second question" in second_answer["content"]
-    assert gateway.refused_hosts() == set()
+    # Newer Hermes makes one call of its own, which discord.py's address does not reach.
+    assert gateway.refused_hosts() <= ({"discord.com"} if IS_NEWER else set())
 
 
 def test_a_gateways_python_refuses_hosts_off_loopback(tmp_path):
