@@ -58,8 +58,8 @@ def test_imports_go_one_way():
     assert not wrong
 
 
-def test_the_package_imports_neither_the_sender_nor_the_guard_as_joined():
-    joined = {path.stem for path in joined_scripts()} - {"agent_mailbox"}
+def test_the_package_imports_no_joined_script():
+    joined = {path.stem for path in joined_scripts()}
     for path, source in sources("**/*.py").items():
         assert not joined & {name.split(".")[0] for name in imports(source)}, path
 
