@@ -39,7 +39,7 @@ def test_the_command_that_a_message_names_can_be_pasted(tmp_path, typed):
         (tmp_path / name).chmod(0o755)
     advised = re.search("`(.*)`", shell(f"{typed} apply --env 'our team.env'"))[1]
     assert advised == f"{typed} --env 'our team.env' init"
-    assert f"run `{typed} --env 'our team.env' apply`" in shell(advised)
+    assert f"run `{typed} --env 'our team.env' up`" in shell(advised)
     assert (tmp_path / "our team.env").exists()
 
 
@@ -76,19 +76,18 @@ def test_the_commands_that_an_agent_is_taught_run_where_python3_is_unusable(site
 
 def test_check_before_apply_does_not_advise_starting_a_gateway(site):
     output = site.run("check", expect=1)
-    assert output.count("is not set up") == 3 and "gateway run" not in output
+    assert output.count("is not set up") == 3 and " up`" not in output
 
 
 @needs_hermes
 def test_a_soul_that_hermes_would_drop_is_named_with_its_line(site, monkeypatch):
     site.run("apply")
     monkeypatch.setenv("PATH", f"{HERMES.parent}:{os.defpath}")
-    site.put("pine", "gateway_state.json", "{}")
     role = site.root / "reviewer.md"
     role.write_text("Reviewer: reads code.\n\nCheck in with oak every hour.\n")
     site.add(f"ELM_ROLE={role}")
     output = site.run("apply")
-    assert "hermes -p pine gateway restart" in output and "hermes -p oak gateway run" in output
+    assert re.search("Start the team: `.* up`", output)
     [(soul, line)] = re.findall(r"will load none of (\S+), .* line (\d+)", output)
     assert soul == str(site.home("elm") / "SOUL.md")
     assert (

@@ -379,7 +379,7 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
     monkeypatch.setenv("PATH", f"{HERMES.parent}:{os.defpath}")
     site.add("ELM_ROLE=tester", "OAK_ROLE=peer")
     output = site.run("apply")
-    assert "hermes -p oak gateway run" in output and "prompt injection" not in output
+    assert "hermes -p oak model" in output and "prompt injection" not in output
     assert (site.home("oak") / "memories").is_dir()
     program = """if True:
         import json, pathlib, sys

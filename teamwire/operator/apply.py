@@ -4,19 +4,23 @@ import argparse
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from send_to_agent import ConfigError
+from teamwire.hosts.hermes import homes, problems
+from teamwire.hosts.hermes.gateways import Gateway
 from teamwire.operator import edits, hermes, mailbox
 from teamwire.operator.chat import Platform, Unreachable
-from teamwire.operator.documents import EnvDocument, YamlDocument
+from teamwire.operator.documents import EnvDocument
 from teamwire.operator.drift import Drift, find_drift
 from teamwire.operator.hermes import CONFIG, ENV
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.plan import plan_home
 from teamwire.operator.platforms import load_team
-from teamwire.operator.record import Record
+from teamwire.operator.record import RECORD, Record
 from teamwire.operator.soul_scan import blocked_souls
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile, team_problems
+from teamwire.operator.words import listed
 
 PARALLEL_CALLS = 8
 TOPIC_TO_COME = "0"
@@ -31,21 +35,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+class Outcome(NamedTuple):
+    changed: list[Agent]
+    steps: list[str]  # what only a person can do
+
+
 def run(args: argparse.Namespace) -> int:
     team, platform = load_team(args.env)
+    outcome = bring_up_to_date(team, platform, args.dry_run, args.replace_token)
+    if args.dry_run:
+        return 0
+    steps = outcome.steps if outcome.changed else [*platform.manual_steps(), *outcome.steps]
+    print("\nWhat only a person can do:")
+    for number, step in enumerate([*steps, *steps_to_start(outcome.changed)], 1):
+        print(f"  {number}. {as_typed(step)}")
+    return 0
+
+
+def bring_up_to_date(
+    team: TeamFile, platform: Platform, dry_run: bool = False, replace_token: bool = False
+) -> Outcome:
     found, todo = survey(team, platform)
     team.values.update(found)
     team.refuse(list(team_problems(team)))  # the ids just learnt may clash
     new_topics = platform.lacking_topics()
     new_profiles = [agent for agent in team.members if hermes.needs_profile(agent)]
     team.values.update({agent.key("TOPIC_ID"): TOPIC_TO_COME for agent in new_topics})
-    drifts = [inspect_home(platform, agent, args.replace_token) for agent in team.members]
+    drifts = [inspect_home(platform, agent, replace_token) for agent in team.members]
     edits.check_writable(team.shared_dir)
     if found or new_topics:
         edits.check_writable(team.path.resolve().parent)
-    if args.dry_run:
+    if dry_run:
         preview(team, found, new_topics, new_profiles, drifts)
-        return 0
+        return Outcome([], [])
 
     team.remember(found)
     for agent in new_topics:
@@ -59,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
         if new_topics or new_profiles:
             drift = find_drift(plan_home(platform, agent))
         edits.carry_out(drift)
+        if any(edit.name in (CONFIG, ENV) for edit in drift.edits):
+            (agent.home / RECORD).touch()  # its age tells whether a gateway must be restarted
         job_change = mailbox.set_job(agent.home, mailbox.job_for(agent))
         report(agent, drift, job_change, dry_run=False)
         changed += [agent] if drift.edits else []
@@ -66,12 +90,8 @@ def run(args: argparse.Namespace) -> int:
     print(
         f"Deliverables go in {team.shared_dir}." if changed or job_changes else "Nothing to change."
     )
-    print("\nWhat only a person can do:")
-    for number, step in enumerate(
-        [*platform.manual_steps(), *todo, *last_steps(team, platform, changed)], 1
-    ):
-        print(f"  {number}. {as_typed(step)}")
-    return 0
+    reminders = platform.manual_steps() if changed else []
+    return Outcome(changed, [*reminders, *todo, *faults_to_fix(team, platform)])
 
 
 def survey(team: TeamFile, platform: Platform) -> tuple[dict[str, str], list[str]]:
@@ -175,29 +195,36 @@ def report(agent: Agent, drift: Drift, job_change: str, dry_run: bool) -> None:
     print(job_change, end="")
 
 
-def last_steps(team: TeamFile, platform: Platform, changed: list[Agent]) -> Iterator[str]:
+def faults_to_fix(team: TeamFile, platform: Platform) -> Iterator[str]:
     if not team.humans:
-        yield f"Put your user id in TEAM_HUMANS and apply again, or nobody will heed you. {platform.humans_help}"
-    configs = {agent: YamlDocument(agent.home / CONFIG) for agent in changed}
-    for agent, config in configs.items():
-        if hermes.is_plugin_disabled(config):
-            yield f"Take teamwire out of plugins.disabled in {config.file.path}, or {agent.name} is unguarded."
+        advice = "Put your user id in TEAM_HUMANS and apply again, or nobody will heed you."
+        yield f"{advice} {platform.humans_help}"
     yield from blocked_souls(team.members)
-    if changed and not hermes.command():
+
+
+def steps_to_start(changed: list[Agent]) -> Iterator[str]:
+    if not changed:
+        return
+    gateways = {agent: Gateway.responsible_for(agent.home) for agent in changed}
+    for agent, gateway in gateways.items():
+        for problem in problems.plugin_obstacles(agent.home, gateway):
+            yield f"{agent.name}: {problem.what} {problem.fix}"
+    lacking = [agent.home for agent in changed if not homes.has_model(agent.home)]
+    if not hermes.command():
         yield (
-            "Hermes is not on PATH. If the agents run on it, give each a model and start or restart its gateway. Any "
-            "other agent can use its home's scripts/ folder, and skills/teamwire/SKILL.md there teaches it how."
+            "Hermes is not on PATH. If the agents run on it, put it there and run "
+            "`setup_team.py up`. Any other agent can use its home's scripts/ folder, and "
+            "skills/teamwire/SKILL.md there teaches it how."
         )
-    elif changed:
-        yield from hermes_steps(configs)
-    if changed:
-        yield "Then see that all is well: `setup_team.py check --live`"
-
-
-def hermes_steps(configs: dict[Agent, YamlDocument]) -> Iterator[str]:
-    if lacking := [agent for agent, config in configs.items() if not config.get(("model",))]:
-        yield f"Give each new profile a model:{hermes.commands(lacking, 'model')}"
-    if new := [agent for agent in configs if not hermes.has_run(agent.home)]:
-        yield f"Start each gateway, in a terminal of its own or as a service:{hermes.commands(new, 'gateway run')}"
-    if used := [agent for agent in configs if agent not in new]:
-        yield f"Restart each gateway, so that it sees the changes:{hermes.commands(used, 'gateway restart')}"
+    elif lacking:
+        commands = "".join(homes.typed(home, "model") for home in lacking)
+        yield f"Give each new profile a model:{commands}"
+    running = [agent.name for agent, gateway in gateways.items() if gateway]
+    if running:
+        yield (
+            f"A gateway is running for {listed(running)} without these changes, and teammates may "
+            "wake nobody there. Have it take them up: `setup_team.py up`"
+        )
+    elif hermes.command():
+        yield "Start the team: `setup_team.py up`"
+    yield "Then see that all is well: `setup_team.py check --live`"

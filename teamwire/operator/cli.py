@@ -19,6 +19,9 @@ from teamwire.operator import invocation
 COMMANDS = {
     "init": ("teamwire.operator.init", "write a team file, asking for what it needs"),
     "apply": ("teamwire.operator.apply", "set up every agent's home from the team file"),
+    "up": ("teamwire.operator.up", "apply, start this machine's agents, and keep them running"),
+    "down": ("teamwire.operator.down", "stop this machine's agents"),
+    "logs": ("teamwire.operator.logs", "show the agents' logs"),
     "check": (
         "teamwire.operator.check.command",
         "say what is right and wrong with each agent, and the fix",

@@ -1,7 +1,6 @@
 """What a team needs of Hermes: its settings, and a profile for each agent."""
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,13 +8,12 @@ from pathlib import Path
 import reaction_feedback
 from send_to_agent import ConfigError, TeamError
 from teamwire.operator.chat import Platform
-from teamwire.operator.documents import Document, TextFile, YamlDocument, open_document
+from teamwire.operator.documents import Document, TextFile, open_document
 from teamwire.operator.record import Record
 from teamwire.operator.settings import Setting, items, undo
 from teamwire.operator.teamfile import NAME, Agent
 
 CONFIG, ENV, SOUL = "config.yaml", ".env", "SOUL.md"
-GATEWAY_STATE = "gateway_state.json"
 RESERVED_PROFILES = ("hermes", "default", "test", "tmp", "root", "sudo")
 CREATE_TIMEOUT_SECONDS = 180
 
@@ -110,25 +108,6 @@ def token_key(platform: Platform) -> str:
 
 def command() -> str | None:
     return shutil.which("hermes")
-
-
-def commands(agents: list[Agent], arguments: str) -> str:
-    """An indented line for each agent, with the Hermes command to run for it."""
-
-    def selected(agent: Agent) -> str:
-        if agent.home.parent == agent.team.resolve("~/.hermes/profiles") and is_profile(agent.home):
-            return f"hermes -p {agent.home.name}"
-        return f"HERMES_HOME={shlex.quote(str(agent.home))} hermes"
-
-    return "".join(f"\n       {selected(agent)} {arguments}" for agent in agents)
-
-
-def has_run(home: Path) -> bool:
-    return (home / GATEWAY_STATE).exists()
-
-
-def is_plugin_disabled(config: YamlDocument) -> bool:
-    return "teamwire" in items(config.get(("plugins", "disabled")))
 
 
 def is_profile(home: Path) -> bool:

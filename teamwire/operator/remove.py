@@ -4,6 +4,7 @@ import argparse
 
 from teamwire.operator import edits, mailbox
 from teamwire.operator.drift import find_drift
+from teamwire.operator.invocation import as_typed
 from teamwire.operator.plan import HomePlan
 from teamwire.operator.teamfile import Agent, TeamFile, name_problems
 
@@ -42,7 +43,10 @@ def run(args: argparse.Namespace) -> int:
         print("This was a dry run: nothing was changed.")
     elif any(drift.edits for drift in drifts):
         print(
-            "The profiles, the topics, the deliverables and the team file are kept. Restart the gateways."
+            as_typed(
+                "The profiles, the topics, the deliverables and the team file are kept. "
+                "If the agents are running, stop them with `setup_team.py down`."
+            )
         )
     return 0
 

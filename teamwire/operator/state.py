@@ -1,6 +1,5 @@
 """An agent's state on this machine, read without changing it or holding up its keeper."""
 
-import fcntl
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,23 @@ from typing import Literal
 from rate_limit import Line, Queue, RateLimitError, Status, uptime
 from send_to_agent import Store, Team, live_keeper
 from teamwire.agent.pacing_redis import TIMEOUT, RedisQueue
+from teamwire.hosts.hermes import problems
+from teamwire.hosts.hermes.gateways import Gateway
+from teamwire.hosts.processes import is_locked
+from teamwire.operator.record import RECORD
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
+READ_AT_START = (
+    OWN_SETTINGS,
+    RECORD,
+    "scripts/*.py",
+    "scripts/lib/teamwire/**/*.py",
+    "plugins/teamwire/*.py",
+)
 
-Keeper = Literal["full", "fallback", "frozen", "down"]
+Keeper = Literal["full", "fallback", "frozen", "stopped", "disconnected", "down"]
+GATED = ("full", "fallback")
 
 
 class ReadOnlyStore(Store):
@@ -31,6 +42,7 @@ class ReadOnlyStore(Store):
 class Resident:
     """An agent that has run on this machine."""
 
+    agent: Agent
     settings: Team
     store: ReadOnlyStore
 
@@ -42,12 +54,36 @@ class Resident:
     def has_had_keeper(self) -> bool:
         return (self.store.root / "keeper.lock").exists()
 
+    @property
+    def started_at(self) -> float:
+        return float((self.store.load("", "keeper") or {}).get("at", 0))
+
+    def changed_since_start(self, patterns: tuple[str, ...] = READ_AT_START) -> list[str]:
+        """The files of its home that are newer than its keeper."""
+        home, started = self.agent.home, self.started_at
+        paths = (path for pattern in patterns for path in home.glob(pattern))
+        return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
+
+    def gateway(self) -> Gateway | None:
+        """The gateway that its keeper runs in. A listener has none."""
+        gateway = Gateway.responsible_for(self.agent.home)
+        keepers_pid = (self.store.load("", "keeper") or {}).get("pid")
+        return gateway if gateway and gateway.pid in (None, keepers_pid) else None
+
     def keeper(self) -> Keeper:
         """The lock ends with the keeper's process, so it shows a crash sooner than the keeper's mark does."""
         if not (is_locked(self.store.root / "keeper.lock") and self.store.load("", "keeper")):
             return "down"
         mark = live_keeper(self.store)
-        return "frozen" if not mark else "full" if mark.get("gate") == "full" else "fallback"
+        if not mark:
+            return "frozen"
+        # A keeper lives as long as its gateway, whatever becomes of its bot.
+        gateway = self.gateway()
+        if gateway and not gateway.serves(self.agent.home):
+            return "stopped"
+        if gateway and problems.not_connected(self.agent.home, gateway, self.agent.team.platform):
+            return "disconnected"
+        return "full" if mark.get("gate") == "full" else "fallback"
 
 
 def find_resident(agent: Agent) -> Resident | None:
@@ -55,19 +91,18 @@ def find_resident(agent: Agent) -> Resident | None:
     for path in filter(Path.is_file, (agent.home / OWN_SETTINGS, agent.team.path)):
         settings = Team(path, agent.name)
         if any((settings.store.root / name).exists() for name in SIGNS_OF_LIFE):
-            return Resident(settings, ReadOnlyStore(settings.store.root))
+            return Resident(agent, settings, ReadOnlyStore(settings.store.root))
     return None
 
 
-def is_locked(path: Path) -> bool:
-    try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
+def keeper_of(agent: Agent) -> Keeper:
+    resident = find_resident(agent)
+    return resident.keeper() if resident else "down"
+
+
+def runs_as_listener(agent: Agent) -> bool:
+    resident = find_resident(agent)
+    return bool(resident and resident.keeper() != "down" and not resident.gateway())
 
 
 def peek_at(queue: Queue, redis_url: str) -> Status:

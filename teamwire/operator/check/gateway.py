@@ -1,130 +1,123 @@
 """What runs for an agent on this machine: its gateway or listener, its gate, and what stops its work."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
-from send_to_agent import Record
-from teamwire.operator import hermes
+from teamwire.hosts.hermes import gateways, homes, problems
+from teamwire.hosts.hermes.gateways import Gateway
+from teamwire.hosts.runner import Problem
 from teamwire.operator.check.findings import Finding, fault, ok, warning
-from teamwire.operator.documents import YamlDocument
-from teamwire.operator.hermes import CONFIG, ENV, is_profile
-from teamwire.operator.record import RECORD
-from teamwire.operator.state import Resident, find_resident, is_locked
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent
+from teamwire.operator.hermes import CONFIG, ENV
+from teamwire.operator.running import up_process
+from teamwire.operator.state import GATED, Resident, find_resident, runs_as_listener
+from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
 
-HERMES_LOCK = "gateway.lock"
-READ_AT_START = (
-    OWN_SETTINGS,
-    RECORD,
-    "scripts/*.py",
-    "scripts/lib/teamwire/**/*.py",
-    "plugins/teamwire/*.py",
-)
+LONGEST_FINDING = 400
 
 
 def examine(agent: Agent) -> Iterator[Finding]:
     resident = find_resident(agent)
-    keeper = resident.keeper() if resident else "down"
-    restart = f"Restart it:{hermes.commands([agent], 'gateway restart')}"
-    if not resident or keeper == "down":
-        yield _absent_keeper(agent, resident, restart)
-    elif keeper == "frozen":
-        yield fault(
-            "Its gateway is frozen: the process exists, but has done nothing for 30 s.", restart
-        )
-    else:
-        started = float((resident.store.load("", "keeper") or {}).get("at", 0))
-        yield from _gate(keeper, started)
-        yield from _connection(agent, restart)
-        yield from _staleness(agent.home, started, restart)
-    if running_gateway(agent) is not None and not YamlDocument(agent.home / CONFIG).get(("model",)):
-        yield warning(
-            "No model was chosen for it.",
-            f"Choose one, then restart:{hermes.commands([agent], 'model')}",
-        )
+    is_listener = runs_as_listener(agent)
+    for finding in _process(agent, resident):
+        yield finding._replace(fix=_fix_that_works(agent, finding.fix, is_listener))
+    if not is_listener:
+        yield from map(_fault, problems.plugin_obstacles(agent.home, _gateway(agent)))
+        if homes.is_used_by_hermes(agent.home):
+            yield from map(_fault, problems.no_model(agent.home))
+    yield from (warning(pause.what, pause.fix) for pause in problems.paused(agent.home))
     if resident:
         yield from _obstacles(resident)
 
 
-def running_gateway(agent: Agent) -> Record | None:
-    """What the Hermes gateway that serves this home says of itself, if one runs. It may be the root home's."""
-    if is_locked(agent.home / HERMES_LOCK):
-        return _hermes_state(agent.home)
-    root = agent.home.parent.parent
-    if is_profile(agent.home) and is_locked(root / HERMES_LOCK):
-        return {} if agent.home.name in (_hermes_state(root).get("served_profiles") or ()) else None
-    return None
+def _gateway(agent: Agent) -> Gateway | None:
+    return Gateway.responsible_for(agent.home)
+
+
+def is_served(agent: Agent) -> bool:
+    gateway = _gateway(agent)
+    return bool(gateway and gateway.serves(agent.home))
 
 
 def has_run_here(agent: Agent, resident: Resident | None) -> bool:
-    """Whether a gateway or listener ever ran. `apply` makes every home on every machine, so a home proves nothing."""
-    return hermes.has_run(agent.home) or bool(resident and resident.has_had_keeper)
+    """Whether a gateway or listener ever ran. `apply` makes every home on every machine."""
+    return gateways.has_run(agent.home) or bool(resident and resident.has_had_keeper)
 
 
-def _hermes_state(home: Path) -> Record:
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((home / hermes.GATEWAY_STATE).read_bytes()))
-    return {}
+def _fault(problem: Problem) -> Finding:
+    return fault(one_line(problem.what, LONGEST_FINDING), problem.fix)
 
 
-def _absent_keeper(agent: Agent, resident: Resident | None, restart: str) -> Finding:
+def _fix_that_works(agent: Agent, fix: str, is_listener: bool) -> str:
+    if is_listener and fix == problems.UP:
+        return f"{fix} If it is a listener, start that again instead."
+    if "`setup_team.py up`" in fix and up_process(agent):
+        return f"{fix} One is running now, so stop that first with `setup_team.py down`."
+    return fix
+
+
+def _process(agent: Agent, resident: Resident | None) -> Iterator[Finding]:
+    keeper = resident.keeper() if resident else "down"
+    if not resident or keeper == "down":
+        yield from _absent_keeper(agent, resident)
+        return
+    if keeper == "frozen":
+        what = "Its gateway is frozen: the process exists, but has done nothing for 30 s."
+        yield fault(what, problems.UP)
+        return
+    if keeper in GATED:
+        yield _gate(keeper, resident.started_at)
+    gateway = resident.gateway()
+    if gateway:
+        not_served = problems.not_served(agent.home, gateway)
+        problem = not_served or problems.not_connected(agent.home, gateway, agent.team.platform)
+        if problem:
+            yield _fault(problem)
+    yield from _staleness(resident)
+
+
+def _absent_keeper(agent: Agent, resident: Resident | None) -> Iterator[Finding]:
+    gateway = _gateway(agent)
     listen = f"`setup_team.py listen --as {agent.name} -- COMMAND`"
-    start = (
-        f"Start it (if it is not Hermes, with {listen}):{hermes.commands([agent], 'gateway run')}"
-    )
-    if running_gateway(agent) is not None:
-        return fault(
-            "Its gateway runs without Teamwire's gate. It started before apply or is still starting, the plugin "
-            f"failed (see {agent.home / 'logs/gateway.log'}), or it has the fallback gate and no message yet.",
-            restart,
-        )
-    if has_run_here(agent, resident):
-        return fault("Its gateway is down.", start)
-    return warning(
-        "No gateway has run for it here. That is right if it lives elsewhere, or uses the scripts alone.",
-        start,
-    )
-
-
-def _gate(keeper: str, started: float) -> Iterator[Finding]:
-    if keeper == "full":
-        yield ok(f"It has been running for {duration(time.time() - started)}, with the full gate.")
+    start = f"{problems.UP} If it is not Hermes, start it with {listen}."
+    if gateway and gateway.serves(agent.home):
+        if not any(problems.plugin_obstacles(agent.home, gateway)):  # `examine` names those
+            yield _fault(problems.why_no_gate(agent.home, gateway))
+    elif has_run_here(agent, resident):
+        not_served = problems.not_served(agent.home, gateway) if gateway else None
+        yield _fault(not_served or Problem("Its gateway is down.", start))
     else:
         yield warning(
-            "Its gateway has only the fallback gate: messages that arrive in mid-turn are not judged, "
-            "and nothing is queued, repeated or answered automatically.",
-            "Upgrade Teamwire and apply again, or go back to the Hermes that gave the full gate.",
+            "No gateway has run for it here. "
+            "That is right if it lives elsewhere, or uses the scripts alone.",
+            start,
         )
 
 
-def _connection(agent: Agent, restart: str) -> Iterator[Finding]:
-    link = ((running_gateway(agent) or {}).get("platforms") or {}).get(agent.team.platform) or {}
-    if link.get("state") not in (None, "connected"):
-        said = one_line(str(link.get("error_message") or link["state"]), 300)
+def _gate(keeper: str, started: float) -> Finding:
+    if keeper == "full":
+        return ok(f"It has been running for {duration(time.time() - started)}, with the full gate.")
+    return warning(
+        "Its gateway has only the fallback gate. Handoffs work, but a turn may start just as a "
+        "person's does, and some endings are noticed only by a time-out. See docs/trust.md.",
+        "Upgrade Teamwire and apply again, or go back to the Hermes that gave the full gate.",
+    )
+
+
+def _staleness(resident: Resident) -> Iterator[Finding]:
+    if ours := resident.changed_since_start():
         yield fault(
-            f'Its gateway is not connected to {agent.team.platform.title()}. Hermes says "{said}".',
-            restart,
+            "Its gateway is older than its configuration: "
+            f"{listed(ours)} changed since it started.",
+            problems.UP,
         )
-
-
-def _staleness(home: Path, started: float, restart: str) -> Iterator[Finding]:
-    def changed(*patterns: str) -> list[str]:
-        paths = (path for pattern in patterns for path in home.glob(pattern))
-        return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
-
-    if ours := changed(*READ_AT_START):
-        yield fault(
-            f"Its gateway is older than its configuration: {listed(ours)} changed since it started.",
-            restart,
+    elif shared := resident.changed_since_start((CONFIG, ENV)):
+        yield warning(
+            f"Its gateway is older than {listed(shared)}. "
+            "That is harmless if only Hermes itself wrote there.",
+            "If you changed a setting, send /restart to its bot.",
         )
-    elif shared := changed(CONFIG, ENV):
-        what = f"Its gateway is older than {listed(shared)}. That is harmless if only Hermes itself wrote there."
-        yield warning(what, restart)
 
 
 def _obstacles(resident: Resident) -> Iterator[Finding]:

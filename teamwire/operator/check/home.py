@@ -11,24 +11,23 @@ from teamwire.agent.mailbox_gate import JOBS_FILE
 from teamwire.operator import mailbox
 from teamwire.operator.chat import Platform
 from teamwire.operator.check.findings import APPLY, Finding, fault, or_ok, warning
-from teamwire.operator.documents import YamlDocument
 from teamwire.operator.drift import ASIDE, Edit, find_drift
-from teamwire.operator.hermes import CONFIG, ENV, SOUL, is_plugin_disabled
+from teamwire.operator.hermes import CONFIG, ENV, SOUL
 from teamwire.operator.plan import plan_home
 from teamwire.operator.record import RECORD
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 from teamwire.operator.words import listed
 
 TRIAL_SECONDS = 60
-APPLY_AND_RESTART = "Run `setup_team.py apply`, then restart its gateway."
+APPLY_AND_RESTART = "Run `setup_team.py apply`, then `setup_team.py up`."
 # What it means when a setting has drifted, by a part of its name. The first match counts.
 MEANINGS = {
-    "plugins.enabled": "The plugin is not enabled, so nothing guards this agent",
+    "plugins.enabled": "The plugin is not enabled, so teammates cannot wake this agent",
     "streaming": "Streaming is not off, so half-written answers are posted",
     "_BOT_TOKEN": "Hermes does not have this agent's bot token",
-    "_ALLOWED_USERS": "Teammates or people are not admitted",
-    "allow_from": "Teammates or people are not admitted",
-    "_ALLOW_BOTS": "Teammates are not admitted",
+    "_ALLOWED_USERS": "Hermes should admit the team's people, and leave teammates to the gate",
+    "allow_from": "Hermes should admit the team's people, and leave teammates to the gate",
+    "_ALLOW_BOTS": "Hermes should leave bots to the gate",
     "allowed_topics": "Hermes does not listen in this agent's topic",
     "": "Settings have drifted",
 }
@@ -57,10 +56,7 @@ def examine(platform: Platform, agent: Agent) -> Iterator[Finding]:
     yield from or_ok(
         files, "Its scripts are present, current and runnable, and its tokens private."
     )
-    yield from or_ok(
-        [*_disabled_plugin(agent), *_setting_problems(edits)],
-        "The plugin is enabled; no setting drifted.",
-    )
+    yield from or_ok(_setting_problems(edits), "No setting has drifted.")
     if mailbox.set_job(agent.home, mailbox.job_for(agent), dry_run=True):
         yield fault(
             f"The mailbox's job in {JOBS_FILE} is missing, out of date or left over.", APPLY
@@ -121,12 +117,6 @@ def _trial_send(agent: Agent) -> Iterator[Finding]:
             if done.returncode:
                 last_line = done.stderr.strip().rpartition("\n")[2]
                 yield fault(f"{script} does not run. {last_line[:300]}")
-
-
-def _disabled_plugin(agent: Agent) -> Iterator[Finding]:
-    if is_plugin_disabled(YamlDocument(agent.home / CONFIG)):
-        fix = f"Take teamwire out of plugins.disabled in {agent.home / CONFIG}, then restart its gateway."
-        yield fault("The plugin is disabled, so nothing guards this agent.", fix)
 
 
 def _setting_problems(edits: list[Edit]) -> Iterator[Finding]:

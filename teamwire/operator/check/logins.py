@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from send_to_agent import Record
-from teamwire.operator import hermes
+from teamwire.hosts.hermes.homes import root_of, typed
 from teamwire.operator.check.findings import Finding, fault, or_ok, warning
-from teamwire.operator.hermes import is_profile
 from teamwire.operator.teamfile import Agent, TeamFile
 from teamwire.operator.words import listed
 
@@ -47,18 +46,14 @@ def examine(team: TeamFile) -> Iterator[Finding]:
         yield from or_ok(problems, "No OAuth login is a copy of another.")
 
 
-def _root(home: Path) -> Path:
-    return home.parent.parent if is_profile(home) else home
-
-
 def _neighbours(home: Path) -> list[Path]:
     """The homes that `hermes profile create --clone-all` could have copied from."""
-    return [_root(home), *sorted(_root(home).glob("profiles/*"))]
+    return [root_of(home), *sorted(root_of(home).glob("profiles/*"))]
 
 
 def _in_step(provider: str, homes: tuple[Path, ...]) -> bool:
     """Under one root, Hermes itself shares a Nous login safely."""
-    root, *others = {_root(home) for home in homes}
+    root, *others = {root_of(home) for home in homes}
     return provider == "nous" and not others and (root / NOUS_SHARED).exists()
 
 
@@ -108,6 +103,10 @@ def _refresh_tokens(node: object) -> Iterator[str]:
         yield from _refresh_tokens(node.get("tokens"))
 
 
+def _log_in(agent: Agent, provider: str) -> str:
+    return typed(agent.home, f"auth add {shlex.quote(provider)}")
+
+
 def _copied(provider: str, homes: tuple[Path, ...], members: dict[Path, Agent]) -> Finding:
     names = [members[home].name if home in members else str(home) for home in homes]
     agents = [members[home] for home in homes if home in members]
@@ -115,7 +114,7 @@ def _copied(provider: str, homes: tuple[Path, ...], members: dict[Path, Agent]) 
         f"{listed(names, most=None)} hold copies of one {provider} OAuth login. Its refresh token works once, "
         "so the first to use it leaves the others with 401s.",
         "Use API keys, or delete the copies with `hermes auth remove` and give each a login of its own:"
-        + hermes.commands(agents, f"auth add {shlex.quote(provider)}"),
+        + "".join(_log_in(agent, provider) for agent in agents),
     )
 
 
@@ -128,5 +127,5 @@ def _revoked(agent: Agent) -> Iterator[Finding]:
     if _section(state, "last_auth_error").get("relogin_required") and not renewed:
         yield fault(
             f"{agent.name}'s {provider} login was revoked, as happens when a copy of it is used.",
-            "Log in again:" + hermes.commands([agent], f"auth add {shlex.quote(provider)}"),
+            "Log in again:" + _log_in(agent, provider),
         )

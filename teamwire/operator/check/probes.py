@@ -11,7 +11,7 @@ import send_to_agent
 from relay_guard import parse_envelope
 from send_to_agent import Record, TeamError, key_of
 from teamwire.operator.chat import Platform
-from teamwire.operator.check.gateway import has_run_here, running_gateway
+from teamwire.operator.check.gateway import has_run_here, is_served
 from teamwire.operator.discord import Discord
 from teamwire.operator.state import Resident, find_resident
 from teamwire.operator.teamfile import Agent
@@ -69,7 +69,7 @@ def end_of(agent: Agent, can_post: bool) -> End:
         keeper = resident.keeper() if resident else "down"
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
-    if keeper == "fallback" or (keeper == "down" and running_gateway(agent) is not None):
+    if keeper == "fallback" or (keeper == "down" and is_served(agent)):
         return End(agent, excuse="without the full gate, a probe might wake its model")
     return End(
         agent,

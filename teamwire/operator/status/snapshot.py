@@ -7,7 +7,8 @@ from pathlib import Path
 from rate_limit import RateLimitError
 from send_to_agent import Record, TeamError, read_env
 from teamwire.agent.pacing import queue_for
-from teamwire.operator.state import Resident, find_resident, peek_at
+from teamwire.hosts.hermes.homes import pause_file
+from teamwire.operator.state import GATED, Resident, find_resident, peek_at
 from teamwire.operator.status.handoffs import FINISHED, Handoff, in_tree_order, tasks_in
 from teamwire.operator.status.ledger import Entry, Ledger
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
@@ -98,13 +99,12 @@ class Observer:
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Record:
     keeper, budget = resident.keeper(), int(resident.settings.number("TEAM_TASK_BUDGET", 60))
-    turns = (
-        resident.store.all("turns") if keeper == "full" else []
-    )  # a crash leaves its turn behind
+    turns = resident.store.all("turns") if keeper in GATED else []  # a crash leaves its turn behind
     return {
         "name": agent.name,
         "keeper": keeper if resident.has_had_keeper else "none",
         "paused": resident.paused,
+        "host_paused": pause_file(agent.home) is not None,
         "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
         "task_budget": budget,
         "wakes_this_hour": sum(wake > time.time() - 3600 for wake in counters.get("wakes", [])),

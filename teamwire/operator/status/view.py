@@ -19,6 +19,8 @@ KEEPERS = {
     "full": ("up", "green"),
     "fallback": ("fallback", "yellow"),
     "frozen": ("frozen", "red"),
+    "stopped": ("stopped", "red"),
+    "disconnected": ("disconnected", "red"),
     "down": ("down", "red"),
     "none": ("scripts only", "dim"),
 }
@@ -57,6 +59,7 @@ def _agents(snapshot: Record) -> Iterator[Text]:
             (agent["name"].ljust(width), "bold"),
             (f"{keeper:4}  ", style),
             ("paused  " * agent["paused"], STYLES["held"]),
+            ("held by `hermes pause`  " if agent["host_paused"] else "", STYLES["held"]),
             (f"{agent['wakes_this_hour']}/{agent['hourly_cap']} wakes this hour", "dim"),
             (f"  {doing}".rstrip(), ""),
             cut=True,

@@ -1,0 +1,1 @@
+"""The programs that agents run in. Nothing here imports the operator's code."""

@@ -1,0 +1,1 @@
+"""Hermes: its homes, its gateways and its services."""

@@ -1,0 +1,112 @@
+"""A running gateway, as its lock, its state file and its control socket show it."""
+
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from teamwire.hosts import processes
+from teamwire.hosts.hermes import homes
+from teamwire.hosts.hermes.homes import ROOT_PROFILE, profile_name
+
+LOCK, STATE = "gateway.lock", "gateway_state.json"
+SOCKET, SOCKET_POINTER = "gateway.sock", "gateway.sock.path"
+MULTIPLEX = "gateway.multiplex_profiles"
+ANSWER_SECONDS = 40
+
+
+class Gateway:
+    """One look at the gateway that was started from `home`."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.pid = processes.read_json(home / LOCK).get("pid")
+        state = processes.read_json(home / STATE)
+        is_left_over = self.pid is not None and state.get("pid") != self.pid
+        self._state = {} if is_left_over else state
+
+    @classmethod
+    def started_from(cls, home: Path) -> "Gateway | None":
+        return cls(home) if processes.is_locked(home / LOCK) else None
+
+    @classmethod
+    def responsible_for(cls, home: Path) -> "Gateway | None":
+        """The gateway that serves this home, or that would if the home were not parked or new."""
+        own = cls.started_from(home)
+        if own:
+            return own
+        root = homes.root_of(home)
+        for gateway in filter(None, map(cls.started_from, [root, *root.glob("profiles/*/")])):
+            if gateway.serves(home) or (gateway.is_shared() and not is_standalone(home)):
+                return gateway
+        return None
+
+    @property
+    def started_at(self) -> float:
+        with suppress(FileNotFoundError):
+            return (self.home / LOCK).stat().st_mtime
+        return 0
+
+    @property
+    def is_starting(self) -> bool:
+        has_no_state_yet = self.pid is not None and not self._state
+        return has_no_state_yet or self._state.get("gateway_state") == "starting"
+
+    @property
+    def takes_requests(self) -> bool:
+        return (self.home / SOCKET).exists() or (self.home / SOCKET_POINTER).exists()
+
+    def guests(self) -> list[str]:
+        """The profiles that it serves beside its own."""
+        served = self._state.get("served_profiles") or []
+        if served and not self.takes_requests and homes.setting(self.home, MULTIPLEX) is False:
+            return []  # Hermes 0.19 keeps the list of an earlier run
+        return [name for name in served if name != profile_name(self.home)]
+
+    def is_shared(self) -> bool:
+        if self.guests():
+            return True
+        return not homes.is_profile(self.home) and bool(homes.setting(self.home, MULTIPLEX))
+
+    def serves(self, home: Path) -> bool:
+        return home == self.home or profile_name(home) in self.guests()
+
+    def profiles_in_use(self) -> list[str]:
+        """A shared gateway always lists the root, which counts only if it has a bot or a job."""
+        names = [profile_name(self.home), *self.guests()]
+        jobs = processes.read_json(homes.root_of(self.home) / "cron/jobs.json").get("jobs")
+        root_is_used = bool(jobs or self._links(ROOT_PROFILE))
+        return [name for name in names if name != ROOT_PROFILE or root_is_used]
+
+    def link(self, home: Path, platform: str) -> dict[str, Any]:
+        """Hermes's record of the connection of this home's bot. Empty if it has made none."""
+        return self._links(profile_name(home)).get(platform) or {}
+
+    def _links(self, profile: str) -> dict[str, dict[str, Any]]:
+        links = self._state.get("platforms") or {}
+        # Hermes 0.19 files every profile's connection under the platform's bare name.
+        has_bare_keys = profile == profile_name(self.home) or not self.takes_requests
+        owners = (profile, "") if has_bare_keys else (profile,)
+        keys = [key.rpartition(":") for key in links]
+        return {name: links[owner + colon + name] for owner, colon, name in keys if owner in owners}
+
+    def request(self, verb: str, **parameters: str) -> dict[str, Any]:
+        """Its answer over the control socket. Empty if it gave none."""
+        with suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
+            pointer = self.home / SOCKET_POINTER  # where the home's path is too long for a socket
+            address = pointer.read_text().strip() if pointer.exists() else str(self.home / SOCKET)
+            connection.settimeout(ANSWER_SECONDS)
+            connection.connect(address)
+            connection.sendall(json.dumps({"verb": verb, "params": parameters}).encode() + b"\n")
+            with connection.makefile("rb") as answer:
+                return json.loads(answer.readline()).get("result") or {}
+        return {}
+
+
+def is_standalone(home: Path) -> bool:
+    return homes.is_profile(home) and bool(homes.setting(home, "gateway.standalone"))
+
+
+def has_run(home: Path) -> bool:
+    return (home / STATE).exists()

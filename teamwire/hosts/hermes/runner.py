@@ -1,0 +1,130 @@
+"""Which gateway runs which agents, and how `up` and `down` work it."""
+
+from pathlib import Path
+
+from send_to_agent import TeamError
+from teamwire.hosts import processes
+from teamwire.hosts.hermes import homes, problems
+from teamwire.hosts.hermes.gateways import LOCK, Gateway, is_standalone
+from teamwire.hosts.hermes.homes import LOG, PARKED, profile_name
+from teamwire.hosts.hermes.service import GatewayService
+from teamwire.hosts.runner import Launch, Problem, Runner
+
+RESTART_CODE = 75
+DOWN = Problem("Its gateway is not running.", "See `setup_team.py logs`.", may_pass=True)
+
+
+def runners(names: dict[Path, str], platform: str) -> list[Runner]:
+    """The gateways for these homes, each of which is given with its agent's name."""
+    served: dict[Path, list[Path]] = {}
+    for home in names:
+        served.setdefault(_launching_home(home), []).append(home)
+    found: list[Runner] = []
+    for launcher, its_homes in served.items():
+        is_one_agents = its_homes == [launcher]
+        name = f"{names[launcher]}'s gateway" if is_one_agents else "the shared gateway"
+        found.append(GatewayRunner(name, launcher, its_homes, platform))
+    return found
+
+
+def _launching_home(home: Path) -> Path:
+    gateway = Gateway.responsible_for(home)
+    if gateway:
+        return gateway.home
+    if not homes.is_profile(home) or is_standalone(home) or GatewayService(home).exists():
+        return home
+    root = homes.root_of(home)
+    return root if homes.wants_one_gateway(root) else home
+
+
+class GatewayRunner:
+    """See `Runner`. A guest is a home that is served by the gateway of another."""
+
+    def __init__(self, name: str, home: Path, its_homes: list[Path], platform: str) -> None:
+        self.name = name
+        self.homes = its_homes
+        self.log_folder = (home / LOG).parent
+        self.service = GatewayService(home)
+        self._home = home
+        self._platform = platform
+
+    def _gateway(self) -> Gateway | None:
+        return Gateway.started_from(self._home)
+
+    def launch(self) -> Launch:
+        # --quiet, since its log files have the same lines.
+        command = homes.command(self._home, "gateway", "run", "--quiet", "--external-supervisor")
+        return Launch(command, homes.environment(self._home), RESTART_CODE)
+
+    def is_running(self) -> bool:
+        return self._gateway() is not None
+
+    def terminate(self) -> None:
+        # Not `hermes gateway stop`, which looks through all processes for gateways.
+        process = processes.holder(self._home / LOCK)
+        if process:
+            process.end()
+        elif self.is_running():
+            raise TeamError(
+                f"The gateway of {self._home} runs out of reach, perhaps in a container. "
+                "Stop it where it was started, and run the command again."
+            )
+
+    def serves(self, home: Path) -> bool:
+        gateway = self._gateway()
+        return bool(gateway and gateway.serves(home))
+
+    def others(self) -> list[str]:
+        gateway = self._gateway()
+        ours = [profile_name(home) for home in self.homes]
+        return [name for name in gateway.profiles_in_use() if name not in ours] if gateway else []
+
+    def obstacles(self, home: Path) -> list[Problem]:
+        return [*problems.no_model(home), *problems.plugin_obstacles(home, self._gateway())]
+
+    def needs_restart(self, home: Path, gated: bool) -> bool:
+        gateway = self._gateway()
+        if not gateway or gateway.is_starting:
+            return False
+        if home != self._home and gateway.takes_requests:
+            return not gateway.is_shared()  # it started when there was only one profile
+        has_given_up = gateway.link(home, self._platform).get("state") in (None, "fatal")
+        return not gated or has_given_up or not gateway.serves(home)
+
+    def include(self, home: Path, gated: bool) -> None:
+        (home / PARKED).unlink(missing_ok=True)
+        gateway = self._gateway()
+        if not gateway or home == self._home or gateway.is_starting:
+            return
+        if not gated or self.connection_problem(home):
+            # Served afresh, so that its bot is connected with the settings of today.
+            gateway.request("unserve-profile", name=profile_name(home))
+            gateway.request("serve-profile", name=profile_name(home))
+
+    def exclude(self, home: Path) -> bool:
+        gateway = self._gateway()
+        if home == self._home or (gateway and not gateway.takes_requests):
+            return False
+        (home / PARKED).touch()
+        if gateway:
+            gateway.request("unserve-profile", name=profile_name(home))
+        return True
+
+    def load_gate(self, home: Path) -> None:
+        gateway = self._gateway()
+        if gateway:
+            gateway.request("reload-plugins", home=str(home))
+
+    def connection_problem(self, home: Path) -> Problem | None:
+        gateway = self._gateway()
+        if not gateway:
+            return DOWN
+        not_served = problems.not_served(home, gateway)
+        return not_served or problems.not_connected(home, gateway, self._platform)
+
+    def why_no_gate(self, home: Path) -> Problem:
+        gateway = self._gateway()
+        return problems.why_no_gate(home, gateway) if gateway else DOWN
+
+    def logs(self) -> dict[Path, Path | None]:
+        return {self._home / LOG: None} | {home / LOG: home for home in self.homes}

@@ -1,0 +1,66 @@
+"""`down`: stop this team's agents on this machine, and nobody else's. Uses no network."""
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from teamwire.hosts.processes import GRACE_SECONDS
+from teamwire.hosts.runner import Runner
+from teamwire.operator import running, supervisor
+from teamwire.operator.running import say
+from teamwire.operator.state import runs_as_listener
+from teamwire.operator.teamfile import TeamFile
+from teamwire.operator.words import listed
+
+
+def run(args: argparse.Namespace) -> int:
+    team = running.read_team(args.env)
+    ups = set()
+    for agent in team.members:
+        process = running.up_process(agent)
+        if process:
+            process.end(2 * GRACE_SECONDS)  # first, or it would start them again
+            say(f"Stopped `up` (process {process.pid}), and what it had started.")
+            ups.add(process)
+    runners = list(filter(has_something_to_stop, running.runners_for(team, team.members)))
+    all_stopped = stop_all(team, runners)
+    listeners = [agent.name for agent in team.members if runs_as_listener(agent)]
+    if listeners:
+        say(f"Left running: {listed(listeners)}. Stop each `listen` where it was started.")
+    elif not ups and not runners:
+        say("Nothing of this team is running here. Start it with `setup_team.py up`.")
+    return 0 if all_stopped else 1
+
+
+def has_something_to_stop(runner: Runner) -> bool:
+    if runner.others():
+        return any(map(runner.serves, runner.homes))
+    return supervisor.is_alive(runner) or runner.service.exists()
+
+
+def stop_all(team: TeamFile, runners: Sequence[Runner]) -> bool:
+    with ThreadPoolExecutor() as pool:
+        stopped = list(pool.map(lambda runner: stop(team, runner), runners))
+    return all(stopped)
+
+
+def stop(team: TeamFile, runner: Runner) -> bool:
+    agents = running.agents_of(team, runner)
+    others = runner.others()
+    if not others:
+        if runner.service.exists():
+            runner.service.remove()
+            say(f"Removed the service of {runner.name}. `setup_team.py up --service` puts it back.")
+        supervisor.terminate(runner)
+        say(f"Stopped {runner.name}.")
+        return True
+    left = [agent.name for agent in agents if not runner.exclude(agent.home)]
+    stopped = [agent.name for agent in agents if agent.name not in left]
+    if stopped:
+        say(f"Stopped {listed(stopped)}. For {listed(others)}, {runner.name} goes on.")
+    if left:
+        say(
+            f"Could not stop {listed(left)} alone, since {runner.name} serves {listed(others)} "
+            "too. To stop them all, stop it where it was started."
+        )
+    return not left

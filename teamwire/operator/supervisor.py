@@ -1,0 +1,99 @@
+"""Keeps one process running, and never two. It knows nothing of what the process is."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from teamwire.hosts import processes
+from teamwire.hosts.runner import Runner
+
+FIRST_DELAY, LONGEST_DELAY = 1.0, 60.0
+STEADY_SECONDS = 60  # a run this long is no part of a crash loop
+
+
+def output_file(runner: Runner) -> Path:
+    """A file and not a pipe, so that the process loses nothing if `up` is killed."""
+    return runner.log_folder / "teamwire-up.log"
+
+
+def _lock_file(runner: Runner) -> Path:
+    return runner.log_folder / "teamwire-up.lock"
+
+
+def started_by_up(runner: Runner) -> processes.Process | None:
+    """Its process, if this `up` or an earlier one started it, from the first instant on."""
+    return processes.holder(_lock_file(runner))
+
+
+def is_alive(runner: Runner) -> bool:
+    return bool(started_by_up(runner)) or runner.is_running()
+
+
+def terminate(runner: Runner) -> None:
+    process = started_by_up(runner)
+    if process:
+        process.end()
+    runner.terminate()
+
+
+class Supervisor:
+    def __init__(
+        self,
+        runner: Runner,
+        say: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.runner = runner
+        self.crashes = 0  # in a row
+        self._say = say
+        self._clock = clock
+        self._launch = runner.launch()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._started_at = 0.0
+        self._next_start = 0.0
+
+    def step(self) -> None:
+        """Start the process if it is due. Call this often."""
+        if self._child:
+            code = self._child.poll()
+            if code is None:
+                return
+            self._child = None
+            self._plan_restart(code)
+        if self._clock() >= self._next_start and not is_alive(self.runner):
+            self._start()
+
+    def _plan_restart(self, code: int) -> None:
+        if self._clock() - self._started_at >= STEADY_SECONDS:
+            self.crashes = 0
+        if code == self._launch.restart_code:
+            ending = "asked for a restart"
+            delay = FIRST_DELAY
+        else:
+            ending = f"ended with exit code {code}" if code >= 0 else f"died of signal {-code}"
+            delay = min(FIRST_DELAY * 2 ** min(self.crashes, 10), LONGEST_DELAY)
+            self.crashes += 1
+        self._next_start = self._clock() + delay
+        self._say(f"In {delay:g} s, starting {self.runner.name} again: it {ending}.")
+
+    def _start(self) -> None:
+        path = _lock_file(self.runner)
+        path.unlink(missing_ok=True)  # a child of the last process may still hold it
+        lock = processes.claim(path)
+        if not lock:
+            return
+        with lock, output_file(self.runner).open("ab") as output:
+            self._child = subprocess.Popen(
+                self._launch.command,
+                env=self._launch.environment,
+                cwd=Path.home(),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,  # Ctrl+C is for `up`, which decides what to stop
+            )
+            processes.record_holder(lock, self._child.pid)
+        self._started_at = self._clock()
+        self._say(f"Started {self.runner.name} (process {self._child.pid}).")
