@@ -8,7 +8,7 @@ from teamwire.demo.telegram import FakeTelegram
 from tests.standins.discord_gateway import DiscordGateway
 from tests.teams import HermesTeam, ScriptTeam
 
-pytest_plugins = ["tests.operator_site"]
+pytest_plugins = ["tests.operator_site", "tests.machine"]
 
 # A run started in the background or under nohup ignores these, and so would the commands that tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

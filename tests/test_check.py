@@ -57,8 +57,8 @@ def revoke_token(site):
     site.alter(site.bots["pine"], token=site.bots["pine"].token + "new")
 
 
-def drop_oak_from_the_allowed(site):
-    site.spoil(site.home("pine") / ".env", (f",{site.bots['oak'].id}", ""))
+def drop_a_person_from_the_allowed(site):
+    site.spoil(site.home("pine") / ".env", ("USERS=42,43", "USERS=42"))
 
 
 def stop_gateway(site):
@@ -66,10 +66,31 @@ def stop_gateway(site):
     site.stop("pine")
 
 
-def hermes_runs(site, state):
-    site.spoil(site.home("pine") / "gateway_state.json", json.dumps(state))
-    site.spoil(site.home("pine") / "gateway.lock", "")
-    fcntl.flock(site.undo.enter_context((site.home("pine") / "gateway.lock").open()), fcntl.LOCK_EX)
+def hermes_runs(site, state, home=None):
+    home = home or site.home("pine")
+    site.spoil(home / "gateway_state.json", json.dumps(state))
+    site.spoil(home / "gateway.lock", "")
+    fcntl.flock(site.undo.enter_context((home / "gateway.lock").open()), fcntl.LOCK_EX)
+
+
+def share_a_gateway(site, pine):
+    """`pine` is the state of its connection, or None if it is not served."""
+    states = {"oak": "connected", "elm": "connected"} | ({"pine": pine} if pine else {})
+    links = {f"{name}:telegram": {"state": state} for name, state in states.items()}
+    site.spoil(site.root / ".hermes/gateway.sock", "")
+    state = {"served_profiles": ["default", *states], "platforms": links}
+    hermes_runs(site, state, site.root / ".hermes")
+
+
+def park(site):
+    share_a_gateway(site, pine=None)
+    site.spoil(site.home("pine") / "gateway.parked", "")
+
+
+def fail_to_load(site, when):
+    run_without_the_plugin(site)
+    line = f"{when} WARNING hermes_cli.plugins: Failed to load plugin 'teamwire': No module named x"
+    site.spoil(site.home("pine") / "logs/agent.log", f"{line}\n")
 
 
 def run_without_the_plugin(site):
@@ -196,25 +217,40 @@ PINES_FAULTS = {
         "config.yaml, line 2, is not valid YAML",
     ),
     "not admitted": (
-        drop_oak_from_the_allowed,
-        "not admitted (TELEGRAM_ALLOWED_USERS in .env)",
+        drop_a_person_from_the_allowed,
+        "leave teammates to the gate (TELEGRAM_ALLOWED_USERS in .env)",
         "apply",
     ),
-    "gateway down": (stop_gateway, "Its gateway is down", "hermes -p pine gateway run"),
+    "gateway down": (stop_gateway, "Its gateway is down", " up`"),
     "no gate": (
         run_without_the_plugin,
         "runs without Teamwire's gate",
-        "hermes -p pine gateway restart",
+        " up`",
     ),
     "disconnected": (
         lose_the_connection,
         'not connected to Telegram. Hermes says "Conflict[2J [red]409"',
     ),
-    "frozen": (freeze, "frozen", "gateway restart"),
+    "parked": (park, "its profile is parked", " up`"),
+    "disconnected in a shared gateway": (
+        lambda site: share_a_gateway(site, pine="retrying"),
+        'not connected to Telegram. Hermes says "retrying"',
+    ),
+    "failed to load": (lambda site: fail_to_load(site, "2999-01-01 00:00:00"), "No module named x"),
+    "failed only in an earlier run": (
+        lambda site: fail_to_load(site, "2001-01-01 00:00:00"),
+        "not loaded yet",
+    ),
+    "no model": (
+        lambda site: hermes_runs(site, {"platforms": {"telegram": {"state": "connected"}}}),
+        "No model was chosen",
+        "hermes -p pine model",
+    ),
+    "frozen": (freeze, "frozen", " up`"),
     "not restarted": (
         apply_without_a_restart,
         "older than its configuration: scripts/agents.env",
-        "gateway restart",
+        " up`",
     ),
     "no home": (move_the_home, "is not set up", "PINE_HOME"),
     "mailbox job left": (
@@ -332,11 +368,27 @@ def test_what_may_be_intended_is_a_warning(site):
     )
 
 
-def test_a_gateway_with_no_model_and_a_call_that_a_proxy_refuses_are_warnings(site):
-    hermes_runs(site, {})
+@pytest.mark.parametrize(
+    "link, keeper", [("connected", "full"), ("retrying", "disconnected"), (None, "stopped")]
+)
+def test_status_shows_what_became_of_a_bot_whose_keeper_lives_on(site, link, keeper):
+    share_a_gateway(site, pine=link)
+    agents = json.loads(site.run("status", "--json"))["agents"]
+    assert [agent["keeper"] for agent in agents] == ["full", keeper, "full"]
+    assert ("pine  up" in site.run("status")) == (keeper == "full")
+
+
+def test_a_pause_of_hermes_is_shown_with_the_command_that_lifts_it(site):
+    site.spoil(site.home("pine") / "ESTOP", "")
+    warnings = findings(site.run("check"), "warn")
+    assert list(warnings) == ["pine"] and "hermes -p pine resume" in warnings["pine"]
+    site.spoil(site.root / ".hermes/ESTOP", "")
+    assert site.run("status").count("held by `hermes pause`") == 3
+
+
+def test_a_call_that_a_proxy_refuses_is_a_warning(site):
     site.chat.fail_next("getWebhookInfo", (404, "Not Found"), 3)
     warnings = findings(site.run("check"), "warn")
-    assert "hermes -p pine model" in warnings["pine"] and "No model" not in warnings["oak"]
     assert all("refused getWebhookInfo" in warnings[name] for name in site.bots)
 
 

@@ -3,7 +3,7 @@
 import json
 import threading
 
-from tests.hermes import HERMES_MARKS, wait_until
+from tests.hermes import HERMES_MARKS, IS_NEWER, wait_until
 from tests.test_check_live import grid
 from tests.test_hermes_team import steps, tool
 from tests.test_status import rows
@@ -50,4 +50,5 @@ def test_a_busy_team_is_probed_and_watched_with_no_model_call(hermes_team):
     assert rows(status()) == [(0, "oak", "pine", "done", "")] and len(team.model.turns) == 3
     team.gateways["pine"].kill()
     after = team.operate("check")
-    assert after.returncode == 1 and after.stdout.count("Its gateway is down") == 1
+    assert after.returncode == 1
+    assert after.stdout.count("Its gateway is down") == (2 if IS_NEWER else 1)

@@ -31,23 +31,27 @@ def test_links_lead_somewhere(page):
 
 
 @needs_hermes
-def test_the_readmes_commands_run(hermes_team, tmp_path, monkeypatch):
+def test_the_readmes_commands_run(machine, tmp_path, monkeypatch):
     commands = re.findall(r"(?:^ *|`)\./run ([a-z][^#`\n]*)", PAGES[0].read_text(), re.M)
     commands = list(dict.fromkeys(command.strip() for command in commands))
-    team = hermes_team(lambda call: "NO_REPLY", {"oak": "dispatcher", "pine": "designer"}).start()
+    steps = ["init", "up", "check --live", "up --service", "down", "remove"]
+    assert [command for command in commands if command in steps] == steps and "demo" in commands
     monkeypatch.chdir(tmp_path)
     (tmp_path / "result.json").write_text(
         json.dumps({"name": "Team", "type": "private_supergroup", "messages": []})
     )
-    assert {"demo", "init", "apply", "check --live", "remove"} <= set(commands)
+    here = machine(lambda call: "NO_REPLY")  # which runs init
     for command in commands:
         if command in ("test", "bench"):  # this suite is the one, and the other takes minutes
             assert f"\n{command})" in (ROOT / "run").read_text()
-        else:
-            done = team.operate(
-                *shlex.split(command), *(["--env", "new.env"] if command == "init" else [])
-            )
-            assert done.returncode == 0 and done.stdout, f"{command}: {done.stdout}{done.stderr}"
+        elif command == "up":
+            assert "hermes -p oak model" in here.run("up", expect=2)
+            here.choose_models()
+            here.up()
+        elif command == "up --service":  # test_up_hermes.py has it install one
+            assert "already running" in here.run(*command.split(), expect=2)
+        elif command != "init":
+            assert here.run(*shlex.split(command))
 
 
 def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):

@@ -1,136 +1,29 @@
 """`up`, `down` and `logs` with real Hermes, as an operator would use them."""
 
-import json
 import os
 import re
 import signal
-import subprocess
-import sys
+import tempfile
 import threading
 import time
-from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from send_to_agent import read_env
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.hosts import processes
 from tests.hermes import (
-    HERMES,
     HERMES_MARKS,
     IS_NEWER,
-    Gateway,
-    keep_offline,
-    keep_root_offline,
     merge_config,
     newer_only,
-    offline_environment,
     older_only,
     stock_home,
     wait_until,
 )
-from tests.standins.model import FakeModel
-from tests.teams import PERSON, ROOT
+from tests.machine import ask_pine
+from tests.teams import PERSON
 from tests.test_hermes_team import steps, tool
 
 pytestmark = HERMES_MARKS
-
-
-class Machine:
-    """An operator's machine with Hermes on it, and a team file that `init` wrote."""
-
-    def __init__(self, folder, stack, script, agents):
-        self.folder, self.root, self._stack = folder, folder / ".hermes", stack
-        self.chat = stack.enter_context(FakeTelegram())
-        self.model = stack.enter_context(FakeModel(script))
-        self.bots = {name: self.chat.add_bot(name) for name in re.findall(r"(\w+):", agents)}
-        self.homes = {name: self.root / "profiles" / name for name in self.bots}
-        self.env = offline_environment(folder) | {"PATH": f"{HERMES.parent}:/usr/bin:/bin"}
-        self.command = [sys.executable, ROOT / "setup_team.py", "--env", folder / "agents.env"]
-        self._ups = 0
-        stack.callback(self._kill_gateways)
-        keep_root_offline(self.root)
-        flags = f"--group={self.chat.group_id} --humans {PERSON} --api-url {self.chat.url}"
-        tokens = "\n".join(bot.token for bot in self.bots.values())
-        self.run("init", "--agents", agents, "--tokens", "-", *flags.split(), stdin=tokens)
-        with open(folder / "agents.env", "a") as team_file:
-            team_file.write("TEAM_RATE=20/s\n")
-
-    def run(self, *arguments, expect=0, stdin=""):
-        return self._run([*self.command, *arguments], expect, stdin)
-
-    def hermes(self, *arguments):
-        return self._run([HERMES, *arguments], 0, "")
-
-    def _run(self, command, expect, stdin):
-        done = subprocess.run(
-            command, env=self.env, input=stdin, capture_output=True, text=True, timeout=300
-        )
-        output = done.stdout + done.stderr
-        assert done.returncode == expect and "Traceback" not in done.stderr, output
-        assert not any(bot.token in output for bot in self.bots.values())
-        return output
-
-    def choose_models(self):
-        for name, home in self.homes.items():
-            keep_offline(home, name, self.model, self.chat)
-
-    def up(self, *arguments):
-        """Start `up`, and wait until all its agents are up. `said` gives its output so far."""
-        self._ups += 1
-        path = self.folder / f"up-{self._ups}.out"
-        with path.open("w") as output:
-            up = subprocess.Popen(
-                [*self.command, "up", *arguments], env=self.env, stdout=output, stderr=output
-            )
-        up.said = path.read_text
-        self._stack.callback(lambda: (up.kill(), up.wait(), print(up.said()[-5000:])))
-        wait_until(lambda: "logs follow" in up.said() or up.poll() is not None, 240, "up")
-        assert "All are up" in up.said()
-        return up
-
-    def by_hand(self, home):
-        return self._stack.enter_context(Gateway(home))
-
-    def gateways(self):
-        """The id of each gateway's process, by the name of its home."""
-        found = map(processes.holder, self.root.rglob("gateway.lock"))
-        return {process.lock.parent.name: process.pid for process in found if process}
-
-    def _kill_gateways(self):
-        for process in filter(None, map(processes.holder, self.root.rglob("teamwire-up.lock"))):
-            process.send(signal.SIGKILL)
-
-    def agents(self, field="keeper"):
-        agents = json.loads(self.run("status", "--json"))["agents"]
-        return {agent["name"]: agent[field] for agent in agents}
-
-    def say(self, text, to):
-        topic = read_env(self.folder / "agents.env")[f"{to.upper()}_TOPIC_ID"]
-        self.chat.say(PERSON, text, topic=int(topic))
-
-    def wait_for_post(self, words):
-        wait_until(
-            lambda: any(words in post.get("text", "") for post in self.chat.messages), 180, words
-        )
-
-
-def ask_pine(call):
-    if call.agent == "pine":
-        return "It is built."
-    if "Result" in call.last_user:
-        return "All done."
-    return steps(call, tool("pine", "Build the page"), "Asked.")
-
-
-@pytest.fixture
-def machine(tmp_path):
-    with ExitStack() as stack:
-
-        def make(script=ask_pine, agents="oak:dispatcher,pine:programmer", folder=tmp_path):
-            return Machine(folder, stack, script, agents)
-
-        yield make
 
 
 def test_init_and_up_take_four_agents_through_a_task_in_seven_turns(machine):
@@ -217,8 +110,7 @@ def test_a_gateway_started_by_hand_is_used_and_restarted_only_for_a_change(machi
     assert up.wait(60) == 0 and "did not start it" in up.said()
     assert list(here.gateways().values()) == [by_hand.process.pid]
 
-    with open(here.folder / "agents.env", "a") as team_file:
-        team_file.write("TEAM_TASK_BUDGET=5\n")
+    here.set("TEAM_TASK_BUDGET=5")
     assert "A gateway is running for oak without these changes" in here.run("apply")
     up = here.up()
     assert "Restarting" in up.said() and by_hand.process.poll() is not None
@@ -273,7 +165,9 @@ def test_check_says_why_the_plugin_is_absent_and_its_fixes_work(machine):
     merge_config(here.homes["pine"], {"plugins": {"isolation": "host"}})
     (here.homes["elm"] / "plugins/teamwire/__init__.py").write_text("import no_such_module\n")
     here.by_hand(here.root)
-    causes = "(?s)took too long.*plugins.isolation: host.*no_such_module"
+    causes = (
+        "(?s)load timed out.*load_timeout_seconds.*Under plugins.isolation: host.*no_such_module"
+    )
     assert re.search(causes, here.run("check", expect=1))
     assert "Delete plugins.isolation" in here.run("up", expect=2)
 
@@ -300,3 +194,52 @@ def test_a_multiplexer_that_cannot_load_the_plugin_is_named_and_not_doubled(mach
     gateway.start().wait_ready()
     here.up()
     assert set(here.gateways()) == {".hermes", "oak"}
+
+
+@newer_only
+def test_a_standalone_profile_and_a_home_elsewhere_get_gateways_of_their_own(machine):
+    here = machine(agents="oak:peer,pine:peer,elm:peer")
+    here.homes["elm"] = here.folder / "elsewhere"
+    here.set(f"ELM_HOME={here.homes['elm']}")
+    here.run("apply")
+    here.choose_models()
+    merge_config(here.homes["pine"], {"gateway": {"standalone": True}})
+    here.up()
+    assert set(here.gateways()) == {".hermes", "pine", "elsewhere"}
+    here.run("down")
+    assert not here.gateways()
+
+
+@pytest.fixture
+def lasting_folder():
+    """Hermes writes no service for a home in /tmp."""
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("needs /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+def test_the_service_that_hermes_writes_takes_over_and_down_removes_it(lasting_folder, machine):
+    here = machine(agents="oak:peer", folder=lasting_folder)
+    calls = here.add_systemd()
+    here.run("apply")
+    here.choose_models()
+    by_hand = here.by_hand(here.root if IS_NEWER else here.homes["oak"])
+    if IS_NEWER and any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))):
+        assert "inside a container" in here.run("up", "--service", expect=2)
+        assert by_hand.process.poll() is None
+        pytest.skip("this Hermes installs no user service in a container, and up said so")
+
+    said = here.run("up", "--service")
+    assert "its service takes over" in said and "oak is up" in said
+    [unit] = lasting_folder.glob(".config/systemd/user/*.service")
+    assert f"--user enable {unit.stem}" in calls.read_text()
+    assert "enable-linger" in calls.read_text() and by_hand.process.poll() is not None
+
+    running = here.gateways()
+    assert "running already" in here.run("up")
+    (calls.parent / "linger-is-refused").touch()
+    assert "sudo loginctl enable-linger" in here.run("up", "--service", expect=1)
+    assert here.gateways() == running != {}
+    assert "Removed the service" in here.run("down")
+    assert not unit.exists() and not here.gateways()

@@ -59,8 +59,10 @@ def stop(team: TeamFile, runner: Runner) -> bool:
     if stopped:
         say(f"Stopped {listed(stopped)}. For {listed(others)}, {runner.name} goes on.")
     if left:
-        say(
-            f"Could not stop {listed(left)} alone, since {runner.name} serves {listed(others)} "
-            "too. To stop them all, stop it where it was started."
-        )
+        say(f"Could not stop {listed(left)} alone: {runner.name} serves {listed(others)} too.")
+    process = supervisor.started_by_up(runner)
+    if process:
+        say(f"Nothing restarts it if it dies. To stop it for all, run `kill {process.pid}`.")
+    elif left:
+        say("To stop it for all, stop it where it was started.")
     return not left

@@ -10,12 +10,11 @@ from pathlib import Path
 from teamwire.hosts.runner import Runner
 from teamwire.operator import running, supervisor
 from teamwire.operator.teamfile import TeamFile
-from teamwire.operator.words import harmless, shown
+from teamwire.operator.words import API_KEY, harmless
 
 LAST_LINES = 40
 LAST_BYTES = 256 * 1024
-LONGEST_LINE = 2000
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.5
 SHARED = "shared"
 
 
@@ -32,10 +31,11 @@ def run(args: argparse.Namespace) -> int:
     if not lines:
         running.say("Nothing has been logged here yet. Start the team with `setup_team.py up`.")
     for line in lines:
-        print(line)
+        print(line, flush=True)
     with suppress(KeyboardInterrupt):
         while args.follow:
-            print(*(f"{line}\n" for line in new_lines(logs)), sep="", end="", flush=True)
+            for line in new_lines(logs):
+                print(line, flush=True)
             time.sleep(POLL_SECONDS)
     return 0
 
@@ -72,7 +72,7 @@ class Log:
             return []
         self._position += len(whole + newline)
         lines = whole.decode(errors="replace").split("\n")
-        return [f"{self._prefix}{harmless(shown(line, LONGEST_LINE))}" for line in lines if line]
+        return [self._prefix + API_KEY.sub("<token>", harmless(line)) for line in lines if line]
 
 
 def logs_of(team: TeamFile, runners: Sequence[Runner]) -> list[Log]:

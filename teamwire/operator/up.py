@@ -156,7 +156,7 @@ class Watched:
     was_reloaded: bool = False
 
     def look(self) -> Problem | None:
-        """What keeps it from being connected and gated. Says so when it comes up."""
+        """What keeps it from being connected and gated. Says when that changes."""
         problem = self.runner.connection_problem(self.agent.home)
         keeper = keeper_of(self.agent)
         if not problem and keeper not in GATED:
@@ -166,6 +166,8 @@ class Watched:
             self.was_reloaded = False
         if not problem and not self.is_up:
             say(f"{self.agent.name} is up: connected, with the {keeper} gate.")
+        if problem and self.is_up:
+            say(f"{self.agent.name} is down. {problem.what}")
         self.is_up = not problem
         return problem
 

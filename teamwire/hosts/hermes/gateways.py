@@ -57,6 +57,10 @@ class Gateway:
     def takes_requests(self) -> bool:
         return (self.home / SOCKET).exists() or (self.home / SOCKET_POINTER).exists()
 
+    @property
+    def why_not_shared(self) -> str:
+        return str(self._state.get("multiplex_standalone_reason") or "")
+
     def guests(self) -> list[str]:
         """The profiles that it serves beside its own."""
         served = self._state.get("served_profiles") or []

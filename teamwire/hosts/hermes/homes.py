@@ -5,11 +5,12 @@ import re
 import shlex
 import shutil
 import subprocess
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from send_to_agent import ConfigError, TeamError
 
@@ -51,16 +52,21 @@ def pause_file(home: Path) -> Path | None:
 
 def setting(home: Path, name: str) -> Any:
     """The value of a dotted name in config.yaml, or None."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.version = (1, 1)  # as Hermes reads it
-    yaml.allow_duplicate_keys = True
     try:
-        value = yaml.load(home / CONFIG)
-    except (FileNotFoundError, YAMLError):  # Hermes too falls back on its defaults
+        value = _parse((home / CONFIG).read_bytes())
+    except (FileNotFoundError, YAMLError, ValueError):  # Hermes too falls back on its defaults
         return None
     for key in name.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+@lru_cache
+def _parse(config: bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)  # as Hermes reads it
+    yaml.allow_duplicate_keys = True
+    return yaml.load(config)
 
 
 def has_model(home: Path) -> bool:

@@ -34,7 +34,8 @@ def paused(home: Path) -> Iterator[Problem]:
 
 def plugin_obstacles(home: Path, gateway: Gateway | None) -> Iterator[Problem]:
     """What keeps the plugin out, however often the gateway is restarted."""
-    if "teamwire" in (homes.setting(home, "plugins.disabled") or ()):
+    disabled = homes.setting(home, "plugins.disabled")
+    if isinstance(disabled, list) and "teamwire" in disabled:
         yield Problem(
             "The plugin is disabled, so teammates cannot wake it.",
             f"Take teamwire out of plugins.disabled in {home / CONFIG}, {THEN_UP}",
@@ -63,30 +64,26 @@ def why_no_gate(home: Path, gateway: Gateway) -> Problem:
         return obstacle
     if gateway.is_starting:
         return Problem("Its gateway is still starting.", "Look again in a moment.", may_pass=True)
-    failure = _load_failure(home, gateway)
-    if "load timed out" in failure:
-        return Problem(
-            f"{NO_GATE} Hermes gave up loading the plugin, which took too long.",
-            f"Raise plugins.load_timeout_seconds in {home / CONFIG}, {THEN_UP}",
-        )
-    if failure:
-        return Problem(
-            f'{NO_GATE} The plugin failed: "{failure}".',
-            "Run `setup_team.py up`, which puts its files right and loads it again.",
-        )
-    return Problem(
-        f"{NO_GATE} The plugin is not loaded yet, as when the gateway started before apply.", UP
-    )
+    failures = _load_failures(home, gateway)
+    if not failures:
+        cause = "The plugin is not loaded yet, as when the gateway started before apply."
+        return Problem(f"{NO_GATE} {cause}", UP)
+    fix = "Run `setup_team.py up`, which puts the plugin's files right and loads it again."
+    if any("load timed out" in failure for failure in failures):
+        fix = f"For a time-out, raise plugins.load_timeout_seconds in {home / CONFIG}. {fix}"
+    quotes = " or ".join(f'"{failure}"' for failure in failures)
+    return Problem(f"{NO_GATE} The plugin failed to load: {quotes}.", fix)
 
 
-def _load_failure(home: Path, gateway: Gateway) -> str:
-    """The last that was logged since the gateway started."""
+def _load_failures(home: Path, gateway: Gateway) -> list[str]:
+    """Those of this run. As it starts, a shared gateway logs every profile's, and names none."""
     since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(gateway.started_at))
     for log in filter(Path.exists, (home / LOG, gateway.home / LOG)):
-        failures = LOAD_FAILURE.findall(log.read_text(errors="replace"))
-        if failures and failures[-1][0] >= since:
-            return str(failures[-1][1])
-    return ""
+        logged = LOAD_FAILURE.findall(log.read_text(errors="replace"))
+        failures = [failure for at, failure in logged if at >= since]
+        if failures:
+            return list(dict.fromkeys(failures))
+    return []
 
 
 def not_served(home: Path, gateway: Gateway) -> Problem | None:
@@ -94,10 +91,12 @@ def not_served(home: Path, gateway: Gateway) -> Problem | None:
         return None
     if (home / PARKED).exists():
         return Problem("It is stopped: its profile is parked, and the gateway runs without it.", UP)
+    reason = gateway.why_not_shared
+    quote = f' Hermes says "{reason}".' if reason else ""
     return Problem(
-        f"The gateway of {gateway.home} does not serve it.",
-        f"{UP} If that does not help, `setup_team.py logs` shows Hermes's reason.",
-        may_pass=True,
+        f"The gateway of {gateway.home} does not serve it.{quote}",
+        f"See `setup_team.py logs`, {THEN_UP}",
+        may_pass=gateway.is_starting or gateway.is_shared(),
     )
 
 

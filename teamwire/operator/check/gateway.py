@@ -14,7 +14,7 @@ from teamwire.operator.state import GATED, Resident, find_resident, runs_as_list
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
 
-LONGEST_FINDING = 400
+LONGEST_FINDING = 600
 
 
 def examine(agent: Agent) -> Iterator[Finding]:
@@ -22,10 +22,9 @@ def examine(agent: Agent) -> Iterator[Finding]:
     is_listener = runs_as_listener(agent)
     for finding in _process(agent, resident):
         yield finding._replace(fix=_fix_that_works(agent, finding.fix, is_listener))
-    if not is_listener:
-        yield from map(_fault, problems.plugin_obstacles(agent.home, _gateway(agent)))
-        if homes.is_used_by_hermes(agent.home):
-            yield from map(_fault, problems.no_model(agent.home))
+    yield from map(_fault, problems.plugin_obstacles(agent.home, _gateway(agent)))
+    if homes.is_used_by_hermes(agent.home) and not is_listener:
+        yield from map(_fault, problems.no_model(agent.home))
     yield from (warning(pause.what, pause.fix) for pause in problems.paused(agent.home))
     if resident:
         yield from _obstacles(resident)
