@@ -30,6 +30,7 @@ class Machine:
     def __init__(self, folder, stack, script, agents):
         self.folder, self.root, self._stack = folder, folder / ".hermes", stack
         self.chat = stack.enter_context(FakeTelegram())
+        self.chat.longest_poll = 1  # newer Hermes waits out each bot's first poll
         self.model = stack.enter_context(FakeModel(script))
         self.bots = {name: self.chat.add_bot(name) for name in re.findall(r"(\w+):", agents)}
         self.homes = {name: self.root / "profiles" / name for name in self.bots}

@@ -129,7 +129,7 @@ def add_a_broken_hermes(site):
         merge_config(site.home(name), {"model": "some-model"})
     hermes = site.root / "bin/hermes"
     hermes.parent.mkdir()
-    complaint = f"echo no good: {site.bots['oak'].token}; exit 78"
+    complaint = f"echo no good: $AGENTS_ENV{site.bots['oak'].token}; exit 78"
     hermes.write_text(f'#!/bin/sh\ncase "$*" in *--help) ;; *) {complaint};; esac\n')
     hermes.chmod(0o755)
 
@@ -147,7 +147,8 @@ def test_bad_input_gets_its_cause_and_fix(site):
     assert "does not accept PINE_BOT_TOKEN" in refusal and "@BotFather" in refusal
 
 
-def test_a_gateway_that_never_starts_ends_up_with_its_last_words(site):
+def test_a_gateway_that_never_starts_ends_up_with_its_last_words(site, monkeypatch):
+    monkeypatch.setenv("AGENTS_ENV", str(site.file))  # which a gateway must not inherit
     add_a_broken_hermes(site)
     command = [sys.executable, ROOT / "setup_team.py", "--env", site.file, "up", "oak"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

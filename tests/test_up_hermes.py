@@ -129,7 +129,7 @@ def start_a_strangers_gateway(here):
 
 
 @newer_only
-def test_a_shared_gateway_takes_up_the_team_and_lets_it_go_without_a_restart(machine):
+def test_a_shared_gateway_takes_up_the_team_and_restarts_only_for_a_change(machine):
     here = machine()
     gateway = start_a_strangers_gateway(here)
     assert "teammates may wake nobody" in here.run("apply")
@@ -154,6 +154,13 @@ def test_a_shared_gateway_takes_up_the_team_and_lets_it_go_without_a_restart(mac
     up = here.up("pine")
     assert here.agents() == {"oak": "stopped", "pine": "full"}
     assert here.gateways() == {".hermes": gateway.process.pid}
+
+    here.set("TEAM_TASK_BUDGET=5")
+    here.run("apply")
+    here.run("down")
+    assert "have changed. It also serves diary" in here.up().said()
+    assert "For diary, the shared gateway goes on" in here.run("down")
+    assert list(here.gateways().values()) not in ([], [gateway.process.pid])
 
 
 @newer_only

@@ -13,12 +13,13 @@ from teamwire.operator import edits, hermes, mailbox
 from teamwire.operator.chat import Platform, Unreachable
 from teamwire.operator.documents import EnvDocument
 from teamwire.operator.drift import Drift, find_drift
-from teamwire.operator.hermes import CONFIG, ENV
+from teamwire.operator.hermes import ENV, SOUL
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.plan import plan_home
 from teamwire.operator.platforms import load_team
-from teamwire.operator.record import RECORD, Record
+from teamwire.operator.record import Record
 from teamwire.operator.soul_scan import blocked_souls
+from teamwire.operator.state import note_change
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile, team_problems
 from teamwire.operator.words import listed
 
@@ -81,8 +82,8 @@ def bring_up_to_date(
         if new_topics or new_profiles:
             drift = find_drift(plan_home(platform, agent))
         edits.carry_out(drift)
-        if any(edit.name in (CONFIG, ENV) for edit in drift.edits):
-            (agent.home / RECORD).touch()  # its age tells whether a gateway must be restarted
+        if any(edit.name != SOUL for edit in drift.edits):
+            note_change(agent)
         job_change = mailbox.set_job(agent.home, mailbox.job_for(agent))
         report(agent, drift, job_change, dry_run=False)
         changed += [agent] if drift.edits else []

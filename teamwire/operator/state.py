@@ -15,7 +15,9 @@ from teamwire.operator.record import RECORD
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
+LAST_APPLY = "scripts/teamwire-state/last-apply"
 READ_AT_START = (
+    LAST_APPLY,
     OWN_SETTINGS,
     RECORD,
     "scripts/*.py",
@@ -64,25 +66,41 @@ class Resident:
         paths = (path for pattern in patterns for path in home.glob(pattern))
         return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
 
+    def keeper_runs(self) -> bool:
+        """The lock ends with the keeper's process, so it shows a crash sooner than the mark."""
+        return is_locked(self.store.root / "keeper.lock") and bool(self.store.load("", "keeper"))
+
     def gateway(self) -> Gateway | None:
-        """The gateway that its keeper runs in. A listener has none."""
+        """The gateway that its keeper runs in, or would. A listener has none."""
         gateway = Gateway.responsible_for(self.agent.home)
+        if not gateway or not self.keeper_runs():
+            return gateway
         keepers_pid = (self.store.load("", "keeper") or {}).get("pid")
-        return gateway if gateway and gateway.pid in (None, keepers_pid) else None
+        return gateway if gateway.pid in (None, keepers_pid) else None
+
+    def is_outdated(self) -> bool:
+        """A gateway keeps the code and settings that it has loaded, even for a parked profile."""
+        if self.keeper_runs():
+            return bool(self.changed_since_start())
+        gateway = self.gateway()
+        last_apply = self.agent.home / LAST_APPLY
+        if not gateway or not last_apply.exists():
+            return False
+        return last_apply.stat().st_mtime > gateway.started_at
 
     def keeper(self) -> Keeper:
-        """The lock ends with the keeper's process, so it shows a crash sooner than the keeper's mark does."""
-        if not (is_locked(self.store.root / "keeper.lock") and self.store.load("", "keeper")):
-            return "down"
-        mark = live_keeper(self.store)
-        if not mark:
+        runs = self.keeper_runs()
+        mark = live_keeper(self.store) if runs else None
+        if runs and not mark:
             return "frozen"
-        # A keeper lives as long as its gateway, whatever becomes of its bot.
-        gateway = self.gateway()
-        if gateway and not gateway.serves(self.agent.home):
+        # A keeper may outlive its bot's connection, so the gateway is asked too.
+        gateway, home, platform = self.gateway(), self.agent.home, self.agent.team.platform
+        if gateway and not gateway.serves(home):
             return "stopped"
-        if gateway and problems.not_connected(self.agent.home, gateway, self.agent.team.platform):
+        if gateway and problems.not_connected(home, gateway, platform):
             return "disconnected"
+        if not mark:
+            return "down"
         return "full" if mark.get("gate") == "full" else "fallback"
 
 
@@ -100,9 +118,17 @@ def keeper_of(agent: Agent) -> Keeper:
     return resident.keeper() if resident else "down"
 
 
+def note_change(agent: Agent) -> None:
+    """Record that what an agent may have loaded has changed. Only the file's age counts."""
+    last_apply = agent.home / LAST_APPLY
+    if find_resident(agent):
+        last_apply.parent.mkdir(exist_ok=True)
+        last_apply.touch()
+
+
 def runs_as_listener(agent: Agent) -> bool:
     resident = find_resident(agent)
-    return bool(resident and resident.keeper() != "down" and not resident.gateway())
+    return bool(resident and resident.keeper_runs() and not resident.gateway())
 
 
 def peek_at(queue: Queue, redis_url: str) -> Status:

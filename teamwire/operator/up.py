@@ -134,7 +134,7 @@ def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
     keeper = keeper_of(agent)
     if keeper == "frozen":
         yield f"{agent.name} is frozen"
-    if resident and keeper != "down" and resident.changed_since_start():
+    if resident and resident.is_outdated():
         yield f"{agent.name}'s code or settings have changed"
     if runner.needs_restart(agent.home, gated=keeper in GATED):
         yield f"it cannot take up {agent.name} as it is"

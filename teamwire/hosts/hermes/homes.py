@@ -18,6 +18,8 @@ ROOT_PROFILE = "default"
 CONFIG, PARKED, LOG = "config.yaml", "gateway.parked", "logs/agent.log"
 MADE_BY_HERMES = ("sessions", "gateway_state.json")
 COMMAND_SECONDS = 180
+# AGENTS_ENV would point an agent's scripts at the team file, which holds every token.
+OPERATORS_OWN = ("AGENTS_ENV", "TEAMWIRE_RUN")
 NOT_INSTALLED = (
     "There is no `hermes` on PATH. Install Hermes (https://github.com/NousResearch/hermes-agent), "
     "or add its folder to PATH. An agent that is not Hermes runs with `setup_team.py listen`."
@@ -99,7 +101,8 @@ def command(home: Path, *arguments: str) -> list[str]:
 
 
 def environment(home: Path) -> dict[str, str]:
-    return {**os.environ, "HERMES_HOME": str(home), "PYTHONUNBUFFERED": "1"}
+    inherited = {name: value for name, value in os.environ.items() if name not in OPERATORS_OWN}
+    return {**inherited, "HERMES_HOME": str(home), "PYTHONUNBUFFERED": "1"}
 
 
 def run(home: Path, *arguments: str) -> str:

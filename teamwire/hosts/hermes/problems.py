@@ -25,11 +25,12 @@ def no_model(home: Path) -> Iterator[Problem]:
         yield Problem("No model was chosen for it.", f"Choose one:{homes.typed(home, 'model')}")
 
 
-def paused(home: Path) -> Iterator[Problem]:
+def paused(home: Path) -> Problem | None:
     file = homes.pause_file(home)
-    if file:
-        fix = f"To go on:{homes.typed(file.parent, 'resume')}"
-        yield Problem(f"`hermes pause` holds it, so it starts no turn ({file}).", fix)
+    if not file:
+        return None
+    fix = f"To go on:{homes.typed(file.parent, 'resume')}"
+    return Problem(f"`hermes pause` holds it, so it starts no turn ({file}).", fix)
 
 
 def plugin_obstacles(home: Path, gateway: Gateway | None) -> Iterator[Problem]:

@@ -25,7 +25,6 @@ def examine(agent: Agent) -> Iterator[Finding]:
     yield from map(_fault, problems.plugin_obstacles(agent.home, _gateway(agent)))
     if homes.is_used_by_hermes(agent.home) and not is_listener:
         yield from map(_fault, problems.no_model(agent.home))
-    yield from (warning(pause.what, pause.fix) for pause in problems.paused(agent.home))
     if resident:
         yield from _obstacles(resident)
 
@@ -57,10 +56,10 @@ def _fix_that_works(agent: Agent, fix: str, is_listener: bool) -> str:
 
 
 def _process(agent: Agent, resident: Resident | None) -> Iterator[Finding]:
-    keeper = resident.keeper() if resident else "down"
-    if not resident or keeper == "down":
+    if not resident or not resident.keeper_runs():
         yield from _absent_keeper(agent, resident)
         return
+    keeper = resident.keeper()
     if keeper == "frozen":
         what = "Its gateway is frozen: the process exists, but has done nothing for 30 s."
         yield fault(what, problems.UP)
@@ -81,7 +80,11 @@ def _absent_keeper(agent: Agent, resident: Resident | None) -> Iterator[Finding]
     listen = f"`setup_team.py listen --as {agent.name} -- COMMAND`"
     start = f"{problems.UP} If it is not Hermes, start it with {listen}."
     if gateway and gateway.serves(agent.home):
-        if not any(problems.plugin_obstacles(agent.home, gateway)):  # `examine` names those
+        has_tried = bool(gateway.link(agent.home, agent.team.platform))
+        not_connected = problems.not_connected(agent.home, gateway, agent.team.platform)
+        if has_tried and not_connected:  # a keeper stops while its bot is away
+            yield _fault(not_connected)
+        elif not any(problems.plugin_obstacles(agent.home, gateway)):  # `examine` names those
             yield _fault(problems.why_no_gate(agent.home, gateway))
     elif has_run_here(agent, resident):
         not_served = problems.not_served(agent.home, gateway) if gateway else None
@@ -126,7 +129,10 @@ def _obstacles(resident: Resident) -> Iterator[Finding]:
             f"Its state folder, {store.root}, cannot be written.",
             "Give it back to the agent's user.",
         )
-    if resident.paused:
+    hermes_pause = problems.paused(resident.agent.home)
+    if hermes_pause:
+        yield warning(hermes_pause.what, hermes_pause.fix)
+    elif resident.paused:
         yield warning("It is paused, so its teammates' messages are held.", resume)
     elif held := sum(item.get("state") == "held" for item in store.all("inbox")):
         yield warning(

@@ -69,7 +69,7 @@ def end_of(agent: Agent, can_post: bool) -> End:
         keeper = resident.keeper() if resident else "down"
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
-    if keeper == "fallback" or (keeper == "down" and is_served(agent)):
+    if keeper == "fallback" or (keeper in ("down", "disconnected") and is_served(agent)):
         return End(agent, excuse="without the full gate, a probe might wake its model")
     return End(
         agent,

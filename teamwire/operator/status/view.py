@@ -35,6 +35,8 @@ def lines(snapshot: Record, in_full: bool) -> Iterator[Text]:
     if any(task["state"] == "held" for task in snapshot["tasks"]) or snapshot["paused"]:
         opening = "The team is paused." if snapshot["paused"] else "Work is held."
         advice = as_typed("To go on, run `setup_team.py resume` or send /team resume.")
+        if any(agent["host_paused"] for agent in snapshot["agents"]):
+            advice = "To go on, run `hermes resume`."
         yield _line((f"{opening} {advice}", STYLES["held"]))
     budgets = {agent["name"]: agent["task_budget"] for agent in snapshot["agents"]}
     for task in snapshot["tasks"]:
@@ -58,8 +60,7 @@ def _agents(snapshot: Record) -> Iterator[Text]:
         yield _line(
             (agent["name"].ljust(width), "bold"),
             (f"{keeper:4}  ", style),
-            ("paused  " * agent["paused"], STYLES["held"]),
-            ("held by `hermes pause`  " if agent["host_paused"] else "", STYLES["held"]),
+            (_pause(agent), STYLES["held"]),
             (f"{agent['wakes_this_hour']}/{agent['hourly_cap']} wakes this hour", "dim"),
             (f"  {doing}".rstrip(), ""),
             cut=True,
@@ -73,6 +74,12 @@ def _agents(snapshot: Record) -> Iterator[Text]:
             )
     for agent in snapshot["unseen"]:
         yield _line((agent["name"].ljust(width), "bold"), (f"not seen: {agent['reason']}", "dim"))
+
+
+def _pause(agent: Record) -> str:
+    if agent["host_paused"]:
+        return "held by `hermes pause`  "
+    return "paused  " if agent["paused"] else ""
 
 
 def _pacer(pacer: Record) -> Text:
