@@ -26,6 +26,13 @@ class Process:
             return holder(self.lock) == self
         return self.start_time is not None and start_time(self.pid) == self.start_time
 
+    def started_at(self) -> float | None:
+        """In epoch seconds, where that can be known."""
+        if not HAS_PROC or self.start_time is None:
+            return None
+        uptime = float(Path("/proc/uptime").read_text().split()[0])
+        return time.time() - uptime + self.start_time / os.sysconf("SC_CLK_TCK")
+
     def send(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
             if self.is_alive():

@@ -15,14 +15,14 @@ from teamwire.operator.words import listed
 
 def run(args: argparse.Namespace) -> int:
     team = running.read_team(args.env)
+    runners = list(filter(has_something_to_stop, running.runners_for(team, team.members)))
     ups = set()
     for agent in team.members:
         process = running.up_process(agent)
         if process:
             process.end(2 * GRACE_SECONDS)  # first, or it would start them again
-            say(f"Stopped `up` (process {process.pid}), and what it had started.")
+            say(f"Stopped `up` (process {process.pid}).")
             ups.add(process)
-    runners = list(filter(has_something_to_stop, running.runners_for(team, team.members)))
     all_stopped = stop_all(team, runners)
     listeners = [agent.name for agent in team.members if runs_as_listener(agent)]
     if listeners:

@@ -44,8 +44,11 @@ class Gateway:
 
     @property
     def started_at(self) -> float:
+        """Its process's start if possible, since plugins are loaded before the lock is taken."""
+        process = processes.holder(self.home / LOCK)
+        started_at = process.started_at() if process else None
         with suppress(FileNotFoundError):
-            return (self.home / LOCK).stat().st_mtime
+            return started_at or (self.home / LOCK).stat().st_mtime
         return 0
 
     @property

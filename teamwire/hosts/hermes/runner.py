@@ -96,8 +96,9 @@ class GatewayRunner:
         gateway = self._gateway()
         if not gateway or home == self._home or gateway.is_starting:
             return
-        if not gated or self.connection_problem(home):
-            # Served afresh, so that its bot is connected with the settings of today.
+        if not gated:
+            self.load_gate(home)
+            # Served afresh, since its bot may have connected before apply changed its settings.
             gateway.request("unserve-profile", name=profile_name(home))
             gateway.request("serve-profile", name=profile_name(home))
 
