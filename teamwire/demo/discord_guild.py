@@ -109,7 +109,7 @@ class DiscordGuild:
 
     def create_channel(self, name: str, forum: bool = False) -> str:
         kind = ChannelType.FORUM if forum else ChannelType.TEXT
-        channel = {
+        channel: Json = {
             "type": kind.value,
             "name": name,
             "guild_id": self.guild_id,
