@@ -6,7 +6,37 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "teamwire.agent.background": "teamwire.hosts.hermes.plugin.background",
+    "teamwire.agent.hermes_door": "teamwire.hosts.hermes.plugin.gates",
     "teamwire.agent.listener": "teamwire.hosts.command.listener",
+    "teamwire.agent.mailbox_gate": "teamwire.hosts.hermes.mailbox_gate",
+    "teamwire.agent.member": "teamwire.hosts.hermes.plugin.member",
+    "teamwire.agent.pacing": "teamwire.hosts.hermes.plugin.pacer",
+    "teamwire.agent.pacing_hermes": "teamwire.hosts.hermes.plugin.pacer",
+    "teamwire.agent.pacing_hints": "teamwire.pacing.hints",
+    "teamwire.agent.pacing_redis": "teamwire.pacing.redis_queue",
+    "teamwire.agent.pacing_turns": "teamwire.pacing.calls",
+    "teamwire.agent.plugin": "teamwire.hosts.hermes.plugin.hooks",
+    "teamwire.operator.chat": "teamwire.platforms.setup",
+    "teamwire.operator.check.discord": "teamwire.platforms.discord.check",
+    "teamwire.operator.check.findings": "teamwire.setup.findings",
+    "teamwire.operator.check.gateway": "teamwire.operator.check.process",
+    "teamwire.operator.platforms": "teamwire.operator.loading",
+    "teamwire.operator.check.chat": "teamwire.platforms.setup",
+    "teamwire.operator.check.logins": "teamwire.hosts.hermes.logins",
+    "teamwire.operator.check.telegram": "teamwire.platforms.telegram.check",
+    "teamwire.operator.discord": "teamwire.platforms.discord.setup",
+    "teamwire.operator.documents": "teamwire.setup.documents",
+    "teamwire.operator.drift": "teamwire.setup.drift",
+    "teamwire.operator.edits": "teamwire.setup.edits",
+    "teamwire.operator.hermes": "teamwire.hosts.hermes.settings",
+    "teamwire.operator.mailbox": "teamwire.hosts.hermes.cron",
+    "teamwire.operator.record": "teamwire.setup.record",
+    "teamwire.operator.settings": "teamwire.setup.merging",
+    "teamwire.operator.soul_scan": "teamwire.hosts.hermes.soul_scan",
+    "teamwire.operator.teamfile": "teamwire.setup.teamfile",
+    "teamwire.operator.telegram": "teamwire.platforms.telegram.setup",
+    "teamwire.operator.words": "teamwire.setup.words",
 }
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from send_to_agent import read_env
 from teamwire.demo.telegram import FakeTelegram
-from teamwire.hosts import processes
+from teamwire.setup import locks
 from tests.hermes import (
     HERMES,
     Gateway,
@@ -102,12 +102,12 @@ class Machine:
 
     def gateways(self):
         """The id of each gateway's process, by the name of its home."""
-        found = map(processes.holder, self.folder.rglob("gateway.lock"))
+        found = map(locks.holder, self.folder.rglob("gateway.lock"))
         return {process.lock.parent.name: process.pid for process in found if process}
 
     def _kill_gateways(self):
         locks = [*self.folder.rglob("teamwire-up.lock"), *self.folder.rglob("gateway.lock")]
-        for process in filter(None, map(processes.holder, locks)):
+        for process in filter(None, map(locks.holder, locks)):
             process.send(signal.SIGKILL)
 
     def agents(self, field="keeper"):

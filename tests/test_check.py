@@ -10,7 +10,7 @@ import time
 import pytest
 
 from rate_limit import RateLimiter
-from teamwire.agent.mailbox_gate import JOB_ID
+from teamwire.hosts.hermes.mailbox_gate import JOB_ID
 from tests.running_site import running_site
 
 SECRET = "never-to-be-shown"

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from teamwire.demo.discord import FakeDiscord, Permission
-from teamwire.operator.check.discord import effective_permissions
+from teamwire.platforms.discord.check import effective_permissions
 from tests.running_site import running_site
 from tests.test_check import bot, faults_after, file, findings, revoke_token
 

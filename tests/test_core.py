@@ -14,7 +14,7 @@ from teamwire.core.settings import Settings
 from teamwire.core.store import MemoryStore
 from teamwire.core.team import Team
 from teamwire.guard import Guard
-from teamwire.operator.teamfile import TeamFile
+from teamwire.setup.teamfile import TeamFile
 
 
 @pytest.mark.parametrize("written", ["$HOME/x", "${HOME}/x", "~/x"])

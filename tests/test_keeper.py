@@ -12,9 +12,9 @@ import pytest
 import send_to_agent
 from teamwire.agent import downloads, housekeeping
 from teamwire.agent.keeper import MOST_STARTS, Conversation
-from teamwire.agent.member import Member
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.guard import Guard
+from teamwire.hosts.hermes.plugin.member import Member
 from tests.keepers import Keepers
 from tests.simulation import World
 from tests.teams import ScriptTeam

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 import rate_limit
-from teamwire.agent.pacing import queue_for
-from teamwire.agent.pacing_hints import Hint
-from teamwire.agent.pacing_turns import Account, OnHold, Turn
+from teamwire.pacing.calls import Account, OnHold, Turn
+from teamwire.pacing.hints import Hint
+from teamwire.pacing.queues import queue_for
 from tests.test_rate_limit import delay_of
 
 HOST = "api.example"

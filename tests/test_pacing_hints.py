@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rate_limit import LONGEST
-from teamwire.agent.pacing_hints import Hint, read_hint
+from teamwire.pacing.hints import Hint, read_hint
 
 NOW = datetime(2027, 1, 15, 12, tzinfo=UTC).timestamp()
 HOUR = 3600

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rate_limit import WaitTooLong
-from teamwire.agent import pacing_redis
-from teamwire.agent.pacing import queue_for
+from teamwire.pacing import redis_queue as pacing_redis
+from teamwire.pacing.queues import queue_for
 from tests.hermes import wait_until
 from tests.test_rate_limit import assert_spaced, delay_of
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from teamwire.agent.mailbox_gate import JOBS_FILE
+from teamwire.hosts.hermes.mailbox_gate import JOBS_FILE
 from teamwire.operator.bundle import SOURCE
-from teamwire.operator.words import duration, listed, one_line
+from teamwire.setup.words import duration, listed, one_line
 from tests.hermes import HERMES, needs_hermes
 
 

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from send_to_agent import read_env
-from teamwire.operator import bundle, edits, generated
+from teamwire.operator import bundle, generated
+from teamwire.setup import edits
 from tests.hermes import HERMES, needs_hermes
 
 USERS_CONFIG = """\
@@ -413,7 +414,7 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
         print(json.dumps([load_soul_md(), load_gateway_config().platforms[Platform.TELEGRAM].extra, flagged]))
     """
     texts = [
-        *bundle.SOURCE.glob("teamwire/operator/roles/*.md"),
+        *bundle.SOURCE.glob("teamwire/setup/roles/*.md"),
         *site.root.glob(".hermes/**/teamwire/SKILL.md"),
     ]
     env = {"HOME": str(site.root), "HERMES_HOME": str(site.home("pine"))}

@@ -13,11 +13,11 @@ import pytest
 
 from send_to_agent import read_env
 from teamwire import __version__
-from teamwire.operator import teamfile
 from teamwire.operator.bundle import SOURCE
 from teamwire.operator.cli import main
-from teamwire.operator.discord import Discord
-from teamwire.operator.telegram import Telegram
+from teamwire.platforms.discord.setup import Discord
+from teamwire.platforms.telegram.setup import Telegram
+from teamwire.setup import teamfile
 
 COMMAND = [sys.executable, SOURCE / "setup_team.py"]
 

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from teamwire.hosts import processes
 from teamwire.hosts.runner import Launch
 from teamwire.operator import supervisor
 from teamwire.operator.logs import Log
+from teamwire.setup import locks
 from tests.hermes import merge_config, wait_until
 from tests.teams import ROOT
 
@@ -56,7 +56,7 @@ class Program:
 @pytest.fixture
 def program(tmp_path):
     yield lambda code: Program(tmp_path, code)
-    process = processes.holder(tmp_path / "teamwire-up.lock")
+    process = locks.holder(tmp_path / "teamwire-up.lock")
     if process:
         process.send(signal.SIGKILL)
 
@@ -98,14 +98,14 @@ def test_a_process_that_ignores_the_request_to_stop_is_killed(program):
 
 def test_an_id_that_has_passed_to_another_process_is_not_believed(tmp_path):
     path = tmp_path / "a.lock"
-    with processes.claim(path) as lock:
-        processes.record_holder(lock, os.getpid())
+    with locks.claim(path) as lock:
+        locks.record_holder(lock, os.getpid())
         record = path.read_text()
-        assert processes.holder(path).pid == os.getpid() and not processes.claim(path)
+        assert locks.holder(path).pid == os.getpid() and not locks.claim(path)
         path.write_text(json.dumps({"pid": os.getpid(), "start_time": 1}))
-        assert not processes.holder(path)
+        assert not locks.holder(path)
     path.write_text(record)
-    assert not processes.holder(path)
+    assert not locks.holder(path)
 
 
 def test_a_log_is_followed_through_half_lines_and_rotation_with_no_token(tmp_path):

@@ -36,6 +36,11 @@ def setting_name(key: str) -> str:
     return key.upper().replace("-", "_")
 
 
+def split_list(text: str) -> list[str]:
+    """Items are set apart by commas, semicolons or blanks."""
+    return re.findall(r"[^\s,;]+", text)
+
+
 def read_env(path: Path) -> dict[str, str]:
     """The settings in an env file, keys in upper case. None comes from the process environment."""
     from dotenv.parser import parse_stream
@@ -112,8 +117,7 @@ class Settings:
         return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
 
     def items(self, key: str) -> list[str]:
-        """A list, set apart by commas, semicolons or blanks."""
-        return re.findall(r"[^\s,;]+", self.value(key))
+        return split_list(self.value(key))
 
     def resolve(self, path: str) -> Path:
         """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""

@@ -4,9 +4,14 @@ import hashlib
 import os
 
 
+def encoding_of(data: bytes) -> str:
+    """UTF-8, unless a byte order mark says UTF-16, as Windows saves it."""
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+
+
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """Raises UnicodeError."""
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")
 
 
 def digest(*parts: object) -> str:

@@ -17,7 +17,7 @@ from teamwire.demo.rooms import DiscordRoom, TelegramRoom
 from teamwire.demo.sides import Guarded, Unguarded
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.demo.view import View
-from teamwire.operator.edits import check_writable
+from teamwire.setup.edits import check_writable
 
 FRAME_SECONDS = 0.12
 ROWS_AROUND_CHATS = 12

@@ -2,13 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-
-class Problem(NamedTuple):
-    what: str
-    fix: str = ""  # its indented lines are commands
-    may_pass: bool = False  # whether waiting can help
+from teamwire.setup.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Service(Protocol):
 
     def is_running(self) -> bool: ...
 
-    def install(self) -> Problem | None:
+    def install(self) -> Finding | None:
         """Starts nothing. A problem means that it is installed, but may not outlive a logout."""
 
     def start(self) -> None: ...
@@ -49,6 +45,9 @@ class Runner(Protocol):
     def is_running(self) -> bool:
         """Whoever started it."""
 
+    def started_at(self) -> float:
+        """Of the running process."""
+
     def terminate(self) -> None: ...
 
     def serves(self, home: Path) -> bool: ...
@@ -56,7 +55,7 @@ class Runner(Protocol):
     def others(self) -> list[str]:
         """Who else depends on the running process."""
 
-    def obstacles(self, home: Path) -> list[Problem]:
+    def obstacles(self, home: Path) -> list[Finding]:
         """What a person must put right before this agent can run."""
 
     def needs_restart(self, home: Path, gated: bool) -> bool:
@@ -71,9 +70,9 @@ class Runner(Protocol):
     def load_gate(self, home: Path) -> None:
         """Have the running process try again to load Teamwire for this agent, if it can."""
 
-    def connection_problem(self, home: Path) -> Problem | None: ...
+    def connection_problem(self, home: Path) -> Finding | None: ...
 
-    def why_no_gate(self, home: Path) -> Problem: ...
+    def why_no_gate(self, home: Path) -> Finding: ...
 
     def logs(self) -> dict[Path, Path | None]:
         """Each log file, with the home that it is about. None stands for the whole process."""

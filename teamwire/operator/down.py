@@ -4,18 +4,19 @@ import argparse
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from teamwire.hosts.processes import GRACE_SECONDS
 from teamwire.hosts.runner import Runner
 from teamwire.operator import running, supervisor
 from teamwire.operator.running import say
 from teamwire.operator.state import runs_as_listener
-from teamwire.operator.teamfile import TeamFile
-from teamwire.operator.words import listed
+from teamwire.setup.locks import GRACE_SECONDS
+from teamwire.setup.team_problems import read_team
+from teamwire.setup.teamfile import TeamFile
+from teamwire.setup.words import listed
 
 
 def run(args: argparse.Namespace) -> int:
-    team = running.read_team(args.env)
-    runners = list(filter(has_something_to_stop, running.runners_for(team, team.members)))
+    team = read_team(args.env)
+    runners = list(filter(has_something_to_stop, running.runners_for(team.members)))
     ups = set()
     for agent in team.members:
         process = running.up_process(agent)

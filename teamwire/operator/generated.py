@@ -11,8 +11,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from teamwire import __version__
 from teamwire.core.errors import ConfigError
-from teamwire.operator.documents import TextFile, env_value
-from teamwire.operator.teamfile import PATH_KEYS, ROLES, ROSTER_KEYS, TEAM_PREFIXES, Agent
+from teamwire.hosts.setups import host_of
+from teamwire.setup.documents import TextFile, env_value
+from teamwire.setup.teamfile import PATH_KEYS, ROLES, ROSTER_KEYS, TEAM_PREFIXES, Agent
 
 SUMMARY_LENGTH = 100
 _templates = Environment(
@@ -74,7 +75,8 @@ def _known_pythons() -> list[str]:
 
 
 def soul_text(me: Agent) -> str:
-    return f"## Your role\n\n{_role_text(me.role_file)}\n\n{_instructions('teamwork.md', me, skill=False)}"
+    instructions = _instructions("teamwork.md", me, skill=False)
+    return f"## Your role\n\n{_role_text(me.role_file)}\n\n{instructions}"
 
 
 def skill_text(me: Agent) -> str:
@@ -82,15 +84,15 @@ def skill_text(me: Agent) -> str:
 
 
 def _instructions(template: str, me: Agent, skill: bool) -> str:
-    summaries = {
-        agent.role: _role_summary(agent) for agent in {a.role: a for a in me.team.agents}.values()
-    }
+    one_of_each_role = {agent.role: agent for agent in me.team.agents}
     return render(
         template,
         me=me,
         team=me.team,
+        host=host_of(me),
+        role=_role_text(me.role_file),
         scripts=str(me.home / "scripts"),
-        summaries=summaries,
+        summaries={role: _role_summary(agent) for role, agent in one_of_each_role.items()},
         skill=skill,
     )
 

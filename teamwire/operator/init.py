@@ -12,19 +12,21 @@ from typing import TypeVar
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
-from teamwire.operator.chat import Platform
-from teamwire.operator.documents import TextFile
+from teamwire.core.settings import setting_name, split_list
 from teamwire.operator.generated import render
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.platforms import PLATFORMS
-from teamwire.operator.teamfile import ROLES, TeamFile, is_id, key_prefix, name_problems, split_list
+from teamwire.platforms.setup import PlatformSetup
+from teamwire.platforms.setups import SETUPS
+from teamwire.setup.documents import TextFile
+from teamwire.setup.team_problems import name_problems
+from teamwire.setup.teamfile import ROLES, TeamFile, is_id
 
 DEFAULT_AGENTS = "oak:dispatcher,pine:designer,elm:programmer,ash:tester"
 T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--platform", type=str.lower, choices=PLATFORMS, help="default: telegram")
+    parser.add_argument("--platform", type=str.lower, choices=SETUPS, help="default: telegram")
     parser.add_argument(
         "--agents",
         metavar="NAME[:ROLE],...",
@@ -56,8 +58,8 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(
             f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
         )
-    platform = PLATFORMS[
-        answer(args.platform, f"Platform ({' or '.join(PLATFORMS)})", parse_platform, "telegram")
+    platform = SETUPS[
+        answer(args.platform, f"Platform ({' or '.join(SETUPS)})", parse_platform, "telegram")
     ]
     roles = answer(
         args.agents,
@@ -74,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     )
     tokens = collect_tokens(platform, list(roles), args.tokens)
     agents = [
-        {"name": name, "prefix": key_prefix(name), "role": role, "token": tokens[name]}
+        {"name": name, "prefix": setting_name(name), "role": role, "token": tokens[name]}
         for name, role in roles.items()
     ]
     text = render(
@@ -92,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     blanks = [
         key for key, value in ((platform.chat_key, chat), ("TEAM_HUMANS", humans)) if not value
     ]
-    blanks += [f"{key_prefix(name)}_BOT_TOKEN" for name, token in tokens.items() if not token]
+    blanks += [f"{setting_name(name)}_BOT_TOKEN" for name, token in tokens.items() if not token]
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
     print(as_typed(f"Wrote {args.env}. {first} run `setup_team.py up` to start the team."))
     print(as_typed("To set it up and start nothing, run `setup_team.py apply`."))
@@ -123,8 +125,8 @@ def answer(
 
 
 def parse_platform(text: str) -> str:
-    if text.lower() not in PLATFORMS:
-        raise ConfigError(f"Choose one of: {', '.join(PLATFORMS)}.")
+    if text.lower() not in SETUPS:
+        raise ConfigError(f"Choose one of: {', '.join(SETUPS)}.")
     return text.lower()
 
 
@@ -162,7 +164,7 @@ def choose_hub(given: str | None, roles: dict[str, str]) -> str:
     return given.lower()
 
 
-def parse_chat(platform: type[Platform], text: str) -> str:
+def parse_chat(platform: type[PlatformSetup], text: str) -> str:
     chat = platform.parse_chat(text)
     if text and not chat:
         raise ConfigError(
@@ -180,7 +182,7 @@ def parse_humans(text: str) -> str:
 
 
 def collect_tokens(
-    platform: type[Platform], names: list[str], source: str | None
+    platform: type[PlatformSetup], names: list[str], source: str | None
 ) -> dict[str, str]:
     tokens: dict[str, str] = {}
 

@@ -7,7 +7,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.settings import read_env
 from teamwire.core.team import Team
 from teamwire.hosts.command.listener import add_arguments, listen
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
 
 __all__ = ["add_arguments", "run"]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from teamwire.hosts.runner import Runner
 from teamwire.operator import running, supervisor
-from teamwire.operator.teamfile import TeamFile
-from teamwire.operator.words import API_KEY, harmless
+from teamwire.setup.team_problems import read_team
+from teamwire.setup.teamfile import TeamFile
+from teamwire.setup.words import harmless
 
 LAST_LINES = 40
 LAST_BYTES = 256 * 1024
@@ -24,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team = running.read_team(args.env)
+    team = read_team(args.env)
     agents = running.chosen(team, [args.name] if args.name else [])
-    logs = logs_of(team, running.runners_for(team, agents))
+    logs = logs_of(team, running.runners_for(agents))
     lines = [line for log in logs for line in log.last_lines()]
     if not lines:
         running.say("Nothing has been logged here yet. Start the team with `setup_team.py up`.")
@@ -72,7 +73,7 @@ class Log:
             return []
         self._position += len(whole + newline)
         lines = whole.decode(errors="replace").split("\n")
-        return [self._prefix + API_KEY.sub("<token>", harmless(line)) for line in lines if line]
+        return [self._prefix + harmless(line) for line in lines if line]
 
 
 def logs_of(team: TeamFile, runners: Sequence[Runner]) -> list[Log]:

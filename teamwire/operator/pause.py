@@ -4,77 +4,88 @@ import argparse
 import time
 
 from teamwire.core.errors import TeamError
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.guard import Guard
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile, name_problems
-from teamwire.posting import LONGEST_WAIT, post
+from teamwire.posting import LONGEST_WAIT, post_message
 from teamwire.protocol.commands import signature
+from teamwire.protocol.records import Kind, Sent
+from teamwire.setup.team_problems import read_team
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
 
 SAID = {
     "pause": "The operator paused the team. Messages between agents are held until /team resume.",
     "resume": "The operator resumed the team. What was held goes on, in order.",
 }
+POSTERS = 2  # because a bot never receives its own messages
+MOST_FAILURES = 3
 
 
 def run(args: argparse.Namespace) -> int:
-    team, verb = TeamFile.read(args.env), args.command
-    team.refuse(list(name_problems(team)))
-    stamp = str(time.time_ns() // 1_000_000)
-    signatures = " ".join(
-        signature(agent.token, verb, stamp) for agent in team.members if agent.token
-    )
-    order = {
-        "key": f"control.{stamp}",
-        "kind": "control",
-        "id": stamp,
-        "status": verb,
-        "to": "everyone",
-    }
-    order |= {"text": f"{SAID[verb]}\n{signatures}"}
+    team = read_team(args.env)
+    verb = args.command
+    order = signed_order(team, verb)
     reached = [agent.name for agent in team.members if obey_here(agent, order)]
     if reached:
         print(f"{verb.title()}d on this machine: {', '.join(reached)}.")
     post_to_all(team, order)
     print(
-        f"Posted the {verb} in the chat, for agents on other machines. Send /team status there to confirm."
+        f"Posted the {verb} in the chat, for agents on other machines. "
+        "Send /team status there to confirm."
     )
     return 0
 
 
-def obey_here(agent: Agent, order: Record) -> bool:
-    """Apply the order to the agent's state on this machine, which works while its gateway is down too.
+def signed_order(team: TeamFile, verb: str) -> Sent:
+    stamp = str(time.time_ns() // 1_000_000)
+    signatures = [signature(agent.token, verb, stamp) for agent in team.members if agent.token]
+    return Sent(
+        key=f"{Kind.CONTROL}.{stamp}",
+        kind=Kind.CONTROL,
+        id=stamp,
+        status=verb,
+        receiver="everyone",
+        text=f"{SAID[verb]}\n{' '.join(signatures)}",
+        attempts=1,
+    )
 
-    The agent obeys the chat's copy as well, which puts the order after any older command that it has yet to read.
+
+def obey_here(agent: Agent, order: Sent) -> bool:
+    """Apply the order to the agent's state on this machine, which works while it is down too.
+
+    It obeys the chat's copy as well, which puts the order after any that it has yet to read.
     """
     own = agent.home / OWN_SETTINGS
     views = [Team(own, agent.name)] if own.exists() else []
-    if (by_hand := Team(agent.team.path, agent.name)).store.root.exists():
+    by_hand = Team(agent.team.path, agent.name)
+    if by_hand.store.root.exists():
         views.append(by_hand)
     for view in views:
         has_keeper = (view.store.root / "keeper.lock").exists()  # running, or to run again
-        if has_keeper or order["status"] == "pause":
+        if has_keeper or order.status == "pause":
             guard = Guard(view, queue=True)
             with guard.locked():
-                guard.obey(order["status"], order)
+                guard.obey(order.status, order.to_dict())
         else:  # with no keeper, only the message in the chat can wake the agent for what was held
             view.store.drop("", "paused")
     return bool(views)
 
 
-def post_to_all(team: TeamFile, order: Record) -> None:
-    """Two bots post it, because a bot never receives its own messages."""
-    needed, failures = min(2, len(team.members)), []
+def post_to_all(team: TeamFile, order: Sent) -> None:
+    needed = min(POSTERS, len(team.members))
+    failures = []
     for agent in team.members:
+        message = Sent.copy_of(order)
+        message.sender = agent.name
+        message.topic = agent.topic_id
         try:
-            view = Team(team.path, agent.name)
-            message = order | {"from": agent.name, "topic": agent.topic_id, "attempts": 1}
-            post(view, message, LONGEST_WAIT)
+            post_message(Team(team.path, agent.name), message, LONGEST_WAIT)
             needed -= 1
         except TeamError as error:
             failures.append(error)
-        if not needed or len(failures) == 3:
+        if not needed or len(failures) == MOST_FAILURES:
             break
     if needed:
-        advice = f"Agents on other machines may not know. Run this again, or send /team {order['status']} in the chat."
-        raise type(failures[0])(f"Could not post in the chat: {failures[0]} {advice}")
+        raise type(failures[0])(
+            f"Could not post in the chat: {failures[0]} Agents on other machines may not know. "
+            f"Run this again, or send /team {order.status} in the chat."
+        )

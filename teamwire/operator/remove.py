@@ -1,12 +1,19 @@
-"""`remove`: take out of each home what apply put there, going by the home's own record. Uses no network."""
+"""`remove`: take out of each home what apply put there, by its own record. Uses no network."""
 
 import argparse
 
-from teamwire.operator import edits, mailbox
-from teamwire.operator.drift import find_drift
+from teamwire.hosts.setups import set_jobs
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.plan import HomePlan
-from teamwire.operator.teamfile import Agent, TeamFile, name_problems
+from teamwire.setup import edits
+from teamwire.setup.drift import Drift, find_drift
+from teamwire.setup.plan import HomePlan
+from teamwire.setup.team_problems import name_problems
+from teamwire.setup.teamfile import Agent, TeamFile
+
+WHAT_IS_KEPT = (
+    "The profiles, the topics, the deliverables and the team file are kept. "
+    "If the agents are running, stop them with `setup_team.py down`."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,37 +27,31 @@ def run(args: argparse.Namespace) -> int:
     team = TeamFile.read(args.env)
     if args.names:
         team = TeamFile(team.path, team.values | {"TEAM_AGENTS": ",".join(args.names)})
-    team.refuse(list(name_problems(team)))
+    team.refuse(name_problems(team))
     agents = team.agents if args.names else team.members
-    drifts = [find_drift(HomePlan(agent.home)) for agent in agents]
-    for agent, drift in zip(agents, drifts, strict=True):
-        job_change = mailbox.set_job(
-            agent.home, None, args.dry_run
-        )  # first: without its script it wakes the agent
-        if not drift.edits and not job_change:
-            print(f"{agent.name}: nothing of Teamwire's in {agent.home}")
-            continue
-        if not args.dry_run:
-            edits.carry_out(drift)
-        print(
-            f"{agent.name}: {'would be removed' if args.dry_run else 'removed'} from {agent.home}"
-        )
-        if args.dry_run:
-            print(*edits.describe(drift, in_full=True), sep="\n")
-        print(job_change, end="")
-        mention_state(agent)
+    drifts = {agent: find_drift(HomePlan(agent.home)) for agent in agents}
+    for agent, drift in drifts.items():
+        remove_from(agent, drift, args.dry_run)
     if args.dry_run:
         print("This was a dry run: nothing was changed.")
-    elif any(drift.edits for drift in drifts):
-        print(
-            as_typed(
-                "The profiles, the topics, the deliverables and the team file are kept. "
-                "If the agents are running, stop them with `setup_team.py down`."
-            )
-        )
+    elif any(drift.edits for drift in drifts.values()):
+        print(as_typed(WHAT_IS_KEPT))
     return 0
 
 
-def mention_state(agent: Agent) -> None:
-    if (state := agent.home / "scripts" / "teamwire-state").exists():
+def remove_from(agent: Agent, drift: Drift, dry_run: bool) -> None:
+    # First, since a job that has lost its script wakes the agent.
+    job_change = set_jobs(agent, dry_run, remove=True)
+    if not drift.edits and not job_change:
+        print(f"{agent.name}: nothing of Teamwire's in {agent.home}")
+        return
+    if dry_run:
+        print(f"{agent.name}: would be removed from {agent.home}")
+        print(*edits.describe(drift, in_full=True), sep="\n")
+    else:
+        edits.carry_out(drift)
+        print(f"{agent.name}: removed from {agent.home}")
+    print(job_change, end="")
+    state = agent.home / "scripts/teamwire-state"
+    if state.exists():
         print(f"  kept {state}, which holds its open and held handoffs")

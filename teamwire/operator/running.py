@@ -6,19 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts import processes
-from teamwire.hosts.hermes import homes
-from teamwire.hosts.hermes.runner import runners
 from teamwire.hosts.runner import Runner
+from teamwire.hosts.setups import by_host
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.teamfile import Agent, TeamFile, name_problems
-from teamwire.operator.words import harmless
-
-
-def read_team(path: Path) -> TeamFile:
-    team = TeamFile.read(path)
-    team.refuse(list(name_problems(team)))
-    return team
+from teamwire.setup import locks
+from teamwire.setup.teamfile import Agent, TeamFile
+from teamwire.setup.words import harmless
 
 
 def chosen(team: TeamFile, names: Sequence[str]) -> list[Agent]:
@@ -33,12 +26,8 @@ def chosen(team: TeamFile, names: Sequence[str]) -> list[Agent]:
     return [members[name] for name in wanted]
 
 
-def require_host() -> None:
-    homes.program()
-
-
-def runners_for(team: TeamFile, agents: Sequence[Agent]) -> list[Runner]:
-    return runners({agent.home: agent.name for agent in agents}, team.platform)
+def runners_for(agents: Sequence[Agent]) -> list[Runner]:
+    return [runner for host, its_agents in by_host(agents) for runner in host.runners(its_agents)]
 
 
 def agents_of(team: TeamFile, runner: Runner) -> list[Agent]:
@@ -49,9 +38,9 @@ def up_lock(agent: Agent) -> Path:
     return agent.home / "scripts/teamwire-state/up.lock"
 
 
-def up_process(agent: Agent) -> processes.Process | None:
+def up_process(agent: Agent) -> locks.Process | None:
     """The `up` that looks after this agent, if one runs."""
-    return processes.holder(up_lock(agent))
+    return locks.holder(up_lock(agent))
 
 
 def say(text: str) -> None:

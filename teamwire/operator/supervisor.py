@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from teamwire.hosts import processes
 from teamwire.hosts.runner import Runner
+from teamwire.setup import locks
 
 FIRST_DELAY, LONGEST_DELAY = 1.0, 60.0
 STEADY_SECONDS = 60  # a run this long is no part of a crash loop
@@ -21,9 +21,9 @@ def _lock_file(runner: Runner) -> Path:
     return runner.log_folder / "teamwire-up.lock"
 
 
-def started_by_up(runner: Runner) -> processes.Process | None:
+def started_by_up(runner: Runner) -> locks.Process | None:
     """Its process, if this `up` or an earlier one started it, from the first instant on."""
-    return processes.holder(_lock_file(runner))
+    return locks.holder(_lock_file(runner))
 
 
 def is_alive(runner: Runner) -> bool:
@@ -80,7 +80,7 @@ class Supervisor:
     def _start(self) -> None:
         path = _lock_file(self.runner)
         path.unlink(missing_ok=True)  # a child of the last process may still hold it
-        lock = processes.claim(path)
+        lock = locks.claim(path)
         if not lock:
             return
         with lock, output_file(self.runner).open("ab") as output:
@@ -94,6 +94,6 @@ class Supervisor:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,  # Ctrl+C is for `up`, which decides what to stop
             )
-            processes.record_holder(lock, self._child.pid)
+            locks.record_holder(lock, self._child.pid)
         self._started_at = self._clock()
         self._say(f"Started {self.runner.name} (process {self._child.pid}).")

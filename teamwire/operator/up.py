@@ -9,15 +9,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts import processes
-from teamwire.hosts.runner import Problem, Runner
+from teamwire.hosts.runner import Runner
+from teamwire.hosts.setups import by_host, host_of
 from teamwire.operator import apply, down, logs, running, supervisor
-from teamwire.operator.platforms import load_team
+from teamwire.operator.loading import load_team
 from teamwire.operator.running import say, show
-from teamwire.operator.state import GATED, find_resident, keeper_of, runs_as_listener
+from teamwire.operator.state import GATED, runs_as_listener, standing_of
 from teamwire.operator.supervisor import Supervisor
-from teamwire.operator.teamfile import Agent, TeamFile
-from teamwire.operator.words import listed
+from teamwire.setup import locks
+from teamwire.setup.findings import Finding, fault
+from teamwire.setup.residents import Resident, find_resident
+from teamwire.setup.teamfile import Agent, TeamFile
+from teamwire.setup.words import listed
 
 START_SECONDS = 180
 GATE_SECONDS = 5  # from a bot's connecting to its gate, and from a reload to the gate
@@ -38,19 +41,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     team, platform = load_team(args.env)
     agents = running.chosen(team, args.names)
-    running.require_host()
+    for host, _ in by_host(agents):
+        host.require_program()
     refuse_a_second_up(agents)
     for agent in list(filter(runs_as_listener, agents)):
         say(f"{agent.name} is running already, as a listener.")
         agents.remove(agent)
     # Found before apply, whose new tokens a running process would take up by itself.
     left_out = [agent for agent in team.members if agent not in agents and not is_served(agent)]
-    outcome = apply.bring_up_to_date(team, platform)
+    outcome = apply.carry_out(platform, apply.work_out(platform))
     for step in outcome.steps:
-        report("To do", Problem(step))
-    keep_out(team, left_out)
-    runners = running.runners_for(team, agents)
+        report("To do", fault(step))
+    keep_out(left_out)
+    runners = running.runners_for(agents)
     refuse_obstacles(team, runners)
+    say_who_is_left(agents, runners)
     with claimed(agents):
         warnings = {runner.service.install() for runner in runners if args.service}
         for runner in runners:
@@ -76,23 +81,30 @@ def refuse_a_second_up(agents: list[Agent]) -> None:
 def claimed(agents: list[Agent]) -> Iterator[None]:
     with ExitStack() as stack:
         for agent in agents:
-            lock = processes.claim(running.up_lock(agent))
+            lock = locks.claim(running.up_lock(agent))
             if not lock:
                 raise ConfigError(f"Another `up` has just started for {agent.name}. Use that one.")
-            processes.record_holder(stack.enter_context(lock), os.getpid())
+            locks.record_holder(stack.enter_context(lock), os.getpid())
         yield
 
 
 def is_served(agent: Agent) -> bool:
-    [runner] = running.runners_for(agent.team, [agent])
-    return runner.serves(agent.home) and not runs_as_listener(agent)
+    return host_of(agent).is_serving(agent) and not runs_as_listener(agent)
 
 
-def keep_out(team: TeamFile, agents: list[Agent]) -> None:
+def keep_out(agents: list[Agent]) -> None:
     """They may run elsewhere, so a process that is shared must not start their bots here."""
-    for runner in running.runners_for(team, agents):
+    for runner in running.runners_for(agents):
         for home in runner.homes:
             runner.exclude(home)
+
+
+def say_who_is_left(agents: list[Agent], runners: list[Runner]) -> None:
+    """Those whose host has no process that `up` could start."""
+    covered = {home for runner in runners for home in runner.homes}
+    for host, left in by_host(agent for agent in agents if agent.home not in covered):
+        for step in host.steps_to_start(left):
+            report("To do", fault(step))
 
 
 def refuse_obstacles(team: TeamFile, runners: list[Runner]) -> None:
@@ -121,7 +133,7 @@ def prepare(team: TeamFile, runner: Runner, as_service: bool) -> None:
     elif supervisor.is_alive(runner):
         say(f"Using {runner.name}, which is running already.")
     for agent in agents:
-        runner.include(agent.home, gated=keeper_of(agent) in GATED)
+        runner.include(agent.home, gated=standing_of(agent) in GATED)
     if runner.service.exists() and not runner.is_running():
         runner.service.start()
         say(f"Started {runner.name} as a service.")
@@ -131,16 +143,23 @@ def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
     if not runner.is_running():
         return
     resident = find_resident(agent)
-    keeper = keeper_of(agent)
+    keeper = standing_of(agent)
     if keeper == "frozen":
         yield f"{agent.name} is frozen"
-    if resident and resident.is_outdated():
+    if resident and is_outdated(resident, runner):
         yield f"{agent.name}'s code or settings have changed"
     if runner.needs_restart(agent.home, gated=keeper in GATED):
         yield f"it cannot take up {agent.name} as it is"
 
 
-def report(name: str, problem: Problem) -> None:
+def is_outdated(resident: Resident, runner: Runner) -> bool:
+    """A process keeps the code and settings that it has loaded, even for an agent that is stopped."""
+    if resident.keeper_runs():
+        return bool(resident.changed_since_start())
+    return resident.applied_at > runner.started_at()
+
+
+def report(name: str, problem: Finding) -> None:
     for line in f"{name}: {problem.what} {problem.fix}".rstrip().split("\n"):
         say(line)
 
@@ -155,10 +174,10 @@ class Watched:
     ungated_since: float | None = None
     was_reloaded: bool = False
 
-    def look(self) -> Problem | None:
+    def look(self) -> Finding | None:
         """What keeps it from being connected and gated. Says when that changes."""
         problem = self.runner.connection_problem(self.agent.home)
-        keeper = keeper_of(self.agent)
+        keeper = standing_of(self.agent)
         if not problem and keeper not in GATED:
             problem = self._get_the_gate()
         else:
@@ -171,7 +190,7 @@ class Watched:
         self.is_up = not problem
         return problem
 
-    def _get_the_gate(self) -> Problem:
+    def _get_the_gate(self) -> Finding:
         now = time.monotonic()
         self.ungated_since = self.ungated_since or now
         is_overdue = now - self.ungated_since >= GATE_SECONDS
@@ -181,7 +200,7 @@ class Watched:
             self.runner.load_gate(self.agent.home)
             self.was_reloaded = True
             self.ungated_since = time.monotonic()
-        return Problem("Its gate is not there yet.", may_pass=True)
+        return fault("Its gate is not there yet.", may_pass=True)
 
 
 class Watch:
@@ -243,7 +262,7 @@ class Watch:
     def _keeps_crashing(self, runner: Runner) -> bool:
         return runner in self._supervisors and self._supervisors[runner].crashes >= MOST_CRASHES
 
-    def _explain(self, watched: Watched, problem: Problem) -> None:
+    def _explain(self, watched: Watched, problem: Finding) -> None:
         if self._keeps_crashing(watched.runner):
             for log in logs.logs_of(self._team, [watched.runner]):
                 for line in log.last_lines(LINES_OF_A_FAILURE):

@@ -32,7 +32,7 @@ class Http:
     def get(self, url: str, **options: Any) -> Answer:
         """Raises NotDelivered for any fault, since asking again does no harm."""
         try:
-            answer = self._request("GET", url, **options)
+            answer = self.request("GET", url, **options)
         except OutcomeUnknown:
             raise NotDelivered(f"{self.service} gave no answer.") from None
         if answer.status >= 500:
@@ -41,7 +41,7 @@ class Http:
 
     def post(self, url: str, **options: Any) -> Answer:
         """Raises NotDelivered if nothing can have arrived, and else OutcomeUnknown."""
-        answer = self._request("POST", url, allow_redirects=False, **options)
+        answer = self.request("POST", url, allow_redirects=False, **options)
         is_garbled = answer.status < 300 and not isinstance(answer.body, dict)
         if answer.status >= 500 or is_garbled:
             raise OutcomeUnknown(
@@ -67,7 +67,8 @@ class Http:
             raise DownloadFailed("the chat service did not answer") from None
         return bytes(content)
 
-    def _request(self, method: str, url: str, **options: Any) -> Answer:
+    def request(self, method: str, url: str, **options: Any) -> Answer:
+        """Any answer at all. Raises NotDelivered, or OutcomeUnknown, where there is none."""
         # Importing requests is most of the time that a send takes, so only a call does it.
         import requests
         from urllib3.exceptions import MaxRetryError

@@ -6,9 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from teamwire.hosts import processes
 from teamwire.hosts.hermes import homes
-from teamwire.hosts.hermes.homes import ROOT_PROFILE, profile_name
+from teamwire.hosts.hermes.profiles import (
+    ROOT_PROFILE,
+    is_profile,
+    profile_name,
+    root_of,
+)
+from teamwire.setup import locks
 
 LOCK, STATE = "gateway.lock", "gateway_state.json"
 SOCKET, SOCKET_POINTER = "gateway.sock", "gateway.sock.path"
@@ -21,14 +26,14 @@ class Gateway:
 
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.pid = processes.read_json(home / LOCK).get("pid")
-        state = processes.read_json(home / STATE)
+        self.pid = locks.read_json(home / LOCK).get("pid")
+        state = locks.read_json(home / STATE)
         is_left_over = self.pid is not None and state.get("pid") != self.pid
         self._state = {} if is_left_over else state
 
     @classmethod
     def started_from(cls, home: Path) -> "Gateway | None":
-        return cls(home) if processes.is_locked(home / LOCK) else None
+        return cls(home) if locks.is_locked(home / LOCK) else None
 
     @classmethod
     def responsible_for(cls, home: Path) -> "Gateway | None":
@@ -36,7 +41,7 @@ class Gateway:
         own = cls.started_from(home)
         if own:
             return own
-        root = homes.root_of(home)
+        root = root_of(home)
         for gateway in filter(None, map(cls.started_from, [root, *root.glob("profiles/*/")])):
             if gateway.serves(home) or (gateway.is_shared() and not is_standalone(home)):
                 return gateway
@@ -45,7 +50,7 @@ class Gateway:
     @property
     def started_at(self) -> float:
         """Its process's start if possible, since plugins are loaded before the lock is taken."""
-        process = processes.holder(self.home / LOCK)
+        process = locks.holder(self.home / LOCK)
         started_at = process.started_at() if process else None
         with suppress(FileNotFoundError):
             return started_at or (self.home / LOCK).stat().st_mtime
@@ -74,7 +79,7 @@ class Gateway:
     def is_shared(self) -> bool:
         if self.guests():
             return True
-        return not homes.is_profile(self.home) and bool(homes.setting(self.home, MULTIPLEX))
+        return not is_profile(self.home) and bool(homes.setting(self.home, MULTIPLEX))
 
     def serves(self, home: Path) -> bool:
         return home == self.home or profile_name(home) in self.guests()
@@ -82,7 +87,7 @@ class Gateway:
     def profiles_in_use(self) -> list[str]:
         """A shared gateway always lists the root, which counts only if it has a bot or a job."""
         names = [profile_name(self.home), *self.guests()]
-        jobs = processes.read_json(homes.root_of(self.home) / "cron/jobs.json").get("jobs")
+        jobs = locks.read_json(root_of(self.home) / "cron/jobs.json").get("jobs")
         root_is_used = bool(jobs or self._links(ROOT_PROFILE))
         return [name for name in names if name != ROOT_PROFILE or root_is_used]
 
@@ -112,7 +117,7 @@ class Gateway:
 
 
 def is_standalone(home: Path) -> bool:
-    return homes.is_profile(home) and bool(homes.setting(home, "gateway.standalone"))
+    return is_profile(home) and bool(homes.setting(home, "gateway.standalone"))
 
 
 def has_run(home: Path) -> bool:

@@ -4,18 +4,24 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.processes import run_program
+from teamwire.core.settings import setting_name
+from teamwire.hosts.hermes.profiles import is_profile, profile_name, root_of
+from teamwire.setup.documents import EnvDocument
 
-ROOT_PROFILE = "default"
-CONFIG, PARKED, LOG = "config.yaml", "gateway.parked", "logs/agent.log"
+CONFIG = "config.yaml"
+ENV = ".env"
+PARKED = "gateway.parked"
+LOG = "logs/agent.log"
 MADE_BY_HERMES = ("sessions", "gateway_state.json")
 COMMAND_SECONDS = 180
 # AGENTS_ENV would point an agent's scripts at the team file, which holds every token.
@@ -26,18 +32,6 @@ NOT_INSTALLED = (
 )
 
 
-def is_profile(home: Path) -> bool:
-    return home.parent.name == "profiles"
-
-
-def root_of(home: Path) -> Path:
-    return home.parent.parent if is_profile(home) else home
-
-
-def profile_name(home: Path) -> str:
-    return home.name if is_profile(home) else ROOT_PROFILE
-
-
 def is_usual(home: Path) -> bool:
     """Whether `hermes -p NAME` finds it."""
     return root_of(home) == Path.home() / ".hermes"
@@ -45,11 +39,6 @@ def is_usual(home: Path) -> bool:
 
 def is_used_by_hermes(home: Path) -> bool:
     return any((home / name).exists() for name in MADE_BY_HERMES)
-
-
-def pause_file(home: Path) -> Path | None:
-    """The file with which `hermes pause` holds this home, if there is one."""
-    return next(filter(Path.exists, (home / "ESTOP", root_of(home) / "ESTOP")), None)
 
 
 def setting(home: Path, name: str) -> Any:
@@ -77,6 +66,22 @@ def has_model(home: Path) -> bool:
         return bool(model)
     has_provider = model.get("provider") not in (None, "", "auto")
     return has_provider or any(model.get(key) for key in ("default", "model", "name"))
+
+
+def provider_and_key(home: Path) -> tuple[str, str]:
+    """The model's provider, by its name or else its address, and the API key for it."""
+    name = str(setting(home, "model.provider") or "").lower()
+    env = EnvDocument(home / ENV)
+    key = str(setting(home, "model.api_key") or "")
+    key = re.sub(r"\$\{(\w+)\}", lambda found: env.get((found[1],)) or "", key)
+    key = key or env.get((f"{setting_name(name)}_API_KEY",)) or ""
+    if name not in ("", "auto", "custom"):
+        return name, key
+    try:
+        address = urlsplit(str(setting(home, "model.base_url") or ""))
+    except ValueError:
+        return "", key
+    return address.netloc.rpartition("@")[2].lower(), key
 
 
 def typed(home: Path, arguments: str) -> str:
@@ -108,21 +113,13 @@ def environment(home: Path) -> dict[str, str]:
 def run(home: Path, *arguments: str) -> str:
     """Run one of Hermes's commands for a home, and return all that it said."""
     shown = typed(home, shlex.join(arguments)).strip()
-    try:
-        done = subprocess.run(
-            command(home, *arguments),
-            env=environment(home),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            timeout=COMMAND_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise TeamError(f"`{shown}` did not finish. Run it yourself to see why.") from None
-    if done.returncode:
-        raise TeamError(f"`{shown}` failed. Hermes says:\n{done.stdout.strip()[-2000:]}")
-    return done.stdout
+    done = run_program(command(home, *arguments), COMMAND_SECONDS, env=environment(home))
+    said = (done.output + done.errors).decode(errors="replace")
+    if done.status is None:
+        raise TeamError(f"`{shown}` did not finish. Run it yourself to see why.")
+    if done.status:
+        raise TeamError(f"`{shown}` failed. Hermes says:\n{said.strip()[-2000:]}")
+    return said
 
 
 def wants_one_gateway(root: Path) -> bool:

@@ -5,12 +5,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from teamwire.core.settings import WORDS_FOR_YES
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.gateways import MULTIPLEX, Gateway
-from teamwire.hosts.hermes.homes import CONFIG, LOG, PARKED
-from teamwire.hosts.runner import Problem
+from teamwire.hosts.hermes.homes import CONFIG, ENV, LOG, PARKED
+from teamwire.hosts.hermes.profiles import (
+    pause_file,
+)
+from teamwire.setup.documents import EnvDocument
+from teamwire.setup.findings import UP, Finding, fault, warning
 
-UP = "Run `setup_team.py up`."
 THEN_UP = "then run `setup_team.py up`."
 NO_GATE = "Its gateway runs without Teamwire's gate, so teammates cannot wake it."
 LOAD_FAILURE = re.compile(
@@ -20,36 +24,56 @@ LOAD_FAILURE = re.compile(
 )
 
 
-def no_model(home: Path) -> Iterator[Problem]:
+def no_model(home: Path) -> Iterator[Finding]:
     if not homes.has_model(home):
-        yield Problem("No model was chosen for it.", f"Choose one:{homes.typed(home, 'model')}")
+        yield fault("No model was chosen for it.", f"Choose one:{homes.typed(home, 'model')}")
 
 
-def paused(home: Path) -> Problem | None:
-    file = homes.pause_file(home)
+def paused(home: Path) -> Finding | None:
+    file = pause_file(home)
     if not file:
         return None
     fix = f"To go on:{homes.typed(file.parent, 'resume')}"
-    return Problem(f"`hermes pause` holds it, so it starts no turn ({file}).", fix)
+    return warning(f"`hermes pause` holds it, so it starts no turn ({file}).", fix)
 
 
-def plugin_obstacles(home: Path, gateway: Gateway | None) -> Iterator[Problem]:
+def open_to_all(home: Path, platform: str) -> Iterator[Finding]:
+    """Settings that let a teammate in whenever the plugin is absent."""
+    env = EnvDocument(home / ENV)
+    prefix = platform.upper()
+
+    def value(key: str) -> str:
+        return (env.get((key,)) or "").lower()
+
+    switches = "GATEWAY_ALLOW_ALL_USERS", f"{prefix}_ALLOW_ALL_USERS"
+    lists = "GATEWAY_ALLOWED_USERS", f"{prefix}_ALLOWED_USERS", f"{prefix}_GROUP_ALLOWED_USERS"
+    keys = [key for key in switches if value(key) in WORDS_FOR_YES]
+    keys += [key for key in lists if "*" in value(key)]
+    keys += filter(value, [f"{prefix}_GROUP_ALLOWED_CHATS"])
+    for key in keys:
+        yield warning(
+            f"{key} lets everybody in, so without the plugin teammates would wake it unguarded.",
+            f"Take that out of {home / ENV}, and list people in {prefix}_ALLOWED_USERS.",
+        )
+
+
+def plugin_obstacles(home: Path, gateway: Gateway | None) -> Iterator[Finding]:
     """What keeps the plugin out, however often the gateway is restarted."""
     disabled = homes.setting(home, "plugins.disabled")
     if isinstance(disabled, list) and "teamwire" in disabled:
-        yield Problem(
+        yield fault(
             "The plugin is disabled, so teammates cannot wake it.",
             f"Take teamwire out of plugins.disabled in {home / CONFIG}, {THEN_UP}",
         )
     if homes.setting(home, "plugins.isolation") == "host":
-        yield Problem(
+        yield fault(
             "Under plugins.isolation: host the plugin cannot load, so teammates cannot wake it.",
             f"Delete plugins.isolation from {home / CONFIG}, {THEN_UP}",
         )
     if gateway and _loads_only_its_own_plugins(gateway):
         launcher = gateway.home
         if not (launcher / "plugins/teamwire").is_dir():
-            yield Problem(
+            yield fault(
                 f"The gateway of {launcher} serves it, but loads plugins only from that home, "
                 "which is not in the team. So teammates cannot wake it.",
                 f"Set {MULTIPLEX} to false in {launcher / CONFIG}, restart that gateway, {THEN_UP}",
@@ -60,20 +84,20 @@ def _loads_only_its_own_plugins(gateway: Gateway) -> bool:
     return not gateway.is_starting and not gateway.takes_requests and gateway.is_shared()
 
 
-def why_no_gate(home: Path, gateway: Gateway) -> Problem:
+def why_no_gate(home: Path, gateway: Gateway) -> Finding:
     for obstacle in plugin_obstacles(home, gateway):
         return obstacle
     if gateway.is_starting:
-        return Problem("Its gateway is still starting.", "Look again in a moment.", may_pass=True)
+        return fault("Its gateway is still starting.", "Look again in a moment.", may_pass=True)
     failures = _load_failures(home, gateway)
     if not failures:
         cause = "The plugin is not loaded yet, as when the gateway started before apply."
-        return Problem(f"{NO_GATE} {cause}", UP)
+        return fault(f"{NO_GATE} {cause}", UP)
     fix = "Run `setup_team.py up`, which puts the plugin's files right and loads it again."
     if any("load timed out" in failure for failure in failures):
         fix = f"For a time-out, raise plugins.load_timeout_seconds in {home / CONFIG}. {fix}"
     quotes = " or ".join(f'"{failure}"' for failure in failures)
-    return Problem(f"{NO_GATE} The plugin failed to load: {quotes}.", fix)
+    return fault(f"{NO_GATE} The plugin failed to load: {quotes}.", fix)
 
 
 def _load_failures(home: Path, gateway: Gateway) -> list[str]:
@@ -87,28 +111,28 @@ def _load_failures(home: Path, gateway: Gateway) -> list[str]:
     return []
 
 
-def not_served(home: Path, gateway: Gateway) -> Problem | None:
+def not_served(home: Path, gateway: Gateway) -> Finding | None:
     if gateway.serves(home):
         return None
     if (home / PARKED).exists():
-        return Problem("It is stopped: its profile is parked, and the gateway runs without it.", UP)
+        return fault("It is stopped: its profile is parked, and the gateway runs without it.", UP)
     reason = gateway.why_not_shared
     quote = f' Hermes says "{reason}".' if reason else ""
-    return Problem(
+    return fault(
         f"The gateway of {gateway.home} does not serve it.{quote}",
         f"See `setup_team.py logs`, {THEN_UP}",
         may_pass=gateway.is_starting or gateway.is_shared(),
     )
 
 
-def not_connected(home: Path, gateway: Gateway, platform: str) -> Problem | None:
+def not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | None:
     link = gateway.link(home, platform)
     state = "starting" if gateway.is_starting else link.get("state")
     if state == "connected":
         return None
     said = link.get("error_message") or state
     quote = f' Hermes says "{said}".' if said else ""
-    return Problem(
+    return fault(
         f"Its gateway is not connected to {platform.title()}.{quote}",
         f"See `setup_team.py logs`, {THEN_UP}",
         may_pass=state != "fatal" or gateway.is_starting,

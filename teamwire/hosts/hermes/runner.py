@@ -3,15 +3,21 @@
 from pathlib import Path
 
 from teamwire.core.errors import TeamError
-from teamwire.hosts import processes
 from teamwire.hosts.hermes import homes, problems
 from teamwire.hosts.hermes.gateways import LOCK, Gateway, is_standalone
-from teamwire.hosts.hermes.homes import LOG, PARKED, profile_name
+from teamwire.hosts.hermes.homes import LOG, PARKED
+from teamwire.hosts.hermes.profiles import (
+    is_profile,
+    profile_name,
+    root_of,
+)
 from teamwire.hosts.hermes.service import GatewayService
-from teamwire.hosts.runner import Launch, Problem, Runner
+from teamwire.hosts.runner import Launch, Runner
+from teamwire.setup import locks
+from teamwire.setup.findings import Finding, fault
 
 RESTART_CODE = 75
-DOWN = Problem("Its gateway is not running.", "See `setup_team.py logs`.", may_pass=True)
+DOWN = fault("Its gateway is not running.", "See `setup_team.py logs`.", may_pass=True)
 
 
 def runners(names: dict[Path, str], platform: str) -> list[Runner]:
@@ -31,9 +37,9 @@ def _launching_home(home: Path) -> Path:
     gateway = Gateway.responsible_for(home)
     if gateway:
         return gateway.home
-    if not homes.is_profile(home) or is_standalone(home) or GatewayService(home).exists():
+    if not is_profile(home) or is_standalone(home) or GatewayService(home).exists():
         return home
-    root = homes.root_of(home)
+    root = root_of(home)
     return root if homes.wants_one_gateway(root) else home
 
 
@@ -59,9 +65,12 @@ class GatewayRunner:
     def is_running(self) -> bool:
         return self._gateway() is not None
 
+    def started_at(self) -> float:
+        return Gateway(self._home).started_at
+
     def terminate(self) -> None:
         # Not `hermes gateway stop`, which looks through all processes for gateways.
-        process = processes.holder(self._home / LOCK)
+        process = locks.holder(self._home / LOCK)
         if process:
             process.end()
         elif self.is_running():
@@ -79,7 +88,7 @@ class GatewayRunner:
         ours = [profile_name(home) for home in self.homes]
         return [name for name in gateway.profiles_in_use() if name not in ours] if gateway else []
 
-    def obstacles(self, home: Path) -> list[Problem]:
+    def obstacles(self, home: Path) -> list[Finding]:
         return [*problems.no_model(home), *problems.plugin_obstacles(home, self._gateway())]
 
     def needs_restart(self, home: Path, gated: bool) -> bool:
@@ -116,14 +125,14 @@ class GatewayRunner:
         if gateway:
             gateway.request("reload-plugins", home=str(home))
 
-    def connection_problem(self, home: Path) -> Problem | None:
+    def connection_problem(self, home: Path) -> Finding | None:
         gateway = self._gateway()
         if not gateway:
             return DOWN
         not_served = problems.not_served(home, gateway)
         return not_served or problems.not_connected(home, gateway, self._platform)
 
-    def why_no_gate(self, home: Path) -> Problem:
+    def why_no_gate(self, home: Path) -> Finding:
         gateway = self._gateway()
         return problems.why_no_gate(home, gateway) if gateway else DOWN
 

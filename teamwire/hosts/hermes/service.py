@@ -5,13 +5,16 @@ import html
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.processes import run_program
 from teamwire.hosts.hermes import homes
-from teamwire.hosts.runner import Problem
+from teamwire.hosts.hermes.profiles import (
+    is_profile,
+)
+from teamwire.setup.findings import Finding, fault
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 HOME_IN_UNIT = re.compile(r'HERMES_HOME=([^"\n]+)|<key>HERMES_HOME</key>\s*<string>(.*?)</string>')
@@ -38,7 +41,7 @@ class GatewayService:
         scope = self._scope() or ["--user"]
         return _output("systemctl", *scope, "is-active", unit.name) == "active"
 
-    def install(self) -> Problem | None:
+    def install(self) -> Finding | None:
         has_launchd = sys.platform == "darwin"
         if not has_launchd and _output("systemctl", "is-system-running") not in SYSTEMD_WORKS:
             raise ConfigError(f"Neither systemd nor launchd runs here. {WITHOUT_A_SERVICE}")
@@ -58,7 +61,7 @@ class GatewayService:
         homes.run(self.home, "gateway", "uninstall", *self._scope())
 
     def _refuse_a_shared_name(self) -> None:
-        has_own_name = homes.is_profile(self.home) or homes.is_usual(self.home)
+        has_own_name = is_profile(self.home) or homes.is_usual(self.home)
         if not has_own_name and not homes.wants_one_gateway(self.home):
             raise ConfigError(
                 f"This Hermes would put the service of {self.home} in place of that of ~/.hermes, "
@@ -84,12 +87,12 @@ class GatewayService:
         return None
 
 
-def _linger() -> Problem | None:
+def _linger() -> Finding | None:
     user = getpass.getuser()
     _output("loginctl", "--no-ask-password", "enable-linger", user)
     if _output("loginctl", "show-user", user, "--property=Linger", "--value") == "yes":
         return None
-    return Problem(
+    return fault(
         "The service will stop when you log out, and will not start at boot.",
         f"Let your services linger:\n  sudo loginctl enable-linger {user}",
     )
@@ -98,4 +101,4 @@ def _linger() -> Problem | None:
 def _output(*command: str) -> str:
     if not shutil.which(command[0]):
         return ""
-    return subprocess.run(command, input="", capture_output=True, text=True).stdout.strip()
+    return run_program(command, homes.COMMAND_SECONDS).output.decode(errors="replace").strip()

@@ -12,18 +12,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from teamwire.core.errors import ConfigError
 from teamwire.hosts.command.listener import seconds
+from teamwire.hosts.setups import by_host
 from teamwire.operator.apply import PARALLEL_CALLS
-from teamwire.operator.chat import Platform
-from teamwire.operator.check import chat, gateway, home, logins, pacers, paths, view
-from teamwire.operator.check.findings import Finding, fault, guarded, warning
+from teamwire.operator.check import home, pacers, paths, process, view
 from teamwire.operator.check.probes import Prober
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.platforms import load_team
-from teamwire.operator.record import Record
-from teamwire.operator.soul_scan import blocked_souls
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent
+from teamwire.operator.loading import load_team
 from teamwire.operator.terminal import open_console
-from teamwire.operator.words import counted
+from teamwire.platforms.setup import PlatformSetup
+from teamwire.setup.findings import Finding, fault, guarded, warning
+from teamwire.setup.record import SetupRecord
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent
+from teamwire.setup.words import counted
 
 DEFAULT_WAIT = 20
 NEEDS_LIVE = (
@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     refuse_an_agents_own_file(args.env)
-    (team, platform), console = load_team(args.env), open_console()
+    team, platform = load_team(args.env)
+    console = open_console()
     findings: list[Finding] = []
     cannot_post = []
 
@@ -57,57 +58,60 @@ def run(args: argparse.Namespace) -> int:
             findings.extend(found)
 
     with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
-        bots = pool.map(lambda agent: list(guarded(chat.examine(platform, agent))), team.members)
+        bots = pool.map(lambda agent: list(guarded(platform.examine(agent))), team.members)
         homes = pool.map(lambda agent: examine_home(platform, agent), team.members)
         for agent, of_bot, of_home in zip(team.members, bots, homes, strict=True):
             section(f"{agent.name} ({agent.home})", of_bot + of_home)
             if any(finding.level == "fault" for finding in of_bot):
                 cannot_post.append(agent.name)
-    section(
-        "The team",
-        [*examine_team(platform), *guarded(pacers.examine(team)), *guarded(logins.examine(team))],
-    )
+    section("The team", list(examine_team(platform)))
     if args.live:
         findings += probe_paths(console, Prober(platform, cannot_post, args.wait))
     levels = Counter(finding.level for finding in findings)
-    totals = ", ".join(
-        counted(levels[kind], kind) if levels[kind] else f"no {kind}s"
-        for kind in ("fault", "warning")
-    )
-    console.print(
-        f"\n{totals.capitalize()}.", style=view.STYLES["fault" if levels["fault"] else "ok"]
-    )
+    totals = f"{total(levels['fault'], 'fault')}, {total(levels['warning'], 'warning')}"
+    style = view.STYLES["fault" if levels["fault"] else "ok"]
+    console.print(f"\n{totals.capitalize()}.", style=style)
     if not args.live:
         console.print(as_typed(NEEDS_LIVE), soft_wrap=not console.is_terminal)
     return 1 if levels["fault"] else 0
 
 
+def total(number: int, noun: str) -> str:
+    return counted(number, noun) if number else f"no {noun}s"
+
+
 def refuse_an_agents_own_file(path: Path) -> None:
     """It would be found lacking the other agents' tokens, which must never be put there."""
-    if path.match(OWN_SETTINGS) and (team_file := Record.read(path.parent.parent).team_file):
+    if not path.match(OWN_SETTINGS):
+        return
+    team_file = SetupRecord.read(path.parent.parent).team_file
+    if team_file:
         raise ConfigError(
             f"{path} is one agent's own file. Name the team file: --env {shlex.quote(team_file)}"
         )
 
 
-def examine_home(platform: Platform, agent: Agent) -> list[Finding]:
+def examine_home(platform: PlatformSetup, agent: Agent) -> list[Finding]:
     findings = list(guarded(home.examine(platform, agent)))
-    if home.not_set_up(agent) not in findings:
-        findings += guarded(gateway.examine(agent))
+    if home.is_set_up(agent):
+        findings += guarded(process.examine(agent))
     return list(dict.fromkeys(findings))
 
 
-def examine_team(platform: Platform) -> Iterator[Finding]:
+def examine_team(platform: PlatformSetup) -> Iterator[Finding]:
     team = platform.team
     if not team.humans:
         fix = f"Put your user id there, and run `setup_team.py apply`. {platform.humans_help}"
         yield fault("TEAM_HUMANS is empty, so no agent heeds any person.", fix)
     # A group of operators may share the team file on purpose.
     yield from (warning(problem.what, problem.fix) for problem in home.open_to_others(team.path))
-    yield from map(fault, blocked_souls(team.members))
     for agent in team.agents:
         if not agent.has_toolkit:
             yield warning(f"{agent.name} runs without Teamwire, so nothing of it was checked.")
+    yield from guarded(pacers.examine(team))
+    for host, agents in by_host(team.members):
+        yield from map(fault, host.ignored_instructions(agents))
+        yield from guarded(host.examine_together(agents))
 
 
 def probe_paths(console: Console, prober: Prober) -> list[Finding]:

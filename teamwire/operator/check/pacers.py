@@ -1,24 +1,21 @@
 """Whether the agents that share a model provider also share a queue."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from rate_limit import LONG_COOLDOWN, Queue, RateLimiter, RateLimitError
-from teamwire.agent.pacing import clear_command, queue_for
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import read_env
-from teamwire.operator.check.findings import Finding, fault, ok, warning
-from teamwire.operator.documents import EnvDocument, YamlDocument
-from teamwire.operator.hermes import CONFIG, ENV
-from teamwire.operator.state import peek_at
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
-from teamwire.operator.words import duration, listed
+from teamwire.hosts.setups import host_of
+from teamwire.pacing.peeking import peek_at
+from teamwire.pacing.queues import clear_command, queue_for
+from teamwire.setup.findings import Finding, fault, ok, warning
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.words import duration, listed
 
 
 @dataclass
@@ -53,29 +50,17 @@ def examine(team: TeamFile) -> Iterator[Finding]:
 def _caller(agent: Agent) -> Caller | None:
     try:
         settings = read_env(agent.home / OWN_SETTINGS)
-        provider, api_key = _provider_and_key(agent.home)
+        account = host_of(agent).model_account(agent)
     except (ConfigError, OSError):  # told with the rest of its home
         return None
-    label, redis_url = (
-        settings.get(agent.key("ACCOUNT"), "").lower(),
-        settings.get("TEAM_REDIS_URL", ""),
+    return Caller(
+        name=agent.name,
+        provider=account.provider,
+        queue=queue_for(settings),
+        label=settings.get(agent.key("ACCOUNT"), "").lower(),
+        api_key=account.api_key,
+        redis_url=settings.get("TEAM_REDIS_URL", ""),
     )
-    return Caller(agent.name, provider, queue_for(settings), label, api_key, redis_url)
-
-
-def _provider_and_key(home: Path) -> tuple[str, str]:
-    config, env = YamlDocument(home / CONFIG), EnvDocument(home / ENV)
-    name, url, key = (
-        str(config.get(("model", part)) or "") for part in ("provider", "base_url", "api_key")
-    )
-    key = re.sub(r"\$\{(\w+)\}", lambda found: env.get((found[1],)) or "", key)
-    key = key or env.get((f"{name.upper().replace('-', '_')}_API_KEY",)) or ""
-    if name.lower() not in ("", "auto", "custom"):
-        return name.lower(), key
-    try:
-        return urlsplit(url).netloc.rpartition("@")[2].lower(), key
-    except ValueError:
-        return "", key
 
 
 def _sharing(provider: str, callers: list[Caller]) -> Finding:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from teamwire.operator.check.findings import Finding, fault, ok, warning
 from teamwire.operator.check.probes import End, Probe
-from teamwire.operator.words import listed
+from teamwire.platforms.setups import SETUPS
+from teamwire.setup.findings import Finding, fault, ok, warning
+from teamwire.setup.words import listed
 
 
 class Cell(NamedTuple):
@@ -64,14 +65,12 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
             f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart its gateway.",
         )
     if receiver.listens:
-        return fault(
-            f"{receiver.name} runs, but hears no teammate.", _cure_for_deafness([receiver])
-        )
+        return fault(f"{receiver.name} runs, but hears no teammate.", _fix_for_deafness([receiver]))
     # Only the echo could have shown it, and that needs the sender's ears too.
     suspects = [receiver] if _hears(sender, probes) or not sender.listens else [receiver, sender]
     return fault(
         f"no echo came from {receiver.name}, which does not run on this machine.",
-        f"Start its gateway, or run check where it lives. If it runs there, it is deaf. {_cure_for_deafness(suspects)}",
+        f"Start its gateway, or run check where it lives. If it runs there, it is deaf. {_fix_for_deafness(suspects)}",
     )
 
 
@@ -83,10 +82,6 @@ def _hears(end: End, probes: list[Probe]) -> bool:
     )
 
 
-def _cure_for_deafness(ends: list[End]) -> str:
-    if ends[0].agent.team.platform == "discord":
-        return f"Look in {ends[0].name}'s logs/gateway.log for a lost connection, and restart its gateway."
-    return (
-        f"In @BotFather, switch on Bot-to-Bot Communication Mode for {listed([f'@{e.agent.username}' for e in ends])}. "
-        "If it is on, see that no other program polls with the same token."
-    )
+def _fix_for_deafness(ends: list[End]) -> str:
+    team = ends[0].agent.team
+    return SETUPS[team.platform](team).fix_for_deafness([end.agent for end in ends])

@@ -1,6 +1,5 @@
 """Send a probe along every allowed path, and gather what this machine can see of its fate."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -8,19 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from teamwire.core.errors import TeamError
-from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.operator.chat import Platform
-from teamwire.operator.check.gateway import has_run_here, is_served
-from teamwire.operator.discord import Discord
-from teamwire.operator.state import Resident, find_resident
-from teamwire.operator.teamfile import Agent
-from teamwire.posting import LONGEST_WAIT, post, take_slots
-from teamwire.protocol.envelope import parse_envelope
-from teamwire.protocol.records import key_of
+from teamwire.core.text import random_id
+from teamwire.hosts.setups import host_of
+from teamwire.operator.state import has_run_here, standing_of
+from teamwire.platforms.setup import PlatformSetup
+from teamwire.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
+from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.records import Kind, Sent, key_of
+from teamwire.setup.residents import Resident, find_resident
+from teamwire.setup.teamfile import Agent
 
 TICK = 1  # second; Telegram wants no more than a post in each
-MINUTE = 62  # seconds, as the sender counts its allowance
 SHARE = 2 / 3  # of a bot's posts in a minute; the rest is left for its work
 
 
@@ -62,45 +60,47 @@ class Probe:
 
 
 def end_of(agent: Agent, can_post: bool) -> End:
-    """A probe or an echo lands in an agent's topic, where anything short of the full gate might wake its model."""
+    """A probe or an echo lands in an agent's topic, where with no gate it might wake the model."""
     if not agent.has_toolkit:
         return End(agent, excuse="it runs without Teamwire, so a probe would wake its model")
     if not can_post:
         return End(agent, excuse="its bot has a fault")
     try:
         resident = find_resident(agent)
-        keeper = resident.keeper() if resident else "down"
+        standing = standing_of(agent)
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
-    if keeper == "fallback" or (keeper in ("down", "disconnected") and is_served(agent)):
+    listens = standing == "full"
+    if resident and standing == "fallback":
+        listens = bool(resident.keeper_mark.get("runs_turns"))  # the first release's did not
+    lacks_keeper = standing in ("down", "disconnected") and host_of(agent).is_serving(agent)
+    if lacks_keeper or (standing == "fallback" and not listens):
         return End(agent, excuse="without the full gate, a probe might wake its model")
-    return End(
-        agent,
-        resident,
-        listens=keeper == "full",
-        down=keeper != "full" and has_run_here(agent, resident),
-    )
+    return End(agent, resident, listens=listens, down=not listens and has_run_here(agent))
 
 
 class Prober:
-    def __init__(self, platform: Platform, cannot_post: Collection[str], patience: float) -> None:
-        self.platform, self.patience, team = platform, patience, platform.team
+    def __init__(
+        self, platform: PlatformSetup, cannot_post: Collection[str], patience: float
+    ) -> None:
+        team = platform.team
+        self.platform = platform
+        self.patience = patience
         self.ends = [end_of(agent, agent.name not in cannot_post) for agent in team.agents]
+        self.probes = []
         # In rounds, so that at any moment each agent has one probe to answer.
-        pairs = [
-            (end, self.ends[(index + step) % len(self.ends)])
-            for step in range(1, len(self.ends))
-            for index, end in enumerate(self.ends)
-        ]
-        self.probes = [
-            Probe(a, b, os.urandom(5).hex()) for a, b in pairs if b.agent in a.agent.peers
-        ]
-        self._allowance = max(1, int(int(team.get("TEAM_POSTS_PER_MINUTE") or 18) * SHARE))
+        for step in range(1, len(self.ends)):
+            receivers = self.ends[step:] + self.ends[:step]
+            for sender, receiver in zip(self.ends, receivers, strict=True):
+                if receiver.agent in sender.agent.peers:
+                    self.probes.append(Probe(sender, receiver, random_id(10)))
+        self._allowance = max(1, int(team.count("TEAM_POSTS_PER_MINUTE") * SHARE))
         self._posts: dict[End, list[float]] = defaultdict(list)
 
     def run(self, show_progress: Callable[[int, int], None]) -> None:
         unsent = [probe for probe in self.probes if not probe.skipped]
-        total, awaited = len(unsent), list[Probe]()
+        total = len(unsent)
+        awaited: list[Probe] = []
         while unsent or awaited:
             show_progress(total - len(unsent) - len(awaited), total)
             sent = self._send_round(unsent)
@@ -118,11 +118,13 @@ class Prober:
 
     def _claim_room(self, probe: Probe) -> bool:
         """A probe costs its sender one post, and its receiver another for the echo."""
-        ends, now, resident = (probe.sender, probe.receiver), time.time(), probe.sender.resident
-        if any(
-            sum(at > now - MINUTE for at in self._posts[end]) >= self._allowance for end in ends
-        ):
-            return False
+        ends = probe.sender, probe.receiver
+        now = time.time()
+        for end in ends:
+            recent = sum(at > now - SLOT_SECONDS for at in self._posts[end])
+            if recent >= self._allowance:
+                return False
+        resident = probe.sender.resident
         if resident and not take_slots(resident.settings, 1):
             return False
         for end in ends:
@@ -130,26 +132,20 @@ class Prober:
         return True
 
     def _post(self, probe: Probe) -> None:
-        sender, receiver = probe.sender.name, probe.receiver.name
-        message: Record = {
-            "key": key_of("probe", sender, receiver, probe.id),
-            "kind": "probe",
-            "id": probe.id,
-        }
-        message |= {
-            "from": sender,
-            "to": receiver,
-            "text": "The operator is testing this path.",
-            "attempts": 1,
-        }
+        sender = probe.sender.name
+        message = Sent(
+            key=key_of(Kind.PROBE, sender, probe.receiver.name, probe.id),
+            kind=Kind.PROBE,
+            id=probe.id,
+            sender=sender,
+            receiver=probe.receiver.name,
+            text="The operator is testing this path.",
+            attempts=1,
+        )
         probe.posted_at = time.time()
         try:
-            post(
-                Team(self.platform.team.path, sender),
-                message,
-                LONGEST_WAIT,
-            )
-            probe.message_id = message["message_ids"][0]
+            post_message(Team(self.platform.team.path, sender), message, LONGEST_WAIT)
+            probe.message_id = message.message_ids[0]
         except TeamError as error:
             probe.refusal = str(error)
 
@@ -157,42 +153,36 @@ class Prober:
         if probe.refusal or probe.receiver.down:
             return True
         self._observe(probe)
-        if (
-            probe.round_trip is not None
-            or not probe.visible
-            or (probe.heard and not probe.sender.listens)
-        ):
+        no_more_to_see = not probe.visible or (probe.heard and not probe.sender.listens)
+        if probe.round_trip is not None or no_more_to_see:
             return True
-        return time.time() > probe.posted_at + self.patience + MINUTE * self._echo_is_queued(probe)
+        extra = SLOT_SECONDS if self._echo_is_queued(probe) else 0
+        return time.time() > probe.posted_at + self.patience + extra
 
     def _observe(self, probe: Probe) -> None:
-        if echoed_at := probe.sender.heard_at(probe.id):
+        echoed_at = probe.sender.heard_at(probe.id)
+        if echoed_at:
             probe.round_trip = echoed_at - probe.posted_at
         probe.heard = bool(echoed_at or probe.receiver.heard_at(probe.id))
         probe.visible = probe.sender.listens or probe.receiver.listens
-        if isinstance(self.platform, Discord) and not (probe.heard or probe.receiver.listens):
+        if not probe.heard and not probe.receiver.listens:
             with suppress(TeamError):
-                probe.heard, probe.visible = _echo_is_in_channel(self.platform, probe), True
+                self._look_in_history(probe)
+
+    def _look_in_history(self, probe: Probe) -> None:
+        receiver = probe.receiver.agent
+        topic = probe.sender.agent.topic_id or receiver.topic_id
+        posts = self.platform.posts_since(receiver, topic, probe.message_id)
+        if posts is not None:
+            seen = [
+                (envelope.kind, envelope.id) for envelope in filter(None, map(read_envelope, posts))
+            ]
+            probe.heard = (Kind.ECHO, probe.id) in seen
+            probe.visible = True
 
     @staticmethod
     def _echo_is_queued(probe: Probe) -> bool:
         """The receiver has used up this minute's posts."""
-        key, resident = (
-            key_of("echo", probe.receiver.name, probe.sender.name, probe.id),
-            probe.receiver.resident,
-        )
+        key = key_of(Kind.ECHO, probe.receiver.name, probe.sender.name, probe.id)
+        resident = probe.receiver.resident
         return bool(resident and resident.store.load("outbox", key))
-
-
-def _echo_is_in_channel(platform: Discord, probe: Probe) -> bool:
-    receiver = probe.receiver.agent
-    channel = probe.sender.agent.topic_id or receiver.topic_id or platform.chat_id
-    messages = platform.client(receiver).get(
-        f"/channels/{channel}/messages?after={probe.message_id}&limit=100"
-    )
-    envelopes = (
-        parse_envelope(one["content"]) for one in messages if one["author"]["id"] == receiver.bot_id
-    )
-    return any(
-        (envelope.get("kind"), envelope.get("id")) == ("echo", probe.id) for envelope in envelopes
-    )

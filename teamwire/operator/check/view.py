@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from teamwire.operator.check.findings import Finding
 from teamwire.operator.check.paths import cell_of
 from teamwire.operator.check.probes import Probe
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.words import harmless
+from teamwire.setup.findings import Finding
+from teamwire.setup.words import harmless
 
 STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
 LABELS = {"ok": "ok", "warning": "warn", "fault": "FAULT"}

@@ -14,7 +14,7 @@ from teamwire.operator.report.handoffs import Ledger
 from teamwire.operator.report.loops import find_loops
 from teamwire.operator.report.posts import Post, read_posts
 from teamwire.operator.report.replay import Replay, replay
-from teamwire.operator.words import clock, counted, duration, listed, one_line, shown
+from teamwire.setup.words import clock, counted, duration, listed, one_line, shown
 
 JSON_FORMAT = 1
 DEFAULT_LIMITS = {"TEAM_TASK_BUDGET": 60, "TEAM_DEADLINE_SECONDS": 3600}

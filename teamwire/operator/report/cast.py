@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from teamwire.core.team import Team
 from teamwire.operator.report.export import Chat, Message
 from teamwire.operator.report.signs import CURSORS, GATEWAY_NOTICE
-from teamwire.operator.words import one_line
 from teamwire.protocol.envelope import parse_envelope
+from teamwire.setup.words import one_line
 
 BOT_NAME = re.compile(r"(?:[\s_-][Bb]ot|[a-z0-9]Bot|[\s_-]BOT)$")  # and not Talbot
 ANSWER_SECONDS, ANSWER_MESSAGES = 300, 8  # how soon a bot speaks after its mention

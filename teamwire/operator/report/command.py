@@ -14,9 +14,9 @@ from teamwire.core.team import Team
 from teamwire.operator.cli import team_file_path
 from teamwire.operator.report import export, page, source, terminal
 from teamwire.operator.report.analysis import Report, analyse, as_json
-from teamwire.operator.teamfile import TeamFile
 from teamwire.operator.terminal import open_console
-from teamwire.operator.words import counted
+from teamwire.setup.teamfile import TeamFile
+from teamwire.setup.words import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

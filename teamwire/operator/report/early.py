@@ -7,7 +7,7 @@ from teamwire.operator.report import signs
 from teamwire.operator.report.cast import Agent
 from teamwire.operator.report.finding import Evidence, Finding, authors
 from teamwire.operator.report.posts import Post
-from teamwire.operator.words import duration, listed
+from teamwire.setup.words import duration, listed
 
 LONGEST_WRITING_SECONDS = 600  # a later edit is a correction, not the end of a stream
 REMEDY = (

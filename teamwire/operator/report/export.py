@@ -11,8 +11,8 @@ from typing import Any
 from teamwire.core.errors import ConfigError
 from teamwire.core.store import Record
 from teamwire.operator.report import progress, source
-from teamwire.operator.words import one_line
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
+from teamwire.setup.words import one_line
 
 GENERAL = 1  # the topic of a message that replies to nothing
 LAST_SECOND = 2**33  # a later date is damage

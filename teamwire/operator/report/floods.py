@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from teamwire.operator.report.finding import Finding, authors, first_and_last, span
 from teamwire.operator.report.posts import WAKING_KINDS, Post
-from teamwire.operator.words import counted, duration, listed
+from teamwire.setup.words import counted, duration, listed
 
 GROUP_LIMIT = 20  # messages a minute that Telegram allows a bot in a group
 SMALLEST_STORM = 3

@@ -11,7 +11,7 @@ from teamwire.operator.report import signs
 from teamwire.operator.report.cast import Agent
 from teamwire.operator.report.finding import Finding, authors
 from teamwire.operator.report.posts import Post
-from teamwire.operator.words import counted, duration, listed, one_line
+from teamwire.setup.words import counted, duration, listed, one_line
 
 MOST_EXAMPLES = 3
 PATIENCE_SECONDS = 600  # for a request that its receiver has not acknowledged

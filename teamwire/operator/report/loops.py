@@ -14,7 +14,7 @@ from typing import NamedTuple
 from teamwire.operator.report.cast import Agent
 from teamwire.operator.report.finding import Finding, authors, span
 from teamwire.operator.report.posts import Post
-from teamwire.operator.words import counted, duration, listed
+from teamwire.setup.words import counted, duration, listed
 
 SHORTEST_CHAIN = 5  # "done", "thanks", "you're welcome" and a 👍 are still good manners
 QUIET_SECONDS = 900  # ends a stretch, so that a scheduled job does not add up to a loop

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from teamwire.operator import words
 from teamwire.operator.report import replay
 from teamwire.operator.report.analysis import Report
 from teamwire.operator.report.finding import Finding
 from teamwire.operator.report.posts import Post
 from teamwire.operator.report.timeline import Lanes, timeline
+from teamwire.setup import words
 
 MOST_CHATS = 5
 MOST_FINDINGS = 20  # in each chat

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, field
 
+from teamwire.core.settings import setting_name
 from teamwire.core.store import MemoryStore, Record
 from teamwire.core.team import Team
 from teamwire.guard import Guard, Verdict
@@ -12,8 +13,8 @@ from teamwire.operator.report import progress
 from teamwire.operator.report.cast import Cast
 from teamwire.operator.report.export import GENERAL, Chat
 from teamwire.operator.report.posts import Post
-from teamwire.operator.teamfile import key_prefix
 from teamwire.protocol.records import key_of
+from teamwire.setup.teamfile import setting_name
 
 GROUP_ID = "-1"
 CAVEAT = (
@@ -117,7 +118,7 @@ def completed(roster: Team, cast: Cast) -> Team:
     team.values["TEAM_HUMANS"] = roster.get("TEAM_HUMANS") or ",".join(people)
     for agent in (agent for agent in cast.agents if not agent.guessed):
         username = agent.username if agent.username.isascii() else ""
-        team.values[f"{key_prefix(agent.name)}_USERNAME"] = username or f"bot{agent.id}"
+        team.values[f"{setting_name(agent.name)}_USERNAME"] = username or f"bot{agent.id}"
     return team
 
 

@@ -9,7 +9,7 @@ from teamwire.operator.invocation import as_typed
 from teamwire.operator.report.analysis import Report
 from teamwire.operator.report.finding import Finding
 from teamwire.operator.report.replay import CAVEAT, Replay
-from teamwire.operator.words import clock, counted, listed, one_line
+from teamwire.setup.words import clock, counted, listed, one_line
 
 MOST_FINDINGS = 10
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from teamwire.operator.report.cast import Agent
 from teamwire.operator.report.posts import Post
-from teamwire.operator.words import clock, counted, duration
+from teamwire.setup.words import clock, counted, duration
 
 MOST_LANES = 8  # for agents; there are as many colours
 MOST_COLUMNS = 96

@@ -13,8 +13,9 @@ from rich.text import Text
 from teamwire.core.store import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
-from teamwire.operator.teamfile import TeamFile, name_problems
 from teamwire.operator.terminal import open_console
+from teamwire.setup.team_problems import name_problems
+from teamwire.setup.teamfile import TeamFile
 
 REFRESH_SECONDS = 2
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import UnionType
 
 from teamwire.core.store import Record
-from teamwire.operator.state import ReadOnlyStore
+from teamwire.setup.residents import ReadOnlyStore
 
 KINDS = ("request.", "result.")
 KEPT_TEXT = 1200  # characters; enough for an excerpt, and a history of long messages stays small

@@ -5,16 +5,18 @@ from collections import defaultdict
 from pathlib import Path
 
 from rate_limit import RateLimitError
-from teamwire.agent.pacing import queue_for
 from teamwire.core.errors import TeamError
 from teamwire.core.settings import read_env
 from teamwire.core.store import Record
-from teamwire.hosts.hermes.homes import pause_file
-from teamwire.operator.state import GATED, Resident, find_resident, peek_at
+from teamwire.hosts.setups import host_of
+from teamwire.operator.state import GATED, standing_of
 from teamwire.operator.status.handoffs import FINISHED, Handoff, in_tree_order, tasks_in
 from teamwire.operator.status.ledger import Entry, Ledger
-from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
-from teamwire.operator.words import one_line
+from teamwire.pacing.peeking import peek_at
+from teamwire.pacing.queues import queue_for
+from teamwire.setup.residents import Resident, find_resident
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.words import one_line
 
 FORMAT = 1
 RECENT_TASKS = 5
@@ -100,13 +102,13 @@ class Observer:
 
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Record:
-    keeper, budget = resident.keeper(), int(resident.settings.number("TEAM_TASK_BUDGET", 60))
+    keeper, budget = standing_of(agent), int(resident.settings.number("TEAM_TASK_BUDGET", 60))
     turns = resident.store.all("turns") if keeper in GATED else []  # a crash leaves its turn behind
     return {
         "name": agent.name,
         "keeper": keeper if resident.has_had_keeper else "none",
         "paused": resident.paused,
-        "host_paused": pause_file(agent.home) is not None,
+        "host_paused": host_of(agent).pause(agent) is not None,
         "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
         "task_budget": budget,
         "wakes_this_hour": sum(wake > time.time() - 3600 for wake in counters.get("wakes", [])),

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from teamwire.core.store import Record
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.words import duration, harmless
+from teamwire.setup.words import duration, harmless
 
 STYLES = {
     "open": "cyan",

@@ -16,6 +16,10 @@ NO_LINK_PREVIEWS = 4  # a message's flag
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
 
 
+def bot_headers(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bot {token}", "User-Agent": f"DiscordBot (teamwire, {VERSION})"}
+
+
 class DiscordPoster(Poster):
     title = "Discord"
     limits = Limits(
@@ -65,10 +69,7 @@ class DiscordPoster(Poster):
         return f"{base}/channels/{channel}/messages"
 
     def headers(self) -> dict[str, str]:
-        return {
-            "Authorization": f"Bot {self.token}",
-            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
-        }
+        return bot_headers(self.token)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver

@@ -1,0 +1,309 @@
+"""The Hermes plugin: connects the keeper, the sender and the pacer to Hermes's public hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from teamwire.agent.keeper import Conversation
+from teamwire.agent.mentions import without_mentions
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.core.team import without_tokens
+from teamwire.hosts.hermes.plugin import pacer
+from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
+from teamwire.hosts.hermes.plugin.member import Member
+from teamwire.hosts.hermes.plugin.run import Run, current_run
+from teamwire.protocol.wording import explain
+from teamwire.sender import describe, send
+
+log = logging.getLogger("teamwire")
+
+NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
+LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
+
+TOOL = {
+    "name": "send_to_agent",
+    "description": (
+        "Send one message to a teammate. After a request, end your turn: the result will wake you. "
+        "Any text is safe here, code included."
+    ),
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "peer": {"type": "string", "description": "The teammate's name."},
+            "text": {"type": "string"},
+            "kind": {
+                "type": "string",
+                "enum": ["ask", "no-reply", "result", "note"],
+                "description": "Default: the result if this turn serves a request from the peer, else ask.",
+            },
+            "id": {
+                "type": "string",
+                "description": "For a result: the request it answers, if not this turn's.",
+            },
+            "failed": {
+                "type": "boolean",
+                "description": "For a result: the work could not be done.",
+            },
+            "attach": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "Full paths of files to hand over.",
+            },
+        },
+        "required": ["peer", "text"],
+    },
+}
+
+_members: dict[Path, Member] = {}  # by home, since one gateway may serve several profiles
+_members_lock = threading.Lock()
+_scheduled_turns: dict[str, Record] = {}  # by Hermes's session id
+
+
+def current_home() -> Path:
+    """The home of the profile that this code is running for."""
+    from hermes_constants import get_hermes_home
+
+    return Path(get_hermes_home())
+
+
+def member_of(home: Path | None = None) -> Member | None:
+    """The agent of a home, by default of the profile now running. None if it is in no team."""
+    home = (home or current_home()).resolve()
+    env_file = home / "scripts/agents.env"
+    with _members_lock:
+        if home not in _members and env_file.exists():
+            _members[home] = Member(env_file)
+        return _members.get(home)
+
+
+def current_settings() -> dict[str, str] | None:
+    """None for a broken env file too: the gate reports that, and people must still get answers."""
+    with contextlib.suppress(TeamError):
+        return member.team.values if (member := member_of()) else None
+    return None
+
+
+def register(ctx: Any, home: Path) -> None:
+    """Called again at each reload of the profile's plugins, while this module is kept."""
+    ctx.register_tool(name=TOOL["name"], toolset="teamwire", schema=TOOL, handler=send_tool)
+    ctx.register_hook("pre_gateway_dispatch", skip_teammates)
+    ctx.register_hook("pre_llm_call", turn_began)
+    ctx.register_hook("post_tool_call", tool_ran)
+    ctx.register_hook("transform_llm_output", turn_answered)
+    ctx.register_hook("post_llm_call", answer_finished)
+    ctx.register_hook("on_session_end", turn_ended)
+    pacer.register(ctx, current_settings, tell_people)
+    note_hooks(home, present=True)
+    if hasattr(ctx, "on_unload"):
+        ctx.on_unload(lambda: note_hooks(home, present=False))
+    try:
+        offer_gate(ctx, home)
+    except (AttributeError, ImportError) as error:
+        log.error(NO_GATE, error)
+
+
+def note_hooks(home: Path, present: bool) -> None:
+    """A gate outlasts its plugin's unloading, but without the hooks no answer would be seen."""
+    if member := _members.get(home.resolve()):
+        member.has_hooks = present
+
+
+# --- The gate ---
+
+
+def offer_gate(ctx: Any, home: Path) -> None:
+    async def before_connect(adapter: Any) -> None:
+        open_gate(None, adapter, [None], None)
+
+    def on_client(client: Any, adapter: Any) -> None:
+        """Hermes calls this once for each client, and knows it by its name after a reload."""
+        can_inject = "origin" in inspect.signature(ctx.inject_message).parameters
+        open_gate(client, adapter, [None, home], ctx.inject_message if can_inject else None)
+
+    if hasattr(ctx, "register_platform_handler"):
+        for platform in GATES:
+            ctx.register_platform_handler(platform, on_client)
+    else:
+        before_connecting(before_connect)
+
+
+def open_gate(
+    client: Any, adapter: Any, homes: list[Path | None], inject: Callable[..., bool] | None
+) -> None:
+    """Put the gate on an adapter, if it runs the bot of one of these homes."""
+    bot = bot_of(getattr(adapter.config, "token", ""))
+    try:
+        for member in filter(None, map(member_of, homes)):
+            if bot == bot_of(member.team.get(f"{member.team.me}_BOT_TOKEN")):
+                member.open_gate(adapter, client, inject)
+                return
+    except (TeamError, OSError) as error:
+        log.error("Teamwire lets no bot through until this is fixed: %s", redact(str(error)))
+    except (AttributeError, ImportError) as error:
+        log.error(NO_GATE, error)
+
+
+def bot_of(token: str | None) -> str:
+    """The part of a token that names the bot, and so outlasts a reset."""
+    return re.split("[:.]", token or "")[0]
+
+
+def skip_teammates(event: Any, **_: Any) -> Record | None:
+    """For a home that allows everybody: a bot's message that gets this far has missed the gate."""
+    try:
+        member = member_of()
+        is_unjudged = member and str(event.source.user_id) in member.teammate_ids
+    except TeamError:
+        is_unjudged = getattr(event.source, "is_bot", False)
+    return {"action": "skip", "reason": "it missed Teamwire's gate"} if is_unjudged else None
+
+
+# --- Turns ---
+
+
+def logged(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Hermes would log a hook's exception as it is. Ours are cleaned of tokens first."""
+
+    @functools.wraps(hook)
+    def guarded(**fields: Any) -> Any:
+        try:
+            return hook(**fields)
+        except Exception as error:
+            log.error("Teamwire's %s failed: %s", hook.__name__, redact(repr(error)))
+            return None
+
+    return guarded
+
+
+def run_on(platform: str) -> Run | None:
+    """None for a subagent, and for a turn outside the team's chat service."""
+    run = current_run.get()
+    return run if run and platform == run.member.team.platform else None
+
+
+@logged
+def turn_began(
+    session_id: str = "", platform: str = "", user_message: object = "", **_: Any
+) -> Record | None:
+    if platform == "cron":
+        begin_scheduled_turn(session_id)
+        return None
+    run = run_on(platform)
+    if not run or run.is_over:
+        return None
+    member = run.member
+    if run.model_started:
+        run.end_turn(failed=True)  # if the turn before this follow-up is still open, it died
+    run.model_started = True
+    run.was_returned = False
+    run.turn = run.turn or member.host.claim(str(user_message))
+    if run.turn:
+        return None
+    earlier = member.background.reported_in(str(user_message))
+    about = "following up background work" if earlier else "answering a person"
+    run.turn = member.keeper.begin_turn(run.conversation, about, run.channel, continues=earlier)
+    if not isinstance(user_message, str):
+        return None  # Hermes adds no context to a message with an image
+    context = member.keeper.take_notes() + member.keeper.reminder(run.turn["serves"])
+    return {"context": context} if context else None
+
+
+def begin_scheduled_turn(session_id: str) -> None:
+    member = member_of()
+    if member and member.has_gate:
+        _scheduled_turns[session_id] = member.keeper.begin_turn(
+            Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
+        )
+
+
+@logged
+def tool_ran(tool_name: str = "", result: object = "", **_: Any) -> None:
+    if (run := current_run.get()) and run.turn:
+        run.member.background.note(run.turn, tool_name, str(result))
+
+
+@logged
+def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str | None:
+    """What this returns is also what the model remembers, so an answer is never silenced here."""
+    member = member_of()
+    if not member or platform == "subagent":
+        return None
+    shown = without_mentions(member.team, without_tokens(member.team, response_text))
+    if run := run_on(platform):
+        run.answer = response_text
+        run.shown = shown
+    return shown if shown != response_text else None
+
+
+@logged
+def answer_finished(assistant_response: str = "", platform: str = "", **_: Any) -> None:
+    if run := run_on(platform):
+        run.note_addition(assistant_response)
+
+
+@logged
+def turn_ended(
+    session_id: str = "",
+    platform: str = "",
+    completed: bool = True,
+    interrupted: bool = False,
+    turn_exit_reason: str | None = None,
+    **_: Any,
+) -> None:
+    scheduled = _scheduled_turns.pop(session_id, None)
+    run = run_on(platform)
+    if scheduled and (member := member_of()):
+        member.keeper.end_turn(scheduled)
+    elif run and interrupted:
+        run.end_turn(interrupted=True)
+    elif run and run.answer:
+        run.end_answered_turn(completed, turn_exit_reason or "")
+
+
+def tell_people(text: str) -> None:
+    if (member := member_of()) and member.has_gate:
+        member.keeper.courier.notices.announce(text)
+
+
+# --- The tool ---
+
+
+def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
+    try:
+        run = current_run.get()
+        member = run.member if run else member_of()
+        if not member:
+            raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
+        turn = _scheduled_turns.get(session_id) or (run and run.turn)
+        attach, kind = (
+            arguments.get("attach") or [],
+            str(arguments.get("kind") or "").lower().replace("_", "-"),
+        )
+        message = send(
+            member.team,
+            str(arguments.get("peer") or ""),
+            str(arguments.get("text") or ""),
+            kind="ask" if kind == "request" else kind,
+            request_id=str(arguments.get("id") or ""),
+            failed=arguments.get("failed") in (True, "true"),
+            attach=[str(path) for path in (attach if isinstance(attach, list) else [attach])],
+            turn_id=turn["id"] if turn else "new",
+        )
+        summary, code = describe(message), 0
+    except (TeamError, OSError) as error:
+        summary, code = explain(error)
+    summary = re.sub(
+        r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary.replace("--result ID", "id")
+    )
+    return json.dumps({"ok": not code, "summary": summary}, ensure_ascii=False)

@@ -1,0 +1,211 @@
+"""Gives every model call in a Hermes process a turn, without touching Hermes's source.
+
+The main loop waits in `llm_execution` middleware, where the profile is known and /stop is seen. Side calls (titles,
+compression, approval checks) bypass middleware, so they are met where every call passes: in httpx's `send`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from rate_limit import LONG_COOLDOWN
+from teamwire.pacing.calls import Account, Call, OnHold
+from teamwire.pacing.hints import Hint, read_hint
+from teamwire.pacing.queues import clear_command, queue_for
+
+MODEL_PATH = re.compile(r"(/chat/completions|/responses|/v1/messages|:(streamG|g)enerateContent)$")
+EVENT_LOOP_PATIENCE = (
+    10.0  # a blocking call on the gateway's event loop keeps it from hearing anything
+)
+
+AccountOf = Callable[[], Account | None]
+
+
+def register(
+    ctx: Any,
+    settings_of: Callable[[], Mapping[str, str] | None],
+    tell: Callable[[str], object] | None = None,
+) -> None:
+    """Pace the calls of whichever profile `settings_of` finds running. `tell` posts a notice."""
+
+    def account_of() -> Account | None:
+        settings = settings_of()
+        if settings is None:
+            return None
+        return Account(partial(queue_for, settings), clear_command, tell)
+
+    httpx = import_module("httpx")
+    # Kept on httpx because each load of the plugin may bring its own copy of this module.
+    mine = Pacer()
+    pacer = vars(httpx).setdefault("_teamwire_pacer", mine)
+    if pacer is mine:
+        httpx.Client.send = pacer.wrap_send(httpx.Client.send)
+        httpx.AsyncClient.send = pacer.wrap_async_send(httpx.AsyncClient.send)
+    pacer.sources.insert(0, account_of)
+    ctx.register_middleware("llm_execution", pacer.main_call)
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self.sources: list[AccountOf] = []
+        self._inside = ContextVar("inside_main_call", default=False)
+        self._unsent: list[
+            Call
+        ] = []  # granted to the main loop, whose request leaves from another thread
+
+    def main_call(
+        self, request: Any, next_call: Callable[[Any], Any], base_url: object = "", **_: Any
+    ) -> Any:
+        if self._inside.get():
+            return next_call(request)
+        over = (
+            threading.Event()
+        )  # /stop is signalled to this thread only, and the sending thread may be waiting too
+        turn = Call(
+            self._account(),
+            urlsplit(str(base_url)).hostname or "",
+            lambda: over.is_set() or _is_interrupted(),
+        )
+        try:
+            turn.wait()
+        except (OnHold, InterruptedError) as error:
+            _fail(next_call, error)
+        try:
+            with self._sending(turn):
+                response = next_call(request)
+        except Exception as error:
+            hint = _hint_in_error(getattr(error, "original", error))
+            if hint and (seconds := turn.refused(hint)) > LONG_COOLDOWN:
+                raise OnHold(
+                    seconds
+                ) from error  # or Hermes would sleep ten minutes before each retry
+            raise
+        finally:
+            over.set()
+        turn.succeeded()
+        return response
+
+    def wrap_send(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(send)
+        def paced(client: Any, request: Any, **options: Any) -> Any:
+            turn = self._side_turn(request, _is_interrupted) if _is_model_call(request) else None
+            response = send(client, request, **options)
+            if turn:
+                _report(turn, response, response.read() if response.is_error else b"")
+            return response
+
+        return paced
+
+    def wrap_async_send(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(send)
+        async def paced(client: Any, request: Any, **options: Any) -> Any:
+            if not _is_model_call(request):
+                return await send(client, request, **options)
+            cancelled = threading.Event()
+            try:
+                turn = await asyncio.to_thread(self._side_turn, request, cancelled.is_set)
+            finally:
+                cancelled.set()
+            response = await send(client, request, **options)
+            if turn:
+                await asyncio.to_thread(
+                    _report, turn, response, await response.aread() if response.is_error else b""
+                )
+            return response
+
+        return paced
+
+    def _account(self) -> Account | None:
+        return next(filter(None, (account_of() for account_of in self.sources)), None)
+
+    @contextmanager
+    def _sending(self, turn: Call) -> Iterator[None]:
+        token = self._inside.set(True)
+        self._unsent.append(turn)
+        try:
+            yield
+        finally:
+            self._take(turn)
+            self._inside.reset(token)
+
+    def _take(self, turn: Call) -> bool:
+        with suppress(ValueError):
+            self._unsent.remove(turn)
+            return True
+        return False
+
+    def _side_turn(self, request: Any, stopped: Callable[[], bool]) -> Call | None:
+        """Wait for a turn, unless the main loop has one ready for this host; then the middleware reports."""
+        for granted in list(self._unsent):
+            if granted.host == request.url.host and self._take(granted):
+                granted.start()
+                return None
+        turn = Call(self._account(), request.url.host, stopped)
+        turn.wait(EVENT_LOOP_PATIENCE if _on_event_loop() else LONG_COOLDOWN)
+        return turn
+
+
+class Unsendable(Mapping[str, Any]):
+    """A request that raises when it is read."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise self.error
+
+    __getitem__ = __iter__ = __len__ = _refuse
+
+
+def _fail(next_call: Callable[[Any], Any], error: Exception) -> NoReturn:
+    """Hermes ignores an error raised before `next_call` and makes the call. It heeds one after a failed `next_call`."""
+    with suppress(Exception):
+        next_call(Unsendable(error))
+    raise error
+
+
+def _is_model_call(request: Any) -> bool:
+    return request.method == "POST" and bool(MODEL_PATH.search(request.url.path))
+
+
+def _is_interrupted() -> bool:
+    try:
+        from tools.interrupt import is_interrupted
+    except ImportError:
+        return False  # Hermes then drops a stopped call when its turn comes
+    return bool(is_interrupted())
+
+
+def _on_event_loop() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
+
+
+def _report(turn: Call, response: Any, body: bytes) -> None:
+    if not response.is_error:
+        turn.succeeded()
+    elif hint := read_hint(
+        response.status_code, response.headers, body.decode(errors="replace"), time.time()
+    ):
+        turn.refused(hint)
+
+
+def _hint_in_error(error: BaseException) -> Hint | None:
+    """The OpenAI and Anthropic SDKs parse the body; Hermes's Gemini client leaves it in the response."""
+    response = getattr(error, "response", None)
+    body = getattr(error, "body", None)
+    with suppress(AttributeError, RuntimeError):  # no response, or a stream that was never read
+        body = body or response.text  # type: ignore[union-attr]
+    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    return read_hint(status, getattr(response, "headers", {}), body, time.time())

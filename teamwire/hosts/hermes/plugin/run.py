@@ -1,0 +1,61 @@
+"""One event's way through Hermes, and the turns that it holds."""
+
+from __future__ import annotations
+
+import contextvars
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from teamwire.agent.keeper import Conversation
+from teamwire.core.store import Record
+
+if TYPE_CHECKING:
+    from teamwire.hosts.hermes.plugin.member import Member
+
+# What stands in for the answer when the model said nothing: after 0.19, and in it.
+NO_ANSWER = "(empty)"
+NO_ANSWER_EXPLAINED = "⚠️ No reply: "
+# Hermes's reasons for ending a turn whose answer is the model's own words.
+GOOD_ENDINGS = ("text_response", "fallback_prior_turn_content", "partial_stream_recovery")
+
+
+@dataclass
+class Run:
+    """It has more than one turn when a message came in mid-turn, and Hermes queued it."""
+
+    member: Member
+    conversation: Conversation
+    channel: str  # empty in a private chat
+    turn: Record | None = None
+    model_started: bool = False
+    answer: str = ""
+    shown: str = ""  # the answer as Hermes was given it to post
+    was_returned: bool = False  # the last answer travels as a result, so Hermes must not post it
+    is_over: bool = False  # a stopped turn's thread may still call hooks
+
+    def note_addition(self, final_text: str) -> None:
+        """Hermes may add to an answer after we have seen it: that a file was not written, say."""
+        if self.shown and final_text.startswith(self.shown):
+            self.answer += final_text.removeprefix(self.shown)
+
+    def end_answered_turn(self, completed: bool, reason: str) -> None:
+        """For a turn whose end Hermes reported. Hermes 0.19 gives no `reason`."""
+        if self.answer.startswith(NO_ANSWER) and not reason.startswith(GOOD_ENDINGS):
+            self.answer = "its model gave no answer."
+        ended_badly = bool(reason) and not reason.startswith(GOOD_ENDINGS)
+        failed = ended_badly or not completed or self.answer.startswith(NO_ANSWER_EXPLAINED)
+        if self.turn and not failed and self.member.background.holds_up(self.turn):
+            self.answer = ""
+        if self.turn:
+            self.was_returned = self.member.keeper.would_return(self.turn, self.answer)
+        self.end_turn(failed=failed)
+
+    def end_turn(self, *, failed: bool = False, interrupted: bool = False) -> None:
+        turn, self.turn = self.turn, None
+        if turn:
+            self.member.keeper.end_turn(turn, self.answer, failed=failed, interrupted=interrupted)
+        self.answer = self.shown = ""
+
+
+# Hermes copies the context into the thread that runs a turn, so hooks and tools find their run.
+current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)

@@ -1,0 +1,92 @@
+"""What runs for an agent on this machine: its process, its gate, and what stops its work."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from teamwire.hosts.setups import host_of
+from teamwire.operator.running import up_process
+from teamwire.operator.state import GATED, has_run_here, runs_as_listener, standing_of
+from teamwire.protocol.records import State
+from teamwire.setup.findings import UP, Finding, fault, ok, warning
+from teamwire.setup.residents import Resident, find_resident
+from teamwire.setup.teamfile import Agent
+from teamwire.setup.words import duration, listed, one_line
+
+LONGEST_FINDING = 600  # it may quote the host's log
+RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
+
+
+def examine(agent: Agent) -> Iterator[Finding]:
+    host = host_of(agent)
+    resident = find_resident(agent)
+    is_listener = runs_as_listener(agent)
+    if resident and resident.keeper_runs():
+        findings = list(_running(resident))
+    else:
+        findings = list(host.why_no_keeper(agent, has_run_here(agent)))
+    for finding in findings:
+        fix = _fix_that_works(agent, finding.fix, is_listener)
+        yield finding._replace(what=one_line(finding.what, LONGEST_FINDING), fix=fix)
+    yield from host.obstacles(agent, is_listener)
+    if resident:
+        yield from _stopped_work(resident)
+
+
+def _fix_that_works(agent: Agent, fix: str, is_listener: bool) -> str:
+    if is_listener and fix == UP:
+        return f"{fix} If it is a listener, start that again instead."
+    if "`setup_team.py up`" in fix and up_process(agent):
+        return f"{fix} One is running now, so stop that first with `setup_team.py down`."
+    return fix
+
+
+def _running(resident: Resident) -> Iterator[Finding]:
+    host = host_of(resident.agent)
+    standing = standing_of(resident.agent)
+    if standing == "frozen":
+        what = f"Its {host.process} is frozen: the process exists, but has done nothing for 30 s."
+        yield fault(what, UP)
+        return
+    if standing in GATED:
+        yield _gate(standing, resident.started_at)
+    _, outage = host.outage(resident)
+    if outage:
+        yield outage
+    older = f"Its {host.process} is older than"
+    if ours := resident.changed_since_start():
+        yield fault(f"{older} its configuration: {listed(ours)} changed since it started.", UP)
+    elif shared := resident.changed_since_start(host.settings_files):
+        yield warning(
+            f"{older} {listed(shared)}. That is harmless if only the {host.process} wrote there.",
+            "If you changed a setting, send /restart to its bot.",
+        )
+
+
+def _gate(gate: str, started: float) -> Finding:
+    if gate == "full":
+        return ok(f"It has been running for {duration(time.time() - started)}, with the full gate.")
+    return warning(
+        "Its gateway has only the fallback gate. Handoffs work, but a turn may start just as a "
+        "person's does, and some endings are noticed only by a time-out. See docs/trust.md.",
+        "Upgrade Teamwire and apply again, or go back to the version that gave the full gate.",
+    )
+
+
+def _stopped_work(resident: Resident) -> Iterator[Finding]:
+    store = resident.store
+    if not os.access(store.root, os.W_OK | os.X_OK):
+        fix = "Give it back to the agent's user."
+        yield fault(f"Its state folder, {store.root}, cannot be written.", fix)
+    hosts_pause = host_of(resident.agent).pause(resident.agent)
+    if hosts_pause:
+        yield hosts_pause
+    elif resident.paused:
+        yield warning("It is paused, so its teammates' messages are held.", RESUME)
+    elif held := sum(item.get("state") == State.HELD for item in store.all("inbox")):
+        what = f"Messages held by a budget or the hourly cap: {held}. See `setup_team.py status`."
+        yield warning(what, RESUME)
+    damaged = sorted([*store.damaged, *store.root.glob("damaged/*")])
+    if damaged:
+        what = f"Damaged state, which it does without: {listed(map(str, damaged), 2)}."
+        yield warning(what, "Look at it, then delete it.")

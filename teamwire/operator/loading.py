@@ -1,0 +1,19 @@
+"""From a path to a team file that is known to be sound, and its platform."""
+
+from pathlib import Path
+
+from teamwire.hosts.setups import host_problems
+from teamwire.platforms.setup import PlatformSetup
+from teamwire.platforms.setups import SETUPS
+from teamwire.setup.team_problems import read_team, team_problems
+from teamwire.setup.teamfile import TeamFile
+
+
+def load_team(path: Path) -> tuple[TeamFile, PlatformSetup]:
+    """Uses no network. Raises ConfigError, listing every problem found."""
+    team = read_team(path)
+    if team.platform not in SETUPS:
+        team.refuse([f"TEAM_PLATFORM is {team.platform!r}. Choose one of: {', '.join(SETUPS)}."])
+    platform = SETUPS[team.platform](team)
+    team.refuse([*platform.problems(), *team_problems(team), *host_problems(team)])
+    return team, platform

@@ -1,0 +1,1 @@
+"""The queue for model calls, beyond rate_limit.py: accounts, providers' hints and Redis."""

@@ -1,0 +1,133 @@
+"""Merge settings into a document, noting enough to take out ours and only ours."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from teamwire.core.errors import ConfigError
+from teamwire.setup.documents import Document, Key
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`set` replaces the user's value, `add` joins their list, and `default` gives way to any value of theirs."""
+
+    name: str
+    value: Any = field(repr=False)
+    how: Literal["set", "add", "default"] = "set"
+    never_kept: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # earlier values that must not stay in our notes
+    without: tuple[str, ...] = ()  # for `add`: items to take out of their list
+
+    @property
+    def key(self) -> Key:
+        return tuple(self.name.split("."))
+
+
+@dataclass
+class Change:
+    """A setting that we changed: how it was spelt before (None: absent), its value after, and the items we added."""
+
+    name: str
+    before: str | None
+    after: Any
+    added: list[str] = field(default_factory=list)
+
+    @property
+    def key(self) -> Key:
+        return tuple(self.name.split("."))
+
+
+def items(value: Any) -> list[Any]:
+    """A list setting in any of the forms that Hermes accepts."""
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [item.strip() for item in str(value).split(",") if item.strip()]
+
+
+def undo(document: Document, changes: Sequence[Change]) -> None:
+    """Put back what was there. A value that the user has changed since is theirs, and stays."""
+    for change in sorted(changes, key=lambda change: -len(change.key)):
+        current = document.get(change.key)
+        if current == change.after:
+            document.respell(change.key, change.before)
+        elif change.added and current is not None:
+            document.set(
+                change.key, [item for item in items(current) if str(item) not in change.added]
+            )
+
+
+def merge(
+    document: Document, settings: Sequence[Setting], earlier: Sequence[Change]
+) -> list[Change]:
+    """Bring the document to these settings, dropping earlier ones that are no longer wanted. Returns what is ours."""
+    sections = _sections(settings)
+    wanted = {setting.name for setting in settings} | set(sections)
+    undo(document, [change for change in earlier if change.name not in wanted])
+    known = {change.name: change for change in earlier}
+    changes = [_open_section(document, name, known.get(name)) for name in sections]
+    changes += [_merge_one(document, setting, known.get(setting.name)) for setting in settings]
+    return [change for change in changes if change]
+
+
+def _sections(settings: Iterable[Setting]) -> list[str]:
+    names = (
+        ".".join(setting.key[:depth])
+        for setting in settings
+        for depth in range(1, len(setting.key))
+    )
+    return list(dict.fromkeys(names))
+
+
+def _open_section(document: Document, name: str, earlier: Change | None) -> Change | None:
+    key = tuple(name.split("."))
+    current = document.get(key)
+    if isinstance(current, dict):
+        return earlier
+    if (
+        current and not isinstance(current, bool) and current not in ("on", "off")
+    ):  # `streaming: false` is common
+        raise ConfigError(
+            f"In {document.file.path}, `{name}` should hold `key: value` settings. Correct or delete it."
+        )
+    change = Change(name, document.spelling(key), {})
+    document.set(key, {})
+    return change
+
+
+def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> Change | None:
+    key = setting.key
+    if isinstance(document.get(key), dict):
+        raise ConfigError(
+            f"In {document.file.path}, `{setting.name}` should not be a section. Correct or delete it."
+        )
+    if earlier and _still_holds(document.get(key), setting, earlier):
+        return earlier
+    if earlier and (earlier.before is not None or document.get(key) != earlier.after):
+        undo(document, [earlier])
+        earlier = None
+    # A key that we created is overwritten where it stands, so that it keeps its place and any comment.
+    theirs, before = (None, None) if earlier else (document.get(key), document.spelling(key))
+    if theirs in setting.never_kept:
+        before = None
+    value, added = setting.value, []
+    if setting.how == "add":
+        added = [item for item in setting.value if str(item) not in map(str, items(theirs))]
+        kept = [item for item in items(theirs) if str(item) not in setting.without]
+        value = kept + added
+        if value == items(theirs):
+            undo(document, [earlier] if earlier else [])
+            return None
+    elif theirs == value or (setting.how == "default" and theirs):
+        return None
+    document.set(key, value)
+    return Change(setting.name, before, document.get(key), [str(item) for item in added])
+
+
+def _still_holds(current: Any, setting: Setting, earlier: Change) -> bool:
+    if setting.how != "add":
+        return bool(current == earlier.after == setting.value)
+    wanted = set(map(str, setting.value))
+    present = set(map(str, items(current)))
+    return set(earlier.added) <= wanted <= present and present.isdisjoint(setting.without)

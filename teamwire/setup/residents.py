@@ -1,0 +1,89 @@
+"""An agent's state on this machine, read without changing it or holding up its keeper."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from teamwire.core.store import Record, Store
+from teamwire.core.team import Team
+from teamwire.setup.locks import is_locked
+from teamwire.setup.record import RECORD
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent
+
+SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
+LAST_APPLY = "scripts/teamwire-state/last-apply"  # only its age counts
+READ_AT_START = (
+    LAST_APPLY,
+    OWN_SETTINGS,
+    RECORD,
+    "scripts/*.py",
+    "scripts/lib/teamwire/**/*.py",
+    "plugins/teamwire/*.py",
+)
+
+
+class ReadOnlyStore(Store):
+    """An agent moves a damaged record aside. This only notes it."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self.damaged: set[Path] = set()
+
+    def set_aside(self, path: Path) -> None:
+        self.damaged.add(path)
+
+
+@dataclass
+class Resident:
+    """An agent that has run on this machine."""
+
+    agent: Agent
+    settings: Team
+    store: ReadOnlyStore
+
+    @property
+    def paused(self) -> bool:
+        return self.store.path("", "paused").exists()
+
+    @property
+    def has_had_keeper(self) -> bool:
+        return (self.store.root / "keeper.lock").exists()
+
+    @property
+    def keeper_mark(self) -> Record:
+        return self.store.load("", "keeper") or {}
+
+    @property
+    def started_at(self) -> float:
+        return float(self.keeper_mark.get("at", 0))
+
+    @property
+    def applied_at(self) -> float:
+        """When `apply` last changed what it may have loaded."""
+        last_apply = self.agent.home / LAST_APPLY
+        return last_apply.stat().st_mtime if last_apply.exists() else 0
+
+    def note_apply(self) -> None:
+        last_apply = self.agent.home / LAST_APPLY
+        last_apply.parent.mkdir(exist_ok=True)
+        last_apply.touch()
+
+    def changed_since_start(self, patterns: Iterable[str] = READ_AT_START) -> list[str]:
+        """The files of its home that are newer than its keeper."""
+        home = self.agent.home
+        started = self.started_at
+        paths = (path for pattern in patterns for path in home.glob(pattern))
+        return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
+
+    def keeper_runs(self) -> bool:
+        """The lock ends with the keeper's process, so it shows a crash sooner than the mark."""
+        return is_locked(self.store.root / "keeper.lock") and bool(self.keeper_mark)
+
+
+def find_resident(agent: Agent) -> Resident | None:
+    """Its state lies in its home, or beside the team file if it is run by hand."""
+    for path in filter(Path.is_file, (agent.home / OWN_SETTINGS, agent.team.path)):
+        settings = Team(path, agent.name)
+        if any((settings.store.root / name).exists() for name in SIGNS_OF_LIFE):
+            return Resident(agent, settings, ReadOnlyStore(settings.store.root))
+    return None

@@ -1,0 +1,160 @@
+"""The whole team as the operator sees it, from the team file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
+from teamwire.core.settings import Settings, read_env, setting_name
+from teamwire.setup.documents import EnvDocument
+
+OWN_SETTINGS = "scripts/agents.env"  # in each home
+ROLES_FOLDER = Path(__file__).parent / "roles"
+ROLES = ("dispatcher", "designer", "programmer", "tester", "peer")
+DEFAULT_HOST = "hermes"
+
+TEAM_PREFIXES = ("TEAM", "TELEGRAM", "DISCORD", "AGENT")
+ROSTER_KEYS = ("USERNAME", "BOT_ID", "TOPIC_ID", "ROLE", "TOOLKIT")  # what teammates are told
+PATH_KEYS = ("TEAM_SHARED_DIR", "TEAM_RATE_FILE", "TEAM_MAILBOX", "AGENT_STATE_DIR")
+COUNT_KEYS = (
+    "TEAM_TASK_BUDGET",
+    "TEAM_HOURLY_CAP",
+    "TEAM_POSTS_PER_MINUTE",
+    "TEAM_MAILBOX_MINUTES",
+)
+SECONDS_KEYS = ("TEAM_DEADLINE_SECONDS", "TEAM_REPEAT_SECONDS", "TEAM_HTTP_TIMEOUT")
+URL_SCHEMES = {
+    "TELEGRAM_API_URL": ("https", "http"),
+    "DISCORD_API_URL": ("https", "http"),
+    "TEAM_REDIS_URL": ("redis", "rediss", "unix"),
+}
+
+
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,19}", text))
+
+
+@dataclass(frozen=True)
+class Agent:
+    """One agent's lines of a team file. It reads them afresh, so it sees what was learnt since."""
+
+    team: TeamFile
+    name: str
+
+    def key(self, suffix: str) -> str:
+        return setting_name(f"{self.name}_{suffix}")
+
+    def get(self, suffix: str) -> str:
+        return self.team.get(self.key(suffix))
+
+    @property
+    def token(self) -> str:
+        return self.get("BOT_TOKEN")
+
+    @property
+    def bot_id(self) -> str:
+        return self.get("BOT_ID")
+
+    @property
+    def username(self) -> str:
+        return self.get("USERNAME").removeprefix("@")
+
+    @property
+    def topic_id(self) -> str:
+        return self.get("TOPIC_ID")
+
+    @property
+    def has_toolkit(self) -> bool:
+        return self.team.has_toolkit(self.name)
+
+    @property
+    def host(self) -> str:
+        return self.get("HOST").lower() or DEFAULT_HOST
+
+    @property
+    def home(self) -> Path:
+        return self.team.resolve(self.get("HOME") or f"~/.hermes/profiles/{self.name}")
+
+    @property
+    def role(self) -> str:
+        """The name of a built-in role, or the full path of the user's own file."""
+        given = self.get("ROLE")
+        if given.lower() in ROLES:
+            return given.lower()
+        if given:
+            return str(self.team.resolve(given))
+        if self.name in ROLES:
+            return self.name
+        return "dispatcher" if self.name == self.team.hub else "peer"
+
+    @property
+    def role_file(self) -> Path:
+        return ROLES_FOLDER / f"{self.role}.md" if self.role in ROLES else Path(self.role)
+
+    @property
+    def peers(self) -> list[Agent]:
+        """Those it may talk to."""
+        return [peer for peer in self.teammates if self.team.hub in ("", self.name, peer.name)]
+
+    @property
+    def teammates(self) -> list[Agent]:
+        return [agent for agent in self.team.agents if agent.name != self.name]
+
+
+class TeamFile(Settings):
+    """It takes any values, so that team_problems.py can list all that is wrong with them."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        super().__init__(path, {key: value.strip() for key, value in values.items()})
+        self.agents = [Agent(self, name.lower()) for name in self.items("TEAM_AGENTS")]
+        self.hub = self.get("TEAM_HUB").lower()
+        self.humans = list(dict.fromkeys(self.items("TEAM_HUMANS")))
+        self.platform = self.value("TEAM_PLATFORM").lower()
+        self._by_prefix = {setting_name(agent.name): agent for agent in self.agents}
+
+    @classmethod
+    def read(cls, path: Path) -> TeamFile:
+        if not path.exists():
+            advice = "Write one with `setup_team.py init`, or name yours with --env FILE."
+            raise ConfigError(f"There is no team file at {path}. {advice}")
+        return cls(path, read_env(path))
+
+    @property
+    def members(self) -> list[Agent]:
+        """The agents whose homes we look after."""
+        return [agent for agent in self.agents if agent.has_toolkit]
+
+    @property
+    def shared_dir(self) -> Path:
+        if self.get("TEAM_SHARED_DIR"):
+            return self.resolve(self.get("TEAM_SHARED_DIR"))
+        beside = self.members[0].home.parent
+        if beside.name == "profiles":  # where it would be taken for one more
+            beside = beside.parent
+        return beside / "teamwire-shared"
+
+    def owner(self, key: str) -> Agent | None:
+        """The agent that a key belongs to: OAK_2_HOME is oak-2's if there is one, not oak's."""
+        while key := key.rpartition("_")[0]:
+            if key in self._by_prefix:
+                return self._by_prefix[key]
+        return None
+
+    def remember(self, found: Mapping[str, str]) -> None:
+        """Write values into the file, leaving every other line as it is."""
+        if not found:
+            return
+        self.values.update(found)
+        document = EnvDocument(self.path, any_case=True)
+        for key, value in found.items():
+            document.set((key,), value)
+        write_whole(self.path.resolve(), document.file.encode(document.text()))
+
+    def refuse(self, problems: Iterable[str]) -> None:
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        if listed:
+            raise ConfigError(f"Nothing was changed. Correct this in {self.path}:{listed}")
