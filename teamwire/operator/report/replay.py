@@ -14,7 +14,6 @@ from teamwire.operator.report.cast import Cast
 from teamwire.operator.report.export import GENERAL, Chat
 from teamwire.operator.report.posts import Post
 from teamwire.protocol.records import key_of
-from teamwire.setup.teamfile import setting_name
 
 GROUP_ID = "-1"
 CAVEAT = (
