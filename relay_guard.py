@@ -557,6 +557,7 @@ ENUM_FIELDS: dict[str, type[StrEnum]] = {
     "held": Hold,
     "receipt": Status,
 }
+MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -575,9 +576,9 @@ class Stored:
     @classmethod
     def from_dict(cls, stored: Record) -> Self:
         fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
-        for name in fields.keys() & ENUM_FIELDS.keys():
-            with contextlib.suppress(ValueError):  # a later version's word, which is kept as it is
-                fields[name] = ENUM_FIELDS[name](fields[name])
+        for name in fields.keys() & MEMBERS.keys():
+            word = fields[name]
+            fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
         return cls(**fields)
 
     @classmethod

@@ -107,6 +107,7 @@ def test_questions_and_parsers_write_nothing(team):
     team.send("oak", "pine", "half way", kind="note")
     team.verdicts("pine")
     team.chat.migrate()
+    team.send("oak", "pine", "from the new group")
     guard = team.guard("pine")
 
     def files():

@@ -220,8 +220,7 @@ def test_when_the_asker_gives_up(fields, over_after):
 )
 def test_a_hold_stops_the_clock_while_it_is_fresh(receipt, unanswered, resumed, stopped):
     request = sent(posted=T, receipt=receipt, receipt_at=T, unanswered=unanswered)
-    assert retries.is_stopped(request, False, resumed) == stopped
-    assert retries.is_stopped(request, True, resumed)
+    assert retries.is_still_held(request, resumed) == stopped
 
 
 def test_failed_posts_back_off_up_to_the_repeat_time_or_as_the_platform_asks():

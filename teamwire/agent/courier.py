@@ -19,6 +19,7 @@ from teamwire.posting import post_message, take_slots
 from teamwire.protocol.composing import as_result
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.parts import joined_text
+from teamwire.protocol.receipts import STOPPED_STATUSES
 from teamwire.protocol.records import (
     Kind,
     OutboxPost,
@@ -30,7 +31,7 @@ from teamwire.protocol.records import (
     Turn,
     key_of,
 )
-from teamwire.protocol.retries import Schedule, is_stopped, restart_clock, unanswered_posts
+from teamwire.protocol.retries import Schedule, is_still_held, restart_clock, unanswered_posts
 from teamwire.protocol.wording import overdue_result, refused_request_result, unsendable_result
 from teamwire.sender import make_draft, save_upload
 
@@ -206,7 +207,9 @@ class Courier:
             self._keep_deadline(request)
 
     def _keep_deadline(self, request: Sent) -> None:
-        stopped = is_stopped(request, self.journal.paused(), self.journal.counters().resumed)
+        stopped = self.journal.paused()
+        if not stopped and request.receipt in STOPPED_STATUSES:
+            stopped = is_still_held(request, self.journal.counters().resumed)
         if stopped != request.stopped:
             restart_clock(request, stopped, time.time())
             self.journal.save(request)

@@ -17,11 +17,10 @@ def unanswered_posts(request: Sent) -> int:
     return 1 if request.posted else 0
 
 
-def is_stopped(request: Sent, paused: bool, resumed_at: float) -> bool:
-    """Whether its clock should stand still: I am paused, or the peer has lately said it is held."""
+def is_still_held(request: Sent, resumed_at: float) -> bool:
+    """A receipt's word of a hold stops the clock, until a resume or until the peer falls silent."""
     said_to_be_held = request.receipt in STOPPED_STATUSES and request.receipt_at > resumed_at
-    peer_still_answers = unanswered_posts(request) < 3
-    return paused or (said_to_be_held and peer_still_answers)
+    return said_to_be_held and unanswered_posts(request) < 3
 
 
 def restart_clock(request: Sent, stopped: bool, now: float) -> None:
