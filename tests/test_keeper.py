@@ -364,6 +364,29 @@ def test_a_pause_stops_queued_work_and_deadlines_and_is_confirmed_once(crew):
     assert last_lines(crew.pine) == ["job 1", "job 2"] and last_lines(crew.oak) == ["one is done"]
 
 
+def test_a_hosts_pause_ends_with_its_notice_and_a_persons_does_not(crew):
+    crew.pine.keeper.follow_host_pause("The host is paused.")
+    ask(crew, crew.oak, crew.pine, "build it")
+    crew.wait(10)
+    assert not crew.pine.heard and len(crew.posts("The host is paused.")) == 1
+    crew.pine.keeper.follow_host_pause("")
+    crew.settle()
+    assert last_lines(crew.pine) == ["build it"]
+    crew.say("/team pause")
+    crew.pine.keeper.follow_host_pause("")
+    assert crew.pine.keeper.guard.paused()
+
+
+def test_a_start_that_the_host_turns_down_does_not_count(crew, monkeypatch):
+    with monkeypatch.context() as busy:
+        busy.setattr(crew.pine, "start", lambda turn, item, text: False)
+        ask(crew, crew.oak, crew.pine, "build it")
+        crew.wait(10 * MOST_STARTS)
+    crew.settle()
+    (heard,) = crew.pine.heard
+    assert "may have started" not in heard
+
+
 def test_an_agent_that_missed_the_resume_is_reported(crew):
     crew.say("/team pause")
     crew.pine.deaf = True
