@@ -38,9 +38,9 @@ PINES_FAULTS = {
         deny(Permission.SEND_MESSAGES_IN_THREADS),
         "lacks Send Messages in Threads",
     ),
-    "bots shut out": (
-        file(".env", ("BOTS=mentions", "BOTS=none")),
-        "Teammates are not admitted (DISCORD_ALLOW_BOTS",
+    "bots let in": (
+        file(".env", ("ALLOW_BOTS=none", "ALLOW_BOTS=all")),
+        "leave bots to the gate (DISCORD_ALLOW_BOTS in .env)",
     ),
 }
 

@@ -129,7 +129,7 @@ def add_a_broken_hermes(site):
         merge_config(site.home(name), {"model": "some-model"})
     hermes = site.root / "bin/hermes"
     hermes.parent.mkdir()
-    complaint = f"echo no good: $AGENTS_ENV{site.bots['oak'].token}; exit 78"
+    complaint = f"echo no good: ${{AGENTS_ENV}}{site.bots['oak'].token}; exit 78"
     hermes.write_text(f'#!/bin/sh\ncase "$*" in *--help) ;; *) {complaint};; esac\n')
     hermes.chmod(0o755)
 

@@ -164,6 +164,18 @@ def test_a_shared_gateway_takes_up_the_team_and_restarts_only_for_a_change(machi
 
 
 @newer_only
+def test_a_gateway_from_before_there_were_profiles_is_restarted_and_kept_for_its_own_bot(machine):
+    here = machine(agents="oak:peer")
+    stock_home(here.root, here.chat.add_bot("own"), here.model, here.chat, [PERSON])
+    here.by_hand(here.root)
+    here.run("apply")
+    here.choose_models()
+    assert "It also serves default" in here.up().said()
+    assert "For default, the shared gateway goes on" in here.run("down")
+    assert list(here.gateways()) == [".hermes"]
+
+
+@newer_only
 def test_check_says_why_the_plugin_is_absent_and_its_fixes_work(machine):
     here = machine(agents="oak:peer,pine:peer,elm:peer")
     here.run("apply")

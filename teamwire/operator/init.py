@@ -92,8 +92,8 @@ def run(args: argparse.Namespace) -> int:
     ]
     blanks += [f"{key_prefix(name)}_BOT_TOKEN" for name, token in tokens.items() if not token]
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
-    print(as_typed(f"Wrote {args.env}. {first} run `setup_team.py up` to start the team."))
-    print(as_typed("To set it up and start nothing, run `setup_team.py apply`."))
+    steps = "run `setup_team.py up` to start the team, or `setup_team.py apply` only to set it up"
+    print(as_typed(f"Wrote {args.env}. {first} {steps}."))
     return 0
 
 

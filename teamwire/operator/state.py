@@ -15,7 +15,7 @@ from teamwire.operator.record import RECORD
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
-LAST_APPLY = "scripts/teamwire-state/last-apply"
+LAST_APPLY = "logs/teamwire-last-apply"
 READ_AT_START = (
     LAST_APPLY,
     OWN_SETTINGS,
