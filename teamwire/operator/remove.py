@@ -6,6 +6,7 @@ from teamwire.operator import edits, mailbox
 from teamwire.operator.drift import find_drift
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.plan import HomePlan
+from teamwire.operator.state import LAST_APPLY
 from teamwire.operator.teamfile import Agent, TeamFile, name_problems
 
 
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
             continue
         if not args.dry_run:
             edits.carry_out(drift)
+            (agent.home / LAST_APPLY).unlink(missing_ok=True)
         print(
             f"{agent.name}: {'would be removed' if args.dry_run else 'removed'} from {agent.home}"
         )
