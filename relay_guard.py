@@ -110,9 +110,14 @@ def redact(text: str) -> str:
 # ==================================================================================================
 
 
+def encoding_of(data: bytes) -> str:
+    """UTF-8, unless a byte order mark says UTF-16, as Windows saves it."""
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+
+
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """Raises UnicodeError."""
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")
 
 
 def digest(*parts: object) -> str:
@@ -150,6 +155,11 @@ LARGEST_ENV_FILE = 1_000_000
 
 def setting_name(key: str) -> str:
     return key.upper().replace("-", "_")
+
+
+def split_list(text: str) -> list[str]:
+    """Items are set apart by commas, semicolons or blanks."""
+    return re.findall(r"[^\s,;]+", text)
 
 
 def read_env(path: Path) -> dict[str, str]:
@@ -228,8 +238,7 @@ class Settings:
         return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
 
     def items(self, key: str) -> list[str]:
-        """A list, set apart by commas, semicolons or blanks."""
-        return re.findall(r"[^\s,;]+", self.value(key))
+        return split_list(self.value(key))
 
     def resolve(self, path: str) -> Path:
         """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""

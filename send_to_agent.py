@@ -136,9 +136,14 @@ def redact(text: str) -> str:
 # ==================================================================================================
 
 
+def encoding_of(data: bytes) -> str:
+    """UTF-8, unless a byte order mark says UTF-16, as Windows saves it."""
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+
+
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows saves it. Raises UnicodeError."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """Raises UnicodeError."""
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")
 
 
 def digest(*parts: object) -> str:
@@ -203,6 +208,11 @@ LARGEST_ENV_FILE = 1_000_000
 
 def setting_name(key: str) -> str:
     return key.upper().replace("-", "_")
+
+
+def split_list(text: str) -> list[str]:
+    """Items are set apart by commas, semicolons or blanks."""
+    return re.findall(r"[^\s,;]+", text)
 
 
 def read_env(path: Path) -> dict[str, str]:
@@ -281,8 +291,7 @@ class Settings:
         return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
 
     def items(self, key: str) -> list[str]:
-        """A list, set apart by commas, semicolons or blanks."""
-        return re.findall(r"[^\s,;]+", self.value(key))
+        return split_list(self.value(key))
 
     def resolve(self, path: str) -> Path:
         """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
@@ -1231,7 +1240,7 @@ class Http:
     def get(self, url: str, **options: Any) -> Answer:
         """Raises NotDelivered for any fault, since asking again does no harm."""
         try:
-            answer = self._request("GET", url, **options)
+            answer = self.request("GET", url, **options)
         except OutcomeUnknown:
             raise NotDelivered(f"{self.service} gave no answer.") from None
         if answer.status >= 500:
@@ -1240,7 +1249,7 @@ class Http:
 
     def post(self, url: str, **options: Any) -> Answer:
         """Raises NotDelivered if nothing can have arrived, and else OutcomeUnknown."""
-        answer = self._request("POST", url, allow_redirects=False, **options)
+        answer = self.request("POST", url, allow_redirects=False, **options)
         is_garbled = answer.status < 300 and not isinstance(answer.body, dict)
         if answer.status >= 500 or is_garbled:
             raise OutcomeUnknown(
@@ -1266,7 +1275,8 @@ class Http:
             raise DownloadFailed("the chat service did not answer") from None
         return bytes(content)
 
-    def _request(self, method: str, url: str, **options: Any) -> Answer:
+    def request(self, method: str, url: str, **options: Any) -> Answer:
+        """Any answer at all. Raises NotDelivered, or OutcomeUnknown, where there is none."""
         # Importing requests is most of the time that a send takes, so only a call does it.
         import requests
         from urllib3.exceptions import MaxRetryError
@@ -1374,6 +1384,10 @@ NO_LINK_PREVIEWS = 4  # a message's flag
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
 
 
+def bot_headers(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bot {token}", "User-Agent": f"DiscordBot (teamwire, {VERSION})"}
+
+
 class DiscordPoster(Poster):
     title = "Discord"
     limits = Limits(
@@ -1423,10 +1437,7 @@ class DiscordPoster(Poster):
         return f"{base}/channels/{channel}/messages"
 
     def headers(self) -> dict[str, str]:
-        return {
-            "Authorization": f"Bot {self.token}",
-            "User-Agent": f"DiscordBot (teamwire, {VERSION})",
-        }
+        return bot_headers(self.token)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver

@@ -7,8 +7,11 @@ import re
 import pytest
 
 from teamwire.core.settings import PLATFORM_NAMES
+from teamwire.hosts.hermes.platforms import ADAPTER_SETTINGS
+from teamwire.hosts.hermes.plugin.gates import GATES
 from teamwire.moved import MOVED
 from teamwire.platforms import registry
+from teamwire.platforms.setups import SETUPS
 from tests.teams import ROOT
 from tools.build_scripts import joined_scripts
 
@@ -17,6 +20,7 @@ LAYERS = [
     "core",
     "moved",
     "protocol",
+    "setup",
     "platforms",
     "journal",
     "posting",
@@ -81,18 +85,53 @@ def test_only_the_life_cycle_changes_a_state():
     assert writers == ["protocol/lifecycle.py"]
 
 
-def test_only_the_registry_names_the_platforms_and_only_http_calls_requests():
-    found = sources(*HANDOFF_CODE, "platforms/**/*.py")
-    names_one = [path for path in found if re.search('"(telegram|discord)"', found[path])]
-    assert [path for path in names_one if "hermes" not in path] == ["platforms/registry.py"]
-    assert [path for path in found if "requests" in imports(found[path])] == ["platforms/http.py"]
+def test_a_platform_is_named_only_in_its_folder_and_in_tables():
+    tables = {
+        "core/settings.py",
+        "platforms/registry.py",
+        "platforms/setups.py",
+        "hosts/hermes/platforms.py",
+        "hosts/hermes/plugin/gates.py",
+    }
+    found = sources("*.py", "[!d]*/**/*.py")  # the demo has the stand-in services
+    for name in PLATFORM_NAMES:
+        naming = {path for path, source in found.items() if f'"{name}"' in source}
+        assert {path for path in naming if not path.startswith(f"platforms/{name}/")} <= tables
+
+
+def test_only_the_table_of_hosts_imports_one():
+    for path, source in sources("**/*.py").items():
+        knows_hermes = any(name.startswith("teamwire.hosts.hermes") for name in imports(source))
+        assert not knows_hermes or path.startswith("hosts/hermes/") or path == "hosts/setups.py"
+
+
+@pytest.mark.parametrize(
+    ("sign", "callers"),
+    [
+        (r"import requests", ["platforms/http.py"]),
+        (r"subprocess\.(run|Popen)\(", ["core/processes.py", "operator/supervisor.py"]),
+        (r"utf-16-be", ["core/text.py"]),
+        (r"unittest", []),
+    ],
+)
+def test_plumbing_has_one_home(sign, callers):
+    found = sources("*.py", "[!d]*/**/*.py")
+    assert sorted(path for path in found if re.search(sign, found[path])) == callers
 
 
 @pytest.mark.parametrize("role", ["POSTERS", "READERS", "POLLERS", "DOWNLOADERS"])
 def test_every_platform_has_every_role(role):
-    assert tuple(getattr(registry, role)) == PLATFORM_NAMES
+    tables = getattr(registry, role), SETUPS, ADAPTER_SETTINGS, GATES
+    assert {tuple(table) for table in tables} == {PLATFORM_NAMES}
 
 
 @pytest.mark.parametrize("old", MOVED)
 def test_a_moved_module_keeps_its_old_name(old):
     assert importlib.import_module(old) is importlib.import_module(MOVED[old])
+
+
+def test_every_module_of_the_release_can_be_imported(released_code):
+    paths = [path.relative_to(released_code) for path in released_code.glob("teamwire/**/*.py")]
+    assert len(paths) > 80
+    for path in paths:
+        importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from teamwire.core.errors import TeamError
+from teamwire.core.text import encoding_of
 
 LARGEST_BODY = 1_000_000  # bytes
 LARGEST_FILE = LARGEST_BODY + 10_000
@@ -27,11 +28,6 @@ class Field(NamedTuple):
 class FrontMatter(NamedTuple):
     fields: dict[str, Field]  # only those of FIELDS
     body_line: int
-
-
-def encoding_of(data: bytes) -> str:
-    """A codec that keeps any BOM as a character, so that a file can be written back as it was."""
-    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
 
 
 def lines_of(data: bytes) -> list[str]:

@@ -9,8 +9,9 @@ import time
 from collections.abc import Mapping, Sequence
 
 from teamwire.core.secrets import secret_in
+from teamwire.core.text import encoding_of
 from teamwire.mailbox.disk import MailFiles
-from teamwire.mailbox.front_matter import BrokenLetter, encoding_of, with_field
+from teamwire.mailbox.front_matter import BrokenLetter, with_field
 from teamwire.mailbox.git import Blobs, Checkout, GitFailure
 from teamwire.mailbox.letters import advanced, next_seq, number_in, parse_letter
 

@@ -7,6 +7,7 @@ from teamwire.operator.invocation import as_typed
 from teamwire.setup import edits
 from teamwire.setup.drift import Drift, find_drift
 from teamwire.setup.plan import HomePlan
+from teamwire.setup.residents import LAST_APPLY
 from teamwire.setup.team_problems import name_problems
 from teamwire.setup.teamfile import Agent, TeamFile
 
@@ -50,6 +51,7 @@ def remove_from(agent: Agent, drift: Drift, dry_run: bool) -> None:
         print(*edits.describe(drift, in_full=True), sep="\n")
     else:
         edits.carry_out(drift)
+        (agent.home / LAST_APPLY).unlink(missing_ok=True)
         print(f"{agent.name}: removed from {agent.home}")
     print(job_change, end="")
     state = agent.home / "scripts/teamwire-state"

@@ -11,7 +11,7 @@ from teamwire.setup.record import RECORD
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
-LAST_APPLY = "scripts/teamwire-state/last-apply"  # only its age counts
+LAST_APPLY = "logs/teamwire-last-apply"  # only its age counts
 READ_AT_START = (
     LAST_APPLY,
     OWN_SETTINGS,
