@@ -23,7 +23,7 @@ from teamwire.core.version import VERSION, script_version
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.commands import do_join, do_list, do_read, do_send, do_watch, without_dashes
 from teamwire.mailbox.disk import read_start
-from teamwire.mailbox.front_matter import BrokenLetter, encoding_of, lines_of, with_field
+from teamwire.mailbox.front_matter import BrokenLetter, lines_of, with_field
 from teamwire.mailbox.letters import Letter, advanced, new_letter, parse_letter, whole_number
 from teamwire.mailbox.watcher import Watcher
 from teamwire.mailbox.words import failure_words, headline, name_list
