@@ -7,6 +7,11 @@ from types import ModuleType
 
 MOVED = {
     "teamwire.agent.listener": "teamwire.hosts.command.listener",
+    "teamwire.demo.minds": "teamwire.demo.scripted_model",
+    "teamwire.operator.report.cast": "teamwire.operator.report.participants",
+    "teamwire.operator.report.early": "teamwire.operator.report.half_written",
+    "teamwire.operator.report.signs": "teamwire.operator.report.phrases",
+    "teamwire.operator.status.ledger": "teamwire.operator.status.messages",
 }
 
 

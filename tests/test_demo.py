@@ -54,10 +54,8 @@ def played(tmp_path_factory):
 def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(played):
     done, folder = played.done, played.folder
     assert (done.returncode, done.stderr) == (0, "")
-    assert (
-        "With Teamwire: 7 turns, answered" in done.stdout
-        and "Unguarded: 60 turns, stopped by a cap" in done.stdout
-    )
+    assert "With Teamwire: 7 turns, answered" in done.stdout
+    assert "Unguarded: 60 turns, stopped by a cap" in done.stdout
     assert "Stand-ins" in done.stdout and done.stdout.isascii() and "\x1b" not in done.stdout
     assert not list((folder / "home").iterdir()) and not list((folder / "tmp").iterdir())
 
@@ -68,9 +66,8 @@ def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(play
 
     roster = read_env(folder / "chats/agents.env")
     assert not [key for key in roster if "TOKEN" in key]
-    authors = {f"user{roster[f'{name}_BOT_ID']}" for name in ("OAK", "ASH", "PINE", "ELM")} | {
-        "user42"
-    }
+    bot_ids = [roster[f"{name}_BOT_ID"] for name in ("OAK", "ASH", "PINE", "ELM")]
+    authors = {"user42", *(f"user{bot_id}" for bot_id in bot_ids)}
     texts = {}
     for side in "guarded", "unguarded":
         entries = json.loads((folder / "chats" / side / "result.json").read_text())["messages"]
@@ -99,18 +96,12 @@ def test_report_names_the_cascade_and_finds_nothing_in_the_guarded_run(played, g
         )
         assert guarded["findings"] == []
         [loop] = [finding for finding in unguarded["findings"] if finding["kind"] == "loop"]
-        assert (
-            sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"]
-            and len(loop["message_ids"]) > 30
-        )
+        assert sorted(loop["agents"]) == ["ash", "elm", "oak", "pine"]
+        assert len(loop["message_ids"]) > 30
         assert loop["evidence"][0]["text"].startswith("New task")
     assert guarded["chats"][0]["replay"]["turns"] == 7
-    assert (
-        unguarded["chats"][0]["replay"]["turns"]
-        <= 7
-        < 100
-        < unguarded["chats"][0]["replay"]["calls"]
-    )
+    replay = unguarded["chats"][0]["replay"]
+    assert replay["turns"] <= 7 and replay["calls"] > 100
 
 
 def test_two_peers_on_discord_take_three_turns_in_a_narrow_terminal(user):

@@ -43,9 +43,8 @@ def test_a_file_a_folder_and_a_zip_read_alike(looping, encoding):
         "x/result.json": data,
     }
     places = inner, inner.parent, inner.parent.parent, zipped(looping.folder / "chat.zip", files)
-    assert len(expected["findings"]) == 1 and all(
-        looping.report(place) == expected for place in places
-    )
+    assert len(expected["findings"]) == 1
+    assert all(looping.report(place) == expected for place in places)
 
 
 def test_telegrams_own_invalid_escapes(group):
@@ -106,13 +105,8 @@ def test_a_topic_is_where_the_chain_of_replies_ends(group):
     group.say("oak", "lost", reply_to=-7)
     group.say("oak", "from another chat", reply_to=last, reply_to_peer_id="channel9")
     chat = read(group)
-    assert [message.topic for message in chat.messages[-5:]] == [
-        topic,
-        1,
-        1,
-        -7,
-        0,
-    ] and chat.topics == {topic: "oak"}
+    assert [message.topic for message in chat.messages[-5:]] == [topic, 1, 1, -7, 0]
+    assert chat.topics == {topic: "oak"}
 
 
 def test_a_whole_account_shows_only_its_chats_with_agents(looping):
@@ -126,9 +120,8 @@ def test_a_whole_account_shows_only_its_chats_with_agents(looping):
         {"about": "", "chats": {"list": [diary, empty]}, "left_chats": {"list": [looping.export()]}}
     )
     report = looping.report(path)
-    assert [chat["name"] for chat in report["chats"]] == ["Workshop"] and report[
-        "chats_without_agents"
-    ] == 2
+    assert [chat["name"] for chat in report["chats"]] == ["Workshop"]
+    assert report["chats_without_agents"] == 2
     assert len(report["findings"]) == 1 and "dear diary" not in looping.page(path)
     assert "No findings" in looping.page(looping.save({"chats": {"list": [diary, empty]}}))
 
@@ -182,6 +175,18 @@ def test_a_team_file_that_was_asked_for_must_be_sound(looping):
     assert "TEAM_TASK_BUDGET" in looping.run(looping.file, expect=2)
 
 
+def test_a_team_on_a_platform_with_no_export_is_not_used(looping):
+    looping.roster("TEAM_PLATFORM=discord")
+    [chat] = looping.report()["chats"]
+    assert chat["replay"] is None and all(agent["guessed"] for agent in chat["agents"])
+
+
+def test_a_budget_that_the_guard_refuses_is_refused(looping):
+    looping.roster("TEAM_TASK_BUDGET=0.5")
+    looping.messages = looping.messages[:1]  # no bot speaks, so no guard is asked
+    assert "TEAM_TASK_BUDGET" in looping.run(looping.save(), expect=2)
+
+
 ODD_VALUES = [
     None,
     True,
@@ -209,8 +214,6 @@ FRAGMENTS = [
     "TO: \n",
     "CONTENT:\n",
     "REF: request a1\n",
-]
-FRAGMENTS += [
     "REF: result a1\n",
     "REF: control 1\n",
     "Part 1/2\n",

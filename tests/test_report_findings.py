@@ -183,10 +183,8 @@ def test_a_handoff_that_nobody_answered(chat, response):
         chat.say("elm", response)
     chat.say("owner", "any news?", after=7200)
     [finding] = chat.findings()
-    assert (finding["kind"], finding["message_ids"]) == (
-        "unanswered",
-        [request],
-    ) and "elm" in finding["title"]
+    assert (finding["kind"], finding["message_ids"]) == ("unanswered", [request])
+    assert "elm" in finding["title"]
 
 
 def test_a_recent_handoff_is_only_open(chat):

@@ -1,4 +1,4 @@
-"""What `report` shows: on the page and in the terminal, chat text stays text and secrets stay out."""
+"""What `report` shows, on the page and in the terminal. Chat text stays text, with no secrets."""
 
 import contextlib
 import os
@@ -40,13 +40,11 @@ class Page(HTMLParser):
         return [attributes[name] for _, attributes in self.tags if name in attributes]
 
     def assert_self_contained(self):
-        assert not {"script", "img", "link", "iframe"} & {
-            tag for tag, _ in self.tags
-        } and not self.values("src")
+        assert not {"script", "img", "link", "iframe"} & {tag for tag, _ in self.tags}
+        assert not self.values("src")
         ids = self.values("id")
-        assert len(ids) == len(set(ids)) and set(self.values("href")) <= {
-            f"#{name}" for name in ids
-        }
+        assert len(ids) == len(set(ids))
+        assert set(self.values("href")) <= {f"#{name}" for name in ids}
 
 
 def test_lanes_arrows_and_links(group):
@@ -117,15 +115,9 @@ def test_a_terminal_gets_a_bar_even_if_it_knows_only_ascii(group):
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
-        with (
-            open(ours, "rb", buffering=0) as terminal,
-            contextlib.suppress(OSError),
-        ):  # Linux ends a pty with EIO
+        # Linux ends a pty with EIO.
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while chunk := terminal.read(65536):
                 screen += chunk
-    assert (
-        process.returncode == 0
-        and b"Reading" in screen
-        and b"100%" in screen
-        and b"Loop between" in screen
-    )
+    assert process.returncode == 0
+    assert b"Reading" in screen and b"100%" in screen and b"Loop between" in screen

@@ -3,10 +3,8 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import relay_guard
 from tests.report_chats import IDS, group_fixture  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
@@ -37,7 +35,6 @@ def test_it_agrees_with_the_guard_run_as_a_command(group):
     ]
     replayed = replay(group)
     assert sorted(path.name for path in group.folder.iterdir()) == ["agents.env", "result.json"]
-    assert relay_guard.time is time
     woken = 0
     for name in "oak", "pine", "elm":
         command = [

@@ -60,12 +60,8 @@ def test_a_task_is_a_tree_with_each_outcome_and_looking_changes_nothing(request,
         ("open", {"oak": 1, "pine": 3, "elm": 1})
     ]
     shown = status(team)
-    assert (
-        "oak   scripts only" in shown
-        and "budget: pine 3/60" in shown
-        and "\n└─ oak > pine" in shown
-        and "\n  ├─ pine > oak" in shown
-    )
+    assert "oak   scripts only" in shown and "budget: pine 3/60" in shown
+    assert "\n└─ oak > pine" in shown and "\n  ├─ pine > oak" in shown
     assert files(team.folder) == before
 
 
@@ -101,11 +97,8 @@ def test_a_deep_loop_is_held_and_stays_readable(team):
         hand(team, *(("oak", "pine"), ("pine", "oak"))[number % 2], f"Round {number}", kind="ask")
     assert rows(status(team, "--json"))[-1] == (30, "oak", "pine", "held", "budget spent")
     shown = status(team)
-    assert (
-        "Round 0" in shown
-        and "(budget spent) Round 30" in shown
-        and "Handoffs not shown: 11" in shown
-    )
+    assert "Round 0" in shown and "(budget spent) Round 30" in shown
+    assert "Handoffs not shown: 11" in shown
     assert f"--env {team.env} resume`" in shown
     assert max(len(line) for line in shown.splitlines() if "resume" not in line) <= 80
     assert status(team, "--all").count("Round") == 31
@@ -151,14 +144,13 @@ def test_keepers_show_work_queues_and_deadlines(tmp_path, capsys):
 
 def test_chat_text_cannot_drive_the_terminal_or_show_a_token(discord_team):
     team, token = discord_team, discord_team.bots["elm"].token
-    text = f"[bold red]x[/] :smile: \x1b]0;title\x07 \x9b2J \u202e\r\nnext {token} sk-{'k' * 30} {'y' * 50} {token}"
-    fields = {"content": f"<@{team.bots['pine'].id}> {text}"}
-    assert (
-        team.chat.call(
-            team.bots["oak"].token, f"POST /channels/{team.chat.channel_id}/messages", fields
-        )[0]
-        == 200
+    text = (
+        "[bold red]x[/] :smile: \x1b]0;title\x07 \x9b2J \u202e\r\n"
+        f"next {token} sk-{'k' * 30} {'y' * 50} {token}"
     )
+    fields = {"content": f"<@{team.bots['pine'].id}> {text}"}
+    route = f"POST /channels/{team.chat.channel_id}/messages"
+    assert team.chat.call(team.bots["oak"].token, route, fields)[0] == 200
     assert team.wakes("pine")
     as_json = status(team, "--json")["tasks"][0]["handoffs"][0]["text"]
     for shown in status(team), as_json, on_a_terminal(team, "status", until="next"):
@@ -182,14 +174,21 @@ def test_damaged_state_is_reported_and_left_where_it_is(team):
     assert files(team.folder) == before
 
 
+@pytest.mark.parametrize("field", ["parent", "held", "receipt"])
+def test_a_field_of_the_wrong_type_is_damage(team, field):
+    team.send("oak", "pine", "Build the page")
+    [path] = team.folder.glob("teamwire-state/oak/sent/request.*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {field: ["odd"]}))
+    snapshot = status(team, "--json")
+    assert snapshot["agents"][0]["damaged"] == [str(path)] and snapshot["tasks"] == []
+
+
 def test_the_pacers_line_and_cooldown_are_shown(team):
     queue = RateLimiter(team.folder / ".hermes/api_rate_limit", 2)
     queue.cooldown(300, "api.example.org")
     queue.update(lambda line: line.claim(0, 2, None))
-    assert (
-        "Pacer of oak, pine, elm: 30/min, 1 waiting, cooldown for 5 minutes, asked by api.example.org"
-        in status(team)
-    )
+    cooldown = "cooldown for 5 minutes, asked by api.example.org"
+    assert f"Pacer of oak, pine, elm: 30/min, 1 waiting, {cooldown}" in status(team)
 
 
 @NEEDS_REDIS
@@ -201,10 +200,8 @@ def test_a_queue_in_redis_is_read_without_a_write(team):
         queue = server.machine("other")
         queue.cooldown(300)
         saved = server.client.get(queue.key)
-        assert (
-            200 < peek_at(queue, server.url).cooldown <= 300
-            and server.client.get(queue.key) == saved
-        )
+        assert 200 < peek_at(queue, server.url).cooldown <= 300
+        assert server.client.get(queue.key) == saved
     finally:
         server.stop()
     assert "Cannot reach redis://127.0.0.1" in (shown := status(team)) and PASSWORD not in shown

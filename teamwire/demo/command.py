@@ -1,4 +1,4 @@
-"""`demo`: give one request to a team with Teamwire and to the same team without, and count the turns."""
+"""`demo`: give one request to a team with Teamwire and without, and count the turns."""
 
 import argparse
 import signal
@@ -12,22 +12,28 @@ from rich.live import Live
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
+from teamwire.core.settings import DEFAULTS
 from teamwire.demo import export
-from teamwire.demo.rooms import DiscordRoom, TelegramRoom
+from teamwire.demo.rooms import ROOMS
 from teamwire.demo.sides import Guarded, Unguarded
-from teamwire.demo.telegram import FakeTelegram
 from teamwire.demo.view import View
 from teamwire.operator.edits import check_writable
 
 FRAME_SECONDS = 0.12
 ROWS_AROUND_CHATS = 12
 MOST_LIVE_ROWS = 16
+SETTING_UP = "Setting up the team with apply, in a temporary folder ..."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
-        "--discord", action="store_true", help="two peers on Discord, in place of four on Telegram"
+        "--discord",
+        dest="platform",
+        action="store_const",
+        const="discord",
+        default=DEFAULTS["TEAM_PLATFORM"],
+        help="two peers on Discord, in place of four on Telegram",
     )
     choice.add_argument(
         "--export", metavar="DIR", type=Path, help="save both chats as Telegram Desktop exports"
@@ -39,12 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_destinations(args.svg, args.export)
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that the listeners and the folder go too
-    console, room = Console(highlight=False), DiscordRoom if args.discord else TelegramRoom
+    # Ending as on Ctrl+C takes the listeners and the folder along.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console = Console(highlight=False)
+    make_room = ROOMS[args.platform]
     with tempfile.TemporaryDirectory(prefix="teamwire-demo-") as folder:
-        guarded, unguarded = Guarded(room(), Path(folder)), Unguarded(room())
+        guarded = Guarded(make_room(), Path(folder))
+        unguarded = Unguarded(make_room())
         view = View(guarded, unguarded)
         play(view, console)
         if console.is_terminal:
@@ -55,14 +62,10 @@ def run(args: argparse.Namespace) -> int:
             write_whole(args.svg, view.svg().encode(), 0o644)
             print(f"Saved the picture as {args.svg}.")
         if args.export:
-            chats = {"guarded": guarded.room.chat, "unguarded": unguarded.room.chat}
-            telegram = {
-                side: chat for side, chat in chats.items() if isinstance(chat, FakeTelegram)
-            }
-            export.write(args.export, telegram, guarded.team_file)
-            print(
-                f"Saved guarded/result.json, unguarded/result.json and {export.ROSTER} in {args.export}."
-            )
+            chats = {"guarded": guarded.room.as_export(), "unguarded": unguarded.room.as_export()}
+            export.write(args.export, chats, guarded.team_file)
+            files = f"guarded/result.json, unguarded/result.json and {export.ROSTER}"
+            print(f"Saved {files} in {args.export}.")
     return 0
 
 
@@ -80,19 +83,14 @@ def play(view: View, console: Console) -> None:
     """Run both teams to their end. Only a terminal shows them on the way."""
     sides = view.guarded, view.unguarded
     with ExitStack() as stack:
-        live = Live(
-            "Setting up the team with apply, in a temporary folder ...",
-            console=console,
-            transient=True,
-        )
-        live.auto_refresh = False
+        live = Live(SETTING_UP, console=console, transient=True, auto_refresh=False)
         if console.is_terminal:
             stack.enter_context(live)
         for side in sides:
             stack.enter_context(side.running())
         for side in sides:
             side.room.open_story()
-        while not (view.guarded.is_over() and view.unguarded.is_over()):
+        while not all(side.is_over() for side in sides):
             if live.is_started:
                 rows = max(1, min(console.height - ROWS_AROUND_CHATS, MOST_LIVE_ROWS))
                 live.update(view.screen(console, rows), refresh=True)

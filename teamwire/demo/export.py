@@ -26,9 +26,9 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def write(folder: Path, chats: Mapping[str, FakeTelegram], team_file: Path) -> None:
+def write(folder: Path, chats: Mapping[str, Json], team_file: Path) -> None:
     for side, chat in chats.items():
-        text = json.dumps(chat_export(chat), indent=1, ensure_ascii=False)
+        text = json.dumps(chat, indent=1, ensure_ascii=False)
         write_whole(folder / side / "result.json", f"{text}\n".encode(), 0o644)
     lines = [
         f"{key}={value}\n"

@@ -1,4 +1,4 @@
-"""The two teams of the demo. Both have the same minds, and differ in what wakes them."""
+"""The two teams of the demo. Both have the same scripted model, and differ in what wakes them."""
 
 import json
 import os
@@ -11,100 +11,108 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from teamwire.core.errors import TeamError
-from teamwire.demo import minds
+from teamwire.core.processes import run_program
+from teamwire.demo import scripted_model
 from teamwire.demo.rooms import PERSON, PERSON_ID, Room, Said
 from teamwire.operator.bundle import SOURCE
 
 TURNS_PER_AGENT = 15  # sets the cap on the unguarded team
 QUIET_SECONDS = 2
 PATIENCE_SECONDS = 180
+POLL_SECONDS = 0.05
+BARE_PYTHON = (sys.executable, "-IS", "-X", "utf8")  # with no packages but those that apply copied
+LISTENER = "scripts/lib/teamwire/hosts/command/listener.py"  # in an agent's home
+
+
+def own_environment(home: Path) -> dict[str, str]:
+    """Nothing of the user's reaches the demo's processes: not their home, Hermes or proxy."""
+    environment = {
+        "HOME": str(home),
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.defpath]),
+        "PYTHONUTF8": "1",
+    }
+    for key in "LD_LIBRARY_PATH", "PYTHONPATH":  # this Python may not start without them
+        if key in os.environ:
+            environment[key] = os.environ[key]
+    return environment
 
 
 class Guarded:
-    """Homes made by the real `apply`, each served by its own copy of the listener, the keeper and the scripts."""
+    """Homes made by the real `apply`, each served by its own listener, keeper and scripts."""
 
     def __init__(self, room: Room, folder: Path) -> None:
-        self.room, self.folder = room, folder
-        self.team_file, self._tally = folder / "agents.env", folder / "turns"
-        self._tally.touch()
-        # Nothing of the user's reaches these processes: not their home, their Hermes or their proxy.
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
-        self._environment = {"HOME": str(folder), "PATH": path, "PYTHONUTF8": "1"}
-        self._environment |= {
-            key: os.environ[key] for key in ("LD_LIBRARY_PATH", "PYTHONPATH") if key in os.environ
-        }
+        self.room = room
+        self.folder = folder
+        self.team_file = folder / "agents.env"
+        self._turns_file = folder / "turns"
+        self._turns_file.touch()
+        self._environment = own_environment(folder)
         self._listeners: dict[str, subprocess.Popen[bytes]] = {}
         self._give_up_at = time.monotonic() + PATIENCE_SECONDS
-        self._activity, self._active_at = (0, 0), time.monotonic()
+        self._activity = 0, 0  # turns and messages
+        self._active_at = time.monotonic()
 
     @property
     def turns(self) -> int:
-        """Each mind adds a line when it is started."""
-        return len(self._tally.read_text().splitlines())
+        """The scripted model adds a line each time that it is started."""
+        return len(self._turns_file.read_text().splitlines())
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.room.chat, ExitStack() as stack:
+            self._write_team_file()
             self._apply()
             for name in self.room.tokens:
                 self._listeners[name] = stack.enter_context(self._listen(name))
                 stack.callback(self._listeners[name].terminate)
             while not all("Listening" in self._log(name).read_text() for name in self._listeners):
                 self._check_health()
-                time.sleep(0.05)
+                time.sleep(POLL_SECONDS)
             yield
 
     def is_over(self) -> bool:
         """True once the person has the answer and the team has stayed silent since."""
         self._check_health()
-        if (activity := (self.turns, len(self.room.transcript()))) != self._activity:
-            self._activity, self._active_at = activity, time.monotonic()
-        return self.room.has_ending() and time.monotonic() > self._active_at + QUIET_SECONDS
+        activity = self.turns, len(self.room.transcript())
+        if activity != self._activity:
+            self._activity = activity
+            self._active_at = time.monotonic()
+        is_quiet = time.monotonic() > self._active_at + QUIET_SECONDS
+        return is_quiet and self.room.has_ending()
 
-    def _apply(self) -> None:
+    def _write_team_file(self) -> None:
         story = self.room.story
         settings = {
             "TEAM_AGENTS": ",".join(story.roles),
             "TEAM_HUMANS": PERSON_ID,
             "TEAM_HUB": story.hub,
+            **self.room.settings(),
         }
-        settings |= self.room.settings()
         for name, role in story.roles.items():
-            own = {"BOT_TOKEN": self.room.tokens[name], "ROLE": role, "HOME": name}
-            settings |= {f"{name.upper()}_{key}": value for key, value in own.items()}
+            settings[f"{name.upper()}_BOT_TOKEN"] = self.room.tokens[name]
+            settings[f"{name.upper()}_ROLE"] = role
+            settings[f"{name.upper()}_HOME"] = name
         self.team_file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        command = [
-            sys.executable,
-            str(SOURCE / "setup_team.py"),
-            "--env",
-            str(self.team_file),
-            "apply",
-        ]
-        done = subprocess.run(
-            command, env=self._environment, input="", capture_output=True, text=True
-        )
-        if done.returncode:
-            raise TeamError(f"The demo could not set up its team. {done.stderr.strip()}")
+
+    def _apply(self) -> None:
+        setup_team = str(SOURCE / "setup_team.py")
+        command = [sys.executable, setup_team, "--env", str(self.team_file), "apply"]
+        finished = run_program(command, PATIENCE_SECONDS, env=self._environment)
+        if finished.status != 0:
+            said = finished.errors.decode(errors="replace").strip()
+            raise TeamError(f"The demo could not set up its team. {said}")
 
     def _listen(self, name: str) -> subprocess.Popen[bytes]:
-        python = [
-            sys.executable,
-            "-IS",
-            "-X",
-            "utf8",
-        ]  # with no packages but those that apply copied
-        listener = str(self.folder / name / "scripts/lib/teamwire/hosts/command/listener.py")
-        mind = [
-            minds.__file__,
-            self.room.platform,
-            name,
-            json.dumps(self.room.mentions),
-            str(self._tally),
-        ]
+        listener = [*BARE_PYTHON, str(self.folder / name / LISTENER)]
+        model = [*BARE_PYTHON, scripted_model.__file__, self.room.story_name, name]
+        model += [json.dumps(self.room.mentions), str(self._turns_file)]
         with self._log(name).open("w") as log:
-            command = [*python, listener, "--", *python, *mind]
             return subprocess.Popen(
-                command, env=self._environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*listener, "--", *model],
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
 
     def _log(self, name: str) -> Path:
@@ -112,8 +120,9 @@ class Guarded:
 
     def _check_health(self) -> None:
         logs = {name: self._log(name).read_text() for name in self._listeners}
-        failed = any(listener.poll() is not None for listener in self._listeners.values())
-        if failed or "Traceback" in "".join(logs.values()) or time.monotonic() > self._give_up_at:
+        one_ended = any(listener.poll() is not None for listener in self._listeners.values())
+        one_failed = any("Traceback" in log for log in logs.values())
+        if one_ended or one_failed or time.monotonic() > self._give_up_at:
             said = "".join(f"\n--- {name} ---\n{log}" for name, log in logs.items())
             raise TeamError(
                 f"The demo's team did not finish. This is what its listeners said:{said}"
@@ -121,15 +130,16 @@ class Guarded:
 
 
 class Unguarded:
-    """The usual set-up: an agent takes a turn for each message that mentions it, and posts what it has to say."""
+    """The usual set-up: an agent takes a turn for each message that mentions it."""
 
     def __init__(self, room: Room) -> None:
         self.room = room
         self.cap = TURNS_PER_AGENT * len(room.tokens)
         self.turns = 0
         self._taken = dict.fromkeys(room.tokens, 0)
-        self._counting, self._stopping = threading.Lock(), threading.Event()
-        self._thinking = 0
+        self._turns_running = 0
+        self._counting = threading.Lock()
+        self._stopping = threading.Event()
 
     @property
     def waiting(self) -> int:
@@ -147,35 +157,35 @@ class Unguarded:
 
     def is_over(self) -> bool:
         with self._counting:
-            return not self._thinking and (self.turns == self.cap or not self.waiting)
+            no_more_to_start = self.turns == self.cap or not self.waiting
+            return no_more_to_start and not self._turns_running
 
     def _wakes(self, name: str) -> list[Said]:
-        first, mention = next(iter(self.room.tokens)), self.room.mentions[name]
-        transcript = self.room.transcript()
-        return [
-            said
-            for said in transcript
-            if (name == first if said.author == PERSON else mention in said.text)
-        ]
+        return [said for said in self.room.transcript() if self._is_for(name, said)]
+
+    def _is_for(self, name: str, said: Said) -> bool:
+        if said.author == PERSON:
+            return name == self.room.first_agent
+        return self.room.mentions[name] in said.text
 
     def _serve(self, name: str) -> None:
-        while not self._stopping.wait(0.05):
+        while not self._stopping.wait(POLL_SECONDS):
             with self._counting:
                 queue = self._wakes(name)[self._taken[name] :]
                 if not queue or self.turns == self.cap:
                     continue
                 self.turns += 1
                 self._taken[name] += 1
-                self._thinking += 1
+                self._turns_running += 1
             try:
                 self._take_turn(name, queue[0])
             finally:
                 with self._counting:
-                    self._thinking -= 1
+                    self._turns_running -= 1
 
     def _take_turn(self, name: str, heard: Said) -> None:
         room = self.room
-        thought = minds.think(room.story, name, heard.text, room.mentions)
-        for peer, text in thought.messages:
-            room.post(name, f"{room.mentions[peer]} {text}", room.places[peer])
-        room.post(name, thought.answer, heard.place)
+        response = scripted_model.respond(room.story, name, heard.text, room.mentions)
+        for peer, text in response.to_peers.items():
+            room.post(name, f"{room.mentions[peer]} {text}", room.topics[peer])
+        room.post(name, response.answer, heard.topic)

@@ -12,12 +12,13 @@ from rich.text import Text
 
 from teamwire.demo.rooms import PERSON, Room, Said
 from teamwire.demo.sides import Guarded, Unguarded
-from teamwire.protocol.envelope import parse_envelope
+from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.records import Envelope, Kind
 
 WIDEST = 120
 PLAIN_ROWS = 14
 NAME_STYLES = {PERSON: "bold", "oak": "yellow", "ash": "magenta", "pine": "cyan", "elm": "blue"}
-KIND_STYLES = {"request": "bold", "result": "bold green", "note": "dim"}
+KIND_STYLES = {Kind.REQUEST: "bold", Kind.RESULT: "bold green", Kind.NOTE: "dim"}
 THEME = TerminalTheme(
     (22, 27, 34),
     (220, 226, 232),
@@ -48,18 +49,19 @@ class Summary(NamedTuple):
 
 
 def line(room: Room, said: Said) -> Text:
-    envelope = parse_envelope(said.text)
-    words = envelope["text"].replace("\u2060", "").replace("_bot", "")
+    envelope = read_envelope(said.text) or Envelope(text=said.text)
+    words = envelope.text.replace("\u2060", "").replace("_bot", "")
     for name, mention in room.mentions.items():
         words = words.replace(mention, f"@{name}")
     text = Text.assemble((said.author, NAME_STYLES[said.author]))
-    if kind := envelope.get("kind"):
-        text += Text.assemble(" > ", (envelope["to"], NAME_STYLES.get(envelope["to"], "")), " ")
-        text.append(kind, KIND_STYLES.get(kind, ""))
+    if envelope.kind != Kind.NONE:
+        receiver = envelope.receiver, NAME_STYLES.get(envelope.receiver, "")
+        text += Text.assemble(" > ", receiver, " ")
+        text.append(str(envelope.kind), KIND_STYLES.get(envelope.kind, ""))
     emphasis = ""
     if said.author == PERSON or room.story.ending in words:
         emphasis = "bold"
-    elif kind == "note":
+    elif envelope.kind == Kind.NOTE:
         emphasis = "dim"
     return text.append(": ").append(words, emphasis)
 

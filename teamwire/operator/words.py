@@ -4,28 +4,44 @@ import re
 import string
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from teamwire.core.secrets import redact
 
 # Terminal escapes, direction overrides, and halves of a character.
 UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 TOKEN_CHARACTERS = string.ascii_letters + string.digits + "_-.:%"
-TIME_UNITS = (86400, "day", "d"), (3600, "hour", "h"), (60, "minute", "min"), (1, "second", "s")
 MOST_NAMED = 5
+HOUR = 3600
+DAY = 24 * HOUR
+
+
+class TimeUnit(NamedTuple):
+    seconds: int
+    name: str
+    symbol: str
+
+
+TIME_UNITS = (
+    TimeUnit(DAY, "day", "d"),
+    TimeUnit(HOUR, "hour", "h"),
+    TimeUnit(60, "minute", "min"),
+    TimeUnit(1, "second", "s"),
+)
 
 
 def harmless(text: str) -> str:
-    """One line with no bot token in it, and nothing that a terminal would obey."""
-    return redact(UNPRINTABLE.sub("", text)).replace("\n", " ").replace("\t", " ")
+    """One line with no secret in it, and nothing that a terminal would obey."""
+    return _printable(text).replace("\n", " ").replace("\t", " ")
 
 
 def shown(text: str, room: int) -> str:
     """At most `room` characters, with no control characters and no secrets."""
     if len(text) > room:
-        text = (
-            text[:room][:-1].rstrip(TOKEN_CHARACTERS).rstrip() + "…"
-        )  # half a token would not be recognised
-    return redact(UNPRINTABLE.sub("", text)).strip()
+        opening = text[:room][:-1]
+        # Half a token would not be recognised, so the word that was cut goes too.
+        text = opening.rstrip(TOKEN_CHARACTERS).rstrip() + "…"
+    return _printable(text).strip()
 
 
 def one_line(text: str, room: int = 80) -> str:
@@ -33,23 +49,31 @@ def one_line(text: str, room: int = 80) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else noun + 's'}"
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def listed(names: Iterable[str], most: int | None = MOST_NAMED) -> str:
+    """As in "oak, pine and elm", or with too many, "oak, pine and 4 more"."""
     *first, last = names
     if most and len(first) > most:
-        first, last = first[:most], f"{len(first) + 1 - most} more"
+        last = f"{len(first) + 1 - most} more"
+        first = first[:most]
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def duration(seconds: float, short: bool = False) -> str:
-    length, unit, symbol = next(
-        (row for row in TIME_UNITS if seconds >= 2 * row[0]), TIME_UNITS[-1]
-    )
-    number = max(round(seconds / length), 1)
-    return f"{number} {symbol}" if short else counted(number, unit)
+    """Rounded, in the largest unit of which there are at least two."""
+    fitting = (unit for unit in TIME_UNITS if seconds >= 2 * unit.seconds)
+    unit = next(fitting, TIME_UNITS[-1])
+    number = max(round(seconds / unit.seconds), 1)
+    return f"{number} {unit.symbol}" if short else counted(number, unit.name)
 
 
-def clock(local: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return datetime.fromtimestamp(local, UTC).strftime(pattern)
+def local_time(seconds: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """The seconds count by the reader's own clock already, so no time zone is applied."""
+    return datetime.fromtimestamp(seconds, UTC).strftime(pattern)
+
+
+def _printable(text: str) -> str:
+    return redact(UNPRINTABLE.sub("", text))

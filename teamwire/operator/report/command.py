@@ -1,22 +1,19 @@
-"""`report EXPORT`: explain a Telegram Desktop export."""
+"""`report EXPORT`: explain an exported chat."""
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
 
-from rich.text import Text
-
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.files import write_whole
+from teamwire.core.settings import PLATFORM_NAMES
 from teamwire.core.team import Team
 from teamwire.operator.cli import team_file_path
-from teamwire.operator.report import export, page, source, terminal
-from teamwire.operator.report.analysis import Report, analyse, as_json
+from teamwire.operator.report import as_json, export, page, source, terminal
+from teamwire.operator.report.analysis import Report, analyse
+from teamwire.operator.report.formats import FORMATS
 from teamwire.operator.teamfile import TeamFile
-from teamwire.operator.terminal import open_console
-from teamwire.operator.words import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,15 +37,14 @@ def run(args: argparse.Namespace) -> int:
     except TeamError as error:
         raise ConfigError(str(error)) from None
     except MemoryError:
-        raise ConfigError(
-            f"There is not enough memory to read {path}. {source.EXPORT_LESS}"
-        ) from None
+        problem = f"There is not enough memory to read {path}."
+        raise ConfigError(f"{problem} {source.EXPORT_LESS}") from None
     if destination:
         write_whole(destination.resolve(), page.render(reports, left_out).encode())
     if args.json:
-        print(json.dumps(as_json(reports, left_out), indent=1))
+        print(as_json.render(reports, left_out))
     else:
-        show(reports, left_out)
+        terminal.show(reports, left_out)
     if destination:
         print(f"Wrote {destination}. It quotes the chat, so share it with care.", file=sys.stderr)
     return 0
@@ -56,9 +52,11 @@ def run(args: argparse.Namespace) -> int:
 
 def check_destination(path: Path) -> None:
     """A slip on the command line must not cost the export or the team file."""
-    if path.exists() and not (
-        path.is_file() and (path.suffix.lower() in (".html", ".htm") or not path.stat().st_size)
-    ):
+    if not path.exists():
+        return
+    is_page = path.suffix.lower() in (".html", ".htm")
+    is_empty = path.stat().st_size == 0
+    if not (path.is_file() and (is_page or is_empty)):
         raise ConfigError(
             f"--html would write over {path}, which is not a page. Name a file such as report.html."
         )
@@ -66,27 +64,22 @@ def check_destination(path: Path) -> None:
 
 def read_team(path: Path) -> Team | None:
     """The team file is optional, but one that was asked for must be there."""
-    if not path.exists() and path == team_file_path(None) and not os.environ.get("AGENTS_ENV"):
+    was_asked_for = path != team_file_path(None) or os.environ.get("AGENTS_ENV")
+    if not path.exists() and not was_asked_for:
         return None
     team_file = TeamFile.read(path)
-    if team_file.platform == "discord":
+    platforms_without_export = set(PLATFORM_NAMES) - set(FORMATS)
+    if team_file.platform in platforms_without_export:
         return None
-    return Team(path, me=team_file.agents[0].name if team_file.agents else None)
+    any_agent = team_file.agents[0].name if team_file.agents else None
+    return Team(path, me=any_agent)
 
 
 def read_reports(path: Path, team: Team | None) -> tuple[list[Report], int]:
-    """Of a whole account, only the chats with agents: the rest is private. Also gives how many those are."""
+    """The reports, and how many chats are left out. Those with no agent in them are private."""
     reports = [analyse(chat, team) for chat in export.read(path)]
-    kept = reports if len(reports) == 1 else [report for report in reports if report.cast.agents]
-    kept.sort(key=lambda report: (-len(report.findings), -len(report.cast.agents)))
+    if len(reports) == 1:
+        return reports, 0
+    kept = [report for report in reports if report.participants.agents]
+    kept.sort(key=lambda report: (-len(report.findings), -len(report.participants.agents)))
     return kept, len(reports) - len(kept)
-
-
-def show(reports: list[Report], left_out: int) -> None:
-    console = open_console()
-    for report in reports:
-        if report is not reports[0]:
-            console.rule(style="dim")
-        terminal.show(report, console)
-    if left_out:
-        console.print(Text(f"\nNo findings in {counted(left_out, 'chat')} with no agents.", "dim"))

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from teamwire.operator.report.posts import Post
+from teamwire.operator.words import counted, duration
 
-Evidence = tuple[str, Post]  # a message, and what it shows
+
+class Evidence(NamedTuple):
+    label: str  # what the post shows
+    post: Post
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Finding:
     kind: str
     title: str
@@ -23,9 +28,9 @@ def authors(posts: Iterable[Post]) -> list[str]:
     return list(dict.fromkeys(post.author for post in posts))
 
 
-def span(posts: Sequence[Post]) -> int:
-    return posts[-1].at - posts[0].at
+def time_taken(posts: Sequence[Post]) -> str:
+    return duration(posts[-1].at - posts[0].at)
 
 
-def first_and_last(posts: Sequence[Post]) -> list[Evidence]:
-    return [("First", posts[0]), ("Second", posts[1]), ("Last", posts[-1])]
+def size_in_words(posts: Sequence[Post]) -> str:
+    return f"{counted(len(posts), 'message')} in {time_taken(posts)}"

@@ -1,104 +1,134 @@
-"""Reads each message as a move in the team's work: who speaks, to whom, and with what kind of content."""
+"""Reads each message as a step in the team's work: who speaks, to whom, and what kind of thing."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from teamwire.operator.report import progress, signs
-from teamwire.operator.report.cast import Agent, Cast
-from teamwire.operator.report.export import Chat, Message
-from teamwire.protocol.envelope import parse_envelope
+from teamwire.operator.report import phrases, progress
+from teamwire.operator.report.participants import ChatAgent, Participants
+from teamwire.platforms.exports import ExportedChat, ExportedMessage
+from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
+from teamwire.protocol.records import Envelope, Kind
 
 OPENING_MENTIONS = re.compile(r"\s*(?:@\w+[\s,:&]*)+")
-WAKING_KINDS = ("", "request", "result")
+NO_ENVELOPE = Envelope()
 
 
 @dataclass(slots=True, eq=False)
 class Post:
-    message: Message
+    """An exported message, and what the report makes of it."""
+
+    message: ExportedMessage
     position: int  # in the chat
     author: str
-    agent: Agent | None  # None for a person
-    text: str  # without its envelope
-    to: tuple[Agent, ...] = ()  # those it would wake, were there no guard
-    addressed: tuple[Agent, ...] = ()  # those named in its envelope or its opening mentions
-    kind: str = ""  # from the REF line, as are the next four
-    ref: str = ""
-    task: str = ""
-    status: str = ""
-    wants_reply: bool = True
-    error: str = ""  # 401, 429 or other
-    polite: bool = False
-    parent: "Post | None" = None  # what it replies to
+    agent: ChatAgent | None  # None for a person
+    text: str  # without its header
+    parent: "Post | None"  # what it replies to
+    envelope: Envelope = NO_ENVELOPE
+    called: tuple[ChatAgent, ...] = ()  # those it would wake, were there no guard
+    addressed: tuple[ChatAgent, ...] = ()  # those named in its envelope or its opening mentions
+    error: str = ""  # a model provider's: 401, 429 or other
+    is_polite: bool = False
+    is_repeat: bool = False  # of an earlier request or result with the same id
 
     @property
     def at(self) -> int:
         return self.message.at
 
     @property
-    def is_empty(self) -> bool:
+    def is_tracked(self) -> bool:
+        """It has a REF line."""
+        return self.envelope.kind != Kind.NONE
+
+    @property
+    def may_wake(self) -> bool:
+        if not self.is_tracked:
+            return True
+        return self.envelope.kind in WAKING_KINDS and not self.is_repeat
+
+    @property
+    def says_nothing(self) -> bool:
         """It moves no work forward."""
-        return self.polite or bool(self.error or signs.GATEWAY_NOTICE.match(self.text))
+        return self.is_polite or bool(self.error or phrases.GATEWAY_NOTICE.match(self.text))
 
 
-def read_posts(chat: Chat, cast: Cast) -> list[Post]:
+def read_posts(chat: ExportedChat, participants: Participants) -> list[Post]:
+    authors = {sender: participants.name_of(sender) for sender in participants.display_names}
+    agent_names = tuple(agent.name.lower() for agent in participants.agents if agent.name.isalnum())
     posts: dict[int, Post] = {}
-    names = {sender: cast.name_of(sender) for sender in cast.names}
-    agents_names = tuple(agent.name.lower() for agent in cast.agents if agent.name.isalnum())
-    tracked: set[tuple[str, str, str]] = set()
-    for position, message in enumerate(progress.tracked("Following the handoffs", chat.messages)):
+    already_sent = set()
+    for position, message in enumerate(progress.over("Following the handoffs", chat.messages)):
         post = Post(
-            message, position, names[message.sender], cast.by_id.get(message.sender), message.text
+            message=message,
+            position=position,
+            author=authors[message.sender],
+            agent=participants.agents_by_id.get(message.sender),
+            text=message.text,
+            parent=posts.get(message.reply_to or 0),
         )
-        post.parent = posts.get(message.reply_to or 0)
-        post.to = mentioned(message.mentions, post, cast)
+        post.called = _other_agents(message.mentions, post, participants)
         if post.agent and not message.forwarded:
-            read_address(post, cast)
-            read_content(post, agents_names)
-        if post.kind in ("request", "result"):
-            if (key := (post.kind, message.sender + post.addressed[0].name, post.ref)) in tracked:
-                post.kind = "repeat"
-            tracked.add(key)
-        if post.kind not in WAKING_KINDS:
-            post.to = ()
+            _read_address(post, participants)
+            _read_content(post, agent_names)
+        if post.envelope.kind in WAKING_KINDS:
+            key = post.envelope.kind, message.sender, post.addressed[0].name, post.envelope.id
+            post.is_repeat = key in already_sent
+            already_sent.add(key)
+        if not post.may_wake:
+            post.called = ()
         posts[message.id] = post
     return list(posts.values())
 
 
-def mentioned(usernames: tuple[str, ...] | list[str], post: Post, cast: Cast) -> tuple[Agent, ...]:
-    agents = (cast.find(f"@{username.lower()}") for username in usernames)
+def _other_agents(
+    usernames: Iterable[str], post: Post, participants: Participants
+) -> tuple[ChatAgent, ...]:
+    """The agents that have these usernames, each once, and never the post's own."""
+    agents = (participants.find(f"@{username.lower()}") for username in usernames)
     return tuple(dict.fromkeys(agent for agent in agents if agent and agent is not post.agent))
 
 
-def read_address(post: Post, cast: Cast) -> None:
-    message, header = post.message, parse_envelope(post.text)
+def _read_address(post: Post, participants: Participants) -> None:
+    """By its envelope, or else by its opening mentions, or else by what it replies to."""
+    envelope = read_envelope(post.text)
     opening = OPENING_MENTIONS.match(post.text)
-    first = message.mentions[0] if opening and message.mentions else ""
-    if "to" in header:
-        post.text = header["text"]
-        post.kind, post.ref, post.task, post.status = (
-            header.get(key, "") for key in ("kind", "id", "task", "status")
-        )
-        post.wants_reply = not header.get("reply")
-        receiver = cast.find(header["to"]) or cast.find(f"@{first}")
-        if not receiver and post.kind in WAKING_KINDS:
-            receiver = cast.silent(header["to"], first)
-        post.to = post.addressed = (
-            (receiver,) if receiver and (post.kind or receiver is not post.agent) else ()
-        )
+    mentions = post.message.mentions
+    first_username = mentions[0] if opening and mentions else ""
+    if envelope and not envelope.malformed:
+        _address_by_envelope(post, envelope, first_username, participants)
     elif opening:
-        if first.endswith("bot") and cast.is_unclaimed(first, post.agent):
-            post.to += (cast.silent(f"@{first}", first),)
-        post.addressed = tuple(
-            a for a in mentioned(re.findall(r"\w+", opening[0]), post, cast) if a in post.to
-        )
-    if not (post.to or post.kind) and post.parent and post.parent.agent not in (None, post.agent):
-        post.to = tuple(filter(None, [post.parent.agent]))
+        _address_by_mentions(post, opening[0], first_username, participants)
+    if post.called or post.is_tracked:
+        return
+    if post.parent and post.parent.agent and post.parent.agent is not post.agent:
+        post.called = (post.parent.agent,)
 
 
-def read_content(post: Post, agents_names: tuple[str, ...]) -> None:
+def _address_by_envelope(
+    post: Post, envelope: Envelope, username: str, participants: Participants
+) -> None:
+    post.envelope = envelope
+    post.text = envelope.text
+    receiver = participants.find(envelope.receiver) or participants.find(f"@{username}")
+    if not receiver and post.may_wake:
+        receiver = participants.add_silent_agent(envelope.receiver, username)
+    if receiver and (post.is_tracked or receiver is not post.agent):
+        post.addressed = (receiver,)
+    post.called = post.addressed
+
+
+def _address_by_mentions(
+    post: Post, opening: str, username: str, participants: Participants
+) -> None:
+    if username.endswith("bot") and participants.is_unclaimed(username, post.agent):
+        post.called += (participants.add_silent_agent(f"@{username}", username),)
+    named = _other_agents(re.findall(r"\w+", opening), post, participants)
+    post.addressed = tuple(agent for agent in named if agent in post.called)
+
+
+def _read_content(post: Post, agent_names: tuple[str, ...]) -> None:
     opening = OPENING_MENTIONS.match(post.text)
     words = post.text[opening.end() :] if opening else post.text
-    post.error = signs.error_in(words)
-    post.polite = not (post.message.file or post.kind or post.error) and signs.is_polite(
-        words, agents_names
-    )
+    post.error = phrases.error_in(words)
+    is_more_than_words = post.message.file or post.is_tracked or post.error
+    post.is_polite = not is_more_than_words and phrases.is_polite(words, agent_names)

@@ -8,8 +8,9 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-LONG = 5000  # messages; a shorter step is over before a bar could be read
-STRIDE = 500
+FEWEST_SHOWN = 5000  # messages; a shorter step is over before a bar could be read
+MESSAGES_PER_UPDATE = 500
+
 Item = TypeVar("Item")
 
 
@@ -17,25 +18,32 @@ Item = TypeVar("Item")
 def step(label: str, total: int) -> Iterator[Callable[[], None]]:
     """Gives a function to call once for each message."""
     console = Console(stderr=True)
-    if total < LONG or not console.is_terminal:
-        if total >= LONG:
-            print(f"{label} ({total:,} messages) ...", file=sys.stderr, flush=True)
+    if total < FEWEST_SHOWN:
         yield lambda: None
-        return
-    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
-        task, done = bar.add_task(label, total=total), 0
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            if done % STRIDE == 0:
-                bar.update(task, completed=done)
-
-        yield advance
+    elif not console.is_terminal:
+        print(f"{label} ({total:,} messages) ...", file=sys.stderr, flush=True)
+        yield lambda: None
+    else:
+        with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+            yield _counter(bar, label, total)
 
 
-def tracked(label: str, messages: Sequence[Item]) -> Iterator[Item]:
-    with step(label, len(messages)) as advance:
+def over(label: str, messages: Sequence[Item]) -> Iterator[Item]:
+    """The same messages, counted as they are taken."""
+    with step(label, len(messages)) as count_one:
         for message in messages:
             yield message
-            advance()
+            count_one()
+
+
+def _counter(bar: Progress, label: str, total: int) -> Callable[[], None]:
+    row = bar.add_task(label, total=total)
+    done = 0
+
+    def count_one() -> None:
+        nonlocal done
+        done += 1
+        if done % MESSAGES_PER_UPDATE == 0:
+            bar.update(row, completed=done)
+
+    return count_one

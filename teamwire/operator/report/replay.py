@@ -1,29 +1,26 @@
-"""Plays a chat to the real guard, one for each agent, with its state in memory and the chat's own clock."""
+"""Plays a chat to each agent's real guard, with its state in memory and the chat's own clock."""
 
 import copy
 from collections import Counter
 from dataclasses import dataclass, field
 
+from teamwire.core.settings import setting_name
 from teamwire.core.store import MemoryStore, Record
 from teamwire.core.team import Team
 from teamwire.guard import Guard, Verdict
-from teamwire.journal import Clock
 from teamwire.operator.report import progress
-from teamwire.operator.report.cast import Cast
-from teamwire.operator.report.export import GENERAL, Chat
+from teamwire.operator.report.participants import Participants
 from teamwire.operator.report.posts import Post
-from teamwire.operator.teamfile import key_prefix
-from teamwire.protocol.records import key_of
+from teamwire.platforms.exports import ExportedChat
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import Kind, Parts, Received, Sent, State, TeamCommand, key_of
 
-GROUP_ID = "-1"
 CAVEAT = (
-    "The replay takes the chat as it was. A guarded team would not have written the replies to what is stopped here, "
-    "and would have sent its real answers to the right agent and topic."
+    "The replay takes the chat as it was. A guarded team would not have written the replies to "
+    "what is stopped here, and would have sent its real answers to the right agent and topic."
 )
 ADMITTED = "admitted"
 HELD = "held by a pause, a budget or the hourly cap"
-# The guard reads the first two folders whole, which a keeper would prune. On disk, closed holds about as many.
-CAPACITY = {"sent": 32, "parts": 32, "closed": 8192}
 # By the opening of the guard's own reason, which may go on to quote the chat.
 REASONS = {
     "addressed to": "addressed to another agent",
@@ -32,14 +29,21 @@ REASONS = {
     "a note": "a note",
     "a team command": "a team command",
 }
+CAPACITY = {
+    # The guard reads these two whole, and no keeper is here to prune them.
+    Sent.FOLDER: 32,
+    Parts.FOLDER: 32,
+    "closed": 8192,  # about as many as on disk
+}
+KEPT_WHEN_CLOSED = ("key", "task", "serves", "channel")
 
 
 @dataclass
 class Replay:
-    counts: Counter[str] = field(default_factory=Counter)  # by ADMITTED, or the reason to stop
-    verdicts: dict[int, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # the same words, by a message's position
+    """A verdict here is ADMITTED, or the reason why a call was stopped."""
+
+    counts: Counter[str] = field(default_factory=Counter)  # by verdict
+    verdicts: dict[int, list[str]] = field(default_factory=dict)  # by a post's position
 
     @property
     def calls(self) -> int:
@@ -52,124 +56,132 @@ class Replay:
 
     @property
     def stopped(self) -> dict[str, int]:
-        return {
-            reason: count
-            for reason, count in self.counts.most_common()
-            if count and reason != ADMITTED
-        }
+        commonest = self.counts.most_common()
+        return {reason: count for reason, count in commonest if count and reason != ADMITTED}
 
 
-class ReplayStore(MemoryStore):
-    def close(self, folder: str, record: Record) -> None:
-        needed = {name: record.get(name) for name in ("key", "task", "serves", "channel")}
-        super().close(folder, needed)
+def replay(chat: ExportedChat, posts: list[Post], participants: Participants, team: Team) -> Replay:
+    player = _Player(chat, participants, _completed(team, chat, participants))
+    for post in progress.over("Replaying through the guard", posts):
+        player.play(post)
+    return player.replay
 
 
-def guard_in_memory(team: Team, me: str, clock: Clock) -> Guard:
-    own = copy.copy(team)
-    own.me = me
-    return Guard(own, queue=True, clock=clock, store=ReplayStore(CAPACITY))
-
-
-class ChatClock:
-    now = 0
-
-    def time(self) -> int:
-        return self.now
-
-
-def replay(chat: Chat, posts: list[Post], cast: Cast, roster: Team) -> Replay:
-    team, clock, outcome = completed(roster, cast), ChatClock(), Replay()
-    guards = {name: guard_in_memory(team, name, clock.time) for name in team.names}
-    topics = {
-        GENERAL,
-        *chat.topics,
-        *(int(guard.roster.topic) for guard in guards.values() if guard.roster.topic),
-    }
-    for post in progress.tracked("Replaying through the guard", posts):
-        clock.now = post.at
-        sender = guards.get(post.author) if post.agent and not post.agent.guessed else None
-        named = [guard for name in post.message.mentions if (guard := guard_of(name, cast, guards))]
-        # An agent's message can wake only those it mentions, so the others need not judge it.
-        for guard in guards.values() if not post.agent or post.kind == "control" else named:
-            if guard is not sender:
-                verdict = guard.check(as_received(post, guard, topics))
-                tally(outcome, post, verdict, is_named=guard in named)
-                take_turn(guard, verdict, sender)
-    return outcome
-
-
-def guard_of(username: str, cast: Cast, guards: dict[str, Guard]) -> Guard | None:
-    agent = cast.find(f"@{username}")
-    return guards[agent.name] if agent and not agent.guessed else None
-
-
-def completed(roster: Team, cast: Cast) -> Team:
+def _completed(team: Team, chat: ExportedChat, participants: Participants) -> Team:
     """The team, with what its file leaves out taken from the chat."""
-    people = [
-        sender
-        for sender in cast.names
-        if sender not in cast.by_id and sender.isdecimal() and sender.isascii()
-    ]
-    team = copy.copy(roster)
-    team.platform = "telegram"
-    team.values = roster.values | {"TELEGRAM_GROUP_ID": GROUP_ID}
-    team.values["TEAM_HUMANS"] = roster.get("TEAM_HUMANS") or ",".join(people)
-    for agent in (agent for agent in cast.agents if not agent.guessed):
-        username = agent.username if agent.username.isascii() else ""
-        team.values[f"{key_prefix(agent.name)}_USERNAME"] = username or f"bot{agent.id}"
-    return team
+    senders = participants.display_names
+    others = (sender for sender in senders if sender not in participants.agents_by_id)
+    people = [sender for sender in others if sender.isdecimal() and sender.isascii()]
+    values = {**team.values, **chat.format.group_settings}
+    values["TEAM_HUMANS"] = team.get("TEAM_HUMANS") or ",".join(people)
+    for agent in participants.agents:
+        if not agent.guessed:
+            is_usable = agent.username and agent.username.isascii()
+            username = agent.username if is_usable else f"bot{agent.id}"
+            values[setting_name(f"{agent.name}_USERNAME")] = username
+    completed = copy.copy(team)
+    completed.values = values
+    return completed
 
 
-def as_received(post: Post, guard: Guard, topics: set[int]) -> Record:
-    """The message as the Bot API gives it. Where its topic is unknown, a mention is taken to be in the right one."""
-    message, parent = post.message, post.parent and post.parent.message
-    is_named = any(guard.reader.by_username.get(name) == guard.me for name in message.mentions)
-    return {
-        "message_id": abs(message.id),
-        "chat": {"id": GROUP_ID},
-        "message_thread_id": guard.roster.topic
-        if is_named and message.topic not in topics
-        else message.topic,
-        "from": {"id": message.sender, "is_bot": bool(post.agent)},
-        "text": message.text,
-        "entities": message.inert,
-        "document": message.file and {"file_id": str(message.id)},
-        "reply_to_message": parent and {"text": parent.text, "from": {"id": parent.sender}},
-    }
+class _SmallStore(MemoryStore):
+    """Of a closed record it keeps only what the guard reads again."""
+
+    def close(self, folder: str, record: Record) -> None:
+        super().close(folder, {name: record.get(name) for name in KEPT_WHEN_CLOSED})
 
 
-def tally(outcome: Replay, post: Post, verdict: Verdict, is_named: bool) -> None:
-    if released := len((verdict.about or {}).get("released", ())):
-        outcome.counts.update({ADMITTED: released, HELD: -released})
-    elif verdict.action == "wake" or is_named:
-        word = ADMITTED if verdict.action == "wake" else reason_of(verdict)
-        outcome.counts[word] += 1
-        outcome.verdicts[post.position] = (*outcome.verdicts.get(post.position, ()), word)
+class _Player:
+    """Takes a chat's posts in order, and does around each guard what a keeper and a sender do."""
+
+    def __init__(self, chat: ExportedChat, participants: Participants, team: Team) -> None:
+        self.replay = Replay()
+        self._format = chat.format
+        self._participants = participants
+        self._now = 0
+        self._guards = {name: self._make_guard(team, name) for name in team.names}
+        self._known_topics = {chat.format.general_topic, *chat.topics}
+        self._known_topics.update(int(team.topic(name)) for name in team.names if team.topic(name))
+
+    def play(self, post: Post) -> None:
+        self._now = post.at
+        is_teammate = post.agent and not post.agent.guessed
+        sender = self._guards.get(post.author) if is_teammate else None
+        mentioned = self._mentioned_guards(post)
+        # An agent's message can wake only those it mentions, so the others need not judge it.
+        concerns_all = not post.agent or post.envelope.kind == Kind.CONTROL
+        judges = list(self._guards.values()) if concerns_all else mentioned
+        for guard in judges:
+            if guard is not sender:
+                self._judge(post, guard, sender, is_mentioned=guard in mentioned)
+
+    def _make_guard(self, team: Team, name: str) -> Guard:
+        own = copy.copy(team)
+        own.me = name
+        return Guard(own, queue=True, clock=lambda: self._now, store=_SmallStore(CAPACITY))
+
+    def _mentioned_guards(self, post: Post) -> list[Guard]:
+        agents = (self._participants.find(f"@{username}") for username in post.message.mentions)
+        return [self._guards[agent.name] for agent in agents if agent and not agent.guessed]
+
+    def _judge(self, post: Post, guard: Guard, sender: Guard | None, is_mentioned: bool) -> None:
+        verdict = guard.check(self._as_received(post, guard))
+        released = len(TeamCommand.from_dict(verdict.about or {}).released)
+        if released:
+            self.replay.counts.update({ADMITTED: released, HELD: -released})
+            _finish_queued(guard)
+        elif verdict.action == "wake" or is_mentioned:
+            words = _in_words(verdict)
+            self.replay.counts[words] += 1
+            self.replay.verdicts.setdefault(post.position, []).append(words)
+        if sender and verdict.about:
+            _record_handoff(Received.from_dict(verdict.about), sender, guard)
+
+    def _as_received(self, post: Post, guard: Guard) -> Record:
+        """Where its topic is unknown, a mention is taken to be in the right one."""
+        message = post.message
+        topic = message.topic
+        mentions_it = guard.me in map(guard.reader.by_username.get, message.mentions)
+        if mentions_it and topic not in self._known_topics:
+            topic = int(guard.roster.topic or self._format.general_topic)
+        parent = post.parent.message if post.parent else None
+        return self._format.as_received(message, parent, topic, from_bot=bool(post.agent))
 
 
-def reason_of(verdict: Verdict) -> str:
+def _in_words(verdict: Verdict) -> str:
+    if verdict.action == "wake":
+        return ADMITTED
     if verdict.action == "hold" and verdict.about:
         return HELD
     if verdict.speaker in ("bot", "stranger"):
         return "from someone outside the team"
-    return next(
-        (plain for start, plain in REASONS.items() if verdict.reason.startswith(start)),
-        verdict.reason,
-    )
+    for opening, words in REASONS.items():
+        if verdict.reason.startswith(opening):
+            return words
+    return verdict.reason
 
 
-def take_turn(guard: Guard, verdict: Verdict, sender: Guard | None) -> None:
-    """Do as the keeper and the sender would: clear what was admitted, and record a request as awaited."""
-    item = verdict.about or {}
-    if item.get("released"):
-        for freed in guard.store.all("inbox"):
-            if freed["state"] == "queued":
-                guard.store.close("inbox", freed)
-    if not sender or "state" not in item:
+def _finish_queued(guard: Guard) -> None:
+    for item in guard.journal.all(Received):
+        if item.state == State.QUEUED:
+            guard.journal.apply(item, Event.FINISHED)
+
+
+def _record_handoff(item: Received, sender: Guard, receiver: Guard) -> None:
+    """The receiver has its turn at once, and the sender of a request awaits the result."""
+    never_reached_inbox = item.state == State.NEW
+    if never_reached_inbox:
         return
-    if verdict.action == "wake":
-        guard.store.close("inbox", item)
-    if item["kind"] == "request" and not item.get("reply"):
-        key = key_of("request", sender.me, guard.me, item["id"])
-        sender.store.save("sent", item | {"key": key, "reply": "", "serves": ""})
+    if item.state == State.QUEUED:
+        receiver.journal.apply(item, Event.FINISHED)
+    if item.wants_result:
+        request = Sent(
+            key=key_of(Kind.REQUEST, sender.me, receiver.me, item.id),
+            kind=Kind.REQUEST,
+            id=item.id,
+            sender=sender.me,
+            receiver=receiver.me,
+            task=item.task,
+            at=item.at,
+        )
+        sender.journal.save(request)

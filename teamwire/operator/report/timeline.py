@@ -1,40 +1,38 @@
-"""The page's chart: messages a minute, and under it a lane for each agent. Its size is the same for any chat."""
+"""The page's chart: messages a minute, above a lane for each agent. Any chat gives one size."""
 
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from teamwire.operator.report.cast import Agent
+from teamwire.operator.report.floods import posts_per_minute
+from teamwire.operator.report.participants import ChatAgent
 from teamwire.operator.report.posts import Post
-from teamwire.operator.words import clock, counted, duration
+from teamwire.operator.words import DAY, HOUR, counted, duration, local_time
 
 MOST_LANES = 8  # for agents; there are as many colours
 MOST_COLUMNS = 96
-STEPS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
+COLUMN_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, DAY)
 
 
 class Lanes:
     """People share the first lane. Past the busiest agents, the rest share the last."""
 
-    def __init__(self, agents: list[Agent], posts: list[Post]) -> None:
-        sent = Counter(post.agent for post in posts)
-        busiest = set(
-            sorted(agents, key=lambda agent: -sent[agent])[
-                : MOST_LANES - (len(agents) > MOST_LANES)
-            ]
-        )
-        own = [agent for agent in agents if agent in busiest]
-        self.names = [
-            "People",
-            *(agent.name for agent in own),
-            *["Other agents"] * (len(own) < len(agents)),
-        ]
-        self._index: dict[Agent | None, int] = {
-            agent: index for index, agent in enumerate([None, *own])
-        }
+    def __init__(self, agents: list[ChatAgent], posts: list[Post]) -> None:
+        is_crowded = len(agents) > MOST_LANES
+        room = MOST_LANES - 1 if is_crowded else MOST_LANES
+        posts_by = Counter(post.agent for post in posts)
+        busiest = sorted(agents, key=lambda agent: -posts_by[agent])[:room]
+        self.names = ["People"]
+        self._lanes: dict[ChatAgent | None, int] = {None: 0}
+        for agent in agents:
+            if agent in busiest:
+                self._lanes[agent] = len(self.names)
+                self.names.append(agent.name)
+        if is_crowded:
+            self.names.append("Other agents")
 
-    def of(self, agent: Agent | None) -> int:
-        return self._index.get(agent, len(self.names) - 1)
+    def of(self, agent: ChatAgent | None) -> int:
+        return self._lanes.get(agent, len(self.names) - 1)
 
 
 @dataclass
@@ -48,8 +46,8 @@ class Column:
 
 @dataclass
 class Timeline:
-    width: int
-    step: str
+    width: int  # in columns, of which the empty ones are not listed
+    step: str  # the time that a column covers
     columns: list[Column]
     lanes: list[Counter[int]]  # messages by column
     ticks: list[str]
@@ -64,36 +62,52 @@ class Timeline:
 
 
 def timeline(posts: list[Post], lanes: Lanes, flagged: set[Post]) -> Timeline:
-    start, seconds = posts[0].at, posts[-1].at - posts[0].at + 1
-    whole_days = 86400 * math.ceil(seconds / MOST_COLUMNS / 86400)
-    step = next((step for step in STEPS if step * MOST_COLUMNS >= seconds), whole_days)
-    groups: defaultdict[int, list[tuple[Post, int]]] = defaultdict(list)
+    start = posts[0]
+    seconds = posts[-1].at - start.at + 1
+    step = _column_seconds(seconds)
+    by_column: defaultdict[int, list[Post]] = defaultdict(list)
     by_lane: list[Counter[int]] = [Counter() for _ in lanes.names]
-    oldest = 0
     for post in posts:
-        while post.at - posts[oldest].at >= 60:
-            oldest += 1
-        index = (post.at - start) // step
-        groups[index].append((post, post.position - oldest + 1))
+        index = (post.at - start.at) // step
+        by_column[index].append(post)
         by_lane[lanes.of(post.agent)][index] += 1
-    columns = [column(index, group, flagged) for index, group in groups.items()]
-    width = max(groups) + 1
-    pattern = (
-        "%H:%M:%S"
-        if step < 10
-        else "%H:%M"
-        if seconds < 86400
-        else "%d %b %H:%M"
-        if step < 7200
-        else "%d %b %Y"
+    rates = list(posts_per_minute(posts))
+    width = max(by_column) + 1
+    pattern = _tick_pattern(step, seconds)
+    tick_offsets = 0, width * step // 2, width * step
+    return Timeline(
+        width=width,
+        step=duration(step),
+        columns=[_column(index, group, rates, flagged) for index, group in by_column.items()],
+        lanes=by_lane,
+        ticks=[local_time(start.message.local + offset, pattern) for offset in tick_offsets],
     )
-    ticks = [clock(posts[0].message.local + width * step * half // 2, pattern) for half in range(3)]
-    return Timeline(width, duration(step), columns, by_lane, ticks)
 
 
-def column(index: int, group: list[tuple[Post, int]], flagged: set[Post]) -> Column:
-    rate, first = max(rate for _, rate in group), group[0][0]
-    label = (
-        f"{clock(first.message.local)}: {counted(len(group), 'message')}, up to {rate:,} a minute"
+def _column_seconds(seconds: int) -> int:
+    for step in COLUMN_SECONDS:
+        if step * MOST_COLUMNS >= seconds:
+            return step
+    return DAY * math.ceil(seconds / MOST_COLUMNS / DAY)
+
+
+def _tick_pattern(step: int, seconds: int) -> str:
+    if step < 10:
+        return "%H:%M:%S"
+    if seconds < DAY:
+        return "%H:%M"
+    if step < 2 * HOUR:
+        return "%d %b %H:%M"
+    return "%d %b %Y"
+
+
+def _column(index: int, posts: list[Post], rates: list[int], flagged: set[Post]) -> Column:
+    rate = max(rates[post.position] for post in posts)
+    start = local_time(posts[0].message.local)
+    return Column(
+        index=index,
+        rate=rate,
+        label=f"{start}: {counted(len(posts), 'message')}, up to {rate:,} a minute",
+        flagged=not flagged.isdisjoint(posts),
+        first=posts[0],
     )
-    return Column(index, rate, label, any(post in flagged for post, _ in group), first)

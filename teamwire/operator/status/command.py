@@ -26,8 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team, console = TeamFile.read(args.env), open_console()
+    team = TeamFile.read(args.env)
     team.refuse(list(name_problems(team)))
+    console = open_console()
     observer = Observer(team, args.all)
     if not args.watch:
         show(console, observer.look(), args)
@@ -36,9 +37,8 @@ def run(args: argparse.Namespace) -> int:
         if console.is_terminal and not args.json:
             with Live(console=console, screen=True, auto_refresh=False) as screen:
                 for snapshot in looks(observer):
-                    screen.update(
-                        screenful(console, list(fitted(console, snapshot, args.all))), refresh=True
-                    )
+                    lines = list(fitted(console, snapshot, args.all))
+                    screen.update(screenful(console, lines), refresh=True)
         else:
             for snapshot in looks(observer):
                 show(console, snapshot, args)
@@ -61,10 +61,10 @@ def show(console: Console, snapshot: Record, args: argparse.Namespace) -> None:
 
 
 def screenful(console: Console, lines: list[Text]) -> Group:
-    cut_off = " There is more than fits: run it without --watch." * (len(lines) >= console.height)
-    return Group(
-        Text(f"{time.strftime('%X')}  Ctrl+C ends.{cut_off}", "dim"), *lines[: console.height]
-    )
+    heading = f"{time.strftime('%X')}  Ctrl+C ends."
+    if len(lines) >= console.height:
+        heading += " There is more than fits: run it without --watch."
+    return Group(Text(heading, "dim"), *lines[: console.height])
 
 
 def fitted(console: Console, snapshot: Record, in_full: bool) -> Iterator[Text]:

@@ -1,115 +1,172 @@
-"""Join both ends' records into handoffs, and the handoffs into a tree for each task. Reads nothing itself."""
+"""Joins both ends' records into handoffs, and those into a tree for each task. It reads no file."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
-from teamwire.operator.status.ledger import Entry
-from teamwire.protocol.records import key_of
+from teamwire.operator.status.messages import Messages
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.receipts import STOPPED_STATUSES
+from teamwire.protocol.records import Hold, Kind, Message, Received, State
+from teamwire.protocol.turns import ending_of, may_start
 
-FINISHED = ("done", "failed")
-HELD_BY = {"pause": "paused", "paused": "paused", "budget": "budget spent", "hourly": "hourly cap"}
-
-Books = Mapping[str, Mapping[str, Entry]]  # by agent, then by key
+HOLD_WORDS = {Hold.PAUSE: "paused", Hold.BUDGET: "budget spent", Hold.HOURLY: "hourly cap"}
 
 
-@dataclass
+class Standing(StrEnum):
+    """How a handoff stands, with the states of both its ends taken together."""
+
+    HELD = "held"
+    OVERDUE = "overdue"
+    OPEN = "open"
+    DONE = "done"
+    FAILED = "failed"
+
+
+UNFINISHED = (Standing.HELD, Standing.OVERDUE, Standing.OPEN)  # the most pressing first
+
+
+class Summary(NamedTuple):
+    standing: Standing
+    detail: str = ""
+
+
+@dataclass(eq=False)
 class Handoff:
-    request: Entry
-    state: str  # open, done, failed, held or overdue
+    request: Message
+    standing: Standing
     detail: str
-    last_at: float
+    last_at: float  # of its request or its result
 
     @property
-    def place(self) -> tuple[str, str]:
+    def reference(self) -> tuple[str, str]:
         """How its children name it: they are sent by its receiver, and carry its id."""
         return self.request.receiver, self.request.id
 
     @property
-    def parent_place(self) -> tuple[str, str]:
-        return self.request.sender, self.request.flags.get("parent", "")
+    def parent_reference(self) -> tuple[str, str]:
+        return self.request.sender, self.request.parent
 
 
-def tasks_in(books: Books, paused: Collection[str]) -> dict[str, list[Handoff]]:
-    """Each task's handoffs, oldest first."""
-    requests: dict[str, Entry] = {}
-    for owner, book in books.items():
-        for key, entry in book.items():
-            if entry.kind == "request" and (
-                entry.sender == owner or key not in requests
-            ):  # the sender's time counts
-                requests[key] = entry
+def tasks_in(by_agent: Mapping[str, Messages], paused: Collection[str]) -> dict[str, list[Handoff]]:
+    """Each task's handoffs, oldest first. `paused` names the agents that are."""
     tasks = defaultdict(list)
-    for key, request in sorted(requests.items(), key=lambda pair: pair[1].at):
-        ours, theirs = books.get(request.sender, {}), books.get(request.receiver, {})
-        answer = key_of("result", request.receiver, request.sender, request.id)
-        sides = Sides(ours.get(key), theirs.get(key), theirs.get(answer), ours.get(answer))
-        state, detail = (
-            sides.stopped(request, paused) or sides.finished() or ("open", sides.progress())
-        )
-        last_at = max(entry.at for entry in (request, sides.answered, sides.returned) if entry)
-        tasks[request.task].append(Handoff(request, state, detail, last_at))
+    for request in _requests(by_agent):
+        asker = by_agent.get(request.sender) or Messages()
+        receiver = by_agent.get(request.receiver) or Messages()
+        tasks[request.task].append(Ends(request, asker, receiver).as_handoff(paused))
     return tasks
 
 
-@dataclass
-class Sides:
-    """The four records that a handoff leaves, in order. One is None if it is yet to come, or on another machine."""
+def _requests(by_agent: Mapping[str, Messages]) -> list[Message]:
+    """Each once, oldest first. Where both ends have it, the sender's time counts."""
+    by_key: dict[str, Message] = {}
+    for messages in by_agent.values():
+        by_key.update(messages.sent)
+        for key, received in messages.received.items():
+            by_key.setdefault(key, received)
+    requests = [message for message in by_key.values() if message.kind == Kind.REQUEST]
+    return sorted(requests, key=lambda request: request.at)
 
-    sent: Entry | None
-    received: Entry | None
-    answered: Entry | None
-    returned: Entry | None
 
-    def stopped(self, request: Entry, paused: Collection[str]) -> tuple[str, str] | None:
-        for item, prefix in (self.returned, "result: "), (self.received, ""):
-            state = item.flags.get("state") if item else ""
-            if item and (state == "held" or (state == "queued" and item.receiver in paused)):
-                return "held", prefix + HELD_BY.get(item.flags.get("held", ""), "paused")
-        if not self.sent or self.sent.closed or self.returned:
-            return None
-        if "overdue" in self.sent.flags:
-            return "overdue", self.progress()
-        if not self.received and self.sent.flags.get("receipt") in ("held", "paused"):
-            return "held", f"says {request.receiver}"
-        return None
+class Ends:
+    """The four records that a handoff leaves. One is None if it is yet to come, or elsewhere."""
 
-    def finished(self) -> tuple[str, str] | None:
-        result = self.returned or (
-            self.answered if not self.sent and self.answered and self.answered.closed else None
+    def __init__(self, request: Message, asker: Messages, receiver: Messages) -> None:
+        self.request = request
+        self.asker = asker
+        self.receiver = receiver
+        self.request_sent = asker.sent.get(request.key)
+        self.request_received = receiver.received.get(request.key)
+        self.result_sent = receiver.sent.get(request.result_key)
+        self.result_received = asker.received.get(request.result_key)
+
+    def as_handoff(self, paused: Collection[str]) -> Handoff:
+        summary = (
+            self._held_in_inbox(paused)
+            or self._stuck_for_asker()
+            or self._ended_by_result()
+            or self._closed_without_result()
+            or Summary(Standing.OPEN, self._progress())
         )
-        if result:
-            return "failed" if result.flags.get("status") == "failed" else "done", ""
-        # Closed with no result in sight: it wanted none, was given up, or the result's record has been pruned.
-        unanswerable = self.received and self.received.flags.keys() & {"reply", "untracked"}
-        last_word = self.sent if self.sent and not unanswerable else self.received
-        if last_word and last_word.closed:
-            return "failed" if last_word.flags.get("outcome") == "failed" else "done", ""
+        records = self.request, self.result_sent, self.result_received
+        last_at = max(record.at for record in records if record)
+        return Handoff(self.request, summary.standing, summary.detail, last_at)
+
+    def _held_in_inbox(self, paused: Collection[str]) -> Summary | None:
+        for item, label in (self.result_received, "result: "), (self.request_received, ""):
+            if item and _is_held(item, item.receiver in paused):
+                return Summary(Standing.HELD, label + HOLD_WORDS.get(item.held, "paused"))
         return None
 
-    def progress(self) -> str:
-        if self.answered:
-            return "result not received" if "posted" in self.answered.flags else "result not posted"
-        if self.received:
-            state = self.received.flags.get("state", "")
-            return state if state in ("queued", "working") else "no result yet"
-        flags = self.sent.flags if self.sent else {}
-        return flags.get("receipt", "not confirmed") if "posted" in flags else "not posted"
+    def _stuck_for_asker(self) -> Summary | None:
+        sent = self.request_sent
+        if not sent or sent.key in self.asker.closed or self.result_received:
+            return None
+        if sent.state == State.OVERDUE:
+            return Summary(Standing.OVERDUE, self._progress())
+        if sent.receipt in STOPPED_STATUSES and not self.request_received:
+            return Summary(Standing.HELD, f"says {sent.receiver}")
+        return None
+
+    def _ended_by_result(self) -> Summary | None:
+        """Where the asker is out of sight, it is enough that the result was posted."""
+        if self.result_received:
+            return _finished(self.result_received.failed)
+        was_posted = self.request.result_key in self.receiver.closed
+        if self.result_sent and was_posted and not self.request_sent:
+            return _finished(self.result_sent.failed)
+        return None
+
+    def _closed_without_result(self) -> Summary | None:
+        """It wanted none, or was given up, or the result's record has been pruned."""
+        received = self.request_received
+        ends_with_its_turn = received and ending_of(received) == Event.FINISHED
+        deciding: Message | None
+        if self.request_sent and not ends_with_its_turn:
+            deciding, closed = self.request_sent, self.asker.closed
+        else:
+            deciding, closed = received, self.receiver.closed
+        if deciding and deciding.key in closed:
+            return _finished(deciding.outcome == "failed")
+        return None
+
+    def _progress(self) -> str:
+        """How far it has come, by the latest record that exists."""
+        if self.result_sent:
+            return "result not received" if self.result_sent.posted else "result not posted"
+        if self.request_received:
+            state = self.request_received.state
+            return str(state) if state in (State.QUEUED, State.WORKING) else "no result yet"
+        if self.request_sent and self.request_sent.posted:
+            return str(self.request_sent.receipt or "not confirmed")
+        return "not posted"
+
+
+def _is_held(item: Received, paused: bool) -> bool:
+    waits_for_resume = item.state == State.QUEUED and not may_start(item, paused)
+    return item.state == State.HELD or waits_for_resume
+
+
+def _finished(failed: bool) -> Summary:
+    return Summary(Standing.FAILED if failed else Standing.DONE)
 
 
 def in_tree_order(handoffs: list[Handoff]) -> Iterator[tuple[int, Handoff]]:
     """Each handoff with its depth, after its parent. A loop makes a tree too deep for recursion."""
-    places = {handoff.place for handoff in handoffs}
+    references = {handoff.reference for handoff in handoffs}
     children = defaultdict(list)
     for handoff in handoffs:
-        children[handoff.parent_place].append(handoff)
-    shown: set[int] = set()
+        children[handoff.parent_reference].append(handoff)
+    visited: set[Handoff] = set()
     # Those that have a parent come last, and so are roots only if they are their own ancestors.
-    for root in sorted(handoffs, key=lambda handoff: handoff.parent_place in places):
+    for root in sorted(handoffs, key=lambda handoff: handoff.parent_reference in references):
         stack = [(0, root)]
         while stack:
             depth, handoff = stack.pop()
-            if id(handoff) not in shown:
-                shown.add(id(handoff))
+            if handoff not in visited:
+                visited.add(handoff)
                 yield depth, handoff
-                stack += [(depth + 1, child) for child in reversed(children[handoff.place])]
+                stack += [(depth + 1, child) for child in reversed(children[handoff.reference])]

@@ -1,7 +1,6 @@
 """The team at one moment, as the data that `status --json` prints and the view draws."""
 
 import time
-from collections import defaultdict
 from pathlib import Path
 
 from rate_limit import RateLimitError
@@ -10,24 +9,30 @@ from teamwire.core.errors import TeamError
 from teamwire.core.settings import read_env
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.homes import pause_file
+from teamwire.journal import Journal
 from teamwire.operator.state import GATED, Resident, find_resident, peek_at
-from teamwire.operator.status.handoffs import FINISHED, Handoff, in_tree_order, tasks_in
-from teamwire.operator.status.ledger import Entry, Ledger
+from teamwire.operator.status.handoffs import tasks_in
+from teamwire.operator.status.messages import MessageReader, Messages
+from teamwire.operator.status.tasks import EXCERPT, choose_tasks, describe_task
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.operator.words import one_line
+from teamwire.protocol.budgets import wakes_within_hour
+from teamwire.protocol.records import Counters
 
 FORMAT = 1
-RECENT_TASKS = 5
-EXCERPT = 120
 
 
 class Observer:
     def __init__(self, team: TeamFile, every_task: bool) -> None:
-        self.team, self.every_task = team, every_task
-        self._ledgers: dict[Path, Ledger] = {}
+        self.team = team
+        self.every_task = every_task
+        self._readers: dict[Path, MessageReader] = {}  # by the folder of an agent's store
 
     def look(self) -> Record:
-        agents, unseen, books, wakes = [], [], {}, defaultdict[str, Record](dict)
+        agents = []
+        unseen = []
+        messages: dict[str, Messages] = {}
+        counters: dict[str, Counters] = {}
         for agent in self.team.agents:
             try:
                 if not (resident := find_resident(agent) if agent.has_toolkit else None):
@@ -38,17 +43,16 @@ class Observer:
                     )
                     unseen.append({"name": agent.name, "reason": reason})
                     continue
-                books[agent.name] = self._entries(resident)
-                counters = resident.store.load("", "guard") or {}
-                agents.append(_describe_agent(agent, resident, counters))
-                for task, count in counters.get("tasks", {}).items():
-                    wakes[task][agent.name] = count
+                messages[agent.name] = self._read_messages(resident)
+                own_counters = Journal(resident.store).counters()
+                agents.append(_describe_agent(agent, resident, own_counters))
+                counters[agent.name] = own_counters
             except (TeamError, OSError) as error:
                 unseen.append(
                     {"name": agent.name, "reason": one_line(f"cannot be read: {error}", 500)}
                 )
-        tasks = tasks_in(books, [agent["name"] for agent in agents if agent["paused"]])
-        chosen = self._choose(tasks)
+        tasks = tasks_in(messages, [agent["name"] for agent in agents if agent["paused"]])
+        chosen = choose_tasks(tasks, self.every_task)
         return {
             "version": FORMAT,
             "at": time.time(),
@@ -56,25 +60,14 @@ class Observer:
             "agents": agents,
             "unseen": unseen,
             "pacers": self._pacers(),
-            "tasks": [_describe_task(task, tasks[task], wakes[task]) for task in chosen],
+            "tasks": [describe_task(task, tasks[task], counters) for task in chosen],
             "older_tasks": len(tasks) - len(chosen),
         }
 
-    def _entries(self, resident: Resident) -> dict[str, Entry]:
-        ledger = self._ledgers.setdefault(resident.store.root, Ledger(resident.store))
-        ledger.store = resident.store  # which notes what is damaged now
-        return ledger.entries()
-
-    def _choose(self, tasks: dict[str, list[Handoff]]) -> list[str]:
-        """Unfinished tasks, then finished ones; of each, the latest first."""
-        latest = sorted(tasks, key=lambda task: -max(handoff.last_at for handoff in tasks[task]))
-        finished = {
-            task: None
-            for task in latest
-            if all(handoff.state in FINISHED for handoff in tasks[task])
-        }
-        shown = list(finished)[: None if self.every_task else RECENT_TASKS]
-        return [task for task in latest if task not in finished] + shown
+    def _read_messages(self, resident: Resident) -> Messages:
+        store = resident.store
+        reader = self._readers.setdefault(store.root, MessageReader(resident.agent.name))
+        return reader.read(store)
 
     def _pacers(self) -> list[Record]:
         pacers: dict[str, Record] = {}
@@ -99,8 +92,8 @@ class Observer:
         return list(pacers.values())
 
 
-def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Record:
-    keeper, budget = resident.keeper(), int(resident.settings.number("TEAM_TASK_BUDGET", 60))
+def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:
+    keeper = resident.keeper()
     turns = resident.store.all("turns") if keeper in GATED else []  # a crash leaves its turn behind
     return {
         "name": agent.name,
@@ -108,39 +101,8 @@ def _describe_agent(agent: Agent, resident: Resident, counters: Record) -> Recor
         "paused": resident.paused,
         "host_paused": pause_file(agent.home) is not None,
         "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
-        "task_budget": budget,
-        "wakes_this_hour": sum(wake > time.time() - 3600 for wake in counters.get("wakes", [])),
-        "hourly_cap": int(resident.settings.number("TEAM_HOURLY_CAP", max(120, 2 * budget))),
+        "task_budget": resident.settings.task_budget,
+        "wakes_this_hour": len(wakes_within_hour(counters, time.time())),
+        "hourly_cap": resident.settings.hourly_cap,
         "damaged": [str(path) for path in sorted(resident.store.damaged)],
-    }
-
-
-def _describe_task(task: str, handoffs: list[Handoff], wakes: Record) -> Record:
-    states = {handoff.state for handoff in handoffs}
-    rows = [_describe_handoff(handoff, depth) for depth, handoff in in_tree_order(handoffs)]
-    outcome = [row["state"] for row in rows if not row["depth"]][
-        -1
-    ]  # a failure may have been made good since
-    state = next((state for state in ("held", "overdue", "open") if state in states), outcome)
-    return {
-        "id": task,
-        "state": state,
-        "age": max(row["age"] for row in rows),
-        "wakes": wakes,
-        "handoffs": rows,
-    }
-
-
-def _describe_handoff(handoff: Handoff, depth: int) -> Record:
-    request = handoff.request
-    return {
-        "id": request.id,
-        "parent": request.flags.get("parent"),
-        "depth": depth,
-        "from": request.sender,
-        "to": request.receiver,
-        "state": handoff.state,
-        "detail": handoff.detail,
-        "age": max(0, int(time.time() - request.at)),
-        "text": one_line(request.text, EXCERPT),
     }

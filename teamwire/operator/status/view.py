@@ -66,12 +66,8 @@ def _agents(snapshot: Record) -> Iterator[Text]:
             cut=True,
         )
         if agent["damaged"]:
-            yield _line(
-                (
-                    f"{' ' * width}Damaged records skipped: {len(agent['damaged'])}, as {agent['damaged'][0]}",
-                    "yellow",
-                )
-            )
+            damaged = f"Damaged records skipped: {len(agent['damaged'])}, as {agent['damaged'][0]}"
+            yield _line((" " * width + damaged, "yellow"))
     for agent in snapshot["unseen"]:
         yield _line((agent["name"].ljust(width), "bold"), (f"not seen: {agent['reason']}", "dim"))
 
@@ -96,33 +92,43 @@ def _pacer(pacer: Record) -> Text:
 
 
 def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text]:
-    busiest = sorted(task["wakes"].items(), key=lambda pair: -pair[1])
-    used = ", ".join(f"{name} {count}/{budgets[name]}" for name, count in busiest)
-    yield _line(
-        (f"Task {task['id']}  ", "bold"),
-        (task["state"], STYLES[task["state"]]),
-        (f"  {duration(task['age'], short=True)}" + (f"  budget: {used}" if used else ""), "dim"),
-        cut=True,
-    )
+    yield _task_heading(task, budgets)
     handoffs = task["handoffs"]
     labels = [
-        f"{branch}{one['from']} > {one['to']}"
-        for branch, one in zip(_branches(handoffs), handoffs, strict=True)
+        f"{branch}{handoff['from']} > {handoff['to']}"
+        for branch, handoff in zip(_branches(handoffs), handoffs, strict=True)
     ]
     shown = range(len(handoffs)) if in_full else _worth_showing(handoffs)
     width = max(len(labels[index]) for index in shown) + 2
     for index in shown:
-        handoff = handoffs[index]
-        yield _line(
-            (labels[index].ljust(width), ""),
-            (handoff["state"].ljust(7), STYLES[handoff["state"]]),
-            (f"{duration(handoff['age'], short=True):>7}  ", "dim"),
-            (f"({handoff['detail']}) " if handoff["detail"] else "", STYLES[handoff["state"]]),
-            (handoff["text"], ""),
-            cut=True,
-        )
+        yield _handoff(handoffs[index], labels[index].ljust(width))
     if left_out := len(handoffs) - len(shown):
         yield _line((f"   Handoffs not shown: {left_out}. --all shows them.", "dim"))
+
+
+def _task_heading(task: Record, budgets: dict[str, int]) -> Text:
+    busiest = sorted(task["wakes"].items(), key=lambda pair: -pair[1])
+    used = ", ".join(f"{name} {count}/{budgets[name]}" for name, count in busiest)
+    budget = f"  budget: {used}" if used else ""
+    return _line(
+        (f"Task {task['id']}  ", "bold"),
+        (task["state"], STYLES[task["state"]]),
+        (f"  {duration(task['age'], short=True)}{budget}", "dim"),
+        cut=True,
+    )
+
+
+def _handoff(handoff: Record, label: str) -> Text:
+    style = STYLES[handoff["state"]]
+    detail = f"({handoff['detail']}) " if handoff["detail"] else ""
+    return _line(
+        (label, ""),
+        (handoff["state"].ljust(7), style),
+        (f"{duration(handoff['age'], short=True):>7}  ", "dim"),
+        (detail, style),
+        (handoff["text"], ""),
+        cut=True,
+    )
 
 
 def _worth_showing(handoffs: list[Record]) -> list[int]:
@@ -137,7 +143,8 @@ def _worth_showing(handoffs: list[Record]) -> list[int]:
 
 def _branches(handoffs: list[Record]) -> list[str]:
     """The lines of the tree, worked out from the bottom, where it is known which branches go on."""
-    branches, goes_on = [], set[int]()
+    branches = []
+    goes_on: set[int] = set()
     for handoff in reversed(handoffs):
         depth = min(handoff["depth"], DEEPEST)
         trunk = "".join("│ " if level in goes_on else "  " for level in range(depth))

@@ -1,4 +1,4 @@
-"""What a message's wording gives away: a provider's error, a gateway's own notice, or mere politeness."""
+"""What a message's wording gives away: a provider's error, a gateway's notice, or politeness."""
 
 import re
 from functools import lru_cache
@@ -8,14 +8,17 @@ from teamwire.protocol.courtesy import is_courtesy
 # Hermes's own sentences, which no person types.
 GATEWAY_NOTICE = re.compile(
     r"(?:⚠️?|⏱️?) (?:The model provider|Provider authentication failed)"
-    r"|❌ (?:Rate limited|API failed|Non-retryable)|⚡ Interrupting current task"
-    r"|⏳ (?:Queued for the next turn|Working —)|Sorry, I encountered an unexpected error\."
+    r"|❌ (?:Rate limited|API failed|Non-retryable)"
+    r"|⚡ Interrupting current task"
+    r"|⏳ (?:Queued for the next turn|Working —)"
+    r"|Sorry, I encountered an unexpected error\."
 )
 # An error opens with its name. Prose that only speaks of a 429 does not.
 ERROR_OPENING = re.compile(
-    r"\W{0,8}(?:API (?:call )?failed|API error|provider authentication failed|non-retryable (?:client )?error"
-    r"|rate.?limit(?:ed)? (?:after|exceeded|reached)|the model provider|sorry, I encountered an"
-    r"|(?:incorrect|invalid) api key|error(?: code)? ?[:(]|[\w.]*(?:RateLimit|Authentication)Error"
+    r"\W{0,8}(?:API (?:call )?failed|API error|provider authentication failed"
+    r"|non-retryable (?:client )?error|rate.?limit(?:ed)? (?:after|exceeded|reached)"
+    r"|the model provider|sorry, I encountered an|(?:incorrect|invalid) api key"
+    r"|error(?: code)? ?[:(]|[\w.]*(?:RateLimit|Authentication)Error"
     r"|(?:HTTP|error|status)? ?4(?:01|29) ?(?:[:(—-]|too many|unauthori|$))",
     re.I,
 )
@@ -24,9 +27,10 @@ ERROR_CAUSES = {
     "429": re.compile(r"\b429\b|rate.?limit|quota|usage limit", re.I),
 }
 PLEASANTRY = re.compile(
-    r"\b(?:thank|you'?’?re (?:very |most )?welcome|glad|happy to|pleasure|appreciate|let me know|standing by|any ?time"
-    r"|(?:great|good|nice) (?:work|job|team)|well done|agreed|likewise|acknowledged|noted|no problem|sounds good"
-    r"|looking forward|if you need|here to help|no further|nothing (?:more|else|further)|all set)",
+    r"\b(?:thank|you'?’?re (?:very |most )?welcome|glad|happy to|pleasure|appreciate|let me know"
+    r"|standing by|any ?time|(?:great|good|nice) (?:work|job|team)|well done|agreed|likewise"
+    r"|acknowledged|noted|no problem|sounds good|looking forward|if you need|here to help"
+    r"|no further|nothing (?:more|else|further)|all set)",
     re.I,
 )
 PROMISE = re.compile(
@@ -34,33 +38,34 @@ PROMISE = re.compile(
     re.I,
 )
 FOR_INFORMATION = re.compile(r"\bFYI\b|\bno (?:reply|action|need to (?:reply|answer))\b", re.I)
-CURSORS = ("▉", "▌")
 NUMBERED_PART = re.compile(r"\((\d\d?)/(\d\d?)\)$")
+LONGEST_PLEASANTRY = 300
 
 
 def error_in(text: str) -> str:
     """401, 429 or other, if the text is a model provider's error; else empty."""
-    text = " ".join(text[:600].split())
-    if not ERROR_OPENING.match(text):
+    opening = " ".join(text[:600].split())
+    if not ERROR_OPENING.match(opening):
         return ""
-    cause = next((code for code, sign in ERROR_CAUSES.items() if sign.search(text)), "")
-    return cause or ("other" if GATEWAY_NOTICE.match(text) else "")
+    for code, cause in ERROR_CAUSES.items():
+        if cause.search(opening):
+            return code
+    return "other" if GATEWAY_NOTICE.match(opening) else ""
 
 
 @lru_cache(maxsize=4096)
 def is_polite(text: str, names: tuple[str, ...]) -> bool:
-    """Courtesy as the guard knows it, or a few sentences that each hold a pleasantry and no question or figure."""
-    if len(text) > 300:
+    """Courtesy as the guard knows it, or a few sentences that each hold a pleasantry."""
+    if len(text) > LONGEST_PLEASANTRY:
         return False
     if is_courtesy(text, names):
         return True
     words = re.sub(r"@\w+", "", text)
+    has_question_figure_or_code = re.search(r"[?\d`]", words)
+    if has_question_figure_or_code:
+        return False
     sentences = [sentence for sentence in re.split(r"[.!\n]", words) if re.search(r"\w", sentence)]
-    return (
-        bool(sentences)
-        and not re.search(r"[?\d`]", words)
-        and all(map(PLEASANTRY.search, sentences))
-    )
+    return bool(sentences) and all(map(PLEASANTRY.search, sentences))
 
 
 def has_more_parts(text: str) -> bool:

@@ -1,0 +1,67 @@
+"""A chat that was exported to a file, and what a platform must do for `report` to read one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from teamwire.core.store import Record
+
+
+@dataclass(slots=True)
+class ExportedMessage:
+    id: int
+    at: int  # epoch seconds
+    local: int  # the same by the exporter's clock, which is what they see in the chat
+    sender: str  # an id
+    sender_name: str
+    text: str
+    code_and_links: tuple[Record, ...]  # as the platform marks them for a bot
+    mentions: tuple[str, ...]  # usernames in lower case
+    reply_to: int | None
+    edited_at: int  # or 0
+    file: str
+    forwarded: bool
+    topic: int
+
+
+@dataclass
+class ExportedChat:
+    format: "ExportFormat"
+    id: str
+    name: str
+    kind: str  # in the platform's own words
+    is_with_bot: bool  # a private chat with the bot whose id it has
+    messages: list[ExportedMessage]  # oldest first
+    topics: dict[int, str]  # their titles
+    skipped: int  # entries that are unsupported, damaged or doubled
+
+
+class ExportFormat(ABC):
+    """One platform's exports."""
+
+    title: str
+    file_name: str  # in lower case, as are the next
+    html_file_names: tuple[str, ...]  # of an export that was saved for reading in a browser
+    how_to_export: str
+    general_topic: int
+    posts_per_minute: int  # that the platform allows a bot in a group
+    usual_blocker: str  # the setting that most often keeps one bot from hearing another
+    group_settings: Mapping[str, str]  # a team with these takes `as_received` for its own group's
+
+    @abstractmethod
+    def count_messages(self, text: str) -> int:
+        """A quick estimate, without parsing."""
+
+    @abstractmethod
+    def parse(self, text: str, on_message: Callable[[], None]) -> list[ExportedChat]:
+        """Every chat in the export, with its text as it is. Raises what `json.loads` does."""
+
+    @abstractmethod
+    def as_received(
+        self,
+        message: ExportedMessage,
+        parent: ExportedMessage | None,
+        topic: int,
+        from_bot: bool,
+    ) -> Record:
+        """The message as a bot would have got it in this topic, for the platform's `Reader`."""
