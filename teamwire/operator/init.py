@@ -12,7 +12,7 @@ from typing import TypeVar
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
-from teamwire.core.settings import setting_name, split_list
+from teamwire.core.settings import DEFAULTS, setting_name, split_list
 from teamwire.operator.generated import render
 from teamwire.operator.invocation import as_typed
 from teamwire.platforms.setup import PlatformSetup
@@ -59,7 +59,12 @@ def run(args: argparse.Namespace) -> int:
             f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
         )
     platform = SETUPS[
-        answer(args.platform, f"Platform ({' or '.join(SETUPS)})", parse_platform, "telegram")
+        answer(
+            args.platform,
+            f"Platform ({' or '.join(SETUPS)})",
+            parse_platform,
+            DEFAULTS["TEAM_PLATFORM"],
+        )
     ]
     roles = answer(
         args.agents,

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from teamwire.core.errors import ConfigError, Refused, TeamError
 from teamwire.core.settings import read_env
+from teamwire.core.text import encoding_of
 from teamwire.core.version import VERSION, script_version
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.commands import do_join, do_list, do_read, do_send, do_watch, without_dashes
