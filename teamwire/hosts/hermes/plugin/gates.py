@@ -23,7 +23,7 @@ DISCORD_CATCH_UP_SECONDS = 60
 
 
 def before_connecting(callback: Callable[[Any], Awaitable[None]]) -> None:
-    """Hermes 0.19 has no public hook on an adapter, but gives each its handler before connecting."""
+    """Hermes 0.19 has no hook on an adapter, but gives each its handler just before it connects."""
     from gateway.platforms.base import BasePlatformAdapter
 
     set_handler = BasePlatformAdapter.set_message_handler

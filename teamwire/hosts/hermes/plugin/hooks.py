@@ -5,86 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import json
 import logging
 import re
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from teamwire.agent.keeper import Conversation
 from teamwire.agent.mentions import without_mentions
-from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
 from teamwire.hosts.hermes.plugin import pacer
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
-from teamwire.hosts.hermes.plugin.member import Member
-from teamwire.hosts.hermes.plugin.run import Run, current_run
-from teamwire.protocol.wording import explain
-from teamwire.sender import describe, send
+from teamwire.hosts.hermes.plugin.member import member_of, note_hooks
+from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
+from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
 
 log = logging.getLogger("teamwire")
 
 NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
-
-TOOL = {
-    "name": "send_to_agent",
-    "description": (
-        "Send one message to a teammate. After a request, end your turn: the result will wake you. "
-        "Any text is safe here, code included."
-    ),
-    "parameters": {
-        "type": "object",
-        "properties": {
-            "peer": {"type": "string", "description": "The teammate's name."},
-            "text": {"type": "string"},
-            "kind": {
-                "type": "string",
-                "enum": ["ask", "no-reply", "result", "note"],
-                "description": "Default: the result if this turn serves a request from the peer, else ask.",
-            },
-            "id": {
-                "type": "string",
-                "description": "For a result: the request it answers, if not this turn's.",
-            },
-            "failed": {
-                "type": "boolean",
-                "description": "For a result: the work could not be done.",
-            },
-            "attach": {
-                "type": "array",
-                "items": {"type": "string"},
-                "description": "Full paths of files to hand over.",
-            },
-        },
-        "required": ["peer", "text"],
-    },
-}
-
-_members: dict[Path, Member] = {}  # by home, since one gateway may serve several profiles
-_members_lock = threading.Lock()
-_scheduled_turns: dict[str, Record] = {}  # by Hermes's session id
-
-
-def current_home() -> Path:
-    """The home of the profile that this code is running for."""
-    from hermes_constants import get_hermes_home
-
-    return Path(get_hermes_home())
-
-
-def member_of(home: Path | None = None) -> Member | None:
-    """The agent of a home, by default of the profile now running. None if it is in no team."""
-    home = (home or current_home()).resolve()
-    env_file = home / "scripts/agents.env"
-    with _members_lock:
-        if home not in _members and env_file.exists():
-            _members[home] = Member(env_file)
-        return _members.get(home)
 
 
 def current_settings() -> dict[str, str] | None:
@@ -111,12 +53,6 @@ def register(ctx: Any, home: Path) -> None:
         offer_gate(ctx, home)
     except (AttributeError, ImportError) as error:
         log.error(NO_GATE, error)
-
-
-def note_hooks(home: Path, present: bool) -> None:
-    """A gate outlasts its plugin's unloading, but without the hooks no answer would be seen."""
-    if member := _members.get(home.resolve()):
-        member.has_hooks = present
 
 
 # --- The gate ---
@@ -222,7 +158,7 @@ def turn_began(
 def begin_scheduled_turn(session_id: str) -> None:
     member = member_of()
     if member and member.has_gate:
-        _scheduled_turns[session_id] = member.keeper.begin_turn(
+        scheduled_turns[session_id] = member.keeper.begin_turn(
             Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
         )
 
@@ -261,7 +197,7 @@ def turn_ended(
     turn_exit_reason: str | None = None,
     **_: Any,
 ) -> None:
-    scheduled = _scheduled_turns.pop(session_id, None)
+    scheduled = scheduled_turns.pop(session_id, None)
     run = run_on(platform)
     if scheduled and (member := member_of()):
         member.keeper.end_turn(scheduled)
@@ -274,36 +210,3 @@ def turn_ended(
 def tell_people(text: str) -> None:
     if (member := member_of()) and member.has_gate:
         member.keeper.courier.notices.announce(text)
-
-
-# --- The tool ---
-
-
-def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
-    try:
-        run = current_run.get()
-        member = run.member if run else member_of()
-        if not member:
-            raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
-        turn = _scheduled_turns.get(session_id) or (run and run.turn)
-        attach, kind = (
-            arguments.get("attach") or [],
-            str(arguments.get("kind") or "").lower().replace("_", "-"),
-        )
-        message = send(
-            member.team,
-            str(arguments.get("peer") or ""),
-            str(arguments.get("text") or ""),
-            kind="ask" if kind == "request" else kind,
-            request_id=str(arguments.get("id") or ""),
-            failed=arguments.get("failed") in (True, "true"),
-            attach=[str(path) for path in (attach if isinstance(attach, list) else [attach])],
-            turn_id=turn["id"] if turn else "new",
-        )
-        summary, code = describe(message), 0
-    except (TeamError, OSError) as error:
-        summary, code = explain(error)
-    summary = re.sub(
-        r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary.replace("--result ID", "id")
-    )
-    return json.dumps({"ok": not code, "summary": summary}, ensure_ascii=False)

@@ -122,3 +122,31 @@ def decision_for(verdict: Verdict) -> Decision:
     if verdict.action == "wake":
         return "admit"
     return "drop" if verdict.about else "pass"
+
+
+_members: dict[Path, Member] = {}  # by home, since one gateway may serve several profiles
+_members_lock = threading.Lock()
+
+
+def current_home() -> Path:
+    """The home of the profile that this code is running for."""
+    from hermes_constants import get_hermes_home
+
+    return Path(get_hermes_home())
+
+
+def member_of(home: Path | None = None) -> Member | None:
+    """The agent of a home, by default of the profile now running. None if it is in no team."""
+    home = (home or current_home()).resolve()
+    env_file = home / "scripts/agents.env"
+    with _members_lock:
+        if home not in _members and env_file.exists():
+            _members[home] = Member(env_file)
+        return _members.get(home)
+
+
+def note_hooks(home: Path, present: bool) -> None:
+    """A gate outlasts its plugin's unloading, but without the hooks no answer would be seen."""
+    member = _members.get(home.resolve())
+    if member:
+        member.has_hooks = present

@@ -59,3 +59,5 @@ class Run:
 
 # Hermes copies the context into the thread that runs a turn, so hooks and tools find their run.
 current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
+# The turns of cron jobs, which pass no adapter and so have no run, by Hermes's session id.
+scheduled_turns: dict[str, Record] = {}

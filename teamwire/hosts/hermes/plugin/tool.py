@@ -1,0 +1,84 @@
+"""The `send_to_agent` tool. Unlike the script, it always knows which turn calls it."""
+
+import json
+import re
+from typing import Any
+
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.store import Record
+from teamwire.hosts.hermes.plugin.member import member_of
+from teamwire.hosts.hermes.plugin.run import current_run, scheduled_turns
+from teamwire.protocol.wording import explain
+from teamwire.sender import describe, send
+
+TOOL = {
+    "name": "send_to_agent",
+    "description": (
+        "Send one message to a teammate. After a request, end your turn: the result will wake you. "
+        "Any text is safe here, code included."
+    ),
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "peer": {"type": "string", "description": "The teammate's name."},
+            "text": {"type": "string"},
+            "kind": {
+                "type": "string",
+                "enum": ["ask", "no-reply", "result", "note"],
+                "description": (
+                    "Default: the result if this turn serves a request from the peer, else ask."
+                ),
+            },
+            "id": {
+                "type": "string",
+                "description": "For a result: the request it answers, if not this turn's.",
+            },
+            "failed": {
+                "type": "boolean",
+                "description": "For a result: the work could not be done.",
+            },
+            "attach": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "Full paths of files to hand over.",
+            },
+        },
+        "required": ["peer", "text"],
+    },
+}
+
+
+def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
+    try:
+        summary, exit_code = describe(_send(arguments, session_id)), 0
+    except (TeamError, OSError) as error:
+        summary, exit_code = explain(error)
+    return json.dumps({"ok": not exit_code, "summary": _without_flags(summary)}, ensure_ascii=False)
+
+
+def _send(arguments: Record, session_id: str) -> Record:
+    """Models spell arguments loosely, so what can be understood is."""
+    run = current_run.get()
+    member = run.member if run else member_of()
+    if not member:
+        raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
+    turn = scheduled_turns.get(session_id) or (run and run.turn)
+    kind = str(arguments.get("kind") or "").lower().replace("_", "-")
+    attach = arguments.get("attach") or []
+    paths = attach if isinstance(attach, list) else [attach]
+    return send(
+        member.team,
+        str(arguments.get("peer") or ""),
+        str(arguments.get("text") or ""),
+        kind="ask" if kind == "request" else kind,
+        request_id=str(arguments.get("id") or ""),
+        failed=arguments.get("failed") in (True, "true"),
+        attach=[str(path) for path in paths],
+        turn_id=turn["id"] if turn else "new",
+    )
+
+
+def _without_flags(summary: str) -> str:
+    """The sender's advice names the script's flags, which are arguments here."""
+    summary = summary.replace("--result ID", "id")
+    return re.sub(r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary)
