@@ -1612,9 +1612,11 @@ def wall_clock() -> float:
 def live_keeper(store: Store) -> Record | None:
     """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
     mark = store.load("", "keeper")
-    if mark and time.time() - store.path("", "keeper").stat().st_mtime < KEEPER_SILENT_SECONDS:
-        return mark
-    return None
+    try:
+        silent_for = time.time() - store.path("", "keeper").stat().st_mtime
+    except FileNotFoundError:  # there is none, or it has just stopped
+        return None
+    return mark if silent_for < KEEPER_SILENT_SECONDS else None
 
 
 class Journal:

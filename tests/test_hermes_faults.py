@@ -114,6 +114,62 @@ def test_a_profile_that_is_paused_parked_or_restarted_loses_nothing(hermes_team)
     assert len(team.turns("pine")) == len(results_of(team, "pine")) == 4
 
 
+def test_a_session_that_a_teammate_began_gets_its_reports_and_is_resumed(hermes_team):
+    """Hermes checks the session's owner for both, and allows no teammate."""
+    reported, killed = threading.Event(), threading.Event()
+
+    def script(call):
+        heard = call.last_user
+        if heard.startswith("tally"):
+            assert reported.wait(120)
+            return "42 trees"
+        if "DELEGATION" in heard:
+            return "There are 42."
+        if "count the trees" in heard:
+            return steps(call, ToolCall("delegate_task", {"goal": "tally"}), "It is counting.")
+        if "keep busy" in heard:
+            reported.set()
+            time.sleep(8)  # the report comes in this turn
+            return "Not busy any more."
+        if killed.is_set():
+            return "Back again."
+        assert killed.wait(120)
+        return "too late"
+
+    team = hermes_team(script, PAIR).start("pine")
+    send_by_hand(team, "oak", "pine", "count the trees")
+    team.wait_for_post("pine", "It is counting.")
+    team.say("keep busy", to="pine")
+    assert "REF: result" in team.wait_for_post("pine", "There are 42.", timeout=60)
+
+    time.sleep(1)
+    team.say("a long question", to="pine")
+    wait_until(lambda: "a long question" in team.turns("pine")[-1])
+    team.gateways["pine"].kill()
+    killed.set()
+    team.start("pine").wait_for_post("pine", "Back again.", timeout=60)
+
+
+@newer_only
+def test_a_turn_whose_profile_is_parked_uses_no_more_tools_and_runs_again(hermes_team):
+    parked = threading.Event()
+
+    def script(call):
+        assert parked.wait(120)
+        return steps(call, tool("elm", "test it"), "NO_REPLY")
+
+    team = hermes_team(script, PAIR | {"elm": "tester"}, TEAM_REPEAT_SECONDS=2).start("pine")
+    send_by_hand(team, "oak", "pine", "build it")
+    wait_until(lambda: team.turns("pine"))
+    team.hermes("pine", "gateway", "stop")
+    wait_until(lambda: not team.keeper_of("pine"), what="the keeper to stop")
+    parked.set()
+    time.sleep(5)
+    assert not [post for post in team.posts("pine") if "test it" in post]
+    team.hermes("pine", "gateway", "start")
+    assert " parent " in team.wait_for_post("pine", "test it")
+
+
 def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
     killed, answer = threading.Event(), "the answer:\n\tindented 🌲\n" * 400
 

@@ -90,6 +90,7 @@ def test_a_platform_is_named_only_in_its_folder_and_in_tables():
         "core/settings.py",
         "platforms/registry.py",
         "platforms/setups.py",
+        "operator/report/formats.py",
         "hosts/hermes/platforms.py",
         "hosts/hermes/plugin/gates.py",
     }

@@ -147,6 +147,43 @@ def test_bad_input_gets_its_cause_and_fix(site):
     assert "does not accept PINE_BOT_TOKEN" in refusal and "@BotFather" in refusal
 
 
+def add_a_service(site, home, monkeypatch):
+    """For a Hermes that wants one gateway, beside a profile with a bot that is in no team."""
+    add_a_broken_hermes(site)
+    hermes = site.root / "bin/hermes"
+    hermes.write_text(hermes.read_text().replace("*--help)", "*--help) echo '{run,migrate}'"))
+    site.put("diary", ".env", f"TELEGRAM_BOT_TOKEN={TOKEN}\n")
+    site.put("notes", "SOUL.md", "A profile for the command line alone.")
+    merge_config(site.root / ".hermes", {"gateway": {"multiplex_profiles": True}})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(site.root))
+    (site.root / "systemd/user").mkdir(parents=True)
+    unit = site.root / "systemd/user/hermes-gateway.service"
+    unit.write_text(f'Environment="HERMES_HOME={home}"\n')
+
+
+def test_down_leaves_a_stopped_service_that_others_need(site, monkeypatch):
+    add_a_service(site, site.root / ".hermes", monkeypatch)
+    assert "Stopped oak, pine and elm. For diary, the shared" in site.run("down")
+    parked = sorted(path.parent.name for path in site.root.rglob("gateway.parked"))
+    assert parked == ["elm", "oak", "pine"]
+    assert "Nothing of this team is running" in site.run("down")
+
+
+def test_up_names_a_profile_that_keeps_hermes_from_sharing_a_gateway(site, monkeypatch):
+    add_a_service(site, site.home("diary"), monkeypatch)
+    refusal = site.run("up", expect=2)
+    assert "as diary has" in refusal and "hermes -p default gateway migrate --multiplex" in refusal
+
+
+def test_a_program_that_is_missing_for_a_while_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    missing = Program(tmp_path, "")
+    for missing.now in range(4):
+        missing.supervisor.step()
+    assert [line[:6] for line in missing.said] == ["In 1 s", "In 2 s", "In 4 s"]
+    assert all("could not be started" in line for line in missing.said)
+
+
 def test_a_gateway_that_never_starts_ends_up_with_its_last_words(site, monkeypatch):
     monkeypatch.setenv("AGENTS_ENV", str(site.file))  # which a gateway must not inherit
     add_a_broken_hermes(site)

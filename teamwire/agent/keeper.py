@@ -54,6 +54,8 @@ class Keeper:
 
     def start(self) -> None:
         """It may be started again after `stop`."""
+        for thread in self._threads:
+            thread.join()  # `stop` does not wait out a slow post
         self._stopping.clear()
         self._threads = []
         self.store.root.mkdir(parents=True, exist_ok=True)

@@ -50,10 +50,11 @@ class Runner(Protocol):
 
     def terminate(self) -> None: ...
 
-    def serves(self, home: Path) -> bool: ...
+    def includes(self, home: Path) -> bool:
+        """Whether it runs this agent, or would if it were started."""
 
     def others(self) -> list[str]:
-        """Who else depends on the running process."""
+        """Who else depends on it, whether it is running or not."""
 
     def obstacles(self, home: Path) -> list[Finding]:
         """What a person must put right before this agent can run."""

@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def has_something_to_stop(runner: Runner) -> bool:
-    if runner.others():
-        return any(map(runner.serves, runner.homes))
+    if runner.others() and not any(map(runner.includes, runner.homes)):
+        return False
     return supervisor.is_alive(runner) or runner.service.exists()
 
 

@@ -62,18 +62,26 @@ class Supervisor:
             self._child = None
             self._plan_restart(code)
         if self._clock() >= self._next_start and not is_alive(self.runner):
-            self._start()
+            try:
+                self._start()
+            except OSError as error:  # as while the program is being installed again
+                self._back_off(f"could not be started ({error.strerror})")
 
     def _plan_restart(self, code: int) -> None:
         if self._clock() - self._started_at >= STEADY_SECONDS:
             self.crashes = 0
         if code == self._launch.restart_code:
-            ending = "asked for a restart"
-            delay = FIRST_DELAY
+            self._start_again_in(FIRST_DELAY, "asked for a restart")
+        elif code >= 0:
+            self._back_off(f"ended with exit code {code}")
         else:
-            ending = f"ended with exit code {code}" if code >= 0 else f"died of signal {-code}"
-            delay = min(FIRST_DELAY * 2 ** min(self.crashes, 10), LONGEST_DELAY)
-            self.crashes += 1
+            self._back_off(f"died of signal {-code}")
+
+    def _back_off(self, ending: str) -> None:
+        self._start_again_in(min(FIRST_DELAY * 2 ** min(self.crashes, 10), LONGEST_DELAY), ending)
+        self.crashes += 1
+
+    def _start_again_in(self, delay: float, ending: str) -> None:
         self._next_start = self._clock() + delay
         self._say(f"In {delay:g} s, starting {self.runner.name} again: it {ending}.")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from teamwire.core.errors import ConfigError
+from teamwire.core.errors import ConfigError, TeamError
 from teamwire.hosts.runner import Runner
 from teamwire.hosts.setups import by_host, host_of
 from teamwire.operator import apply, down, logs, running, supervisor
@@ -276,12 +276,18 @@ class Watch:
             log.last_lines()  # only what comes after is shown
         if not self._stopping:
             say("Their logs follow. Ctrl+C or `setup_team.py down` ends this.")
+        last_fault = ""
         while not self._stopping:
             self._step()
-            for line in logs.new_lines(followed):
-                show(line)
-            for watched in self._watched:
-                watched.look()
+            try:
+                for line in logs.new_lines(followed):
+                    show(line)
+                for watched in self._watched:
+                    watched.look()
+            except (TeamError, OSError) as error:  # a file in mid-edit must not stop the team
+                if str(error) != last_fault:
+                    say(f"Could not look at the agents, and will try again: {error}")
+                last_fault = str(error)
 
     def _stop(self) -> None:
         ours = [runner for runner in self._supervisors if supervisor.started_by_up(runner)]

@@ -1,6 +1,7 @@
 """A running gateway, as its lock, its state file and its control socket show it."""
 
 import json
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.profiles import (
-    ROOT_PROFILE,
     is_profile,
     profile_name,
     root_of,
 )
 from teamwire.setup import locks
+from teamwire.setup.documents import TextFile
 
 LOCK, STATE = "gateway.lock", "gateway_state.json"
 SOCKET, SOCKET_POINTER = "gateway.sock", "gateway.sock.path"
@@ -85,11 +86,18 @@ class Gateway:
         return home == self.home or profile_name(home) in self.guests()
 
     def profiles_in_use(self) -> list[str]:
-        """A shared gateway always lists the root, which counts only if it has a bot or a job."""
+        """Those with a bot or a job that it serves or, before it has said, that it would."""
+        root = root_of(self.home)
+        profiles = {profile_name(home): home for home in [root, *root.glob("profiles/*/")]}
         names = [profile_name(self.home), *self.guests()]
-        jobs = locks.read_json(root_of(self.home) / "cron/jobs.json").get("jobs")
-        root_is_used = bool(jobs or self._links(ROOT_PROFILE))
-        return [name for name in names if name != ROOT_PROFILE or root_is_used]
+        has_said = locks.is_locked(self.home / LOCK) and not self.is_starting
+        if not has_said and self.is_shared():
+            names = [name for name, home in profiles.items() if _would_be_served(home)]
+        return [
+            name
+            for name in names
+            if name in profiles and (self._links(name) or _has_bot_or_job(profiles[name]))
+        ]
 
     def link(self, home: Path, platform: str) -> dict[str, Any]:
         """Hermes's record of the connection of this home's bot. Empty if it has made none."""
@@ -118,6 +126,15 @@ class Gateway:
 
 def is_standalone(home: Path) -> bool:
     return is_profile(home) and bool(homes.setting(home, "gateway.standalone"))
+
+
+def _would_be_served(home: Path) -> bool:
+    return not is_standalone(home) and not (home / homes.PARKED).exists()
+
+
+def _has_bot_or_job(home: Path) -> bool:
+    has_token = re.search(r"(?m)^[^#\n]*_BOT_TOKEN=\S", TextFile(home / homes.ENV).text)
+    return bool(has_token or locks.read_json(home / "cron/jobs.json").get("jobs"))
 
 
 def has_run(home: Path) -> bool:

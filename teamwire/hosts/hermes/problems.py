@@ -14,6 +14,7 @@ from teamwire.hosts.hermes.profiles import (
 )
 from teamwire.setup.documents import EnvDocument
 from teamwire.setup.findings import UP, Finding, fault, warning
+from teamwire.setup.words import listed
 
 THEN_UP = "then run `setup_team.py up`."
 NO_GATE = "Its gateway runs without Teamwire's gate, so teammates cannot wake it."
@@ -54,6 +55,15 @@ def open_to_all(home: Path, platform: str) -> Iterator[Finding]:
         yield warning(
             f"{key} lets everybody in, so without the plugin teammates would wake it unguarded.",
             f"Take that out of {home / ENV}, and list people in {prefix}_ALLOWED_USERS.",
+        )
+
+
+def cannot_share(root: Path, with_own_gateway: list[Path]) -> Iterator[Finding]:
+    if with_own_gateway:
+        names = listed(home.name for home in with_own_gateway)
+        yield fault(
+            f"Hermes starts no shared gateway while a profile has one of its own, as {names} has.",
+            f"Fold them into one:{homes.typed(root, 'gateway migrate --multiplex')}",
         )
 
 

@@ -43,6 +43,15 @@ def _launching_home(home: Path) -> Path:
     return root if homes.wants_one_gateway(root) else home
 
 
+def _with_own_gateway(root: Path) -> list[Path]:
+    """The profiles that keep the root's gateway from serving any other."""
+    return [
+        home
+        for home in sorted(root.glob("profiles/*/"))
+        if not is_standalone(home) and (Gateway.started_from(home) or GatewayService(home).exists())
+    ]
+
+
 class GatewayRunner:
     """See `Runner`. A guest is a home that is served by the gateway of another."""
 
@@ -79,17 +88,22 @@ class GatewayRunner:
                 "Stop it where it was started, and run the command again."
             )
 
-    def serves(self, home: Path) -> bool:
+    def includes(self, home: Path) -> bool:
         gateway = self._gateway()
-        return bool(gateway and gateway.serves(home))
+        if gateway and not gateway.is_starting:
+            return gateway.serves(home)
+        return not (home / PARKED).exists()
 
     def others(self) -> list[str]:
-        gateway = self._gateway()
         ours = [profile_name(home) for home in self.homes]
-        return [name for name in gateway.profiles_in_use() if name not in ours] if gateway else []
+        return [name for name in Gateway(self._home).profiles_in_use() if name not in ours]
 
     def obstacles(self, home: Path) -> list[Finding]:
-        return [*problems.no_model(home), *problems.plugin_obstacles(home, self._gateway())]
+        gateway = self._gateway()
+        obstacles = [*problems.no_model(home), *problems.plugin_obstacles(home, gateway)]
+        if home != self._home and not (gateway and gateway.guests()):
+            obstacles += problems.cannot_share(self._home, _with_own_gateway(self._home))
+        return obstacles
 
     def needs_restart(self, home: Path, gated: bool) -> bool:
         gateway = self._gateway()
@@ -113,7 +127,8 @@ class GatewayRunner:
 
     def exclude(self, home: Path) -> bool:
         gateway = self._gateway()
-        if home == self._home or (gateway and not gateway.takes_requests):
+        cannot_park = gateway and not gateway.is_starting and not gateway.takes_requests
+        if home == self._home or cannot_park:
             return False
         (home / PARKED).touch()
         if gateway:

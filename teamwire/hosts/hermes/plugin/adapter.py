@@ -40,8 +40,8 @@ class AdapterHost:
         """Use this gate's adapter from now on."""
         self._place = functools.partial(gate.place, self.team)
         if gate.adapter is not self.adapter:
-            self._wrap(gate.adapter)
             self.adapter = gate.adapter
+            self._wrap(gate.adapter)
 
     def is_connected(self) -> bool:
         return bool(self.adapter.is_connected)
@@ -78,7 +78,7 @@ class AdapterHost:
 
     def _new_run(self, source: Any) -> Run:
         channel = "" if source.chat_type == "dm" else str(source.thread_id or source.chat_id)
-        return Run(self.member, self.conversation_of(source), channel)
+        return Run(self.member, self.conversation_of(source), channel, self.member.unloads)
 
     def _wrap(self, adapter: Any) -> None:
         handle_message = adapter.handle_message
@@ -95,6 +95,7 @@ class AdapterHost:
 
             run = current_run.get()
             if run and run.was_returned and not run.is_over:
+                run.was_returned = False  # what follows, such as an error, is for people
                 return SendResult(success=True)
             return await send(*args, **kwargs)
 

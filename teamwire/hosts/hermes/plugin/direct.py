@@ -109,6 +109,41 @@ class DirectHost(AdapterHost):
         adapter._message_handler = functools.partial(self._run_event, handler)
         # Hermes finds the gateway through this, to ask who may press an approval button.
         adapter._message_handler.__self__ = getattr(handler, "__self__", None)
+        self._queue_reports_when_busy(adapter)
+        self._hand_sessions_to_a_person(adapter)
+
+    def _queue_reports_when_busy(self, adapter: Any) -> None:
+        """Background work reports in the name of whoever began its session.
+
+        A busy session of Hermes 0.19 checks that name even so, and would drop a teammate's.
+        """
+        on_busy = getattr(adapter, "_busy_session_handler", None)
+        if not on_busy:
+            return
+
+        async def queue_or_ask_hermes(event: Any, *args: Any) -> Any:
+            if event.internal and str(event.source.user_id) in self.member.teammate_ids:
+                return False  # the adapter then queues it
+            return await on_busy(event, *args)
+
+        adapter.set_busy_session_handler(queue_or_ask_hermes)
+
+    def _hand_sessions_to_a_person(self, adapter: Any) -> None:
+        """After a restart, Hermes resumes a person's turn only if it allows the session's owner.
+
+        That is whoever spoke first, and so, in a worker's topic, a teammate.
+        """
+        sessions = getattr(adapter, "_session_store", None)
+        people = self.team.people()
+        if not sessions or not people:
+            return
+        for entry in sessions.list_sessions():
+            owner = entry.origin
+            if owner and str(owner.user_id) in self.member.teammate_ids:
+                as_person = self._source(owner.to_dict() | {"user_id": people[0]})
+                if self._session_key(as_person) == entry.session_key:  # ours, and not one user's
+                    owner.user_id = people[0]
+                    owner.is_bot = False
 
     async def _run_event(self, handler: Handler, event: Any) -> Any:
         """Stands around Hermes's handler, so that a turn is settled however it ends."""
@@ -118,15 +153,15 @@ class DirectHost(AdapterHost):
         try:
             response = await handler(event)
         except BaseException as error:
-            run.answer = redact(f"{type(error).__name__}: {error}")[:300]
-            run.end_turn(failed=True, interrupted=isinstance(error, asyncio.CancelledError))
+            run.was_cancelled = isinstance(error, asyncio.CancelledError)
+            run.end_unreported_turn(redact(f"{type(error).__name__}: {error}")[:300])
             raise
         finally:
             run.is_over = True
             current_run.reset(scope)
-        if run.turn:  # no hook reported its end: a model call failed, or the gateway is going down
-            run.answer = str(response or "")[:1000]
-            await asyncio.to_thread(run.end_turn, failed=True, interrupted=not self._is_running())
+        if run.turn:
+            said = str(response or "")[:1000]
+            await asyncio.to_thread(run.end_unreported_turn, said, not self._is_running())
         if run.was_returned:
             return None
         if response and run.model_started and run.channel:

@@ -109,4 +109,5 @@ class InjectingHost(AdapterHost):
         run.is_over = True
         self._idle_from = time.monotonic() + SETTLING_SECONDS
         del self._runs[task]
-        run.end_turn(failed=True, interrupted=was_cancelled or not self.is_connected())
+        run.was_cancelled = was_cancelled
+        run.end_unreported_turn("", not self.is_connected())

@@ -26,6 +26,7 @@ from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
 log = logging.getLogger("teamwire")
 
 NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
+STOPPED = "This turn was stopped, and will be run again. Use no more tools, and answer NO_REPLY."
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
 
@@ -41,6 +42,7 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_tool(name=TOOL["name"], toolset="teamwire", schema=TOOL, handler=send_tool)
     ctx.register_hook("pre_gateway_dispatch", skip_teammates)
     ctx.register_hook("pre_llm_call", turn_began)
+    ctx.register_hook("pre_tool_call", refuse_if_cancelled)
     ctx.register_hook("post_tool_call", tool_ran)
     ctx.register_hook("transform_llm_output", turn_answered)
     ctx.register_hook("post_llm_call", answer_finished)
@@ -161,6 +163,12 @@ def begin_scheduled_turn(session_id: str) -> None:
         scheduled_turns[session_id] = member.keeper.begin_turn(
             Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
         )
+
+
+def refuse_if_cancelled(**_: Any) -> Record | None:
+    """A profile that is stopped in mid-turn leaves the turn's thread running, beside its repeat."""
+    run = current_run.get()
+    return {"action": "block", "message": STOPPED} if run and run.was_cancelled else None
 
 
 @logged

@@ -40,6 +40,7 @@ class Member:
         self.background = BackgroundWork()
         self.has_gate = False
         self.has_hooks = True  # not between the plugin's unloading and its next load
+        self.unloads = 0
         self._was_connected = False
         self._keeper_runs = False
 
@@ -150,3 +151,5 @@ def note_hooks(home: Path, present: bool) -> None:
     member = _members.get(home.resolve())
     if member:
         member.has_hooks = present
+        if not present:
+            member.unloads += 1

@@ -26,12 +26,14 @@ class Run:
     member: Member
     conversation: Conversation
     channel: str  # empty in a private chat
+    unloads: int  # how often the plugin had been unloaded when it began
     turn: Record | None = None
     model_started: bool = False
     answer: str = ""
     shown: str = ""  # the answer as Hermes was given it to post
     was_returned: bool = False  # the last answer travels as a result, so Hermes must not post it
     is_over: bool = False  # a stopped turn's thread may still call hooks
+    was_cancelled: bool = False  # Hermes gave it up, which does not always stop that thread
 
     def note_addition(self, final_text: str) -> None:
         """Hermes may add to an answer after we have seen it: that a file was not written, say."""
@@ -49,6 +51,12 @@ class Run:
         if self.turn:
             self.was_returned = self.member.keeper.would_return(self.turn, self.answer)
         self.end_turn(failed=failed)
+
+    def end_unreported_turn(self, said: str, is_going_down: bool = False) -> None:
+        """No hook told of its end. That is a failure, unless it was cut short or went unheard."""
+        went_unheard = not self.member.has_hooks or self.member.unloads != self.unloads
+        self.answer = said
+        self.end_turn(failed=True, interrupted=self.was_cancelled or is_going_down or went_unheard)
 
     def end_turn(self, *, failed: bool = False, interrupted: bool = False) -> None:
         turn, self.turn = self.turn, None

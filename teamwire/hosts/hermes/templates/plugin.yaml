@@ -6,6 +6,7 @@ provides_middleware: [llm_execution]
 provides_hooks:
   - pre_gateway_dispatch
   - pre_llm_call
+  - pre_tool_call
   - post_tool_call
   - transform_llm_output
   - post_llm_call
