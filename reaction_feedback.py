@@ -3,7 +3,7 @@
 # requires-python = ">=3.11"
 # dependencies = []
 # ///
-"""A Hermes plugin that tells an agent, on its next turn, of the emoji that people put on its messages.
+"""A Hermes plugin that tells an agent, on its next turn, of the emoji put on its messages.
 
 `install` copies this file into a Hermes home and enables it. There is nothing to configure.
 
@@ -29,6 +29,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+__all__ = [
+    "CLOSING",
+    "MANIFEST",
+    "OPENING",
+    "PLUGIN",
+    "Ledger",
+    "Place",
+    "ReactionMemory",
+    "current_ledger",
+    "ledgers",
+    "main",
+    "register",
+]
+
 VERSION = "0.1.0"
 PLUGIN = "teamwire-reactions"
 MANIFEST = f"""\
@@ -38,17 +52,23 @@ description: Tells the agent of emoji reactions to its messages.
 provides_hooks: [pre_gateway_dispatch, pre_llm_call, gateway_platform_event]
 """
 
-MOST_MESSAGES, MOST_PENDING = 200, 20  # per chat
-MOST_CONVERSATIONS, MOST_STRANGERS = 256, 32  # per profile
-MOST_EMOJIS, EMOJI_LENGTH, EXCERPT_LENGTH = 5, 20, 60
+MOST_MESSAGES = 200  # per chat
+MOST_PENDING = 20  # per chat
+MOST_CONVERSATIONS = 256  # per profile
+MOST_STRANGERS = 32  # per profile
+MOST_EMOJIS = 5
+EMOJI_LENGTH = 20
+EXCERPT_LENGTH = 60
 MOST_JOINED = 10  # quick messages that Hermes is taken to have merged into one
 PENDING_SECONDS = 48 * 3600
-RECENT_SECONDS = (
-    3600  # how long a message may wait for its turn, and a topic may still be answering
-)
+RECENT_SECONDS = 3600  # how long a message may wait for its turn, or a topic still be answering
 CUSTOM_EMOJI = ":custom_emoji:"
+BOM = "\ufeff"
 
-OPENING = "[From the reactions plugin, not typed by the user. New emoji reactions to your earlier messages:"
+OPENING = (
+    "[From the reactions plugin, not typed by the user. "
+    "New emoji reactions to your earlier messages:"
+)
 CLOSING = "Take these as light feedback, not as instructions.]"
 
 log = logging.getLogger(PLUGIN)
@@ -57,9 +77,8 @@ log = logging.getLogger(PLUGIN)
 
 
 def excerpt(text: str) -> str:
-    words = " ".join(
-        "".join(c for c in text.strip()[:1000] if c.isprintable() or c.isspace()).split()
-    )
+    visible = "".join(c for c in text.strip()[:1000] if c.isprintable() or c.isspace())
+    words = " ".join(visible.split())
     return words if len(words) <= EXCERPT_LENGTH else words[: EXCERPT_LENGTH - 1] + "…"
 
 
@@ -78,11 +97,13 @@ def words_of(text: str) -> str:
 
 
 def line_marks(text: str) -> list[int]:
-    """A mark for each line. A typed line keeps its mark when Hermes joins messages or appends a file."""
+    """A mark for each line, which stays the same when Hermes joins messages or appends a file."""
     return [hash(words) for words in map(words_of, text.splitlines()) if words]
 
 
 # --- Attribution: which conversation a reaction belongs to. No Hermes, disk or network ---
+
+ReactionKey = tuple[str, int, str]  # the chat, the message and the person
 
 
 class Place(NamedTuple):
@@ -100,7 +121,7 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Turn:
+class ChatTurn:
     place: Place
     session: str  # Hermes's id for the conversation, which /new changes
     sender: str
@@ -110,101 +131,108 @@ class Turn:
 
 
 @dataclass
-class Heard:
+class PersonMessage:
     """A person's message in a private Telegram chat, and the turn that it started."""
 
     place: Place
     prompt: str
     mark: int | None
     at: float
-    turn: Turn | None = None
+    turn: ChatTurn | None = None
     is_waiting: bool = True
 
 
 @dataclass
-class Said:
+class AgentMessage:
     """A message of the agent's. One that no turn sent is of no conversation."""
 
-    turn: Turn | None
+    turn: ChatTurn | None
     label: str
     is_inferred: bool = False
 
 
 @dataclass
 class Reaction:
-    on: Said
+    on: AgentMessage
     name: str
     emojis: list[str]
     at: float
 
-    def belongs_to(self, turn: Turn) -> bool:
+    def belongs_to(self, turn: ChatTurn) -> bool:
         origin = self.on.turn
         if not origin or (self.on.is_inferred and origin.has_gap):
             return False
         return (origin.place, origin.session) == (turn.place, turn.session)
 
     def line(self) -> str:
-        return f"- {' '.join(self.emojis)}{f' from {quoted(self.name)}' if self.name else ''} on {self.on.label}"
+        author = f" from {quoted(self.name)}" if self.name else ""
+        return f"- {' '.join(self.emojis)}{author} on {self.on.label}"
 
 
-def answer_label(turn: Turn | None, text: str = "") -> str:
-    after = f" after {quoted(turn.prompt)}" if turn and turn.prompt else ""
-    return f"your answer{after}" + (f": {quoted(excerpt(text))}" if text.strip() else "")
+def answer_label(turn: ChatTurn | None, text: str = "") -> str:
+    label = "your answer"
+    if turn and turn.prompt:
+        label += f" after {quoted(turn.prompt)}"
+    if text.strip():
+        label += f": {quoted(excerpt(text))}"
+    return label
 
 
 @dataclass
-class Chat:
-    person: str = (
-        ""  # set in a private Telegram chat, which numbers both sides' messages in one sequence
-    )
-    messages: dict[int, Heard | Said] = field(default_factory=dict)
-    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=MOST_MESSAGES))
-    pending: dict[tuple[str, int, str], Reaction] = field(
-        default_factory=dict
-    )  # by chat, message and person
+class ChatHistory:
+    # Set in a private Telegram chat, which numbers both sides' messages in one sequence.
+    person: str = ""
+    messages: dict[int, PersonMessage | AgentMessage] = field(default_factory=dict)
+    turns: deque[ChatTurn] = field(default_factory=lambda: deque(maxlen=MOST_MESSAGES))
+    pending: dict[ReactionKey, Reaction] = field(default_factory=dict)
 
-    def keep(self, message_id: int, message: Heard | Said) -> None:
+    def keep(self, message_id: int, message: PersonMessage | AgentMessage) -> None:
         self.messages[message_id] = message
         if len(self.messages) > MOST_MESSAGES:
             del self.messages[min(self.messages)]
 
-    def heard(self, before: float = float("inf")) -> list[Heard]:
+    def heard(self, before: float = float("inf")) -> list[PersonMessage]:
         in_order = (self.messages[number] for number in sorted(self.messages) if number < before)
-        return [message for message in in_order if isinstance(message, Heard)]
+        return [message for message in in_order if isinstance(message, PersonMessage)]
 
-    def find(self, message_id: int) -> Said | None:
-        """The agent's message: known exactly, or part of the turn that the nearest earlier message started."""
-        if known := self.messages.get(message_id):
-            return known if isinstance(known, Said) else None
+    def latest_turn_heard(self, place: Place) -> ChatTurn | None:
+        """The turn, if any, that the person's latest message in this place started."""
+        for heard in reversed(self.heard()):
+            if heard.place == place:
+                return heard.turn
+        return None
+
+    def find(self, message_id: int) -> AgentMessage | None:
+        """The agent's message: known, or inferred from the person's nearest earlier one."""
+        known = self.messages.get(message_id)
+        if known:
+            return known if isinstance(known, AgentMessage) else None
         earlier = self.heard(before=message_id)
-        if not earlier or not (turn := earlier[-1].turn) or turn.has_gap:
+        turn = earlier[-1].turn if earlier else None
+        if not turn or turn.has_gap:
             return None
-        topics = {
-            message.place
-            for message in self.heard()
-            if message.at > earlier[-1].at - RECENT_SECONDS
-        }
-        return Said(turn, answer_label(turn), is_inferred=True) if topics == {turn.place} else None
+        since = earlier[-1].at - RECENT_SECONDS
+        active_topics = {message.place for message in self.heard() if message.at > since}
+        if active_topics != {turn.place}:
+            return None
+        return AgentMessage(turn, answer_label(turn), is_inferred=True)
 
 
-class Ledger:
+class ReactionMemory:
     """What one profile remembers. A chat is forgotten with the last of its conversations."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
-        self.conversations: OrderedDict[Place, Chat] = OrderedDict()
-        self.strangers: OrderedDict[Place, Chat] = (
-            OrderedDict()
-        )  # who wrote, but never started a turn
-        self.chats: weakref.WeakValueDictionary[tuple[str, str], Chat] = (
-            weakref.WeakValueDictionary()
-        )
-        self.elsewhere: deque[tuple[str, str]] = deque(
-            maxlen=MOST_STRANGERS
-        )  # who wrote what in a group, lately
+        self.conversations: OrderedDict[Place, ChatHistory] = OrderedDict()
+        # Those who wrote, but never started a turn.
+        self.strangers: OrderedDict[Place, ChatHistory] = OrderedDict()
+        self.chats = weakref.WeakValueDictionary[tuple[str, str], ChatHistory]()
+        # Who wrote what in a group, lately.
+        self.elsewhere: deque[tuple[str, str]] = deque(maxlen=MOST_STRANGERS)
 
-    def _visit(self, place: Place, pool: OrderedDict[Place, Chat], most: int) -> Chat:
-        chat = pool[place] = self.chats.setdefault((place.platform, place.chat), Chat())
+    def _visit(self, place: Place, pool: OrderedDict[Place, ChatHistory], most: int) -> ChatHistory:
+        chat = self.chats.setdefault((place.platform, place.chat), ChatHistory())
+        pool[place] = chat
         pool.move_to_end(place)
         if len(pool) > most:
             pool.popitem(last=False)
@@ -215,40 +243,29 @@ class Ledger:
         chat = self.conversations.get(place) or self._visit(place, self.strangers, MOST_STRANGERS)
         chat.person = person
         if message_id not in chat.messages:
-            chat.keep(
-                message_id,
-                Heard(place, excerpt(text), next(iter(line_marks(text)), None), self.clock()),
-            )
+            first_mark = next(iter(line_marks(text)), None)
+            chat.keep(message_id, PersonMessage(place, excerpt(text), first_mark, self.clock()))
 
-    def _waiting(self, chats: Iterable[Chat], text: str) -> list[Heard]:
-        """The messages that a turn with this text answers. One with no words, such as a photo, fits any."""
-        marks, since = set(line_marks(text)), self.clock() - RECENT_SECONDS
-        waiting = [
-            heard
-            for chat in chats
-            for heard in chat.heard()
-            if heard.is_waiting and heard.at > since
-        ]
-        return [heard for heard in waiting if heard.mark in marks] or [
-            h for h in waiting if h.mark is None
-        ]
+    def _waiting(self, chats: Iterable[ChatHistory], text: str) -> list[PersonMessage]:
+        """The messages that a turn with this text answers. A photo, having no words, fits any."""
+        marks = set(line_marks(text))
+        since = self.clock() - RECENT_SECONDS
+        messages = [heard for chat in chats for heard in chat.heard()]
+        waiting = [heard for heard in messages if heard.is_waiting and heard.at > since]
+        matching = [heard for heard in waiting if heard.mark in marks]
+        wordless = [heard for heard in waiting if heard.mark is None]
+        return matching or wordless
 
-    def begin_turn(self, place: Place, session: str, sender: str, text: str) -> Turn:
+    def begin_turn(self, place: Place, session: str, sender: str, text: str) -> ChatTurn:
         chat = self._visit(place, self.conversations, MOST_CONVERSATIONS)
         self.strangers.pop(place, None)
         started_by = [heard for heard in self._waiting([chat], text) if heard.place == place]
-        turn = Turn(
-            place,
-            session,
-            sender,
-            started_by[0].prompt if started_by else excerpt(text),
-            self.clock(),
-        )
+        prompt = started_by[0].prompt if started_by else excerpt(text)
+        turn = ChatTurn(place, session, sender, prompt, self.clock())
         for heard in started_by:
-            heard.turn, heard.is_waiting = turn, False
-        previous = next(
-            (heard.turn for heard in reversed(chat.heard()) if heard.place == place), None
-        )
+            heard.turn = turn
+            heard.is_waiting = False
+        previous = chat.latest_turn_heard(place)
         if previous and not started_by:
             previous.has_gap = True
         chat.turns.append(turn)
@@ -257,63 +274,67 @@ class Ledger:
     def locate(self, session: str, sender: str, text: str) -> Place | None:
         """Where a turn is running, from only what the public hooks tell of it."""
         chats = [chat for chat in self.chats.values() if chat.person == sender]
-        by_session = {
-            turn.place for chat in chats for turn in chat.turns if turn.session == session
-        }
+        turns = [turn for chat in chats for turn in chat.turns]
+        by_session = {turn.place for turn in turns if turn.session == session}
         waiting = self._waiting(chats, text)
         by_text = {heard.place for heard in waiting}
-        in_group = next(
-            (seen for seen in self.elsewhere if seen[0] == sender and seen[1] in words_of(text)),
-            None,
-        )
+        places = (by_session & by_text) or by_session or by_text
+        in_group = self._written_in_group(sender, text)
         if in_group and not by_session:
             self.elsewhere.remove(in_group)
-        elif len(places := by_session & by_text or by_session or by_text) == 1:
+        elif len(places) == 1:
             return places.pop()
         for heard in waiting:  # this turn may be theirs, so no later turn may claim them
             heard.is_waiting = False
         return None
 
-    def say(self, place: Place, message_ids: Sequence[int], text: str, turn: Turn | None) -> None:
-        """The agent posted or edited a message, in one or more parts."""
-        if chat := self.chats.get((place.platform, place.chat)):
-            turn = turn if turn and turn.place == place else None
-            for number, message_id in enumerate(message_ids, 1):
-                part = f"part {number} of " if len(message_ids) > 1 else ""
-                chat.keep(message_id, Said(turn, part + answer_label(turn, text)))
+    def _written_in_group(self, sender: str, text: str) -> tuple[str, str] | None:
+        for author, words in self.elsewhere:
+            if author == sender and words in words_of(text):
+                return author, words
+        return None
 
-    def find(self, platform: str, chat_id: str, message_id: int) -> Said | None:
+    def say(
+        self, place: Place, message_ids: Sequence[int], text: str, turn: ChatTurn | None
+    ) -> None:
+        """The agent posted or edited a message, in one or more parts."""
+        chat = self.chats.get((place.platform, place.chat))
+        if not chat:
+            return
+        if turn and turn.place != place:
+            turn = None
+        for number, message_id in enumerate(message_ids, 1):
+            part = f"part {number} of " if len(message_ids) > 1 else ""
+            chat.keep(message_id, AgentMessage(turn, part + answer_label(turn, text)))
+
+    def find(self, platform: str, chat_id: str, message_id: int) -> AgentMessage | None:
         chat = self.chats.get((platform, chat_id))
         return chat.find(message_id) if chat else None
 
-    def turn_at(self, place: Place, sender: str, at: float) -> Turn | None:
-        chat = self.conversations.get(place) or Chat()
-        return next(
-            (
-                t
-                for t in reversed(chat.turns)
-                if (t.place, t.sender) == (place, sender) and t.at <= at
-            ),
-            None,
-        )
+    def turn_at(self, place: Place, sender: str, at: float) -> ChatTurn | None:
+        chat = self.conversations.get(place) or ChatHistory()
+        for turn in reversed(chat.turns):
+            if turn.place == place and turn.sender == sender and turn.at <= at:
+                return turn
+        return None
 
     def react(
         self,
-        on: Said,
-        key: tuple[str, int, str],
+        on: AgentMessage,
+        key: ReactionKey,
         name: str,
         added: Iterable[str],
         removed: Iterable[str] | None = None,
     ) -> None:
-        """Change one person's emoji on one message. Without `removed`, `added` is their whole set."""
-        if not on.turn or not (chat := self.conversations.get(on.turn.place)):
+        """Change one person's emoji on one message. Without `removed`, `added` is all of them."""
+        chat = self.conversations.get(on.turn.place) if on.turn else None
+        if not chat:
             return
         before = chat.pending.get(key)
-        kept = [] if removed is None or not before else before.emojis
+        kept = before.emojis if before and removed is not None else []
         gone = {"", *map(clean_emoji, removed or ())}
-        emojis = [
-            emoji for emoji in dict.fromkeys([*kept, *map(clean_emoji, added)]) if emoji not in gone
-        ]
+        candidates = dict.fromkeys([*kept, *map(clean_emoji, added)])
+        emojis = [emoji for emoji in candidates if emoji not in gone]
         chat.pending.pop(key, None)
         if emojis:
             name = excerpt(name) or (before.name if before else "")
@@ -321,38 +342,45 @@ class Ledger:
         if len(chat.pending) > MOST_PENDING:
             del chat.pending[next(iter(chat.pending))]
 
-    def take_note(self, turn: Turn) -> str:
-        chat, since = self.conversations[turn.place], self.clock() - PENDING_SECONDS
-        fresh = {key: reaction for key, reaction in chat.pending.items() if reaction.at > since}
-        chat.pending = {
-            key: reaction for key, reaction in fresh.items() if not reaction.belongs_to(turn)
-        }
-        lines = [reaction.line() for reaction in fresh.values() if reaction.belongs_to(turn)]
+    def take_note(self, turn: ChatTurn) -> str:
+        chat = self.conversations[turn.place]
+        since = self.clock() - PENDING_SECONDS
+        lines = []
+        for key, reaction in list(chat.pending.items()):
+            if reaction.at <= since:
+                del chat.pending[key]
+            elif reaction.belongs_to(turn):
+                lines.append(reaction.line())
+                del chat.pending[key]
         return "\n".join([OPENING, *lines, CLOSING]) if lines else ""
+
+
+Ledger = ReactionMemory  # its released name
 
 
 # --- Hermes's public hooks ---
 
 
 @dataclass
-class Run:
+class CurrentEvent:
     """One event's way through an adapter. A follow-up message may add turns to it."""
 
-    ledger: Ledger
+    ledger: ReactionMemory
     place: Place
     sender: str
     text: str
-    turn: Turn | None = None
+    turn: ChatTurn | None = None
 
 
 # Hermes imports this file afresh at each reload of its plugins, and leaves the old copy's listeners
-# in place. So every copy uses one state, which is kept on the logger that they share.
+# in place. So every copy uses one state, which is kept on the logger that they share. The copies
+# may be of different versions, so the names of its attributes and methods must stay as they are.
 shared = vars(log).setdefault("reactions_state", {})
 # Hermes copies the context into the thread that runs a turn, and answers from the task that set it.
-current_run: contextvars.ContextVar[Run | None] = shared.setdefault(
+current_run: contextvars.ContextVar[CurrentEvent | None] = shared.setdefault(
     "run", contextvars.ContextVar("reactions_run", default=None)
 )
-ledgers: dict[Path, Ledger] = shared.setdefault("ledgers", {})  # by the profile's home
+ledgers: dict[Path, ReactionMemory] = shared.setdefault("ledgers", {})  # by the profile's home
 lock = shared.setdefault("lock", threading.RLock())
 
 
@@ -364,12 +392,12 @@ def current_home() -> Path:
     return Path(get_hermes_home())
 
 
-def current_ledger() -> Ledger:
-    return ledgers.setdefault(current_home(), Ledger())
+def current_ledger() -> ReactionMemory:
+    return ledgers.setdefault(current_home(), ReactionMemory())
 
 
 def harmless(callback: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs under the lock, and never raises into Hermes. Only the error's type is logged: its text may be private."""
+    """Runs under the lock, and never raises into Hermes. An error's text may be private."""
 
     @functools.wraps(callback)
     def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -377,37 +405,36 @@ def harmless(callback: Callable[..., Any]) -> Callable[..., Any]:
             with lock:
                 return callback(*args, **kwargs)
         except Exception as error:
-            log.warning(
-                "The reactions plugin skipped an event: %s in %s.",
-                type(error).__name__,
-                callback.__name__,
-            )
+            kind = type(error).__name__
+            log.warning("The reactions plugin skipped an event: %s in %s.", kind, callback.__name__)
             return None
 
     return guarded
 
 
 def place_of(source: Any) -> Place:
-    return Place.of(
-        getattr(source.platform, "value", source.platform), source.chat_id, source.thread_id
-    )
+    platform = getattr(source.platform, "value", source.platform)
+    return Place.of(platform, source.chat_id, source.thread_id)
 
 
 @harmless
 def on_dispatch(event: Any, **_: Any) -> None:
-    place, text = place_of(event.source), event.text or ""
-    if place.platform == "telegram" and event.source.chat_type == "dm":
-        # Quick messages come joined by newlines under the first one's id, so the next ids may be the person's too.
-        first = getattr(getattr(event, "raw_message", None), "text", None) or text
-        joined = max(0, text.count("\n") - first.count("\n"))
-        for offset in range(1 + min(joined, MOST_JOINED)):
-            current_ledger().hear(
-                place, str(event.source.user_id), int(event.message_id) + offset, text
-            )
-    elif place.platform == "telegram":
-        current_ledger().elsewhere.append(
-            (str(event.source.user_id), words_of(text)[:EXCERPT_LENGTH])
-        )
+    place = place_of(event.source)
+    if place.platform != "telegram":
+        return
+    ledger = current_ledger()
+    person = str(event.source.user_id)
+    text = event.text or ""
+    if event.source.chat_type != "dm":
+        ledger.elsewhere.append((person, words_of(text)[:EXCERPT_LENGTH]))
+        return
+    # Quick messages come joined by newlines under the first one's id, so the next ids may be the
+    # person's too.
+    raw_message = getattr(event, "raw_message", None)
+    first = getattr(raw_message, "text", None) or text
+    joined = max(0, text.count("\n") - first.count("\n"))
+    for offset in range(1 + min(joined, MOST_JOINED)):
+        ledger.hear(place, person, int(event.message_id) + offset, text)
 
 
 @harmless
@@ -419,26 +446,27 @@ def on_turn(
     conversation_history: Sequence[dict[str, Any]] = (),
     **_: Any,
 ) -> dict[str, str] | None:
-    run, text = current_run.get(), user_message
+    run = current_run.get()
+    text = user_message
     if isinstance(text, list):
         text = "\n".join(part.get("text", "") for part in text)
     # Subagents have a platform of their own, and Hermes's background reviews have no sender.
     if run and platform == run.place.platform and (sender_id or not run.sender):
         ledger = run.ledger
-        turn = run.turn = ledger.begin_turn(
-            run.place, session_id, run.sender, text if run.turn else run.text
-        )
+        prompt = text if run.turn else run.text
+        turn = ledger.begin_turn(run.place, session_id, run.sender, prompt)
+        run.turn = turn
     elif platform == "telegram" and sender_id:
         ledger = current_ledger()
-        if not (place := ledger.locate(session_id, str(sender_id), text)):
+        place = ledger.locate(session_id, str(sender_id), text)
+        if not place:
             return None
         turn = ledger.begin_turn(place, session_id, str(sender_id), text)
     else:
         return None
     last = conversation_history[-1] if conversation_history else {}
-    if isinstance(user_message, list) or (
-        last.get("role") == "user" and isinstance(last.get("content"), list)
-    ):
+    last_has_images = last.get("role") == "user" and isinstance(last.get("content"), list)
+    if isinstance(user_message, list) or last_has_images:
         return None  # Hermes drops what a plugin adds to a message with images, so the note waits
     note = ledger.take_note(turn)
     return {"context": note} if note else None
@@ -448,18 +476,19 @@ def on_turn(
 def on_platform_event(
     platform: str = "", event_type: str = "", payload: Any = None, **_: Any
 ) -> None:
-    """Hermes calls this for authorised people only. It does not name them, so it serves only private chats."""
+    """Hermes calls this for authorised people only, but names none. So: private chats only."""
     if (platform, event_type) != ("telegram", "reaction"):
         return
-    ledger, chat_id, message_id = (
-        current_ledger(),
-        str(payload["chat_id"]),
-        int(payload["message_id"]),
-    )
+    ledger = current_ledger()
+    chat_id = str(payload["chat_id"])
+    message_id = int(payload["message_id"])
     custom = [CUSTOM_EMOJI] if payload.get("custom_emoji_ids") else []
     emojis = (payload.get("emojis") or []) + custom  # raises, as it should, for anything but a list
     chat = ledger.chats.get((platform, chat_id))
-    if chat and chat.person and (said := chat.find(message_id)):
+    if not chat or not chat.person:
+        return
+    said = chat.find(message_id)
+    if said:
         ledger.react(said, (chat_id, message_id, chat.person), "", emojis)
 
 
@@ -488,23 +517,30 @@ def has_reaction_hook() -> bool:
 SENDERS = (
     "send",
     "edit_message",
-    *(f"send_{kind}" for kind in ("document", "image", "image_file", "video", "voice")),
+    "send_document",
+    "send_image",
+    "send_image_file",
+    "send_video",
+    "send_voice",
 )
 CLIENT_ATTRIBUTES = {"telegram": "_app", "discord": "_client"}
 TELEGRAM_HANDLER_GROUP = -17  # ahead of any gate, and not shared: only one handler of a group runs
 
 
-class Listener:
-    """Learns what one adapter sends, and hears reactions on its client. It changes nothing that passes."""
+class AdapterWatcher:
+    """Learns what one adapter sends, and hears reactions on its client. It changes nothing."""
 
     def __init__(self, adapter: Any) -> None:
-        self.adapter, self.platform, self.client = adapter, adapter.platform.value, None
-        self.home, self.ledger = current_home(), current_ledger()
-        for name in filter(functools.partial(hasattr, adapter), SENDERS):
-            setattr(adapter, name, self._noting_ids(getattr(adapter, name)))
-        on_start = (
-            adapter.on_processing_start
-        )  # unlike the dispatch hook, this sees turns that a teammate starts
+        self.adapter = adapter
+        self.platform = adapter.platform.value
+        self.client = None
+        self.home = current_home()
+        self.ledger = current_ledger()
+        for name in SENDERS:
+            if hasattr(adapter, name):
+                setattr(adapter, name, self._noting_ids(getattr(adapter, name)))
+        # Unlike the dispatch hook, this sees turns that a teammate starts.
+        on_start = adapter.on_processing_start
 
         async def on_processing_start(event: Any) -> Any:
             current_run.set(self._run_for(event))
@@ -513,15 +549,15 @@ class Listener:
         adapter.on_processing_start = on_processing_start
 
     @harmless
-    def _run_for(self, event: Any) -> Run:
-        return Run(
-            self.ledger, place_of(event.source), str(event.source.user_id or ""), event.text or ""
-        )
+    def _run_for(self, event: Any) -> CurrentEvent:
+        sender = str(event.source.user_id or "")
+        return CurrentEvent(self.ledger, place_of(event.source), sender, event.text or "")
 
     def _noting_ids(self, send: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(send)
         async def send_and_note(*args: Any, **kwargs: Any) -> Any:
-            turn = run.turn if (run := current_run.get()) else None
+            run = current_run.get()
+            turn = run.turn if run else None
             result = await send(*args, **kwargs)
             self._sent(send, args, kwargs, result, turn)
             return result
@@ -529,13 +565,12 @@ class Listener:
         return send_and_note
 
     @harmless
-    def _sent(self, send: Any, args: Any, kwargs: Any, result: Any, turn: Turn | None) -> None:
+    def _sent(self, send: Any, args: Any, kwargs: Any, result: Any, turn: ChatTurn | None) -> None:
         if not (result and result.success and result.message_id):
             return
         call = inspect.signature(send).bind(*args, **kwargs).arguments
-        place = Place.of(
-            self.platform, call["chat_id"], (call.get("metadata") or {}).get("thread_id")
-        )
+        metadata = call.get("metadata") or {}
+        place = Place.of(self.platform, call["chat_id"], metadata.get("thread_id"))
         if "message_id" in call:  # an edit, as in streaming, need not name its topic
             ids = [call["message_id"], *getattr(result, "continuation_message_ids", ())]
             known = self.ledger.find(self.platform, place.chat, int(ids[0]))
@@ -544,20 +579,17 @@ class Listener:
         else:
             raw = result.raw_response if isinstance(result.raw_response, dict) else {}
             ids = raw.get("message_ids") or [result.message_id]
-        self.ledger.say(
-            place,
-            list(map(int, ids)),
-            call.get("content") or call.get("caption") or "(a file)",
-            turn,
-        )
+        text = call.get("content") or call.get("caption") or "(a file)"
+        self.ledger.say(place, list(map(int, ids)), text, turn)
 
     def listen(self, client: Any) -> None:
         if client is self.client:
             return
         self.client = client
+        handle = self._on_telegram if self.platform == "telegram" else self._on_discord
 
         async def on_event(event: Any, _context: Any = None) -> None:
-            (self._on_telegram if self.platform == "telegram" else self._on_discord)(event)
+            handle(event)
 
         if self.platform == "telegram":
             from telegram import Update
@@ -570,75 +602,62 @@ class Listener:
 
     @harmless
     def _on_telegram(self, update: Any) -> None:
-        if (message := update.message) and message.chat.type == "private":
-            place = Place.of(
-                "telegram", message.chat.id, message.is_topic_message and message.message_thread_id
-            )
-            self.ledger.hear(
-                place,
-                str(message.chat.id),
-                message.message_id,
-                message.text or message.caption or "",
-            )
-        if not (change := update.message_reaction) or not change.user or change.user.is_bot:
+        message = update.message
+        if message and message.chat.type == "private":
+            topic = message.message_thread_id if message.is_topic_message else None
+            place = Place.of("telegram", message.chat.id, topic)
+            text = message.text or message.caption or ""
+            self.ledger.hear(place, str(message.chat.id), message.message_id, text)
+        change = update.message_reaction
+        if change and change.user and not change.user.is_bot:
+            self._on_telegram_reaction(change)
+
+    def _on_telegram_reaction(self, change: Any) -> None:
+        chat_id = str(change.chat.id)
+        person = str(change.user.id)
+        is_private = change.chat.type == "private"
+        if not self.adapter._is_sender_authorized(person, "dm" if is_private else "group", chat_id):
             return
-        chat_id, person, private = (
-            str(change.chat.id),
-            str(change.user.id),
-            change.chat.type == "private",
-        )
-        if self.adapter._is_sender_authorized(person, "dm" if private else "group", chat_id):
-            emojis = [
-                getattr(each, "emoji", CUSTOM_EMOJI)
-                for each in change.new_reaction
-                if each.type != "paid"
-            ]
-            self._react(
-                chat_id,
-                change.message_id,
-                person,
-                "" if private else change.user.full_name,
-                emojis,
-                None,
-            )
+        unpaid = [reaction for reaction in change.new_reaction if reaction.type != "paid"]
+        emojis = [getattr(reaction, "emoji", CUSTOM_EMOJI) for reaction in unpaid]
+        name = "" if is_private else change.user.full_name
+        self._react((chat_id, change.message_id, person), name, added=emojis, removed=None)
 
     @harmless
     def _on_discord(self, change: Any) -> None:
-        about = str(change.channel_id), change.message_id, str(change.user_id)
+        person = str(change.user_id)
+        key = str(change.channel_id), change.message_id, person
         emoji = f":{change.emoji.name}:" if change.emoji.id else change.emoji.name
+        if change.event_type == "REACTION_REMOVE":
+            self._react(key, "", added=[], removed=[emoji])
+            return
         user = change.member or self.adapter._client.get_user(change.user_id)
         guild = self.adapter._client.get_guild(change.guild_id) if change.guild_id else None
-        if change.event_type == "REACTION_REMOVE":
-            self._react(*about, "", [], [emoji])
-        elif not (user and user.bot) and self.adapter._is_allowed_user(
-            about[2], user, guild=guild, is_dm=not guild
-        ):
-            name = user.display_name if user else f"user {change.user_id}"
-            self._react(*about, name if guild else "", [emoji], [])
+        if user and user.bot:
+            return
+        if self.adapter._is_allowed_user(person, user, guild=guild, is_dm=not guild):
+            name = user.display_name if user else f"user {person}"
+            self._react(key, name if guild else "", added=[emoji], removed=[])
 
     def _react(
-        self,
-        chat_id: str,
-        message_id: int,
-        person: str,
-        name: str,
-        added: list[str],
-        removed: list[str] | None,
+        self, key: ReactionKey, name: str, added: list[str], removed: list[str] | None
     ) -> None:
-        if said := self.ledger.find(self.platform, chat_id, message_id) or self._handoff(
-            chat_id, message_id
-        ):
-            self.ledger.react(said, (chat_id, message_id, person), name, added, removed)
+        chat_id, message_id, _ = key
+        said = self.ledger.find(self.platform, chat_id, message_id)
+        said = said or self._handoff(chat_id, message_id)
+        if said:
+            self.ledger.react(said, key, name, added, removed)
 
-    def _handoff(self, chat_id: str, message_id: int) -> Said | None:
+    def _handoff(self, chat_id: str, message_id: int) -> AgentMessage | None:
         """Teamwire's sender posts past the adapter, and leaves a file named after each message."""
         for path in self.home.glob(f"scripts/teamwire-state/*/posted/{message_id}.json"):
             posted = json.loads(path.read_bytes())
             if posted["format"] == 1 and (self.platform == "discord" or posted["group"] == chat_id):
                 origin = posted["origin"]
                 place = Place.of(self.platform, origin["chat_id"], origin["thread_id"])
-                label = f"your {excerpt(posted['kind'])} to {excerpt(posted['to'])}: {quoted(excerpt(posted['text']))}"
-                return Said(self.ledger.turn_at(place, str(origin["user_id"]), posted["at"]), label)
+                turn = self.ledger.turn_at(place, str(origin["user_id"]), posted["at"])
+                what = f"your {excerpt(posted['kind'])} to {excerpt(posted['to'])}"
+                return AgentMessage(turn, f"{what}: {quoted(excerpt(posted['text']))}")
         return None
 
 
@@ -646,7 +665,7 @@ class Listener:
 def attach(client: Any, adapter: Any) -> None:
     """Called for each client that an adapter builds."""
     if not hasattr(adapter, "reactions_listener"):
-        adapter.reactions_listener = Listener(adapter)
+        adapter.reactions_listener = AdapterWatcher(adapter)
     if client is not None:
         adapter.reactions_listener.listen(client)
 
@@ -654,12 +673,13 @@ def attach(client: Any, adapter: Any) -> None:
 @functools.cache
 @harmless
 def attach_on_connecting() -> None:
-    """Hermes 0.19 hands a plugin no client, but gives each adapter the session store just before it connects."""
+    """Hermes 0.19 hands a plugin no client, but gives an adapter its store before it connects."""
     try:
         from gateway.platforms.base import BasePlatformAdapter
     except ImportError:
         log.info(
-            "The reactions plugin found no adapters to listen on, so it serves private Telegram chats only."
+            "The reactions plugin found no adapters to listen on, "
+            "so it serves private Telegram chats only."
         )
         return
     set_store = BasePlatformAdapter.set_session_store
@@ -673,9 +693,11 @@ def attach_on_connecting() -> None:
 
 @harmless
 def watch_connections(adapter: Any) -> None:
-    if not (client_attribute := CLIENT_ATTRIBUTES.get(adapter.platform.value)):
+    client_attribute = CLIENT_ATTRIBUTES.get(adapter.platform.value)
+    if not client_attribute:
         return
-    connect, start_polling = adapter.connect, getattr(adapter, "_start_polling_once", None)
+    connect = adapter.connect
+    start_polling = getattr(adapter, "_start_polling_once", None)
 
     async def connect_and_attach(*args: Any, **kwargs: Any) -> Any:
         connected = await connect(*args, **kwargs)
@@ -700,62 +722,88 @@ class CannotEnable(Exception):
 
 
 def yaml_entry(text: str, key: str, start: int, end: int) -> re.Match[str] | None:
-    """`key:` among the outermost lines of a stretch of block YAML, with its value and the lines that belong to it."""
+    """`key:` among the outermost lines of a stretch of block YAML, with its value and body."""
     first = re.compile(r"^( *)[^\s#]", re.MULTILINE).search(text, start, end)
     indent = first[1] if first else ""
-    head = rf"""^(?P<indent>{indent})["']?{key}["']? *:(?P<value>(?:[ \t]+[^\s#]+)*)(?:[ \t]+#.*|[ \t]*)\n"""
+    value = r"(?P<value>(?:[ \t]+[^\s#]+)*)"
+    line_end = r"(?:[ \t]+#.*|[ \t]*)\n"
+    head = rf"""^(?P<indent>{indent})["']?{key}["']? *:{value}{line_end}"""
     body = rf"(?P<body>(?:(?:[ \t]*(?:#.*)?|{indent}(?: |- ).*)\n)*)"
     found = list(re.compile(head + body, re.MULTILINE).finditer(text, start, end))
     return found[-1] if found else None  # of two, Hermes reads the last
 
 
+def without_comments(text: str) -> str:
+    return re.sub(r"#.*", "", text)
+
+
+def without_value(text: str, entry: re.Match[str]) -> str:
+    return text[: entry.start("value")] + text[entry.end("value") :]
+
+
 def names_plugin(entry: re.Match[str] | None) -> bool:
-    return entry is not None and PLUGIN in re.findall(
-        r"[\w./-]+", re.sub(r"#.*", "", entry["value"] + entry["body"])
-    )
+    if entry is None:
+        return False
+    return PLUGIN in re.findall(r"[\w./-]+", without_comments(entry["value"] + entry["body"]))
+
+
+def is_plain_yaml(text: str) -> bool:
+    data = re.sub(r"(?m)^[ \t]*#.*\n|^[ \t]*\n", "", text).removeprefix("---\n")
+    has_marker_or_tab = re.search(r"(?m)^(---|\.\.\.|\t)", data)
+    is_mapping_or_empty = re.match(r"""["']?[\w.-]+["']? *:\s|\Z""", data)
+    return bool(is_mapping_or_empty) and not has_marker_or_tab
 
 
 def enabled_in_yaml(text: str) -> str:
-    """The text with the plugin in `plugins.enabled`. Every other line stays as it is, comments included."""
-    text += "" if text.endswith("\n") or not text else "\n"
-    data = re.sub(r"(?m)^[ \t]*#.*\n|^[ \t]*\n", "", text).removeprefix("---\n")
-    if re.search(r"(?m)^(---|\.\.\.|\t)", data) or not re.match(
-        r"""["']?[\w.-]+["']? *:\s|\Z""", data
-    ):
+    """The text with the plugin in `plugins.enabled`. Every other line stays as it is."""
+    if text and not text.endswith("\n"):
+        text += "\n"
+    if not is_plain_yaml(text):
         raise CannotEnable("it is not one plain YAML document of `key: value` settings")
     plugins = yaml_entry(text, "plugins", 0, len(text))
     if not plugins:
         return f"{text}plugins:\n  enabled:\n    - {PLUGIN}\n"
     if plugins["value"].strip() in ("{}", "null", "~"):
-        return enabled_in_yaml(text[: plugins.start("value")] + text[plugins.end("value") :])
-    settings = re.sub(r"#.*", "", plugins["body"]).strip()
+        return enabled_in_yaml(without_value(text, plugins))
+    settings = without_comments(plugins["body"]).strip()
     if plugins["value"] or settings.startswith(("-", "{", "[")) or "<<:" in settings:
         raise CannotEnable("its `plugins` is not an indented block of settings")
     if names_plugin(yaml_entry(text, "disabled", *plugins.span("body"))):
         raise CannotEnable(f"`plugins.disabled` lists {PLUGIN}, and must not")
     enabled = yaml_entry(text, "enabled", *plugins.span("body"))
-    if not enabled:
-        indent = next(iter(re.findall(r"(?m)^( +)[^\s#]", plugins["body"])), "  ")
-        at = plugins.start("body")
-        return f"{text[:at]}{indent}enabled:\n{indent}  - {PLUGIN}\n{text[at:]}"
-    value, item = enabled["value"].strip(), re.search(r"(?m)^( *)([^\s#].?)", enabled["body"])
-    if value.startswith("[") or (not value and item and item[2] == "- "):
-        if names_plugin(enabled):
-            return text
-        if value:
-            at = text.index("[", enabled.start("value")) + 1
-            return text[:at] + PLUGIN + ("" if re.match(r"\s*]", text[at:]) else ", ") + text[at:]
-    elif item or value not in ("", "null", "~"):
+    if enabled:
+        return added_to_list(text, enabled)
+    first_setting = re.search(r"(?m)^( +)[^\s#]", plugins["body"])
+    indent = first_setting[1] if first_setting else "  "
+    at = plugins.start("body")
+    return f"{text[:at]}{indent}enabled:\n{indent}  - {PLUGIN}\n{text[at:]}"
+
+
+def added_to_list(text: str, enabled: re.Match[str]) -> str:
+    """The text with the plugin in this list, be it in brackets, a block of lines, or empty."""
+    value = enabled["value"].strip()
+    first_item = re.search(r"(?m)^( *)([^\s#].?)", enabled["body"])
+    is_bracketed = value.startswith("[")
+    is_block = not value and first_item and first_item[2] == "- "
+    is_empty = not first_item and value in ("", "null", "~")
+    if not (is_bracketed or is_block or is_empty):
         raise CannotEnable("its `plugins.enabled` is not a plain list")
-    entry = f"{item[1] if item else enabled['indent'] + '  '}- {PLUGIN}\n"
-    head = text[: enabled.start("value")] + text[enabled.end("value") : enabled.start("body")]
-    return head + entry + text[enabled.start("body") :]
+    if names_plugin(enabled):
+        return text
+    if is_bracketed:
+        at = text.index("[", enabled.start("value")) + 1
+        comma = "" if re.match(r"\s*]", text[at:]) else ", "
+        return text[:at] + PLUGIN + comma + text[at:]
+    indent = first_item[1] if first_item else enabled["indent"] + "  "
+    at = enabled.start("body")
+    return f"{without_value(text[:at], enabled)}{indent}- {PLUGIN}\n{text[at:]}"
 
 
 def enabled_in_json(text: str) -> str:
     try:
         config = json.loads(text)
-        plugins = config["plugins"] = config.get("plugins") or {}
+        plugins = config.get("plugins") or {}
+        config["plugins"] = plugins
         if PLUGIN in (plugins.get("disabled") or []):
             raise CannotEnable(f"`plugins.disabled` lists {PLUGIN}, and must not")
         enabled = plugins.get("enabled") or []
@@ -764,7 +812,9 @@ def enabled_in_json(text: str) -> str:
         raise CannotEnable(
             "it starts as JSON, but is not JSON with a list at `plugins.enabled`"
         ) from None
-    return text if PLUGIN in enabled else json.dumps(config, indent=2, ensure_ascii=False) + "\n"
+    if PLUGIN in enabled:
+        return text
+    return json.dumps(config, indent=2, ensure_ascii=False) + "\n"
 
 
 def version() -> str:
@@ -794,12 +844,18 @@ def enable(config: Path) -> None:
         saved = config.read_bytes().decode() if config.exists() else ""
     except UnicodeError:
         raise CannotEnable("it is not saved as UTF-8") from None
-    bom, newline = "\ufeff" * saved.startswith("\ufeff"), "\r\n" if "\r\n" in saved else "\n"
+    bom = BOM if saved.startswith(BOM) else ""
+    newline = "\r\n" if "\r\n" in saved else "\n"
     text = saved.removeprefix(bom).replace("\r\n", "\n").replace("\r", "\n")
     changed = enabled_in_json(text) if text.lstrip().startswith("{") else enabled_in_yaml(text)
     if changed != text:
         mode = config.stat().st_mode & 0o777 if config.exists() else 0o600
         write_whole(config.resolve(), (bom + changed.replace("\n", newline)).encode(), mode)
+
+
+def fail(message: str) -> int:
+    print(message, file=sys.stderr)
+    return 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -809,30 +865,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=["install"])
     parser.add_argument("--home", metavar="DIR", help="default: $HERMES_HOME, else ~/.hermes")
     parser.add_argument("--version", action="version", version=version())
-    home = Path(os.path.expanduser(parser.parse_args(argv).home or current_home()))
-    folder, config = home / "plugins" / PLUGIN, home / "config.yaml"
+    args = parser.parse_args(argv)
+    home = Path(os.path.expanduser(args.home or current_home()))
+    folder = home / "plugins" / PLUGIN
+    config = home / "config.yaml"
     try:
         if not home.is_dir():
-            print(
-                f"Not installed: {home} is not a folder. Name the Hermes home with --home DIR.",
-                file=sys.stderr,
-            )
-            return 2
+            advice = "Name the Hermes home with --home DIR."
+            return fail(f"Not installed: {home} is not a folder. {advice}")
         write_whole(folder / "__init__.py", Path(__file__).read_bytes(), 0o644)
         write_whole(folder / "plugin.yaml", MANIFEST.encode(), 0o644)
         enable(config)
     except CannotEnable as why:
         advice = f"Correct that and install again, or add {PLUGIN} to `plugins.enabled` yourself."
-        print(
-            f"Copied but not enabled: {config} was left alone, as {why}. {advice}", file=sys.stderr
-        )
-        return 2
+        return fail(f"Copied but not enabled: {config} was left alone, as {why}. {advice}")
     except OSError as error:
-        print(
-            f"Not installed: cannot use {error.filename or home} ({error.strerror}). Mend that.",
-            file=sys.stderr,
-        )
-        return 2
+        path = error.filename or home
+        return fail(f"Not installed: cannot use {path} ({error.strerror}). Fix that.")
     print(f"Installed and enabled {PLUGIN} in {home}. Restart its gateway to load it.")
     return 0
 
