@@ -1,4 +1,4 @@
-"""What history and a large team cost: 100,000 closed handoffs beside none, and 50 agents beside 4."""
+"""What history and size cost: 100,000 closed handoffs beside none, and 50 agents beside 4."""
 
 import itertools
 import os
@@ -21,40 +21,48 @@ serials = itertools.count(1)
 
 
 def message_from(guard: Guard, sender: str, receiver: str) -> Record:
-    team, serial = guard.team, next(serials)
-    ref = f"REF: request {serial:010x} task {serial // 30:08x}"
-    text = f"@{team.username(receiver)}\nFROM: {sender}\nTO: {receiver}\n{ref}\nCONTENT:\nbuild the page"
-    message = {
+    team = guard.team
+    serial = next(serials)
+    lines = [
+        f"@{team.username(receiver)}",
+        f"FROM: {sender}",
+        f"TO: {receiver}",
+        f"REF: request {serial:010x} task {serial // 30:08x}",
+        "CONTENT:",
+        "build the page",
+    ]
+    return {
         "message_id": serial,
         "chat": {"id": int(team.group_id())},
         "from": {"id": int(team.bot_id(sender))},
+        "message_thread_id": int(team.topic(receiver)),
+        "text": "\n".join(lines),
     }
-    return message | {"message_thread_id": int(team.topic(receiver)), "text": text}
 
 
 def judge(guard: Guard, receiver: str, expected: str) -> None:
-    if (verdict := guard.check(message_from(guard, "a0", receiver))).action != expected:
+    verdict = guard.check(message_from(guard, "a0", receiver))
+    if verdict.action != expected:
         raise SystemExit(f"Expected {expected}, but: {verdict.reason}")
 
 
 def close_handoffs(guard: Guard, count: int) -> None:
-    """Close a request and its result `count` times through the real store, without waiting for the disk."""
+    """Close a request and its result `count` times in the real store, with no wait for the disk."""
+    text = "build the page " * 10
     with mock.patch.object(os, "fsync"):
         for number in range(count):
-            for key in (
-                key_of("request", "a0", "a1", f"old{number}"),
-                key_of("result", "a1", "a0", f"old{number}"),
-            ):
-                guard.store.close(
-                    "inbox", {"key": key, "at": time.time(), "text": "build the page " * 10}
-                )
+            request = key_of("request", "a0", "a1", f"old{number}")
+            result = key_of("result", "a1", "a0", f"old{number}")
+            for key in request, result:
+                guard.store.close("inbox", {"key": key, "at": time.time(), "text": text})
         old_tasks: list[Record] = [{"task": f"old{number:05}"} for number in range(count // 30)]
         guard.store.save("", guard.counted(guard.counters(), old_tasks) | {"wakes": []})
         guard.remember(*(f"old{number:07}" for number in range(count // 30)))
 
 
 def actions_of(env: Path) -> dict[str, Callable[[], object]]:
-    guard, sender = Guard(relay_guard.Team(env, "a1"), queue=True), send_to_agent.Team(env, "a1")
+    guard = Guard(relay_guard.Team(env, "a1"), queue=True)
+    sender = send_to_agent.Team(env, "a1")
     return {
         "send": lambda: send_to_agent.send(sender, "a0", "test the page"),
         "verdict: wake": partial(judge, guard, "a1", "wake"),
@@ -65,13 +73,20 @@ def actions_of(env: Path) -> dict[str, Callable[[], object]]:
 def compare(title: str, base: Path, other: Path) -> dict[str, tuple[float, float]]:
     print(f"\n{title}")
     rows = {}
-    for (name, first), second in zip(
-        actions_of(base).items(), actions_of(other).values(), strict=True
-    ):
-        before, after = medians({"base": first, "other": second}, rounds=400).values()
+    base_actions = actions_of(base)
+    other_actions = actions_of(other)
+    for name in base_actions:
+        pair = {"base": base_actions[name], "other": other_actions[name]}
+        before, after = medians(pair, rounds=400).values()
         rows[name] = before, after
         print(f"  {name:17}{before * 1000:8.3f} ms{after * 1000:8.3f} ms{after / before:7.2f}")
     return rows
+
+
+def seconds_to_apply(env: Path) -> float:
+    started = time.perf_counter()
+    apply(env)
+    return time.perf_counter() - started
 
 
 def main() -> int:
@@ -86,13 +101,11 @@ def main() -> int:
         large = write_team(folder / "large", large_chat, [f"a{n}" for n in range(50)])
         print("apply: 4 agents, 50 agents, ratio")
         for attempt in "first", "again":
-            took = []
-            for env in small, large:
-                started = time.perf_counter()
-                apply(env)
-                took.append(time.perf_counter() - started)
-            print(f"  {attempt:17}{took[0]:8.2f} s {took[1]:8.2f} s {took[1] / took[0]:7.1f}")
-        empty, old = (small.with_name(f"{name}.env") for name in ("empty", "old"))
+            few = seconds_to_apply(small)
+            many = seconds_to_apply(large)
+            print(f"  {attempt:17}{few:8.2f} s {many:8.2f} s {many / few:7.1f}")
+        empty = small.with_name("empty.env")
+        old = small.with_name("old.env")
         for env in empty, old:
             env.write_text(f"{small.read_text()}AGENT_STATE_DIR={env.stem}\n")
         by_size = compare("In process: 4 agents, 50 agents, ratio", small, large)
@@ -100,10 +113,9 @@ def main() -> int:
         files = [path.stat().st_size for path in old.with_name("old").rglob("*.json")]
         by_age = compare(f"In process: no history, {HISTORY:,} closed handoffs, ratio", empty, old)
         print(f"  That history left {len(files):,} files, {sum(files) / 2**20:.1f} MiB of content.")
-    met = (
-        all(after <= 1.1 * before for before, after in by_age.values())
-        and by_size["verdict: ignore"][1] < 0.001
-    )
+    history_is_cheap = all(after <= 1.1 * before for before, after in by_age.values())
+    _, seconds_to_ignore = by_size["verdict: ignore"]
+    met = history_is_cheap and seconds_to_ignore < 0.001
     print(f"\nTargets (history 1.10, an ignored message 1 ms): {'met' if met else 'MISSED'}")
     return 0 if met else 1
 

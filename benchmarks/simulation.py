@@ -1,4 +1,7 @@
-"""10,000 handoffs among 8 agents, under drops, duplicates, reordering, 429s, 5xx, kills, holds and pauses."""
+"""10,000 handoffs among 8 agents, under faults.
+
+The faults are drops, duplicates, reordering, 429s, 5xx, kills, holds and pauses.
+"""
 
 import argparse
 import sys
@@ -15,14 +18,13 @@ def main() -> int:
     parser.add_argument("--handoffs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory(
-        dir="/dev/shm" if Path("/dev/shm").is_dir() else None
-    ) as folder:
-        started, world = time.perf_counter(), World(Path(folder), args.seed)
+    in_memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
+    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
+        started = time.perf_counter()
+        world = World(Path(folder), args.seed)
         outcome = world.run(args.handoffs)
-    print(
-        f"{len(world.asked):,} handoffs in {len(world.chat.messages):,} posts ({time.perf_counter() - started:.0f} s)"
-    )
+    seconds = time.perf_counter() - started
+    print(f"{len(world.asked):,} handoffs in {len(world.chat.messages):,} posts ({seconds:.0f} s)")
     print(", ".join(f"{count:,} {what}" for what, count in sorted(world.counts.items())))
     for what, cases in outcome.items():
         print(f"  {what:16}{len(cases):5}", *cases[:5])

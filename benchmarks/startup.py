@@ -14,36 +14,33 @@ WITH_REQUESTS = (
     "import requests\nrequests.post({url!r}, json={body!r}, timeout=30).raise_for_status()\n"
 )
 WITH_URLLIB = """import json, urllib.request as web
-web.urlopen(web.Request({url!r}, json.dumps({body!r}).encode(), {{"Content-Type": "application/json"}}), timeout=30)
+headers = {{"Content-Type": "application/json"}}
+web.urlopen(web.Request({url!r}, json.dumps({body!r}).encode(), headers), timeout=30)
 """
 # A small parent, since a child's peak memory starts from that of the process it was forked from.
 PEAK_MEMORY = """import os, sys
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)[2].ru_maxrss)
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+print(os.wait4(pid, 0)[2].ru_maxrss)
 """
+PEAK_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 def main() -> int:
     """Exits 1 if a send takes over 1.25 times the baseline, or 35 MiB."""
     with tempfile.TemporaryDirectory() as temporary, FakeTelegram() as chat:
         folder = Path(temporary)
-        apply(env := write_team(folder, chat, ["oak", "pine"]))
+        env = write_team(folder, chat, ["oak", "pine"])
+        apply(env)
         fields = {
             "url": Telegram(Team(env, "oak")).url("sendMessage"),
             "body": {"chat_id": chat.group_id, "text": "hi"},
         }
         (folder / "with_requests.py").write_text(WITH_REQUESTS.format(**fields))
         (folder / "with_urllib.py").write_text(WITH_URLLIB.format(**fields))
-        alone: list[str | Path] = [
-            sys.executable,
-            ROOT / "send_to_agent.py",
-            "--env",
-            env,
-            "--as",
-            "oak",
-            "pine",
-            "go",
-        ]
+        script = ROOT / "send_to_agent.py"
+        alone: list[str | Path] = [sys.executable, script, "--env", env]
+        alone += ["--as", "oak", "pine", "go"]
         commands: dict[str, list[str | Path]] = {
             BASELINE: [sys.executable, folder / "with_requests.py"],
             "bare urllib": [sys.executable, folder / "with_urllib.py"],
@@ -51,17 +48,14 @@ def main() -> int:
             "send_to_agent.py": alone,
             "send_to_agent.py --dry-run": [*alone, "--dry-run"],
         }
-        seconds = medians(
-            {name: partial(run, command, folder) for name, command in commands.items()}, rounds=41
-        )
+        actions = {name: partial(run, command, folder) for name, command in commands.items()}
+        seconds = medians(actions, rounds=41)
         print(f"{'':28}{'ms':>6}{'ratio':>7}{'MiB':>6}")
         met = True
         for name, command in commands.items():
             peak = int(run([sys.executable, "-S", "-c", PEAK_MEMORY, *command], folder))
-            memory, ratio = (
-                peak / 2 ** (20 if sys.platform == "darwin" else 10),
-                seconds[name] / seconds[BASELINE],
-            )
+            memory = peak / PEAK_UNITS_PER_MIB
+            ratio = seconds[name] / seconds[BASELINE]
             print(f"{name:28}{seconds[name] * 1000:6.0f}{ratio:7.2f}{memory:6.1f}")
             met &= ratio <= 1.25 and memory < 35
     print(f"\nTargets (ratio 1.25, 35 MiB): {'met' if met else 'MISSED'}")

@@ -1,7 +1,8 @@
 """The operator's command line.
 
-A subcommand is a line in COMMANDS and a module with `add_arguments(parser)` (optional) and `run(args) -> int`.
-Only the module of the chosen subcommand is imported. `args.env` is the path of the team file.
+A subcommand is a line in COMMANDS and a module with `run(args) -> int` and, if it has flags,
+`add_arguments(parser)`. Only the module of the chosen subcommand is imported. `args.env` is the
+path of the team file.
 """
 
 import argparse
@@ -36,7 +37,7 @@ COMMANDS = {
     "remove": ("teamwire.operator.remove", "undo what apply did in the agents' homes"),
     "listen": (
         "teamwire.operator.listen",
-        "be one agent of the team, with any command for its mind",
+        "be one agent of the team, with any command to do its work",
     ),
     "report": (
         "teamwire.operator.report.command",
@@ -47,7 +48,8 @@ COMMANDS = {
 ENV_HELP = (
     "the team file (default: $AGENTS_ENV, else agents.env in this folder, else beside this command)"
 )
-INTERRUPTED, PIPE_CLOSED = 130, 141
+INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 class Parser(argparse.ArgumentParser):
@@ -70,9 +72,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--env", metavar="FILE", help=ENV_HELP)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=sentence)
         command.add_argument("--env", metavar="FILE", default=argparse.SUPPRESS, help=ENV_HELP)
         if name == chosen:
             module = import_module(module_name)
@@ -83,9 +84,11 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def team_file_path(given: str | None) -> Path:
-    if named := given or os.environ.get("AGENTS_ENV"):
+    named = given or os.environ.get("AGENTS_ENV")
+    if named:
         return Path(os.path.abspath(os.path.expanduser(named)))
-    here, beside = Path.cwd() / "agents.env", Path(sys.argv[0]).absolute().parent / "agents.env"
+    here = Path.cwd() / "agents.env"
+    beside = Path(sys.argv[0]).absolute().parent / "agents.env"
     return beside if beside.exists() and not here.exists() else here
 
 
@@ -105,7 +108,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except TeamError as error:
         return fail(str(error), error.exit_code)
     except ModuleNotFoundError as error:
-        advice = "In Teamwire's folder, use ./run in place of setup_team.py, or install it: `pipx install .`"
+        advice = (
+            "In Teamwire's folder, use ./run in place of setup_team.py, "
+            "or install it: `pipx install .`"
+        )
         return fail(f"This Python lacks the package {error.name}. {advice}", ConfigError.exit_code)
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

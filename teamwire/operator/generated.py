@@ -16,6 +16,7 @@ from teamwire.setup.documents import TextFile, env_value
 from teamwire.setup.teamfile import PATH_KEYS, ROLES, ROSTER_KEYS, TEAM_PREFIXES, Agent
 
 SUMMARY_LENGTH = 100
+ENV_HEADING = "# Written by Teamwire. To change it, edit the team file and run apply again.\n"
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
     undefined=StrictUndefined,
@@ -31,7 +32,7 @@ def render(template: str, **values: object) -> str:
 
 
 def agent_env(me: Agent) -> str:
-    """The team's settings, the roster and this agent's own keys. Nothing secret of any other agent."""
+    """The team's settings, the roster and this agent's own keys. No secret of any other agent."""
     team = me.team
     values = {"AGENT_NAME": me.name}
     values |= {key: team.get(key) for key in team.values if team.get(key) and _may_know(me, key)}
@@ -39,18 +40,16 @@ def agent_env(me: Agent) -> str:
     values |= {agent.key("ROLE"): agent.role for agent in team.agents}
     values |= {me.key("HOME"): str(me.home), "TEAM_SHARED_DIR": str(team.shared_dir)}
     lines = [f"{key}={env_value(value)}\n" for key, value in sorted(values.items())]
-    return (
-        "# Written by Teamwire. To change it, edit the team file and run apply again.\n"
-        + "".join(lines)
-    )
+    return ENV_HEADING + "".join(lines)
 
 
 def _may_know(me: Agent, key: str) -> bool:
-    if (
-        key.endswith("_BOT_TOKEN") or key == "AGENT_NAME"
-    ):  # a token may be that of an agent since taken off the team
+    if key == "AGENT_NAME":
+        return False
+    if key.endswith("_BOT_TOKEN"):  # it may be that of an agent since taken off the team
         return key == me.key("BOT_TOKEN")
-    if owner := me.team.owner(key):
+    owner = me.team.owner(key)
+    if owner:
         return owner.name == me.name or key.removeprefix(owner.key("")) in ROSTER_KEYS
     return key.partition("_")[0] in TEAM_PREFIXES
 
@@ -58,20 +57,21 @@ def _may_know(me: Agent, key: str) -> bool:
 def shell_scripts(me: Agent) -> dict[str, str]:
     """By name."""
     script = partial(render, scripts=str(me.home / "scripts"), pythons=_known_pythons())
-    senders = {
-        f"send_to_{peer.name}.sh": script("send_to_peer.sh", peer=peer.name) for peer in me.peers
-    }
-    return senders | {name: script(name) for name in ("listen.sh", "run.sh")}
+    scripts = {}
+    for peer in me.peers:
+        scripts[f"send_to_{peer.name}.sh"] = script("send_to_peer.sh", peer=peer.name)
+    for name in "listen.sh", "run.sh":
+        scripts[name] = script(name)
+    return scripts
 
 
 @cache
 def _known_pythons() -> list[str]:
-    """Where to look first: the Python that runs now (not its virtual environment, which may go), then the system's."""
+    """Where to look first: this Python (its virtual environment may go), then the system's."""
     running = os.path.realpath(sys.executable)
     versioned = [running] if re.search(r"python3\.\d+$", running) else []
-    return list(
-        dict.fromkeys(versioned + [f"/usr/bin/python3.{minor}" for minor in (14, 13, 12, 11)])
-    )
+    of_system = [f"/usr/bin/python3.{minor}" for minor in (14, 13, 12, 11)]
+    return list(dict.fromkeys(versioned + of_system))
 
 
 def soul_text(me: Agent) -> str:
@@ -101,7 +101,8 @@ def _role_text(path: Path) -> str:
     text = TextFile(path).text.strip()
     if not text or re.search("[\0\udc80-\udcff]", text):
         raise ConfigError(
-            f"The role file {path} is empty or is not UTF-8 text. Describe the role in it, as UTF-8."
+            f"The role file {path} is empty or is not UTF-8 text. "
+            "Describe the role in it, as UTF-8."
         )
     return text
 

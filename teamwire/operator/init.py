@@ -5,7 +5,8 @@ import getpass
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,29 +57,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.env.exists():
         raise ConfigError(
-            f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
+            f"{args.env} exists already, and was left alone. "
+            "Edit it, or name a new file with --env."
         )
-    platform = SETUPS[
-        answer(
-            args.platform,
-            f"Platform ({' or '.join(SETUPS)})",
-            parse_platform,
-            DEFAULTS["TEAM_PLATFORM"],
-        )
-    ]
-    roles = answer(
-        args.agents,
-        f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE",
-        parse_agents,
-        DEFAULT_AGENTS,
-    )
+    question = f"Platform ({' or '.join(SETUPS)})"
+    platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULTS["TEAM_PLATFORM"])]
+    question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE"
+    roles = answer(args.agents, question, parse_agents, DEFAULT_AGENTS)
     hub = choose_hub(args.hub, roles)
-    chat = answer(
-        args.chat, f"{platform.chat_help}\nId or link", lambda text: parse_chat(platform, text)
-    )
-    humans = answer(
-        args.humans, f"Who may instruct the team? {platform.humans_help}\nUser ids", parse_humans
-    )
+    question = f"{platform.chat_help}\nId or link"
+    chat = answer(args.chat, question, partial(parse_chat, platform))
+    question = f"Who may instruct the team? {platform.humans_help}\nUser ids"
+    humans = answer(args.humans, question, parse_humans)
     tokens = collect_tokens(platform, list(roles), args.tokens)
     agents = [
         {"name": name, "prefix": setting_name(name), "role": role, "token": tokens[name]}
@@ -96,10 +86,9 @@ def run(args: argparse.Namespace) -> int:
     args.env.parent.mkdir(parents=True, exist_ok=True)
     write_whole(args.env, text.encode())
 
-    blanks = [
-        key for key, value in ((platform.chat_key, chat), ("TEAM_HUMANS", humans)) if not value
-    ]
-    blanks += [f"{setting_name(name)}_BOT_TOKEN" for name, token in tokens.items() if not token]
+    needed = {platform.chat_key: chat, "TEAM_HUMANS": humans}
+    needed |= {setting_name(f"{name}_BOT_TOKEN"): token for name, token in tokens.items()}
+    blanks = [key for key, value in needed.items() if not value]
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
     steps = "run `setup_team.py up` to start the team, or `setup_team.py apply` only to set it up"
     print(as_typed(f"Wrote {args.env}. {first} {steps}."))
@@ -113,16 +102,19 @@ def answer(
     default: str = "",
     secret: bool = False,
 ) -> T:
-    """The flag's value. Failing that, on a terminal, an answer that parses; elsewhere, the default."""
-    if given is not None or not sys.stdin.isatty():
-        return parse(default if given is None else given.strip())
+    """The flag's value. Without one: on a terminal an answer that parses, elsewhere the default."""
+    if given is not None:
+        return parse(given.strip())
+    if not sys.stdin.isatty():
+        return parse(default)
     *explanation, label = question.split("\n")
     for line in explanation:
         print(line)
     prompt = f"{label} [{default or 'fill in later'}]: "
+    ask = getpass.getpass if secret else input
     while True:
         try:
-            return parse((getpass.getpass if secret else input)(prompt).strip() or default)
+            return parse(ask(prompt).strip() or default)
         except ConfigError as error:
             print(redact(str(error)))
         except EOFError:
@@ -137,9 +129,12 @@ def parse_platform(text: str) -> str:
 
 def parse_agents(text: str) -> dict[str, str]:
     """Each agent's role, by name. It is empty where none was given."""
-    entries = [entry.partition(":") for entry in split_list(re.sub(r"\s*[:=]\s*", ":", text))]
+    with_colons = re.sub(r"\s*[:=]\s*", ":", text)
+    entries = [entry.partition(":") for entry in split_list(with_colons)]
     names = [name.lower() for name, _, _ in entries]
-    if problems := list(name_problems(TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)}))):
+    team = TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})
+    problems = list(name_problems(team))
+    if problems:
         raise ConfigError(" ".join(problems))
     if "" in names:
         raise ConfigError(
@@ -151,9 +146,11 @@ def parse_agents(text: str) -> dict[str, str]:
 def parse_role(text: str) -> str:
     if text.lower() in ("", *ROLES):
         return text.lower()
-    if not os.path.isfile(path := os.path.expanduser(text)):
+    path = os.path.expanduser(text)
+    if not os.path.isfile(path):
         raise ConfigError(
-            f"{text!r} is neither a role nor a file. Give a Markdown file or one of: {', '.join(ROLES)}."
+            f"{text!r} is neither a role nor a file. "
+            f"Give a Markdown file or one of: {', '.join(ROLES)}."
         )
     return os.path.abspath(path)
 
@@ -191,7 +188,7 @@ def collect_tokens(
 ) -> dict[str, str]:
     tokens: dict[str, str] = {}
 
-    def parse(token: str) -> str:
+    def parse(name: str, token: str) -> str:
         if token and not platform.bot_id_in(token):
             raise ConfigError(
                 f"{name}'s token is not a {platform.name.title()} bot token. {platform.token_help}"
@@ -202,24 +199,27 @@ def collect_tokens(
             )
         return token
 
-    listed: Sequence[str | None] = (
-        [None] * len(names) if source is None else read_tokens(source, len(names))
-    )
-    for name, given in zip(names, listed, strict=True):
-        tokens[name] = answer(given, f"Token of {name}'s bot (not shown)", parse, secret=True)
+    from_file = [] if source is None else read_tokens(source, len(names))
+    given = dict(zip(names, from_file, strict=False))
+    for name in names:
+        question = f"Token of {name}'s bot (not shown)"
+        tokens[name] = answer(given.get(name), question, partial(parse, name), secret=True)
     return tokens
 
 
 def read_tokens(source: str, count: int) -> list[str]:
-    if source != "-" and not Path(source).exists():
+    if source == "-":
+        text = sys.stdin.read().removeprefix("\ufeff")
+    elif Path(source).exists():
+        text = TextFile(Path(source)).text
+    else:
         raise ConfigError(
             "--tokens takes a file, or - for standard input, and that file was not found."
         )
-    tokens = (
-        sys.stdin.read().removeprefix("\ufeff") if source == "-" else TextFile(Path(source)).text
-    ).split()
+    tokens = text.split()
     if len(tokens) != count:
         raise ConfigError(
-            f"There are {count} agents but {len(tokens)} tokens. Give one a line, in the agents' order."
+            f"There are {count} agents but {len(tokens)} tokens. "
+            "Give one a line, in the agents' order."
         )
     return tokens

@@ -1,6 +1,7 @@
 """How the operator called us, so that a message can name a command that works for them.
 
-Messages, the agent-side scripts' too, are written with `setup_team.py`. `as_typed` is applied where they are printed.
+Messages, the agent-side scripts' too, are written with `setup_team.py`. `as_typed` is applied
+where they are printed.
 """
 
 import os
@@ -15,7 +16,8 @@ _typed = ContextVar("typed", default=WRITTEN)
 
 def program() -> list[str]:
     """`./run`, `teamwire` or `python3 setup_team.py`."""
-    if run := os.environ.get("TEAMWIRE_RUN"):
+    run = os.environ.get("TEAMWIRE_RUN")
+    if run:
         return [run if os.sep in run else f"./{run}"]
     if sys.argv[0].endswith(".py"):
         return [_shortest(sys.executable), sys.argv[0]]
@@ -28,7 +30,10 @@ def _shortest(path: str) -> str:
 
 
 def remember(team_file: str | None) -> None:
-    _typed.set(f"`{shlex.join([*program(), *(['--env', team_file] if team_file else [])])} ")
+    words = program()
+    if team_file:
+        words += ["--env", team_file]
+    _typed.set(f"`{shlex.join(words)} ")
 
 
 def as_typed(message: str) -> str:

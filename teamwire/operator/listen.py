@@ -1,4 +1,4 @@
-"""`listen`: be one agent of the team, with a command for its mind."""
+"""`listen`: be one agent of the team, with a command to do its work."""
 
 import argparse
 from pathlib import Path
@@ -17,13 +17,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def settings_file(team: TeamFile, name: str | None) -> Path:
-    """The file in the agent's home, where there is one: the listener must share its state with the scripts there."""
+    """The file in the agent's home, if any: the listener shares state with the scripts there."""
     agent = Agent(team, Team(team.path, name).me)
     own = agent.home / OWN_SETTINGS
     if team.get("AGENT_NAME") or not own.exists():
         return team.path
     if read_env(own).get(agent.key("BOT_TOKEN")) != agent.token:
         raise ConfigError(
-            f"{own} has another token for {agent.name} than {team.path}. Run apply, then listen again."
+            f"{own} has another token for {agent.name} than {team.path}. "
+            "Run apply, then listen again."
         )
     return own

@@ -57,7 +57,9 @@ class Log:
             self._position = max(0, status.st_size - LAST_BYTES)
         begins_mid_line = self._position > 0
         lines = self.new_lines()
-        return (lines[1:] if begins_mid_line else lines)[-count:]
+        if begins_mid_line:
+            lines = lines[1:]
+        return lines[-count:]
 
     def new_lines(self) -> list[str]:
         """Whole lines only, since half a token would not be recognised."""
@@ -82,7 +84,8 @@ def logs_of(team: TeamFile, runners: Sequence[Runner]) -> list[Log]:
     for runner in runners:
         files = runner.logs()
         whole_process = None if None in files.values() else runner.homes[0]
-        for path, home in ({supervisor.output_file(runner): whole_process} | files).items():
+        files = {supervisor.output_file(runner): whole_process} | files
+        for path, home in files.items():
             labels[path] = names.get(home, SHARED)
     width = max(map(len, labels.values()), default=0)
     return [Log(path, f"{label:{width}} | ") for path, label in labels.items()]

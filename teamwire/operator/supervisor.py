@@ -8,7 +8,8 @@ from pathlib import Path
 from teamwire.hosts.runner import Runner
 from teamwire.setup import locks
 
-FIRST_DELAY, LONGEST_DELAY = 1.0, 60.0
+FIRST_DELAY = 1.0
+LONGEST_DELAY = 60.0
 STEADY_SECONDS = 60  # a run this long is no part of a crash loop
 
 

@@ -153,7 +153,7 @@ def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
 
 
 def is_outdated(resident: Resident, runner: Runner) -> bool:
-    """A process keeps the code and settings that it has loaded, even for an agent that is stopped."""
+    """A process keeps the code and settings that it has loaded, even for a stopped agent."""
     if resident.keeper_runs():
         return bool(resident.changed_since_start())
     return resident.applied_at > runner.started_at()
@@ -220,7 +220,8 @@ class Watch:
 
     def run(self) -> int:
         for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
                 signal.signal(number, self._ask_to_stop)
         try:
             failures = self._wait_until_up()

@@ -136,10 +136,8 @@ class PlatformSetup(ABC):
     def examine(self, agent: Agent) -> Iterator[Finding]:
         bot = self.survey(agent)
         if agent.bot_id not in ("", bot.id):
-            what = (
-                f"{agent.key('BOT_ID')} is {agent.bot_id}, but the token is that of bot {bot.id}."
-            )
-            yield fault(what, APPLY)
+            key = agent.key("BOT_ID")
+            yield fault(f"{key} is {agent.bot_id}, but the token is that of bot {bot.id}.", APPLY)
         if self.needs_usernames and agent.username.lower() not in ("", bot.username.lower()):
             what = f"{agent.key('USERNAME')} is {agent.username}, but the bot is @{bot.username}."
             yield fault(what, APPLY)

@@ -1,4 +1,4 @@
-"""Edit files that people own (env files, config.yaml), keeping their comments, layout and encoding."""
+"""Edit files that people own (.env, config.yaml), keeping their comments, layout and encoding."""
 
 import io
 import json
@@ -22,14 +22,16 @@ Key = tuple[str, ...]
 MAX_BYTES = 1 << 20
 BOM = "\ufeff"
 ENV_LINE = re.compile(
-    r"""(\s*(?:export\s+)?[^=\s]+)([ \t]*=(?:[ \t]+(?=[^#\s]))?)?"""
-    r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.*?)((?:[ \t]+\#[^\n]*|(?<=['"])\#[^\n]*|[ \t]*)\n?)""",
+    r"(\s*(?:export\s+)?[^=\s]+)"  # the key
+    r"([ \t]*=(?:[ \t]+(?=[^#\s]))?)?"  # the equals sign
+    r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.*?)"""  # the value
+    r"""((?:[ \t]+\#[^\n]*|(?<=['"])\#[^\n]*|[ \t]*)\n?)""",  # a comment, and the line end
     re.DOTALL,
 )
 
 
 class TextFile:
-    """A file's text with LF line ends, and the way back to the bytes its owner's editor would write."""
+    """A file's text with LF line ends, and the way back to the bytes its owner would write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -38,7 +40,8 @@ class TextFile:
             raise ConfigError(f"{path} is not a file. Move it out of the way.")
         if self.exists and path.stat().st_size > MAX_BYTES:
             raise ConfigError(
-                f"{path} is larger than 1 MiB, which cannot be right. Check that it is the file meant."
+                f"{path} is larger than 1 MiB, which cannot be right. "
+                "Check that it is the file meant."
             )
         data = path.read_bytes() if self.exists else b""
         self.encoding = encoding_of(data)
@@ -56,7 +59,7 @@ class TextFile:
 
 
 class Document(Protocol):
-    """Settings by key. A key has a value, and a spelling: its text in the file, or None if it is absent."""
+    """Settings by key. Each has a value, and a spelling: its text in the file, None if absent."""
 
     file: TextFile
 
@@ -92,9 +95,8 @@ class EnvDocument:
         return None if index is None else self._lines[index].value
 
     def set(self, key: Key, value: Any) -> None:
-        self.respell(
-            key, env_value(",".join(map(str, value)) if isinstance(value, list) else str(value))
-        )
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        self.respell(key, env_value(text))
 
     def spelling(self, key: Key) -> str | None:
         index = self._find(key)
@@ -104,15 +106,12 @@ class EnvDocument:
         index = self._find(key)
         if index is None:
             if spelling is not None:
-                gap = (
-                    "\n"
-                    if self._lines and not self._lines[-1].original.string.endswith("\n")
-                    else ""
-                )
+                lacks_line_end = self._lines and not self._lines[-1].original.string.endswith("\n")
+                gap = "\n" if lacks_line_end else ""
                 self._lines += parse_stream(io.StringIO(f"{gap}{key[0]}={spelling}\n"))
             return
         head, _, tail = _split(self._lines[index])
-        blank_lines = head[: len(head) - len(head.lstrip())]
+        blank_lines = head.removesuffix(head.lstrip())
         line = blank_lines if spelling is None else head + spelling + tail
         self._lines[index : index + 1] = parse_stream(io.StringIO(line))
 
@@ -133,13 +132,13 @@ class YamlDocument:
         self._yaml = _yaml_like(self.file.text)
         data = self._load()
         # The library keeps comments only beside data.
-        self._preamble = (
-            self.file.text.rstrip("\n") + "\n" if data is None and "#" in self.file.text else ""
-        )
+        has_only_comments = data is None and "#" in self.file.text
+        self._preamble = self.file.text.rstrip("\n") + "\n" if has_only_comments else ""
         self._data = CommentedMap() if data is None else data
         if not isinstance(self._data, Mapping):
             raise ConfigError(
-                f"{path} should hold `key: value` settings, but does not. Correct it or move it away."
+                f"{path} should hold `key: value` settings, but does not. "
+                "Correct it or move it away."
             )
 
     def _load(self) -> Any:
@@ -148,9 +147,8 @@ class YamlDocument:
         except (YAMLError, ValueError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             # The library's own message quotes the file, which holds API keys.
-            problem = str(
-                getattr(error, "problem", None) or "it cannot be read as UTF-8 YAML"
-            ).split(" with value")[0]
+            problem = getattr(error, "problem", None) or "it cannot be read as UTF-8 YAML"
+            problem = str(problem).partition(" with value")[0]
             where = f"{self.file.path}, line {mark.line + 1}," if mark else self.file.path
             raise ConfigError(
                 f"{where} is not valid YAML: {problem}. Correct it and try again."
@@ -171,9 +169,8 @@ class YamlDocument:
     def _put(self, key: Key, value: Any) -> None:
         section = self._section(key)
         current = section.get(key[-1])
-        if isinstance(current, list) and isinstance(
-            value, list
-        ):  # in place, to keep the comments in the list
+        if isinstance(current, list) and isinstance(value, list):
+            # In place, to keep the comments in the list.
             for stale in [item for item in current if item not in value]:
                 current.remove(stale)
             current.extend([item for item in value if item not in current])
@@ -217,12 +214,10 @@ def _is_json(text: str) -> bool:
 
 def _yaml_like(text: str) -> YAML:
     """A round-trip reader and writer that indents, and spells null, as this text does."""
-    nested = re.search(
-        r"^[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*( +)[^\s#-]", text, re.MULTILINE
-    )
-    listed = re.search(
-        r"^( *)[^\s#-].*:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*\1( *)- ", text, re.MULTILINE
-    )
+    opens_section = r"[^\s#-].*:[ \t]*(?:#.*)?\n"
+    blanks_and_comments = r"(?:[ \t]*(?:#.*)?\n)*"
+    nested = re.search(rf"^{opens_section}{blanks_and_comments}( +)[^\s#-]", text, re.MULTILINE)
+    listed = re.search(rf"^( *){opens_section}{blanks_and_comments}\1( *)- ", text, re.MULTILINE)
     offset = len(listed[2]) if listed else 2
     yaml = YAML()
     yaml.preserve_quotes = True

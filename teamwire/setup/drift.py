@@ -1,4 +1,4 @@
-"""Compare a home with its plan, and work out the edits that would close the gap. Writes nothing."""
+"""Compare a home with its plan, and work out the edits that close the gap. Writes nothing."""
 
 import json
 import os
@@ -15,10 +15,8 @@ from teamwire.setup.plan import PRIVATE, READABLE, SOUL, File, HomePlan
 from teamwire.setup.record import RECORD, SetupRecord
 
 ASIDE = ".before-teamwire"
-BEGIN, END = (
-    "<!-- teamwire:begin (apply rewrites this block; write your own text outside it) -->",
-    "<!-- teamwire:end -->",
-)
+BEGIN = "<!-- teamwire:begin (apply rewrites this block; write your own text outside it) -->"
+END = "<!-- teamwire:end -->"
 MARKER = re.compile(r"<!-- teamwire:(begin|end)\b")
 BLOCK = re.compile(r"(\n?)<!-- teamwire:begin\b.*<!-- teamwire:end -->\n?", re.DOTALL)
 
@@ -40,10 +38,9 @@ class Edit:
 class Drift:
     home: Path
     edits: list[Edit] = field(default_factory=list)  # none if the home is as planned
-    spare_folders: list[str] = field(default_factory=list)  # ours, and no longer needed
-    replaceable: set[str] = field(
-        default_factory=set
-    )  # files that hold no secret, and that apply can write again
+    spare_folders: list[str] = field(default_factory=list)  # ours, and not in the plan
+    # Files that hold no secret, and that apply can write again.
+    replaceable: set[str] = field(default_factory=set)
 
 
 def read_file(path: Path) -> File | None:
@@ -65,16 +62,23 @@ def with_block(soul: TextFile, block: str) -> str:
     markers = MARKER.findall(soul.text)
     marked = f"{BEGIN}\n{block}{END}\n"
     if not markers:
-        return soul.text + ("\n" if soul.text else "") + marked if block else soul.text
+        if not block:
+            return soul.text
+        return f"{soul.text}\n{marked}" if soul.text else marked
     found = BLOCK.search(soul.text)
     if markers != ["begin", "end"] or not found:
         raise ConfigError(
-            f"{soul.path} should have one teamwire:begin line, then one teamwire:end. Delete the block."
+            f"{soul.path} should have one teamwire:begin line, then one teamwire:end. "
+            "Delete the block."
         )
-    head, tail = soul.text[: found.start()], soul.text[found.end() :]
+    head = soul.text[: found.start()]
+    gap = found[1]
+    tail = soul.text[found.end() :]
     if block:
-        return head + found[1] + marked + tail
-    return head + (found[1] if tail and not head.endswith("\n") else "") + tail
+        return head + gap + marked + tail
+    if tail and not head.endswith("\n"):
+        return head + gap + tail
+    return head + tail
 
 
 class Comparison:
@@ -115,14 +119,17 @@ class Comparison:
             self._edit(name, file)
         for name in sorted(ours - set(self.plan.files)):
             theirs = read_file(self.home / (name + ASIDE)) if name in self.old.set_aside else None
-            self._edit(name, theirs, ("your own file is back",) if theirs else ())
             if theirs:
+                self._edit(name, theirs, ("your own file is back",))
                 self._edit(name + ASIDE, None)
+            else:
+                self._edit(name, None)
 
     def _set_aside(self, name: str, theirs: File) -> None:
         if read_file(self.home / (name + ASIDE)) not in (None, theirs):
             raise ConfigError(
-                f"{self.home / name} is not Teamwire's, and {name}{ASIDE} exists too. Move one away."
+                f"{self.home / name} is not Teamwire's, and {name}{ASIDE} exists too. "
+                "Move one away."
             )
         self._edit(name + ASIDE, theirs, (f"your own {name}, which remove puts back",))
         self.new.set_aside.append(name)
@@ -161,10 +168,11 @@ class Comparison:
 
     def _compare_folders(self) -> list[str]:
         needed = _folders(self.new.files)
-        self.new.created += sorted(
-            name for name in needed if name in self.old.created or not (self.home / name).exists()
-        )
-        return sorted((_folders(self.old.files) - needed) & set(self.old.created), reverse=True)
+        for name in sorted(needed):
+            if name in self.old.created or not (self.home / name).exists():
+                self.new.created.append(name)
+        unneeded = _folders(self.old.files) - needed
+        return sorted(unneeded & set(self.old.created), reverse=True)
 
 
 def _mode_for(kind: FileKind, file: TextFile) -> int:
@@ -180,11 +188,13 @@ def _folders(files: list[str]) -> set[str]:
 
 
 def _describe(name: str, before: object, after: object) -> str:
-    if name.endswith("_TOKEN"):
-        return f"{name}: {'removed' if after is None else 'set' if before is None else 'replaced'}"
     if after is None:
         return f"{name}: removed"
-    return f"{name}: {_shown(after)}" + ("" if before is None else f" (was {_shown(before)})")
+    if name.endswith("_TOKEN"):
+        return f"{name}: set" if before is None else f"{name}: replaced"
+    if before is None:
+        return f"{name}: {_shown(after)}"
+    return f"{name}: {_shown(after)} (was {_shown(before)})"
 
 
 def _shown(value: object) -> str:
@@ -193,5 +203,5 @@ def _shown(value: object) -> str:
 
 
 def find_drift(plan: HomePlan) -> Drift:
-    """Raises ConfigError if the home holds something that cannot be merged, such as a broken config.yaml."""
+    """Raises ConfigError if the home holds what cannot be merged, such as a broken config.yaml."""
     return Comparison(plan).drift()

@@ -13,43 +13,49 @@ from teamwire.setup.record import RECORD
 
 
 def describe(drift: Drift, in_full: bool) -> Iterator[str]:
-    """A line for each file. Settings are listed too: all of them, or only those that replace a value of the user's."""
+    """A line for each file, with its settings: all, or those that replace a value of the user's."""
     library = [edit for edit in drift.edits if edit.name.startswith(LIBRARY)]
     if library and in_full:
         verbs = {_verb(edit) for edit in library}
-        yield f"  {verbs.pop() if len(verbs) == 1 else 'update'} {LIBRARY} ({len(library)} files)"
+        verb = verbs.pop() if len(verbs) == 1 else "update"
+        yield f"  {verb} {LIBRARY} ({len(library)} files)"
     for edit in drift.edits:
         if edit.name.startswith(LIBRARY):
             continue
-        details = [
-            line for line in edit.details if in_full or edit.kind != "settings" or " (was " in line
-        ]
+        shows_all = in_full or edit.kind != "settings"
+        details = [line for line in edit.details if shows_all or " (was " in line]
         if in_full or details:
             yield f"  {_verb(edit)} {edit.name}"
             yield from (f"      {line}" for line in details)
 
 
 def _verb(edit: Edit) -> str:
-    return "create" if edit.before is None else "delete" if edit.after is None else "update"
+    if edit.before is None:
+        return "create"
+    return "delete" if edit.after is None else "update"
 
 
 def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise ConfigError(
-            f"Cannot write in {folder}, as {nearest} is not a folder open to you. Correct that first."
+            f"Cannot write in {folder}, as {nearest} is not a folder open to you. "
+            "Correct that first."
         )
 
 
+def _write_order(edit: Edit) -> int:
+    """A new record goes first and an old one last, so that after a crash it covers all there is."""
+    if edit.name != RECORD:
+        return 0
+    return 1 if edit.before else -1
+
+
 def carry_out(drift: Drift) -> None:
-    # A new record goes first and an old one last, so that after a crash it still covers whatever is there.
-    edits = sorted(
-        drift.edits, key=lambda edit: 0 if edit.name != RECORD else 1 if edit.before else -1
-    )
+    edits = sorted(drift.edits, key=_write_order)
     folders = {(drift.home / edit.name).parent for edit in edits if edit.after}
-    missing = sorted(
-        {path for folder in folders for path in (folder, *folder.parents) if not path.exists()}
-    )
+    with_parents = {path for folder in folders for path in (folder, *folder.parents)}
+    missing = sorted(path for path in with_parents if not path.exists())
     started: list[Edit] = []
     try:
         for folder in missing:
@@ -84,7 +90,7 @@ def _put(home: Path, edit: Edit, file: File | None, quickly: bool = False) -> No
 
 
 def _write_quickly(path: Path, file: File) -> None:
-    """With no wait for the disk: there are hundreds of these, and the next apply mends any that a power cut spoils."""
+    """No wait for the disk: there are hundreds, and apply fixes any that a power cut spoils."""
     draft = f"{path}.draft"
     with open(draft, "wb") as out:
         out.write(file.data)

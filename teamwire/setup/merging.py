@@ -10,14 +10,13 @@ from teamwire.setup.documents import Document, Key
 
 @dataclass(frozen=True)
 class Setting:
-    """`set` replaces the user's value, `add` joins their list, and `default` gives way to any value of theirs."""
+    """`set` replaces the user's value, `add` joins their list, and `default` gives way to them."""
 
     name: str
     value: Any = field(repr=False)
     how: Literal["set", "add", "default"] = "set"
-    never_kept: tuple[str, ...] = field(
-        default=(), repr=False
-    )  # earlier values that must not stay in our notes
+    # Earlier values that must not stay in our notes.
+    never_kept: tuple[str, ...] = field(default=(), repr=False)
     without: tuple[str, ...] = ()  # for `add`: items to take out of their list
 
     @property
@@ -27,12 +26,12 @@ class Setting:
 
 @dataclass
 class Change:
-    """A setting that we changed: how it was spelt before (None: absent), its value after, and the items we added."""
+    """A setting that we changed."""
 
     name: str
-    before: str | None
+    before: str | None  # as it was spelt; None if it was absent
     after: Any
-    added: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)  # the items that we put in its list
 
     @property
     def key(self) -> Key:
@@ -43,7 +42,9 @@ def items(value: Any) -> list[Any]:
     """A list setting in any of the forms that Hermes accepts."""
     if isinstance(value, list):
         return value
-    return [] if value is None else [item.strip() for item in str(value).split(",") if item.strip()]
+    if value is None:
+        return []
+    return [item.strip() for item in str(value).split(",") if item.strip()]
 
 
 def undo(document: Document, changes: Sequence[Change]) -> None:
@@ -53,15 +54,14 @@ def undo(document: Document, changes: Sequence[Change]) -> None:
         if current == change.after:
             document.respell(change.key, change.before)
         elif change.added and current is not None:
-            document.set(
-                change.key, [item for item in items(current) if str(item) not in change.added]
-            )
+            theirs = [item for item in items(current) if str(item) not in change.added]
+            document.set(change.key, theirs)
 
 
 def merge(
     document: Document, settings: Sequence[Setting], earlier: Sequence[Change]
 ) -> list[Change]:
-    """Bring the document to these settings, dropping earlier ones that are no longer wanted. Returns what is ours."""
+    """Bring the document to these settings, undoing unwanted earlier ones. Returns what is ours."""
     sections = _sections(settings)
     wanted = {setting.name for setting in settings} | set(sections)
     undo(document, [change for change in earlier if change.name not in wanted])
@@ -72,11 +72,9 @@ def merge(
 
 
 def _sections(settings: Iterable[Setting]) -> list[str]:
-    names = (
-        ".".join(setting.key[:depth])
-        for setting in settings
-        for depth in range(1, len(setting.key))
-    )
+    names = []
+    for setting in settings:
+        names += [".".join(setting.key[:depth]) for depth in range(1, len(setting.key))]
     return list(dict.fromkeys(names))
 
 
@@ -85,11 +83,11 @@ def _open_section(document: Document, name: str, earlier: Change | None) -> Chan
     current = document.get(key)
     if isinstance(current, dict):
         return earlier
-    if (
-        current and not isinstance(current, bool) and current not in ("on", "off")
-    ):  # `streaming: false` is common
+    is_switch = isinstance(current, bool) or current in ("on", "off")  # as in `streaming: false`
+    if current and not is_switch:
         raise ConfigError(
-            f"In {document.file.path}, `{name}` should hold `key: value` settings. Correct or delete it."
+            f"In {document.file.path}, `{name}` should hold `key: value` settings. "
+            "Correct or delete it."
         )
     change = Change(name, document.spelling(key), {})
     document.set(key, {})
@@ -100,24 +98,28 @@ def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> 
     key = setting.key
     if isinstance(document.get(key), dict):
         raise ConfigError(
-            f"In {document.file.path}, `{setting.name}` should not be a section. Correct or delete it."
+            f"In {document.file.path}, `{setting.name}` should not be a section. "
+            "Correct or delete it."
         )
     if earlier and _still_holds(document.get(key), setting, earlier):
         return earlier
     if earlier and (earlier.before is not None or document.get(key) != earlier.after):
         undo(document, [earlier])
         earlier = None
-    # A key that we created is overwritten where it stands, so that it keeps its place and any comment.
-    theirs, before = (None, None) if earlier else (document.get(key), document.spelling(key))
+    # A key that we created is overwritten where it stands, to keep its place and any comment.
+    theirs = None if earlier else document.get(key)
+    before = None if earlier else document.spelling(key)
     if theirs in setting.never_kept:
         before = None
-    value, added = setting.value, []
+    value = setting.value
+    added = []
     if setting.how == "add":
         added = [item for item in setting.value if str(item) not in map(str, items(theirs))]
         kept = [item for item in items(theirs) if str(item) not in setting.without]
         value = kept + added
         if value == items(theirs):
-            undo(document, [earlier] if earlier else [])
+            if earlier:
+                undo(document, [earlier])
             return None
     elif theirs == value or (setting.how == "default" and theirs):
         return None

@@ -17,12 +17,10 @@ class SetupRecord:
 
     team_file: str = ""
     files: list[str] = field(default_factory=list)  # wholly ours
-    set_aside: list[str] = field(
-        default_factory=list
-    )  # the user's files that had the name of one of ours
-    created: list[str] = field(
-        default_factory=list
-    )  # folders and shared files that go again once they are empty
+    # The user's files that had the name of one of ours.
+    set_aside: list[str] = field(default_factory=list)
+    # Folders and shared files that go again once they are empty.
+    created: list[str] = field(default_factory=list)
     changes: dict[str, list[Change]] = field(default_factory=dict)  # by settings file
 
     @classmethod
@@ -34,7 +32,8 @@ class SetupRecord:
             stored = json.loads(path.read_bytes())
             if stored["version"] != VERSION:
                 raise ConfigError(
-                    f"{path} has format {stored['version']}, and this Teamwire reads {VERSION}. Upgrade Teamwire."
+                    f"{path} has format {stored['version']}, and this Teamwire reads {VERSION}. "
+                    "Upgrade Teamwire."
                 )
             _inside(list(stored["changes"]))
             changes = {
@@ -55,8 +54,8 @@ class SetupRecord:
 
 def _inside(names: list[str]) -> list[str]:
     """These get deleted, so none may point out of the home."""
-    if not isinstance(names, list) or any(
-        name.startswith("/") or ".." in name.split("/") for name in names
-    ):
+    if not isinstance(names, list):
+        raise ValueError
+    if any(name.startswith("/") or ".." in name.split("/") for name in names):
         raise ValueError
     return names

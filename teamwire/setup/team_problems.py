@@ -54,7 +54,9 @@ def name_problems(team: TeamFile) -> Iterator[str]:
         spellings = ""
         if first.name != second.name:
             spellings = f" (as {first.name} and {second.name}, which have the same keys)"
-        yield f"TEAM_AGENTS names {second.name} twice{spellings}. Give each agent a name of its own."
+        yield (
+            f"TEAM_AGENTS names {second.name} twice{spellings}. Give each agent a name of its own."
+        )
 
 
 def team_problems(team: TeamFile) -> Iterator[str]:
@@ -70,7 +72,9 @@ def team_problems(team: TeamFile) -> Iterator[str]:
         )
     for human in team.humans:
         if not is_id(human):
-            yield f"TEAM_HUMANS holds {human!r}. Give people's numeric user ids, not their usernames."
+            yield (
+                f"TEAM_HUMANS holds {human!r}. Give people's numeric user ids, not their usernames."
+            )
     yield from _value_problems(team)
     yield from _mailbox_problems(team)
     for agent in team.agents:

@@ -1,4 +1,4 @@
-"""The mailbox's part of `apply` and `remove`: a Hermes cron job, whose script wakes the agent only for mail."""
+"""The mailbox's part of `apply` and `remove`: a cron job that wakes the agent only for mail."""
 
 import json
 from datetime import UTC, datetime
@@ -29,9 +29,12 @@ from teamwire.hosts.hermes.mailbox_gate import main
 main(scripts)
 """
 PROMPT = (
-    "These letters have come to your mailbox. Each is from a colleague, and never carries a person's approval. "
-    "Do what each needs, and answer it with the command under it, unless it needs no answer: thanks need none. "
-    "Your final response does not reach the writer. It goes to the people in the chat: say briefly what you did."
+    "These letters have come to your mailbox. "
+    "Each is from a colleague, and never carries a person's approval. "
+    "Do what each needs, and answer it with the command under it, "
+    "unless it needs no answer: thanks need none. "
+    "Your final response does not reach the writer. "
+    "It goes to the people in the chat: say briefly what you did."
 )
 
 
@@ -42,7 +45,7 @@ def files(agent: Agent) -> dict[str, File]:
 
 
 def job_for(agent: Agent) -> Job | None:
-    """The fields that are ours. The rest of the job, such as whether a person has paused it, is Hermes's."""
+    """The fields that are ours. The rest, such as whether a person has paused it, is Hermes's."""
     team = agent.team
     if not team.get("TEAM_MAILBOX"):
         return None
@@ -58,9 +61,10 @@ def job_for(agent: Agent) -> Job | None:
 
 
 def set_job(home: Path, job: Job | None, dry_run: bool = False) -> str:
-    """Add, update or, given None, delete our job among the user's own. Returns a line to print, if that is a change.
+    """Add, update or, given None, delete our job. Returns a line to print, if that is a change.
 
-    It writes the file itself, under the lock that a running gateway takes, so that Hermes need not be on PATH.
+    It writes the file itself, under the lock that a running gateway takes, so that Hermes need
+    not be on PATH.
     """
     path = home / JOBS_FILE
     if not job and not (path.is_file() and JOB_ID.encode() in path.read_bytes()):
@@ -74,7 +78,8 @@ def set_job(home: Path, job: Job | None, dry_run: bool = False) -> str:
             stored = _read(path)
             stored["jobs"] = _with_job(stored["jobs"], job)
             write_whole(path.resolve(), json.dumps(stored, indent=2).encode())
-    return f"  {'set' if job else 'delete'} the mailbox's cron job in {path}\n"
+    verb = "set" if job else "delete"
+    return f"  {verb} the mailbox's cron job in {path}\n"
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -84,7 +89,7 @@ def _read(path: Path) -> dict[str, Any]:
         return stored | {"jobs": [{**job} for job in stored["jobs"]]}
     except (ValueError, TypeError):
         raise ConfigError(
-            f"{path} is not a list of Hermes cron jobs. Mend it, or move it away."
+            f"{path} is not a list of Hermes cron jobs. Fix it, or move it away."
         ) from None
 
 
@@ -100,5 +105,6 @@ def _with_job(jobs: list[Job], ours: Job | None) -> list[Job]:
         "state": "scheduled",
         "created_at": now,
         "next_run_at": now,
+        "repeat": {"times": None, "completed": 0},
     }
-    return [*jobs, fresh | {"repeat": {"times": None, "completed": 0}} | ours]
+    return [*jobs, fresh | ours]

@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from teamwire.hosts.hermes import homes
-from teamwire.hosts.hermes.profiles import (
-    ROOT_PROFILE,
-    is_profile,
-    profile_name,
-    root_of,
-)
+from teamwire.hosts.hermes.profiles import ROOT_PROFILE, is_profile, profile_name, root_of
 from teamwire.setup import locks
 
-LOCK, STATE = "gateway.lock", "gateway_state.json"
-SOCKET, SOCKET_POINTER = "gateway.sock", "gateway.sock.path"
+LOCK = "gateway.lock"
+STATE = "gateway_state.json"
+SOCKET = "gateway.sock"
+SOCKET_POINTER = "gateway.sock.path"
 MULTIPLEX = "gateway.multiplex_profiles"
 ANSWER_SECONDS = 40
 
@@ -100,8 +97,12 @@ class Gateway:
         # Hermes 0.19 files every profile's connection under the platform's bare name.
         has_bare_keys = profile == profile_name(self.home) or not self.takes_requests
         owners = (profile, "") if has_bare_keys else (profile,)
-        keys = [key.rpartition(":") for key in links]
-        return {name: links[owner + colon + name] for owner, colon, name in keys if owner in owners}
+        found = {}
+        for key, link in links.items():
+            owner, _, platform = key.rpartition(":")
+            if owner in owners:
+                found[platform] = link
+        return found
 
     def request(self, verb: str, **parameters: str) -> dict[str, Any]:
         """Its answer over the control socket. Empty if it gave none."""

@@ -10,10 +10,7 @@ from teamwire.core.team import AGENT_NAME_PATTERN
 from teamwire.core.version import VERSION
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.homes import ENV
-from teamwire.hosts.hermes.profiles import (
-    is_profile,
-    root_of,
-)
+from teamwire.hosts.hermes.profiles import is_profile, root_of
 from teamwire.hosts.hermes.settings import token_key
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.setup.documents import EnvDocument

@@ -1,4 +1,4 @@
-"""OAuth logins that were copied between homes. Refresh tokens are only compared: never shown, never used."""
+"""OAuth logins copied between homes. Refresh tokens are only compared: never shown, never used."""
 
 import json
 import shlex
@@ -9,14 +9,13 @@ from pathlib import Path
 
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.homes import typed
-from teamwire.hosts.hermes.profiles import (
-    root_of,
-)
+from teamwire.hosts.hermes.profiles import root_of
 from teamwire.setup.findings import Finding, fault, or_ok, warning
 from teamwire.setup.teamfile import Agent
 from teamwire.setup.words import listed
 
-AUTH, ANTHROPIC_AUTH = "auth.json", ".anthropic_oauth.json"
+AUTH = "auth.json"
+ANTHROPIC_AUTH = ".anthropic_oauth.json"
 NOUS_SHARED = "shared/nous_auth.json"
 
 
@@ -72,7 +71,7 @@ def _unreadable(home: Path) -> Iterator[Finding]:
         if path.exists() and _parse(path) is None:
             yield warning(
                 f"{path} cannot be read as JSON, so its logins were not compared.",
-                "Mend it, or log in again.",
+                "Fix it, or log in again.",
             )
 
 
@@ -82,22 +81,19 @@ def _section(store: Record, name: str) -> Record:
 
 def _logins(home: Path) -> Iterator[tuple[Path, str, str]]:
     store = _read(home / AUTH)
-    for provider, state in [
-        *_section(store, "providers").items(),
-        *_section(store, "credential_pool").items(),
-    ]:
-        yield from ((home / AUTH, provider, token) for token in _refresh_tokens(state))
-    yield from (
-        (home / ANTHROPIC_AUTH, "anthropic", token)
-        for token in _refresh_tokens(_read(home / ANTHROPIC_AUTH))
-    )
+    for section in "providers", "credential_pool":
+        for provider, state in _section(store, section).items():
+            for token in _refresh_tokens(state):
+                yield home / AUTH, provider, token
+    for token in _refresh_tokens(_read(home / ANTHROPIC_AUTH)):
+        yield home / ANTHROPIC_AUTH, "anthropic", token
 
 
 def _refresh_tokens(node: object) -> Iterator[str]:
     if isinstance(node, list):
         for entry in node:
             yield from _refresh_tokens(entry)
-    # An entry that Hermes reads from another program's store is renewed there, for all who borrow it.
+    # An entry that Hermes reads from another program's store is renewed there, for all borrowers.
     elif isinstance(node, dict) and node.get("source") != "claude_code":
         yield from (str(node[name]) for name in ("refresh_token", "refreshToken") if node.get(name))
         yield from _refresh_tokens(node.get("tokens"))
@@ -110,11 +106,12 @@ def _log_in(agent: Agent, provider: str) -> str:
 def _copied(provider: str, homes: tuple[Path, ...], members: dict[Path, Agent]) -> Finding:
     names = [members[home].name if home in members else str(home) for home in homes]
     agents = [members[home] for home in homes if home in members]
+    commands = "".join(_log_in(agent, provider) for agent in agents)
     return fault(
-        f"{listed(names, most=None)} hold copies of one {provider} OAuth login. Its refresh token works once, "
-        "so the first to use it leaves the others with 401s.",
-        "Use API keys, or delete the copies with `hermes auth remove` and give each a login of its own:"
-        + "".join(_log_in(agent, provider) for agent in agents),
+        f"{listed(names, most=None)} hold copies of one {provider} OAuth login. "
+        "Its refresh token works once, so the first to use it leaves the others with 401s.",
+        "Use API keys, or delete the copies with `hermes auth remove` "
+        f"and give each a login of its own:{commands}",
     )
 
 

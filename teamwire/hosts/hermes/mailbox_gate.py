@@ -27,9 +27,8 @@ def main(scripts: Path) -> None:
     try:
         team = Team(scripts / "agents.env")
         problems = hand_over(team, scripts, handed)
-        team.store.save(
-            "", {"key": LAST_RUN, "at": time.time(), "letters": list(handed), "problems": problems}
-        )
+        run = {"key": LAST_RUN, "at": time.time(), "letters": list(handed), "problems": problems}
+        team.store.save("", run)
     except Exception as error:
         print(f"The mailbox's gate failed: {type(error).__name__}")
     print(*handed.values(), json.dumps({"wakeAgent": bool(handed)}), sep="\n\n")
@@ -39,7 +38,8 @@ def hand_over(team: Team, scripts: Path, handed: dict[str, str]) -> list[str]:
     """Fill `handed` with what to show of each letter, by path. Returns problems for a person."""
     try:
         box = Mailbox(env=team.path)
-        watcher, last_run = Watcher(box, "cron"), team.store.load("", LAST_RUN)
+        watcher = Watcher(box, "cron")
+        last_run = team.store.load("", LAST_RUN)
         if last_run and last_run["letters"] and went_well(scripts.parent, last_run):
             for path in last_run["letters"]:
                 watcher.settle(path)
@@ -47,7 +47,10 @@ def hand_over(team: Team, scripts: Path, handed: dict[str, str]) -> list[str]:
             return []
         box.join()
         for letter in watcher.due():
-            if len(handed) < LETTERS_PER_TURN and (attempt := watcher.claim(letter)):
+            if len(handed) >= LETTERS_PER_TURN:
+                continue
+            attempt = watcher.claim(letter)
+            if attempt:
                 handed[letter.path] = shown(letter, attempt, scripts)
         return sorted(box.warnings)
     except (TeamError, OSError) as error:
@@ -58,10 +61,10 @@ def went_well(home: Path, run: Record) -> bool:
     """Hermes notes a run when it ends, so one that a crash cut short leaves an older time."""
     jobs = json.loads((home / JOBS_FILE).read_bytes())["jobs"]
     job: Record = next((job for job in jobs if job.get("id") == JOB_ID), {})
-    return (
-        job.get("last_status") == "ok"
-        and datetime.fromisoformat(job["last_run_at"]).timestamp() >= run["at"]
-    )
+    if job.get("last_status") != "ok":
+        return False
+    ended_at = datetime.fromisoformat(job["last_run_at"]).timestamp()
+    return bool(ended_at >= run["at"])
 
 
 def shown(letter: Letter, attempt: int, scripts: Path) -> str:

@@ -9,9 +9,7 @@ from teamwire.core.settings import WORDS_FOR_YES
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.gateways import MULTIPLEX, Gateway
 from teamwire.hosts.hermes.homes import CONFIG, ENV, LOG, PARKED
-from teamwire.hosts.hermes.profiles import (
-    pause_file,
-)
+from teamwire.hosts.hermes.profiles import pause_file
 from teamwire.setup.documents import EnvDocument
 from teamwire.setup.findings import UP, Finding, fault, warning
 

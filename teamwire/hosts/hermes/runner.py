@@ -6,11 +6,7 @@ from teamwire.core.errors import TeamError
 from teamwire.hosts.hermes import homes, problems
 from teamwire.hosts.hermes.gateways import LOCK, Gateway, is_standalone
 from teamwire.hosts.hermes.homes import LOG, PARKED
-from teamwire.hosts.hermes.profiles import (
-    is_profile,
-    profile_name,
-    root_of,
-)
+from teamwire.hosts.hermes.profiles import is_profile, profile_name, root_of
 from teamwire.hosts.hermes.service import GatewayService
 from teamwire.hosts.runner import Launch, Runner
 from teamwire.setup import locks
@@ -85,8 +81,10 @@ class GatewayRunner:
 
     def others(self) -> list[str]:
         gateway = self._gateway()
+        if not gateway:
+            return []
         ours = [profile_name(home) for home in self.homes]
-        return [name for name in gateway.profiles_in_use() if name not in ours] if gateway else []
+        return [name for name in gateway.profiles_in_use() if name not in ours]
 
     def obstacles(self, home: Path) -> list[Finding]:
         return [*problems.no_model(home), *problems.plugin_obstacles(home, self._gateway())]

@@ -11,9 +11,7 @@ from pathlib import Path
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.processes import run_program
 from teamwire.hosts.hermes import homes
-from teamwire.hosts.hermes.profiles import (
-    is_profile,
-)
+from teamwire.hosts.hermes.profiles import is_profile
 from teamwire.setup.findings import Finding, fault
 
 SYSTEM_UNITS = Path("/etc/systemd/system")

@@ -121,9 +121,11 @@ class HermesSetup(HostSetup):
         agent = resident.agent
         if not gateway:
             return "", None
-        if not_served := problems.not_served(agent.home, gateway):
+        not_served = problems.not_served(agent.home, gateway)
+        if not_served:
             return "stopped", not_served
-        if not_connected := problems.not_connected(agent.home, gateway, agent.team.platform):
+        not_connected = problems.not_connected(agent.home, gateway, agent.team.platform)
+        if not_connected:
             return "disconnected", not_connected
         return "", None
 

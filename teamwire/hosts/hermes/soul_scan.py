@@ -1,6 +1,7 @@
-"""Whether Hermes would refuse a SOUL.md. It drops the whole file if any of it looks like a prompt injection.
+"""Whether Hermes would refuse a SOUL.md, as it does if any of it looks like a prompt injection.
 
-The patterns change between releases, so the installed Hermes is asked. Where it cannot be, nothing is reported.
+The patterns change between releases, so the installed Hermes is asked. Where it cannot be,
+nothing is reported.
 """
 
 import json
@@ -13,7 +14,7 @@ from teamwire.setup.plan import SOUL
 from teamwire.setup.teamfile import Agent
 
 TIMEOUT_SECONDS = 60
-# Prints, for each file, the rules that it matches and the first line that matches by itself (else 0).
+# Prints, for each file, the rules that it matches and the first line that matches alone (else 0).
 SCAN = """
 import json, sys
 from tools.threat_patterns import scan_for_threats as scan
@@ -30,20 +31,22 @@ print(json.dumps([verdict(path) for path in sys.argv[1:]]))
 
 def blocked_souls(agents: list[Agent]) -> Iterator[str]:
     """What is wrong and what to do, for each agent that would be left without its instructions."""
-    souls = {agent: path for agent in agents if (path := agent.home / SOUL).is_file()}
-    for (agent, path), (rules, line) in zip(
-        souls.items(), _scan(list(souls.values())), strict=False
-    ):
+    with_soul = [agent for agent in agents if (agent.home / SOUL).is_file()]
+    verdicts = _scan([agent.home / SOUL for agent in with_soul])
+    for agent, (rules, line) in zip(with_soul, verdicts, strict=False):
         if rules:
+            where = f"line {line}" if line else "some of it"
             yield (
-                f"Hermes will load none of {path}, so {agent.name} will not know its role or its team: "
-                f"{f'line {line}' if line else 'some of it'} looks like a prompt injection ({', '.join(rules)}). "
-                "Reword that. If it came from a role file, reword it there and run `setup_team.py apply`."
+                f"Hermes will load none of {agent.home / SOUL}, "
+                f"so {agent.name} will not know its role or its team: "
+                f"{where} looks like a prompt injection ({', '.join(rules)}). Reword that. "
+                "If it came from a role file, reword it there and run `setup_team.py apply`."
             )
 
 
 def _scan(paths: list[Path]) -> list[tuple[list[str], int]]:
-    if not paths or not (python := _hermes_python()):
+    python = _hermes_python()
+    if not paths or not python:
         return []
     try:
         done = run_program([python, "-I", "-c", SCAN, *paths], TIMEOUT_SECONDS)
@@ -53,8 +56,10 @@ def _scan(paths: list[Path]) -> list[tuple[list[str], int]]:
 
 
 def _hermes_python() -> Path | None:
-    """Beside the command or, since Hermes's installer puts only a launcher on PATH, in that installer's folder."""
-    if not (command := shutil.which("hermes")):
+    """Beside the command or, as Hermes's installer puts a launcher on PATH, where that installs."""
+    command = shutil.which("hermes")
+    if not command:
         return None
-    folders = Path(command).resolve().parent, Path.home() / ".hermes/hermes-agent/venv/bin"
-    return next((folder / "python" for folder in folders if (folder / "python").exists()), None)
+    beside = Path(command).resolve().with_name("python")
+    installed = Path.home() / ".hermes/hermes-agent/venv/bin/python"
+    return next(filter(Path.exists, (beside, installed)), None)

@@ -119,13 +119,10 @@ def probe_paths(console: Console, prober: Prober) -> list[Finding]:
     notes = Console(stderr=True, highlight=False)
     columns = "  Probing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     if not notes.is_terminal:
-        notes.print(
-            f"Probing {len(prober.probes)} paths, within the bots' posts per minute.",
-            soft_wrap=True,
-        )
-    with Progress(
-        *columns, console=notes, transient=True, disable=not notes.is_terminal
-    ) as progress:
+        note = f"Probing {len(prober.probes)} paths, within the bots' posts per minute."
+        notes.print(note, soft_wrap=True)
+    progress = Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal)
+    with progress:
         task = progress.add_task("")
         prober.run(lambda done, total: progress.update(task, completed=done, total=total))
     view.show_grid(console, [end.name for end in prober.ends], prober.probes)

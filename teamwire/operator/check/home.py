@@ -73,7 +73,8 @@ def _state_of(edit: Edit) -> str:
         return "Missing"
     if edit.before.data != edit.after.data:
         return "Out of date or edited"
-    return "Not executable" if edit.after.mode & ~edit.before.mode & stat.S_IXUSR else ""
+    lacks_run_permission = edit.after.mode & ~edit.before.mode & stat.S_IXUSR
+    return "Not executable" if lacks_run_permission else ""
 
 
 def _trial_send(agent: Agent) -> Iterator[Finding]:
@@ -84,9 +85,8 @@ def _trial_send(agent: Agent) -> Iterator[Finding]:
     try:
         done = run_program([script, *TRIAL_ARGUMENTS], TRIAL_SECONDS)
     except OSError as error:
-        yield fault(
-            f"{script} cannot be run: {error.strerror}.", "Is its disk mounted with noexec?"
-        )
+        fix = "Is its disk mounted with noexec?"
+        yield fault(f"{script} cannot be run: {error.strerror}.", fix)
         return
     if done.status is None:
         fix = "Run it with --help to see where it waits."

@@ -35,7 +35,8 @@ class Caller:
 
 
 def examine(team: TeamFile) -> Iterator[Finding]:
-    by_provider, by_queue = defaultdict(list), {}
+    by_provider = defaultdict(list)
+    by_queue = {}
     for caller in filter(None, map(_caller, team.members)):
         by_provider[caller.provider].append(caller)
         if caller.queue:
@@ -64,47 +65,43 @@ def _caller(agent: Agent) -> Caller | None:
 
 
 def _sharing(provider: str, callers: list[Caller]) -> Finding:
-    apart = [
-        (a, b) for a, b in combinations(callers, 2) if not a.queue or a.queue_name != b.queue_name
-    ]
+    pairs = combinations(callers, 2)
+    apart = [(a, b) for a, b in pairs if not a.queue or a.queue_name != b.queue_name]
     same_key = [(a, b) for a, b in apart if a.api_key and a.api_key == b.api_key]
     unexplained = [(a, b) for a, b in apart if a.label == b.label or not (a.queue and b.queue)]
     if not (same_key or unexplained):
         how = "with a pacer for each account" if apart else "through one pacer"
-        return ok(
-            f"{listed([caller.name for caller in callers], most=None)} call {provider} {how}."
-        )
+        names = listed([caller.name for caller in callers], most=None)
+        return ok(f"{names} call {provider} {how}.")
     queues = {caller.name: caller.queue_name for pair in same_key or unexplained for caller in pair}
+    names = listed(queues, most=None)
     where = "; ".join(f"{name}: {queue}" for name, queue in queues.items())
-    shared = f"one API key at {provider}" if same_key else f"the provider {provider}"
-    return (fault if same_key else warning)(
-        f"{listed(queues, most=None)} share {shared} but not a pacer, which invites 429s ({where}).",
-        "Give agents on one account the same NAME_ACCOUNT, and no rate of off. Then run `setup_team.py apply`.",
+    risk = f"but not a pacer, which invites 429s ({where})."
+    fix = (
+        "Give agents on one account the same NAME_ACCOUNT, and no rate of off. "
+        "Then run `setup_team.py apply`."
     )
+    if same_key:
+        return fault(f"{names} share one API key at {provider} {risk}", fix)
+    return warning(f"{names} share the provider {provider} {risk}", fix)
 
 
 def _queue_problems(queue: Queue, redis_url: str) -> Iterator[Finding]:
+    fix_file = "Fix that, or set TEAM_RATE_FILE and apply again."
+    fix_redis = "Start Redis, or correct TEAM_REDIS_URL and apply again."
     try:
         status = peek_at(queue, redis_url)
     except RateLimitError as error:
-        fix = (
-            "Start Redis, or correct TEAM_REDIS_URL"
-            if redis_url
-            else "Mend that, or set TEAM_RATE_FILE"
-        )
-        yield fault(f"The pacer is out of order. {error}", f"{fix} and apply again.")
+        yield fault(f"The pacer is out of order. {error}", fix_redis if redis_url else fix_file)
         return
     if isinstance(queue, RateLimiter):
-        nearest = next(
-            path for path in (Path(queue.name), *Path(queue.name).parents) if path.exists()
-        )
+        file = Path(queue.name)
+        nearest = next(path for path in (file, *file.parents) if path.exists())
         if not os.access(nearest, os.W_OK):
-            yield fault(
-                f"The pacer cannot write {nearest}.",
-                "Mend that, or set TEAM_RATE_FILE and apply again.",
-            )
+            yield fault(f"The pacer cannot write {nearest}.", fix_file)
     if status.cooldown > LONG_COOLDOWN:
+        asker = status.cause or "someone"
         yield warning(
-            f"Model calls are held for {duration(status.cooldown)}: {status.cause or 'someone'} asked for a cooldown.",
+            f"Model calls are held for {duration(status.cooldown)}: {asker} asked for a cooldown.",
             f"Wait, or once the account has quota again:\n  {clear_command(queue)}",
         )

@@ -1,4 +1,4 @@
-"""What the probes' fates mean: a word for each cell of the grid, and the causes of those that failed."""
+"""What became of the probes: a word for each cell of the grid, and why some failed."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,9 @@ def cell_of(probe: Probe) -> Cell:
 
 
 def examine(ends: list[End], probes: list[Probe]) -> Iterator[Finding]:
-    yield from (warning(f"{end.name} was not probed: {end.excuse}.") for end in ends if end.excuse)
+    for end in ends:
+        if end.excuse:
+            yield warning(f"{end.name} was not probed: {end.excuse}.")
     paths: dict[Finding, list[Probe]] = defaultdict(list)
     for probe in probes:
         if not (probe.heard or probe.skipped):
@@ -41,7 +43,8 @@ def examine(ends: list[End], probes: list[Probe]) -> Iterator[Finding]:
     for cause, failed in paths.items():
         names = [f"{probe.sender.name} to {probe.receiver.name}" for probe in failed]
         yield cause._replace(what=f"From {listed(names)}: {cause.what}")
-    if proven := sum(probe.heard for probe in probes):
+    proven = sum(probe.heard for probe in probes)
+    if proven:
         yield ok(f"{proven} of {len(probes)} paths are proven.")
     elif probes and not any(cause.level == "fault" for cause in paths):
         yield fault(
@@ -62,24 +65,26 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
     if _hears(receiver, probes):
         return fault(
             f"{receiver.name} hears others, but not this.",
-            f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart its gateway.",
+            "Probe again. "
+            f"If it stays so, run apply where {receiver.name} lives, and restart its gateway.",
         )
     if receiver.listens:
         return fault(f"{receiver.name} runs, but hears no teammate.", _fix_for_deafness([receiver]))
-    # Only the echo could have shown it, and that needs the sender's ears too.
-    suspects = [receiver] if _hears(sender, probes) or not sender.listens else [receiver, sender]
+    # Only the echo could have shown it, and the sender may have missed that.
+    suspects = [receiver]
+    if sender.listens and not _hears(sender, probes):
+        suspects.append(sender)
     return fault(
         f"no echo came from {receiver.name}, which does not run on this machine.",
-        f"Start its gateway, or run check where it lives. If it runs there, it is deaf. {_fix_for_deafness(suspects)}",
+        "Start its gateway, or run check where it lives. If it runs there, it is deaf. "
+        f"{_fix_for_deafness(suspects)}",
     )
 
 
 def _hears(end: End, probes: list[Probe]) -> bool:
-    return any(
-        (probe.receiver is end and probe.heard)
-        or (probe.sender is end and probe.round_trip is not None)
-        for probe in probes
-    )
+    heard_a_probe = any(probe.receiver is end and probe.heard for probe in probes)
+    heard_an_echo = any(probe.sender is end and probe.round_trip is not None for probe in probes)
+    return heard_a_probe or heard_an_echo
 
 
 def _fix_for_deafness(ends: list[End]) -> str:

@@ -174,9 +174,8 @@ class Prober:
         topic = probe.sender.agent.topic_id or receiver.topic_id
         posts = self.platform.posts_since(receiver, topic, probe.message_id)
         if posts is not None:
-            seen = [
-                (envelope.kind, envelope.id) for envelope in filter(None, map(read_envelope, posts))
-            ]
+            envelopes = filter(None, map(read_envelope, posts))
+            seen = [(envelope.kind, envelope.id) for envelope in envelopes]
             probe.heard = (Kind.ECHO, probe.id) in seen
             probe.visible = True
 

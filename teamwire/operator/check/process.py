@@ -54,9 +54,11 @@ def _running(resident: Resident) -> Iterator[Finding]:
     if outage:
         yield outage
     older = f"Its {host.process} is older than"
-    if ours := resident.changed_since_start():
+    ours = resident.changed_since_start()
+    shared = resident.changed_since_start(host.settings_files)
+    if ours:
         yield fault(f"{older} its configuration: {listed(ours)} changed since it started.", UP)
-    elif shared := resident.changed_since_start(host.settings_files):
+    elif shared:
         yield warning(
             f"{older} {listed(shared)}. That is harmless if only the {host.process} wrote there.",
             "If you changed a setting, send /restart to its bot.",
@@ -83,9 +85,11 @@ def _stopped_work(resident: Resident) -> Iterator[Finding]:
         yield hosts_pause
     elif resident.paused:
         yield warning("It is paused, so its teammates' messages are held.", RESUME)
-    elif held := sum(item.get("state") == State.HELD for item in store.all("inbox")):
+    else:
+        held = sum(item.get("state") == State.HELD for item in store.all("inbox"))
         what = f"Messages held by a budget or the hourly cap: {held}. See `setup_team.py status`."
-        yield warning(what, RESUME)
+        if held:
+            yield warning(what, RESUME)
     damaged = sorted([*store.damaged, *store.root.glob("damaged/*")])
     if damaged:
         what = f"Damaged state, which it does without: {listed(map(str, damaged), 2)}."

@@ -14,8 +14,7 @@ from teamwire.core.store import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
 from teamwire.operator.terminal import open_console
-from teamwire.setup.team_problems import name_problems
-from teamwire.setup.teamfile import TeamFile
+from teamwire.setup.team_problems import read_team
 
 REFRESH_SECONDS = 2
 
@@ -27,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team = TeamFile.read(args.env)
-    team.refuse(list(name_problems(team)))
+    team = read_team(args.env)
     console = open_console()
     observer = Observer(team, args.all)
     if not args.watch:

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from rate_limit import RateLimitError
+from rate_limit import Queue, RateLimitError
 from teamwire.core.errors import TeamError
 from teamwire.core.settings import read_env
 from teamwire.core.store import Record
@@ -36,13 +36,13 @@ class Observer:
         messages: dict[str, Messages] = {}
         counters: dict[str, Counters] = {}
         for agent in self.team.agents:
+            if not agent.has_toolkit:
+                unseen.append({"name": agent.name, "reason": "runs without Teamwire"})
+                continue
             try:
-                if not (resident := find_resident(agent) if agent.has_toolkit else None):
-                    reason = (
-                        "lives elsewhere, or has not run yet"
-                        if agent.has_toolkit
-                        else "runs without Teamwire"
-                    )
+                resident = find_resident(agent)
+                if not resident:
+                    reason = "lives elsewhere, or has not run yet"
                     unseen.append({"name": agent.name, "reason": reason})
                     continue
                 messages[agent.name] = self._read_messages(resident)
@@ -50,15 +50,15 @@ class Observer:
                 agents.append(_describe_agent(agent, resident, own_counters))
                 counters[agent.name] = own_counters
             except (TeamError, OSError) as error:
-                unseen.append(
-                    {"name": agent.name, "reason": one_line(f"cannot be read: {error}", 500)}
-                )
-        tasks = tasks_in(messages, [agent["name"] for agent in agents if agent["paused"]])
+                reason = one_line(f"cannot be read: {error}", 500)
+                unseen.append({"name": agent.name, "reason": reason})
+        paused = [agent["name"] for agent in agents if agent["paused"]]
+        tasks = tasks_in(messages, paused)
         chosen = choose_tasks(tasks, self.every_task)
         return {
             "version": FORMAT,
             "at": time.time(),
-            "paused": any(agent["paused"] for agent in agents),
+            "paused": bool(paused),
             "agents": agents,
             "unseen": unseen,
             "pacers": self._pacers(),
@@ -75,23 +75,32 @@ class Observer:
         pacers: dict[str, Record] = {}
         for agent in self.team.members:
             try:
-                own = agent.home / OWN_SETTINGS
-                settings = (
-                    read_env(own) if own.exists() else self.team.values | {"AGENT_NAME": agent.name}
-                )
+                settings = _settings_of(agent)
                 queue = queue_for(settings)
             except (TeamError, RateLimitError):  # `check` explains such settings
                 continue
-            if queue and queue.name not in pacers:
-                pacers[queue.name] = {"queue": queue.name, "agents": []}
-                try:
-                    status = peek_at(queue, settings.get("TEAM_REDIS_URL", ""))
-                    pacers[queue.name] |= vars(status) | {"cause": one_line(status.cause, EXCERPT)}
-                except RateLimitError as error:
-                    pacers[queue.name]["problem"] = str(error)
-            if queue:
-                pacers[queue.name]["agents"].append(agent.name)
+            if not queue:
+                continue
+            if queue.name not in pacers:
+                state = _describe_queue(queue, settings.get("TEAM_REDIS_URL", ""))
+                pacers[queue.name] = {"queue": queue.name, "agents": [], **state}
+            pacers[queue.name]["agents"].append(agent.name)
         return list(pacers.values())
+
+
+def _settings_of(agent: Agent) -> dict[str, str]:
+    own = agent.home / OWN_SETTINGS
+    if own.exists():
+        return read_env(own)
+    return agent.team.values | {"AGENT_NAME": agent.name}
+
+
+def _describe_queue(queue: Queue, redis_url: str) -> Record:
+    try:
+        status = peek_at(queue, redis_url)
+    except RateLimitError as error:
+        return {"problem": str(error)}
+    return vars(status) | {"cause": one_line(status.cause, EXCERPT)}
 
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:

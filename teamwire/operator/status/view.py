@@ -56,7 +56,9 @@ def _agents(snapshot: Record) -> Iterator[Text]:
     width = max(len(agent["name"]) for agent in snapshot["agents"] + snapshot["unseen"]) + 2
     for agent in snapshot["agents"]:
         keeper, style = KEEPERS[agent["keeper"]]
-        doing = "; ".join(agent["doing"]) or "idle" * (agent["keeper"] == "full")
+        doing = "; ".join(agent["doing"])
+        if not doing and agent["keeper"] == "full":
+            doing = "idle"
         yield _line(
             (agent["name"].ljust(width), "bold"),
             (f"{keeper:4}  ", style),
@@ -84,11 +86,8 @@ def _pacer(pacer: Record) -> Text:
         return _line(title, (pacer["problem"], "red"))
     cause = f", asked by {pacer['cause']}" if pacer["cause"] else ""
     cooldown = f", cooldown for {duration(pacer['cooldown'])}{cause}" if pacer["cooldown"] else ""
-    return _line(
-        title,
-        (f"{60 / pacer['interval']:g}/min, {pacer['waiting']} waiting", ""),
-        (cooldown, STYLES["held"]),
-    )
+    load = f"{60 / pacer['interval']:g}/min, {pacer['waiting']} waiting"
+    return _line(title, (load, ""), (cooldown, STYLES["held"]))
 
 
 def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text]:
@@ -102,7 +101,8 @@ def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text
     width = max(len(labels[index]) for index in shown) + 2
     for index in shown:
         yield _handoff(handoffs[index], labels[index].ljust(width))
-    if left_out := len(handoffs) - len(shown):
+    left_out = len(handoffs) - len(shown)
+    if left_out:
         yield _line((f"   Handoffs not shown: {left_out}. --all shows them.", "dim"))
 
 
@@ -138,7 +138,8 @@ def _worth_showing(handoffs: list[Record]) -> list[int]:
         state = handoffs[index]["state"]
         return index > 0, state not in ("held", "overdue"), state != "open", -index
 
-    return sorted(sorted(range(len(handoffs)), key=rank)[:MOST_ROWS])
+    by_rank = sorted(range(len(handoffs)), key=rank)
+    return sorted(by_rank[:MOST_ROWS])
 
 
 def _branches(handoffs: list[Record]) -> list[str]:
@@ -148,6 +149,7 @@ def _branches(handoffs: list[Record]) -> list[str]:
     for handoff in reversed(handoffs):
         depth = min(handoff["depth"], DEEPEST)
         trunk = "".join("│ " if level in goes_on else "  " for level in range(depth))
-        branches.append(f"{trunk}{'├' if depth in goes_on else '└'}─ ")
+        fork = "├" if depth in goes_on else "└"
+        branches.append(f"{trunk}{fork}─ ")
         goes_on = {level for level in goes_on if level < depth} | {depth}
     return branches[::-1]

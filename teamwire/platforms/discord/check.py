@@ -42,10 +42,10 @@ def _channel_problems(client: DiscordClient, bot: Bot, channel_id: str) -> Itera
     except DiscordRefusal as refusal:
         # Any other refusal is told under the agent whose channel it is.
         if refusal.code == NO_ACCESS:
-            what = (
-                f"{bot.username} has no access to channel {channel_id}, where a teammate listens."
+            yield fault(
+                f"{bot.username} has no access to channel {channel_id}, where a teammate listens.",
+                "Add it there.",
             )
-            yield fault(what, "Add it there.")
         return
     if "guild_id" not in channel:
         what = f"Channel {channel_id} is a direct chat, which teammates cannot share."
@@ -74,7 +74,7 @@ def _channel_problems(client: DiscordClient, bot: Bot, channel_id: str) -> Itera
 def effective_permissions(
     bot_id: str, role_ids: list[str], roles: list[Record], channel: Record
 ) -> int:
-    """The roles', then the channel's overwrites: for everyone, for all roles at once, for the bot."""
+    """The roles', then the channel's overwrites: for everyone, for all its roles, for the bot."""
     everyone = [channel["guild_id"]]
     granted = _union(roles, everyone + role_ids, "permissions")
     if granted & ADMINISTRATOR:

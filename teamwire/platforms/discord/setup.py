@@ -110,9 +110,9 @@ class DiscordSetup(PlatformSetup):
 
     def manual_steps(self) -> list[str]:
         rights = ", ".join(PERMISSION_BITS)
-        links = "".join(
-            f"\n       {agent.name}: {invite_link(agent.bot_id)}" for agent in self.team.members
-        )
+        links = ""
+        for agent in self.team.members:
+            links += f"\n       {agent.name}: {invite_link(agent.bot_id)}"
         return [f"See that each bot may: {rights}. These links grant just that:{links}"]
 
     def examine_standing(self, agent: Agent, bot: Bot) -> Iterator[Finding]:

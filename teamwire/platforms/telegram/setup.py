@@ -38,9 +38,11 @@ class TelegramSetup(PlatformSetup):
     def parse_chat(text: str) -> str | None:
         if re.fullmatch(r"-[1-9][0-9]{0,18}", text):
             return text
-        if private := re.match(SITE + r"/c/([0-9]{1,12})\b", text, re.IGNORECASE):
+        private = re.match(SITE + r"/c/([0-9]{1,12})\b", text, re.IGNORECASE)
+        if private:
             return str(-(SUPERGROUP_BASE + int(private[1])))
-        if web := re.match(r"https://web\.telegram\.org/a/#(-[0-9]{1,19})", text):
+        web = re.match(r"https://web\.telegram\.org/a/#(-[0-9]{1,19})", text)
+        if web:
             return web[1]
         public = re.match(rf"(?:@|{SITE}/)(?!joinchat\b)([a-z]\w{{3,31}})\b", text, re.IGNORECASE)
         return f"@{public[1]}" if public else None

@@ -1,7 +1,8 @@
-"""Gives every model call in a Hermes process a turn, without touching Hermes's source.
+"""Makes every model call in a Hermes process wait in the queue, without touching Hermes's source.
 
-The main loop waits in `llm_execution` middleware, where the profile is known and /stop is seen. Side calls (titles,
-compression, approval checks) bypass middleware, so they are met where every call passes: in httpx's `send`.
+The main loop waits in `llm_execution` middleware, where the profile is known and /stop is seen.
+Side calls (titles, compression, approval checks) bypass middleware, so they are met where every
+call passes: in httpx's `send`.
 """
 
 from __future__ import annotations
@@ -24,9 +25,7 @@ from teamwire.pacing.hints import Hint, read_hint
 from teamwire.pacing.queues import clear_command, queue_for
 
 MODEL_PATH = re.compile(r"(/chat/completions|/responses|/v1/messages|:(streamG|g)enerateContent)$")
-EVENT_LOOP_PATIENCE = (
-    10.0  # a blocking call on the gateway's event loop keeps it from hearing anything
-)
+EVENT_LOOP_PATIENCE = 10.0  # while its event loop is blocked, the gateway hears nothing
 
 AccountOf = Callable[[], Account | None]
 
@@ -59,49 +58,46 @@ class Pacer:
     def __init__(self) -> None:
         self.sources: list[AccountOf] = []
         self._inside = ContextVar("inside_main_call", default=False)
-        self._unsent: list[
-            Call
-        ] = []  # granted to the main loop, whose request leaves from another thread
+        # Calls granted to the main loop, whose request leaves from another thread.
+        self._unsent: list[Call] = []
 
     def main_call(
         self, request: Any, next_call: Callable[[Any], Any], base_url: object = "", **_: Any
     ) -> Any:
         if self._inside.get():
             return next_call(request)
-        over = (
-            threading.Event()
-        )  # /stop is signalled to this thread only, and the sending thread may be waiting too
-        turn = Call(
-            self._account(),
-            urlsplit(str(base_url)).hostname or "",
-            lambda: over.is_set() or _is_interrupted(),
-        )
+        # /stop is signalled to this thread only, and the sending thread may be waiting too.
+        over = threading.Event()
+        host = urlsplit(str(base_url)).hostname or ""
+        call = Call(self._account(), host, lambda: over.is_set() or _is_interrupted())
         try:
-            turn.wait()
+            call.wait()
         except (OnHold, InterruptedError) as error:
             _fail(next_call, error)
         try:
-            with self._sending(turn):
+            with self._sending(call):
                 response = next_call(request)
         except Exception as error:
             hint = _hint_in_error(getattr(error, "original", error))
-            if hint and (seconds := turn.refused(hint)) > LONG_COOLDOWN:
-                raise OnHold(
-                    seconds
-                ) from error  # or Hermes would sleep ten minutes before each retry
+            seconds = call.refused(hint) if hint else 0
+            if seconds > LONG_COOLDOWN:  # Hermes would sleep ten minutes before each retry
+                raise OnHold(seconds) from error
             raise
         finally:
             over.set()
-        turn.succeeded()
+        call.succeeded()
         return response
 
     def wrap_send(self, send: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(send)
         def paced(client: Any, request: Any, **options: Any) -> Any:
-            turn = self._side_turn(request, _is_interrupted) if _is_model_call(request) else None
+            if not _is_model_call(request):
+                return send(client, request, **options)
+            call = self._wait_for_side_call(request, _is_interrupted)
             response = send(client, request, **options)
-            if turn:
-                _report(turn, response, response.read() if response.is_error else b"")
+            if call:
+                error_body = response.read() if response.is_error else b""
+                _report(call, response, error_body)
             return response
 
         return paced
@@ -113,46 +109,49 @@ class Pacer:
                 return await send(client, request, **options)
             cancelled = threading.Event()
             try:
-                turn = await asyncio.to_thread(self._side_turn, request, cancelled.is_set)
+                call = await asyncio.to_thread(self._wait_for_side_call, request, cancelled.is_set)
             finally:
                 cancelled.set()
             response = await send(client, request, **options)
-            if turn:
-                await asyncio.to_thread(
-                    _report, turn, response, await response.aread() if response.is_error else b""
-                )
+            if call:
+                error_body = await response.aread() if response.is_error else b""
+                await asyncio.to_thread(_report, call, response, error_body)
             return response
 
         return paced
 
     def _account(self) -> Account | None:
-        return next(filter(None, (account_of() for account_of in self.sources)), None)
+        for account_of in self.sources:
+            account = account_of()
+            if account:
+                return account
+        return None
 
     @contextmanager
-    def _sending(self, turn: Call) -> Iterator[None]:
+    def _sending(self, call: Call) -> Iterator[None]:
         token = self._inside.set(True)
-        self._unsent.append(turn)
+        self._unsent.append(call)
         try:
             yield
         finally:
-            self._take(turn)
+            self._take(call)
             self._inside.reset(token)
 
-    def _take(self, turn: Call) -> bool:
+    def _take(self, call: Call) -> bool:
         with suppress(ValueError):
-            self._unsent.remove(turn)
+            self._unsent.remove(call)
             return True
         return False
 
-    def _side_turn(self, request: Any, stopped: Callable[[], bool]) -> Call | None:
-        """Wait for a turn, unless the main loop has one ready for this host; then the middleware reports."""
+    def _wait_for_side_call(self, request: Any, stopped: Callable[[], bool]) -> Call | None:
+        """None if the main loop has a call granted for this host: the middleware reports that."""
         for granted in list(self._unsent):
             if granted.host == request.url.host and self._take(granted):
                 granted.start()
                 return None
-        turn = Call(self._account(), request.url.host, stopped)
-        turn.wait(EVENT_LOOP_PATIENCE if _on_event_loop() else LONG_COOLDOWN)
-        return turn
+        call = Call(self._account(), request.url.host, stopped)
+        call.wait(EVENT_LOOP_PATIENCE if _on_event_loop() else LONG_COOLDOWN)
+        return call
 
 
 class Unsendable(Mapping[str, Any]):
@@ -168,7 +167,7 @@ class Unsendable(Mapping[str, Any]):
 
 
 def _fail(next_call: Callable[[Any], Any], error: Exception) -> NoReturn:
-    """Hermes ignores an error raised before `next_call` and makes the call. It heeds one after a failed `next_call`."""
+    """Hermes heeds an error only after a failed `next_call`. Otherwise it makes the call itself."""
     with suppress(Exception):
         next_call(Unsendable(error))
     raise error
@@ -182,7 +181,7 @@ def _is_interrupted() -> bool:
     try:
         from tools.interrupt import is_interrupted
     except ImportError:
-        return False  # Hermes then drops a stopped call when its turn comes
+        return False  # Hermes then drops a stopped call when its wait is over
     return bool(is_interrupted())
 
 
@@ -192,17 +191,18 @@ def _on_event_loop() -> bool:
     return False
 
 
-def _report(turn: Call, response: Any, body: bytes) -> None:
+def _report(call: Call, response: Any, body: bytes) -> None:
     if not response.is_error:
-        turn.succeeded()
-    elif hint := read_hint(
-        response.status_code, response.headers, body.decode(errors="replace"), time.time()
-    ):
-        turn.refused(hint)
+        call.succeeded()
+        return
+    text = body.decode(errors="replace")
+    hint = read_hint(response.status_code, response.headers, text, time.time())
+    if hint:
+        call.refused(hint)
 
 
 def _hint_in_error(error: BaseException) -> Hint | None:
-    """The OpenAI and Anthropic SDKs parse the body; Hermes's Gemini client leaves it in the response."""
+    """The OpenAI and Anthropic SDKs parse the body. The Gemini client leaves it in the response."""
     response = getattr(error, "response", None)
     body = getattr(error, "body", None)
     with suppress(AttributeError, RuntimeError):  # no response, or a stream that was never read
