@@ -22,12 +22,15 @@ from teamwire.setup.documents import TextFile
 from teamwire.setup.team_problems import name_problems
 from teamwire.setup.teamfile import ROLES, TeamFile, is_id
 
+DEFAULT_PLATFORM = DEFAULTS["TEAM_PLATFORM"]
 DEFAULT_AGENTS = "oak:dispatcher,pine:designer,elm:programmer,ash:tester"
 T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--platform", type=str.lower, choices=SETUPS, help="default: telegram")
+    parser.add_argument(
+        "--platform", type=str.lower, choices=SETUPS, help=f"default: {DEFAULT_PLATFORM}"
+    )
     parser.add_argument(
         "--agents",
         metavar="NAME[:ROLE],...",
@@ -61,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
             "Edit it, or name a new file with --env."
         )
     question = f"Platform ({' or '.join(SETUPS)})"
-    platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULTS["TEAM_PLATFORM"])]
+    platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULT_PLATFORM)]
     question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE"
     roles = answer(args.agents, question, parse_agents, DEFAULT_AGENTS)
     hub = choose_hub(args.hub, roles)
@@ -82,6 +85,7 @@ def run(args: argparse.Namespace) -> int:
         chat=chat,
         humans=humans,
         url=args.api_url,
+        defaults=DEFAULTS,
     )
     args.env.parent.mkdir(parents=True, exist_ok=True)
     write_whole(args.env, text.encode())

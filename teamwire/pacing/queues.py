@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import rate_limit
 from rate_limit import BadRate, Queue, RateLimiter
-from teamwire.core.settings import setting_name
+from teamwire.core.settings import DEFAULTS, setting_name
 from teamwire.pacing.redis_queue import RedisQueue, redis_queue
 
 LONGEST_LABEL = 40
@@ -42,7 +42,7 @@ def _escaped(label: str) -> str:
 
 
 def _interval(settings: Mapping[str, str], key: str) -> float | None:
-    rate = settings.get(key, "").strip() or rate_limit.DEFAULT_RATE
+    rate = settings.get(key, "").strip() or DEFAULTS["TEAM_RATE"]
     try:
         return None if rate.lower() == "off" else rate_limit.parse_rate(rate)
     except BadRate as error:
