@@ -20,6 +20,8 @@ HERMES = Path(
     os.environ.get("TEAMWIRE_HERMES") or TESTS.parent / ".venv-hermes/bin/hermes"
 ).absolute()
 READY = "Press Ctrl+C to stop"
+# That thread races with the loading of a profile's adapter, and only `up` would ask for it again.
+NO_WARM_UP = {"HERMES_STARTUP_WARMUP_TIMEOUT": "0"}
 # After 0.19, Hermes serves every profile from one gateway, which has a control socket.
 IS_NEWER = any(HERMES.parent.parent.glob("lib/*/site-packages/gateway/control_socket.py"))
 
@@ -159,7 +161,10 @@ class Gateway:
         self.home = Path(home).resolve()
         self.user_home = user_home_of(home)
         self.env = (
-            offline_environment(self.user_home) | {"HERMES_HOME": str(self.home)} | (env or {})
+            offline_environment(self.user_home)
+            | {"HERMES_HOME": str(self.home)}
+            | NO_WARM_UP
+            | (env or {})
         )
         self.process = None
         self._earlier_starts = 0

@@ -119,6 +119,40 @@ def test_a_gateway_started_by_hand_is_used_and_restarted_only_for_a_change(machi
     assert up.wait(10) == 0 and not here.gateways()
 
 
+FAILS_THE_ADAPTERS_FIRST_LOAD = """
+from hermes_cli import plugins_loader as loader
+
+evict = loader._evict_modules
+
+
+def fail_once(name):
+    if "telegram" in name:
+        loader._evict_modules = evict
+        raise RuntimeError("dictionary changed size during iteration")
+    evict(name)
+
+
+def register(ctx):
+    if not hasattr(loader, "has_failed"):
+        loader.has_failed, loader._evict_modules = True, fail_once
+"""
+
+
+@newer_only
+def test_an_agent_that_the_gateway_skips_as_it_starts_is_asked_for_again(machine):
+    """Hermes's loader races with its own warm-up thread, and loses now and then."""
+    here = machine(lambda call: "Here I am.", "oak:peer")
+    plugin = here.homes["oak"] / "plugins/race"
+    plugin.mkdir(parents=True)
+    (plugin / "plugin.yaml").write_text("name: race")
+    (plugin / "__init__.py").write_text(FAILS_THE_ADAPTERS_FIRST_LOAD)
+    here.choose_models()
+    merge_config(here.homes["oak"], {"plugins": {"enabled": ["race"]}})
+    assert "again to connect oak" in here.up().said()
+    here.say("Are you there?", to="oak")
+    here.wait_for_post("Here I am.")
+
+
 def start_a_strangers_gateway(here):
     """One gateway, from the root, for a profile that is in no team."""
     here.hermes("profile", "create", "diary", "--no-alias")

@@ -68,6 +68,9 @@ class Runner(Protocol):
     def exclude(self, home: Path) -> bool:
         """The opposite, leaving the process to the rest. False if it cannot."""
 
+    def has_skipped(self, home: Path) -> bool:
+        """Whether it has started without connecting this agent, and is no longer trying."""
+
     def load_gate(self, home: Path) -> None:
         """Have the running process try again to load Teamwire for this agent, if it can."""
 

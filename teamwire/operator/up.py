@@ -24,6 +24,7 @@ from teamwire.setup.words import listed
 
 START_SECONDS = 180
 GATE_SECONDS = 5  # from a bot's connecting to its gate, and from a reload to the gate
+SKIPPED_SECONDS = 15  # longer than a restart of one agent takes
 MOST_CRASHES = 3  # before `up` stops waiting for a first start
 LINES_OF_A_FAILURE = 10
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -153,7 +154,7 @@ def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
 
 
 def is_outdated(resident: Resident, runner: Runner) -> bool:
-    """A process keeps the code and settings that it has loaded, even for an agent that is stopped."""
+    """A process keeps the code and settings that it has loaded, even for a stopped agent."""
     if resident.keeper_runs():
         return bool(resident.changed_since_start())
     return resident.applied_at > runner.started_at()
@@ -173,9 +174,11 @@ class Watched:
     is_up: bool = False
     ungated_since: float | None = None
     was_reloaded: bool = False
+    skipped_since: float | None = None
 
     def look(self) -> Finding | None:
         """What keeps it from being connected and gated. Says when that changes."""
+        self._retry_if_skipped()
         problem = self.runner.connection_problem(self.agent.home)
         keeper = standing_of(self.agent)
         if not problem and keeper not in GATED:
@@ -189,6 +192,16 @@ class Watched:
             say(f"{self.agent.name} is down. {problem.what}")
         self.is_up = not problem
         return problem
+
+    def _retry_if_skipped(self) -> None:
+        if not self.runner.has_skipped(self.agent.home):
+            self.skipped_since = None
+        elif self.skipped_since is None:
+            self.skipped_since = time.monotonic()
+        elif time.monotonic() - self.skipped_since >= SKIPPED_SECONDS:
+            say(f"Asking {self.runner.name} again to connect {self.agent.name}.")
+            self.runner.include(self.agent.home, gated=False)
+            self.skipped_since = None
 
     def _get_the_gate(self) -> Finding:
         now = time.monotonic()
@@ -220,7 +233,8 @@ class Watch:
 
     def run(self) -> int:
         for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
                 signal.signal(number, self._ask_to_stop)
         try:
             failures = self._wait_until_up()

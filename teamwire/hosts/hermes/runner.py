@@ -6,11 +6,7 @@ from teamwire.core.errors import TeamError
 from teamwire.hosts.hermes import homes, problems
 from teamwire.hosts.hermes.gateways import LOCK, Gateway, is_standalone
 from teamwire.hosts.hermes.homes import LOG, PARKED
-from teamwire.hosts.hermes.profiles import (
-    is_profile,
-    profile_name,
-    root_of,
-)
+from teamwire.hosts.hermes.profiles import is_profile, profile_name, root_of
 from teamwire.hosts.hermes.service import GatewayService
 from teamwire.hosts.runner import Launch, Runner
 from teamwire.setup import locks
@@ -134,6 +130,17 @@ class GatewayRunner:
         if gateway:
             gateway.request("unserve-profile", name=profile_name(home))
         return True
+
+    def has_skipped(self, home: Path) -> bool:
+        """A shared gateway loads a profile's adapter once, and on a busy machine that can fail."""
+        gateway = self._gateway()
+        if not gateway or gateway.is_starting or not gateway.takes_requests:
+            return False
+        is_guest = home != self._home and gateway.serves(home)
+        return is_guest and gateway.link(home, self._platform).get("state") in (
+            None,
+            "disconnected",
+        )
 
     def load_gate(self, home: Path) -> None:
         gateway = self._gateway()
