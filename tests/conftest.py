@@ -10,7 +10,8 @@ from tests.teams import HermesTeam, ScriptTeam
 
 pytest_plugins = ["tests.operator_site", "tests.released_code", "tests.machine"]
 
-# A run started in the background or under nohup ignores these, and so would the commands that tests interrupt.
+# A run started in the background or under nohup ignores these, and so would the commands that
+# tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 for ignored in signal.SIGHUP, signal.SIGQUIT:

@@ -74,7 +74,8 @@ def merge_env(home, **values):
 
 
 def _point_at_telegram(home, chat):
-    # A public fallback address stops Hermes from asking DNS-over-HTTPS for one; the switch keeps it undialled.
+    # A public fallback address stops Hermes from asking DNS-over-HTTPS for one.
+    # The switch keeps it undialled.
     extra = {
         "base_url": f"{chat.url}/bot",
         "base_file_url": f"{chat.url}/file/bot",
@@ -150,7 +151,7 @@ def _read(path):
 
 
 class Gateway:
-    """`hermes gateway run` for one home. A `with` block starts it, waits until it is ready, and stops it.
+    """`hermes gateway run` for one home. A `with` block starts it, waits for it, and stops it.
 
     Teammates share a HOME. `env` adds variables. It can be started again after `stop` or `kill`.
     """

@@ -106,8 +106,8 @@ class Machine:
         return {process.lock.parent.name: process.pid for process in found if process}
 
     def _kill_gateways(self):
-        locks = [*self.folder.rglob("teamwire-up.lock"), *self.folder.rglob("gateway.lock")]
-        for process in filter(None, map(locks.holder, locks)):
+        files = [*self.folder.rglob("teamwire-up.lock"), *self.folder.rglob("gateway.lock")]
+        for process in filter(None, map(locks.holder, files)):
             process.send(signal.SIGKILL)
 
     def agents(self, field="keeper"):

@@ -1,4 +1,4 @@
-"""A team that `apply` has set up and whose real keepers run, for `check` and `status` to look at."""
+"""A team that `apply` has set up and whose real keepers run, for `check` and `status` to see."""
 
 import os
 import threading
@@ -76,7 +76,10 @@ class RunningSite(Site):
             yield self
 
     def spoil(self, path, content=None, mode=None):
-        """`content` is the new text, or a pair of old and new words. With no content and no mode, delete the file."""
+        """`content` is the new text, or a pair of old and new words.
+
+        With no content and no mode, the file is deleted.
+        """
         if path.exists():
             before = path.stat()
             self.undo.callback(os.utime, path, ns=(before.st_atime_ns, before.st_mtime_ns))

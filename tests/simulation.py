@@ -1,6 +1,7 @@
-"""A seeded, simulated team: the real sender, guard and keeper on a hostile network, with kills between writes.
+"""A seeded, simulated team: the real sender, guard and keeper, with faults and kills.
 
-Time is simulated and nothing touches a socket. The agents' minds are stateless: a job's text says what to do.
+The network is hostile, and a kill may come between any two writes. Time is simulated and nothing
+touches a socket. The agents' scripts are stateless: a job's text says what to do.
 """
 
 import heapq
@@ -65,7 +66,7 @@ class Agent:
         self.keeper.run_posts()
 
     def think(self, turn, item):
-        """A job is named by its path, as in `job 7.1.0`. The name alone decides its children and its answer."""
+        """A job's name is its path, as in `job 7.1.0`, and decides its children and its answer."""
         if item["kind"] == "overdue" or item.get("status") == "failed":
             self.world.failures.append(item["text"])
         if item["kind"] in ("person", "request"):
@@ -97,7 +98,7 @@ class Agent:
         return "done " + re.search(r"job (\S+)", served["text"])[1] if served else "NO_REPLY"
 
     def send(self, turn, peer, text, kind):
-        """As a model would: sometimes the same command again after a failure, sometimes trusting the keeper."""
+        """As a model would: after a failure it may send again, or trust the keeper."""
         for _ in range(self.world.random.choice([1, 2])):
             try:
                 return sender.send(self.keeper.team, peer, text, kind=kind, turn_id=turn["id"])
@@ -177,7 +178,7 @@ class World:
         self.now += seconds
 
     def arrivals(self, name):
-        """Messages between bots are dropped, doubled and delayed. A person's are only delayed while down."""
+        """Bots' messages are dropped, doubled and delayed. A person's only wait while down."""
         for update in self.chat.take_updates(self.agents[name].bot):
             from_bot = update["message"]["from"]["is_bot"]
             copies = (
@@ -204,7 +205,7 @@ class World:
     # --- Running ---
 
     def person_acts(self, wants_more):
-        """Starts tasks, pauses now and then, and resumes only on seeing a notice or after its own pause."""
+        """Starts tasks and pauses now and then. Resumes only after a notice or its own pause."""
         new, self.seen_messages = self.chat.messages[self.seen_messages :], len(self.chat.messages)
         if not self.resume_at and any(
             "status held\nCONTENT:\nHeld" in message.get("text", "") for message in new

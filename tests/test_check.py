@@ -1,4 +1,4 @@
-"""Break a working Telegram team in many ways, one at a time. `check` must name each cause, under the right agent."""
+"""Break a working Telegram team, one way at a time. `check` must name the cause and the agent."""
 
 import fcntl
 import json

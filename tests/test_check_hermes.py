@@ -14,7 +14,7 @@ pytestmark = HERMES_MARKS
 def test_a_busy_team_is_probed_and_watched_with_no_model_call(hermes_team):
     release = threading.Event()
 
-    def mind(call):
+    def script(call):
         if call.agent == "pine":
             release.wait(120)
             return "It is built."
@@ -27,7 +27,7 @@ def test_a_busy_team_is_probed_and_watched_with_no_model_call(hermes_team):
     def status():
         return json.loads(team.operate("status", "--json").stdout)
 
-    team = hermes_team(mind, {"oak": "dispatcher", "pine": "programmer"}).start()
+    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}).start()
     team.say("New task", to="oak")
     team.wait_for_post("oak", "Asked.")
     wait_until(lambda: team.turns("pine"))

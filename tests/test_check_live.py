@@ -34,7 +34,7 @@ def grid(output):
 
 
 def send_away(site, *names):
-    """These go on running, but their state is where `check` cannot see it, as on another machine."""
+    """These go on running, but `check` cannot see their state, as if on another machine."""
     for name in names:
         site.stop(name)
         away = site.root / "away" / name / "scripts"

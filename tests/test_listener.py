@@ -32,9 +32,8 @@ class Listening:
     def stop(self):
         self.process.terminate()
         exit_code = self.process.wait(60)
-        assert "Traceback" not in self.log and "standin" not in self.log, (
-            self.log
-        )  # every token holds that word
+        assert "Traceback" not in self.log, self.log
+        assert "standin" not in self.log, self.log  # every token holds that word
         return exit_code
 
 
@@ -301,13 +300,13 @@ def test_the_operators_command_shares_its_state_with_the_scripts_in_the_home(
 def test_hermes_works_with_a_plain_command_that_runs_from_its_home_alone(
     hermes_team, launch, tmp_path
 ):
-    def mind(call):
+    def script(call):
         if "Result from pine" in call.last_user:
             return f"Sorted: {' '.join(call.last_user.split()[-3:])}. Thanks, @pine_bot!"
         asking = ToolCall("send_to_agent", {"peer": "pine", "text": "pear\napple\nfig"})
         return "I have asked pine." if call.tool_results else asking
 
-    team = hermes_team(mind, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine").start(
+    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine").start(
         "oak"
     )
     listener = launch(Path(tmp_path, "pine/scripts/listen.sh"), "--bare", "--", "sort")

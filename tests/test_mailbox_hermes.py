@@ -1,4 +1,4 @@
-"""The official MCP client and a real Hermes agent, woken by its own scheduler, on two clones of one repository."""
+"""The official MCP client and a real Hermes agent that its scheduler wakes, on two git clones."""
 
 import asyncio
 import json
@@ -14,12 +14,11 @@ pytestmark = HERMES_MARKS
 
 
 def test_task_reply_and_answer(hermes_team, tmp_path):
-    def mind(call):
+    def script(call):
         if "Ship it" in call.last_user:
             return "[SILENT]"
-        wait_until(
-            lambda: len(long_polls()) > 1
-        )  # Hermes cannot post until its first one has returned
+        # Hermes cannot post until its first long poll has returned.
+        wait_until(lambda: len(long_polls()) > 1)
         draft = str(tmp_path / "reply.md")
         command = re.search("write a file and run: (.*)", call.last_user)[1]
         steps = [
@@ -53,7 +52,7 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
         return asyncio.run(call_it())
 
     oaks, groks = two_clones(tmp_path)
-    team = hermes_team(mind, {"oak": "programmer"}, TEAM_MAILBOX=oaks, TEAM_MAILBOX_GIT="yes")
+    team = hermes_team(script, {"oak": "programmer"}, TEAM_MAILBOX=oaks, TEAM_MAILBOX_GIT="yes")
     Mailbox(oaks, "oak", git=True).join()
     with http_server(groks, "--git") as url:
         tool(

@@ -1,4 +1,4 @@
-"""The README's commands run, its links lead somewhere, and the wheel holds all that the commands need."""
+"""The README's commands run, its links lead somewhere, and the wheel holds all that is needed."""
 
 import json
 import os
@@ -70,7 +70,11 @@ def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):
     module, function = re.search(
         r"teamwire = (.*):(.*)", next(site.glob("*/entry_points.txt")).read_text()
     ).groups()
-    launcher = f"import sys, {module} as cli; assert cli.__file__.startswith({str(site)!r}); sys.exit(cli.{function}())"
+    launcher = (
+        f"import sys, {module} as cli;"
+        f"assert cli.__file__.startswith({str(site)!r});"
+        f"sys.exit(cli.{function}())"
+    )
 
     def teamwire(*args, stdin=""):
         env = {"HOME": str(tmp_path), "PYTHONPATH": str(site), "PATH": os.defpath}
@@ -82,8 +86,8 @@ def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):
 
     with FakeTelegram() as chat:
         tokens = "\n".join(chat.add_bot(name).token for name in ("oak", "pine"))
-        flags = f"--agents oak,pine --group={chat.group_id} --humans {PERSON} --api-url {chat.url} --tokens -"
-        teamwire("init", *flags.split(), stdin=tokens)
+        flags = f"--agents oak,pine --group={chat.group_id} --humans {PERSON} --api-url {chat.url}"
+        teamwire("init", *flags.split(), "--tokens", "-", stdin=tokens)
         teamwire("apply")
         subprocess.run(
             [tmp_path / ".hermes/profiles/oak/scripts/send_to_pine.sh", "build it"], check=True

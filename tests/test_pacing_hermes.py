@@ -50,14 +50,14 @@ def test_four_unpaced_gateways_do(hermes_team):
 
 
 def test_one_agents_429_holds_the_other_and_stop_ends_a_wait(hermes_team):
-    def mind(call):
+    def script(call):
         return (
             HttpError(429, body="Please try again in 8m0s.")
             if "first" in call.last_user
             else "Answered."
         )
 
-    team = hermes_team(mind, PAIR).start()
+    team = hermes_team(script, PAIR).start()
     queue = queue_of(team)
     team.say("first", to="oak")
     wait_until(lambda: queue.status().waiting == 1, what="oak's retry to wait")
@@ -111,7 +111,7 @@ def test_a_spent_quota_leaves_hermes_free_to_use_its_fallback(hermes_team):
 
 
 def test_titles_and_approval_checks_wait_their_turn_and_report_429s(hermes_team, tmp_path):
-    def mind(call):
+    def script(call):
         if call.tools:
             return (
                 "Cleaned."
@@ -124,7 +124,7 @@ def test_titles_and_approval_checks_wait_their_turn_and_report_429s(hermes_team,
             else "APPROVE"
         )
 
-    team = hermes_team(mind, PAIR, min_interval=1.5, TEAM_RATE="1/2s")
+    team = hermes_team(script, PAIR, min_interval=1.5, TEAM_RATE="1/2s")
     merge_config(team.homes["pine"], {"auxiliary": {"title_generation": {"enabled": True}}})
     team.start("pine").say("Clean up.", to="pine")
     wait_until(lambda: queue_of(team).status().cooldown > 400, what="the title's 429")
@@ -152,7 +152,10 @@ url, folder = sys.argv[1:]
 profile, callbacks, waits = contextvars.ContextVar("profile"), [], []
 get_plugin_manager().discover_and_load()
 get_plugin_manager()._middleware["llm_execution"] = callbacks
-settings = {"oak": {"AGENT_NAME": "oak", "OAK_ACCOUNT": "a"}, "pine": {"AGENT_NAME": "pine", "PINE_ACCOUNT": "b"}}
+settings = {
+    "oak": {"AGENT_NAME": "oak", "OAK_ACCOUNT": "a"},
+    "pine": {"AGENT_NAME": "pine", "PINE_ACCOUNT": "b"},
+}
 
 import rate_limit
 wait = rate_limit.Queue.wait
@@ -165,7 +168,7 @@ def settings_of():
 for load in range(2):
     for name in [name for name in sys.modules if name.startswith("teamwire")]:
         del sys.modules[name]
-    ctx = types.SimpleNamespace(register_middleware=lambda kind, callback: callbacks.append(callback))
+    ctx = types.SimpleNamespace(register_middleware=lambda kind, call: callbacks.append(call))
     importlib.import_module("teamwire.hosts.hermes.plugin.pacer").register(ctx, settings_of)
 
 request = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}

@@ -1,4 +1,4 @@
-"""The plugin through newer Hermes's hooks, with the payloads that are documented for them, and its pure rules."""
+"""The plugin through newer Hermes's hooks, with their documented payloads, and its pure rules."""
 
 import asyncio
 import json
@@ -336,7 +336,7 @@ def assert_bounded(ledger):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_through_the_hooks_a_note_reaches_only_its_own_conversation(hermes, seed):
-    """Turns overlap, texts repeat, and some messages skip the hook. A numbered emoji names each reaction."""
+    """Turns overlap, texts repeat, and some messages skip the hook. Each emoji has a number."""
     rng, last_id, resets = random.Random(seed), Counter(), Counter()
     running, answers, truth, delivered = {}, {}, {}, 0
     for step in range(2500):

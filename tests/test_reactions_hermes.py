@@ -66,7 +66,7 @@ class Talk:
 def test_alone_in_a_private_chat(tmp_path):
     release = threading.Event()
 
-    def mind(call):
+    def script(call):
         answer = f"Answer {len(model.turns)}."
         if call.last_user.startswith("slow job"):
             release.wait(60)
@@ -74,7 +74,7 @@ def test_alone_in_a_private_chat(tmp_path):
             " word" * 1000 + " The end." if call.last_user.startswith("at length") else ""
         )
 
-    with FakeTelegram() as chat, FakeModel(mind) as model:
+    with FakeTelegram() as chat, FakeModel(script) as model:
         bot, talk = chat.add_bot("solo"), Talk(chat, model)
         home = stock_home(tmp_path / "solo", bot, model, chat, [PERSON])
         merge_config(home, {"display": {"busy_input_mode": "queue", "busy_text_mode": "interrupt"}})
@@ -139,7 +139,7 @@ def test_alone_in_a_private_chat(tmp_path):
 
 
 def start_team(hermes_team, platform):
-    def mind(call):
+    def script(call):
         if call.agent == "oak" and "get it built" in call.last_user:
             request = ToolCall("send_to_agent", {"peer": "pine", "text": "Build the page."})
             return "NO_REPLY" if call.tool_results else request
@@ -147,7 +147,9 @@ def start_team(hermes_team, platform):
         return "The page is built." if is_asked else f"Answer {len(team.model.turns)}."
 
     roles = {"oak": "dispatcher", "pine": "programmer"}
-    team = hermes_team(mind, roles, platform=platform, TEAM_HUMANS=f"{PERSON},{COLLEAGUE}").start()
+    team = hermes_team(
+        script, roles, platform=platform, TEAM_HUMANS=f"{PERSON},{COLLEAGUE}"
+    ).start()
     return team, Talk(team.chat, team.model)
 
 
@@ -213,9 +215,8 @@ def test_in_a_discord_team(hermes_team):
     chat.react(team.bots["pine"].id, talk.post_with("Build the page."), ["👀"])
     chat.react(PERSON, talk.post_with("Build the page."), ["🤔"])
     chat.react(PERSON, talk.post_with("The page is built."), ["🔥"])
-    chat.say(
-        PERSON, f"{oak} get it built again"
-    )  # a channel has a session for each sender: pine's is with oak
+    # A channel has a session for each sender: pine's is with oak.
+    chat.say(PERSON, f"{oak} get it built again")
     talk.post_with("Answer 11.")
     assert [note_in(call) for call in team.model.turns[8:]] == [
         ['- 🤔 from "user42" on your request to pine: "Build the page."'],

@@ -20,7 +20,8 @@ CONFIGS = [
     "---\nmodel:\n  default: x  # mine\n  plugins:\n    enabled: [nested]",
     "plugins:\nmodel: x\n",
     "plugins: {}  # none yet\nmodel: x\n",
-    "plugins:\n    # which\n    disabled: [old]\n    entries:\n        mine:\n            enabled: true\n",
+    "plugins:\n    # which\n    disabled: [old]\n"
+    "    entries:\n        mine:\n            enabled: true\n",
     "plugins:\n  enabled:\n  disabled: []\n",
     f"plugins:\n  {'#' * 80}\n  # opt-in <<: [list]\n  enabled:\n    - mine\n",
     "plugins:\n  enabled: null # none\n",
@@ -28,7 +29,8 @@ CONFIGS = [
     f"plugins:\n  enabled: [mine, 'b']  # not {PLUGIN}\nother: 1\n",
     "plugins:\n  enabled: [\n    mine,\n  ]\n",
     "plugins:\n  enabled:\n  - mine\n  disabled:\n  - old\n",
-    f'"plugins":\n\n# odd comment\n  enabled:  # ours\n    # - {PLUGIN}\n    - {PLUGIN}-old # why\nz: "off"',
+    '"plugins":\n\n# odd comment\n  enabled:  # ours\n'
+    f'    # - {PLUGIN}\n    - {PLUGIN}-old # why\nz: "off"',
     "prompt: |\n  plugins:\n    enabled:\n      - text\nname: café\n",
     '{"model": {"default": "é"}, "plugins": {"enabled": ["mine"]}}',
 ]

@@ -1,4 +1,4 @@
-"""What makes the agent-side scripts portable: each works alone, and what they repeat stays equal."""
+"""What makes the agent-side scripts portable: each works alone, and what they repeat is equal."""
 
 import ast
 import hashlib

@@ -29,7 +29,10 @@ telegram:
   require_mention: yes
 # The end
 """
-USERS_ENV = '# Keys\nOPENAI_API_KEY=sk-mine\n\nexport TELEGRAM_ALLOWED_USERS="7, 42"  # us\nTELEGRAM_HOME_CHANNEL=7\n'
+USERS_ENV = (
+    "# Keys\nOPENAI_API_KEY=sk-mine\n\n"
+    'export TELEGRAM_ALLOWED_USERS="7, 42"  # us\nTELEGRAM_HOME_CHANNEL=7\n'
+)
 
 
 def mode(path):
@@ -162,8 +165,10 @@ def test_every_copied_module_imports_with_no_packages_installed(site):
     pytest.importorskip("redis")
     site.run("apply")
     program = (
-        "import runpy, sys; plugin = runpy.run_path(sys.argv[1]); assert callable(plugin['register']);"
-        "import requests, filelock, dotenv, redis, teamwire.agent, send_to_agent, relay_guard, rate_limit;"
+        "import runpy, sys; plugin = runpy.run_path(sys.argv[1]);"
+        "assert callable(plugin['register']);"
+        "import requests, filelock, dotenv, redis;"
+        "import teamwire.agent, send_to_agent, relay_guard, rate_limit;"
         "print(plugin['home'], requests.certs.where(), teamwire.__file__, sep='\\n')"
     )
     home = site.home("elm")
@@ -358,9 +363,8 @@ def test_a_home_that_runs_another_bot_is_taken_over_only_when_asked(site):
     assert "--replace-token" in site.refuses("apply")
     assert "AAtheirs" not in site.run("apply", "--replace-token")
     assert site.env("pine")["TELEGRAM_BOT_TOKEN"] == site.bots["pine"].token
-    site.add(
-        f"PINE_BOT_TOKEN={site.chat.add_bot('pine2').token}"
-    )  # a token that we wrote needs no flag
+    # A token that we wrote needs no flag.
+    site.add(f"PINE_BOT_TOKEN={site.chat.add_bot('pine2').token}")
     site.run("apply")
     site.run("remove")
     assert path.read_text() == theirs
@@ -410,8 +414,10 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
         from agent.prompt_builder import load_soul_md
         from gateway.config import Platform, load_gateway_config
         from tools.threat_patterns import scan_for_threats
-        flagged = [path for path in sys.argv[1:] if scan_for_threats(pathlib.Path(path).read_text())]
-        print(json.dumps([load_soul_md(), load_gateway_config().platforms[Platform.TELEGRAM].extra, flagged]))
+        paths = sys.argv[1:]
+        flagged = [path for path in paths if scan_for_threats(pathlib.Path(path).read_text())]
+        extra = load_gateway_config().platforms[Platform.TELEGRAM].extra
+        print(json.dumps([load_soul_md(), extra, flagged]))
     """
     texts = [
         *bundle.SOURCE.glob("teamwire/setup/roles/*.md"),

@@ -1,4 +1,4 @@
-"""Discord's gateway socket for a FakeDiscord: enough for discord.py to connect and hear what happens."""
+"""Discord's gateway socket for a FakeDiscord: enough for discord.py to connect and listen."""
 
 import asyncio
 import itertools
@@ -17,7 +17,7 @@ MESSAGE_CONTENT = 1 << 15
 
 
 class DiscordGateway:
-    """`with FakeDiscord() as chat, DiscordGateway(chat):`. A bot that is not connected misses what happens."""
+    """`with FakeDiscord() as chat, DiscordGateway(chat):`. Only a connected bot hears events."""
 
     def __init__(self, chat):
         self.chat = chat
@@ -32,7 +32,7 @@ class DiscordGateway:
         return any(connected is bot for connected, _ in list(self._sessions.values()))
 
     def disconnect(self):
-        """Close every socket, as Discord does now and then. No session can be resumed, so clients start anew."""
+        """Close every socket, as Discord does now and then. No session can be resumed."""
         for connection in list(self._sessions):
             self._run(connection.close(code=UNKNOWN_ERROR))
 
@@ -88,7 +88,8 @@ class DiscordGateway:
 
     async def _answer(self, connection, events, frame):
         if frame["op"] == HEARTBEAT:
-            # discord.py notes the time of a beat after sending it, and takes an earlier answer for a stalled socket.
+            # discord.py notes the time of a beat after sending it, and takes an earlier answer
+            # for a stalled socket.
             await asyncio.sleep(0.05)
             await connection.send_json({"op": HEARTBEAT_ACK})
         elif frame["op"] == RESUME:

@@ -62,7 +62,7 @@ class Call:
 
     @property
     def tools(self):
-        """The names of the tools on offer. Hermes offers none in its side calls, such as for a title."""
+        """The names of the tools on offer. Hermes offers none in a side call, as for a title."""
         return [tool["function"]["name"] for tool in self.body.get("tools") or []]
 
     @property
@@ -127,8 +127,9 @@ def _completion(answer, stream):
 class FakeModel(LoopbackService):
     """Answers each call with `script(call)`, which runs in the request's thread and may block.
 
-    The API key names the agent. A call that comes within `min_interval` seconds of the last admitted one gets a
-    429. If the script raises, the call gets a 400 and the error is raised again when the `with` block ends.
+    The API key names the agent. A call that comes within `min_interval` seconds of the last
+    admitted one gets a 429. If the script raises, the call gets a 400 and the error is raised
+    again when the `with` block ends.
     """
 
     def __init__(self, script, min_interval=0.0):

@@ -38,7 +38,7 @@ def refuse_other_hosts(event, args):
 
 
 class DiscordRedirect:
-    """discord.py has no setting for its addresses, so they are replaced as soon as it is imported."""
+    """discord.py has no setting for its addresses, so they are replaced when it is imported."""
 
     def find_spec(self, name, path=None, target=None):
         spec = PathFinder.find_spec(name, path) if name == "discord" else None
