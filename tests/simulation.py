@@ -242,6 +242,7 @@ class World:
                 (os, "fsync", lambda descriptor: None),  # a kill is no power cut
                 (os, "urandom", self.random.randbytes),
                 (os, "replace", self.killable(os.replace)),
+                (Store, "needs_lock", False),  # all agents take turns in one thread
                 (Store, "drop", self.killable(Store.drop)),
                 (Http, "post", lambda http, url, **options: self.call(url, **options)),
                 (Downloader, "download", lambda _, file: self.chat.file_bytes(file["id"])),

@@ -32,9 +32,13 @@ class Store:
         self.root = root
 
     def path(self, folder: str, key: str) -> Path:
+        return Path(self._file_name(folder, key))
+
+    def _file_name(self, folder: str, key: str) -> str:
+        """Plain text, since a keeper reads all the time and making a Path costs as much."""
         # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
         shard = digest(key)[:2] if folder == "closed" else ""
-        return self.root.joinpath(folder, shard, f"{key}.json")
+        return os.path.join(self.root, folder, shard, f"{key}.json")
 
     def upload_path(self, key: str) -> Path:
         """The file that is posted with a message. It is kept as long as the message's record."""
@@ -44,9 +48,10 @@ class Store:
         return self.path(folder, key).exists()
 
     def load(self, folder: str, key: str) -> Record | None:
-        path = self.path(folder, key)
+        path = self._file_name(folder, key)
         try:
-            record = json.loads(path.read_bytes())
+            with open(path, "rb", buffering=0) as file:
+                record = json.loads(file.read())
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError):
@@ -59,7 +64,7 @@ class Store:
             )
         if stored_format == STATE_FORMAT and record.get("key") == key:
             return dict(record)
-        self.set_aside(path)
+        self.set_aside(Path(path))
         return None
 
     def set_aside(self, path: Path) -> None:
@@ -73,8 +78,12 @@ class Store:
         return self.load(folder, key) or self.load("closed", key)
 
     def all(self, folder: str) -> list[Record]:
-        loaded = (self.load(folder, path.stem) for path in (self.root / folder).glob("*.json"))
-        return oldest_first(filter(None, loaded))
+        try:
+            names = os.listdir(os.path.join(self.root, folder))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        keys = [name.removesuffix(".json") for name in names if name.endswith(".json")]
+        return oldest_first(filter(None, (self.load(folder, key) for key in keys)))
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
