@@ -19,6 +19,14 @@ for ignored in signal.SIGHUP, signal.SIGQUIT:
         signal.signal(ignored, lambda *_: None)  # a handler, unlike SIG_IGN, is not inherited
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_wait_for_the_disk():
+    """No test cuts the power. Those about a full disk put an fsync of their own in its place."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture
 def team(tmp_path):
     with FakeTelegram() as chat:

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from rate_limit import RateLimiter
+from teamwire.core.processes import run_program
 from teamwire.hosts.hermes.mailbox_gate import JOB_ID
 from tests.running_site import running_site
 
@@ -17,6 +18,34 @@ SECRET = "never-to-be-shown"
 LOGIN = {"providers": {"openai-codex": {"tokens": {"refresh_token": SECRET}}}}
 NOUS_LOGIN = {"credential_pool": {"nous": [{"refresh_token": SECRET}]}}
 MODEL = f"model: {{provider: openrouter, api_key: {SECRET}}}"
+
+
+def fingerprint(folder):
+    """Of the name, mode and content of every file, but for bytecode and the keeper's mark."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = set(folders) - {"__pycache__"}
+        for name in set(names) - {"keeper.json"}:
+            path = os.path.join(parent, name)
+            with open(path, "rb") as source:
+                files.append((path, os.stat(path).st_mode, hash(source.read())))
+    return frozenset(files), any(folder.glob("teamwire-state/*/keeper.json"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_trial_for_the_same_scripts():
+    """Every check starts a script in each home, and most cases leave most homes as they were."""
+    trials = {}
+
+    def run_once(command, seconds):
+        trial = (*command, fingerprint(command[0].parent))
+        if trial not in trials:
+            trials[trial] = run_program(command, seconds)
+        return trials[trial]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("teamwire.operator.check.home.run_program", run_once)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -107,8 +107,7 @@ def mutated(value, rng):
 
 
 @pytest.mark.parametrize("fixture", ["team", "discord_team"])
-def test_a_damaged_message_gets_a_verdict_or_a_refusal(request, fixture, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+def test_a_damaged_message_gets_a_verdict_or_a_refusal(request, fixture):
     team, rng = request.getfixturevalue(fixture), random.Random(3)
     for text, kind in (
         ("build it", "ask"),
