@@ -214,6 +214,14 @@ def test_the_hourly_cap_stops_a_loop_that_loses_its_task(team):
     assert outcomes(team) == [A_REQUEST] * 3 + [OVER_THE_CAP] * 2 + [A_PERSON]
 
 
+def test_a_held_message_is_not_counted_as_a_wake(team):
+    team.configure(TEAM_HOURLY_CAP=1)
+    for job in "build it", "test it":
+        team.send("oak", "pine", job)
+    assert [verdict.action for verdict in team.verdicts("pine")] == ["wake", "hold"]
+    assert list(team.guard("pine").counters()["tasks"].values()) == [1]
+
+
 def test_thirty_honest_handoffs_finish_on_the_defaults(team):
     team.chat.say(PERSON, "a long job", topic=team.topics["oak"])
     tasks = set()

@@ -12,6 +12,7 @@ import pytest
 import send_to_agent
 from teamwire.agent import downloads, housekeeping
 from teamwire.agent.keeper import MOST_STARTS, Conversation
+from teamwire.core.text import digest
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.guard import Guard
 from teamwire.hosts.hermes.plugin.member import Member
@@ -126,6 +127,12 @@ def test_a_dead_turn_wakes_the_asker_once_with_a_failure(crew):
     crew.wait(4000, step=200)
     (failure,) = crew.oak.heard
     assert "FAILED" in failure and "HTTP 429 for <token>" in failure
+
+
+def test_a_dead_turns_error_is_posted_without_the_providers_key(crew):
+    ask(crew, crew.oak, crew.pine, "build it")
+    finish(crew, crew.pine, f"HTTP 401 for sk-{'x' * 20}", failed=True)
+    assert crew.posts("HTTP 401 for <token>")
 
 
 @pytest.mark.parametrize(("deaths", "turns", "notices"), [(1, 2, 0), (9, MOST_STARTS, 1)])
@@ -489,8 +496,17 @@ def test_old_files_are_swept_unless_their_handoff_is_open(crew):
     assert uploads_after(days=2) == {"open\twork"}
 
 
-def test_closed_records_are_pruned_to_the_newest(tmp_path, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+def test_a_fetched_file_is_kept_while_its_request_is_open(tmp_path):
+    files = {key: tmp_path / digest(key) / "1/report.txt" for key in ("open", "closed")}
+    for file in files.values():
+        file.parent.mkdir(parents=True)
+        file.touch()
+        os.utime(file, (0, 0))
+    housekeeping.trim(tmp_path, housekeeping.DAY, in_use={"open"})
+    assert [key for key, file in files.items() if file.exists()] == ["open"]
+
+
+def test_closed_records_are_pruned_to_the_newest(tmp_path):
     store = send_to_agent.Store(tmp_path)
     shard = store.path("closed", "0").parent
     sharing = (

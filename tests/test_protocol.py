@@ -10,7 +10,7 @@ import pytest
 from teamwire.core.errors import ConfigError, OutcomeUnknown
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.protocol import budgets, composing, parts, receipts, retries, turns, waking
+from teamwire.protocol import budgets, commands, composing, parts, receipts, retries, turns, waking
 from teamwire.protocol.addressing import Incoming, Mention
 from teamwire.protocol.composing import Intent
 from teamwire.protocol.lifecycle import TRANSITIONS, Event, advance
@@ -128,6 +128,14 @@ def test_a_record_moves_as_the_table_says_and_not_otherwise(state):
             assert (record.outcome == "failed") == (event == Event.FAILED)
         else:
             assert record.to_dict() == before
+
+
+@pytest.mark.parametrize("state", SENT_IN_STATE)
+@pytest.mark.parametrize(("event", "outcome"), [(Event.FINISHED, "done"), (Event.FAILED, "failed")])
+def test_a_result_closes_a_request_in_any_state(state, event, outcome):
+    request = sent(**SENT_IN_STATE[state])
+    advance(request, event, T + 1)
+    assert (request.state, request.outcome) == (State.DONE, outcome)
 
 
 def test_the_manuals_diagram_is_the_table():
@@ -273,6 +281,21 @@ def test_a_first_attempt_gets_a_receipt_only_if_it_needs_one(fields, status, nee
     assert receipts.needs_receipt(received(**fields), status) == needed
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_duplicate"),
+    [
+        ({}, False),
+        ({"repeat": True}, True),
+        ({"repeat": True, "attempt": "2"}, False),
+        ({"repeat": True, "attempt": "2", "part": [1, 3]}, False),
+        ({"repeat": True, "attempt": "2", "part": [2, 3]}, True),
+        ({"attempt": "2", "part": [3, 3]}, False),
+    ],
+)
+def test_a_repeat_is_answered_once_however_many_parts_it_has(fields, is_duplicate):
+    assert receipts.is_mere_duplicate(received(**fields)) == is_duplicate
+
+
 # --- Budgets ---
 
 
@@ -298,6 +321,18 @@ def test_a_busy_task_is_not_forgotten_among_many():
     for number in range(500):
         budgets.count_wakes(counters, ["loop", str(number)], budgets.Budget(60, 120), T)
     assert counters.tasks["loop"] == 500 and len(counters.tasks) == 200
+
+
+@pytest.mark.parametrize(
+    ("subject", "released"), [("", ["a", "b"]), ("a", ["a"]), ("hourly", ["b"]), ("c", [])]
+)
+def test_a_release_frees_only_what_is_held_for_its_subject(subject, released):
+    inbox = [
+        received(task="a", state=State.HELD, held=Hold.BUDGET),
+        received(task="b", state=State.HELD, held=Hold.HOURLY),
+        received(task="c", state=State.QUEUED),
+    ]
+    assert [item.task for item in inbox if budgets.is_released_by(subject, item)] == released
 
 
 # --- What a message is ---
@@ -326,6 +361,12 @@ def test_a_send_never_guesses_between_turns():
     for candidates, turn_id in (running, ""), (running, "gone"), ([], "gone"):
         with pytest.raises(ConfigError, match="--turn"):
             composing.choose_turn(candidates, turn_id, False)
+
+
+def test_a_new_request_names_the_latest_that_its_peer_has_not_confirmed():
+    settled = [sent(receipt=Status.QUEUED), sent(overdue=T), sent(kind=Kind.RESULT)]
+    assert composing.latest_unconfirmed(settled) == ""
+    assert composing.latest_unconfirmed([sent(id="a"), sent(id="b"), *settled]) == "b"
 
 
 # --- Who wakes whom ---
@@ -377,6 +418,32 @@ def test_which_mention_wakes(topic, kind, text, reason):
     assert waking.reason_not_to_wake(message, received(kind=kind, text=text), ROSTER) == reason
 
 
+@pytest.mark.parametrize("speaker", ["person", "teammate"])
+def test_an_edit_wakes_nobody(speaker):
+    message = Incoming(*[""] * 12)._replace(in_group=True, text="go")
+    assert waking.reason_to_skip(message, speaker) == ""
+    assert waking.reason_to_skip(message._replace(edited=True), speaker) == "an edit"
+
+
+@pytest.mark.parametrize(
+    ("awaited", "seconds_later", "is_double"),
+    [([], 59, True), ([], 60, False), ([sent(at=T - 1)], 5, True), ([sent(at=T + 1)], 5, False)],
+)
+def test_the_same_words_soon_after_are_a_double_post_unless_i_asked_again(
+    awaited, seconds_later, is_double
+):
+    assert waking.is_double_post(T, awaited, T + seconds_later) == is_double
+
+
+@pytest.mark.parametrize(
+    ("signed_with", "mine", "is_signed"),
+    [("token", "token", True), ("other", "token", False), ("", "", False)],
+)
+def test_an_order_counts_only_if_it_is_signed_with_my_token(signed_with, mine, is_signed):
+    order = Envelope(status="pause", id="1", text=commands.signature(signed_with, "pause", "1"))
+    assert commands.is_signed(order, mine) == is_signed
+
+
 @pytest.mark.parametrize(
     ("awaited", "identity"),
     [
@@ -392,6 +459,14 @@ def test_what_an_untracked_message_is(awaited, identity):
     assert (item.kind, item.id) == identity
 
 
+@pytest.mark.parametrize(
+    ("part", "is_valid"),
+    [([1, 1], True), ([20, 20], True), ([0, 2], False), ([3, 2], False), ([1, 21], False)],
+)
+def test_parts_count_from_1_to_at_most_20(part, is_valid):
+    assert parts.has_valid_part(received(part=part)) == is_valid
+
+
 def test_a_hand_written_part_joins_the_latest_series_that_lacks_it():
     kept = [Parts(key=f"parts.oak.2.{name}", pieces={"1": "x"}, at=T) for name in "ab"]
     second = received(part=[2, 2], message_id="9")
@@ -401,6 +476,13 @@ def test_a_hand_written_part_joins_the_latest_series_that_lacks_it():
 
 
 # --- Turns ---
+
+
+def test_a_pause_stops_a_teammates_turn_and_never_a_persons():
+    for kind in Kind.PERSON, Kind.REQUEST, Kind.RESULT:
+        item = received(kind=kind, state=State.QUEUED)
+        assert turns.may_start(item, paused=False)
+        assert turns.may_start(item, paused=True) == (kind == Kind.PERSON)
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,12 @@ def test_no_token_or_identity_comes_from_the_environment(team):
     assert send(team, "elm", "hello", sender="pine", env=inherited).returncode == 2
 
 
+def test_a_file_that_holds_a_token_is_refused(team):
+    with pytest.raises(send_to_agent.Refused, match="holds a bot token"):
+        team.send("oak", "pine", "my settings", attach=[team.env])
+    assert not team.chat.messages
+
+
 def test_an_error_that_quotes_the_token_is_cleaned(team):
     token = team.bots["oak"].token
     team.chat.fail_next(
