@@ -10,12 +10,21 @@ from tests.teams import HermesTeam, ScriptTeam
 
 pytest_plugins = ["tests.operator_site", "tests.released_code", "tests.machine"]
 
-# A run started in the background or under nohup ignores these, and so would the commands that tests interrupt.
+# A run started in the background or under nohup ignores these, and so would the commands that
+# tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 for ignored in signal.SIGHUP, signal.SIGQUIT:
     if signal.getsignal(ignored) == signal.SIG_IGN:
         signal.signal(ignored, lambda *_: None)  # a handler, unlike SIG_IGN, is not inherited
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_wait_for_the_disk():
+    """No test cuts the power. Those about a full disk put an fsync of their own in its place."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture
