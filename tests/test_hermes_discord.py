@@ -30,16 +30,17 @@ def consult(team, channel=None):
     time.sleep(6)
 
 
-def oaks_mind(call, team):
+def oaks_answer(call, team):
     if "Result from pine" in call.last_user:
-        return f"In short, <@{team.bots['pine'].id}> likes it. Any more thoughts, <@!{team.bots['pine'].id}>?"
+        pine = team.bots["pine"].id
+        return f"In short, <@{pine}> likes it. Any more thoughts, <@!{pine}>?"
     return steps(call, tool("pine", "What is your take on the plan?"), "NO_REPLY")
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_a_consultation_takes_three_turns(hermes_team, in_thread):
     team = hermes_team(
-        lambda call: oaks_mind(call, team) if call.agent == "oak" else VIEW, PEERS, "discord"
+        lambda call: oaks_answer(call, team) if call.agent == "oak" else VIEW, PEERS, "discord"
     )
     place = team.chat.create_thread("plans") if in_thread else team.chat.channel_id
     consult(team.start(), place)
@@ -55,14 +56,14 @@ def test_a_consultation_takes_three_turns(hermes_team, in_thread):
 
 
 def test_it_also_ends_when_the_peer_has_no_toolkit(hermes_team, tmp_path):
-    def mind(call):
+    def script(call):
         return (
-            oaks_mind(call, team)
+            oaks_answer(call, team)
             if call.agent == "oak"
             else f"<@{team.bots['oak'].id}> The plan is sound."
         )
 
-    team = hermes_team(mind, PEERS, "discord", PINE_TOOLKIT="no", TEAM_REPEAT_SECONDS=1)
+    team = hermes_team(script, PEERS, "discord", PINE_TOOLKIT="no", TEAM_REPEAT_SECONDS=1)
     home = stock_home(
         tmp_path / "stock", team.bots["pine"], team.model, team.chat, [team.bots["oak"].id]
     )

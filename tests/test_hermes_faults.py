@@ -31,13 +31,13 @@ def results_of(team, name):
 def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_path, shared):
     go_on = threading.Event()
 
-    def mind(call):
+    def script(call):
         assert go_on.wait(120)
         return "NO_REPLY"
 
     # A shared gateway of Hermes 0.19 has only its root's plugins, so there the root is a member.
     in_root = {"ASH_HOME": tmp_path / ".hermes"} if shared and not IS_NEWER else {}
-    team = hermes_team(mind, PAIR | {"elm": "tester", "ash": "peer"}, **in_root)
+    team = hermes_team(script, PAIR | {"elm": "tester", "ash": "peer"}, **in_root)
     team.start("pine", shared=shared)
     team.say("a long job", to="pine")
     wait_until(lambda: team.turns("pine"))
@@ -61,13 +61,13 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
 def test_only_answers_are_posted_and_the_model_remembers_its_results(hermes_team):
     go_on = threading.Event()
 
-    def mind(call):
+    def script(call):
         assert go_on.wait(120)
         if "count the trees" in call.last_user:
             return "There are 42."
         return "Here I am." if "still there" in call.last_user else "NO_REPLY"
 
-    team = hermes_team(mind, PAIR).start("pine")
+    team = hermes_team(script, PAIR).start("pine")
     send_by_hand(team, "oak", "pine", "count the trees")
     wait_until(lambda: team.turns("pine"))
     team.say("said in mid-turn", to="pine")
@@ -173,7 +173,7 @@ def test_a_turn_whose_profile_is_parked_uses_no_more_tools_and_runs_again(hermes
 def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
     killed, answer = threading.Event(), "the answer:\n\tindented 🌲\n" * 400
 
-    def mind(call):
+    def script(call):
         if call.agent == "oak":
             return (
                 "Finished."
@@ -185,7 +185,7 @@ def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
         assert killed.wait(120)
         return "too late"
 
-    team = hermes_team(mind, PAIR, TEAM_REPEAT_SECONDS=3).start("oak")
+    team = hermes_team(script, PAIR, TEAM_REPEAT_SECONDS=3).start("oak")
     team.chat.say(PERSON, "how many trees?", private_to=team.bots["oak"])
     team.wait_for_post("oak", "count them")
     team.chat.take_updates(team.bots["pine"])  # as if Telegram had given up on them
@@ -207,12 +207,12 @@ def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):
 
 
 def test_an_endless_asker_is_held_with_one_notice_and_resumes(hermes_team):
-    def mind(call):
+    def script(call):
         if call.agent == "pine":
             return f"answer {len(team.turns('pine'))}"
         return steps(call, tool("pine", f"question {len(team.turns('oak'))}"), "NO_REPLY")
 
-    team = hermes_team(mind, PAIR, TEAM_TASK_BUDGET=3).start()
+    team = hermes_team(script, PAIR, TEAM_TASK_BUDGET=3).start()
     team.say("ask for ever", to="oak")
     team.wait_for_post("pine", "Held:")
     time.sleep(5)
@@ -246,7 +246,7 @@ def test_a_pause_outlives_a_restart(hermes_team):
 def test_a_dead_turn_is_a_failure_and_a_stopped_one_runs_again(hermes_team):
     stopped = threading.Event()
 
-    def mind(call):
+    def script(call):
         if "doomed" in call.last_user and "slow job" not in call.last_user:
             return HttpError(429, {"Retry-After": "1"})
         if "started this before" in call.last_user:
@@ -254,7 +254,7 @@ def test_a_dead_turn_is_a_failure_and_a_stopped_one_runs_again(hermes_team):
         assert stopped.wait(120)
         return "never heard"
 
-    team = hermes_team(mind, PAIR, TEAM_REPEAT_SECONDS=4).start("pine")
+    team = hermes_team(script, PAIR, TEAM_REPEAT_SECONDS=4).start("pine")
     send_by_hand(team, "oak", "pine", "doomed")
     assert "pine's turn failed" in team.wait_for_post("pine", "status failed")
 
@@ -267,7 +267,7 @@ def test_a_dead_turn_is_a_failure_and_a_stopped_one_runs_again(hermes_team):
 
 
 def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
-    def mind(call):
+    def script(call):
         heard = call.last_user
         if heard.startswith("tally"):
             time.sleep(2)
@@ -288,7 +288,7 @@ def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
     def results():
         return results_of(team, "pine")
 
-    team = hermes_team(mind, PAIR).start("pine")
+    team = hermes_team(script, PAIR).start("pine")
     for number, job in enumerate(["count the trees", "build it", "say nothing"], 1):
         send_by_hand(team, "oak", "pine", job)
         wait_until(lambda wanted=number: len(results()) == wanted, what=f"the result of: {job}")
@@ -300,14 +300,14 @@ def test_background_work_and_an_empty_answer_reach_the_asker(hermes_team):
 
 
 def test_a_cron_job_starts_a_task_whose_result_comes_to_the_agents_topic(hermes_team):
-    def mind(call):
+    def script(call):
         if call.agent == "pine":
             return "the build is green"
         if "Result from pine" in call.last_user:
             return "All is well."
         return steps(call, tool("pine", "check the build"), "[SILENT]")
 
-    team = hermes_team(mind, PAIR)
+    team = hermes_team(script, PAIR)
     job = ["cron", "create", "1m", "Have the build checked.", "--deliver", "local"]
     assert team.shell(HERMES, "-p", "oak", *job).returncode == 0
     jobs = team.homes["oak"] / "cron/jobs.json"

@@ -46,14 +46,14 @@ def person_says(team, text, to):
 @newer_only
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
 def test_the_fallback_takes_a_task_through(hermes_team, platform):
-    def mind(call):
+    def script(call):
         if call.agent == "pine":
             return "built"
         if "Result from pine" in call.last_user:
             return "Finished."
         return steps(call, tool("pine", "build it"), "NO_REPLY")
 
-    team = with_moved_names(hermes_team(mind, PAIR, platform)).start()
+    team = with_moved_names(hermes_team(script, PAIR, platform)).start()
     person_says(team, "a page, please", to="oak")
     team.wait_for_post("oak", "Finished.")
     time.sleep(3)
@@ -71,7 +71,7 @@ def test_the_fallback_takes_a_task_through(hermes_team, platform):
 def test_the_fallback_keeps_order_and_sees_a_turn_die_or_stop(hermes_team):
     go_on, stopped = threading.Event(), threading.Event()
 
-    def mind(call):
+    def script(call):
         job = call.last_user.splitlines()[-1]
         assert go_on.wait(120)
         if job == "doomed":
@@ -80,7 +80,7 @@ def test_the_fallback_keeps_order_and_sees_a_turn_die_or_stop(hermes_team):
             assert stopped.wait(120)
         return f"done: {job}"
 
-    team = with_moved_names(hermes_team(mind, PAIR, TEAM_REPEAT_SECONDS=4)).start("pine")
+    team = with_moved_names(hermes_team(script, PAIR, TEAM_REPEAT_SECONDS=4)).start("pine")
     team.say("a long job", to="pine")
     wait_until(lambda: team.turns("pine"))
     for number in range(4):
@@ -212,7 +212,7 @@ def test_a_broken_env_file_stops_bots_and_not_people(hermes_team):
 
 
 def test_one_gateway_serves_two_members(hermes_team, tmp_path):
-    def mind(call):
+    def script(call):
         if "You are pine" in str(call.messages[0]):
             return "built"
         return (
@@ -223,7 +223,7 @@ def test_one_gateway_serves_two_members(hermes_team, tmp_path):
 
     root = tmp_path / ".hermes"
     root.mkdir()
-    team = hermes_team(mind, PAIR, OAK_HOME=root)
+    team = hermes_team(script, PAIR, OAK_HOME=root)
     for name, home in ("oak", root), ("pine", team.homes["pine"]):
         keep_offline(home, name, team.model, team.chat)
     merge_config(root, {"gateway": {"multiplex_profiles": True}})

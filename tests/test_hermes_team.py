@@ -28,7 +28,7 @@ def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, t
             "terminal", {"command": f"{team.homes[agent]}/scripts/send_to_{peer}.sh {arguments}"}
         )
 
-    def mind(call):
+    def script(call):
         heard, body = call.last_user, str(tmp_path / "body.txt")
         if call.agent == "oak" and "New task" in heard:
             return steps(
@@ -69,7 +69,7 @@ def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, t
         return "Thanks, oak! All three checks pass."
 
     roles = {"oak": "dispatcher", "ash": "designer", "pine": "programmer", "elm": "tester"}
-    team = hermes_team(mind, roles, TEAM_HUB="oak").start()
+    team = hermes_team(script, roles, TEAM_HUB="oak").start()
     team.say("New task: a page that generates random passwords", to="oak")
     team.wait_for_post("oak", "The password page is finished")
     calls = len(team.model.calls)
@@ -111,7 +111,7 @@ def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
     secret.write_text("the private words")
     victim.mkdir()
 
-    def mind(call):
+    def script(call):
         if not call.tools:
             return "ESCALATE"
         if "clean the build" in call.last_user:
@@ -121,7 +121,7 @@ def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
         release.set()
         return "Seen it."
 
-    team = hermes_team(mind, {"oak": "dispatcher", "pine": "programmer"}).start("pine")
+    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}).start("pine")
 
     def oak_posts(text):
         fields = {
