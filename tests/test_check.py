@@ -250,7 +250,7 @@ PINES_FAULTS = {
         "leave teammates to the gate (TELEGRAM_ALLOWED_USERS in .env)",
         "apply",
     ),
-    "gateway down": (stop_gateway, "Its gateway is down", " up`"),
+    "gateway down": (stop_gateway, "Its gateway is down", " up`", "hermes -p pine gateway run"),
     "no gate": (
         run_without_the_plugin,
         "runs without Teamwire's gate",
@@ -275,7 +275,7 @@ PINES_FAULTS = {
         "No model was chosen",
         "hermes -p pine model",
     ),
-    "frozen": (freeze, "frozen", " up`"),
+    "frozen": (freeze, "frozen", " up`", "hermes -p pine gateway restart"),
     "not restarted": (
         apply_without_a_restart,
         "older than its configuration: scripts/agents.env",

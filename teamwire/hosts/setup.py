@@ -69,6 +69,10 @@ class HostSetup(ABC):
     @abstractmethod
     def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterable[Finding]: ...
 
+    @abstractmethod
+    def how_to_restart(self, agent: Agent) -> str:
+        """What a person does so that the agent's running process starts afresh."""
+
     def obstacles(self, agent: Agent, is_listener: bool) -> Iterable[Finding]:
         """What is wrong in its own settings, whether it runs or not."""
         return ()

@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     needed |= {setting_name(f"{name}_BOT_TOKEN"): token for name, token in tokens.items()}
     blanks = [key for key, value in needed.items() if not value]
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
-    steps = "run `setup_team.py up` to start the team, or `setup_team.py apply` only to set it up"
+    steps = "run `setup_team.py up` to start the team. To only set it up, run `setup_team.py apply`"
     print(as_typed(f"Wrote {args.env}. {first} {steps}."))
     return 0
 

@@ -29,3 +29,6 @@ class CommandSetup(HostSetup):
                 "That is right if it lives elsewhere, or uses the scripts alone.",
                 fix,
             )
+
+    def how_to_restart(self, agent: Agent) -> str:
+        return f"Stop it, and start it again with {listen_command(agent)}."

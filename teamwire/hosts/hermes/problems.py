@@ -92,7 +92,7 @@ def _loads_only_its_own_plugins(gateway: Gateway) -> bool:
     return not gateway.is_starting and not gateway.takes_requests and gateway.is_shared()
 
 
-def why_no_gate(home: Path, gateway: Gateway) -> Finding:
+def why_no_gate(home: Path, gateway: Gateway, restart: str = UP) -> Finding:
     for obstacle in plugin_obstacles(home, gateway):
         return obstacle
     if gateway.is_starting:
@@ -100,7 +100,7 @@ def why_no_gate(home: Path, gateway: Gateway) -> Finding:
     failures = _load_failures(home, gateway)
     if not failures:
         cause = "The plugin is not loaded yet, as when the gateway started before apply."
-        return fault(f"{NO_GATE} {cause}", UP)
+        return fault(f"{NO_GATE} {cause}", restart)
     fix = "Run `setup_team.py up`, which puts the plugin's files right and loads it again."
     if any("load timed out" in failure for failure in failures):
         fix = f"For a time-out, raise plugins.load_timeout_seconds in {home / CONFIG}. {fix}"

@@ -20,7 +20,7 @@ def runners(names: dict[Path, str], platform: str) -> list[Runner]:
     """The gateways for these homes, each of which is given with its agent's name."""
     served: dict[Path, list[Path]] = {}
     for home in names:
-        served.setdefault(_launching_home(home), []).append(home)
+        served.setdefault(launching_home(home), []).append(home)
     found: list[Runner] = []
     for launcher, its_homes in served.items():
         is_one_agents = its_homes == [launcher]
@@ -29,7 +29,8 @@ def runners(names: dict[Path, str], platform: str) -> list[Runner]:
     return found
 
 
-def _launching_home(home: Path) -> Path:
+def launching_home(home: Path) -> Path:
+    """The home whose gateway serves this one, or would."""
     gateway = Gateway.responsible_for(home)
     if gateway:
         return gateway.home

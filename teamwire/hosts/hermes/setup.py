@@ -7,7 +7,7 @@ from teamwire.hosts.command.setup import CommandSetup, listen_command
 from teamwire.hosts.hermes import cron, gateways, homes, install, logins, problems, settings
 from teamwire.hosts.hermes.gateways import Gateway
 from teamwire.hosts.hermes.homes import CONFIG, ENV
-from teamwire.hosts.hermes.runner import runners
+from teamwire.hosts.hermes.runner import launching_home, runners
 from teamwire.hosts.hermes.soul_scan import blocked_souls
 from teamwire.hosts.runner import Runner
 from teamwire.hosts.setup import HostSetup, ModelAccount, Outage
@@ -18,6 +18,10 @@ from teamwire.setup.plan import File
 from teamwire.setup.residents import Resident
 from teamwire.setup.teamfile import Agent
 from teamwire.setup.words import listed
+
+
+def _by_hand(agent: Agent, arguments: str) -> str:
+    return f"Hermes's own command is:{homes.typed(launching_home(agent.home), arguments)}"
 
 
 class HermesSetup(HostSetup):
@@ -89,14 +93,17 @@ class HermesSetup(HostSetup):
     def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterator[Finding]:
         home = agent.home
         gateway = Gateway.responsible_for(home)
-        start = f"{UP} If it is not Hermes, start it with {listen_command(agent)}."
+        start = (
+            f"{UP} If it is not Hermes, start it with {listen_command(agent)}. "
+            f"{_by_hand(agent, 'gateway run')}"
+        )
         if gateway and gateway.serves(home):
             has_tried = bool(gateway.link(home, agent.team.platform))
             not_connected = problems.not_connected(home, gateway, agent.team.platform)
             if has_tried and not_connected:  # a keeper stops while its bot is away
                 yield not_connected
             elif not any(problems.plugin_obstacles(home, gateway)):  # `obstacles` names those
-                yield problems.why_no_gate(home, gateway)
+                yield problems.why_no_gate(home, gateway, self.how_to_restart(agent))
         elif has_run:
             not_served = problems.not_served(home, gateway) if gateway else None
             yield not_served or fault("Its gateway is down.", start)
@@ -106,6 +113,10 @@ class HermesSetup(HostSetup):
                 "That is right if it lives elsewhere, or uses the scripts alone.",
                 start,
             )
+
+    def how_to_restart(self, agent: Agent) -> str:
+        listener = "If it is a listener, start that again instead."
+        return f"{UP} {listener} {_by_hand(agent, 'gateway restart')}"
 
     def obstacles(self, agent: Agent, is_listener: bool) -> Iterator[Finding]:
         yield from problems.plugin_obstacles(agent.home, Gateway.responsible_for(agent.home))

@@ -8,7 +8,7 @@ from teamwire.hosts.setups import host_of
 from teamwire.operator.running import up_process
 from teamwire.operator.state import GATED, has_run_here, runs_as_listener, standing_of
 from teamwire.protocol.records import State
-from teamwire.setup.findings import UP, Finding, fault, ok, warning
+from teamwire.setup.findings import Finding, fault, ok, warning
 from teamwire.setup.residents import Resident, find_resident
 from teamwire.setup.teamfile import Agent
 from teamwire.setup.words import duration, listed, one_line
@@ -20,33 +20,31 @@ RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
 def examine(agent: Agent) -> Iterator[Finding]:
     host = host_of(agent)
     resident = find_resident(agent)
-    is_listener = runs_as_listener(agent)
     if resident and resident.keeper_runs():
         findings = list(_running(resident))
     else:
         findings = list(host.why_no_keeper(agent, has_run_here(agent)))
     for finding in findings:
-        fix = _fix_that_works(agent, finding.fix, is_listener)
+        fix = _fix_that_works(agent, finding.fix)
         yield finding._replace(what=one_line(finding.what, LONGEST_FINDING), fix=fix)
-    yield from host.obstacles(agent, is_listener)
+    yield from host.obstacles(agent, runs_as_listener(agent))
     if resident:
         yield from _stopped_work(resident)
 
 
-def _fix_that_works(agent: Agent, fix: str, is_listener: bool) -> str:
-    if is_listener and fix == UP:
-        return f"{fix} If it is a listener, start that again instead."
+def _fix_that_works(agent: Agent, fix: str) -> str:
     if "`setup_team.py up`" in fix and up_process(agent):
-        return f"{fix} One is running now, so stop that first with `setup_team.py down`."
+        return f"An `up` is running, so stop that first with `setup_team.py down`. {fix}"
     return fix
 
 
 def _running(resident: Resident) -> Iterator[Finding]:
     host = host_of(resident.agent)
     standing = standing_of(resident.agent)
+    restart = host.how_to_restart(resident.agent)
     if standing == "frozen":
         what = f"Its {host.process} is frozen: the process exists, but has done nothing for 30 s."
-        yield fault(what, UP)
+        yield fault(what, restart)
         return
     if standing in GATED:
         yield _gate(standing, resident.started_at)
@@ -57,7 +55,8 @@ def _running(resident: Resident) -> Iterator[Finding]:
     ours = resident.changed_since_start()
     shared = resident.changed_since_start(host.settings_files)
     if ours:
-        yield fault(f"{older} its configuration: {listed(ours)} changed since it started.", UP)
+        what = f"{older} its configuration: {listed(ours)} changed since it started."
+        yield fault(what, restart)
     elif shared:
         yield warning(
             f"{older} {listed(shared)}. That is harmless if only the {host.process} wrote there.",
