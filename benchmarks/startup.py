@@ -24,10 +24,13 @@ pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 print(os.wait4(pid, 0)[2].ru_maxrss)
 """
 PEAK_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
+WRAPPER = "send_to_PEER.sh"  # it must beat the baseline
+MOST_RATIO = 1.15
+MOST_MIB = 35
 
 
 def main() -> int:
-    """Exits 1 if a send takes over 1.25 times the baseline, or 35 MiB."""
+    """Exits 1 if a send takes too long against the baseline, or too much memory."""
     with tempfile.TemporaryDirectory() as temporary, FakeTelegram() as chat:
         folder = Path(temporary)
         env = write_team(folder, chat, ["oak", "pine"])
@@ -44,7 +47,7 @@ def main() -> int:
         commands: dict[str, list[str | Path]] = {
             BASELINE: [sys.executable, folder / "with_requests.py"],
             "bare urllib": [sys.executable, folder / "with_urllib.py"],
-            "send_to_PEER.sh": [scripts_of(env, "oak") / "send_to_pine.sh", "go"],
+            WRAPPER: [scripts_of(env, "oak") / "send_to_pine.sh", "go"],
             "send_to_agent.py": alone,
             "send_to_agent.py --dry-run": [*alone, "--dry-run"],
         }
@@ -57,8 +60,9 @@ def main() -> int:
             memory = peak / PEAK_UNITS_PER_MIB
             ratio = seconds[name] / seconds[BASELINE]
             print(f"{name:28}{seconds[name] * 1000:6.0f}{ratio:7.2f}{memory:6.1f}")
-            met &= ratio <= 1.25 and memory < 35
-    print(f"\nTargets (ratio 1.25, 35 MiB): {'met' if met else 'MISSED'}")
+            most_ratio = 1.0 if name == WRAPPER else MOST_RATIO
+            met &= ratio <= most_ratio and memory < MOST_MIB
+    print(f"\nTargets (ratio {MOST_RATIO}, {MOST_MIB} MiB): {'met' if met else 'MISSED'}")
     return 0 if met else 1
 
 
