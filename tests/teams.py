@@ -124,7 +124,9 @@ class HermesTeam:
         self.model = stack.enter_context(FakeModel(script, min_interval))
         self.bots = {name: chat.add_bot(name) for name in roles}
         profiles = folder / ".hermes/profiles"
-        self.homes = {name: settings.get(f"{name.upper()}_HOME", profiles / name) for name in roles}
+        self.homes = {
+            name: folder / settings.get(f"{name.upper()}_HOME", profiles / name) for name in roles
+        }
         roles = {f"{name.upper()}_ROLE": role for name, role in roles.items()}
         roles |= {
             f"{name.upper()}_BOT_ID": bot.id

@@ -306,9 +306,8 @@ def test_hermes_works_with_a_plain_command_that_runs_from_its_home_alone(
         asking = ToolCall("send_to_agent", {"peer": "pine", "text": "pear\napple\nfig"})
         return "I have asked pine." if call.tool_results else asking
 
-    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine").start(
-        "oak"
-    )
+    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}, PINE_HOME="pine")
+    team.start("oak")
     listener = launch(Path(tmp_path, "pine/scripts/listen.sh"), "--bare", "--", "sort")
     team.say("Have pine sort my fruit", to="oak")
     team.wait_for_post("oak", "Sorted: apple fig pear.")
