@@ -41,10 +41,9 @@ def _fix_that_works(agent: Agent, fix: str) -> str:
 def _running(resident: Resident) -> Iterator[Finding]:
     host = host_of(resident.agent)
     standing = standing_of(resident.agent)
-    restart = host.how_to_restart(resident.agent)
     if standing == "frozen":
         what = f"Its {host.process} is frozen: the process exists, but has done nothing for 30 s."
-        yield fault(what, restart)
+        yield fault(what, host.how_to_restart(resident.agent))
         return
     if standing in GATED:
         yield _gate(standing, resident.started_at)
@@ -56,7 +55,7 @@ def _running(resident: Resident) -> Iterator[Finding]:
     shared = resident.changed_since_start(host.settings_files)
     if ours:
         what = f"{older} its configuration: {listed(ours)} changed since it started."
-        yield fault(what, restart)
+        yield fault(what, host.how_to_restart(resident.agent))
     elif shared:
         yield warning(
             f"{older} {listed(shared)}. That is harmless if only the {host.process} wrote there.",
