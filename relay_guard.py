@@ -125,6 +125,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
 
 
+def random_id(digits: int) -> str:
+    return os.urandom(digits // 2).hex()
+
+
 # ==================================================================================================
 # teamwire/core/settings.py
 # The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
@@ -320,7 +324,7 @@ class Store:
         return None
 
     def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
         path.replace(aside)
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
@@ -463,7 +467,7 @@ class Team(Settings):
 
     def bot_id(self, name: str) -> str:
         """The id that was set, or else the one that the token starts with, in digits or base64."""
-        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
+        head = bot_of(self.get(f"{name}_BOT_TOKEN"))
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
@@ -479,6 +483,11 @@ class Team(Settings):
 
     def follow_group(self, new_id: str | int) -> None:
         self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
+
+
+def bot_of(token: str | None) -> str:
+    """The part of a token that names the bot, and so outlasts a reset."""
+    return re.split("[:.]", token or "")[0]
 
 
 def local_team(team: Team) -> Team:

@@ -373,7 +373,7 @@ class Store:
         return None
 
     def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
         path.replace(aside)
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
@@ -472,7 +472,7 @@ class Team(Settings):
 
     def bot_id(self, name: str) -> str:
         """The id that was set, or else the one that the token starts with, in digits or base64."""
-        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
+        head = bot_of(self.get(f"{name}_BOT_TOKEN"))
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
@@ -488,6 +488,11 @@ class Team(Settings):
 
     def follow_group(self, new_id: str | int) -> None:
         self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
+
+
+def bot_of(token: str | None) -> str:
+    """The part of a token that names the bot, and so outlasts a reset."""
+    return re.split("[:.]", token or "")[0]
 
 
 def without_tokens(team: Team, text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import surplus_files, write_whole
-from teamwire.core.text import digest
+from teamwire.core.text import digest, random_id
 
 STATE_FORMAT = 1
 FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
@@ -68,7 +68,7 @@ class Store:
         return None
 
     def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{os.urandom(3).hex()}"
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
         path.replace(aside)
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)

@@ -73,7 +73,7 @@ class Team(Settings):
 
     def bot_id(self, name: str) -> str:
         """The id that was set, or else the one that the token starts with, in digits or base64."""
-        head = re.split("[:.]", self.get(f"{name}_BOT_TOKEN"))[0]
+        head = bot_of(self.get(f"{name}_BOT_TOKEN"))
         if not head.isdigit():
             with contextlib.suppress(ValueError):
                 head = binascii.a2b_base64(head + "==").decode("ascii")
@@ -89,6 +89,11 @@ class Team(Settings):
 
     def follow_group(self, new_id: str | int) -> None:
         self.store.save("", {"key": f"moved{self.get('TELEGRAM_GROUP_ID')}", "to": new_id})
+
+
+def bot_of(token: str | None) -> str:
+    """The part of a token that names the bot, and so outlasts a reset."""
+    return re.split("[:.]", token or "")[0]
 
 
 def without_tokens(team: Team, text: str) -> str:

@@ -43,7 +43,7 @@ class Resident:
 
     @property
     def paused(self) -> bool:
-        return self.store.path("", "paused").exists()
+        return self.store.exists("", "paused")
 
     @property
     def has_had_keeper(self) -> bool:

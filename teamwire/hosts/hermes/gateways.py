@@ -13,7 +13,6 @@ from teamwire.setup import locks
 from teamwire.setup.documents import TextFile
 
 LOCK = "gateway.lock"
-STATE = "gateway_state.json"
 SOCKET = "gateway.sock"
 SOCKET_POINTER = "gateway.sock.path"
 MULTIPLEX = "gateway.multiplex_profiles"
@@ -26,7 +25,7 @@ class Gateway:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.pid = locks.read_json(home / LOCK).get("pid")
-        state = locks.read_json(home / STATE)
+        state = locks.read_json(home / homes.STATE)
         is_left_over = self.pid is not None and state.get("pid") != self.pid
         self._state = {} if is_left_over else state
 
@@ -140,4 +139,4 @@ def _has_bot_or_job(home: Path) -> bool:
 
 
 def has_run(home: Path) -> bool:
-    return (home / STATE).exists()
+    return (home / homes.STATE).exists()

@@ -22,7 +22,8 @@ CONFIG = "config.yaml"
 ENV = ".env"
 PARKED = "gateway.parked"
 LOG = "logs/agent.log"
-MADE_BY_HERMES = ("sessions", "gateway_state.json")
+STATE = "gateway_state.json"
+MADE_BY_HERMES = ("sessions", STATE)
 COMMAND_SECONDS = 180
 # AGENTS_ENV would point an agent's scripts at the team file, which holds every token.
 OPERATORS_OWN = ("AGENTS_ENV", "TEAMWIRE_RUN")

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from teamwire.agent.mentions import without_mentions
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
-from teamwire.core.team import without_tokens
+from teamwire.core.team import bot_of, without_tokens
 from teamwire.hosts.hermes.plugin import pacer
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
 from teamwire.hosts.hermes.plugin.member import member_of, note_hooks
@@ -90,11 +89,6 @@ def open_gate(
         log.error("Teamwire lets no bot through until this is fixed: %s", redact(str(error)))
     except (AttributeError, ImportError) as error:
         log.error(NO_GATE, error)
-
-
-def bot_of(token: str | None) -> str:
-    """The part of a token that names the bot, and so outlasts a reset."""
-    return re.split("[:.]", token or "")[0]
 
 
 def skip_teammates(event: Any, **_: Any) -> Record | None:
