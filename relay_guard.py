@@ -770,6 +770,11 @@ class Turn(Keyed):
     conversation: str = ""
     session: Record | None = None
     expires: float = float("inf")
+    ended: bool = False  # what sends in its name is work that it left running
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.id) and not self.ended
 
 
 class TeamCommand(Stored):
@@ -893,6 +898,17 @@ def _mark_sent(message: Sent, event: Event, now: float) -> None:
         message.overdue = now
     elif event == Event.FINISHED:
         message.outcome = "done"
+
+
+# ==================================================================================================
+# teamwire/protocol/origin.py
+# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
+# ==================================================================================================
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
 
 
 # ==================================================================================================
@@ -1077,15 +1093,21 @@ PADDING = (
     "team|everyone|too|and|i'm"
 )
 MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - "
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
 LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     """True for thanks, acknowledgements and announced silence, with nothing else in them."""
     if len(text) > LONGEST_COURTESY:
         return False
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", text.lower().replace("’", "'"))
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy
@@ -1699,6 +1721,13 @@ class Journal:
         """The open records, oldest first."""
         return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
 
+    def find_turn(self, turn_id: str) -> Turn | None:
+        """The turn with this id, whether it runs or has ended."""
+        if not turn_id.isalnum():
+            return None
+        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
+        return next(running, None) or self.find(Turn, ended_key(turn_id))
+
     def counters(self) -> Counters:
         return Counters.from_dict(self.store.load("", "guard") or {})
 
@@ -1742,6 +1771,14 @@ class Journal:
 
     def drop(self, record: Keyed) -> None:
         self.store.drop(record.FOLDER, record.key)
+
+    def close_turn(self, turn: Turn) -> None:
+        """It is kept among the closed records, since what it left running may still send."""
+        ended = Turn.copy_of(turn)
+        ended.key = ended_key(turn.id)
+        ended.ended = True
+        self.store.close(Turn.FOLDER, ended.to_dict())
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""

@@ -778,6 +778,11 @@ class Turn(Keyed):
     conversation: str = ""
     session: Record | None = None
     expires: float = float("inf")
+    ended: bool = False  # what sends in its name is work that it left running
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.id) and not self.ended
 
 
 class Counters(Keyed):
@@ -889,6 +894,40 @@ def _mark_sent(message: Sent, event: Event, now: float) -> None:
         message.overdue = now
     elif event == Event.FINISHED:
         message.outcome = "done"
+
+
+# ==================================================================================================
+# teamwire/protocol/origin.py
+# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
+# ==================================================================================================
+
+
+TURN_VARIABLE = "TEAMWIRE_TURN"
+
+
+def marked_turn(mark: str) -> Turn:
+    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
+    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
+    return Turn(id=found[1], task=found[2]) if found else Turn()
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
+
+
+def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """For a sender with no mark: the turn that it names, or else the only one that runs."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )
 
 
 # ==================================================================================================
@@ -1019,15 +1058,21 @@ PADDING = (
     "team|everyone|too|and|i'm"
 )
 MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - "
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
 LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     """True for thanks, acknowledgements and announced silence, with nothing else in them."""
     if len(text) > LONGEST_COURTESY:
         return False
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", text.lower().replace("’", "'"))
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy
@@ -1144,20 +1189,6 @@ def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: b
     return Intent.RESULT
 
 
-def choose_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
-    """Which of a keeper's running turns is sending."""
-    candidates = [turn for turn in running if turn_id in ("", turn.id)]
-    if len(candidates) == 1:
-        return candidates[0]
-    if names_request or not (running or turn_id):
-        return Turn()
-    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
-    raise ConfigError(
-        "cannot tell which of your running turns this is. "
-        f"Run it again with {choices or '--turn new'}."
-    )
-
-
 def served_id(turn: Turn, draft: Sent) -> str:
     """The id of the request that this turn serves, if the draft's receiver sent it."""
     prefix = key_of(Kind.REQUEST, draft.receiver, draft.sender, "")
@@ -1173,7 +1204,7 @@ def as_result(draft: Sent, request: Received, turn: Turn) -> Sent:
 
 def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     """A request or a note. A turn that is run again gives the same text the same id."""
-    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.id else random_id(10)
+    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.runs else random_id(10)
     kind = Kind.NOTE if intent == Intent.NOTE else Kind.REQUEST
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)
@@ -1654,6 +1685,13 @@ class Journal:
         """The open records, oldest first."""
         return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
 
+    def find_turn(self, turn_id: str) -> Turn | None:
+        """The turn with this id, whether it runs or has ended."""
+        if not turn_id.isalnum():
+            return None
+        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
+        return next(running, None) or self.find(Turn, ended_key(turn_id))
+
     def counters(self) -> Counters:
         return Counters.from_dict(self.store.load("", "guard") or {})
 
@@ -1697,6 +1735,14 @@ class Journal:
 
     def drop(self, record: Keyed) -> None:
         self.store.drop(record.FOLDER, record.key)
+
+    def close_turn(self, turn: Turn) -> None:
+        """It is kept among the closed records, since what it left running may still send."""
+        ended = Turn.copy_of(turn)
+        ended.key = ended_key(turn.id)
+        ended.ended = True
+        self.store.close(Turn.FOLDER, ended.to_dict())
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -1980,12 +2026,18 @@ class Sender:
         mark = live_keeper(team.store) or {}
         self.has_keeper = bool(mark.get("runs_turns", mark.get("gate") == "full"))
         self.has_gate_only = bool(mark) and not self.has_keeper
+        self.turns_are_marked = bool(mark.get("marks_turns"))
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
         if turn_id == "new":
             return Turn()
+        marked = marked_turn(os.environ.get(TURN_VARIABLE, ""))
+        if turn := self.journal.find_turn(turn_id or marked.id):
+            return turn
+        if not turn_id and (marked.task or self.turns_are_marked):
+            return Turn(task=marked.task)
         if self.has_keeper:
-            return choose_turn(self.journal.all(Turn), turn_id, bool(request_id))
+            return guess_turn(self.journal.all(Turn), turn_id, bool(request_id))
         return Turn.from_dict(self.journal.counters().turn)
 
     def request_to_answer(self, draft: Sent, request_id: str) -> Received | None:

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from teamwire.core.store import Record, Store
 from teamwire.protocol.lifecycle import Event, advance
-from teamwire.protocol.records import Counters, Keyed, Received, Sent, State
+from teamwire.protocol.origin import ended_key
+from teamwire.protocol.records import Counters, Keyed, Received, Sent, State, Turn
 
 KEEPER_SILENT_SECONDS = 30
 
@@ -48,6 +49,13 @@ class Journal:
     def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
         """The open records, oldest first."""
         return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+
+    def find_turn(self, turn_id: str) -> Turn | None:
+        """The turn with this id, whether it runs or has ended."""
+        if not turn_id.isalnum():
+            return None
+        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
+        return next(running, None) or self.find(Turn, ended_key(turn_id))
 
     def counters(self) -> Counters:
         return Counters.from_dict(self.store.load("", "guard") or {})
@@ -92,6 +100,14 @@ class Journal:
 
     def drop(self, record: Keyed) -> None:
         self.store.drop(record.FOLDER, record.key)
+
+    def close_turn(self, turn: Turn) -> None:
+        """It is kept among the closed records, since what it left running may still send."""
+        ended = Turn.copy_of(turn)
+        ended.key = ended_key(turn.id)
+        ended.ended = True
+        self.store.close(Turn.FOLDER, ended.to_dict())
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""

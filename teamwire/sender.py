@@ -21,7 +21,6 @@ from teamwire.protocol.composing import (
     Intent,
     as_new_message,
     as_result,
-    choose_turn,
     latest_unconfirmed,
     means_earlier,
     served_id,
@@ -30,6 +29,7 @@ from teamwire.protocol.composing import (
 )
 from teamwire.protocol.courtesy import is_courtesy
 from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.origin import TURN_VARIABLE, guess_turn, marked_turn
 from teamwire.protocol.packing import Upload, pack_message
 from teamwire.protocol.records import Kind, Received, Sent, Turn, Unconfirmed, key_of
 from teamwire.protocol.wording import advice_after_unconfirmed, explain, summary_of_send
@@ -159,12 +159,18 @@ class Sender:
         mark = live_keeper(team.store) or {}
         self.has_keeper = bool(mark.get("runs_turns", mark.get("gate") == "full"))
         self.has_gate_only = bool(mark) and not self.has_keeper
+        self.turns_are_marked = bool(mark.get("marks_turns"))
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
         if turn_id == "new":
             return Turn()
+        marked = marked_turn(os.environ.get(TURN_VARIABLE, ""))
+        if turn := self.journal.find_turn(turn_id or marked.id):
+            return turn
+        if not turn_id and (marked.task or self.turns_are_marked):
+            return Turn(task=marked.task)
         if self.has_keeper:
-            return choose_turn(self.journal.all(Turn), turn_id, bool(request_id))
+            return guess_turn(self.journal.all(Turn), turn_id, bool(request_id))
         return Turn.from_dict(self.journal.counters().turn)
 
     def request_to_answer(self, draft: Sent, request_id: str) -> Received | None:

@@ -183,7 +183,7 @@ def test_an_unconfirmed_result_sent_again_in_a_later_turn_is_no_new_request(crew
 
 def test_a_deadline_wakes_the_asker_once_and_a_late_result_once_more(crew):
     request = ask(crew, crew.oak, crew.pine, "build it")
-    finish(crew, crew.pine, "I have started it.\n\nNO_REPLY")
+    finish(crew, crew.pine, "NO_REPLY")
     crew.wait(3500, step=50)
     assert not crew.oak.heard
     crew.wait(200)

@@ -10,7 +10,17 @@ import pytest
 from teamwire.core.errors import ConfigError, OutcomeUnknown
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.protocol import budgets, commands, composing, parts, receipts, retries, turns, waking
+from teamwire.protocol import (
+    budgets,
+    commands,
+    composing,
+    origin,
+    parts,
+    receipts,
+    retries,
+    turns,
+    waking,
+)
 from teamwire.protocol.addressing import Incoming, Mention
 from teamwire.protocol.composing import Intent
 from teamwire.protocol.lifecycle import TRANSITIONS, Event, advance
@@ -355,12 +365,12 @@ def test_the_intent_of_a_message(stated, text, only_courtesy, owes, intent):
 
 def test_a_send_never_guesses_between_turns():
     running = [Turn(id="a"), Turn(id="b")]
-    assert composing.choose_turn(running, "b", False) is running[1]
-    assert composing.choose_turn(running[:1], "", False) is running[0]
-    assert not composing.choose_turn(running, "", names_request=True).id
+    assert origin.guess_turn(running, "b", False) is running[1]
+    assert origin.guess_turn(running[:1], "", False) is running[0]
+    assert not origin.guess_turn(running, "", names_request=True).id
     for candidates, turn_id in (running, ""), (running, "gone"), ([], "gone"):
         with pytest.raises(ConfigError, match="--turn"):
-            composing.choose_turn(candidates, turn_id, False)
+            origin.guess_turn(candidates, turn_id, False)
 
 
 def test_a_new_request_names_the_latest_that_its_peer_has_not_confirmed():

@@ -11,7 +11,17 @@ class Conversation(NamedTuple):
 
 
 class Host(Protocol):
-    """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them."""
+    """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them.
+
+    A host may have two more members:
+
+    `marks_turns` is true if every program that a turn runs gets the turn's mark, as
+    `protocol/origin.py` has it. A send with no mark then belongs to no turn. Without it, the
+    sender can only take the turn that happens to run.
+
+    `has_work_for(request_key)` says whether something that a turn for this request left in the
+    background still runs. It is called from the keeper's threads, and must be quick.
+    """
 
     def conversation_for(self, item: Record) -> Conversation:
         """Where a message belongs. `item["session"]`, if set, is the conversation that asked."""

@@ -130,6 +130,7 @@ class Keeper:
             "version": VERSION,
             "at": self._made_at,
             "runs_turns": self.host is not None,
+            "marks_turns": getattr(self.host, "marks_turns", False),
         }
         self.store.save("", mark)
         self._renew_mark()

@@ -8,7 +8,7 @@ from teamwire.agent.courier import Courier
 from teamwire.agent.host import Conversation, Host
 from teamwire.core.text import digest
 from teamwire.guard import Guard
-from teamwire.protocol.courtesy import is_silence
+from teamwire.protocol.courtesy import is_silence, without_silence
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, State, Turn, key_of
 from teamwire.protocol.turns import (
@@ -54,7 +54,7 @@ class TurnQueue:
         """Queue again what was running when the last keeper died."""
         with self.inbox.locked():
             for turn in self.journal.all(Turn):
-                self.journal.drop(turn)
+                self.journal.close_turn(turn)
             for item in self.journal.all(Received):
                 if item.state == State.WORKING:
                     self.journal.apply(item, Event.TURN_LOST)
@@ -66,7 +66,7 @@ class TurnQueue:
         with self.inbox.locked():
             for turn in self.journal.all(Turn):
                 if time.time() > turn.expires:
-                    self.journal.drop(turn)
+                    self.journal.close_turn(turn)
             items = self.inbox.close_settled()
             if any(item.state == State.WORKING for item in items):
                 return None
@@ -190,14 +190,14 @@ class TurnQueue:
                 else:
                     item.notes = ""
                     self.journal.apply(item, ending_of(item))
-            self.journal.drop(turn)
+            self.journal.close_turn(turn)
 
     def _return(self, request: Received, answer: str, failed: bool) -> None:
         if failed:
             self.courier.answer(request, failed_turn_result(self.me, answer), failed=True)
             self._warning = reported_failed_warning(request)  # it may stand in the model's history
         elif not is_silence(answer):
-            self.courier.answer(request, answer)
+            self.courier.answer(request, without_silence(answer))
 
     def _unanswered(self, request_key: str) -> Received | None:
         request = self.journal.load(Received, request_key) if request_key else None

@@ -42,20 +42,6 @@ def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: b
     return Intent.RESULT
 
 
-def choose_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
-    """Which of a keeper's running turns is sending."""
-    candidates = [turn for turn in running if turn_id in ("", turn.id)]
-    if len(candidates) == 1:
-        return candidates[0]
-    if names_request or not (running or turn_id):
-        return Turn()
-    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
-    raise ConfigError(
-        "cannot tell which of your running turns this is. "
-        f"Run it again with {choices or '--turn new'}."
-    )
-
-
 def served_id(turn: Turn, draft: Sent) -> str:
     """The id of the request that this turn serves, if the draft's receiver sent it."""
     prefix = key_of(Kind.REQUEST, draft.receiver, draft.sender, "")
@@ -71,7 +57,7 @@ def as_result(draft: Sent, request: Received, turn: Turn) -> Sent:
 
 def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     """A request or a note. A turn that is run again gives the same text the same id."""
-    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.id else random_id(10)
+    handoff_id = digest(turn.id, intent.value, draft.digest) if turn.runs else random_id(10)
     kind = Kind.NOTE if intent == Intent.NOTE else Kind.REQUEST
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)

@@ -18,16 +18,24 @@ PADDING = (
     "team|everyone|too|and|i'm"
 )
 MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+|\[(?=silent)|(?<=silent)\]| - "
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
 LONGEST_COURTESY = 200
-SILENCE = re.compile(r"\s*|(?:.*\n)?[ *_`.]*(?:NO[_ ]REPLY|\[SILENT\])[\s*_`.]*", re.I | re.DOTALL)
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+# After other text, "(no response)" may well be a finding, so only a host's own token is cut.
+CLOSING_TOKEN = re.compile(r"[ *_`.]*+(?:NO_REPLY|HEARTBEAT_OK|\[SILENT\])[ *_`.]*+")
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     """True for thanks, acknowledgements and announced silence, with nothing else in them."""
     if len(text) > LONGEST_COURTESY:
         return False
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", text.lower().replace("’", "'"))
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy
@@ -44,5 +52,13 @@ def _without_phrases(text: str, phrases: Iterable[str]) -> str:
 
 
 def is_silence(answer: str) -> bool:
-    """True for a final answer that is empty, or whose last line says that there is none."""
+    """True for an answer that is empty, or nothing but a token that stands for none."""
     return bool(SILENCE.fullmatch(answer))
+
+
+def without_silence(answer: str) -> str:
+    """What an answer says: nothing if it is silence, and never a token on its last line."""
+    if is_silence(answer):
+        return ""
+    said, _, last_line = answer.rstrip().rpartition("\n")
+    return said.rstrip() if CLOSING_TOKEN.fullmatch(last_line) else answer

@@ -270,6 +270,11 @@ class Turn(Keyed):
     conversation: str = ""
     session: Record | None = None
     expires: float = float("inf")
+    ended: bool = False  # what sends in its name is work that it left running
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.id) and not self.ended
 
 
 class TeamCommand(Stored):
