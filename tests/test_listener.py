@@ -72,6 +72,20 @@ def posts_by(team, name):
     ]
 
 
+def sending(name, peer):
+    """The start of a shell command that sends."""
+    return shlex.join([sys.executable, str(ROOT / "send_to_agent.py"), "--as", name, peer])
+
+
+def until_exists(name):
+    """A shell command that waits for a file, and gives up if a failed test never makes it."""
+    return f"for _ in $(seq 2400); do [ -e {name} ] && break; sleep 0.05; done"
+
+
+def written(path):
+    return wait_until(lambda: path.exists() and path.read_text().strip(), what=path.name)
+
+
 def is_running(pid):
     state = subprocess.run(
         ["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True
@@ -160,16 +174,7 @@ def test_a_long_answer_to_a_person_is_split_or_sent_as_a_file(team, listen):
 
 
 def test_a_result_is_summed_up_where_the_person_asked(team, listen):
-    send = shlex.join(
-        [
-            sys.executable,
-            str(ROOT / "send_to_agent.py"),
-            "--as",
-            "oak",
-            "pine",
-            "What is six sevens?",
-        ]
-    )
+    send = f"{sending('oak', 'pine')} 'What is six sevens?'"
     listen(
         team, f'case $(cat) in *Result*42) echo "It is 42." ;; *) {send} >&2 ;; esac', name="oak"
     )
@@ -181,11 +186,55 @@ def test_a_result_is_summed_up_where_the_person_asked(team, listen):
     ]
 
 
+def test_a_cron_jobs_send_during_a_turn_is_a_new_request(team, listen):
+    listen(team, f"echo $$ > started; {until_exists('go')}; echo 42")
+    team.send("oak", "pine", "What is 6 x 7?")
+    written(team.folder / "started")
+    assert team.run("pine", "send_to_agent.py", "oak", "The nightly build is red.").returncode == 0
+    [from_cron] = team.wakes("oak")
+    assert from_cron.startswith("[Request") and from_cron.endswith("is red.")
+
+    (team.folder / "go").touch()
+    [answer] = wait_until(lambda: team.wakes("oak"), what="pine's result")
+    assert answer.startswith("[Result from pine") and answer.endswith("42")
+
+
+def test_a_loop_of_background_jobs_keeps_its_task_and_is_held(team, listen):
+    team.configure(TEAM_TASK_BUDGET=2)
+    for name, peer in ("oak", "pine"), ("pine", "oak"):
+        until_idle = f"while ls teamwire-state/{name}/turns/*.json; do sleep 0.05; done >&2"
+        job = f"{until_idle}; {sending(name, peer)} --no-reply 'Your move.'"
+        listen(team, f"echo {name} >> turns; ({job}) &", name=name)
+    team.send("elm", "pine", "Begin.", kind="no-reply")
+
+    def turns():
+        return written(team.folder / "turns").split()
+
+    def is_held():
+        return any("status held\nCONTENT:\nHeld" in post["text"] for post in team.chat.messages)
+
+    wait_until(lambda: is_held() or len(turns()) > 4, what="the loop's end")
+    assert turns() == ["pine", "oak", "pine", "oak"]
+
+
+def test_a_background_jobs_later_send_is_the_result_of_its_own_request(team, listen):
+    job = f"{until_exists('go')}; {sending('pine', 'oak')} 'Built.'"
+    other_work = f"echo $$ > started; {until_exists('end')}"
+    script = f"case $(cat) in Build) ({job}) & echo NO_REPLY ;; *) {other_work} ;; esac"
+    listen(team, script, "--bare")
+    build = team.send("oak", "pine", "Build", turn_id="new")
+    team.send("oak", "pine", "Test", turn_id="new")
+    written(team.folder / "started")
+    (team.folder / "go").touch()
+    [heard] = wait_until(lambda: team.wakes("oak"), what="the job's result")
+    assert heard.startswith(f"[Result from pine for your request {build['id']}")
+    assert heard.endswith("Built.")
+
+
 def test_a_turn_that_a_stop_cut_short_runs_again_at_the_next_start(team, listen):
     first = listen(team, "echo $$ > started; exec sleep 300")
     team.send("oak", "pine", "slow work")
-    started = team.folder / "started"
-    pid = wait_until(lambda: started.exists() and started.read_text().strip())
+    pid = written(team.folder / "started")
     assert first.stop() == 0 and not is_running(pid) and not posts_by(team, "pine")
 
     listen(team, "cat")

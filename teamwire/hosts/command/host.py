@@ -19,6 +19,7 @@ from teamwire.hosts.command.program import Command, Outcome
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
 from teamwire.protocol.courtesy import is_silence
+from teamwire.protocol.origin import mark_of
 from teamwire.protocol.packing import Upload
 from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.wording import long_text_remark
@@ -44,6 +45,8 @@ def persist(action: Callable[[], None]) -> None:
 
 class Listener:
     """Its session is a place: the `topic` to speak in, or a person's `private` chat."""
+
+    marks_turns = True
 
     def __init__(self, team: Team, command: Command, bare: bool) -> None:
         self.team = team
@@ -102,7 +105,8 @@ class Listener:
     def _take_turn(self, turn: Turn, item: Received, briefing: str) -> None:
         log.info("Turn: %s.", turn.about)
         try:
-            outcome = self.command.run(self._input(item, briefing), self.limits.largest_file)
+            text = self._input(item, briefing)
+            outcome = self.command.run(text, mark_of(turn), self.limits.largest_file)
         except OSError as error:
             report = f"{self.command.name} could not be run: {error.strerror}."
             outcome = Outcome(report, failed=True)

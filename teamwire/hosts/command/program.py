@@ -10,6 +10,7 @@ from typing import NamedTuple
 from teamwire.core.errors import ConfigError
 from teamwire.core.processes import run_program, stop_program
 from teamwire.core.secrets import redact
+from teamwire.protocol.origin import TURN_VARIABLE
 
 ERROR_TAIL = 1000  # characters of a failed command's output that are passed on
 
@@ -32,12 +33,12 @@ class Command:
                 f"{words[0]!r} is not a program that can be run. Check its name, path and mode."
             )
 
-    def run(self, text: str, longest_output: int) -> Outcome:
+    def run(self, text: str, mark: str, longest_output: int) -> Outcome:
         done = run_program(
             self.words,
             self.timeout,
             stdin=text.encode(errors="replace"),
-            env=self.environment,
+            env=self.environment | {TURN_VARIABLE: mark},
             most_bytes=longest_output,
             on_start=self._note_start,
         )
