@@ -24,6 +24,7 @@ import gc
 import hashlib
 import io
 import json
+import math
 import os
 import re
 import sys
@@ -1352,11 +1353,62 @@ class Http:
 
 
 # ==================================================================================================
+# teamwire/platforms/waits.py
+# The waits that a platform asks of a bot, on disk so that all of the bot's processes keep them.
+# ==================================================================================================
+
+
+EVERY_CHANNEL = ""
+
+
+def note_wait(team: Team, seconds: float, channel: str) -> None:
+    if seconds <= wait_left(team, channel):
+        return
+    wait = {
+        "key": _wait_key(team, channel),
+        "seconds": seconds,
+        "at": time.time(),
+        "uptime": time.monotonic(),
+    }
+    with contextlib.suppress(OSError):  # the platform will tell the others itself
+        team.store.save("waits", wait)
+
+
+def wait_left(team: Team, channel: str = EVERY_CHANNEL) -> float:
+    """Seconds until this bot may post in a channel. With none named, in any."""
+    longest = 0.0
+    for scope in {EVERY_CHANNEL, channel}:
+        if wait := team.store.load("waits", _wait_key(team, scope)):
+            left = _left_of(wait)
+            longest = max(longest, left)
+            if left <= 0:
+                team.store.drop("waits", wait["key"])
+    return longest
+
+
+def _wait_key(team: Team, channel: str) -> str:
+    return digest(bot_of(team.get(f"{team.me}_BOT_TOKEN")), channel)
+
+
+def _left_of(wait: Record) -> float:
+    """The clock may be set back, and the uptime misses a sleep or a restart. Either may end it."""
+    try:
+        by_clock = time.time() - wait["at"]
+        by_uptime = time.monotonic() - wait["uptime"]
+        return float(wait["seconds"] - max(by_clock, by_uptime)) if by_clock >= 0 else 0
+    except (KeyError, TypeError):
+        return 0
+
+
+# ==================================================================================================
 # teamwire/platforms/interface.py
 # What a platform must do, in four roles.
 #
 # They are apart so that a script holds only the role that it needs: the guard has no network code.
 # ==================================================================================================
+
+
+LONGEST_LIMIT = 86400  # seconds, after which the platform is asked again, whatever it said
 
 
 class Platform(ABC):
@@ -1391,6 +1443,10 @@ class Poster(Platform):
     def common_ground(self) -> tuple[str, str]:
         """The id of the team's group, if topics need one, and of the topic that is everyone's."""
 
+    def channel_of(self, message: Sent) -> str:
+        """Where it will be posted, if the platform limits each channel apart."""
+        return EVERY_CHANNEL
+
     def envelopes(self, message: Sent) -> list[str]:
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
@@ -1399,14 +1455,20 @@ class Poster(Platform):
         """The same for a message that is a dict."""
         return self.envelopes(Sent.from_dict(message))
 
-    def rate_limit(self, answer: Answer, stated_wait: object) -> NotDelivered:
-        if isinstance(stated_wait, int | float):
-            wait = stated_wait
-        else:
-            wait = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
-        seconds = max(0.1, wait)
+    def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
+        """The error for a wait that the platform asks for. All of the bot's processes keep it."""
+        note_wait(self.team, seconds, channel)
+        return self._waiting(seconds)
+
+    def check_no_wait(self, channel: str = EVERY_CHANNEL) -> None:
+        """Raises NotDelivered during a wait that any of this bot's processes was asked for."""
+        if seconds := wait_left(self.team, channel):
+            raise self._waiting(math.ceil(seconds * 10) / 10)
+
+    def _waiting(self, seconds: float) -> NotDelivered:
+        shown = round(seconds) if seconds > 10 else seconds
         return NotDelivered(
-            f"{self.title} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
+            f"{self.title} limits this bot's posts, and asks for a wait of {shown:g} s.", seconds
         )
 
     def refusal(self, said: str, peer: str, place: str) -> Refused:
@@ -1417,6 +1479,13 @@ class Poster(Platform):
         )
         one_line = " ".join(said.replace(self.token, MASK).split())
         return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
+
+
+def asked_wait(answer: Answer, stated: object = None) -> float:
+    """The seconds that a 429 asks for, in its body or else its header."""
+    if not isinstance(stated, int | float):
+        stated = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
+    return min(max(0.1, stated), LONGEST_LIMIT)
 
 
 # ==================================================================================================
@@ -1484,10 +1553,13 @@ class DiscordPoster(Poster):
     def headers(self) -> dict[str, str]:
         return bot_headers(self.token)
 
+    def channel_of(self, message: Sent) -> str:
+        thread = self.team.topic(message.receiver) if message.topic is None else message.topic
+        return thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
-        thread = self.team.topic(peer) if message.topic is None else message.topic
-        channel = thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        channel = self.channel_of(message)
         pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
         fields = {
             "content": text,
@@ -1506,14 +1578,27 @@ class DiscordPoster(Poster):
 
     def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
         status = answer.status
-        code = answer.fields.get("code")
-        if not isinstance(answer.body, dict) or code == BLOCKED_BY_CLOUDFLARE:
-            source = "from Cloudflare" if status in (403, 429) else "not from the API"
-            return self.refusal(f"HTTP {status}, {source}", peer, channel)
         if status == 429:
-            return self.rate_limit(answer, answer.fields.get("retry_after"))
-        said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
+            scope = EVERY_CHANNEL if limits_every_call(answer) else channel
+            return self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+        if is_from_cloudflare(answer):
+            said = f"HTTP {status}, from Cloudflare"
+        elif not isinstance(answer.body, dict):
+            said = f"HTTP {status}, not from the API"
+        else:
+            code = answer.fields.get("code")
+            said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
         return self.refusal(said, peer, channel)
+
+
+def is_from_cloudflare(answer: Answer) -> bool:
+    is_blocking_page = answer.status in (403, 429) and not isinstance(answer.body, dict)
+    return is_blocking_page or answer.fields.get("code") == BLOCKED_BY_CLOUDFLARE
+
+
+def limits_every_call(answer: Answer) -> bool:
+    """Any other 429 is about one kind of call in one channel."""
+    return bool(answer.fields.get("global")) or is_from_cloudflare(answer)
 
 
 def _nonce_of(message: Sent, text: str) -> str:
@@ -1599,7 +1684,7 @@ class TelegramPoster(Poster):
     def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
         if answer.status == 429:
             hints = answer.fields.get("parameters") or {}
-            return self.rate_limit(answer, hints.get("retry_after"))
+            return self.rate_limit(asked_wait(answer, hints.get("retry_after")))
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
@@ -1764,7 +1849,12 @@ SLOT_SECONDS = 62  # a minute, and a margin for rounding
 
 
 def take_slots(team: Team, count: int) -> bool:
-    """Claim room in this minute's posts. Claiming before counting, two senders need no lock."""
+    """Claim room in this minute's posts. Claiming before counting, two senders need no lock.
+
+    There is none while the platform has asked this bot to wait.
+    """
+    if wait_left(team):
+        return False
     folder = team.store.root / "posts"
     folder.mkdir(parents=True, exist_ok=True)
     claims = [folder / f"{time.time():.0f}-{random_id(8)}" for _ in range(count)]
@@ -1788,6 +1878,10 @@ def post_message(team: Team, message: Sent, patience: float = 0) -> None:
     """Post every part of a message, and mark it as posted. The caller saves it."""
     poster = poster_for(team)
     give_up_at = time.time() + patience
+    try:
+        poster.check_no_wait(poster.channel_of(message))
+    except NotDelivered as error:
+        _sit_out(error, give_up_at)
     upload = None
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
@@ -1811,15 +1905,19 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
 def _post_part(
     poster: Poster, message: Sent, text: str, upload: Upload | None, give_up_at: float
 ) -> str:
-    """Only what certainly did not arrive is tried again."""
     for _ in range(TRIES - 1):
         try:
             return poster.post(message, text, upload)
         except NotDelivered as error:
-            if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
-                raise
-            time.sleep(error.retry_after)
+            _sit_out(error, give_up_at)
     return poster.post(message, text, upload)
+
+
+def _sit_out(error: NotDelivered, give_up_at: float) -> None:
+    """Wait for another try, or raise. Only what certainly did not arrive is tried again."""
+    if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
+        raise error
+    time.sleep(error.retry_after)
 
 
 def index_for_reactions(team: Team, message: Sent) -> None:

@@ -11,6 +11,7 @@ from teamwire.core.team import Team, local_team
 from teamwire.core.text import random_id
 from teamwire.platforms.interface import Poster
 from teamwire.platforms.registry import poster_for
+from teamwire.platforms.waits import wait_left
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.packing import Upload
 from teamwire.protocol.records import Kind, Sent
@@ -21,7 +22,12 @@ SLOT_SECONDS = 62  # a minute, and a margin for rounding
 
 
 def take_slots(team: Team, count: int) -> bool:
-    """Claim room in this minute's posts. Claiming before counting, two senders need no lock."""
+    """Claim room in this minute's posts. Claiming before counting, two senders need no lock.
+
+    There is none while the platform has asked this bot to wait.
+    """
+    if wait_left(team):
+        return False
     folder = team.store.root / "posts"
     folder.mkdir(parents=True, exist_ok=True)
     claims = [folder / f"{time.time():.0f}-{random_id(8)}" for _ in range(count)]
@@ -45,6 +51,10 @@ def post_message(team: Team, message: Sent, patience: float = 0) -> None:
     """Post every part of a message, and mark it as posted. The caller saves it."""
     poster = poster_for(team)
     give_up_at = time.time() + patience
+    try:
+        poster.check_no_wait(poster.channel_of(message))
+    except NotDelivered as error:
+        _sit_out(error, give_up_at)
     upload = None
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
@@ -68,15 +78,19 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
 def _post_part(
     poster: Poster, message: Sent, text: str, upload: Upload | None, give_up_at: float
 ) -> str:
-    """Only what certainly did not arrive is tried again."""
     for _ in range(TRIES - 1):
         try:
             return poster.post(message, text, upload)
         except NotDelivered as error:
-            if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
-                raise
-            time.sleep(error.retry_after)
+            _sit_out(error, give_up_at)
     return poster.post(message, text, upload)
+
+
+def _sit_out(error: NotDelivered, give_up_at: float) -> None:
+    """Wait for another try, or raise. Only what certainly did not arrive is tried again."""
+    if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
+        raise error
+    time.sleep(error.retry_after)
 
 
 def index_for_reactions(team: Team, message: Sent) -> None:

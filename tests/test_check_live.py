@@ -78,6 +78,16 @@ def test_a_deleted_topic_and_a_stopped_gateway_are_found(make_site):
     assert "Delete PINE_TOPIC_ID" in findings(output, "FAULT")["Who"]
 
 
+def test_a_bot_that_must_wait_for_hours_does_not_hold_up_the_check(make_site):
+    site = make_site("telegram", "TEAM_HUB=oak")
+    limit = (429, "Too Many Requests", {"retry_after": 7200})
+    site.chat.fail_next("sendMessage", limit, bot=site.bots["oak"])
+    site.stop("pine", "elm")
+    output = site.run("check", "--live", "--wait", WAIT, expect=1)
+    assert grid(output)["oak"] == "- refused refused" and "a wait of 7200 s" in output
+    assert "asked its bot to wait" in site.run("check", "--live", expect=1)
+
+
 def test_nothing_is_posted_where_it_might_wake_a_model(make_site):
     site = make_site(
         "telegram", "ELM_TOOLKIT=no", "ELM_BOT_ID=7000000003", "ELM_USERNAME=elm_bot", start=["oak"]

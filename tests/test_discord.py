@@ -154,7 +154,7 @@ def locked(team):
             "forum",
         ),
         (
-            lambda team: team.chat.fail_next("create_message", "cloudflare"),
+            lambda team: team.chat.fail_next("create_message", (403, "No", {"code": 40333})),
             "Cloudflare is blocking",
         ),
         (

@@ -69,7 +69,8 @@ ON_TELEGRAM = [
 ]
 ON_DISCORD = [
     (discord(429, retry_after=0.25), NotDelivered, "a wait of 0.25 s", 0.25),
-    (page(429), Refused, "Cloudflare is blocking", None),
+    (page(429, **{"Retry-After": "60"}), NotDelivered, "a wait of 60 s", 60),
+    (page(403), Refused, "Cloudflare is blocking", None),
     (discord(403, 40333), Refused, "Cloudflare is blocking", None),
     (page(404), Refused, "DISCORD_API_URL", None),
     (discord(401), Refused, "OAK_BOT_TOKEN is wrong", None),

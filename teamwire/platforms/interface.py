@@ -3,6 +3,7 @@
 They are apart so that a script holds only the role that it needs: the guard has no network code.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +14,13 @@ from teamwire.core.settings import setting_name
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
+from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
 from teamwire.protocol.addressing import LONGEST_TEXT, Incoming
 from teamwire.protocol.envelope import WAKING_KINDS, write_envelopes
 from teamwire.protocol.packing import Limits, Upload
 from teamwire.protocol.records import Sent
+
+LONGEST_LIMIT = 86400  # seconds, after which the platform is asked again, whatever it said
 
 
 class Platform(ABC):
@@ -51,6 +55,10 @@ class Poster(Platform):
     def common_ground(self) -> tuple[str, str]:
         """The id of the team's group, if topics need one, and of the topic that is everyone's."""
 
+    def channel_of(self, message: Sent) -> str:
+        """Where it will be posted, if the platform limits each channel apart."""
+        return EVERY_CHANNEL
+
     def envelopes(self, message: Sent) -> list[str]:
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
@@ -59,14 +67,20 @@ class Poster(Platform):
         """The same for a message that is a dict."""
         return self.envelopes(Sent.from_dict(message))
 
-    def rate_limit(self, answer: Answer, stated_wait: object) -> NotDelivered:
-        if isinstance(stated_wait, int | float):
-            wait = stated_wait
-        else:
-            wait = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
-        seconds = max(0.1, wait)
+    def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
+        """The error for a wait that the platform asks for. All of the bot's processes keep it."""
+        note_wait(self.team, seconds, channel)
+        return self._waiting(seconds)
+
+    def check_no_wait(self, channel: str = EVERY_CHANNEL) -> None:
+        """Raises NotDelivered during a wait that any of this bot's processes was asked for."""
+        if seconds := wait_left(self.team, channel):
+            raise self._waiting(math.ceil(seconds * 10) / 10)
+
+    def _waiting(self, seconds: float) -> NotDelivered:
+        shown = round(seconds) if seconds > 10 else seconds
         return NotDelivered(
-            f"{self.title} limits this bot's posts, and asks for a wait of {seconds:g} s.", seconds
+            f"{self.title} limits this bot's posts, and asks for a wait of {shown:g} s.", seconds
         )
 
     def refusal(self, said: str, peer: str, place: str) -> Refused:
@@ -77,6 +91,13 @@ class Poster(Platform):
         )
         one_line = " ".join(said.replace(self.token, MASK).split())
         return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
+
+
+def asked_wait(answer: Answer, stated: object = None) -> float:
+    """The seconds that a 429 asks for, in its body or else its header."""
+    if not isinstance(stated, int | float):
+        stated = SECONDS_AFTER_FAULT if answer.retry_after is None else answer.retry_after
+    return min(max(0.1, stated), LONGEST_LIMIT)
 
 
 class Reader(Platform):
@@ -126,7 +147,9 @@ class Poller(Platform):
 
     def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
         """Post plain words in a `topic`, or in a person's `private` chat if those are polled."""
-        self.poster.post(Sent(key=key, receiver=self.team.me, topic=place["topic"]), text, upload)
+        message = Sent(key=key, receiver=self.team.me, topic=place["topic"])
+        self.poster.check_no_wait(self.poster.channel_of(message))
+        self.poster.post(message, text, upload)
 
 
 class Downloader(Platform):

@@ -12,6 +12,7 @@ from teamwire.core.text import random_id
 from teamwire.hosts.setups import host_of
 from teamwire.operator.state import has_run_here, standing_of
 from teamwire.platforms.setup import PlatformSetup
+from teamwire.platforms.waits import wait_left
 from teamwire.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Kind, Sent, key_of
@@ -68,8 +69,11 @@ def end_of(agent: Agent, can_post: bool) -> End:
     try:
         resident = find_resident(agent)
         standing = standing_of(agent)
+        wait = wait_left(resident.settings) if resident else 0
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
+    if wait > LONGEST_WAIT:
+        return End(agent, excuse=f"the chat service has asked its bot to wait {wait:.0f} s")
     listens = standing == "full"
     if resident and standing == "fallback":
         listens = bool(resident.keeper_mark.get("runs_turns"))  # the first release's did not
@@ -125,7 +129,8 @@ class Prober:
             if recent >= self._allowance:
                 return False
         resident = probe.sender.resident
-        if resident and not take_slots(resident.settings, 1):
+        # A wait that began meanwhile may last hours. The post reports it.
+        if resident and not (wait_left(resident.settings) or take_slots(resident.settings, 1)):
             return False
         for end in ends:
             self._posts[end].append(now)
@@ -144,7 +149,10 @@ class Prober:
         )
         probe.posted_at = time.time()
         try:
-            post_message(Team(self.platform.team.path, sender), message, LONGEST_WAIT)
+            team = Team(self.platform.team.path, sender)
+            if probe.sender.resident:  # to share the bot's waits with its other processes
+                team.store = probe.sender.resident.store
+            post_message(team, message, LONGEST_WAIT)
             probe.message_id = message.message_ids[0]
         except TeamError as error:
             probe.refusal = str(error)

@@ -8,7 +8,8 @@ from teamwire.core.store import Record
 from teamwire.core.text import digest
 from teamwire.core.version import VERSION
 from teamwire.platforms.http import Answer
-from teamwire.platforms.interface import Poster
+from teamwire.platforms.interface import Poster, asked_wait
+from teamwire.platforms.waits import EVERY_CHANNEL
 from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
 from teamwire.protocol.records import Sent
 
@@ -71,10 +72,13 @@ class DiscordPoster(Poster):
     def headers(self) -> dict[str, str]:
         return bot_headers(self.token)
 
+    def channel_of(self, message: Sent) -> str:
+        thread = self.team.topic(message.receiver) if message.topic is None else message.topic
+        return thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
-        thread = self.team.topic(peer) if message.topic is None else message.topic
-        channel = thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        channel = self.channel_of(message)
         pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
         fields = {
             "content": text,
@@ -93,14 +97,27 @@ class DiscordPoster(Poster):
 
     def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
         status = answer.status
-        code = answer.fields.get("code")
-        if not isinstance(answer.body, dict) or code == BLOCKED_BY_CLOUDFLARE:
-            source = "from Cloudflare" if status in (403, 429) else "not from the API"
-            return self.refusal(f"HTTP {status}, {source}", peer, channel)
         if status == 429:
-            return self.rate_limit(answer, answer.fields.get("retry_after"))
-        said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
+            scope = EVERY_CHANNEL if limits_every_call(answer) else channel
+            return self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+        if is_from_cloudflare(answer):
+            said = f"HTTP {status}, from Cloudflare"
+        elif not isinstance(answer.body, dict):
+            said = f"HTTP {status}, not from the API"
+        else:
+            code = answer.fields.get("code")
+            said = f"{answer.fields.get('message')} (HTTP {status}, code {code})"
         return self.refusal(said, peer, channel)
+
+
+def is_from_cloudflare(answer: Answer) -> bool:
+    is_blocking_page = answer.status in (403, 429) and not isinstance(answer.body, dict)
+    return is_blocking_page or answer.fields.get("code") == BLOCKED_BY_CLOUDFLARE
+
+
+def limits_every_call(answer: Answer) -> bool:
+    """Any other 429 is about one kind of call in one channel."""
+    return bool(answer.fields.get("global")) or is_from_cloudflare(answer)
 
 
 def _nonce_of(message: Sent, text: str) -> str:

@@ -36,7 +36,9 @@ class TelegramPoller(Poller):
         chat = place["private"]
         if not chat:
             super().say(place, key, text, upload)
-        elif upload:
+            return
+        self.poster.check_no_wait()
+        if upload:
             form = {"chat_id": chat, "caption": text}
             self._call("sendDocument", data=form, files={"document": upload})
         else:

@@ -5,7 +5,7 @@ from typing import Any
 from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.store import Record
 from teamwire.platforms.http import Answer
-from teamwire.platforms.interface import Poster
+from teamwire.platforms.interface import Poster, asked_wait
 from teamwire.platforms.telegram.read import GENERAL_TOPIC
 from teamwire.protocol.envelope import with_ref_field
 from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
@@ -74,7 +74,7 @@ class TelegramPoster(Poster):
     def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
         if answer.status == 429:
             hints = answer.fields.get("parameters") or {}
-            return self.rate_limit(answer, hints.get("retry_after"))
+            return self.rate_limit(asked_wait(answer, hints.get("retry_after")))
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
