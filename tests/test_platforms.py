@@ -109,15 +109,14 @@ def test_a_post_that_fails(tmp_path, platform, answer, error, words, wait):
 @pytest.mark.parametrize(
     ("platform", "answer", "error", "words"),
     [
-        ("telegram", telegram(409, "can't use getUpdates with a webhook"), Refused, "A webhook"),
-        ("telegram", telegram(409, "Conflict"), Refused, "Another program"),
+        ("telegram", telegram(409, "Conflict"), NotDelivered, "Another program"),
         ("telegram", telegram(401, "Unauthorized"), Refused, "OAK_BOT_TOKEN is wrong"),
         ("telegram", NO_CONNECTION, NotDelivered, "could not connect"),
         ("discord", NO_ANSWER, NotDelivered, "gave no answer"),
         ("discord", page(503), NotDelivered, "HTTP 503"),
         ("discord", discord(429, retry_after=3), NotDelivered, "a wait of 3 s"),
         ("discord", discord(403, 50001), Refused, "no access to channel 5"),
-        ("discord", page(403), Refused, "Cloudflare is blocking"),
+        ("discord", page(403), NotDelivered, "Cloudflare is blocking"),
     ],
 )
 def test_a_poll_that_fails(tmp_path, platform, answer, error, words):

@@ -3,10 +3,13 @@
 import time
 from collections.abc import Callable
 
+from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.platforms.discord.post import DiscordPoster
-from teamwire.platforms.interface import Poller
+from teamwire.platforms.discord.post import DiscordPoster, is_from_cloudflare, limits_every_call
+from teamwire.platforms.http import Answer
+from teamwire.platforms.interface import Poller, asked_wait
+from teamwire.platforms.setbacks import Setbacks
 
 POLL_SECONDS = 1
 
@@ -21,6 +24,7 @@ class DiscordPoller(Poller):
         self._channels = list(dict.fromkeys(filter(None, places)))
         saved = team.store.load("", "listener") or {}
         self._read_to: dict[str, str] = saved.get("read_to", {})
+        self._blocks = Setbacks(most=7, first_pause=5)
 
     def open(self) -> None:
         """What was said before the first start is not work to do."""
@@ -34,6 +38,7 @@ class DiscordPoller(Poller):
             for message in self._history(channel, limit=100, after=self._read_to[channel]):
                 receive(message)
                 self._mark_read(channel, message["id"])
+        self._blocks.note_success()
         time.sleep(POLL_SECONDS)
 
     def _mark_read(self, channel: str, message_id: str) -> None:
@@ -45,5 +50,18 @@ class DiscordPoller(Poller):
         url = self.poster.messages_url(channel)
         answer = self.poster.http.get(url, params=query, headers=self.poster.headers())
         if not isinstance(answer.body, list):
-            raise self.poster.error_of(answer, self.team.me, channel)
+            raise self._error_of(answer, channel)
         return sorted(answer.body, key=lambda message: int(message["id"]))
+
+    def _error_of(self, answer: Answer, channel: str) -> TeamError:
+        if answer.status == 429 and not limits_every_call(answer):  # so posts may go on
+            wait = asked_wait(answer, answer.fields.get("retry_after"))
+            return NotDelivered(f"Discord limits reading, and asks for a wait of {wait:g} s.", wait)
+        error = self.poster.error_of(answer, self.team.me, channel)
+        if not is_from_cloudflare(answer):
+            return error
+        return self._blocks.error_for(
+            "Cloudflare is blocking this machine's calls to Discord",
+            "Stop what else calls Discord from this address, wait an hour, and start it again.",
+            error.retry_after if isinstance(error, NotDelivered) else 0,
+        )

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from teamwire.core.errors import Refused
+from teamwire.core.errors import Refused, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import Poller
+from teamwire.platforms.setbacks import Setbacks
 from teamwire.platforms.telegram.post import TelegramPoster
 from teamwire.protocol.packing import Upload
 
@@ -20,6 +21,8 @@ class TelegramPoller(Poller):
         super().__init__(team)
         self.poster = TelegramPoster(team)
         self._offset = 0
+        # Few tries, since each interrupts the rival. Some polls get through even beside one.
+        self._conflicts = Setbacks(most=3, first_pause=1, calm_seconds=120)
 
     def open(self) -> None:
         self._call("getMe", json={})
@@ -31,6 +34,7 @@ class TelegramPoller(Poller):
         for update in self._call("getUpdates", json={"offset": self._offset, "timeout": wait}):
             receive(update)
             self._offset = update["update_id"] + 1
+        self._conflicts.note_success()
 
     def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
         chat = place["private"]
@@ -49,16 +53,18 @@ class TelegramPoller(Poller):
         if answer.fields.get("ok"):
             return answer.fields.get("result")
         if answer.status == 409:
-            raise self._conflict(str(answer.fields.get("description")))
+            raise self._conflict()
         raise self.poster.error_of(answer, self.team.me, "")
 
-    def _conflict(self, said: str) -> Refused:
+    def _conflict(self) -> TeamError:
         me = self.team.me
-        if "webhook" in said:
-            rival = "A webhook"
-        else:
-            rival = "Another program, such as a gateway or a second listener,"
-        return Refused(
-            f"{rival} takes the messages of {me}'s bot, so this listener steps back. "
-            f"Telegram allows a bot one reader: stop that one, or give {me} a bot of its own."
-        )
+        taken = f"takes the messages of {me}'s bot"
+        advice = f"Telegram allows a bot one reader: stop that one, or give {me} a bot of its own."
+        if self._has_webhook():  # which stays until it is deleted
+            return Refused(f"A webhook {taken}, so this listener steps back. {advice}")
+        rival = "Another program, such as a gateway or a second listener,"
+        return self._conflicts.error_for(f"{rival} {taken}", advice)
+
+    def _has_webhook(self) -> bool:
+        webhook = self.poster.call("getWebhookInfo", json={}).fields.get("result")
+        return isinstance(webhook, dict) and bool(webhook.get("url"))
