@@ -16,6 +16,7 @@ from teamwire.mailbox.front_matter import (
 )
 
 STATUSES = ("pending", "read", "responded")  # a letter only moves forward through these
+HIGHEST_SEQ = 10**15 - 1
 AGENT = r"\w[\w.-]{0,31}"
 NOT_TEXT_TO_YAML = r"\d.*|y|n|yes|no|on|off|true|false|null"
 
@@ -61,7 +62,9 @@ def number_in(path: str) -> int:
 
 
 def next_seq(paths: Iterable[str]) -> int:
-    return max(map(number_in, paths), default=0) + 1
+    """One more than the highest number, passing over those that have no room after them."""
+    taken = {0, *map(number_in, paths)}
+    return max(seq + 1 for seq in taken if seq < HIGHEST_SEQ and seq + 1 not in taken)
 
 
 def parse_letter(data: bytes, path: str = "") -> Letter:

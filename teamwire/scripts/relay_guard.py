@@ -12,6 +12,7 @@ open   lists the handoffs that this agent owes and awaits.
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -68,6 +69,7 @@ __all__ = [
 
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
 PRINTED_FIELDS = ("kind", "id", "task", "from", "files", "released")
 
 SCRIPT = Path(__file__).resolve()
@@ -81,41 +83,63 @@ def version() -> str:
     return script_version(Path(__file__))
 
 
+class PartialJson:
+    """The lines of one value so far."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._open_brackets = 0
+        self._parsed_bytes = 0
+
+    def add(self, line: bytes) -> None:
+        self.data += line.removeprefix(BYTE_ORDER_MARK)
+        bare = JSON_STRING.sub(b"", line)
+        self._open_brackets += sum(map(bare.count, b"{[")) - sum(map(bare.count, b"}]"))
+
+    def messages(self) -> list[object] | None:
+        """None if more must come. Raises ValueError or RecursionError for what is not JSON."""
+        # While a bracket is open, parsing can only find a mistake, so it is done ever more seldom.
+        if self._open_brackets > 0 and len(self.data) < 2 * self._parsed_bytes:
+            return None
+        self._parsed_bytes = len(self.data)
+        try:
+            return _messages_in(json.loads(self.data))
+        except json.JSONDecodeError as error:
+            ends_early = error.pos >= len(error.doc.rstrip())
+            if ends_early:
+                return None
+            raise
+
+
 def json_values(stream: IO[bytes]) -> Iterator[object]:
     """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
     broken = ConfigError("This is not valid JSON. Give one message per line.")
     too_long = ConfigError(
         f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
     )
-    pending = b""
+    pending = PartialJson()
     while line := stream.readline(LONGEST_INPUT + 1):
-        if pending and line.startswith(b"{"):  # a new message, so the last one never ended
+        if pending.data and line.startswith(b"{"):  # a new message, so the last one never ended
             yield broken
-            pending = b""
-        if not (pending or line.strip()):
+            pending = PartialJson()
+        if not line.strip():
             continue
-        pending += line.removeprefix(BYTE_ORDER_MARK)
-        may_be_whole = pending == line or line.rstrip().endswith((b"}", b"]"))
-        if len(pending) > LONGEST_INPUT:
+        pending.add(line)
+        values: list[object] | None
+        if len(pending.data) > LONGEST_INPUT:
             while line and not line.endswith(b"\n"):
                 line = stream.readline(LONGEST_INPUT)
-            yield too_long
-            pending = b""
-        elif may_be_whole:
+            values = [too_long]
+        else:
             try:
-                values = _messages_in(json.loads(pending))
-            except (ValueError, RecursionError) as error:
-                if _ends_early(error):
-                    continue
+                values = pending.messages()
+            except (ValueError, RecursionError):
                 values = [broken]
+        if values is not None:
             yield from values
-            pending = b""
-    if pending:
+            pending = PartialJson()
+    if pending.data:
         yield broken
-
-
-def _ends_early(error: Exception) -> bool:
-    return isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip())
 
 
 def _messages_in(value: object) -> list[object]:
