@@ -226,22 +226,24 @@ def script_version(script: Path) -> str:
 # ==================================================================================================
 
 
+# None may search one long run again from each of its characters.
 SECRET_PATTERNS = {
     "API key": (
         r"(?<![A-Za-z0-9])"
         r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
         r"[\w-]{16,}"
     ),
-    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "JSON web token": r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
     "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Telegram bot token": r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    "Telegram bot token's second half": r"(?<![\w-])AA[\w-]{33}(?![\w-])",
     "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
 }
 MASK = "<token>"
 
 # Narrower than those above, since text that holds one of these is refused.
 SURE_SECRETS = {
-    "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
+    "a Telegram bot token": r"\d{6}(:|%3[Aa])(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
     "a Discord bot token": r"(?<![\w-])[MNO][\w-]{22,30}\.[\w-]{6}\.[\w-]{27}",
     "a private key": (
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1"
@@ -269,13 +271,19 @@ def redact(text: str) -> str:
     return text
 
 
+def secret_of_token(token: str) -> str:
+    """A bot token's last part. Those before it name the bot and a time, and can be guessed."""
+    last_part = re.split("[:.]", token)[-1]
+    return last_part if len(last_part) >= SHORTEST_SECRET else token
+
+
 def secret_part(key: str, value: str) -> str:
     """What in one setting must stay private, if anything."""
     password = re.search(r":([^:@/]+)@", value)
     if password:
         return password[1]
     if key.endswith("BOT_TOKEN"):
-        return value.partition(":")[2] or value  # the bot's id, before the colon, is public
+        return secret_of_token(value)
     return value if re.search(SECRET_SETTING, key) else ""
 
 
@@ -485,6 +493,7 @@ def with_field(data: bytes, key: str, value: object) -> bytes:
 
 
 STATUSES = ("pending", "read", "responded")  # a letter only moves forward through these
+HIGHEST_SEQ = 10**15 - 1
 AGENT = r"\w[\w.-]{0,31}"
 NOT_TEXT_TO_YAML = r"\d.*|y|n|yes|no|on|off|true|false|null"
 
@@ -530,7 +539,9 @@ def number_in(path: str) -> int:
 
 
 def next_seq(paths: Iterable[str]) -> int:
-    return max(map(number_in, paths), default=0) + 1
+    """One more than the highest number, passing over those that have no room after them."""
+    taken = {0, *map(number_in, paths)}
+    return max(seq + 1 for seq in taken if seq < HIGHEST_SEQ and seq + 1 not in taken)
 
 
 def parse_letter(data: bytes, path: str = "") -> Letter:

@@ -83,15 +83,17 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
 # ==================================================================================================
 
 
+# None may search one long run again from each of its characters.
 SECRET_PATTERNS = {
     "API key": (
         r"(?<![A-Za-z0-9])"
         r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
         r"[\w-]{16,}"
     ),
-    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "JSON web token": r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
     "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Telegram bot token": r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    "Telegram bot token's second half": r"(?<![\w-])AA[\w-]{33}(?![\w-])",
     "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
 }
 MASK = "<token>"
@@ -1546,10 +1548,7 @@ class DiscordReader(Reader):
             text=text,
             mentions=self._mentions(text),
             quoted=self._quoted(message.get("referenced_message") or {}),
-            files=[
-                {"name": text_field(file["filename"]), "url": text_field(file["url"])}
-                for file in message.get("attachments") or []
-            ],
+            files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
         )
 
     def _mentions(self, text: str) -> list[Mention]:
@@ -1562,6 +1561,19 @@ class DiscordReader(Reader):
     def _quoted(self, parent: Record) -> str:
         is_from_team = str(parent.get("author", {}).get("id")) in self.by_id
         return text_field(parent.get("content")) if is_from_team else ""
+
+
+def _discord_file(attachment: Record) -> Record:
+    name = text_field(attachment["filename"])
+    if title := text_field(attachment.get("title")):  # the name before Discord cleaned it
+        extension = os.path.splitext(name)[1]
+        name = title.removesuffix(extension) + extension
+    file: Record = {"name": name, "url": text_field(attachment["url"])}
+    # A picture may be served recompressed, so its size proves nothing.
+    is_picture = text_field(attachment.get("content_type")).startswith("image/")
+    if attachment.get("size") and not is_picture:
+        file["size"] = int(attachment["size"])
+    return file
 
 
 # ==================================================================================================
@@ -2306,6 +2318,7 @@ __all__ = [
 
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
 PRINTED_FIELDS = ("kind", "id", "task", "from", "files", "released")
 
 SCRIPT = Path(__file__).resolve()
@@ -2319,41 +2332,63 @@ def version() -> str:
     return script_version(Path(__file__))
 
 
+class PartialJson:
+    """The lines of one value so far."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._open_brackets = 0
+        self._parsed_bytes = 0
+
+    def add(self, line: bytes) -> None:
+        self.data += line.removeprefix(BYTE_ORDER_MARK)
+        bare = JSON_STRING.sub(b"", line)
+        self._open_brackets += sum(map(bare.count, b"{[")) - sum(map(bare.count, b"}]"))
+
+    def messages(self) -> list[object] | None:
+        """None if more must come. Raises ValueError or RecursionError for what is not JSON."""
+        # While a bracket is open, parsing can only find a mistake, so it is done ever more seldom.
+        if self._open_brackets > 0 and len(self.data) < 2 * self._parsed_bytes:
+            return None
+        self._parsed_bytes = len(self.data)
+        try:
+            return _messages_in(json.loads(self.data))
+        except json.JSONDecodeError as error:
+            ends_early = error.pos >= len(error.doc.rstrip())
+            if ends_early:
+                return None
+            raise
+
+
 def json_values(stream: IO[bytes]) -> Iterator[object]:
     """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
     broken = ConfigError("This is not valid JSON. Give one message per line.")
     too_long = ConfigError(
         f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
     )
-    pending = b""
+    pending = PartialJson()
     while line := stream.readline(LONGEST_INPUT + 1):
-        if pending and line.startswith(b"{"):  # a new message, so the last one never ended
+        if pending.data and line.startswith(b"{"):  # a new message, so the last one never ended
             yield broken
-            pending = b""
-        if not (pending or line.strip()):
+            pending = PartialJson()
+        if not line.strip():
             continue
-        pending += line.removeprefix(BYTE_ORDER_MARK)
-        may_be_whole = pending == line or line.rstrip().endswith((b"}", b"]"))
-        if len(pending) > LONGEST_INPUT:
+        pending.add(line)
+        values: list[object] | None
+        if len(pending.data) > LONGEST_INPUT:
             while line and not line.endswith(b"\n"):
                 line = stream.readline(LONGEST_INPUT)
-            yield too_long
-            pending = b""
-        elif may_be_whole:
+            values = [too_long]
+        else:
             try:
-                values = _messages_in(json.loads(pending))
-            except (ValueError, RecursionError) as error:
-                if _ends_early(error):
-                    continue
+                values = pending.messages()
+            except (ValueError, RecursionError):
                 values = [broken]
+        if values is not None:
             yield from values
-            pending = b""
-    if pending:
+            pending = PartialJson()
+    if pending.data:
         yield broken
-
-
-def _ends_early(error: Exception) -> bool:
-    return isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc.rstrip())
 
 
 def _messages_in(value: object) -> list[object]:

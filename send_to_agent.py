@@ -110,24 +110,43 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
 # ==================================================================================================
 
 
+# None may search one long run again from each of its characters.
 SECRET_PATTERNS = {
     "API key": (
         r"(?<![A-Za-z0-9])"
         r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
         r"[\w-]{16,}"
     ),
-    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "JSON web token": r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
     "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Telegram bot token": r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    "Telegram bot token's second half": r"(?<![\w-])AA[\w-]{33}(?![\w-])",
     "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
 }
 MASK = "<token>"
+SHORTEST_SECRET = 6
+SHORTEST_TOKEN = 9  # a shorter one is a placeholder, which innocent text may hold
 
 
 def redact(text: str) -> str:
     """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
     for pattern in SECRET_PATTERNS.values():
         text = re.sub(pattern, MASK, text, flags=re.ASCII)
+    return text
+
+
+def secret_of_token(token: str) -> str:
+    """A bot token's last part. Those before it name the bot and a time, and can be guessed."""
+    last_part = re.split("[:.]", token)[-1]
+    return last_part if len(last_part) >= SHORTEST_SECRET else token
+
+
+def without_token(text: str, token: str) -> str:
+    """Mask one token, however its parts are joined, and also as UTF-16 that was read bytewise."""
+    secret = secret_of_token(token)
+    for form in token, secret:
+        if len(form) >= SHORTEST_TOKEN:
+            text = text.replace(form, MASK).replace("\0".join(form), MASK)
     return text
 
 
@@ -499,8 +518,8 @@ def bot_of(token: str | None) -> str:
 def without_tokens(team: Team, text: str) -> str:
     """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
     for key, value in team.values.items():
-        if key.endswith("_BOT_TOKEN") and len(value) > 8:
-            text = text.replace(value, MASK)
+        if key.endswith("_BOT_TOKEN"):
+            text = without_token(text, value)
     return text
 
 
@@ -991,6 +1010,8 @@ def with_ref_field(envelope_text: str, name: str, value: str) -> str:
 Upload = tuple[str, bytes]  # a file's name and content
 TEXT_FILE = "message.txt"
 HEADER_ROOM = 330  # units that the longest header takes
+# Platforms cut and clean any other name of a file.
+PLAIN_FILE_NAME = r"(?=.{1,64}$)(?!.*\.[^.]{17,}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 
 
 class Limits(NamedTuple):
@@ -1019,7 +1040,8 @@ def pack_message(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
     """One unit: a text, and at most one file, which carries what the chat would not."""
     if not files and arrives_unchanged(text, limits, limits.text_room, limits.most_parts):
         return Packed(text)
-    if len(files) == 1 and arrives_unchanged(text, limits, limits.caption_room, 1):
+    is_one_plain_file = len(files) == 1 and re.fullmatch(PLAIN_FILE_NAME, files[0][0])
+    if is_one_plain_file and arrives_unchanged(text, limits, limits.caption_room, 1):
         return Packed(text, "file", files[0])
     opening = re.sub(limits.altered, " ", clip(text, limits.caption_room // 2)).rstrip()
     if not files:
@@ -1034,7 +1056,8 @@ def _zipped(text: str, files: Sequence[Upload]) -> bytes:
     with zipfile.ZipFile(bundle, "w") as archive:
         archive.writestr(TEXT_FILE, text)
         for number, (name, content) in enumerate(files, 1):
-            archive.writestr(f"{number}/{name}", content)
+            encodable_name = name.encode(errors="replace").decode()
+            archive.writestr(f"{number}/{encodable_name}", content)
     return bundle.getvalue()
 
 
@@ -1257,12 +1280,13 @@ def latest_unconfirmed(earlier: Sequence[Sent]) -> str:
 
 # ==================================================================================================
 # teamwire/platforms/http.py
-# The only caller of requests. No exception's text is passed on, since it may hold a token.
+# The only caller of requests. Its errors and logs may hold a token, so none is passed on as is.
 # ==================================================================================================
 
 
 CONNECT_SECONDS = 10
 SECONDS_AFTER_FAULT = 5
+LOGGERS_OF_ADDRESSES = ("connection", "connectionpool", "poolmanager", "util.retry")  # urllib3's
 
 
 class Answer(NamedTuple):
@@ -1305,19 +1329,24 @@ class Http:
         return answer
 
     def download(self, url: str, most_bytes: int) -> bytes:
+        """Stops reading once it has more than `most_bytes`."""
         import requests
 
+        _mask_urllib3_logs()
         timeout = self.settings.number("TEAM_HTTP_TIMEOUT")
         content = bytearray()
         try:
             with requests.get(url, timeout=timeout, stream=True) as response:
                 if not response.ok:
                     raise DownloadFailed(f"HTTP {response.status_code}")
+                response.raw.enforce_content_length = True  # which urllib3 1 does not by itself
                 for chunk in response.iter_content(2**16):
                     content += chunk
                     if len(content) > most_bytes:
-                        raise DownloadFailed(f"it is over {most_bytes // 2**20} MiB")
-        except requests.RequestException:
+                        break
+        except requests.exceptions.ChunkedEncodingError:
+            raise DownloadFailed("the download broke off") from None
+        except (requests.RequestException, ValueError):
             raise DownloadFailed("the chat service did not answer") from None
         return bytes(content)
 
@@ -1327,6 +1356,7 @@ class Http:
         import requests
         from urllib3.exceptions import MaxRetryError
 
+        _mask_urllib3_logs()
         seconds = self.settings.number("TEAM_HTTP_TIMEOUT")
         timeout = (min(seconds, CONNECT_SECONDS), seconds)
         try:
@@ -1350,6 +1380,24 @@ class Http:
         with contextlib.suppress(KeyError, ValueError):
             retry_after = int(response.headers["Retry-After"])
         return Answer(response.status_code, body, retry_after)
+
+
+def _mask_urllib3_logs() -> None:
+    """It logs addresses, and Telegram's hold the token."""
+    import logging
+
+    for name in LOGGERS_OF_ADDRESSES:
+        logging.getLogger(f"urllib3.{name}").addFilter(_mask_log_entry)
+
+
+def _mask_log_entry(entry: Any) -> bool:
+    text = entry.getMessage()
+    masked = redact(text)
+    if masked != text:
+        entry.msg = masked
+        entry.args = ()
+        entry.exc_info = None  # its traceback would quote the same
+    return True
 
 
 # ==================================================================================================
@@ -1477,7 +1525,7 @@ class Poster(Platform):
         fix = next(fitting, "Run `setup_team.py check`.").format(
             peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
         )
-        one_line = " ".join(said.replace(self.token, MASK).split())
+        one_line = " ".join(without_token(said, self.token).split())
         return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
 
 
@@ -1874,15 +1922,19 @@ def take_slots(team: Team, count: int) -> bool:
     return False
 
 
-def post_message(team: Team, message: Sent, patience: float = 0) -> None:
-    """Post every part of a message, and mark it as posted. The caller saves it."""
+def post_message(
+    team: Team, message: Sent, patience: float = 0, upload: Upload | None = None
+) -> None:
+    """Post every part of a message, and mark it as posted. The caller saves it.
+
+    Its file comes from the store, unless it is given.
+    """
     poster = poster_for(team)
     give_up_at = time.time() + patience
     try:
         poster.check_no_wait(poster.channel_of(message))
     except NotDelivered as error:
         _sit_out(error, give_up_at)
-    upload = None
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
     message.message_ids = [

@@ -47,15 +47,19 @@ def take_slots(team: Team, count: int) -> bool:
     return False
 
 
-def post_message(team: Team, message: Sent, patience: float = 0) -> None:
-    """Post every part of a message, and mark it as posted. The caller saves it."""
+def post_message(
+    team: Team, message: Sent, patience: float = 0, upload: Upload | None = None
+) -> None:
+    """Post every part of a message, and mark it as posted. The caller saves it.
+
+    Its file comes from the store, unless it is given.
+    """
     poster = poster_for(team)
     give_up_at = time.time() + patience
     try:
         poster.check_no_wait(poster.channel_of(message))
     except NotDelivered as error:
         _sit_out(error, give_up_at)
-    upload = None
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
     message.message_ids = [

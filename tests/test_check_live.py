@@ -51,7 +51,8 @@ def test_every_allowed_path_is_timed_and_nobody_wakes(make_site, platform):
     site = make_site(platform, "TEAM_HUB=oak")
     output = site.run("check", "--live")
     assert grid(output) == {"oak": "- ok ok", "pine": "ok - -", "elm": "ok - -"}
-    assert "4 of 4 paths are proven" in output and len(site.chat.messages) == 8
+    assert "4 of 4 paths are proven" in output and len(site.chat.messages) == 8 + 6
+    assert "Files reach oak, pine and elm" in output
     assert not any(gateway.turns for gateway in site.gateways.values())
     assert "getUpdates" not in {method for _, method, _ in site.chat.calls}
 
@@ -86,6 +87,38 @@ def test_a_bot_that_must_wait_for_hours_does_not_hold_up_the_check(make_site):
     output = site.run("check", "--live", "--wait", WAIT, expect=1)
     assert grid(output)["oak"] == "- refused refused" and "a wait of 7200 s" in output
     assert "asked its bot to wait" in site.run("check", "--live", expect=1)
+
+
+def test_a_server_that_serves_no_files_is_found_and_its_local_mode_passes(make_site):
+    site = make_site("telegram", "TEAM_HUB=oak")
+    site.chat.self_host()
+    output = site.run("check", "--live", expect=1)
+    assert "4 of 4 paths are proven" in output and "1 fault" in output
+    assert "No file or long text reaches oak, pine and elm" in output and "--local" in output
+    site.chat.self_host(local_folder=site.root / "server")
+    assert "Files reach oak, pine and elm" in site.run("check", "--live")
+
+
+def test_a_file_that_cannot_be_posted_is_a_fault(make_site):
+    site = make_site("telegram", "TEAM_HUB=oak")
+    refusal = (400, "Bad Request: not enough rights to send documents to the chat")
+    site.chat.fail_next("sendDocument", refusal, times=3)
+    assert "Allow this bot to send messages and files" in site.run("check", "--live", expect=1)
+
+
+@pytest.mark.parametrize("platform", ["telegram", "discord"])
+def test_an_agent_on_another_machine_says_in_its_echo_why_no_file_came(make_site, platform):
+    site = make_site(platform, "TEAM_HUB=oak")
+    send_away(site, "pine", "elm")
+    site.chat.fail_next("download", (403, "Forbidden"), times=3)
+    output = site.run("check", "--live", expect=1)
+    assert "No file or long text reaches oak, pine and elm: HTTP 403" in output
+
+
+def test_an_older_keeper_that_ignores_the_file_is_only_a_warning(make_site, monkeypatch):
+    monkeypatch.setattr("teamwire.agent.replies.try_probes_file", lambda team, probe: ("", ""))
+    output = make_site("telegram", "TEAM_HUB=oak").run("check", "--live")
+    assert "Whether files reach oak, pine and elm is not known" in output
 
 
 def test_nothing_is_posted_where_it_might_wake_a_model(make_site):

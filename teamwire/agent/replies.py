@@ -3,6 +3,7 @@
 import time
 
 from teamwire.agent.notices import Notices
+from teamwire.agent.probes import try_probes_file
 from teamwire.guard import Guard
 from teamwire.protocol.receipts import (
     apply_receipt,
@@ -19,6 +20,7 @@ from teamwire.protocol.turns import earlier_key
 class Replies:
     def __init__(self, guard: Guard, notices: Notices, schedule: Schedule) -> None:
         self.me = guard.me
+        self.team = guard.team
         self.journal = guard.journal
         self.notices = notices
         self.schedule = schedule
@@ -55,15 +57,20 @@ class Replies:
 
     def on_probe(self, item: Received) -> None:
         """Both ends keep a record, so that `check --live` can tell which of them is deaf."""
-        self.journal.store.save("probes", {"key": item.id, "from": item.sender, "at": time.time()})
-        if item.kind == Kind.PROBE:
-            self._reply(item, Kind.ECHO, item.id, Status.NONE)
+        is_probe = item.kind == Kind.PROBE
+        status, text = try_probes_file(self.team, item) if is_probe else (item.status, item.text)
+        heard = {"key": item.id, "from": item.sender, "at": time.time()}
+        self.journal.store.save("probes", heard | {"status": status, "text": text})
+        if is_probe:
+            self._reply(item, Kind.ECHO, item.id, status, text)
 
     def _resumed_a_while_ago(self) -> bool:
         since = time.time() - self.journal.counters().resumed
         return not self.journal.paused() and since > self.schedule.repeat_seconds
 
-    def _reply(self, to: Received, kind: Kind, handoff_id: str, status: Status) -> None:
+    def _reply(
+        self, to: Received, kind: Kind, handoff_id: str, status: str, text: str = ""
+    ) -> None:
         now = time.time()
         reply = OutboxPost(
             key=key_of(kind, self.me, to.sender, handoff_id),
@@ -72,7 +79,7 @@ class Replies:
             sender=self.me,
             receiver=to.sender,
             status=status,
-            text=str(status) or "here",
+            text=text or str(status) or "here",
             channel=to.channel,
             at=now,
             attempts=0,

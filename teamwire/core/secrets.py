@@ -3,22 +3,24 @@
 import re
 from collections.abc import Mapping
 
+# None may search one long run again from each of its characters.
 SECRET_PATTERNS = {
     "API key": (
         r"(?<![A-Za-z0-9])"
         r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
         r"[\w-]{16,}"
     ),
-    "JSON web token": r"eyJ[\w-]{8,}\.[\w.-]{8,}",
+    "JSON web token": r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
     "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    "Telegram bot token": r"\d{4,}(?::|%3A)[\w-]{6,}",
+    "Telegram bot token": r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    "Telegram bot token's second half": r"(?<![\w-])AA[\w-]{33}(?![\w-])",
     "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
 }
 MASK = "<token>"
 
 # Narrower than those above, since text that holds one of these is refused.
 SURE_SECRETS = {
-    "a Telegram bot token": r"\d{6}(:|%3A)(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
+    "a Telegram bot token": r"\d{6}(:|%3[Aa])(AA[\w-]{30}|[\w-]{35}(?![\w-]))",
     "a Discord bot token": r"(?<![\w-])[MNO][\w-]{22,30}\.[\w-]{6}\.[\w-]{27}",
     "a private key": (
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1"
@@ -37,6 +39,7 @@ SURE_SECRETS = {
 }
 SECRET_SETTING = r"(^|_|API)(TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASS|PAT|WEBHOOK|WEBHOOK_URL)$"
 SHORTEST_SECRET = 6
+SHORTEST_TOKEN = 9  # a shorter one is a placeholder, which innocent text may hold
 
 
 def redact(text: str) -> str:
@@ -46,13 +49,28 @@ def redact(text: str) -> str:
     return text
 
 
+def secret_of_token(token: str) -> str:
+    """A bot token's last part. Those before it name the bot and a time, and can be guessed."""
+    last_part = re.split("[:.]", token)[-1]
+    return last_part if len(last_part) >= SHORTEST_SECRET else token
+
+
+def without_token(text: str, token: str) -> str:
+    """Mask one token, however its parts are joined, and also as UTF-16 that was read bytewise."""
+    secret = secret_of_token(token)
+    for form in token, secret:
+        if len(form) >= SHORTEST_TOKEN:
+            text = text.replace(form, MASK).replace("\0".join(form), MASK)
+    return text
+
+
 def secret_part(key: str, value: str) -> str:
     """What in one setting must stay private, if anything."""
     password = re.search(r":([^:@/]+)@", value)
     if password:
         return password[1]
     if key.endswith("BOT_TOKEN"):
-        return value.partition(":")[2] or value  # the bot's id, before the colon, is public
+        return secret_of_token(value)
     return value if re.search(SECRET_SETTING, key) else ""
 
 

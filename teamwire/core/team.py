@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.secrets import MASK
+from teamwire.core.secrets import without_token
 from teamwire.core.settings import PLATFORM_NAMES, Settings, read_env
 from teamwire.core.store import Store
 
@@ -99,8 +99,8 @@ def bot_of(token: str | None) -> str:
 def without_tokens(team: Team, text: str) -> str:
     """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
     for key, value in team.values.items():
-        if key.endswith("_BOT_TOKEN") and len(value) > 8:
-            text = text.replace(value, MASK)
+        if key.endswith("_BOT_TOKEN"):
+            text = without_token(text, value)
     return text
 
 

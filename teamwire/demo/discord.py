@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from teamwire.demo.discord_guild import (
     OWNER_ID,
@@ -29,6 +28,7 @@ from teamwire.demo.loopback import (
     Request,
     Response,
     Upload,
+    as_downloaded,
     withhold_answer,
 )
 
@@ -99,6 +99,11 @@ class Refusal(Exception):
                     "X-RateLimit-Reset-After": str(reset),
                 }
         self.response = Response(status, body, headers)
+
+
+def _cleaned_name(name: str) -> str:
+    kept = re.sub(r"[^\w.-]", "", name.replace(" ", "_"), flags=re.ASCII)
+    return kept.lstrip("_") or "unknown"
 
 
 def _refuse(status: int, code: int, message: str) -> Refusal:
@@ -245,10 +250,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         attachment = re.fullmatch(r"/attachments/\d+/(\d+)/.+", request.path)
         if not attachment or attachment[1] not in self._files or "hm" not in request.params:
             return Response(404, b"This content is no longer available.")
-        return self._unless_spoiled(
-            self._faults.take("download", ""),
-            lambda _: Response(200, self.file_bytes(attachment[1])),
-        )
+        fault = self._faults.take("download", "")
+        content = as_downloaded(self.file_bytes(attachment[1]), fault)
+        return self._unless_spoiled(fault, lambda _: Response(200, content))
 
     def _unless_spoiled(self, fault: Fault | None, perform: Callable[[bool], Response]) -> Response:
         if fault == "cloudflare":
@@ -436,11 +440,12 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         file_id = self._new_id()
         self._files[file_id] = upload
         origin = self.origin if self._server else ""
-        path = f"/attachments/{channel_id}/{file_id}/{quote(upload.name)}"
+        name = _cleaned_name(upload.name)
+        path = f"/attachments/{channel_id}/{file_id}/{name}"
         url = f"{origin}{path}?ex=0&is=0&hm=signature"
         return {
             "id": file_id,
-            "filename": upload.name,
+            "filename": name,
             "size": len(upload.data),
             "content_type": upload.content_type,
             "url": url,

@@ -46,14 +46,17 @@ class Drop(ConnectionResetError):
 
 
 # A tuple is an HTTP error: (status, description) or (status, description, parameters).
-Fault = tuple[Any, ...] | Literal["stored_then_hang", "stored_then_drop", "lost", "cloudflare"]
+Fault = (
+    tuple[Any, ...]
+    | Literal["stored_then_hang", "stored_then_drop", "lost", "cut_short", "cloudflare"]
+)
 
 
 class Faults:
     """Faults waiting for the calls that they are to spoil."""
 
     def __init__(self, *names: str) -> None:
-        self._names = ("stored_then_hang", "stored_then_drop", "lost", *names)
+        self._names = ("stored_then_hang", "stored_then_drop", "lost", "cut_short", *names)
         self._planned: list[tuple[str, int | str | None, Fault]] = []
 
     def plan(self, method: str, bot_id: int | str | None, fault: Fault, times: int) -> None:
@@ -76,6 +79,11 @@ def withhold_answer(fault: Fault | None) -> None:
         raise Hang
     if fault == "stored_then_drop":
         raise Drop
+
+
+def as_downloaded(content: bytes, fault: Fault | None) -> bytes:
+    """A proxy may pass on half of a file as if that were all."""
+    return content[: len(content) // 2] if fault == "cut_short" else content
 
 
 def _read_multipart(request: Request, body: bytes) -> None:

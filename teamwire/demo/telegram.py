@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from teamwire.demo.loopback import (
@@ -19,6 +20,7 @@ from teamwire.demo.loopback import (
     Request,
     Response,
     Upload,
+    as_downloaded,
     withhold_answer,
 )
 from teamwire.demo.telegram_group import OWNER_ID, Bot, Post, TelegramGroup, person, text_fields
@@ -100,6 +102,15 @@ class _Call:
         return text_fields(text, entities, key) | ({"reply_markup": markup} if markup else {})
 
 
+def _cleaned_name(name: str) -> str:
+    stem, dot, extension = name.rpartition(".")
+    if not stem:
+        stem, extension = name, ""
+    spaced = (re.sub(r"""[<>:"/\\|?*&`']""", " ", part) for part in (stem, extension))
+    stem, extension = (part.strip(" .") for part in spaced)
+    return dot.join(filter(None, (stem[:64], extension[:16])))
+
+
 def _membership(bot: Bot) -> Json:
     if bot.banned:
         return {"status": "kicked", "user": bot.user, "until_date": 0}
@@ -133,6 +144,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         self.posts_per_minute = posts_per_minute
         self.longest_poll: float = 50  # seconds; Telegram may answer before a poll's timeout
         self.calls: list[tuple[str, str, Json]] = []
+        self._serves_files = True
+        self._local_folder: Path | None = None
         self._faults = Faults()
         self._post_times: dict[Bot, list[float]] = defaultdict(list)
         self._waiting_polls: Counter[Bot] = Counter()
@@ -161,6 +174,11 @@ class FakeTelegram(TelegramGroup, LoopbackService):
     @property
     def url(self) -> str:
         return self.origin
+
+    def self_host(self, local_folder: Path | None = None) -> None:
+        """Serve no files, like a server of one's own. With `--local`, that leaves them on disk."""
+        self._serves_files = False
+        self._local_folder = local_folder
 
     def fail_next(self, method: str, fault: Fault, times: int = 1, bot: Bot | None = None) -> None:
         """Spoil the next calls of a method. The method "download" stands for fetching a file."""
@@ -297,7 +315,12 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             raise _bad("invalid file_id")
         if len(self.file_bytes(file_id)) > MAX_DOWNLOAD:
             raise _bad("file is too big")
-        return self._describe_file(file_id) | {"file_path": f"documents/{file_id}"}
+        path = Path("documents", file_id)
+        if self._local_folder:
+            path = self._local_folder / call.bot.token / path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self.file_bytes(file_id))
+        return self._describe_file(file_id) | {"file_path": path.as_posix()}
 
     def _describe_file(self, file_id: str) -> Json:
         return {
@@ -308,12 +331,13 @@ class FakeTelegram(TelegramGroup, LoopbackService):
 
     def _download(self, path: str) -> bytes:
         route = re.fullmatch(r"/file/bot([^/]*)/documents/(.+)", path)
-        if not route or route[2] not in self._files:
+        if not (self._serves_files and route and route[2] in self._files):
             raise Refusal(404, "Not Found")
         with self._changed:
             bot = self._authorize(route[1])
-            withhold_answer(self._begin(bot, "download", {"file_id": route[2]}))
-        return self.file_bytes(route[2])
+            fault = self._begin(bot, "download", {"file_id": route[2]})
+        withhold_answer(fault)
+        return as_downloaded(self.file_bytes(route[2]), fault)
 
     # Polling
 
@@ -377,7 +401,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         file_id = f"file_{len(self._files)}"
         self._files[file_id] = upload
         document = {
-            "file_name": upload.name,
+            "file_name": _cleaned_name(upload.name),
             "mime_type": upload.content_type,
             **self._describe_file(file_id),
         }

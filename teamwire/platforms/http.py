@@ -1,14 +1,16 @@
-"""The only caller of requests. No exception's text is passed on, since it may hold a token."""
+"""The only caller of requests. Its errors and logs may hold a token, so none is passed on as is."""
 
 import contextlib
 from typing import Any, NamedTuple
 
 from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, OutcomeUnknown
+from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings
 from teamwire.core.store import Record
 
 CONNECT_SECONDS = 10
 SECONDS_AFTER_FAULT = 5
+LOGGERS_OF_ADDRESSES = ("connection", "connectionpool", "poolmanager", "util.retry")  # urllib3's
 
 
 class Answer(NamedTuple):
@@ -51,19 +53,24 @@ class Http:
         return answer
 
     def download(self, url: str, most_bytes: int) -> bytes:
+        """Stops reading once it has more than `most_bytes`."""
         import requests
 
+        _mask_urllib3_logs()
         timeout = self.settings.number("TEAM_HTTP_TIMEOUT")
         content = bytearray()
         try:
             with requests.get(url, timeout=timeout, stream=True) as response:
                 if not response.ok:
                     raise DownloadFailed(f"HTTP {response.status_code}")
+                response.raw.enforce_content_length = True  # which urllib3 1 does not by itself
                 for chunk in response.iter_content(2**16):
                     content += chunk
                     if len(content) > most_bytes:
-                        raise DownloadFailed(f"it is over {most_bytes // 2**20} MiB")
-        except requests.RequestException:
+                        break
+        except requests.exceptions.ChunkedEncodingError:
+            raise DownloadFailed("the download broke off") from None
+        except (requests.RequestException, ValueError):
             raise DownloadFailed("the chat service did not answer") from None
         return bytes(content)
 
@@ -73,6 +80,7 @@ class Http:
         import requests
         from urllib3.exceptions import MaxRetryError
 
+        _mask_urllib3_logs()
         seconds = self.settings.number("TEAM_HTTP_TIMEOUT")
         timeout = (min(seconds, CONNECT_SECONDS), seconds)
         try:
@@ -96,3 +104,21 @@ class Http:
         with contextlib.suppress(KeyError, ValueError):
             retry_after = int(response.headers["Retry-After"])
         return Answer(response.status_code, body, retry_after)
+
+
+def _mask_urllib3_logs() -> None:
+    """It logs addresses, and Telegram's hold the token."""
+    import logging
+
+    for name in LOGGERS_OF_ADDRESSES:
+        logging.getLogger(f"urllib3.{name}").addFilter(_mask_log_entry)
+
+
+def _mask_log_entry(entry: Any) -> bool:
+    text = entry.getMessage()
+    masked = redact(text)
+    if masked != text:
+        entry.msg = masked
+        entry.args = ()
+        entry.exc_info = None  # its traceback would quote the same
+    return True

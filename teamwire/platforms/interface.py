@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from teamwire.core.errors import ConfigError, NotDelivered, Refused
-from teamwire.core.secrets import MASK, redact
+from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, Refused
+from teamwire.core.secrets import redact, without_token
 from teamwire.core.settings import setting_name
 from teamwire.core.store import Record
 from teamwire.core.team import Team
@@ -89,7 +89,7 @@ class Poster(Platform):
         fix = next(fitting, "Run `setup_team.py check`.").format(
             peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
         )
-        one_line = " ".join(said.replace(self.token, MASK).split())
+        one_line = " ".join(without_token(said, self.token).split())
         return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
 
 
@@ -158,8 +158,15 @@ class Downloader(Platform):
     poster: Poster
 
     @abstractmethod
-    def address_of(self, file: Record) -> str:
-        """Raises DownloadFailed if the platform gives none."""
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        """What came, and the size that the platform stated, if any. Raises DownloadFailed."""
 
     def download(self, file: Record) -> bytes:
-        return self.poster.http.download(self.address_of(file), self.poster.limits.largest_file)
+        """The whole file. Raises DownloadFailed."""
+        content, stated_size = self.fetch(file)
+        largest = self.poster.limits.largest_file
+        if len(content) > largest:
+            raise DownloadFailed(f"it is over {largest // 2**20} MiB")
+        if isinstance(stated_size, int) and len(content) < stated_size:
+            raise DownloadFailed(f"only {len(content)} of its {stated_size} bytes came")
+        return content

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from teamwire.core.errors import NotDelivered
-from teamwire.core.secrets import MASK
+from teamwire.core.secrets import without_token
 from teamwire.platforms.http import Answer, Http
 from teamwire.setup.findings import APPLY, Finding, fault
 from teamwire.setup.teamfile import Agent, TeamFile
@@ -59,7 +59,7 @@ class Client(ABC):
         )
 
     def without_token(self, said: object) -> str:
-        return str(said).replace(self.token, MASK)[:200]
+        return without_token(str(said), self.token)[:200]
 
     def _request_once(self, method: str, path: str, **options: Any) -> Answer:
         advice = f"Check the network and {self.url_key}, then try again."

@@ -33,7 +33,9 @@ NEEDS_LIVE = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--live", action="store_true", help="also post a probe along every allowed path"
+        "--live",
+        action="store_true",
+        help="also post a probe along every allowed path, and a file to each agent",
     )
     parser.add_argument(
         "--wait",
@@ -127,5 +129,6 @@ def probe_paths(console: Console, prober: Prober) -> list[Finding]:
         prober.run(lambda done, total: progress.update(task, completed=done, total=total))
     view.show_grid(console, [end.name for end in prober.ends], prober.probes)
     findings = list(paths.examine(prober.ends, prober.probes))
+    findings += paths.examine_files(prober.file_probes)
     view.show_findings(console, findings)
     return findings

@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from teamwire.agent.probes import FETCHED, NOT_FETCHED
 from teamwire.operator.check.probes import End, Probe
 from teamwire.platforms.setups import SETUPS
 from teamwire.setup.findings import Finding, fault, ok, warning
 from teamwire.setup.words import listed
+
+RECEIVERS = "<receivers>"  # stands for their names, until like findings are joined
 
 
 class Cell(NamedTuple):
@@ -51,6 +54,33 @@ def examine(ends: list[End], probes: list[Probe]) -> Iterator[Finding]:
             "No path could be proven.",
             "Start the agents with the full gate, and run this where one of them is.",
         )
+
+
+def examine_files(probes: list[Probe]) -> Iterator[Finding]:
+    """One finding for all the agents whose file had the same fate."""
+    receivers: dict[Finding, list[str]] = defaultdict(list)
+    for probe in probes:
+        receivers[_fate_of_file(probe)].append(probe.receiver.name)
+    for fate, names in receivers.items():
+        yield fate._replace(what=fate.what.replace(RECEIVERS, listed(names), 1))
+
+
+def _fate_of_file(probe: Probe) -> Finding:
+    if probe.refusal:
+        return fault(f"{probe.sender.name} could not post a file for {RECEIVERS}: {probe.refusal}")
+    if not probe.heard:
+        return fault(
+            f"A probe with a file was posted for {RECEIVERS}, with no sign that it arrived.",
+            "Probe again, with a longer --wait.",
+        )
+    if probe.status == FETCHED:
+        return ok(f"Files reach {RECEIVERS}.")
+    if probe.status == NOT_FETCHED:
+        return fault(f"No file or long text reaches {RECEIVERS}: {probe.reason}.")
+    return warning(
+        f"Whether files reach {RECEIVERS} is not known, since an older Teamwire answered.",
+        "Run apply where that one lives, and restart it.",
+    )
 
 
 def _cause(probe: Probe, probes: list[Probe]) -> Finding:

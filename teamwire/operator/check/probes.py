@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
+from teamwire.agent.probes import PROBE_FILE
 from teamwire.core.errors import TeamError
+from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.hosts.setups import host_of
@@ -37,10 +39,9 @@ class End:
     def name(self) -> str:
         return self.agent.name
 
-    def heard_at(self, probe_id: str) -> float | None:
-        """When its keeper received this probe, or the echo of it."""
-        record = self.resident and self.resident.store.load("probes", probe_id)
-        return float(record["at"]) if record else None
+    def record_of(self, probe_id: str) -> Record | None:
+        """What its keeper noted on receiving this probe, or the echo of it."""
+        return self.resident.store.load("probes", probe_id) if self.resident else None
 
 
 @dataclass(eq=False)
@@ -48,16 +49,24 @@ class Probe:
     sender: End
     receiver: End
     id: str
+    has_file: bool = False
     posted_at: float = 0
     message_id: str = ""
     refusal: str = ""
     heard: bool = False
     round_trip: float | None = None
     visible: bool = False  # whether its arrival would show on this machine
+    status: str = ""  # what the receiver said of the file, if anything
+    reason: str = ""
 
     @property
     def skipped(self) -> bool:
         return bool(self.sender.excuse or self.receiver.excuse)
+
+    def hear(self, status: str, reason: str) -> None:
+        self.heard = True
+        self.status = status
+        self.reason = reason
 
 
 def end_of(agent: Agent, can_post: bool) -> End:
@@ -91,7 +100,8 @@ class Prober:
         self.platform = platform
         self.patience = patience
         self.ends = [end_of(agent, agent.name not in cannot_post) for agent in team.agents]
-        self.probes = []
+        self.probes: list[Probe] = []
+        self.file_probes: list[Probe] = []
         # In rounds, so that at any moment each agent has one probe to answer.
         for step in range(1, len(self.ends)):
             receivers = self.ends[step:] + self.ends[:step]
@@ -102,7 +112,15 @@ class Prober:
         self._posts: dict[End, list[float]] = defaultdict(list)
 
     def run(self, show_progress: Callable[[int, int], None]) -> None:
-        unsent = [probe for probe in self.probes if not probe.skipped]
+        """Probe every path with a text. Then send each agent a file, along a path that works."""
+        self._run_all([probe for probe in self.probes if not probe.skipped], show_progress)
+        for end in self.ends:
+            ways_in = [probe for probe in self.probes if probe.receiver is end and probe.heard]
+            if ways_in:
+                self.file_probes.append(Probe(ways_in[0].sender, end, random_id(10), has_file=True))
+        self._run_all(self.file_probes, show_progress)
+
+    def _run_all(self, unsent: list[Probe], show_progress: Callable[[int, int], None]) -> None:
         total = len(unsent)
         awaited: list[Probe] = []
         while unsent or awaited:
@@ -145,6 +163,7 @@ class Prober:
             sender=sender,
             receiver=probe.receiver.name,
             text="The operator is testing this path.",
+            body="file" if probe.has_file else "",
             attempts=1,
         )
         probe.posted_at = time.time()
@@ -152,7 +171,7 @@ class Prober:
             team = Team(self.platform.team.path, sender)
             if probe.sender.resident:  # to share the bot's waits with its other processes
                 team.store = probe.sender.resident.store
-            post_message(team, message, LONGEST_WAIT)
+            post_message(team, message, LONGEST_WAIT, PROBE_FILE if probe.has_file else None)
             probe.message_id = message.message_ids[0]
         except TeamError as error:
             probe.refusal = str(error)
@@ -168,10 +187,11 @@ class Prober:
         return time.time() > probe.posted_at + self.patience + extra
 
     def _observe(self, probe: Probe) -> None:
-        echoed_at = probe.sender.heard_at(probe.id)
-        if echoed_at:
-            probe.round_trip = echoed_at - probe.posted_at
-        probe.heard = bool(echoed_at or probe.receiver.heard_at(probe.id))
+        echo = probe.sender.record_of(probe.id)
+        if echo:
+            probe.round_trip = echo["at"] - probe.posted_at
+        if record := echo or probe.receiver.record_of(probe.id):
+            probe.hear(record.get("status", ""), record.get("text", ""))
         probe.visible = probe.sender.listens or probe.receiver.listens
         if not probe.heard and not probe.receiver.listens:
             with suppress(TeamError):
@@ -181,11 +201,12 @@ class Prober:
         receiver = probe.receiver.agent
         topic = probe.sender.agent.topic_id or receiver.topic_id
         posts = self.platform.posts_since(receiver, topic, probe.message_id)
-        if posts is not None:
-            envelopes = filter(None, map(read_envelope, posts))
-            seen = [(envelope.kind, envelope.id) for envelope in envelopes]
-            probe.heard = (Kind.ECHO, probe.id) in seen
-            probe.visible = True
+        if posts is None:
+            return
+        probe.visible = True
+        for envelope in filter(None, map(read_envelope, posts)):
+            if envelope.kind == Kind.ECHO and envelope.id == probe.id:
+                probe.hear(envelope.status, envelope.text)
 
     @staticmethod
     def _echo_is_queued(probe: Probe) -> bool:

@@ -11,5 +11,6 @@ class DiscordDownloader(Downloader):
         super().__init__(team)
         self.poster = DiscordPoster(team)
 
-    def address_of(self, file: Record) -> str:
-        return str(file.get("url", ""))
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        url = str(file.get("url", ""))
+        return self.poster.http.download(url, self.poster.limits.largest_file), file.get("size")

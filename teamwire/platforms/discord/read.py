@@ -1,5 +1,6 @@
 """Reading Discord's gateway events and messages."""
 
+import os
 import re
 from typing import Any
 
@@ -41,10 +42,7 @@ class DiscordReader(Reader):
             text=text,
             mentions=self._mentions(text),
             quoted=self._quoted(message.get("referenced_message") or {}),
-            files=[
-                {"name": text_field(file["filename"]), "url": text_field(file["url"])}
-                for file in message.get("attachments") or []
-            ],
+            files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
         )
 
     def _mentions(self, text: str) -> list[Mention]:
@@ -57,3 +55,16 @@ class DiscordReader(Reader):
     def _quoted(self, parent: Record) -> str:
         is_from_team = str(parent.get("author", {}).get("id")) in self.by_id
         return text_field(parent.get("content")) if is_from_team else ""
+
+
+def _discord_file(attachment: Record) -> Record:
+    name = text_field(attachment["filename"])
+    if title := text_field(attachment.get("title")):  # the name before Discord cleaned it
+        extension = os.path.splitext(name)[1]
+        name = title.removesuffix(extension) + extension
+    file: Record = {"name": name, "url": text_field(attachment["url"])}
+    # A picture may be served recompressed, so its size proves nothing.
+    is_picture = text_field(attachment.get("content_type")).startswith("image/")
+    if attachment.get("size") and not is_picture:
+        file["size"] = int(attachment["size"])
+    return file
