@@ -324,7 +324,7 @@ def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 # ==================================================================================================
 # teamwire/core/processes.py
-# Running another program, with a time limit.
+# Running another program with a time limit, and seeing what is left of it.
 # ==================================================================================================
 
 
@@ -391,9 +391,18 @@ def stop_program(process: subprocess.Popen[bytes]) -> None:
         process.kill()
         return
     for how in signal.SIGTERM, signal.SIGKILL:
-        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, how)
+        signal_group(process.pid, how)
+        with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_STOP)
+
+
+def signal_group(group: int, how: int) -> bool:
+    """False if the process group has no member that we may signal. Signal 0 only asks that."""
+    try:
+        os.killpg(group, how)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def _end_of(file: IO[bytes], most_bytes: int) -> bytes:

@@ -1,6 +1,7 @@
 """Plain commands as agents, behind real listener processes."""
 
 import os
+import resource
 import shlex
 import subprocess
 import sys
@@ -10,6 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from teamwire.core.processes import group_is_alive
+from teamwire.core.team import Team
+from teamwire.hosts.command.host import Listener
+from teamwire.hosts.command.program import Command
 from tests.hermes import needs_hermes, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON, ROOT
@@ -115,11 +120,10 @@ def test_a_very_long_text_arrives_whole(team, listen, flags):
 @pytest.mark.parametrize(
     ("script", "outcome", "words"),
     [
-        (
-            "echo half; echo 'no quota' >&2; exit 3",
-            "[FAILED result",
-            "sh exited with status 3.\nno quota",
-        ),
+        ("exit 3", "[FAILED result", "sh exited with status 3."),
+        ("kill $$", "[FAILED result", "ended by signal 15"),
+        ("trap '' TERM; kill 0; echo on", "[Result", "]\non"),
+        ("(yes; echo $? >&3) 3>status | true; cat status", "[Result", "]\n141"),
         ("kill -9 $$", "[FAILED result", "ended by signal 9"),
         ("head -c 22000000 /dev/zero", "[FAILED result", "too much to send"),
         ("true", "[Result", "printed nothing"),
@@ -133,13 +137,33 @@ def test_every_way_that_a_command_ends_reaches_the_asker(team, listen, script, o
     assert heard.startswith(outcome) and words in heard
 
 
-def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team, listen):
-    listen(team, "sleep 300 & echo $! > child; wait", "--timeout", "2")
+def test_what_a_failed_command_printed_goes_to_the_log_alone(team, listen):
+    script = "echo half done; echo the payroll file >&2; grep TOKEN $AGENTS_ENV >&2; exit 3"
+    listener = listen(team, script)
+    heard = ask(team, "do it")
+    team.chat.say(PERSON, "do it", topic=team.topics["pine"])
+    wait_until(lambda: len(posts_by(team, "pine")) == 2, what="the answer to the person")
+    for told in heard, posts_by(team, "pine")[1]["text"]:
+        assert "sh exited with status 3" in told and "listener's log" in told
+        assert "payroll" not in told and "half" not in told
+    assert "half done" in listener.log and "the payroll file" in listener.log
+    assert "PINE_BOT_TOKEN=<token>" in listener.log
+
+
+def test_a_silence_token_is_never_shown(team, listen):
+    listen(team, "cat")
+    for answer in "NO_REPLY", "Import finished, 4 left out.\n\nNO_REPLY":
+        team.chat.say(PERSON, answer, topic=team.topics["pine"])
+    [post] = wait_until(lambda: posts_by(team, "pine"))
+    assert post["text"] == "Import finished, 4 left out."
+
+
+@pytest.mark.parametrize("wrapper", ["", "exec timeout 100"])  # which makes a group of its own
+def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team, listen, wrapper):
+    listen(team, f"{wrapper} sh -c 'sleep 100 & echo $! > child; wait'", "--timeout", "2")
     heard = ask(team, "do it")
     assert heard.startswith("[FAILED result") and "stopped after 2 s" in heard
-    wait_until(
-        lambda: not is_running((team.folder / "child").read_text().strip()), what="the child's end"
-    )
+    wait_until(lambda: not is_running(written(team.folder / "child")), 30, "the child's end")
 
 
 def test_a_person_is_answered_where_they_asked_and_nobody_else_wakes(team, listen):
@@ -240,6 +264,141 @@ def test_a_turn_that_a_stop_cut_short_runs_again_at_the_next_start(team, listen)
     listen(team, "cat")
     [heard] = wait_until(lambda: team.wakes("oak"))
     assert "cut short" in heard and heard.endswith("slow work")
+
+
+def kill(listener):
+    listener.process.kill()
+    listener.process.wait(60)
+
+
+def test_a_killed_listeners_command_is_gone_before_the_next_one_runs(team, listen):
+    stubborn = f"trap '' TERM; ({until_exists('never')}) & echo $$,$! > started; wait"
+    first = listen(team, stubborn)
+    team.send("oak", "pine", "slow work")
+    pids = written(team.folder / "started")
+    kill(first)
+    listen(team, f"echo alive: $(ps -o stat= -p {pids} | grep -vc Z)")
+    assert wait_until(lambda: team.wakes("oak"))[0].endswith("alive: 0")
+
+
+def test_a_killed_listeners_command_ends_with_no_restart_and_earlier_jobs_go_on(team, listen):
+    job = f"({until_exists('go')}; {sending('pine', 'oak')} Built.) & echo NO_REPLY"
+    slow = f"echo $$ > started; {until_exists('never')}"
+    first = listen(team, f"case $(cat) in Build) {job} ;; *) {slow} ;; esac", "--bare")
+    for text in "Build", "Test":
+        team.send("oak", "pine", text, turn_id="new")
+    pid = written(team.folder / "started")
+    kill(first)
+    wait_until(lambda: not is_running(pid), 60, "the command's end")
+
+    listen(team, "echo Tested.")
+    assert wait_until(lambda: team.wakes("oak"))[0].endswith("Tested.")
+    (team.folder / "go").touch()
+    assert wait_until(lambda: team.wakes("oak"))[0].endswith("Built.")
+
+
+def test_a_command_does_not_outlive_its_tether(team, listen):
+    is_tethered = "until [ -s teamwire-state/pine/command.lock ]; do sleep 0.05; done"
+    listen(team, f"echo $$ > started; {is_tethered}; kill -9 $PPID; {until_exists('never')}")
+    assert "ended by signal 9" in ask(team, "do it")
+    wait_until(lambda: not is_running(written(team.folder / "started")), 60, "the command's end")
+
+
+def listener_in_this_process(team, script):
+    pine = Team(team.env, "pine")
+    return Listener(pine, Command(["sh", "-c", script], 120, pine), bare=False)
+
+
+def test_a_request_has_work_for_as_long_as_its_background_job_lives(team, listen):
+    listener = listen(team, f"({until_exists('go')}) & echo NO_REPLY")
+    key = team.send("oak", "pine", "Build")["key"]
+    record = team.folder / f"teamwire-state/pine/inbox/{key}.json"
+    wait_until(lambda: '"open"' in written(record), what="the turn's end")
+    listener.stop()
+
+    restarted = listener_in_this_process(team, "true")
+    assert restarted.has_work_for(key) and not restarted.has_work_for("request.oak.pine.other")
+    (team.folder / "go").touch()
+    wait_until(lambda: not restarted.has_work_for(key), what="the job's end")
+    assert not list(team.folder.glob("teamwire-state/pine/jobs/*"))
+
+
+def test_a_stranger_with_a_jobs_number_is_not_taken_for_it(team):
+    pine = listener_in_this_process(team, "true")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        pine.team.store.save("jobs", {"key": str(stranger.pid), "serves": "request.oak.pine.1"})
+        assert not pine.has_work_for("request.oak.pine.1") and stranger.poll() is None
+
+
+def test_a_group_of_zombies_is_not_alive():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as process:
+        assert group_is_alive(process.pid)
+        process.stdin.close()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert not group_is_alive(process.pid)
+
+
+@pytest.fixture
+def listen_with_a_bug(team, launch):
+    """Starts a listener in which the first call of one method raises what nothing expects."""
+
+    def start(method):
+        code = f"""if True:
+            import sys
+            sys.path.insert(0, {str(ROOT)!r})
+            from teamwire.hosts.command.host import Command, Keeper
+            from teamwire.hosts.command.listener import main
+            sound = {method}
+            def raise_once(*args, **options):
+                {method} = sound
+                raise KeyError("a bug")
+            {method} = raise_once
+            main(sys.argv[1:])
+        """
+        return launch(sys.executable, "-c", code, "--env", team.env, "--as", "pine", "--", "cat")
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("method", "outcome"),
+    [
+        ("Command.run", "[FAILED result"),
+        ("Keeper.would_return", "[Result"),
+        ("Keeper.end_turn", "[Result"),
+    ],
+)
+def test_a_turn_that_meets_a_bug_still_ends(team, listen_with_a_bug, method, outcome):
+    listener = listen_with_a_bug(method)
+    assert ask(team, "first").startswith(outcome)
+    assert ask(team, "second").endswith("second") and "a bug" in listener.log
+
+
+def test_a_message_that_meets_a_bug_does_not_stop_the_next(team, listen_with_a_bug):
+    listener = listen_with_a_bug("Keeper.receive")
+    team.chat.say(PERSON, "first", topic=team.topics["pine"])
+    team.chat.say(PERSON, "second", topic=team.topics["pine"])
+    wait_until(lambda: posts_by(team, "pine") or listener.process.poll() is not None)
+    assert [post["text"] for post in posts_by(team, "pine")] == ["second"]
+    assert "a bug" in listener.log
+
+
+def test_messages_that_come_while_the_disk_is_full_wait_for_room(team, listen):
+    def polls():
+        return sum(method == "getUpdates" for _, method, _ in team.chat.calls)
+
+    listener = listen(team, "cat", "--bare")
+    room = resource.prlimit(listener.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(listener.process.pid, resource.RLIMIT_FSIZE, (0, room[1]))
+    team.chat.say(PERSON, "from a person", topic=team.topics["pine"])
+    team.send("oak", "pine", "from a teammate")
+    polls_before = polls()
+    wait_until(lambda: polls() >= polls_before + 2, what="another try")
+    assert len(team.bots["pine"].updates) == 2
+
+    resource.prlimit(listener.process.pid, resource.RLIMIT_FSIZE, room)
+    assert wait_until(lambda: team.wakes("oak"))[0].endswith("from a teammate")
+    assert posts_by(team, "pine")[0]["text"] == "from a person"
 
 
 def test_an_update_that_cannot_be_recorded_is_not_confirmed(team, listen):

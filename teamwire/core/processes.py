@@ -1,4 +1,4 @@
-"""Running another program, with a time limit."""
+"""Running another program with a time limit, and seeing what is left of it."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -73,9 +73,47 @@ def stop_program(process: subprocess.Popen[bytes]) -> None:
         process.kill()
         return
     for how in signal.SIGTERM, signal.SIGKILL:
-        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, how)
+        signal_group(process.pid, how)
+        with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_STOP)
+
+
+def signal_group(group: int, how: int) -> bool:
+    """False if the process group has no member that we may signal. Signal 0 only asks that."""
+    try:
+        os.killpg(group, how)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def process_exists(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def group_is_alive(group: int) -> bool:
+    """Whether a process of the group runs. Where there is no /proc, a zombie counts too."""
+    if not signal_group(group, 0):
+        return False
+    if not os.path.exists("/proc/self/stat"):
+        return True
+    # One look can miss a process that forks and exits meanwhile.
+    return any(group in _groups_of_live_processes() for _ in range(2))
+
+
+def _groups_of_live_processes() -> Iterator[int]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            after_name = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2]
+        except OSError:  # it has just ended
+            continue
+        state, _parent, group = after_name.split()[:3]
+        if state != b"Z":
+            yield int(group)
 
 
 def _end_of(file: IO[bytes], most_bytes: int) -> bytes:

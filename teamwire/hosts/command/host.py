@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -18,8 +19,7 @@ from teamwire.core.text import clip, split, units
 from teamwire.hosts.command.program import Command, Outcome
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
-from teamwire.protocol.courtesy import is_silence
-from teamwire.protocol.origin import mark_of
+from teamwire.protocol.courtesy import without_silence
 from teamwire.protocol.packing import Upload
 from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.wording import long_text_remark
@@ -28,19 +28,30 @@ log = logging.getLogger("teamwire")
 
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
 MOST_POSTS = 3  # a longer answer to a person goes as a file
+PASSING_FAULTS = (NotDelivered, OSError)  # of the network and the disk
 
 
-def persist(action: Callable[[], None]) -> None:
-    """Try until it is done, for as long as the network or the disk is what fails."""
+def persist(
+    action: Callable[[], None], despite: tuple[type[Exception], ...] = PASSING_FAULTS
+) -> None:
+    """Try until it is done, for as long as it fails in one of these ways."""
     pause = 1.0
     while True:
         try:
             return action()
-        except (NotDelivered, OSError) as error:
+        except despite as error:
             pause = max(pause, getattr(error, "retry_after", 0))
-            log.warning("Trying again in %g s: %s", pause, redact(str(error)))
+            log.warning("Trying again in %g s: %s", pause, explained(error))
         time.sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def explained(error: Exception) -> str:
+    """For the log. Of an error that nothing expects, it also says where it was raised."""
+    if isinstance(error, TeamError | OSError):
+        return redact(str(error))
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return redact(f"{error!r} at {place.filename}:{place.lineno}")
 
 
 class Listener:
@@ -73,8 +84,10 @@ class Listener:
     def _receive(self, raw: Record) -> None:
         try:
             verdict = self.keeper.receive(raw, queue_people=True)
-        except TeamError as error:  # it would be as unreadable the next time
-            log.warning("Skipped a message: %s", redact(str(error)))
+        except OSError:
+            raise  # so it is not confirmed, and the platform gives it again
+        except Exception as error:  # it would be as unreadable the next time
+            log.warning("Skipped a message: %s", explained(error))
             return
         if verdict.action == "hold":
             log.info("Held a message: %s.", verdict.reason)
@@ -100,21 +113,34 @@ class Listener:
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
         return True
 
+    def has_work_for(self, request_key: str) -> bool:
+        return self.command.jobs.any_serves(request_key)
+
     # --- One turn ---
 
     def _take_turn(self, turn: Turn, item: Received, briefing: str) -> None:
+        """Whatever goes wrong, the turn must end: until then no other can start."""
         log.info("Turn: %s.", turn.about)
-        try:
-            text = self._input(item, briefing)
-            outcome = self.command.run(text, mark_of(turn), self.limits.largest_file)
-        except OSError as error:
-            report = f"{self.command.name} could not be run: {error.strerror}."
-            outcome = Outcome(report, failed=True)
+        outcome = self._run(turn, item, briefing)
         if self._stopping:
             return  # the turn stays on disk, and the next start runs it again
-        if outcome.failed:
-            log.warning("%s", outcome.text)
-        persist(lambda: self._settle(turn, outcome))
+        result = outcome.text or f"{self.command.name} finished, and printed nothing."
+        try:
+            persist(lambda: self._say_unless_returned(turn, outcome, result))
+        except Exception as error:
+            log.error("Could not post this answer: %s\n%s", explained(error), redact(result))
+        persist(
+            lambda: self.keeper.end_turn(turn.to_dict(), result, failed=outcome.failed),
+            despite=(Exception,),
+        )
+
+    def _run(self, turn: Turn, item: Received, briefing: str) -> Outcome:
+        try:
+            return self.command.run(turn, self._input(item, briefing), self.limits.largest_file)
+        except Exception as error:
+            log.error("Could not run %s: %s", self.command.name, explained(error))
+            cause = getattr(error, "strerror", None) or "the listener's log says why"
+            return Outcome(f"{self.command.name} could not be run: {cause}.", failed=True)
 
     def _input(self, item: Received, briefing: str) -> str:
         """A command has no context to fill, so it gets even a very long text whole."""
@@ -125,16 +151,11 @@ class Listener:
             preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
         return text if self.bare else preface + text
 
-    def _settle(self, turn: Turn, outcome: Outcome) -> None:
+    def _say_unless_returned(self, turn: Turn, outcome: Outcome, result: str) -> None:
         """What does not go back as a result is said in the chat."""
-        answer = outcome.text
-        result = answer or f"{self.command.name} finished, and printed nothing."
-        if not self.keeper.would_return(turn.to_dict(), result) and not is_silence(answer):
-            try:
-                self._say(turn, f"I could not do that: {answer}" if outcome.failed else answer)
-            except TeamError as error:
-                log.error("Could not post this answer: %s\n%s", error, redact(answer))
-        self.keeper.end_turn(turn.to_dict(), result, failed=outcome.failed)
+        answer = without_silence(outcome.text)
+        if answer and not self.keeper.would_return(turn.to_dict(), result):
+            self._say(turn, f"I could not do that: {answer}" if outcome.failed else answer)
 
     def _say(self, turn: Turn, answer: str) -> None:
         answer = without_tokens(self.team, answer)

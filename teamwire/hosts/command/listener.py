@@ -63,7 +63,7 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
             signal.signal(stop, signal.default_int_handler)
     try:
         team = Team(env_file, args.me)
-        command = Command(args.words, args.timeout, team.path.absolute())
+        command = Command(args.words, args.timeout, team)
         Listener(team, command, args.bare).serve()
     except KeyboardInterrupt:
         log.info("Stopped. Unfinished work goes on at the next start.")
