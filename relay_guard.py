@@ -278,7 +278,12 @@ Record = dict[str, Any]  # a JSON object
 
 
 def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
+
+
+def _time(record: Record, name: str) -> float:
+    value = record.get(name)
+    return value if isinstance(value, int | float) else 0
 
 
 class Store:
@@ -328,20 +333,33 @@ class Store:
     def set_aside(self, path: Path) -> None:
         aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
-        path.replace(aside)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
 
     def find(self, folder: str, key: str) -> Record | None:
         """The record, whether open or closed."""
         return self.load(folder, key) or self.load("closed", key)
 
-    def all(self, folder: str) -> list[Record]:
+    def keys(self, folder: str) -> list[str]:
         try:
             names = os.listdir(os.path.join(self.root, folder))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
-        keys = [name.removesuffix(".json") for name in names if name.endswith(".json")]
-        return oldest_first(filter(None, (self.load(folder, key) for key in keys)))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def all(self, folder: str) -> list[Record]:
+        records = (self._load_listed(folder, key) for key in self.keys(folder))
+        return oldest_first(filter(None, records))
+
+    def _load_listed(self, folder: str, key: str) -> Record | None:
+        try:
+            return self.load(folder, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.set_aside(self.path(folder, key))
+            return None
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
@@ -379,6 +397,8 @@ class MemoryStore(Store):
         super().__init__(Path())
         self._capacity = capacity or {}
         self._folders: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def set_aside(self, path: Path) -> None: ...
 
     def exists(self, folder: str, key: str) -> bool:
         return key in self._folders[folder]
@@ -567,14 +587,16 @@ class Hold(StrEnum):
 
 
 class Status(StrEnum):
-    """What a receipt says of a request."""
+    """What a receipt says of a request, or a notice of its subject."""
 
     NONE = ""
     QUEUED = "queued"
     WORKING = "working"
+    OPEN = "open"  # its turn is over, and nothing is at work for it
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    DOWN = "down"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -589,6 +611,14 @@ ENUM_FIELDS: dict[str, type[StrEnum]] = {
 MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
 
 
+def _sort_of(default: object) -> type | tuple[type, ...]:
+    if isinstance(default, str):
+        return str
+    if isinstance(default, tuple):
+        return list, tuple
+    return (int, float) if type(default) in (int, float) else object
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Stored:
     """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
@@ -598,6 +628,7 @@ class Stored:
     """
 
     FOLDER: ClassVar[str] = ""
+    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -609,6 +640,15 @@ class Stored:
             word = fields[name]
             fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
         return cls(**fields)
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        """Whether it has what is required, and each field is of the same sort as its default."""
+        for name, value in stored.items():
+            default = getattr(cls, SWAPPED_NAMES.get(name, name), None)
+            if value is not None and not isinstance(value, _sort_of(default)):
+                return False
+        return all(stored.get(name) is not None for name in cls.REQUIRED)
 
     @classmethod
     def copy_of(cls, other: Stored) -> Self:
@@ -644,6 +684,7 @@ class Envelope(Keyed):
     reply: str = ""
     body: str = ""
     moved: str = ""
+    alive: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -665,6 +706,8 @@ class Envelope(Keyed):
 class Message(Envelope):
     """What both ends record of a message."""
 
+    REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
+
     at: float = 0
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
@@ -681,6 +724,7 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
@@ -731,6 +775,7 @@ class Received(Message):
     fetched: bool = False
     fetches: int = 0
     fetch_at: float = 0
+    fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
@@ -752,6 +797,7 @@ class Parts(Keyed):
     """The parts that have come of one long message."""
 
     FOLDER = "parts"
+    REQUIRED = ("header", "pieces", "at")
 
     header: Record  # the first of them
     pieces: dict[str, str]  # by number
@@ -762,6 +808,7 @@ class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
+    REQUIRED = ("id",)
 
     id: str = ""
     task: str = ""
@@ -796,10 +843,12 @@ class Counters(Keyed):
 
     wakes: list[int]  # when, in the last hour
     tasks: dict[str, int]  # wakes by task
+    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject
     untracked_task: str  # the task that untracked messages share
     order: float  # of the latest message
     resumed: float
+    restored: float  # when the state was found to be a copy
     tidied: float
     turn: Record  # with no keeper, the last wake
 
@@ -808,6 +857,7 @@ class Counters(Keyed):
         """A field that is missing or damaged starts afresh."""
         fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
         fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        fresh |= {"failures": {}, "restored": 0.0}
         sound = {
             name: value
             for name, value in stored.items()
@@ -914,6 +964,20 @@ def ended_key(turn_id: str) -> str:
 
 
 # ==================================================================================================
+# teamwire/protocol/clock.py
+# Stored times, read so that a clock which is set back stops nothing.
+# ==================================================================================================
+
+
+SLACK = 5  # seconds by which another process's reading may be ahead of ours
+
+
+def is_ahead(moment: float, now: float) -> bool:
+    """True for a time that cannot have been yet. It was read before the clock was set back."""
+    return moment > now + SLACK
+
+
+# ==================================================================================================
 # teamwire/protocol/budgets.py
 # Why every loop ends: each agent counts its own wakes, by task and by the hour.
 # ==================================================================================================
@@ -935,7 +999,7 @@ def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
 
 
 def wakes_within_hour(counters: Counters, now: float) -> list[int]:
-    return [wake for wake in counters.wakes if wake > now - HOUR]
+    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
 
 
 def is_spent(counters: Counters, task: str, per_task: int) -> bool:
@@ -962,6 +1026,18 @@ def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: f
     counters.wakes = wakes[-budget.per_hour :]
 
 
+def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
+    """The keeper's word of a failure spends no budget. It has an allowance of the same size,
+    or an agent that asks a dead peer again at each failure would never stop.
+    """
+    if paused:
+        return Hold.PAUSE
+    by_task = dict(counters.failures)
+    by_task[task] = by_task.pop(task, 0) + 1
+    counters.failures = latest_entries(by_task)
+    return Hold.BUDGET if by_task[task] > budget.per_task else Hold.NONE
+
+
 def is_released_by(subject: str, item: Received) -> bool:
     """An empty subject stands for everything."""
     return item.state == State.HELD and subject in ("", item.task, item.held)
@@ -971,9 +1047,11 @@ def renew(counters: Counters, subject: str, now: float) -> None:
     """Start counting afresh: for the hour, and for one subject or for all."""
     if subject:
         counters.tasks.pop(subject, None)
+        counters.failures.pop(subject, None)
         counters.told.pop(subject, None)
     else:
         counters.tasks = {}
+        counters.failures = {}
         counters.told = {}
     counters.wakes = []
     counters.resumed = now
@@ -1102,6 +1180,7 @@ SILENCE_TOKEN = (
     r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
     r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
 )
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
@@ -1123,6 +1202,11 @@ def _without_phrases(text: str, phrases: Iterable[str]) -> str:
         while whole_words in text:
             text = text.replace(whole_words, " ")
     return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
 
 
 # ==================================================================================================
@@ -1221,17 +1305,22 @@ def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str
         return "in someone else's topic"
     if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
         return "half-streamed"
-    counts_whatever_it_says = item.part or item.files or item.kind == Kind.RESULT
-    said = item.text.replace(message.text[mention.start : mention.end], "")
-    if not counts_whatever_it_says and is_courtesy(said, roster.names):
-        return "only courtesy or silence"
     return ""
+
+
+def is_only_courtesy(message: Incoming, item: Received, roster: Roster) -> bool:
+    """Words decide only where the sender has not said that it asks or answers."""
+    if item.part or item.files or item.wants_result or item.kind == Kind.RESULT:
+        return False
+    mention = first_mention_of(roster.me, message)
+    my_name = message.text[mention.start : mention.end] if mention else ""
+    return is_courtesy(item.text.replace(my_name, ""), roster.names)
 
 
 def is_double_post(same_text_at: float, awaited: Sequence[Sent], now: float) -> bool:
     """Gateways do post twice. But the same words after a new request of mine are its answer."""
     last_asked = max((request.at for request in awaited), default=0)
-    return same_text_at > max(now - DOUBLE_POST_SECONDS, last_asked)
+    return max(now - DOUBLE_POST_SECONDS, last_asked) < same_text_at <= now
 
 
 def untracked_id(item: Received) -> str:
@@ -1317,13 +1406,13 @@ def missing_part_remark(number: int, total: int) -> str:
 # ==================================================================================================
 
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
+REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
 
 MENTION = r"(?:@\w+|<@!?\d+>)"
-ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
+ENVELOPE_START = re.compile(rf"\s*+(?:{MENTION}\s*+)?FROM: *+(.*+)\nTO: *+(.*+)\n")
 ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
 OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
 REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
@@ -1721,17 +1810,27 @@ class Journal:
 
     def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, if it is open."""
-        stored = self.store.load(kind.FOLDER, key)
-        return kind.from_dict(stored) if stored else None
+        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        stored = self.store.find(kind.FOLDER, key)
+        if record := self.load(kind, key):
+            return record
+        stored = self.store.load("closed", key)
         return kind.from_dict(stored) if stored else None
 
     def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
         """The open records, oldest first."""
-        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
+        return [record for record in records if record]
+
+    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+        if not stored:
+            return None
+        if kind.is_sound(stored):
+            return kind.from_dict(stored)
+        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        return None
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
@@ -1848,14 +1947,21 @@ class Inbox:
         item.order = max(counters.order + 0.001, now)
         origin = journal.find(Sent, origin_key(item))
         tie_to_origin(item, origin)
-        item.held = reason_to_hold(counters, item.task, self.budget, journal.paused(), now)
+        item.held = self._count_or_hold(item, counters)
 
         journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
         if origin and item.kind == Kind.RESULT:
             journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
-        count_wakes(counters, [] if item.held else [item.task], self.budget, now)
         counters.order = item.order
         journal.save(counters)
+
+    def _count_or_hold(self, item: Received, counters: Counters) -> Hold:
+        paused = self.journal.paused()
+        if item.kind == Kind.OVERDUE:
+            return count_failure(counters, item.task, self.budget, paused)
+        hold = reason_to_hold(counters, item.task, self.budget, paused, item.at)
+        count_wakes(counters, [] if hold else [item.task], self.budget, item.at)
+        return hold
 
     def admit_person(self, item: Received) -> None:
         """A person is never held, and never counted."""
@@ -1893,7 +1999,8 @@ class Inbox:
         released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
         counters = self.journal.counters()
         renew(counters, subject, now)
-        count_wakes(counters, [item.task for item in released], self.budget, now)
+        tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
+        count_wakes(counters, tasks, self.budget, now)
         self.journal.save(counters)
         for item in released:
             item.held = Hold.NONE
@@ -1906,6 +2013,13 @@ class Inbox:
             counters = self.journal.counters()
             note_told(counters, subject, self.journal.clock())
             self.journal.save(counters)
+
+    def forget_told(self, subject: str) -> None:
+        """It is over, so it is news if it happens again."""
+        with self.locked():
+            counters = self.journal.counters()
+            if counters.told.pop(subject, None):
+                self.journal.save(counters)
 
     # --- Notes ---
 
@@ -2057,10 +2171,12 @@ class Guard:
 
     def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
+        # A person's private chats with two bots have one id, and may number their messages alike.
+        task = digest(mark, self.me) if message.private else mark
         item = Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=mark[:8],
+            task=task[:8],
             chat=message.chat,
             channel="" if message.private else message.topic,
         )
@@ -2122,9 +2238,12 @@ class Guard:
         item.channel = message.topic
         item.message_id = message.id
         item.files = message.files
-        may_wake = item.kind in (*WAKING_KINDS, Kind.NONE)
-        reason = reason_not_to_wake(message, item, self.roster) if may_wake else ""
-        return ignored(reason) if reason else self._handlers[item.kind](item)
+        if item.kind in (*WAKING_KINDS, Kind.NONE):
+            if reason := reason_not_to_wake(message, item, self.roster):
+                return ignored(reason)
+            if is_only_courtesy(message, item, self.roster):
+                return self._keep_courtesy(item)
+        return self._handlers[item.kind](item)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
@@ -2191,6 +2310,14 @@ class Guard:
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
 
+    def _keep_courtesy(self, item: Received) -> Verdict:
+        """That it says nothing is a guess, so it only waits for my next turn."""
+        if not is_silence(item.text):
+            item.kind = Kind.NOTE
+            item.id = item.id or untracked_id(item)
+            self._keep_note(item)
+        return ignored("only courtesy or silence")
+
     def _check_control(self, item: Received) -> Verdict:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
@@ -2203,7 +2330,7 @@ class Guard:
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
-        if tells_of_hold(item):
+        if item.status in (Status.HELD, Status.DOWN):
             self.inbox.mark_told(item.task)
         return ignored("a notice for people", item)
 

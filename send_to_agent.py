@@ -30,7 +30,7 @@ import re
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
@@ -345,7 +345,12 @@ Record = dict[str, Any]  # a JSON object
 
 
 def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
+
+
+def _time(record: Record, name: str) -> float:
+    value = record.get(name)
+    return value if isinstance(value, int | float) else 0
 
 
 class Store:
@@ -395,20 +400,33 @@ class Store:
     def set_aside(self, path: Path) -> None:
         aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
-        path.replace(aside)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
 
     def find(self, folder: str, key: str) -> Record | None:
         """The record, whether open or closed."""
         return self.load(folder, key) or self.load("closed", key)
 
-    def all(self, folder: str) -> list[Record]:
+    def keys(self, folder: str) -> list[str]:
         try:
             names = os.listdir(os.path.join(self.root, folder))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
-        keys = [name.removesuffix(".json") for name in names if name.endswith(".json")]
-        return oldest_first(filter(None, (self.load(folder, key) for key in keys)))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def all(self, folder: str) -> list[Record]:
+        records = (self._load_listed(folder, key) for key in self.keys(folder))
+        return oldest_first(filter(None, records))
+
+    def _load_listed(self, folder: str, key: str) -> Record | None:
+        try:
+            return self.load(folder, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.set_aside(self.path(folder, key))
+            return None
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
@@ -598,14 +616,16 @@ class Hold(StrEnum):
 
 
 class Status(StrEnum):
-    """What a receipt says of a request."""
+    """What a receipt says of a request, or a notice of its subject."""
 
     NONE = ""
     QUEUED = "queued"
     WORKING = "working"
+    OPEN = "open"  # its turn is over, and nothing is at work for it
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    DOWN = "down"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -620,6 +640,14 @@ ENUM_FIELDS: dict[str, type[StrEnum]] = {
 MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
 
 
+def _sort_of(default: object) -> type | tuple[type, ...]:
+    if isinstance(default, str):
+        return str
+    if isinstance(default, tuple):
+        return list, tuple
+    return (int, float) if type(default) in (int, float) else object
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Stored:
     """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
@@ -629,6 +657,7 @@ class Stored:
     """
 
     FOLDER: ClassVar[str] = ""
+    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -640,6 +669,15 @@ class Stored:
             word = fields[name]
             fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
         return cls(**fields)
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        """Whether it has what is required, and each field is of the same sort as its default."""
+        for name, value in stored.items():
+            default = getattr(cls, SWAPPED_NAMES.get(name, name), None)
+            if value is not None and not isinstance(value, _sort_of(default)):
+                return False
+        return all(stored.get(name) is not None for name in cls.REQUIRED)
 
     @classmethod
     def copy_of(cls, other: Stored) -> Self:
@@ -675,6 +713,7 @@ class Envelope(Keyed):
     reply: str = ""
     body: str = ""
     moved: str = ""
+    alive: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -696,6 +735,8 @@ class Envelope(Keyed):
 class Message(Envelope):
     """What both ends record of a message."""
 
+    REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
+
     at: float = 0
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
@@ -712,6 +753,7 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
@@ -762,6 +804,7 @@ class Received(Message):
     fetched: bool = False
     fetches: int = 0
     fetch_at: float = 0
+    fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
@@ -779,15 +822,36 @@ class Unconfirmed(Keyed):
     """What a command left behind when it could not confirm its post."""
 
     FOLDER = "unsure"
+    REQUIRED = ("message", "at")
 
     message: Record
     at: float
+    cut_short: bool = False  # the command never learnt what became of its post
+
+
+class Latest(Keyed):
+    """The keys of what was last sent to one peer, so that a send need not read all that is open."""
+
+    FOLDER = "latest"
+
+    message: str = ""
+    request: str = ""
+
+
+class PutOff(Keyed):
+    """Words that become a request's result if nothing better comes. It has the request's key."""
+
+    FOLDER = "put-off"
+    REQUIRED = ("text",)
+
+    text: str = ""
 
 
 class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
+    REQUIRED = ("id",)
 
     id: str = ""
     task: str = ""
@@ -810,10 +874,12 @@ class Counters(Keyed):
 
     wakes: list[int]  # when, in the last hour
     tasks: dict[str, int]  # wakes by task
+    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject
     untracked_task: str  # the task that untracked messages share
     order: float  # of the latest message
     resumed: float
+    restored: float  # when the state was found to be a copy
     tidied: float
     turn: Record  # with no keeper, the last wake
 
@@ -822,6 +888,7 @@ class Counters(Keyed):
         """A field that is missing or damaged starts afresh."""
         fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
         fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        fresh |= {"failures": {}, "restored": 0.0}
         sound = {
             name: value
             for name, value in stored.items()
@@ -956,7 +1023,7 @@ def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Tu
 # ==================================================================================================
 
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
+REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -1077,6 +1144,7 @@ COURTESIES = (
     "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
     "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
+PROMISES = r"(?i)\b(on it|will do|standing by)\b"
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
     "team|everyone|too|and|i'm"
@@ -1089,6 +1157,7 @@ SILENCE_TOKEN = (
     r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
     r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
 )
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
@@ -1104,12 +1173,22 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     return not rest.strip()
 
 
+def may_be_answer(courtesy: str) -> bool:
+    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
+    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+
+
 def _without_phrases(text: str, phrases: Iterable[str]) -> str:
     for phrase in sorted(phrases, key=len, reverse=True):
         whole_words = f" {phrase} " if phrase.isascii() else phrase
         while whole_words in text:
             text = text.replace(whole_words, " ")
     return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
 
 
 # ==================================================================================================
@@ -1200,7 +1279,7 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
 
 
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
-    if only_courtesy and stated != Intent.RESULT:
+    if only_courtesy and stated not in (Intent.ASK, Intent.RESULT):
         return Intent.NOTE
     if stated != Intent.UNSAID:
         return stated
@@ -1241,6 +1320,14 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     return message
 
 
+def as_sequel(draft: Sent, request: Received, turn: Turn) -> Sent:
+    """The real result, after a provisional one has closed the request. It must still wake."""
+    origin = Turn.copy_of(turn)
+    origin.task = request.task
+    origin.serves = request.key
+    return as_new_message(draft, Intent.NO_REPLY, origin)
+
+
 def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
     message = Sent.copy_of(draft)
     message.kind = kind
@@ -1251,19 +1338,18 @@ def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
 
 
 def means_earlier(earlier: Sent, is_answered: bool, turn: Turn) -> bool:
-    """Whether a command that is run again means the message that it could not confirm before."""
+    """With no keeper: whether a command means the message that it could not confirm before."""
     if earlier.kind == Kind.RESULT:
         return _means_earlier_result(earlier, turn)
-    if earlier.kind == Kind.REQUEST and not is_answered:
-        return not turn.id or turn.serves == earlier.serves
-    return not turn.id and turn.task in ("", earlier.task)
+    is_open_request = earlier.kind == Kind.REQUEST and not is_answered
+    return is_open_request or turn.task in ("", earlier.task)
 
 
 def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
     served = served_id(turn, earlier)
     if served in ("", earlier.id):
         return True
-    if turn.id or earlier.posted:  # it needs no repeat, or a keeper will see to that
+    if earlier.posted:
         return False
     raise ConfigError(
         "the same words, as an earlier result, were never confirmed. "
@@ -1271,11 +1357,33 @@ def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
     )
 
 
-def latest_unconfirmed(earlier: Sequence[Sent]) -> str:
-    """The id of the request that a new one to the same peer must not overtake."""
-    requests = [sent for sent in earlier if sent.kind == Kind.REQUEST]
-    unconfirmed = [sent.id for sent in requests if not (sent.receipt or sent.overdue)]
-    return unconfirmed[-1] if unconfirmed else ""
+def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) -> bool:
+    """The same where a keeper posts what is left. Then the same words are soon a new message."""
+    is_awaited = earlier.wants_result and not is_answered
+    if not turn.runs:
+        is_unfinished = is_awaited or not earlier.posted
+        return turn.task in ("", earlier.task) and (is_unfinished or is_recent)
+    if earlier.kind == Kind.RESULT:
+        return not earlier.posted and served_id(turn, earlier) in ("", earlier.id)
+    # A person who saw the error says "try again", and that begins a task of its own.
+    is_in_doubt = not (earlier.posted or earlier.undelivered)
+    is_second_try = is_in_doubt and turn.session == earlier.session
+    is_same_work = turn.serves == earlier.serves and (is_second_try or turn.task == earlier.task)
+    return is_awaited and is_same_work
+
+
+def is_unconfirmed(request: Sent) -> bool:
+    """Whether a new request to the same peer might overtake this one."""
+    return not (request.receipt or request.overdue)
+
+
+# ==================================================================================================
+# teamwire/protocol/retries.py
+# When a message is posted again, and when its sender stops waiting.
+# ==================================================================================================
+
+
+SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 
 
 # ==================================================================================================
@@ -1806,17 +1914,27 @@ class Journal:
 
     def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, if it is open."""
-        stored = self.store.load(kind.FOLDER, key)
-        return kind.from_dict(stored) if stored else None
+        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        stored = self.store.find(kind.FOLDER, key)
+        if record := self.load(kind, key):
+            return record
+        stored = self.store.load("closed", key)
         return kind.from_dict(stored) if stored else None
 
     def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
         """The open records, oldest first."""
-        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
+        return [record for record in records if record]
+
+    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+        if not stored:
+            return None
+        if kind.is_sound(stored):
+            return kind.from_dict(stored)
+        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        return None
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
@@ -2054,7 +2172,6 @@ def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
 
 
 RERUN_SECONDS = 86400  # for which a command that is run again means the same message
-SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
@@ -2069,10 +2186,13 @@ def send(
     attach: Sequence[str] = (),
     turn_id: str = "",
     dry_run: bool = False,
+    tell: Callable[[Record], None] = lambda message: None,
 ) -> Record:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
+    `tell` is given the record while a rerun still means this message, so that a caller who is
+    killed before it has told anybody can run again.
     """
     team = local_team(team)
     sender = Sender(team)
@@ -2082,14 +2202,20 @@ def send(
     turn = sender.current_turn(turn_id, request_id)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
-    intent = settle_intent(stated, text, only_courtesy, sender.owes_result(request, draft))
+    owes_result = sender.owes_result(request, draft)
+    intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
     message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
         message.envelopes = poster_for(team).envelopes(message)
-    else:
-        sender.post_once(message, upload, command)
+        tell(message.to_dict())
+        return message.to_dict()
+    if request and owes_result and only_courtesy and stated == Intent.UNSAID:
+        sender.put_off(request, text)
+    with sender.remembering(command, message):
+        sender.post_once(message, upload)
+        tell(message.to_dict())
     return message.to_dict()
 
 
@@ -2110,7 +2236,7 @@ def make_draft(
         )
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
-    files = [(Path(path).name, read_limited(path, limits.largest_file)) for path in attach]
+    files = _read_attachments(attach, limits.largest_file)
     contents = [text, *(content.decode("latin-1") for _, content in files)]
     if any(without_tokens(team, content) != content for content in contents):
         raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
@@ -2146,6 +2272,18 @@ def _reachable_peer(team: Team, name: str) -> str:
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
         )
     return peer
+
+
+def _read_attachments(paths: Sequence[str], limit: int) -> list[Upload]:
+    files: list[Upload] = []
+    for path in paths:
+        files.append((Path(path).name, read_limited(path, limit)))
+        if sum(len(content) for _, content in files) > limit:
+            raise ConfigError(
+                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
+                "Send fewer, or their paths."
+            )
+    return files
 
 
 def read_limited(path: str, limit: int) -> bytes:
@@ -2201,7 +2339,7 @@ class Sender:
         if not request:
             return False
         result = self.journal.find(Sent, request.result_key)
-        return not result or result.digest == draft.digest
+        return not result or result.provisional or result.digest == draft.digest
 
     def earlier_attempt(self, command: str, turn: Turn) -> Sent | None:
         """The message that this same command could not confirm, if it can still mean that."""
@@ -2209,13 +2347,21 @@ class Sender:
         if not left or time.time() - left.at > RERUN_SECONDS:
             return None
         message = self._as_recorded(Sent.from_dict(left.message))
-        return message if means_earlier(message, self._has_result(message), turn) else None
+        is_answered = self._has_result(message)
+        if not self.has_keeper:
+            return message if means_earlier(message, is_answered, turn) else None
+        is_prompt = abs(time.time() - left.at) < self.team.number("TEAM_REPEAT_SECONDS")
+        is_recent = left.cut_short or is_prompt
+        return message if means_kept(message, is_answered, turn, is_recent) else None
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
         if intent != Intent.RESULT:
             return self._as_recorded(as_new_message(draft, intent, turn))
         if request:
-            return self._as_recorded(as_result(draft, request, turn))
+            result = self._as_recorded(as_result(draft, request, turn))
+            if result.provisional and result.digest != draft.digest:
+                return self._as_recorded(as_sequel(draft, request, turn))
+            return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
         if ids:
@@ -2239,18 +2385,34 @@ class Sender:
                 "End your turn; a person can /team resume."
             )
 
-    def post_once(self, message: Sent, upload: Upload | None, command: str) -> None:
+    def put_off(self, request: Received, courtesy: str) -> None:
+        """It goes as a note, and the keeper makes it the result if nothing better comes."""
+        if self.has_keeper and may_be_answer(courtesy):
+            self.journal.save(PutOff(key=request.key, text=courtesy))
+
+    @contextlib.contextmanager
+    def remembering(self, command: str, message: Sent) -> Iterator[None]:
         """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
-        unconfirmed = Unconfirmed(key=command, message=message.to_dict(), at=time.time())
+        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), cut_short=True)
+        self.journal.save(left)
+        try:
+            yield
+        except TeamError:
+            left.cut_short = False
+            left.at = time.time()
+            with contextlib.suppress(OSError):  # the caller must hear of the post
+                self.journal.save(left)
+            raise
+        self.journal.drop(left)
+
+    def post_once(self, message: Sent, upload: Upload | None) -> None:
         has_result = self._has_result(message)
         if message.posted or has_result:
             message.repeated = True
             message.answered = has_result
         else:
-            self.journal.save(unconfirmed)
             save_upload(self.team.store, message, upload)
             self._deliver(message)
-        self.journal.drop(unconfirmed)
 
     def _as_recorded(self, message: Sent) -> Sent:
         return self.journal.find(Sent, message.key) or message
@@ -2260,14 +2422,12 @@ class Sender:
 
     def _deliver(self, message: Sent) -> None:
         """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
-        earlier = self._earlier_to_same_peer(message)
-        if message.kind == Kind.REQUEST and not message.attempts:
-            message.after = latest_unconfirmed(earlier)
+        is_in_line = self.has_keeper and self._take_place_in_line(message)
         message.attempts += 1
         message.retry_at = time.time() + SENDERS_HEAD_START
         self.journal.save(message)
         try:
-            if self._must_wait(message, earlier):
+            if is_in_line or not self._has_room_for(message):
                 message.attempts -= 1
                 raise NotDelivered("it waits in line behind this bot's other posts.", 0)
             post_message(self.team, message, LONGEST_WAIT)
@@ -2283,17 +2443,24 @@ class Sender:
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
 
-    def _earlier_to_same_peer(self, message: Sent) -> list[Sent]:
-        if not self.has_keeper:  # nobody would post what waited for them
-            return []
-        others = [sent for sent in self.journal.all(Sent) if sent.key != message.key]
-        return [sent for sent in others if sent.receiver == message.receiver]
+    def _take_place_in_line(self, message: Sent) -> bool:
+        """Put it after the last message to its peer. True if it must wait for the keeper."""
+        if message.attempts or message.waiting:  # it has its place from an earlier run
+            return not message.attempts
+        latest = self.journal.load(Latest, message.receiver) or Latest(key=message.receiver)
+        ahead = self.journal.load(Sent, latest.message)
+        latest.message = message.key
+        if message.kind == Kind.REQUEST:
+            previous = self.journal.load(Sent, latest.request)
+            message.after = previous.id if previous and is_unconfirmed(previous) else ""
+            latest.request = message.key
+        self.journal.save(latest)
+        return bool(ahead and ahead.waiting)
 
-    def _must_wait(self, message: Sent, earlier: Sequence[Sent]) -> bool:
-        if not self.has_keeper:
-            return False
-        posts = len(poster_for(self.team).envelopes(message))
-        return any(sent.waiting for sent in earlier) or not take_slots(self.team, posts)
+    def _has_room_for(self, message: Sent) -> bool:
+        if not self.has_keeper:  # nobody would post what waited
+            return True
+        return take_slots(self.team, len(poster_for(self.team).envelopes(message)))
 
     def _leave_for_later(self, message: Sent, error: NotDelivered) -> None:
         message.waiting = True
@@ -2428,11 +2595,11 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
         raise ConfigError(NOT_TEXT) from None
 
 
-def send_as_asked(args: argparse.Namespace) -> Record:
+def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
     peer = team.member(args.peer)
     text, request_id = text_and_request_id(args, team)
-    return send(
+    send(
         team,
         peer,
         text,
@@ -2442,28 +2609,32 @@ def send_as_asked(args: argparse.Namespace) -> Record:
         attach=args.attach,
         turn_id=args.turn,
         dry_run=args.dry_run,
+        tell=lambda message: report(args, describe(message), 0, message),
     )
+
+
+def report(args: argparse.Namespace, summary: str, code: int, message: Record) -> None:
+    stream = sys.stderr if code and not args.json else sys.stdout
+    if args.json:
+        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
+        line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
+    else:
+        line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+    with contextlib.suppress(OSError):  # a closed pipe must not make a post read as a failure
+        print(line, file=stream, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse_arguments(argv)
-    message = {}
     try:
-        message = send_as_asked(args)
-        summary = describe(message)
-        code = 0
+        send_as_asked(args)
+        return 0
     except ImportError as error:
         missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
-    if args.json:
-        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
-        print(json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary}))
-    else:
-        stream = sys.stderr if code else sys.stdout
-        printable = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
-        print(printable, file=stream)
+    report(args, summary, code, {})
     return code
 
 

@@ -13,7 +13,8 @@ from teamwire.journal import Clock, Journal, wall_clock
 from teamwire.platforms.registry import reader_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.budgets import Budget, count_wakes, latest_entries
-from teamwire.protocol.commands import is_signed, order_in, tells_of_hold
+from teamwire.protocol.commands import is_signed, order_in
+from teamwire.protocol.courtesy import is_silence
 from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
 from teamwire.protocol.parts import (
     has_valid_part,
@@ -30,6 +31,7 @@ from teamwire.protocol.records import (
     Note,
     Parts,
     Received,
+    Status,
     Stored,
     TeamCommand,
     key_of,
@@ -38,6 +40,7 @@ from teamwire.protocol.waking import (
     Roster,
     first_mention_of,
     is_double_post,
+    is_only_courtesy,
     person_speaks_to_me,
     reason_not_to_wake,
     reason_to_distrust,
@@ -140,10 +143,12 @@ class Guard:
 
     def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
+        # A person's private chats with two bots have one id, and may number their messages alike.
+        task = digest(mark, self.me) if message.private else mark
         item = Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=mark[:8],
+            task=task[:8],
             chat=message.chat,
             channel="" if message.private else message.topic,
         )
@@ -205,9 +210,12 @@ class Guard:
         item.channel = message.topic
         item.message_id = message.id
         item.files = message.files
-        may_wake = item.kind in (*WAKING_KINDS, Kind.NONE)
-        reason = reason_not_to_wake(message, item, self.roster) if may_wake else ""
-        return ignored(reason) if reason else self._handlers[item.kind](item)
+        if item.kind in (*WAKING_KINDS, Kind.NONE):
+            if reason := reason_not_to_wake(message, item, self.roster):
+                return ignored(reason)
+            if is_only_courtesy(message, item, self.roster):
+                return self._keep_courtesy(item)
+        return self._handlers[item.kind](item)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
@@ -274,6 +282,14 @@ class Guard:
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
 
+    def _keep_courtesy(self, item: Received) -> Verdict:
+        """That it says nothing is a guess, so it only waits for my next turn."""
+        if not is_silence(item.text):
+            item.kind = Kind.NOTE
+            item.id = item.id or untracked_id(item)
+            self._keep_note(item)
+        return ignored("only courtesy or silence")
+
     def _check_control(self, item: Received) -> Verdict:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
@@ -286,7 +302,7 @@ class Guard:
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
-        if tells_of_hold(item):
+        if item.status in (Status.HELD, Status.DOWN):
             self.inbox.mark_told(item.task)
         return ignored("a notice for people", item)
 

@@ -7,6 +7,7 @@ from teamwire.core.store import Record
 from teamwire.journal import Journal
 from teamwire.protocol.budgets import (
     Budget,
+    count_failure,
     count_wakes,
     is_released_by,
     note_told,
@@ -14,7 +15,7 @@ from teamwire.protocol.budgets import (
     renew,
 )
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Hold, Kind, Note, Received, Sent, Turn, key_of
+from teamwire.protocol.records import Counters, Hold, Kind, Note, Received, Sent, Turn, key_of
 from teamwire.protocol.turns import ending_of, served_by
 from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
 from teamwire.protocol.wording import briefing_without_keeper, text_of_notes
@@ -61,14 +62,21 @@ class Inbox:
         item.order = max(counters.order + 0.001, now)
         origin = journal.find(Sent, origin_key(item))
         tie_to_origin(item, origin)
-        item.held = reason_to_hold(counters, item.task, self.budget, journal.paused(), now)
+        item.held = self._count_or_hold(item, counters)
 
         journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
         if origin and item.kind == Kind.RESULT:
             journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
-        count_wakes(counters, [] if item.held else [item.task], self.budget, now)
         counters.order = item.order
         journal.save(counters)
+
+    def _count_or_hold(self, item: Received, counters: Counters) -> Hold:
+        paused = self.journal.paused()
+        if item.kind == Kind.OVERDUE:
+            return count_failure(counters, item.task, self.budget, paused)
+        hold = reason_to_hold(counters, item.task, self.budget, paused, item.at)
+        count_wakes(counters, [] if hold else [item.task], self.budget, item.at)
+        return hold
 
     def admit_person(self, item: Received) -> None:
         """A person is never held, and never counted."""
@@ -106,7 +114,8 @@ class Inbox:
         released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
         counters = self.journal.counters()
         renew(counters, subject, now)
-        count_wakes(counters, [item.task for item in released], self.budget, now)
+        tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
+        count_wakes(counters, tasks, self.budget, now)
         self.journal.save(counters)
         for item in released:
             item.held = Hold.NONE
@@ -119,6 +128,13 @@ class Inbox:
             counters = self.journal.counters()
             note_told(counters, subject, self.journal.clock())
             self.journal.save(counters)
+
+    def forget_told(self, subject: str) -> None:
+        """It is over, so it is news if it happens again."""
+        with self.locked():
+            counters = self.journal.counters()
+            if counters.told.pop(subject, None):
+                self.journal.save(counters)
 
     # --- Notes ---
 

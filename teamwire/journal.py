@@ -38,17 +38,27 @@ class Journal:
 
     def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, if it is open."""
-        stored = self.store.load(kind.FOLDER, key)
-        return kind.from_dict(stored) if stored else None
+        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        stored = self.store.find(kind.FOLDER, key)
+        if record := self.load(kind, key):
+            return record
+        stored = self.store.load("closed", key)
         return kind.from_dict(stored) if stored else None
 
     def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
         """The open records, oldest first."""
-        return [kind.from_dict(stored) for stored in self.store.all(kind.FOLDER)]
+        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
+        return [record for record in records if record]
+
+    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+        if not stored:
+            return None
+        if kind.is_sound(stored):
+            return kind.from_dict(stored)
+        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        return None
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""

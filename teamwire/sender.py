@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
@@ -21,23 +21,34 @@ from teamwire.protocol.composing import (
     Intent,
     as_new_message,
     as_result,
-    latest_unconfirmed,
+    as_sequel,
+    is_unconfirmed,
     means_earlier,
+    means_kept,
     served_id,
     settle_intent,
     stated_intent,
 )
-from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.origin import TURN_VARIABLE, guess_turn, marked_turn
 from teamwire.protocol.packing import Upload, pack_message
-from teamwire.protocol.records import Kind, Received, Sent, Turn, Unconfirmed, key_of
+from teamwire.protocol.records import (
+    Kind,
+    Latest,
+    PutOff,
+    Received,
+    Sent,
+    Turn,
+    Unconfirmed,
+    key_of,
+)
+from teamwire.protocol.retries import SENDERS_HEAD_START
 from teamwire.protocol.wording import advice_after_unconfirmed, explain, summary_of_send
 
 __all__ = ["NOT_TEXT", "describe", "explain", "make_draft", "read_limited", "save_upload", "send"]
 
 RERUN_SECONDS = 86400  # for which a command that is run again means the same message
-SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
@@ -52,10 +63,13 @@ def send(
     attach: Sequence[str] = (),
     turn_id: str = "",
     dry_run: bool = False,
+    tell: Callable[[Record], None] = lambda message: None,
 ) -> Record:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
+    `tell` is given the record while a rerun still means this message, so that a caller who is
+    killed before it has told anybody can run again.
     """
     team = local_team(team)
     sender = Sender(team)
@@ -65,14 +79,20 @@ def send(
     turn = sender.current_turn(turn_id, request_id)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
-    intent = settle_intent(stated, text, only_courtesy, sender.owes_result(request, draft))
+    owes_result = sender.owes_result(request, draft)
+    intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
     message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
         message.envelopes = poster_for(team).envelopes(message)
-    else:
-        sender.post_once(message, upload, command)
+        tell(message.to_dict())
+        return message.to_dict()
+    if request and owes_result and only_courtesy and stated == Intent.UNSAID:
+        sender.put_off(request, text)
+    with sender.remembering(command, message):
+        sender.post_once(message, upload)
+        tell(message.to_dict())
     return message.to_dict()
 
 
@@ -93,7 +113,7 @@ def make_draft(
         )
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
-    files = [(Path(path).name, read_limited(path, limits.largest_file)) for path in attach]
+    files = _read_attachments(attach, limits.largest_file)
     contents = [text, *(content.decode("latin-1") for _, content in files)]
     if any(without_tokens(team, content) != content for content in contents):
         raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
@@ -129,6 +149,18 @@ def _reachable_peer(team: Team, name: str) -> str:
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
         )
     return peer
+
+
+def _read_attachments(paths: Sequence[str], limit: int) -> list[Upload]:
+    files: list[Upload] = []
+    for path in paths:
+        files.append((Path(path).name, read_limited(path, limit)))
+        if sum(len(content) for _, content in files) > limit:
+            raise ConfigError(
+                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
+                "Send fewer, or their paths."
+            )
+    return files
 
 
 def read_limited(path: str, limit: int) -> bytes:
@@ -184,7 +216,7 @@ class Sender:
         if not request:
             return False
         result = self.journal.find(Sent, request.result_key)
-        return not result or result.digest == draft.digest
+        return not result or result.provisional or result.digest == draft.digest
 
     def earlier_attempt(self, command: str, turn: Turn) -> Sent | None:
         """The message that this same command could not confirm, if it can still mean that."""
@@ -192,13 +224,21 @@ class Sender:
         if not left or time.time() - left.at > RERUN_SECONDS:
             return None
         message = self._as_recorded(Sent.from_dict(left.message))
-        return message if means_earlier(message, self._has_result(message), turn) else None
+        is_answered = self._has_result(message)
+        if not self.has_keeper:
+            return message if means_earlier(message, is_answered, turn) else None
+        is_prompt = abs(time.time() - left.at) < self.team.number("TEAM_REPEAT_SECONDS")
+        is_recent = left.cut_short or is_prompt
+        return message if means_kept(message, is_answered, turn, is_recent) else None
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
         if intent != Intent.RESULT:
             return self._as_recorded(as_new_message(draft, intent, turn))
         if request:
-            return self._as_recorded(as_result(draft, request, turn))
+            result = self._as_recorded(as_result(draft, request, turn))
+            if result.provisional and result.digest != draft.digest:
+                return self._as_recorded(as_sequel(draft, request, turn))
+            return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
         if ids:
@@ -222,18 +262,34 @@ class Sender:
                 "End your turn; a person can /team resume."
             )
 
-    def post_once(self, message: Sent, upload: Upload | None, command: str) -> None:
+    def put_off(self, request: Received, courtesy: str) -> None:
+        """It goes as a note, and the keeper makes it the result if nothing better comes."""
+        if self.has_keeper and may_be_answer(courtesy):
+            self.journal.save(PutOff(key=request.key, text=courtesy))
+
+    @contextlib.contextmanager
+    def remembering(self, command: str, message: Sent) -> Iterator[None]:
         """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
-        unconfirmed = Unconfirmed(key=command, message=message.to_dict(), at=time.time())
+        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), cut_short=True)
+        self.journal.save(left)
+        try:
+            yield
+        except TeamError:
+            left.cut_short = False
+            left.at = time.time()
+            with contextlib.suppress(OSError):  # the caller must hear of the post
+                self.journal.save(left)
+            raise
+        self.journal.drop(left)
+
+    def post_once(self, message: Sent, upload: Upload | None) -> None:
         has_result = self._has_result(message)
         if message.posted or has_result:
             message.repeated = True
             message.answered = has_result
         else:
-            self.journal.save(unconfirmed)
             save_upload(self.team.store, message, upload)
             self._deliver(message)
-        self.journal.drop(unconfirmed)
 
     def _as_recorded(self, message: Sent) -> Sent:
         return self.journal.find(Sent, message.key) or message
@@ -243,14 +299,12 @@ class Sender:
 
     def _deliver(self, message: Sent) -> None:
         """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
-        earlier = self._earlier_to_same_peer(message)
-        if message.kind == Kind.REQUEST and not message.attempts:
-            message.after = latest_unconfirmed(earlier)
+        is_in_line = self.has_keeper and self._take_place_in_line(message)
         message.attempts += 1
         message.retry_at = time.time() + SENDERS_HEAD_START
         self.journal.save(message)
         try:
-            if self._must_wait(message, earlier):
+            if is_in_line or not self._has_room_for(message):
                 message.attempts -= 1
                 raise NotDelivered("it waits in line behind this bot's other posts.", 0)
             post_message(self.team, message, LONGEST_WAIT)
@@ -266,17 +320,24 @@ class Sender:
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
 
-    def _earlier_to_same_peer(self, message: Sent) -> list[Sent]:
-        if not self.has_keeper:  # nobody would post what waited for them
-            return []
-        others = [sent for sent in self.journal.all(Sent) if sent.key != message.key]
-        return [sent for sent in others if sent.receiver == message.receiver]
+    def _take_place_in_line(self, message: Sent) -> bool:
+        """Put it after the last message to its peer. True if it must wait for the keeper."""
+        if message.attempts or message.waiting:  # it has its place from an earlier run
+            return not message.attempts
+        latest = self.journal.load(Latest, message.receiver) or Latest(key=message.receiver)
+        ahead = self.journal.load(Sent, latest.message)
+        latest.message = message.key
+        if message.kind == Kind.REQUEST:
+            previous = self.journal.load(Sent, latest.request)
+            message.after = previous.id if previous and is_unconfirmed(previous) else ""
+            latest.request = message.key
+        self.journal.save(latest)
+        return bool(ahead and ahead.waiting)
 
-    def _must_wait(self, message: Sent, earlier: Sequence[Sent]) -> bool:
-        if not self.has_keeper:
-            return False
-        posts = len(poster_for(self.team).envelopes(message))
-        return any(sent.waiting for sent in earlier) or not take_slots(self.team, posts)
+    def _has_room_for(self, message: Sent) -> bool:
+        if not self.has_keeper:  # nobody would post what waited
+            return True
+        return take_slots(self.team, len(poster_for(self.team).envelopes(message)))
 
     def _leave_for_later(self, message: Sent, error: NotDelivered) -> None:
         message.waiting = True

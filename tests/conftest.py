@@ -5,6 +5,7 @@ import pytest
 
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
+from tests.keepers import Keepers
 from tests.standins.discord_gateway import DiscordGateway
 from tests.teams import HermesTeam, ScriptTeam
 
@@ -31,6 +32,11 @@ def no_wait_for_the_disk():
 def team(tmp_path):
     with FakeTelegram() as chat:
         yield ScriptTeam(tmp_path, chat)
+
+
+@pytest.fixture
+def crew(team, monkeypatch):
+    return Keepers(team, monkeypatch)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ class Agent:
     def __init__(self, team, name):
         self.team, self.name = team, name
         self.heard, self.up, self.deaf = [], True, False
+        self.background = set()  # the keys of requests that have work running behind them
         self.restart()
 
     def restart(self):
@@ -26,6 +27,9 @@ class Agent:
 
     def is_idle(self, conversation):
         return self.turn is None
+
+    def has_work_for(self, request_key):
+        return request_key in self.background
 
     def start(self, turn, item, text):
         self.turn = turn
@@ -82,3 +86,18 @@ class Keepers:
             for message in self.team.chat.messages
         ]
         return [text for text in texts if words in text]
+
+
+def last_lines(agent):
+    return [text.splitlines()[-1] for text in agent.heard]
+
+
+def ask(crew, asker, peer, text, **options):
+    request = asker.send(peer.name, text, kind=options.pop("kind", "ask"), **options)
+    crew.settle()
+    return request
+
+
+def finish(crew, agent, answer="NO_REPLY", **outcome):
+    agent.finish(answer, **outcome)
+    crew.settle()

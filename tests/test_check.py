@@ -6,12 +6,15 @@ import os
 import re
 import shutil
 import time
+from unittest import mock
 
 import pytest
 
 from rate_limit import RateLimiter
+from teamwire.agent import faults as keepers_faults
 from teamwire.core.processes import run_program
 from teamwire.hosts.hermes.mailbox_gate import JOB_ID
+from tests.hermes import wait_until
 from tests.running_site import running_site
 
 SECRET = "never-to-be-shown"
@@ -93,6 +96,17 @@ def drop_a_person_from_the_allowed(site):
 def stop_gateway(site):
     site.undo.callback(site.start, "pine")
     site.stop("pine")
+
+
+def jam_the_keeper(site):
+    """With a record from a later release, which it may neither read nor set aside."""
+    state = site.state("pine")
+    site.undo.callback(wait_until, lambda: not keepers_faults.lasting_faults(state))
+    site.undo.enter_context(mock.patch.object(keepers_faults, "STUCK_SECONDS", 0))
+    (state / "outbox").mkdir(exist_ok=True)
+    site.spoil(state / "outbox/later.json", '{"format": 2}')
+    wait_until(lambda: "format" in "".join(keepers_faults.lasting_faults(state)))
+    assert "STUCK" in site.run("status")
 
 
 def hermes_runs(site, state, home=None):
@@ -275,6 +289,7 @@ PINES_FAULTS = {
         "No model was chosen",
         "hermes -p pine model",
     ),
+    "stuck": (jam_the_keeper, "keeper is stuck", "state format 2"),
     "frozen": (freeze, "frozen", " up`", "hermes -p pine gateway restart"),
     "not restarted": (
         apply_without_a_restart,

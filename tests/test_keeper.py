@@ -14,32 +14,9 @@ from teamwire.agent import downloads, housekeeping
 from teamwire.agent.keeper import MOST_STARTS, Conversation
 from teamwire.core.text import digest
 from teamwire.demo.telegram import FakeTelegram
-from teamwire.guard import Guard
 from teamwire.hosts.hermes.plugin.member import Member
-from tests.keepers import Keepers
-from tests.simulation import World
+from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import ScriptTeam
-
-
-@pytest.fixture
-def crew(team, monkeypatch):
-    return Keepers(team, monkeypatch)
-
-
-def last_lines(agent):
-    return [text.splitlines()[-1] for text in agent.heard]
-
-
-def ask(crew, asker, peer, text, **options):
-    request = asker.send(peer.name, text, kind=options.pop("kind", "ask"), **options)
-    crew.settle()
-    return request
-
-
-def finish(crew, agent, answer="NO_REPLY", **outcome):
-    agent.finish(answer, **outcome)
-    crew.settle()
-
 
 # --- Who owes what ---
 
@@ -187,7 +164,9 @@ def test_a_deadline_wakes_the_asker_once_and_a_late_result_once_more(crew):
     crew.wait(3500, step=50)
     assert not crew.oak.heard
     crew.wait(200)
-    assert "FAILED" in crew.oak.heard[0] and "pine was last working" in crew.oak.heard[0]
+    assert (
+        "FAILED" in crew.oak.heard[0] and "pine ended its turn with no answer" in crew.oak.heard[0]
+    )
     finish(crew, crew.oak)
     crew.pine.send("oak", "late, but built", request_id=request["id"])
     crew.wait(4000, step=200)
@@ -349,7 +328,7 @@ def test_a_hold_is_told_once_for_the_task_and_stops_the_deadline(team, monkeypat
     assert len(crew.posts("Held:")) == 1 and "/team resume" in crew.posts("Held:")[0]
     assert (
         sorted(sent["text"] for sent in crew.oak.keeper.store.all("sent") if sent.get("overdue"))
-        == ["job 1"] * 2
+        == ["job 1"]  # pine's, which was left open. elm's turn still runs
     )
 
     crew.say("go on", reply_to=next(m for m in team.chat.messages if "Held:" in m["text"]))
@@ -462,7 +441,7 @@ def test_attachments_arrive_in_the_receivers_own_folder(
 @pytest.mark.parametrize(
     ("given", "used"),
     [
-        ("../../.env", "env"),
+        ("../../.env", ".env"),
         ("/etc/passwd", "passwd"),
         ("..\\..\\a.txt", "a.txt"),
         ("..", "file"),
@@ -471,15 +450,6 @@ def test_attachments_arrive_in_the_receivers_own_folder(
 )
 def test_a_file_name_never_chooses_its_folder(given, used):
     assert downloads.safe_name(given) == used
-
-
-@pytest.mark.parametrize(("failures", "words"), [(2, "a\tb"), (99, "could not be fetched")])
-def test_a_download_is_tried_again_and_then_reported(crew, failures, words):
-    crew.team.chat.fail_next("download", (502, "Bad Gateway", None), times=failures)
-    ask(crew, crew.oak, crew.pine, "a\tb")
-    assert not crew.pine.heard
-    crew.wait(400, step=20)
-    assert words in crew.pine.heard[0]
 
 
 def test_old_files_are_swept_unless_their_handoff_is_open(crew):
@@ -525,25 +495,3 @@ def test_closed_records_are_pruned_to_the_newest(tmp_path):
     newest = keys[-36:]
     assert [key for key in keys if store.find("sent", key)] == newest
     assert set(os.listdir(tmp_path / "uploads")) == set(newest)
-
-
-# --- All at once ---
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_short_simulation_loses_nothing(tmp_path, seed):
-    world = World(tmp_path, seed)
-    assert not any(world.run(handoffs=150).values()), world.outcome()
-    assert all(
-        world.counts[fault]
-        for fault in ("kills", "drops", "duplicates", "429s", "5xx", "questions back")
-    )
-    assert len(world.answered) >= 150 and not world.counts["flood limit hits"]
-
-
-def test_the_simulation_notices_a_guard_that_forgets(tmp_path, monkeypatch):
-    def admit_anyway(guard, item):
-        return guard._admit(item)
-
-    monkeypatch.setattr(Guard, "_check_tracked", admit_anyway)
-    assert World(tmp_path, 1).run(handoffs=5)["admitted twice"]

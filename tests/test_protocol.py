@@ -22,6 +22,7 @@ from teamwire.protocol import (
     waking,
 )
 from teamwire.protocol.addressing import Incoming, Mention
+from teamwire.protocol.clock import NEVER
 from teamwire.protocol.composing import Intent
 from teamwire.protocol.lifecycle import TRANSITIONS, Event, advance
 from teamwire.protocol.records import (
@@ -163,7 +164,7 @@ def test_the_manuals_diagram_is_the_table():
 def test_the_manual_gives_every_stored_field(record):
     manual = (ROOT / "docs/formats.md").read_text()
     fields = {name for base in record.__mro__[:-2] for name in base.__annotations__}
-    never_stored = {"envelopes", "repeated", "answered", "repeat", "malformed"}
+    never_stored = {"envelopes", "repeated", "answered", "repeat", "malformed", "REQUIRED"}
     stored = record(**dict.fromkeys(fields - never_stored)).to_dict()
     assert [name for name in stored if f"`{name}`" not in manual] == []
 
@@ -187,15 +188,17 @@ SCHEDULE = retries.Schedule(60, 3600, has_toolkit=lambda peer: peer != "plain")
         ({"posted": T, "unanswered": 0, "receipts": 4, "stopped": True}, 4800),
         ({"posted": T, "missing": True}, 0),
         ({"posted": T, "failures": 1, "retry_at": T + 90}, 90),
-        ({"posted": T + 3540}, None),
+        ({"posted": T, "unanswered": 0, "receipts": 4}, 1800),
+        ({"posted": T + 3540}, 3600),  # a last call may be lost
+        ({"posted": T + 3540, "unanswered": 0}, None),
+        ({"posted": T + 3660, "unanswered": 3}, None),
         ({"posted": T, "receiver": "plain"}, None),
         ({"posted": T, "kind": Kind.RESULT}, None),
     ],
 )
 def test_when_a_message_is_posted_again(fields, due_after):
-    message = sent(**fields)
-    times = (second for second in range(5000) if SCHEDULE.is_due(message, False, T + second))
-    assert next(times, None) == due_after
+    due_at = max(T, SCHEDULE.next_post_at(sent(**fields), paused=False))
+    assert due_at == (T + due_after if due_after is not None else NEVER)
 
 
 def test_a_pause_stops_repeats_but_no_first_post():
@@ -215,20 +218,28 @@ def test_a_post_takes_along_only_the_unconfirmed_requests_before_it_to_its_peer(
 @pytest.mark.parametrize(
     ("fields", "over_after"),
     [
-        ({"posted": T + 3540}, 3601),
-        ({"posted": T + 4000}, 4060),  # a late last call gets its time too
-        ({"posted": T}, None),  # it has had no last call
-        ({"posted": T, "receiver": "plain"}, 3601),
-        ({"failures": 6}, 3601),
+        ({"posted": T + 3540, "unanswered": 0}, 3600),
+        ({"posted": T + 3540, "unanswered": 2}, None),  # both may have been lost
+        ({"posted": T + 4000, "unanswered": 3}, 4060),  # a late last call gets its time too
+        ({"posted": T, "unanswered": 7}, None),  # it has had no last call
+        ({"posted": T, "failures": 6}, None),  # the chat is out, which says nothing of the peer
+        ({"posted": T, "receiver": "plain"}, 3600),
+        ({"failures": 6}, 3600),
         ({"failures": 5}, None),
-        ({"failures": 6, "clock": T + 100}, 3701),
+        ({"failures": 6, "clock": T + 100}, 3700),
         ({"failures": 6, "stopped": True}, None),
     ],
 )
 def test_when_the_asker_gives_up(fields, over_after):
-    request = sent(**fields)
-    times = (second for second in range(5000) if SCHEDULE.has_run_out(request, T + second))
-    assert next(times, None) == over_after
+    assert SCHEDULE.gives_up_at(sent(**fields)) == (T + over_after if over_after else NEVER)
+
+
+@pytest.mark.parametrize(
+    ("alive", "hours", "is_life"),
+    [("yes", 99, True), ("no", 0, False), ("", 23, True), ("", 25, False)],
+)
+def test_a_released_peers_receipt_is_life_only_for_a_day(alive, hours, is_life):
+    assert SCHEDULE.shows_life(sent(), alive, T + hours * 3600) == is_life
 
 
 @pytest.mark.parametrize(
@@ -279,16 +290,17 @@ def test_what_a_receipt_says(inbox, awaited, status):
 
 
 @pytest.mark.parametrize(
-    ("fields", "status", "needed"),
+    ("fields", "paused", "needed"),
     [
-        ({}, "queued", False),
-        ({}, "held", True),
-        ({"reply": "no"}, "queued", True),
-        ({"attempt": "2"}, "queued", True),
+        ({}, False, False),
+        ({}, True, True),
+        ({"state": State.HELD}, False, True),
+        ({"reply": "no"}, False, True),
+        ({"attempt": "2"}, False, True),
     ],
 )
-def test_a_first_attempt_gets_a_receipt_only_if_it_needs_one(fields, status, needed):
-    assert receipts.needs_receipt(received(**fields), status) == needed
+def test_a_first_attempt_gets_a_receipt_only_if_it_needs_one(fields, paused, needed):
+    assert receipts.needs_receipt(received(**fields), paused) == needed
 
 
 @pytest.mark.parametrize(
@@ -355,7 +367,9 @@ def test_a_release_frees_only_what_is_held_for_its_subject(subject, released):
         ("", "why?", False, False, "ask"),
         ("", "built", False, True, "result"),
         ("ask", "why?", False, True, "ask"),
-        ("ask", "thanks", True, True, "note"),
+        ("ask", "thanks", True, True, "ask"),
+        ("no-reply", "thanks", True, True, "note"),
+        ("", "thanks", True, True, "note"),
         ("result", "ok", True, True, "result"),
     ],
 )
@@ -371,12 +385,6 @@ def test_a_send_never_guesses_between_turns():
     for candidates, turn_id in (running, ""), (running, "gone"), ([], "gone"):
         with pytest.raises(ConfigError, match="--turn"):
             origin.guess_turn(candidates, turn_id, False)
-
-
-def test_a_new_request_names_the_latest_that_its_peer_has_not_confirmed():
-    settled = [sent(receipt=Status.QUEUED), sent(overdue=T), sent(kind=Kind.RESULT)]
-    assert composing.latest_unconfirmed(settled) == ""
-    assert composing.latest_unconfirmed([sent(id="a"), sent(id="b"), *settled]) == "b"
 
 
 # --- Who wakes whom ---
@@ -416,7 +424,6 @@ def test_whose_header_is_for_me(peer, fields, reason):
         ("7", Kind.REQUEST, "go", ""),
         ("1", Kind.REQUEST, "go", ""),
         ("6", Kind.REQUEST, "go", "in someone else's topic"),
-        ("7", Kind.REQUEST, "ok", "only courtesy or silence"),
         ("7", Kind.RESULT, "ok", ""),
         ("7", Kind.NONE, "go ▉", "half-streamed"),
         ("7", Kind.REQUEST, "go ▉", ""),

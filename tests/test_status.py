@@ -123,7 +123,7 @@ def test_finished_tasks_give_way_to_open_ones(team):
 
 def test_keepers_show_work_queues_and_deadlines(tmp_path, capsys):
     with (
-        running_site(tmp_path, "telegram", "TEAM_DEADLINE_SECONDS=1") as site,
+        running_site(tmp_path, "telegram", "TEAM_DEADLINE_SECONDS=4") as site,
         site.used_by(capsys),
     ):
         site.stop("elm")
@@ -132,8 +132,8 @@ def test_keepers_show_work_queues_and_deadlines(tmp_path, capsys):
         for peer, text in ("pine", "First"), ("pine", "Second"), ("elm", "Third"):
             send(Team(site.home("oak") / "scripts/agents.env"), peer, text)
         expected = [
-            (0, "oak", "pine", "overdue", "working"),
-            (0, "oak", "pine", "overdue", "queued"),
+            (0, "oak", "pine", "open", "working"),
+            (0, "oak", "pine", "open", "queued"),
         ]
         expected += [(0, "oak", "elm", "overdue", "not confirmed")]
         wait_until(lambda: rows(json.loads(site.run("status", "--json"))) == expected, 60)

@@ -1,48 +1,53 @@
-"""The keeper's network half: posts what waits, repeats what is unanswered, and keeps deadlines."""
+"""The keeper's network half: posts what waits, repeats what is unanswered, and fetches files."""
 
 import logging
 import time
 from collections import deque
 from collections.abc import Sequence
 
-from teamwire.agent.downloads import fetch_waiting
-from teamwire.agent.housekeeping import sweep
+from teamwire.agent.answers import Answers
+from teamwire.agent.deadlines import Deadlines
+from teamwire.agent.downloads import fetch_if_due
+from teamwire.agent.faults import Faults
+from teamwire.agent.host import Host
+from teamwire.agent.housekeeping import Housekeeping
+from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
 from teamwire.agent.replies import Replies
+from teamwire.agent.rest import Alarm, Rest
 from teamwire.core.errors import NotDelivered, Refused, TeamError
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record
-from teamwire.core.team import Team, without_tokens
+from teamwire.core.team import Team
 from teamwire.guard import Guard
 from teamwire.platforms.registry import poster_for
 from teamwire.posting import post_message, take_slots
-from teamwire.protocol.composing import as_result
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.parts import joined_text
-from teamwire.protocol.receipts import STOPPED_STATUSES
 from teamwire.protocol.records import (
     Kind,
+    Note,
     OutboxPost,
     Parts,
     Received,
     Sent,
     State,
     TeamCommand,
-    Turn,
-    key_of,
 )
-from teamwire.protocol.retries import Schedule, is_still_held, restart_clock, unanswered_posts
-from teamwire.protocol.wording import overdue_result, refused_request_result, unsendable_result
-from teamwire.sender import make_draft, save_upload
+from teamwire.protocol.retries import Schedule, unanswered_posts
+from teamwire.protocol.wording import refused_request_result
 
 log = logging.getLogger("teamwire")
 
-SWEEP_SECONDS = 3600
 SECONDS_AFTER_CRASH = 5  # before a post is tried again whose attempt recorded no outcome
+SECONDS_WITHOUT_ROOM = 2  # between looks at whether the platform's limits allow a post again
+LONGEST_QUIET = 30  # after a post that failed. `take_slots` keeps any longer "retry after"
+WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "guard.json", "paused.json")
 
 
 class Courier:
-    def __init__(self, team: Team, guard: Guard, follows_up: bool = True) -> None:
+    def __init__(
+        self, team: Team, guard: Guard, follows_up: bool = True, host: Host | None = None
+    ) -> None:
         self.team = team
         self.guard = guard
         self.journal = guard.journal
@@ -54,50 +59,60 @@ class Courier:
             has_toolkit=team.has_toolkit,
         )
         self.notices = Notices(guard)
-        self.replies = Replies(guard, self.notices, self.schedule)
+        self.answers = Answers(team, self.journal, self.notices)
+        self.life = Life(self.journal, self.schedule, host)
+        self.replies = Replies(guard, self.notices, self.answers, self.life)
+        self.deadlines = Deadlines(guard, self.notices, self.schedule)
         # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
         self.heard: deque[Record] = deque()
+        self._housekeeping = Housekeeping(guard)
+        self._rest = Rest([team.store.root / name for name in WATCHED])
         self._quiet_until = 0.0
-        self._swept_at = 0.0
+        self._has_fetched = False
 
     def run_round(self) -> bool:
         """Do all that is due. True if a message became ready for its turn."""
-        while self.heard:
-            self._react(self.heard.popleft())
-        self.notices.announce_holds()
-        self._post_outbox()
-        if not self.follows_up:
-            return False
-        self._post_due(self._review_sent())
-        self._admit_incomplete()
-        if abs(time.time() - self._swept_at) > SWEEP_SECONDS:
-            self._swept_at = time.time()
-            sweep(self.guard)
-        return fetch_waiting(self.team, self.guard)
+        self._has_fetched = False
+        with Faults() as faults:
+            while self.heard:
+                with faults.set_apart():
+                    self._react(self.heard.popleft())
+            with faults.set_apart():
+                self._rest.unless_resting(self._go_through_records)
+            if self.follows_up:
+                self._housekeeping.run_if_due()
+        return self._has_fetched
 
-    def answer(self, request: Received, text: str, failed: bool = False) -> None:
-        """Record a result on the agent's behalf. It is posted in the next round."""
-        masked = redact(text) if failed else without_tokens(self.team, text)
-        encodable = masked.encode(errors="replace").decode()
-        try:
-            draft, upload = make_draft(self.team, request.sender, encodable, failed=failed)
-        except TeamError as error:
-            if failed:  # the asker has left the team, or may not be spoken to
-                self.journal.apply(request, Event.FINISHED)
-                self.notices.announce(
-                    f"I could not answer request {request.id} from {request.sender}: {error}"
-                )
-            else:
-                self.answer(request, unsendable_result(str(error)), failed=True)
-            return
-        result = as_result(draft, request, Turn())
-        result.retry_at = 0
-        save_upload(self.team.store, result, upload)
-        self.journal.save(result)
+    tend = run_round
+
+    def answer(self, request: Record, text: str, failed: bool = False) -> None:
+        """For programs, which have dicts: record a result on the agent's behalf."""
+        record = self.answers.fail if failed else self.answers.give
+        record(Received.from_dict(request), text)
+
+    def _go_through_records(self, alarm: Alarm) -> None:
+        inbox = self.journal.all(Received)
+        with Faults() as faults:
+            with faults.set_apart():
+                self.notices.announce_holds(inbox, alarm)
+            for post in self.journal.all(OutboxPost):
+                with faults.set_apart(post.key):
+                    self._post_from_outbox(post, alarm)
+            if not self.follows_up:
+                return
+            self._follow_up_sent(faults, alarm)
+            for series in self.journal.all(Parts):
+                with faults.set_apart(series.key):
+                    self._admit_if_abandoned(series, alarm)
+            for item in [*inbox, *self.journal.all(Note)]:
+                if item.awaits_download:
+                    with faults.set_apart(item.key):
+                        self._has_fetched |= fetch_if_due(self.guard, item, alarm)
 
     def _react(self, about: Record) -> None:
         """Follow up what the guard has heard."""
         item = Received.from_dict(about)
+        self.deadlines.note_word_from(item.sender)
         match item.kind:
             case Kind.COMMAND:
                 self.notices.answer_command(TeamCommand.from_dict(about))
@@ -110,12 +125,53 @@ class Courier:
             case Kind.REQUEST if self.follows_up and not item.untracked:
                 self.replies.on_request(item)
 
+    # --- What is due ---
+
+    def _follow_up_sent(self, faults: Faults, alarm: Alarm) -> None:
+        paused = self.journal.paused()
+        pending = []
+        for message in self.journal.all(Sent):
+            with faults.set_apart(message.key):
+                if self._is_pending(message, paused, alarm):
+                    alarm.has_come(self.schedule.next_post_at(message, paused))
+                    pending.append(message)
+        due = self.schedule.due_posts(pending, paused, time.time())
+        self._post_in_order(due, faults, alarm)
+
+    def _is_pending(self, message: Sent, paused: bool, alarm: Alarm) -> bool:
+        """Bring it up to date. True if it may need a post."""
+        if self.journal.store.load("closed", message.key):  # a sender lost a race, and wrote it
+            self.journal.drop(message)
+            return False
+        self._rewind(message)
+        if message.kind == Kind.REQUEST:
+            self.deadlines.review(message, paused, alarm)
+        return message.state in (State.UNPOSTED, State.POSTED)
+
+    def _rewind(self, message: Sent) -> None:
+        if self.schedule.rewind(message, time.time()):
+            self.journal.save(message)
+
+    def _admit_if_abandoned(self, series: Parts, alarm: Alarm) -> None:
+        """Nobody repeats a hand-written part, so after a wait the agent gets those that came."""
+        item = Received.from_dict(series.header)
+        patience = 2 * self.schedule.repeat_seconds
+        if item.kind != Kind.NONE or alarm.still_waits(series.at + patience, patience):
+            return
+        with self.inbox.locked():
+            if latest := self.journal.load(Parts, series.key):
+                item.text = joined_text(latest, item)
+                self.inbox.admit(item)
+                self.journal.drop(latest)
+
     # --- Posting ---
 
-    def _try_post(self, message: Sent) -> bool:
+    def _try_post(self, message: Sent, alarm: Alarm) -> bool:
         """One attempt, if the platform's limits allow one. Raises what would be refused again."""
-        posts = len(poster_for(self.team).envelopes(message))
-        if time.time() < self._quiet_until or not take_slots(self.team, posts):
+        if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
+            return False
+        if not take_slots(self.team, len(poster_for(self.team).envelopes(message))):
+            alarm.set(time.time() + SECONDS_WITHOUT_ROOM)
             return False
         message.attempts += 1  # counted first, so that no two attempts have the same text
         message.retry_at = time.time() + SECONDS_AFTER_CRASH
@@ -123,7 +179,7 @@ class Courier:
         try:
             post_message(self.team, message)
         except NotDelivered as error:
-            self._quiet_until = time.time() + error.retry_after
+            self._quiet_until = time.time() + min(error.retry_after, LONGEST_QUIET)
             self.schedule.note_failure(message, error.retry_after, time.time())
             self.journal.save(message)
             return False
@@ -132,37 +188,36 @@ class Courier:
         message.failures = 0
         return True
 
-    def _post_outbox(self) -> None:
-        for message in self.journal.all(OutboxPost):
-            try:
-                if time.time() >= message.retry_at and self._try_post(message):
-                    self.journal.drop(message)
-            except TeamError as error:
-                me = self.team.me
-                log.error("Teamwire could not post a %s as %s: %s", message.kind, me, error)
+    def _post_from_outbox(self, message: OutboxPost, alarm: Alarm) -> None:
+        self._rewind(message)
+        try:
+            if alarm.has_come(message.retry_at) and self._try_post(message, alarm):
                 self.journal.drop(message)
+        except TeamError as error:
+            log.error("Teamwire could not post a %s as %s: %s", message.kind, self.team.me, error)
+            self.journal.drop(message)
 
-    def _post_due(self, messages: Sequence[Sent]) -> None:
+    def _post_in_order(self, messages: Sequence[Sent], faults: Faults, alarm: Alarm) -> None:
         stuck_peers = set()  # nothing may overtake a post that failed
-        for message in self.schedule.due_posts(messages, self.journal.paused(), time.time()):
+        for message in messages:
             if message.receiver in stuck_peers:
                 continue
-            is_request = message.kind == Kind.REQUEST
-            is_over = self._post_request(message) if is_request else self._post_other(message)
-            if not is_over:
-                stuck_peers.add(message.receiver)
+            post = self._post_request if message.kind == Kind.REQUEST else self._post_other
+            with faults.set_apart(message.key):
+                if not post(message, alarm):
+                    stuck_peers.add(message.receiver)
 
-    def _post_request(self, request: Sent) -> bool:
+    def _post_request(self, request: Sent, alarm: Alarm) -> bool:
         """False if it must be tried again."""
         unanswered = unanswered_posts(request)
         is_first_post = not request.posted
         started = time.time()
         try:
-            if not self._try_post(request):
+            if not self._try_post(request, alarm):
                 return False
         except TeamError as error:
             if not request.receipt:
-                self._give_up(request, refused_request_result(str(error)))
+                self.deadlines.give_up(request, refused_request_result(str(error)))
                 return True
             advance(request, Event.POSTED, time.time())  # the peer has it: only a repeat is lost
         if is_first_post:
@@ -172,10 +227,10 @@ class Courier:
         self.journal.save(request)
         return True
 
-    def _post_other(self, message: Sent) -> bool:
+    def _post_other(self, message: Sent, alarm: Alarm) -> bool:
         """The same for a result or a note, which is closed once it is posted."""
         try:
-            if not self._try_post(message):
+            if not self._try_post(message, alarm):
                 return False
         except TeamError as error:
             self.notices.announce(
@@ -184,64 +239,3 @@ class Courier:
             advance(message, Event.POSTED, time.time())  # so that a repeat will still fetch it
         self.journal.close(message)
         return True
-
-    # --- Deadlines ---
-
-    def _review_sent(self) -> list[Sent]:
-        """Close what is finished, and give up on what is late. Returns what may need a post."""
-        pending = []
-        for message in self.journal.all(Sent):
-            if self.journal.store.load("closed", message.key):  # a sender lost a race, and wrote it
-                self.journal.drop(message)
-                continue
-            if message.kind == Kind.REQUEST:
-                self._review_request(message)
-            if message.state in (State.UNPOSTED, State.POSTED):
-                pending.append(message)
-        return pending
-
-    def _review_request(self, request: Sent) -> None:
-        if self.schedule.expects_nothing(request) or self.journal.is_answered(request):
-            self.journal.apply(request, Event.FINISHED)
-        elif request.state != State.OVERDUE:
-            self._keep_deadline(request)
-
-    def _keep_deadline(self, request: Sent) -> None:
-        stopped = self.journal.paused()
-        if not stopped and request.receipt in STOPPED_STATUSES:
-            stopped = is_still_held(request, self.journal.counters().resumed)
-        if stopped != request.stopped:
-            restart_clock(request, stopped, time.time())
-            self.journal.save(request)
-        if self.schedule.has_run_out(request, time.time()):
-            self._give_up(request, overdue_result(request, self.schedule.deadline_seconds))
-
-    def _give_up(self, request: Sent, text: str) -> None:
-        """Wake the asker with a failure. The request stays open, so a late result still counts."""
-        failure = Received(
-            key=key_of(Kind.OVERDUE, request.receiver, request.sender, request.id),
-            kind=Kind.OVERDUE,
-            id=request.id,
-            sender=request.receiver,
-            status="failed",
-            channel="",
-            text=text,
-        )
-        with self.inbox.locked():
-            if not (self.journal.find(Received, failure.key) or self.journal.is_answered(request)):
-                self.inbox.admit(failure)
-            request.waiting = False
-            self.journal.apply(request, Event.GIVEN_UP)
-
-    def _admit_incomplete(self) -> None:
-        """Nobody repeats a hand-written part, so after a wait the agent gets those that came."""
-        for series in self.journal.all(Parts):
-            item = Received.from_dict(series.header)
-            has_waited = time.time() > series.at + 2 * self.schedule.repeat_seconds
-            if item.kind != Kind.NONE or not has_waited:
-                continue
-            with self.inbox.locked():
-                if latest := self.journal.load(Parts, series.key):
-                    item.text = joined_text(latest, item)
-                    self.inbox.admit(item)
-                    self.journal.drop(latest)

@@ -1,11 +1,13 @@
 """Fetches the file that a message came with, and puts its content where the agent can use it."""
 
 import re
+import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from teamwire.core.errors import DownloadFailed
+from teamwire.agent.rest import Alarm
+from teamwire.core.errors import TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.team import Team
 from teamwire.core.text import digest
@@ -13,12 +15,13 @@ from teamwire.guard import Guard
 from teamwire.platforms.interface import Downloader
 from teamwire.platforms.registry import downloader_for
 from teamwire.protocol.packing import TEXT_FILE, unpack_files
-from teamwire.protocol.records import Note, Received
+from teamwire.protocol.records import Kind, Received
 from teamwire.protocol.wording import attachment_remark, long_text_remark, lost_file_remark
 
 LONGEST_INLINE = 100_000  # characters; more would fill a model's context, so it is given as a file
 OPENING_OF_LONG_TEXT = 4000
-MOST_TRIES = 8
+MOST_TRIES = 20  # about a quarter of an hour
+MOST_TRIES_FOR_PERSON = 6  # who is waiting, and can send it again
 
 
 class Fetched(NamedTuple):
@@ -30,33 +33,38 @@ class Fetched(NamedTuple):
 def safe_name(name: str) -> str:
     """A bare file name: the sender's choice never picks the folder."""
     last_part = re.split(r"[/\\]", name)[-1]
-    bare = re.sub(r'[\x00-\x1f<>:"|?*\ud800-\udfff]', "_", last_part).strip(" .")
+    bare = re.sub(r'[\x00-\x1f<>:"|?*\ud800-\udfff]', "_", last_part).lstrip(" ").rstrip(" .")
     return bare.encode()[-150:].decode(errors="ignore") or "file"
 
 
-def fetch_waiting(team: Team, guard: Guard) -> bool:
-    """Fetch for every message that waits for a file. True if one has become ready."""
-    any_ready = False
-    for item in [*guard.journal.all(Received), *guard.journal.all(Note)]:
-        if not item.awaits_download or time.time() < item.fetch_at:
-            continue
-        fetched = _try_fetch(team, item)
-        with guard.locked():
-            if latest := guard.journal.load(type(item), item.key):
-                _note_attempt(latest, fetched)
-                guard.journal.save(latest)
-        any_ready |= fetched is not None
-    return any_ready
+def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
+    """One try for a message that waits for its file. True if it waits no longer."""
+    longest_wait = guard.team.number("TEAM_REPEAT_SECONDS")
+    if alarm.still_waits(item.fetch_at, longest_wait):
+        return False
+    outcome = _try_fetch(guard.team, item)
+    with guard.locked():
+        latest = guard.journal.load(type(item), item.key)
+        if not latest:
+            return False
+        if isinstance(outcome, Fetched):
+            _note_success(latest, outcome)
+        else:
+            _note_failure(latest, outcome, longest_wait)
+        guard.journal.save(latest)
+    return latest.fetched
 
 
-def _try_fetch(team: Team, item: Received) -> Fetched | None:
-    """None if it should be tried again."""
+def _try_fetch(team: Team, item: Received) -> Fetched | str:
+    """What was fetched, or else why not."""
+    folder = team.store.root / "files" / digest(item.key)
     try:
-        return _fetch(downloader_for(team), item, team.store.root / "files" / digest(item.key))
-    except DownloadFailed as error:
-        if item.fetches + 1 < MOST_TRIES:
-            return None
-        return Fetched(item.text, lost_file_remark(str(error)))
+        return _fetch(downloader_for(team), item, folder)
+    except TeamError as error:
+        return str(error)
+    except OSError as error:
+        shutil.rmtree(folder, ignore_errors=True)  # the room is needed to record this
+        return f"it could not be saved: {error.strerror}"
 
 
 def _fetch(downloader: Downloader, item: Received, folder: Path) -> Fetched:
@@ -80,13 +88,24 @@ def _text_in(body: bytes, folder: Path) -> Fetched:
     return Fetched(text[:OPENING_OF_LONG_TEXT], long_text_remark(len(text), str(path)), str(path))
 
 
-def _note_attempt(item: Received, fetched: Fetched | None) -> None:
-    if fetched is None:
-        item.fetches += 1
-        item.fetch_at = time.time() + 2**item.fetches
-        return
+def _note_success(item: Received, fetched: Fetched) -> None:
     item.fetched = True
     item.text = fetched.text
     item.remarks = fetched.remarks
     if fetched.whole_text:
         item.whole_text = fetched.whole_text
+
+
+def _note_failure(item: Received, cause: str, longest_wait: float) -> None:
+    item.fetches += 1
+    if item.fetches < (MOST_TRIES_FOR_PERSON if item.kind == Kind.PERSON else MOST_TRIES):
+        item.fetch_at = time.time() + min(2**item.fetches, longest_wait)
+        return
+    item.fetched = True
+    item.fetch_problem = cause
+    # The opening of a text must never pass for the whole. The remark is made part of the text,
+    # since some hosts hand over nothing else.
+    whole_text = "" if item.body in ("text", "zip") else item.text
+    item.text = lost_file_remark(cause) + whole_text
+    if item.kind == Kind.RESULT:
+        item.status = "failed"

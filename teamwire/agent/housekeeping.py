@@ -9,20 +9,38 @@ from teamwire.guard import Guard
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import OutboxPost, Received, Sent, State
 
-DAY = 86400
+HOUR = 3600
+DAY = 24 * HOUR
 KEPT_FOR = {
     "files": 30 * DAY,
     "uploads": 7 * DAY,
     "damaged": 30 * DAY,
     "unsure": DAY,
     "parts": DAY,
+    "put-off": DAY,
     "probes": DAY,
 }
 MOST_BYTES = 500 * 2**20  # in each of those folders
 ABANDONED_AFTER = 30 * DAY
 
 
-def sweep(guard: Guard) -> None:
+class Housekeeping:
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self._swept_at = 0.0
+        self._closed_at = 0.0
+
+    def run_if_due(self) -> None:
+        now = time.time()
+        if abs(now - self._swept_at) > HOUR:
+            self._swept_at = now
+            sweep(self.guard)
+        if abs(now - self._closed_at) > DAY:  # seldom, since it reads all that is open
+            self._closed_at = now
+            close_abandoned(self.guard)
+
+
+def close_abandoned(guard: Guard) -> None:
     journal = guard.journal
     with guard.locked():
         handoffs: list[Received | Sent] = [*guard.inbox.close_settled(), *journal.awaited()]
@@ -30,15 +48,27 @@ def sweep(guard: Guard) -> None:
             is_unanswered = request.state in (State.OPEN, State.OVERDUE)
             if is_unanswered and time.time() - request.at > ABANDONED_AFTER:
                 journal.apply(request, Event.FAILED)
+
+
+def sweep(guard: Guard) -> None:
+    root = guard.store.root
+    with guard.locked():
         in_use = {
-            message.key for kind in (Sent, OutboxPost, Received) for message in journal.all(kind)
+            key for kind in (Sent, OutboxPost, Received) for key in guard.store.keys(kind.FOLDER)
         }
     for folder, seconds in KEPT_FOR.items():
-        trim(guard.store.root / folder, seconds, in_use)
+        trim(root / folder, seconds, in_use)
+
+
+def _owner(path: Path, folder: Path) -> str:
+    """The key of the message that a file is kept for, or the digest of that."""
+    return path.relative_to(folder).parts[0].removesuffix(".json")
 
 
 def trim(folder: Path, seconds: float, in_use: set[str]) -> None:
     """Delete files that are too old, then the oldest of what is over the size limit."""
+    if not folder.exists():
+        return
     spared = in_use | {digest(key) for key in in_use}
     total = 0
     with contextlib.suppress(FileNotFoundError):  # a sender finished with a file meanwhile
@@ -46,7 +76,7 @@ def trim(folder: Path, seconds: float, in_use: set[str]) -> None:
         for stat, path in sorted(files, key=lambda pair: -pair[0].st_mtime):
             total += stat.st_size
             is_surplus = total > MOST_BYTES or time.time() - stat.st_mtime > seconds
-            if is_surplus and path.relative_to(folder).parts[0] not in spared:
+            if is_surplus and _owner(path, folder) not in spared:
                 path.unlink()
     for path in sorted(folder.rglob("*"), reverse=True):
         with contextlib.suppress(OSError):

@@ -1,6 +1,5 @@
 """The keeper: runs beside one agent, and is all that a host talks to."""
 
-import logging
 import os
 import threading
 import time
@@ -11,10 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from teamwire.agent.courier import Courier
+from teamwire.agent.faults import Faults, Persistent
 from teamwire.agent.host import Conversation, Host
-from teamwire.agent.turns import TurnQueue
+from teamwire.agent.rest import Alarm, Rest
+from teamwire.agent.turns import Start, TurnQueue
 from teamwire.core.errors import ConfigError
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
@@ -26,10 +26,9 @@ from teamwire.protocol.turns import MOST_STARTS
 
 __all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
 
-log = logging.getLogger("teamwire")
-
 ROUND_SECONDS = 0.5
 HANDOVER_SECONDS = 15  # a gateway that is being replaced needs a moment to go
+WATCHED_FOR_TURNS = ("inbox", "sent", "turns", "paused.json")
 
 
 class Keeper:
@@ -40,8 +39,9 @@ class Keeper:
         self.team = Team(env_file, me)
         self.store = self.team.store
         self.guard = Guard(self.team, queue=host is not None)
-        self.courier = Courier(self.team, self.guard, follows_up=host is not None)
+        self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
         self.turns = TurnQueue(self.guard, self.courier)
+        self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
         self._posts_due = threading.Event()
@@ -71,7 +71,9 @@ class Keeper:
             self._only_keeper.release()
             raise
         # Two threads, so that a slow network never delays a turn.
-        for job in (self.run_turns, self._turns_due), (self.run_posts, self._posts_due):
+        turns = Persistent(self.run_turns, self.store, "turns")
+        posts = Persistent(self.run_posts, self.store, "posts")
+        for job in (turns, self._turns_due), (posts, self._posts_due):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -95,8 +97,7 @@ class Keeper:
         while self._unsettled:
             self._unsettled[0]()
             self._unsettled.popleft()
-        if self.host:
-            self._start_turn(self.host)
+        self._rest.unless_resting(self._start_next_turn)
 
     def run_posts(self) -> None:
         """One round of all that needs the network."""
@@ -106,16 +107,10 @@ class Keeper:
     tend_turns = run_turns
     tend_posts = run_posts
 
-    def _loop(self, run_round: Callable[[], None], due: threading.Event) -> None:
-        last_fault = ""
+    def _loop(self, job: Persistent, due: threading.Event) -> None:
         while not self._stopping.is_set():
             due.clear()
-            try:
-                run_round()
-            except Exception as error:  # a full disk, say: the work is on disk, so go on trying
-                if repr(error) != last_fault:
-                    log.error("Teamwire keeper of %s: %s", self.team.me, redact(repr(error)))
-                last_fault = repr(error)
+            job.run()
             due.wait(ROUND_SECONDS)
 
     def _nudge(self) -> None:
@@ -142,10 +137,12 @@ class Keeper:
         except FileNotFoundError:
             self._write_mark()
 
-    def _start_turn(self, host: Host) -> None:
-        start = self.turns.begin_next(host)
-        if not start:
-            return
+    def _start_next_turn(self, alarm: Alarm) -> None:
+        with Faults() as faults:
+            if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
+                self._hand_to_host(self.host, start)
+
+    def _hand_to_host(self, host: Host, start: Start) -> None:
         turn = start.turn.to_dict()
         try:
             if not host.start(turn, start.item.to_dict(), start.briefing):

@@ -2,15 +2,27 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 
+from teamwire.agent.rest import Alarm
 from teamwire.core.secrets import redact
 from teamwire.core.text import digest, random_id
 from teamwire.guard import Guard
-from teamwire.protocol.budgets import subject_of, was_told
-from teamwire.protocol.records import Hold, Kind, OutboxPost, Received, State, Status, TeamCommand
+from teamwire.protocol.budgets import MOST_REMEMBERED, subject_of, tell_again_at
+from teamwire.protocol.records import (
+    Hold,
+    Kind,
+    OutboxPost,
+    Received,
+    Sent,
+    State,
+    Status,
+    TeamCommand,
+)
 
 TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
 LONGEST_NOTICE = 1500
+MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
 USAGE = "The commands are /team pause, /team resume and /team status."
 CONFIRMATIONS = {
@@ -20,6 +32,10 @@ CONFIRMATIONS = {
     "resume": "Resumed. What was held goes on, in order.",
     "release": "That work goes on.",
 }
+
+
+def subject_of_outage(peer: str) -> str:
+    return digest("down", peer)
 
 
 class Notices:
@@ -50,20 +66,46 @@ class Notices:
             self.announce(f"{text} Send /team resume to go on.")
             self.inbox.mark_told(subject)
 
-    def announce_holds(self) -> None:
-        for item in self.journal.all(Received):
-            if item.held not in (Hold.BUDGET, Hold.HOURLY):
-                continue
-            subject = subject_of(item)
-            if time.time() < item.at + self.delay or self._was_told(subject):
-                continue
-            text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
-            notice = self._notice(text, digest(subject))
-            notice.task = subject
-            notice.status = Status.HELD
-            notice.channel = item.channel
-            self.journal.save(notice)
-            self.inbox.mark_told(subject)
+    def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
+        first_held: dict[str, Received] = {}  # by subject
+        for item in inbox:
+            if item.held in (Hold.BUDGET, Hold.HOURLY):
+                first_held.setdefault(subject_of(item), item)
+        counters = self.journal.counters()
+        for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
+            is_news = alarm.has_come(tell_again_at(counters, subject))
+            if is_news and not alarm.still_waits(item.at + self.delay, self.delay):
+                text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
+                self._tell(self._notice(text, digest(subject)), subject, Status.HELD, item.channel)
+
+    def announce_down(self, request: Sent) -> None:
+        """Said where the request began, and once until the peer is heard from again."""
+        peer = request.receiver
+        subject = subject_of_outage(peer)
+        if self._was_told(subject):
+            return
+        text = (
+            f"{peer} does not answer, and may be down. My request waits for it. "
+            "`setup_team.py check` says what is wrong."
+        )
+        notice = self._notice(text, subject)
+        notice.retry_at += self.delay
+        notice.topic = request.channel or self.topic
+        self._tell(notice, subject, Status.DOWN, request.channel)
+
+    def note_back(self, peer: str) -> None:
+        subject = subject_of_outage(peer)
+        if self._was_told(subject):
+            self.withdraw(subject)
+            self.inbox.forget_told(subject)
+
+    def _tell(self, notice: OutboxPost, subject: str, status: Status, channel: str | None) -> None:
+        """Teammates who see the subject count it as told too."""
+        notice.task = subject
+        notice.status = status
+        notice.channel = channel
+        self.journal.save(notice)
+        self.inbox.mark_told(subject)
 
     def answer_command(self, command: TeamCommand) -> None:
         """Every agent gives its own status. Any other answer is given by one for all."""
@@ -112,7 +154,7 @@ class Notices:
         )
 
     def _was_told(self, subject: str) -> bool:
-        return was_told(self.journal.counters(), subject, time.time())
+        return time.time() < tell_again_at(self.journal.counters(), subject)
 
     def _cause_of_hold(self, item: Received) -> str:
         budget = self.inbox.budget

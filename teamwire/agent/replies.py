@@ -2,6 +2,8 @@
 
 import time
 
+from teamwire.agent.answers import Answers
+from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
 from teamwire.agent.probes import try_probes_file
 from teamwire.guard import Guard
@@ -13,17 +15,19 @@ from teamwire.protocol.receipts import (
     status_of,
 )
 from teamwire.protocol.records import Kind, OutboxPost, Received, Sent, Status, key_of
-from teamwire.protocol.retries import Schedule
 from teamwire.protocol.turns import earlier_key
 
 
 class Replies:
-    def __init__(self, guard: Guard, notices: Notices, schedule: Schedule) -> None:
+    def __init__(self, guard: Guard, notices: Notices, answers: Answers, life: Life) -> None:
         self.me = guard.me
         self.team = guard.team
         self.journal = guard.journal
+        self.inbox = guard.inbox
         self.notices = notices
-        self.schedule = schedule
+        self.answers = answers
+        self.life = life
+        self.schedule = life.schedule
 
     def on_request(self, request: Received) -> None:
         journal = self.journal
@@ -37,12 +41,25 @@ class Replies:
             return
         result = journal.find(Sent, request.result_key)
         if not result:
-            inbox = journal.all(Received)
-            status = status_of(request.key, inbox, journal.awaited(), journal.paused())
-            if needs_receipt(request, status):
-                self._reply(request, Kind.RECEIPT, request.id, status)
+            if needs_receipt(request, journal.paused()):
+                with self.inbox.locked():
+                    self._tell_how_it_stands(request)
         elif result.posted and not journal.load(OutboxPost, result.key):
             journal.save(result_again(result, request, time.time()))
+
+    def _tell_how_it_stands(self, request: Received) -> None:
+        if self.journal.is_answered(request):
+            return
+        inbox = self.journal.all(Received)
+        awaited = self.journal.awaited()
+        status = status_of(request.key, inbox, awaited, self.journal.paused())
+        mine = self.journal.load(Received, request.key)
+        is_alive = mine is not None and self.life.is_in(mine, inbox, awaited)
+        if status == Status.WORKING and request.wants_result and not is_alive:
+            if mine and self.answers.give_put_off(mine):
+                return
+            status = Status.OPEN
+        self._reply(request, Kind.RECEIPT, request.id, status, alive="yes" if is_alive else "no")
 
     def on_receipt(self, receipt: Received) -> None:
         peer = receipt.sender
@@ -50,7 +67,11 @@ class Replies:
         if not request:
             return
         is_still_paused = receipt.status == request.receipt == Status.PAUSED
-        apply_receipt(request, receipt.status, time.time())
+        now = time.time()
+        apply_receipt(request, receipt.status, now)
+        is_known = receipt.status != Status.MISSING
+        if is_known and self.schedule.shows_life(request, receipt.alive, now):
+            request.clock = now
         self.journal.save_or_close(request)
         if is_still_paused and self._resumed_a_while_ago():
             self.notices.announce_once(f"paused{peer}", f"{peer} is paused, though I am not.")
@@ -69,7 +90,13 @@ class Replies:
         return not self.journal.paused() and since > self.schedule.repeat_seconds
 
     def _reply(
-        self, to: Received, kind: Kind, handoff_id: str, status: str, text: str = ""
+        self,
+        to: Received,
+        kind: Kind,
+        handoff_id: str,
+        status: str,
+        text: str = "",
+        alive: str = "",
     ) -> None:
         now = time.time()
         reply = OutboxPost(
@@ -79,6 +106,7 @@ class Replies:
             sender=self.me,
             receiver=to.sender,
             status=status,
+            alive=alive,
             text=text or str(status) or "here",
             channel=to.channel,
             at=now,

@@ -1,14 +1,16 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
 import time
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from teamwire.agent import restores
 from teamwire.agent.courier import Courier
+from teamwire.agent.faults import Faults
 from teamwire.agent.host import Conversation, Host
+from teamwire.agent.rest import Alarm
 from teamwire.core.text import digest
 from teamwire.guard import Guard
-from teamwire.protocol.courtesy import is_silence, without_silence
+from teamwire.protocol.courtesy import is_courtesy, without_silence
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, State, Turn, key_of
 from teamwire.protocol.turns import (
@@ -17,6 +19,7 @@ from teamwire.protocol.turns import (
     ending_of,
     has_more_to_hear,
     is_ready,
+    keeps_its_place,
     may_start,
     restart_delay,
     served_by,
@@ -26,12 +29,20 @@ from teamwire.protocol.turns import (
 from teamwire.protocol.wording import (
     briefing_of,
     failed_turn_result,
+    lost_file_result,
     reminder_of,
     reported_failed_warning,
     restart_warning,
+    restored_warning,
     too_many_starts,
     too_many_starts_result,
 )
+
+RESTORED = (
+    "My state was restored from a backup, or moved. I may repeat work that I finished after the "
+    "copy was made."
+)
+REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
 
 
 class Start(NamedTuple):
@@ -43,9 +54,12 @@ class Start(NamedTuple):
 class TurnQueue:
     def __init__(self, guard: Guard, courier: Courier) -> None:
         self.me = guard.me
+        self.names = guard.roster.names
         self.journal = guard.journal
         self.inbox = guard.inbox
-        self.courier = courier
+        self.notices = courier.notices
+        self.answers = courier.answers
+        self.life = courier.life
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
         self._warning = ""  # for the next turn
@@ -58,25 +72,32 @@ class TurnQueue:
             for item in self.journal.all(Received):
                 if item.state == State.WORKING:
                     self.journal.apply(item, Event.TURN_LOST)
+            if restores.is_copy(self.journal.store):
+                counters = self.journal.counters()
+                counters.restored = time.time()
+                self.journal.save(counters)
+                self.notices.announce(RESTORED)
+            restores.stamp(self.journal.store)
 
     # --- Starting ---
 
-    def begin_next(self, host: Host) -> Start | None:
+    def begin_next(self, host: Host, faults: Faults, alarm: Alarm) -> Start | None:
         """Record a turn for the oldest message whose conversation is free."""
         with self.inbox.locked():
             for turn in self.journal.all(Turn):
-                if time.time() > turn.expires:
+                if alarm.has_come(turn.expires):
                     self.journal.close_turn(turn)
             items = self.inbox.close_settled()
             if any(item.state == State.WORKING for item in items):
                 return None
-            blocked = set()  # a conversation takes its messages in order
-            for item in self._candidates(items):
-                conversation = host.conversation_for(item.to_dict())
-                is_next = conversation.name not in blocked and is_ready(item, time.time())
-                if is_next and host.is_idle(conversation):
-                    return self._begin(item, conversation)
-                blocked.add(conversation.name)
+            paused = self.journal.paused()
+            blocked: set[str] = set()  # a conversation takes its messages in order
+            for item in items:
+                if may_start(item, paused):
+                    alarm.set(0)  # no file tells when the host is free
+                    with faults.set_apart(item.key):
+                        if start := self._try_to_begin(host, item, blocked):
+                            return start
             return None
 
     def take_back(self, start: Start) -> None:
@@ -88,18 +109,31 @@ class TurnQueue:
                 self.journal.apply(begun, Event.TURN_LOST)
             self.journal.drop(start.turn)
 
-    def _candidates(self, items: Sequence[Received]) -> Iterator[Received]:
-        """The messages that may have a turn. Those that will never need one are closed."""
-        paused = self.journal.paused()
-        for item in items:
-            if not may_start(item, paused):
-                continue
-            if self._is_obsolete(item):
-                self.journal.apply(item, ending_of(item))
-            elif item.starts >= MOST_STARTS:
-                self._give_up(item)
-            elif not self._has_overtaken(item):
-                yield item
+    def _try_to_begin(self, host: Host, item: Received, blocked: set[str]) -> Start | None:
+        if self._end_without_turn(item) or self._has_overtaken(item):
+            return None
+        conversation = host.conversation_for(item.to_dict())
+        is_next = conversation.name not in blocked
+        is_due = is_next and is_ready(item, self._repeat_seconds, time.time())
+        if is_due and host.is_idle(conversation):
+            return self._begin(item, conversation)
+        if keeps_its_place(item):
+            blocked.add(conversation.name)
+        return None
+
+    def _end_without_turn(self, item: Received) -> bool:
+        """Close a message that will never need one. False for any other."""
+        if self._is_obsolete(item):
+            self.journal.apply(item, ending_of(item))
+        elif item.starts >= MOST_STARTS:
+            result = too_many_starts_result(self.me, MOST_STARTS)
+            self._give_up(item, result, too_many_starts(self.me, MOST_STARTS))
+        elif item.fetch_problem and item.kind == Kind.REQUEST:
+            result = lost_file_result(self.me, item.fetch_problem)
+            self._give_up(item, result, result)
+        else:
+            return False
+        return True
 
     def _is_obsolete(self, item: Received) -> bool:
         """True for a request that I have answered, or word of a deadline that a result followed."""
@@ -114,13 +148,12 @@ class TurnQueue:
         earlier = self.journal.find(Received, earlier_key(item))
         return waits_for_earlier(item, earlier, self._repeat_seconds, time.time())
 
-    def _give_up(self, item: Received) -> None:
+    def _give_up(self, item: Received, for_asker: str, for_people: str) -> None:
         request = self.request_due(Turn(item=item.key, serves=served_by(item)))
         if request:
-            self.courier.answer(request, too_many_starts_result(self.me, MOST_STARTS), failed=True)
+            self.answers.fail(request, for_asker)
         else:
-            problem = too_many_starts(self.me, MOST_STARTS)
-            self.courier.notices.announce(f"{problem} It was for {name_of(item)}.")
+            self.notices.announce(f"{for_people} It was for {name_of(item)}.")
         self.journal.apply(item, ending_of(item))
 
     def _begin(self, item: Received, conversation: Conversation) -> Start:
@@ -137,6 +170,7 @@ class TurnQueue:
             conversation=conversation.name,
             session=conversation.session,
         )
+        restores.stamp(self.journal.store)
         self.journal.save(turn)
         begun = Received.copy_of(item)
         begun.starts += 1
@@ -150,6 +184,9 @@ class TurnQueue:
             turn_id = turn_id_for(item)
             already_sent = [sent for sent in self.journal.awaited() if sent.turn == turn_id]
             warnings += restart_warning(already_sent)
+        restored = self.journal.counters().restored
+        if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
+            warnings += restored_warning()
         if item.kind != Kind.REQUEST:
             warnings += self.reminder(served_by(item))
         return warnings
@@ -180,7 +217,9 @@ class TurnQueue:
             item = self.journal.load(Received, turn.item) if turn.item else None
             request = None if interrupted else self.request_due(turn)
             if request:
-                self._return(request, answer, failed)
+                self._return(request, turn, answer, failed)
+            elif turn.serves:  # it is answered, or the work goes on in another turn
+                self.answers.forget_put_off(turn.serves)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
                 if interrupted or nobody_knows:
@@ -191,13 +230,24 @@ class TurnQueue:
                     item.notes = ""
                     self.journal.apply(item, ending_of(item))
             self.journal.close_turn(turn)
+            self.life.note_end_of_turn()
 
-    def _return(self, request: Received, answer: str, failed: bool) -> None:
+    def _return(self, request: Received, turn: Turn, answer: str, failed: bool) -> None:
         if failed:
-            self.courier.answer(request, failed_turn_result(self.me, answer), failed=True)
+            self.answers.fail(request, failed_turn_result(self.me, answer))
             self._warning = reported_failed_warning(request)  # it may stand in the model's history
-        elif not is_silence(answer):
-            self.courier.answer(request, without_silence(answer))
+            return
+        said = without_silence(answer)
+        is_plain_answer = bool(said) and said == answer and not is_courtesy(said, self.names)
+        if is_plain_answer:
+            self.answers.give(request, said)
+        elif self.life.is_in_background(request):
+            if said:
+                self.answers.put_off(request, said, turn)
+        elif said:
+            self.answers.give(request, said, provisional=True)
+        else:
+            self.answers.give_put_off(request)
 
     def _unanswered(self, request_key: str) -> Received | None:
         request = self.journal.load(Received, request_key) if request_key else None

@@ -20,7 +20,12 @@ Record = dict[str, Any]  # a JSON object
 
 
 def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
+
+
+def _time(record: Record, name: str) -> float:
+    value = record.get(name)
+    return value if isinstance(value, int | float) else 0
 
 
 class Store:
@@ -70,20 +75,33 @@ class Store:
     def set_aside(self, path: Path) -> None:
         aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
         aside.parent.mkdir(exist_ok=True)
-        path.replace(aside)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
         print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
 
     def find(self, folder: str, key: str) -> Record | None:
         """The record, whether open or closed."""
         return self.load(folder, key) or self.load("closed", key)
 
-    def all(self, folder: str) -> list[Record]:
+    def keys(self, folder: str) -> list[str]:
         try:
             names = os.listdir(os.path.join(self.root, folder))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
-        keys = [name.removesuffix(".json") for name in names if name.endswith(".json")]
-        return oldest_first(filter(None, (self.load(folder, key) for key in keys)))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def all(self, folder: str) -> list[Record]:
+        records = (self._load_listed(folder, key) for key in self.keys(folder))
+        return oldest_first(filter(None, records))
+
+    def _load_listed(self, folder: str, key: str) -> Record | None:
+        try:
+            return self.load(folder, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.set_aside(self.path(folder, key))
+            return None
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
@@ -121,6 +139,8 @@ class MemoryStore(Store):
         super().__init__(Path())
         self._capacity = capacity or {}
         self._folders: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def set_aside(self, path: Path) -> None: ...
 
     def exists(self, folder: str, key: str) -> bool:
         return key in self._folders[folder]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+from teamwire.protocol.clock import is_ahead
 from teamwire.protocol.records import Counters, Hold, Received, State
 
 HOUR = 3600
@@ -22,7 +23,7 @@ def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
 
 
 def wakes_within_hour(counters: Counters, now: float) -> list[int]:
-    return [wake for wake in counters.wakes if wake > now - HOUR]
+    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
 
 
 def is_spent(counters: Counters, task: str, per_task: int) -> bool:
@@ -49,6 +50,18 @@ def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: f
     counters.wakes = wakes[-budget.per_hour :]
 
 
+def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
+    """The keeper's word of a failure spends no budget. It has an allowance of the same size,
+    or an agent that asks a dead peer again at each failure would never stop.
+    """
+    if paused:
+        return Hold.PAUSE
+    by_task = dict(counters.failures)
+    by_task[task] = by_task.pop(task, 0) + 1
+    counters.failures = latest_entries(by_task)
+    return Hold.BUDGET if by_task[task] > budget.per_task else Hold.NONE
+
+
 def subject_of(item: Received) -> str:
     """What the notice of a hold is about, and a reply to it releases: a task, or the hour."""
     return str(Hold.HOURLY) if item.held == Hold.HOURLY else item.task
@@ -63,9 +76,11 @@ def renew(counters: Counters, subject: str, now: float) -> None:
     """Start counting afresh: for the hour, and for one subject or for all."""
     if subject:
         counters.tasks.pop(subject, None)
+        counters.failures.pop(subject, None)
         counters.told.pop(subject, None)
     else:
         counters.tasks = {}
+        counters.failures = {}
         counters.told = {}
     counters.wakes = []
     counters.resumed = now
@@ -75,5 +90,5 @@ def note_told(counters: Counters, subject: str, now: float) -> None:
     counters.told = latest_entries(counters.told | {subject: now})
 
 
-def was_told(counters: Counters, subject: str, now: float) -> bool:
-    return now - counters.told.get(subject, 0) < TELL_AGAIN_SECONDS
+def tell_again_at(counters: Counters, subject: str) -> float:
+    return counters.told.get(subject, 0) + TELL_AGAIN_SECONDS

@@ -1,6 +1,5 @@
 """What a message to send is: its kind, its id and its task."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 
 from teamwire.core.errors import ConfigError
@@ -29,7 +28,7 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
 
 
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
-    if only_courtesy and stated != Intent.RESULT:
+    if only_courtesy and stated not in (Intent.ASK, Intent.RESULT):
         return Intent.NOTE
     if stated != Intent.UNSAID:
         return stated
@@ -70,6 +69,14 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     return message
 
 
+def as_sequel(draft: Sent, request: Received, turn: Turn) -> Sent:
+    """The real result, after a provisional one has closed the request. It must still wake."""
+    origin = Turn.copy_of(turn)
+    origin.task = request.task
+    origin.serves = request.key
+    return as_new_message(draft, Intent.NO_REPLY, origin)
+
+
 def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
     message = Sent.copy_of(draft)
     message.kind = kind
@@ -80,19 +87,18 @@ def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
 
 
 def means_earlier(earlier: Sent, is_answered: bool, turn: Turn) -> bool:
-    """Whether a command that is run again means the message that it could not confirm before."""
+    """With no keeper: whether a command means the message that it could not confirm before."""
     if earlier.kind == Kind.RESULT:
         return _means_earlier_result(earlier, turn)
-    if earlier.kind == Kind.REQUEST and not is_answered:
-        return not turn.id or turn.serves == earlier.serves
-    return not turn.id and turn.task in ("", earlier.task)
+    is_open_request = earlier.kind == Kind.REQUEST and not is_answered
+    return is_open_request or turn.task in ("", earlier.task)
 
 
 def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
     served = served_id(turn, earlier)
     if served in ("", earlier.id):
         return True
-    if turn.id or earlier.posted:  # it needs no repeat, or a keeper will see to that
+    if earlier.posted:
         return False
     raise ConfigError(
         "the same words, as an earlier result, were never confirmed. "
@@ -100,8 +106,21 @@ def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
     )
 
 
-def latest_unconfirmed(earlier: Sequence[Sent]) -> str:
-    """The id of the request that a new one to the same peer must not overtake."""
-    requests = [sent for sent in earlier if sent.kind == Kind.REQUEST]
-    unconfirmed = [sent.id for sent in requests if not (sent.receipt or sent.overdue)]
-    return unconfirmed[-1] if unconfirmed else ""
+def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) -> bool:
+    """The same where a keeper posts what is left. Then the same words are soon a new message."""
+    is_awaited = earlier.wants_result and not is_answered
+    if not turn.runs:
+        is_unfinished = is_awaited or not earlier.posted
+        return turn.task in ("", earlier.task) and (is_unfinished or is_recent)
+    if earlier.kind == Kind.RESULT:
+        return not earlier.posted and served_id(turn, earlier) in ("", earlier.id)
+    # A person who saw the error says "try again", and that begins a task of its own.
+    is_in_doubt = not (earlier.posted or earlier.undelivered)
+    is_second_try = is_in_doubt and turn.session == earlier.session
+    is_same_work = turn.serves == earlier.serves and (is_second_try or turn.task == earlier.task)
+    return is_awaited and is_same_work
+
+
+def is_unconfirmed(request: Sent) -> bool:
+    """Whether a new request to the same peer might overtake this one."""
+    return not (request.receipt or request.overdue)

@@ -13,6 +13,7 @@ COURTESIES = (
     "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
     "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
+PROMISES = r"(?i)\b(on it|will do|standing by)\b"
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
     "team|everyone|too|and|i'm"
@@ -41,6 +42,11 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     if rest != spaced:  # padding and names are idle only beside a courtesy
         rest = _without_phrases(rest, [*PADDING.split("|"), *names])
     return not rest.strip()
+
+
+def may_be_answer(courtesy: str) -> bool:
+    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
+    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
 
 
 def _without_phrases(text: str, phrases: Iterable[str]) -> str:

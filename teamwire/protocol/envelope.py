@@ -6,13 +6,13 @@ from teamwire.core.store import Record
 from teamwire.core.text import split
 from teamwire.protocol.records import Envelope, Kind, Sent
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved")
+REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
 
 MENTION = r"(?:@\w+|<@!?\d+>)"
-ENVELOPE_START = re.compile(rf"\s*(?:{MENTION}\s*)?FROM: *(.*)\nTO: *(.*)\n")
+ENVELOPE_START = re.compile(rf"\s*+(?:{MENTION}\s*+)?FROM: *+(.*+)\nTO: *+(.*+)\n")
 ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
 OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
 REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)

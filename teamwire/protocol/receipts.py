@@ -29,10 +29,11 @@ def status_of(key: str, inbox: Sequence[Received], awaited: Sequence[Sent], paus
     return Status.WORKING
 
 
-def needs_receipt(request: Received, status: Status) -> bool:
+def needs_receipt(request: Received, paused: bool) -> bool:
     """A first attempt gets one only where its sender would otherwise wait in vain."""
     is_first_attempt = not request.repeat and request.attempt == "1"
-    return not is_first_attempt or not request.wants_result or status in STOPPED_STATUSES
+    is_stopped = paused or request.state == State.HELD
+    return not is_first_attempt or not request.wants_result or is_stopped
 
 
 def result_again(result: Sent, repeat: Received, now: float) -> OutboxPost:

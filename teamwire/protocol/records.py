@@ -50,14 +50,16 @@ class Hold(StrEnum):
 
 
 class Status(StrEnum):
-    """What a receipt says of a request."""
+    """What a receipt says of a request, or a notice of its subject."""
 
     NONE = ""
     QUEUED = "queued"
     WORKING = "working"
+    OPEN = "open"  # its turn is over, and nothing is at work for it
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    DOWN = "down"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -72,6 +74,14 @@ ENUM_FIELDS: dict[str, type[StrEnum]] = {
 MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
 
 
+def _sort_of(default: object) -> type | tuple[type, ...]:
+    if isinstance(default, str):
+        return str
+    if isinstance(default, tuple):
+        return list, tuple
+    return (int, float) if type(default) in (int, float) else object
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Stored:
     """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
@@ -81,6 +91,7 @@ class Stored:
     """
 
     FOLDER: ClassVar[str] = ""
+    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -92,6 +103,15 @@ class Stored:
             word = fields[name]
             fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
         return cls(**fields)
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        """Whether it has what is required, and each field is of the same sort as its default."""
+        for name, value in stored.items():
+            default = getattr(cls, SWAPPED_NAMES.get(name, name), None)
+            if value is not None and not isinstance(value, _sort_of(default)):
+                return False
+        return all(stored.get(name) is not None for name in cls.REQUIRED)
 
     @classmethod
     def copy_of(cls, other: Stored) -> Self:
@@ -127,6 +147,7 @@ class Envelope(Keyed):
     reply: str = ""
     body: str = ""
     moved: str = ""
+    alive: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -148,6 +169,8 @@ class Envelope(Keyed):
 class Message(Envelope):
     """What both ends record of a message."""
 
+    REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
+
     at: float = 0
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
@@ -164,6 +187,7 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
@@ -220,6 +244,7 @@ class Received(Message):
     fetched: bool = False
     fetches: int = 0
     fetch_at: float = 0
+    fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
@@ -241,6 +266,7 @@ class Parts(Keyed):
     """The parts that have come of one long message."""
 
     FOLDER = "parts"
+    REQUIRED = ("header", "pieces", "at")
 
     header: Record  # the first of them
     pieces: dict[str, str]  # by number
@@ -251,15 +277,36 @@ class Unconfirmed(Keyed):
     """What a command left behind when it could not confirm its post."""
 
     FOLDER = "unsure"
+    REQUIRED = ("message", "at")
 
     message: Record
     at: float
+    cut_short: bool = False  # the command never learnt what became of its post
+
+
+class Latest(Keyed):
+    """The keys of what was last sent to one peer, so that a send need not read all that is open."""
+
+    FOLDER = "latest"
+
+    message: str = ""
+    request: str = ""
+
+
+class PutOff(Keyed):
+    """Words that become a request's result if nothing better comes. It has the request's key."""
+
+    FOLDER = "put-off"
+    REQUIRED = ("text",)
+
+    text: str = ""
 
 
 class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
+    REQUIRED = ("id",)
 
     id: str = ""
     task: str = ""
@@ -294,10 +341,12 @@ class Counters(Keyed):
 
     wakes: list[int]  # when, in the last hour
     tasks: dict[str, int]  # wakes by task
+    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject
     untracked_task: str  # the task that untracked messages share
     order: float  # of the latest message
     resumed: float
+    restored: float  # when the state was found to be a copy
     tidied: float
     turn: Record  # with no keeper, the last wake
 
@@ -306,6 +355,7 @@ class Counters(Keyed):
         """A field that is missing or damaged starts afresh."""
         fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
         fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
+        fresh |= {"failures": {}, "restored": 0.0}
         sound = {
             name: value
             for name, value in stored.items()

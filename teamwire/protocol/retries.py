@@ -3,11 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from teamwire.protocol.clock import NEVER, is_ahead
+from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.receipts import STOPPED_STATUSES
 from teamwire.protocol.records import Kind, Sent
 
 MOST_REPEATS = 6  # in a row with no receipt
 MOST_DOUBLINGS = 6  # of the wait between repeats that do get a receipt
+POSTS_TO_SHOW_SILENCE = 3  # fewer may just have been lost
+SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
+MOST_DEADLINES = 24  # for which a weak sign of life keeps a request going
 
 
 def unanswered_posts(request: Sent) -> int:
@@ -17,10 +22,14 @@ def unanswered_posts(request: Sent) -> int:
     return 1 if request.posted else 0
 
 
+def meets_silence(request: Sent) -> bool:
+    return unanswered_posts(request) >= POSTS_TO_SHOW_SILENCE
+
+
 def is_still_held(request: Sent, resumed_at: float) -> bool:
     """A receipt's word of a hold stops the clock, until a resume or until the peer falls silent."""
     said_to_be_held = request.receipt in STOPPED_STATUSES and request.receipt_at > resumed_at
-    return said_to_be_held and unanswered_posts(request) < 3
+    return said_to_be_held and not meets_silence(request)
 
 
 def restart_clock(request: Sent, stopped: bool, now: float) -> None:
@@ -34,31 +43,49 @@ class Schedule(NamedTuple):
     deadline_seconds: float
     has_toolkit: Callable[[str], bool]  # a peer without it would take a repeat for new work
 
+    # --- The deadline ---
+
     @property
     def last_call_seconds(self) -> float:
-        """A repeat this long before the deadline fetches a lost result, or news of a hold."""
+        """A repeat this long before the deadline fetches a lost result, or a sign of life."""
         return min(self.repeat_seconds, self.deadline_seconds / 4)
 
     def deadline(self, request: Sent) -> float:
         return (request.clock or request.at) + self.deadline_seconds
+
+    def trusts_weak_sign(self, asked_at: float, now: float) -> bool:
+        """A background process may be a server, and the first release says "working" of all."""
+        return now < asked_at + MOST_DEADLINES * self.deadline_seconds
+
+    def shows_life(self, request: Sent, alive: str, now: float) -> bool:
+        """By a receipt's `alive` field, which the first release does not send."""
+        return alive == "yes" if alive else self.trusts_weak_sign(request.at, now)
 
     def expects_nothing(self, request: Sent) -> bool:
         """True for a posted request that will get neither a result nor a receipt."""
         posted_without_reply = bool(request.posted and request.reply)
         return posted_without_reply and not self.has_toolkit(request.receiver)
 
-    def has_run_out(self, request: Sent, now: float) -> bool:
-        """Past the deadline the peer still gets its last call: I may have been the one asleep."""
+    def gives_up_at(self, request: Sent) -> float:
+        """Time alone shows nothing, since I may have been the one asleep or cut off."""
         deadline = self.deadline(request)
-        if request.stopped or now <= deadline:
-            return False
-        if request.failures >= MOST_REPEATS:
-            return True
-        if request.posted and not self.has_toolkit(request.receiver):
-            return True
-        had_last_call = request.posted >= deadline - self.last_call_seconds
-        had_time_to_answer = request.posted <= now - self.last_call_seconds
-        return had_last_call and had_time_to_answer
+        if request.stopped:
+            return NEVER
+        if not request.posted:
+            return deadline if request.failures >= MOST_REPEATS else NEVER
+        if not self.has_toolkit(request.receiver):
+            return deadline
+        if self._needs_last_call(request):
+            return NEVER
+        return max(deadline, request.posted + self.last_call_seconds)
+
+    def _needs_last_call(self, request: Sent) -> bool:
+        """Until the peer has answered one, or has plainly fallen silent."""
+        has_had_one = request.posted >= self.deadline(request) - self.last_call_seconds
+        may_be_lost = unanswered_posts(request) > 0 and not meets_silence(request)
+        return not has_had_one or may_be_lost
+
+    # --- Posts ---
 
     def due_posts(self, messages: Sequence[Sent], paused: bool, now: float) -> list[Sent]:
         """What to post, in order. A post takes along the unconfirmed requests before it."""
@@ -66,26 +93,42 @@ class Schedule(NamedTuple):
         peers_due = set()
         for message in reversed(messages):
             goes_along = message.receiver in peers_due and self._is_in_doubt(message, paused, now)
-            if goes_along or self.is_due(message, paused, now):
+            if goes_along or now >= self.next_post_at(message, paused):
                 due.append(message)
                 peers_due.add(message.receiver)
         return due[::-1]
 
-    def is_due(self, message: Sent, paused: bool, now: float) -> bool:
+    def next_post_at(self, message: Sent, paused: bool) -> float:
         if not message.posted:
-            return now >= message.retry_at
-        if not self._may_repeat(message, paused, now):
-            return False
-        if message.missing:
-            return True
-        last_call = self.deadline(message) - self.last_call_seconds
-        if now >= last_call and not message.stopped:
-            return message.posted < last_call
-        unanswered = unanswered_posts(message)
+            return message.retry_at
+        if not self._may_repeat(message, paused):
+            return NEVER
+        after_backoff = message.retry_at if message.failures else 0
+        return max(after_backoff, self._next_repeat_at(message))
+
+    def _next_repeat_at(self, request: Sent) -> float:
+        if request.missing:
+            return 0
+        usual = request.posted + self._seconds_between_repeats(request)
+        if request.stopped:
+            return usual
+        if not self._needs_last_call(request):
+            return NEVER
+        last_call = self.deadline(request) - self.last_call_seconds
+        if request.posted < last_call:
+            return min(usual, last_call)
+        return request.posted + self.last_call_seconds
+
+    def _seconds_between_repeats(self, request: Sent) -> float:
+        unanswered = unanswered_posts(request)
+        if unanswered > MOST_REPEATS:
+            return NEVER
         if unanswered:
-            return unanswered <= MOST_REPEATS and self._is_idle(message, 2 ** (unanswered - 1), now)
-        doublings = min(message.receipts - 1, MOST_DOUBLINGS)
-        return self._is_idle(message, 10 * 2**doublings, now)
+            return 2.0 ** (unanswered - 1) * self.repeat_seconds
+        doublings = min(request.receipts - 1, MOST_DOUBLINGS)
+        seconds = 10 * 2.0**doublings * self.repeat_seconds
+        # Half of the time is left for more tries, should this one or its receipt be lost.
+        return seconds if request.stopped else min(seconds, self.deadline_seconds / 2)
 
     def note_failure(self, message: Sent, retry_after: float, now: float) -> None:
         """The platform did not confirm a post, so the next attempt waits longer."""
@@ -93,15 +136,29 @@ class Schedule(NamedTuple):
         backoff = min(2**message.failures, self.repeat_seconds)
         message.retry_at = now + max(retry_after, backoff)
 
-    def _may_repeat(self, message: Sent, paused: bool, now: float) -> bool:
-        if paused or message.kind != Kind.REQUEST or not message.posted:
+    def rewind(self, message: Sent, now: float) -> bool:
+        """After the clock was set back, its waits count from now. True if it was changed.
+
+        A longer wait that the platform asked for is not lost: all of a bot's posts obey it.
+        """
+        longest_wait = max(SENDERS_HEAD_START, self.repeat_seconds)
+        began = message.clock or message.at
+        times = (message.posted, message.receipt_at, began, message.retry_at - longest_wait)
+        if not is_ahead(max(times), now):
             return False
-        is_backing_off = message.failures and now < message.retry_at
-        return self.has_toolkit(message.receiver) and not is_backing_off
+        if message.posted > now:
+            advance(message, Event.POSTED, now)
+        message.receipt_at = min(message.receipt_at, now)
+        message.clock = min(began, now)
+        message.retry_at = min(message.retry_at, now)
+        return True
+
+    def _may_repeat(self, message: Sent, paused: bool) -> bool:
+        is_posted_request = message.kind == Kind.REQUEST and bool(message.posted)
+        return is_posted_request and not paused and self.has_toolkit(message.receiver)
 
     def _is_in_doubt(self, request: Sent, paused: bool, now: float) -> bool:
-        may_repeat = self._may_repeat(request, paused, now)
-        return may_repeat and not request.receipt and self._is_idle(request, 0.5, now)
-
-    def _is_idle(self, request: Sent, repeat_times: float, now: float) -> bool:
-        return now >= request.posted + repeat_times * self.repeat_seconds
+        is_backing_off = request.failures and now < request.retry_at
+        has_had_time = now >= request.posted + self.repeat_seconds / 2
+        is_unconfirmed = self._may_repeat(request, paused) and not request.receipt
+        return is_unconfirmed and has_had_time and not is_backing_off

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from teamwire.core.text import digest
+from teamwire.protocol.clock import still_waits
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, Sent, State, Turn, key_of
 
 MOST_STARTS = 4  # a message that kills its agent every time must not do so for ever
+FETCHES_IN_PLACE = 3
 
 
 def served_by(item: Received) -> str:
@@ -31,8 +33,14 @@ def may_start(item: Received, paused: bool) -> bool:
     return item.state == State.QUEUED and (item.kind == Kind.PERSON or not paused)
 
 
-def is_ready(item: Received, now: float) -> bool:
-    return now >= item.not_before and not item.awaits_download
+def is_ready(item: Received, repeat_seconds: float, now: float) -> bool:
+    longest_delay = 2 ** (MOST_STARTS - 1) * repeat_seconds
+    return not (item.awaits_download or still_waits(item.not_before, longest_delay, now))
+
+
+def keeps_its_place(item: Received) -> bool:
+    """Later messages wait for it, unless its file has failed to come several times."""
+    return not item.awaits_download or item.fetches < FETCHES_IN_PLACE
 
 
 def earlier_key(item: Received) -> str:
@@ -44,9 +52,10 @@ def waits_for_earlier(
     item: Received, earlier: Received | None, repeat_seconds: float, now: float
 ) -> bool:
     """A request that has overtaken another lets it go first, for a limited time."""
-    if not earlier:
-        return now < item.at + repeat_seconds
-    return earlier.state == State.QUEUED and now < item.at + 10 * repeat_seconds
+    if earlier and not (earlier.state == State.QUEUED and keeps_its_place(earlier)):
+        return False
+    patience = (10 if earlier else 1) * repeat_seconds
+    return still_waits(item.at + patience, patience, now)
 
 
 def has_more_to_hear(turn: Turn, awaited: Sequence[Sent], inbox: Sequence[Received]) -> bool:

@@ -97,17 +97,22 @@ def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str
         return "in someone else's topic"
     if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
         return "half-streamed"
-    counts_whatever_it_says = item.part or item.files or item.kind == Kind.RESULT
-    said = item.text.replace(message.text[mention.start : mention.end], "")
-    if not counts_whatever_it_says and is_courtesy(said, roster.names):
-        return "only courtesy or silence"
     return ""
+
+
+def is_only_courtesy(message: Incoming, item: Received, roster: Roster) -> bool:
+    """Words decide only where the sender has not said that it asks or answers."""
+    if item.part or item.files or item.wants_result or item.kind == Kind.RESULT:
+        return False
+    mention = first_mention_of(roster.me, message)
+    my_name = message.text[mention.start : mention.end] if mention else ""
+    return is_courtesy(item.text.replace(my_name, ""), roster.names)
 
 
 def is_double_post(same_text_at: float, awaited: Sequence[Sent], now: float) -> bool:
     """Gateways do post twice. But the same words after a new request of mine are its answer."""
     last_asked = max((request.at for request in awaited), default=0)
-    return same_text_at > max(now - DOUBLE_POST_SECONDS, last_asked)
+    return max(now - DOUBLE_POST_SECONDS, last_asked) < same_text_at <= now
 
 
 def untracked_id(item: Received) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
-from teamwire.protocol.records import Kind, Note, Received, Sent
+from teamwire.protocol.records import Kind, Note, Received, Sent, Status
 
 NEXT_STEPS = {
     Kind.REQUEST: (
@@ -135,6 +135,20 @@ def lost_file_remark(cause: str) -> str:
     return f"[Its file could not be fetched ({cause}), so this is incomplete. Ask for it again.]\n"
 
 
+def lost_file_result(me: str, cause: str) -> str:
+    return (
+        f"{me} could not fetch this request's file ({cause}), and did nothing. "
+        "Send it again later, or as a short text with a path."
+    )
+
+
+def restored_warning() -> str:
+    return (
+        "[Your state was restored from a backup, so you may have done this before. "
+        "Check what is already done.]\n"
+    )
+
+
 def failed_turn_result(me: str, cause: str) -> str:
     cause = cause.strip() or "its model gave no answer."
     return f"{me}'s turn failed: {cause}\nAsk again later, ask another, or tell the person."
@@ -161,12 +175,17 @@ def overdue_result(request: Sent, deadline_seconds: float) -> str:
         return _with_way_out(
             "It could not be posted, because the chat service stayed out of reach."
         )
-    if request.receipt:
-        last_word = f"was last {request.receipt}"
-    else:
+    if not request.receipt:
         last_word = "never confirmed it, and may be down"
+    elif request.unanswered:
+        last_word = f"was last {request.receipt}, then fell silent, and may be down"
+    elif request.receipt == Status.OPEN:
+        last_word = "ended its turn with no answer, and nothing is at work on it"
+    else:
+        last_word = f"was last {request.receipt}, and has not moved"
     return _with_way_out(
-        f"No result in {deadline_seconds / 60:.3g} minutes: {request.receiver} {last_word}. "
+        f"No result and no sign of life in {deadline_seconds / 60:.3g} minutes: "
+        f"{request.receiver} {last_word}. "
         "A late result would still wake you, so do not send it again."
     )
 

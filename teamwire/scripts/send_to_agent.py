@@ -12,6 +12,7 @@ After 4 or 5 it is safe to run the same command again: the teammate wakes once.
 """
 
 import argparse
+import contextlib
 import gc
 import json
 import re
@@ -159,11 +160,11 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
         raise ConfigError(NOT_TEXT) from None
 
 
-def send_as_asked(args: argparse.Namespace) -> Record:
+def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
     peer = team.member(args.peer)
     text, request_id = text_and_request_id(args, team)
-    return send(
+    send(
         team,
         peer,
         text,
@@ -173,28 +174,32 @@ def send_as_asked(args: argparse.Namespace) -> Record:
         attach=args.attach,
         turn_id=args.turn,
         dry_run=args.dry_run,
+        tell=lambda message: report(args, describe(message), 0, message),
     )
+
+
+def report(args: argparse.Namespace, summary: str, code: int, message: Record) -> None:
+    stream = sys.stderr if code and not args.json else sys.stdout
+    if args.json:
+        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
+        line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
+    else:
+        line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+    with contextlib.suppress(OSError):  # a closed pipe must not make a post read as a failure
+        print(line, file=stream, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse_arguments(argv)
-    message = {}
     try:
-        message = send_as_asked(args)
-        summary = describe(message)
-        code = 0
+        send_as_asked(args)
+        return 0
     except ImportError as error:
         missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
-    if args.json:
-        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
-        print(json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary}))
-    else:
-        stream = sys.stderr if code else sys.stdout
-        printable = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
-        print(printable, file=stream)
+    report(args, summary, code, {})
     return code
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from teamwire.agent.faults import lasting_faults
 from teamwire.hosts.setups import host_of
 from teamwire.operator.running import up_process
 from teamwire.operator.state import GATED, has_run_here, runs_as_listener, standing_of
@@ -47,6 +48,10 @@ def _running(resident: Resident) -> Iterator[Finding]:
         return
     if standing in GATED:
         yield _gate(standing, resident.started_at)
+    for problem in lasting_faults(resident.store.root):
+        yield fault(
+            f"Its keeper is stuck: {problem}", "Remove that cause. It then goes on by itself."
+        )
     _, outage = host.outage(resident)
     if outage:
         yield outage

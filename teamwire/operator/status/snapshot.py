@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from rate_limit import Queue, RateLimitError
+from teamwire.agent.faults import lasting_faults
 from teamwire.core.errors import TeamError
 from teamwire.core.settings import read_env
 from teamwire.core.store import Record
@@ -106,12 +107,14 @@ def _describe_queue(queue: Queue, redis_url: str) -> Record:
 def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:
     keeper = standing_of(agent)
     turns = resident.store.all("turns") if keeper in GATED else []  # a crash leaves its turn behind
+    faults = lasting_faults(resident.store.root) if keeper in GATED else []
     return {
         "name": agent.name,
         "keeper": keeper if resident.has_had_keeper else "none",
         "paused": resident.paused,
         "host_paused": host_of(agent).pause(agent) is not None,
         "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
+        "stuck": [one_line(fault, EXCERPT) for fault in faults],
         "task_budget": resident.settings.task_budget,
         "wakes_this_hour": len(wakes_within_hour(counters, time.time())),
         "hourly_cap": resident.settings.hourly_cap,

@@ -57,7 +57,9 @@ def _agents(snapshot: Record) -> Iterator[Text]:
     for agent in snapshot["agents"]:
         keeper, style = KEEPERS[agent["keeper"]]
         doing = "; ".join(agent["doing"])
-        if not doing and agent["keeper"] == "full":
+        if agent["stuck"]:
+            doing = f"STUCK: {agent['stuck'][0]}"
+        elif not doing and agent["keeper"] == "full":
             doing = "idle"
         yield _line(
             (agent["name"].ljust(width), "bold"),

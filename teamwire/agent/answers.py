@@ -1,0 +1,75 @@
+"""What the keeper sends on its agent's behalf. It is recorded now, and posted next round."""
+
+from teamwire.agent.notices import Notices
+from teamwire.core.errors import TeamError
+from teamwire.core.secrets import redact
+from teamwire.core.team import Team, without_tokens
+from teamwire.journal import Journal
+from teamwire.protocol.composing import Intent, as_new_message, as_result
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.packing import Upload
+from teamwire.protocol.records import PutOff, Received, Sent, Turn
+from teamwire.protocol.wording import unsendable_result
+from teamwire.sender import make_draft, save_upload
+
+
+class Answers:
+    def __init__(self, team: Team, journal: Journal, notices: Notices) -> None:
+        self.team = team
+        self.journal = journal
+        self.notices = notices
+
+    def give(self, request: Received, text: str, provisional: bool = False) -> None:
+        try:
+            draft, upload = self._draft(request, text)
+        except TeamError as error:
+            self.fail(request, unsendable_result(str(error)))
+            return
+        result = as_result(draft, request, Turn())
+        if provisional:
+            result.provisional = True
+        self._record(result, upload)
+        self.forget_put_off(request.key)
+
+    def fail(self, request: Received, text: str) -> None:
+        try:
+            draft, upload = self._draft(request, redact(text), failed=True)
+        except TeamError as error:  # the asker has left the team, or may not be spoken to
+            self.journal.apply(request, Event.FINISHED)
+            self.notices.announce(
+                f"I could not answer request {request.id} from {request.sender}: {error}"
+            )
+            return
+        self._record(as_result(draft, request, Turn()), upload)
+        self.forget_put_off(request.key)
+
+    def put_off(self, request: Received, text: str, turn: Turn) -> None:
+        """The asker gets these words as a note now, and as the result if nothing better comes."""
+        try:
+            draft, upload = self._draft(request, text)
+        except TeamError:
+            self.give(request, text)  # which reports that
+            return
+        self.journal.save(PutOff(key=request.key, text=without_tokens(self.team, text)))
+        self._record(as_new_message(draft, Intent.NOTE, turn), upload)
+
+    def give_put_off(self, request: Received) -> bool:
+        """For a request that nothing better will come for. False if no words were put off."""
+        words = self.journal.load(PutOff, request.key)
+        if words:
+            self.give(request, words.text, provisional=True)
+        return words is not None
+
+    def forget_put_off(self, request_key: str) -> None:
+        self.journal.drop(PutOff(key=request_key))
+
+    def _draft(
+        self, request: Received, text: str, failed: bool = False
+    ) -> tuple[Sent, Upload | None]:
+        encodable = without_tokens(self.team, text).encode(errors="replace").decode()
+        return make_draft(self.team, request.sender, encodable, failed=failed)
+
+    def _record(self, message: Sent, upload: Upload | None) -> None:
+        message.retry_at = 0
+        save_upload(self.team.store, message, upload)
+        self.journal.save(message)

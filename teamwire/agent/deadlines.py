@@ -1,0 +1,70 @@
+"""Watches my open requests: closes the finished, tells of a silent peer, and gives up."""
+
+import time
+
+from teamwire.agent.notices import Notices
+from teamwire.agent.rest import Alarm
+from teamwire.guard import Guard
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.receipts import STOPPED_STATUSES
+from teamwire.protocol.records import Kind, Received, Sent, State, key_of
+from teamwire.protocol.retries import Schedule, is_still_held, meets_silence, restart_clock
+from teamwire.protocol.wording import overdue_result
+
+
+class Deadlines:
+    def __init__(self, guard: Guard, notices: Notices, schedule: Schedule) -> None:
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.peers = guard.roster.peers
+        self.notices = notices
+        self.schedule = schedule
+        self._heard_at: dict[str, float] = {}  # by peer
+
+    def note_word_from(self, sender: str) -> None:
+        if sender in self.peers:
+            self._heard_at[sender] = time.time()
+            self.notices.note_back(sender)
+
+    def review(self, request: Sent, paused: bool, alarm: Alarm) -> None:
+        if self.schedule.expects_nothing(request) or self.journal.is_answered(request):
+            self.journal.apply(request, Event.FINISHED)
+        elif request.state != State.OVERDUE:
+            self._follow_holds(request, paused)
+            if alarm.has_come(self.schedule.gives_up_at(request)):
+                self.give_up(request, overdue_result(request, self.schedule.deadline_seconds))
+            elif not paused:
+                self._tell_of_silence(request, alarm)
+
+    def give_up(self, request: Sent, text: str) -> None:
+        """Wake the asker with a failure. The request stays open, so a late result still counts."""
+        failure = Received(
+            key=key_of(Kind.OVERDUE, request.receiver, request.sender, request.id),
+            kind=Kind.OVERDUE,
+            id=request.id,
+            sender=request.receiver,
+            status="failed",
+            channel="",
+            text=text,
+        )
+        with self.inbox.locked():
+            if not (self.journal.find(Received, failure.key) or self.journal.is_answered(request)):
+                self.inbox.admit(failure)
+            request.waiting = False
+            self.journal.apply(request, Event.GIVEN_UP)
+
+    def _follow_holds(self, request: Sent, paused: bool) -> None:
+        stopped = paused
+        if not stopped and request.receipt in STOPPED_STATUSES:
+            stopped = is_still_held(request, self.journal.counters().resumed)
+        if stopped != request.stopped:
+            restart_clock(request, stopped, time.time())
+            self.journal.save(request)
+
+    def _tell_of_silence(self, request: Sent, alarm: Alarm) -> None:
+        """Any word from the peer since the last two posts shows that it is merely behind."""
+        repeat_seconds = self.schedule.repeat_seconds
+        was_heard = self._heard_at.get(request.receiver, 0) > request.posted - 2 * repeat_seconds
+        is_silent = meets_silence(request) and not was_heard
+        if is_silent and alarm.has_come(request.posted + repeat_seconds):
+            self.notices.announce_down(request)

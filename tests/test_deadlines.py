@@ -1,0 +1,127 @@
+"""A failure is reported on evidence: the deadline counts from the last sign of life."""
+
+import pytest
+
+from tests.keepers import Keepers, ask, finish, last_lines
+
+HOUR = 3600
+
+
+def test_a_job_that_runs_for_hours_is_not_failed(crew):
+    ask(crew, crew.oak, crew.pine, "Train it")
+    crew.wait(5 * HOUR, step=120)
+    finish(crew, crew.pine, "Trained.")
+    assert last_lines(crew.oak) == ["Trained."]
+
+
+def test_a_queue_that_moves_is_not_failed(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_POSTS_PER_MINUTE=100, TEAM_DEADLINE_SECONDS=600)
+    for number in range(15):
+        crew.oak.send("pine", f"job {number}")
+    for number in range(15):
+        crew.wait(120, step=60)
+        finish(crew, crew.pine, f"done {number}")
+        finish(crew, crew.oak)
+    assert last_lines(crew.oak) == [f"done {number}" for number in range(15)]
+
+
+def test_a_queue_that_stands_still_is_failed(crew, monkeypatch):
+    monkeypatch.setattr(crew.pine, "is_idle", lambda conversation: False)
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.wait(HOUR + 300, step=60)
+    assert "pine was last queued, and has not moved" in crew.oak.heard[0]
+
+
+def test_a_wait_for_a_child_is_life(crew):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    ask(crew, crew.pine, crew.elm, "Test it")
+    finish(crew, crew.pine)
+    crew.wait(3 * HOUR, step=120)
+    finish(crew, crew.elm, "Passed.")
+    finish(crew, crew.pine, "Built and tested.")
+    assert last_lines(crew.oak) == ["Built and tested."]
+
+
+def test_background_work_is_life_for_a_day_since_it_may_be_a_server(crew):
+    crew.pine.background.add(ask(crew, crew.oak, crew.pine, "Serve it")["key"])
+    finish(crew, crew.pine)
+    crew.wait(23 * HOUR, step=900)
+    assert not crew.oak.heard
+    crew.wait(3 * HOUR, step=900)
+    assert "FAILED" in crew.oak.heard[0]
+
+
+@pytest.mark.parametrize("network_returns_after", [0, 600])
+def test_a_laptops_sleep_fails_nothing(crew, network_returns_after):
+    ask(crew, crew.oak, crew.pine, "Train it")
+    ask(crew, crew.oak, crew.pine, "Then test it")
+    crew.wait(100)
+    crew.now += 8 * HOUR
+    crew.team.chat.fail_next("sendMessage", (502, "Bad Gateway", None), network_returns_after // 40)
+    crew.wait(1500, step=30)
+    assert not crew.oak.heard
+
+
+def test_one_lost_last_call_fails_nothing(crew):
+    ask(crew, crew.oak, crew.pine, "Train it")
+    crew.wait(100)
+    crew.now += 2 * HOUR
+    crew.pine.deaf = True
+    crew.wait(90)
+    crew.pine.deaf = False
+    crew.wait(600)
+    assert not crew.oak.heard
+
+
+def test_a_peer_that_dies_in_mid_turn_is_failed_a_deadline_after_its_last_word(crew):
+    ask(crew, crew.oak, crew.pine, "Train it")
+    crew.wait(700, step=20)
+    crew.pine.up = False
+    crew.wait(HOUR - 120, step=60)
+    assert not crew.oak.heard
+    crew.wait(240, step=60)
+    assert "pine was last working, then fell silent" in crew.oak.heard[0]
+
+
+def test_the_person_hears_once_that_a_peer_is_down_and_the_work_waits(crew):
+    crew.pine.up = False
+    crew.say("Get it built", to="oak")
+    for text in "Build it", "Pack it":
+        ask(crew, crew.oak, crew.pine, text)
+    ask(crew, crew.elm, crew.pine, "Sign it")
+    finish(crew, crew.oak)
+    crew.wait(300)
+    assert len(crew.posts("pine does not answer")) == 1
+    crew.wait(600, step=30)
+    (notice,) = [post for post in crew.team.chat.messages if "does not answer" in post["text"]]
+    assert str(notice["message_thread_id"]) == str(crew.team.topics["oak"])
+
+    crew.pine.restart()
+    crew.wait(1000, step=50)
+    for _ in range(3):
+        finish(crew, crew.pine, "done")
+    assert sorted(last_lines(crew.pine)) == ["Build it", "Pack it", "Sign it"]
+    assert len(crew.posts("does not answer")) == 1
+
+    crew.pine.up = False
+    ask(crew, crew.elm, crew.pine, "Sign it again")
+    crew.wait(300)
+    assert len(crew.posts("pine does not answer")) == 2, "a new outage is news"
+
+
+def test_failures_spend_no_budget_and_asking_a_dead_peer_again_ends(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_TASK_BUDGET=2, TEAM_DEADLINE_SECONDS=100)
+    crew.pine.up = False
+    crew.say("Get it built", to="oak")
+    for _ in range(2):
+        ask(crew, crew.oak, crew.pine, "Build it")
+        finish(crew, crew.oak)
+        crew.wait(200)
+        assert "FAILED" in crew.oak.heard[-1]
+    ask(crew, crew.oak, crew.pine, "Build it")
+    ask(crew, crew.oak, crew.elm, "Build it")
+    finish(crew, crew.oak)
+    crew.wait(200)
+    assert len(crew.oak.heard) == 3 and len(crew.posts("Held:")) == 1
+    finish(crew, crew.elm, "Built.")
+    assert last_lines(crew.oak)[3:] == ["Built."]
