@@ -136,6 +136,7 @@ class HermesTeam:
         settings = basic_settings(chat, self.bots) | roles | {"TEAM_RATE": "20/s"} | settings
         self.env = write_env(folder / "agents.env", settings)
         self.gateways = {}
+        self.gateway_env = {}
         applied = self.operate("apply")
         assert applied.returncode == 0, applied.stdout + applied.stderr
         found = send_to_agent.read_env(self.env)
@@ -234,7 +235,7 @@ class HermesTeam:
     def _gateway_for(self, name, home):
         gateway = next((known for known in self.gateways.values() if known.home == home), None)
         if not gateway:
-            gateway = Gateway(home)
+            gateway = Gateway(home, self.gateway_env)
             self._stack.callback(self._finish, gateway)
         self.gateways[name] = gateway
         return gateway

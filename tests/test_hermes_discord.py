@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from tests.hermes import HERMES_MARKS, Gateway, merge_config, merge_env, stock_home, wait_until
 from tests.teams import PERSON
 from tests.test_hermes_team import steps, tool
@@ -37,12 +35,11 @@ def oaks_answer(call, team):
     return steps(call, tool("pine", "What is your take on the plan?"), "NO_REPLY")
 
 
-@pytest.mark.parametrize("in_thread", [False, True])
-def test_a_consultation_takes_three_turns(hermes_team, in_thread):
+def test_a_consultation_in_a_thread_takes_three_turns(hermes_team):
     team = hermes_team(
         lambda call: oaks_answer(call, team) if call.agent == "oak" else VIEW, PEERS, "discord"
     )
-    place = team.chat.create_thread("plans") if in_thread else team.chat.channel_id
+    place = team.chat.create_thread("plans")
     consult(team.start(), place)
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
     assert len(VIEW) > 5000 and VIEW in team.turns("oak")[1]

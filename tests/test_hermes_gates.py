@@ -22,7 +22,7 @@ from tests.hermes import (
 from tests.standins.model import HttpError
 from tests.teams import PERSON
 from tests.test_hermes_faults import PAIR, results_of, send_by_hand
-from tests.test_hermes_team import steps, tool
+from tests.test_hermes_team import steps, terminal, tool
 
 pytestmark = HERMES_MARKS
 
@@ -32,8 +32,8 @@ PRIVATE_NAMES = """
 """
 
 
-def with_moved_names(team):
-    (team.folder / "moved-names.txt").write_text(PRIVATE_NAMES)
+def with_moved_names(team, more=""):
+    (team.folder / "moved-names.txt").write_text(PRIVATE_NAMES + more)
     return team
 
 
@@ -44,20 +44,24 @@ def person_says(team, text, to):
 
 
 @newer_only
-@pytest.mark.parametrize("platform", ["telegram", "discord"])
-def test_the_fallback_takes_a_task_through(hermes_team, platform):
+@pytest.mark.parametrize(("platform", "can_mark"), [("telegram", False), ("discord", True)])
+def test_the_fallback_takes_a_task_through(hermes_team, platform, can_mark):
     def script(call):
         if call.agent == "pine":
-            return "built"
+            send = f"{team.homes['pine']}/scripts/send_to_oak.sh built"
+            return steps(call, terminal(send), "HEARTBEAT_OK")
         if "Result from pine" in call.last_user:
-            return "Finished."
+            return "Finished.\n\nNO_REPLY"
         return steps(call, tool("pine", "build it"), "NO_REPLY")
 
-    team = with_moved_names(hermes_team(script, PAIR, platform)).start()
+    team = hermes_team(script, PAIR, platform)
+    with_moved_names(team, "" if can_mark else "_wrap_command").start()
     person_says(team, "a page, please", to="oak")
     team.wait_for_post("oak", "Finished.")
     time.sleep(3)
     assert [team.keeper_of(name)["gate"] for name in PAIR] == ["fallback", "fallback"]
+    assert team.keeper_of("pine")["marks_turns"] == can_mark
+    assert results_of(team, "pine")
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
     assert "a page, please" in str(team.model.turns[-1].messages)
     assert [post.splitlines()[-1] for post in team.posts()[1:]] == [

@@ -17,6 +17,10 @@ def tool(peer, text, **more):
     return ToolCall("send_to_agent", {"peer": peer, "text": text, **more})
 
 
+def terminal(command, **more):
+    return ToolCall("terminal", {"command": command, **more})
+
+
 def steps(call, *script):
     """The step of a turn's script that comes after the tool calls made so far."""
     return script[len(call.tool_results)]
@@ -24,9 +28,7 @@ def steps(call, *script):
 
 def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, tmp_path):
     def by_script(agent, peer, arguments):
-        return ToolCall(
-            "terminal", {"command": f"{team.homes[agent]}/scripts/send_to_{peer}.sh {arguments}"}
-        )
+        return terminal(f"{team.homes[agent]}/scripts/send_to_{peer}.sh {arguments}")
 
     def script(call):
         heard, body = call.last_user, str(tmp_path / "body.txt")

@@ -6,17 +6,23 @@ import asyncio
 import functools
 import inspect
 import re
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.gates import Gate
+from teamwire.hosts.hermes.plugin.marking import start_marking
 from teamwire.hosts.hermes.plugin.run import Run, current_run
+from teamwire.hosts.hermes.plugin.silence import for_chat
 from teamwire.posting import take_slots
 
 if TYPE_CHECKING:
     from teamwire.hosts.hermes.plugin.member import Member
 
+Post = Callable[..., Awaitable[Any]]
+
+WAYS_TO_POST = "send", "edit_message", "send_draft"
 CONTEXT_REFERENCE = re.compile(r"@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
 LONGEST_WAIT_FOR_ROOM = 65  # seconds: the limit on posts counts one minute
 
@@ -35,6 +41,7 @@ class AdapterHost:
         self.member = member
         self.team = member.team
         self.adapter: Any = None
+        self.marks_turns = start_marking()
 
     def attach(self, gate: Gate) -> None:
         """Use this gate's adapter from now on."""
@@ -45,6 +52,9 @@ class AdapterHost:
 
     def is_connected(self) -> bool:
         return bool(self.adapter.is_connected)
+
+    def has_work_for(self, request_key: str) -> bool:
+        return self.member.background.runs_for(request_key)
 
     def tend(self) -> None:
         """Called twice a second."""
@@ -101,6 +111,9 @@ class AdapterHost:
 
         adapter.handle_message = handle_wanted
         adapter.send = send_unless_returned
+        for name in WAYS_TO_POST:
+            if hasattr(adapter, name):
+                setattr(adapter, name, _hiding_tokens(getattr(adapter, name)))
         _mute_busy_notices(adapter)
 
     def _resumes_our_turn(self, event: Any) -> bool:
@@ -118,6 +131,24 @@ class AdapterHost:
             except OSError:
                 return
             await asyncio.sleep(1)
+
+
+def _hiding_tokens(post: Post) -> Post:
+    """No hook sees an answer while it is streamed, or can change it once Hermes adds to it."""
+    signature = inspect.signature(post)
+
+    @functools.wraps(post)
+    async def post_without_token(*args: Any, **kwargs: Any) -> Any:
+        from gateway.platforms.base import SendResult
+
+        call = signature.bind(*args, **kwargs)
+        if call.arguments.get("content"):
+            call.arguments["content"] = for_chat(call.arguments["content"])
+            if not call.arguments["content"]:
+                return SendResult(success=True)
+        return await post(*call.args, **call.kwargs)
+
+    return post_without_token
 
 
 def _mute_busy_notices(adapter: Any) -> None:

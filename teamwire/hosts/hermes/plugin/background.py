@@ -1,6 +1,8 @@
 """Ties Hermes's background work to the turn that began it, so its report continues that handoff."""
 
 import re
+from collections import deque
+from dataclasses import dataclass
 
 from teamwire.core.store import Record
 
@@ -10,39 +12,67 @@ WORK_IDS = {
     "delegate_task": re.compile(r'"delegation_id": "([\w-]{6,})"'),
     "terminal": re.compile(r'"session_id": "([\w-]{6,})"'),
 }
-MOST_KEPT = 200
+SUBAGENT_STATES_BEFORE_THE_END = ("running", "stalling", "finalizing")
+MOST_KEPT = 1000
+
+
+@dataclass
+class Work:
+    id: str
+    begun_by: Record
+    is_subagent: bool
+    was_reported: bool = False
+
+    def runs(self) -> bool:
+        """Hermes is asked, since work that is killed, or was told not to, never reports."""
+        try:
+            return _subagent_runs(self.id) if self.is_subagent else _process_runs(self.id)
+        except (AttributeError, ImportError):
+            return self.is_subagent and not self.was_reported
 
 
 class BackgroundWork:
     def __init__(self) -> None:
-        self._begun_by: dict[str, Record] = {}
-        self._subagents: set[str] = set()
+        # Read through a copy, since another thread may be adding to it.
+        self._work: deque[Work] = deque(maxlen=MOST_KEPT)
 
     def note(self, turn: Record, tool: str, result: str) -> None:
-        found = WORK_IDS[tool].search(result) if tool in WORK_IDS else None
-        if not found:
-            return
-        work_id = found[1]
-        # A new dict, since another thread may be reading the old one.
-        entries = [*self._begun_by.items(), (work_id, turn)]
-        self._begun_by = dict(entries[-MOST_KEPT:])
-        if tool == "delegate_task":
-            self._subagents.add(work_id)
+        if tool in WORK_IDS:
+            for work_id in WORK_IDS[tool].findall(result):
+                self._work.append(Work(work_id, turn, is_subagent=tool == "delegate_task"))
 
     def reported_in(self, message: str) -> Record | None:
         """The turn whose work this message reports on."""
-        work_id = next((work_id for work_id in self._begun_by if work_id in message[:500]), "")
-        self._subagents.discard(work_id)
-        return self._begun_by.get(work_id)
+        reported = [work for work in self._work.copy() if work.id in message[:500]]
+        for work in reported:
+            work.was_reported = True
+        return reported[0].begun_by if reported else None
 
     def holds_up(self, turn: Record) -> bool:
-        """Whether a subagent is still out for this turn's request.
+        """Whether a subagent has yet to report for this turn's request.
 
-        A subagent always reports. A process may never end, so none is waited for.
+        A process may never end, so none is waited for.
         """
-        if not turn["serves"]:
-            return False
-        return any(
-            work_id in self._subagents and begun_by["serves"] == turn["serves"]
-            for work_id, begun_by in self._begun_by.items()
-        )
+        return any(work.is_subagent and not work.was_reported for work in self._for(turn["serves"]))
+
+    def runs_for(self, request_key: str) -> bool:
+        return any(work.runs() for work in self._for(request_key))
+
+    def _for(self, request_key: str) -> list[Work]:
+        if not request_key:
+            return []
+        return [work for work in self._work.copy() if work.begun_by["serves"] == request_key]
+
+
+def _subagent_runs(work_id: str) -> bool:
+    from tools.async_delegation import list_async_delegations
+
+    states = {entry["delegation_id"]: entry["status"] for entry in list_async_delegations()}
+    return states.get(work_id) in SUBAGENT_STATES_BEFORE_THE_END
+
+
+def _process_runs(work_id: str) -> bool:
+    from tools.process_registry import process_registry
+
+    process = process_registry.get(work_id)
+    return process is not None and not process.exited

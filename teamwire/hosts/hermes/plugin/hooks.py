@@ -17,9 +17,12 @@ from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import bot_of, without_tokens
 from teamwire.hosts.hermes.plugin import pacer
+from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
+from teamwire.hosts.hermes.plugin.marking import forget_inherited_mark
 from teamwire.hosts.hermes.plugin.member import member_of, note_hooks
 from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
+from teamwire.hosts.hermes.plugin.silence import for_hermes
 from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
 
 log = logging.getLogger("teamwire")
@@ -42,7 +45,8 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_hook("pre_gateway_dispatch", skip_teammates)
     ctx.register_hook("pre_llm_call", turn_began)
     ctx.register_hook("pre_tool_call", refuse_if_cancelled)
-    ctx.register_hook("post_tool_call", tool_ran)
+    ctx.register_middleware("tool_execution", run_tool)
+    ctx.register_hook("subagent_start", subagent_made)
     ctx.register_hook("transform_llm_output", turn_answered)
     ctx.register_hook("post_llm_call", answer_finished)
     ctx.register_hook("on_session_end", turn_ended)
@@ -79,6 +83,7 @@ def open_gate(
     client: Any, adapter: Any, homes: list[Path | None], inject: Callable[..., bool] | None
 ) -> None:
     """Put the gate on an adapter, if it runs the bot of one of these homes."""
+    forget_inherited_mark()
     bot = bot_of(getattr(adapter.config, "token", ""))
     try:
         for member in filter(None, map(member_of, homes)):
@@ -126,14 +131,22 @@ def run_on(platform: str) -> Run | None:
 
 @logged
 def turn_began(
-    session_id: str = "", platform: str = "", user_message: object = "", **_: Any
+    session_id: str = "", turn_id: str = "", platform: str = "", user_message: object = "", **_: Any
 ) -> Record | None:
-    if platform == "cron":
-        begin_scheduled_turn(session_id)
-        return None
     run = run_on(platform)
-    if not run or run.is_over:
-        return None
+    if platform == "subagent":
+        remember_caller(turn_id, caller_of(session_id))
+    elif platform == "cron":
+        remember_caller(turn_id, begin_scheduled_turn(session_id))
+    elif run and not run.is_over:
+        turn, context = begin_chat_turn(run, user_message)
+        remember_caller(turn_id, Caller(run.member, turn))
+        return {"context": context} if context else None
+    return None
+
+
+def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
+    """The turn, and what its model should be told beside the message."""
     member = run.member
     if run.model_started:
         run.end_turn(failed=True)  # if the turn before this follow-up is still open, it died
@@ -141,22 +154,27 @@ def turn_began(
     run.was_returned = False
     run.turn = run.turn or member.host.claim(str(user_message))
     if run.turn:
-        return None
+        return run.turn, ""
     earlier = member.background.reported_in(str(user_message))
     about = "following up background work" if earlier else "answering a person"
     run.turn = member.keeper.begin_turn(run.conversation, about, run.channel, continues=earlier)
     if not isinstance(user_message, str):
-        return None  # Hermes adds no context to a message with an image
-    context = member.keeper.take_notes() + member.keeper.reminder(run.turn["serves"])
-    return {"context": context} if context else None
+        return run.turn, ""  # Hermes adds no context to a message with an image
+    return run.turn, member.keeper.take_notes() + member.keeper.reminder(run.turn["serves"])
 
 
-def begin_scheduled_turn(session_id: str) -> None:
+def begin_scheduled_turn(session_id: str) -> Caller | None:
     member = member_of()
-    if member and member.has_gate:
-        scheduled_turns[session_id] = member.keeper.begin_turn(
-            Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
-        )
+    if not member or not member.has_gate:
+        return None
+    scheduled_turns[session_id] = member.keeper.begin_turn(
+        Conversation(session_id, None), "running a scheduled job", lasts=LONGEST_SCHEDULED_TURN
+    )
+    return Caller(member, scheduled_turns[session_id])
+
+
+def subagent_made(parent_turn_id: str = "", child_session_id: str = "", **_: Any) -> None:
+    remember_caller(child_session_id, caller_of(parent_turn_id))
 
 
 def refuse_if_cancelled(**_: Any) -> Record | None:
@@ -165,19 +183,30 @@ def refuse_if_cancelled(**_: Any) -> Record | None:
     return {"action": "block", "message": STOPPED} if run and run.was_cancelled else None
 
 
-@logged
-def tool_ran(tool_name: str = "", result: object = "", **_: Any) -> None:
-    if (run := current_run.get()) and run.turn:
-        run.member.background.note(run.turn, tool_name, str(result))
+def run_tool(
+    tool_name: str, args: Record, next_call: Callable[[Record], Any], turn_id: str = "", **_: Any
+) -> Any:
+    """Stands around every tool, so that what it sends or starts is its own turn's."""
+    caller = caller_of(turn_id)
+    scope = current_caller.set(caller)
+    try:
+        result = next_call(args)
+    finally:
+        current_caller.reset(scope)
+    if caller:
+        caller.member.background.note(caller.turn, tool_name, str(result))
+    return result
 
 
 @logged
 def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str | None:
-    """What this returns is also what the model remembers, so an answer is never silenced here."""
+    """What this returns is also what the model remembers, so a result is not silenced here."""
     member = member_of()
     if not member or platform == "subagent":
         return None
     shown = without_mentions(member.team, without_tokens(member.team, response_text))
+    if platform in ("cron", member.team.platform):
+        shown = for_hermes(shown)
     if run := run_on(platform):
         run.answer = response_text
         run.shown = shown

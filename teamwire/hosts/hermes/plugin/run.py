@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from teamwire.agent.keeper import Conversation
 from teamwire.core.store import Record
+from teamwire.hosts.hermes.plugin.silence import for_keeper
 
 if TYPE_CHECKING:
     from teamwire.hosts.hermes.plugin.member import Member
@@ -31,6 +32,7 @@ class Run:
     model_started: bool = False
     answer: str = ""
     shown: str = ""  # the answer as Hermes was given it to post
+    added: str = ""  # what Hermes then put after it
     was_returned: bool = False  # the last answer travels as a result, so Hermes must not post it
     is_over: bool = False  # a stopped turn's thread may still call hooks
     was_cancelled: bool = False  # Hermes gave it up, which does not always stop that thread
@@ -38,16 +40,17 @@ class Run:
     def note_addition(self, final_text: str) -> None:
         """Hermes may add to an answer after we have seen it: that a file was not written, say."""
         if self.shown and final_text.startswith(self.shown):
-            self.answer += final_text.removeprefix(self.shown)
+            self.added = final_text.removeprefix(self.shown)
 
     def end_answered_turn(self, completed: bool, reason: str) -> None:
         """For a turn whose end Hermes reported. Hermes 0.19 gives no `reason`."""
+        self.answer = for_keeper(self.answer, self.added)
         if self.answer.startswith(NO_ANSWER) and not reason.startswith(GOOD_ENDINGS):
             self.answer = "its model gave no answer."
         ended_badly = bool(reason) and not reason.startswith(GOOD_ENDINGS)
         failed = ended_badly or not completed or self.answer.startswith(NO_ANSWER_EXPLAINED)
         if self.turn and not failed and self.member.background.holds_up(self.turn):
-            self.answer = ""
+            self.answer = ""  # it is no result yet, so Hermes posts it
         if self.turn:
             self.was_returned = self.member.keeper.would_return(self.turn, self.answer)
         self.end_turn(failed=failed)
@@ -62,10 +65,10 @@ class Run:
         turn, self.turn = self.turn, None
         if turn:
             self.member.keeper.end_turn(turn, self.answer, failed=failed, interrupted=interrupted)
-        self.answer = self.shown = ""
+        self.answer = self.shown = self.added = ""
 
 
-# Hermes copies the context into the thread that runs a turn, so hooks and tools find their run.
+# Hermes copies the context into the thread that runs a turn, so hooks find their run.
 current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
 # The turns of cron jobs, which pass no adapter and so have no run, by Hermes's session id.
 scheduled_turns: dict[str, Record] = {}

@@ -1,4 +1,4 @@
-"""The `send_to_agent` tool. Unlike the script, it always knows which turn calls it."""
+"""The `send_to_agent` tool. It sends in the name of the turn that calls it, even an ended one."""
 
 import json
 import re
@@ -6,8 +6,8 @@ from typing import Any
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.store import Record
+from teamwire.hosts.hermes.plugin.callers import current_caller
 from teamwire.hosts.hermes.plugin.member import member_of
-from teamwire.hosts.hermes.plugin.run import current_run, scheduled_turns
 from teamwire.protocol.wording import explain
 from teamwire.sender import describe, send
 
@@ -48,21 +48,20 @@ TOOL = {
 }
 
 
-def send_tool(arguments: Record, session_id: str = "", **_: Any) -> str:
+def send_tool(arguments: Record, **_: Any) -> str:
     try:
-        summary, exit_code = describe(_send(arguments, session_id)), 0
+        summary, exit_code = describe(_send(arguments)), 0
     except (TeamError, OSError) as error:
         summary, exit_code = explain(error)
     return json.dumps({"ok": not exit_code, "summary": _without_flags(summary)}, ensure_ascii=False)
 
 
-def _send(arguments: Record, session_id: str) -> Record:
+def _send(arguments: Record) -> Record:
     """Models spell arguments loosely, so what can be understood is."""
-    run = current_run.get()
-    member = run.member if run else member_of()
+    caller = current_caller.get()
+    member = caller.member if caller else member_of()
     if not member:
         raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
-    turn = scheduled_turns.get(session_id) or (run and run.turn)
     kind = str(arguments.get("kind") or "").lower().replace("_", "-")
     attach = arguments.get("attach") or []
     paths = attach if isinstance(attach, list) else [attach]
@@ -74,7 +73,7 @@ def _send(arguments: Record, session_id: str) -> Record:
         request_id=str(arguments.get("id") or ""),
         failed=arguments.get("failed") in (True, "true"),
         attach=[str(path) for path in paths],
-        turn_id=turn["id"] if turn else "new",
+        turn_id=caller.turn["id"] if caller else "new",
     )
 
 

@@ -2,12 +2,12 @@ name: teamwire
 version: "{version}"
 description: Lets this agent work in a team, with one wake per request and one per result.
 provides_tools: [send_to_agent]
-provides_middleware: [llm_execution]
+provides_middleware: [llm_execution, tool_execution]
 provides_hooks:
   - pre_gateway_dispatch
   - pre_llm_call
   - pre_tool_call
-  - post_tool_call
+  - subagent_start
   - transform_llm_output
   - post_llm_call
   - on_session_end

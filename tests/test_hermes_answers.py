@@ -1,0 +1,147 @@
+"""Each way in which a turn can end, and what the chat and the asker then get, on real Hermes."""
+
+import threading
+
+from tests.hermes import HERMES_MARKS, merge_config, wait_until
+from tests.standins.model import HttpError, ToolCall
+from tests.test_hermes_faults import PAIR, results_of, send_by_hand
+from tests.test_hermes_team import steps, terminal, tool
+
+pytestmark = HERMES_MARKS
+
+REPORT = "Import finished, 4 left out."
+
+
+class Pine:
+    """One gateway for all the cases, each of which sets its own `script`."""
+
+    def __init__(self, hermes_team):
+        self.script = None
+        settings = {"TEAM_REPEAT_SECONDS": 4, "TEAM_POSTS_PER_MINUTE": 99, "flood_limit": 99}
+        self.team = hermes_team(lambda call: self.script(call), PAIR, **settings)
+        # Read only at the start. Telegram's own switch keeps it off until the last case.
+        for home in self.team.folder / ".hermes", self.team.homes["pine"]:
+            merge_config(home, {"streaming": {"enabled": True}})
+        self.team.start("pine")
+
+    def ask(self, job, script):
+        """Send a request, and return a function that waits for its result."""
+        self.script = script
+        earlier = len(results_of(self.team, "pine"))
+        send_by_hand(self.team, "oak", "pine", job)
+        return lambda: wait_until(lambda: results_of(self.team, "pine")[earlier:], what=job)[0]
+
+    def hear(self, words, *answer):
+        """A person's turn, until the keeper has seen it end."""
+        self.script = lambda call: steps(call, *answer)
+        self.team.say(words, to="pine")
+        self.wait_for_turn(words)
+        turns = self.team.homes["pine"] / "scripts/teamwire-state/pine/turns"
+        wait_until(lambda: not list(turns.glob("*.json")), what="the turn's end")
+
+    def wait_for_turn(self, words):
+        wait_until(lambda: words in "".join(self.team.turns("pine")[-1:]), what=words)
+
+    def chat(self):
+        """What it has posted for people, without Telegram's escapes."""
+        posts = [post.replace("\\", "") for post in self.team.posts("pine")]
+        return [post for post in posts if "REF: " not in post]
+
+
+def test_every_ending_reaches_whom_it_should_and_no_token_is_shown(hermes_team):
+    pine = Pine(hermes_team)
+    a_result_is_posted_once_and_remembered(pine)
+    only_a_bare_token_is_silence(pine)
+    a_warning_from_hermes_uncovers_no_token(pine)
+    a_background_process_reports_to_the_asker(pine)
+    a_stopped_turn_runs_again(pine)
+    a_dead_or_empty_turn_is_a_failure(pine)
+    a_streamed_answer_shows_no_token(pine)
+    shown = [str(fields.get("text")) for _, _, fields in pine.team.chat.calls]
+    for token in "NO_RE", "HEARTBEAT", "(no response)", "(empty)":
+        assert not [text for text in shown if token in text.replace("\\", "")]
+    assert not [post for post in pine.team.posts("pine") if "REF: request" in post]
+    assert len(results_of(pine.team, "pine")) == 6
+
+
+def a_result_is_posted_once_and_remembered(pine):
+    go_on = threading.Event()
+
+    def script(call):
+        assert go_on.wait(120)
+        return "There are 42." if "count the trees" in call.last_user else "NO_REPLY"
+
+    result = pine.ask("count the trees", script)
+    pine.wait_for_turn("count the trees")
+    pine.team.say("said in mid-turn", to="pine")
+    pine.team.say("/team status", to="pine")  # answered only after the first was taken in
+    pine.team.wait_for_post("pine", "1 working")
+    go_on.set()
+    assert result().endswith("CONTENT:\nThere are 42.")
+    pine.wait_for_turn("said in mid-turn")
+    assert {"role": "assistant", "content": "There are 42."} in pine.team.model.calls[-1].messages
+
+
+def only_a_bare_token_is_silence(pine):
+    result = pine.ask("import it", lambda call: f"{REPORT}\n\nNO_REPLY")
+    assert result().endswith(f"CONTENT:\n{REPORT}")
+    for number, token in enumerate(["NO_REPLY", "HEARTBEAT_OK", "(no response)"]):
+        pine.hear(f"remark {number}", token)
+    pine.hear("how did it go?", f"{REPORT}\n\nNO_REPLY")
+    pine.hear("what did Initech say?", "No reply.")
+    wait_until(lambda: "No reply." in str(pine.chat()), 30, "the words that are no token")
+    assert [post.rstrip("\u2060") for post in pine.chat()] == [REPORT, "No reply."]
+
+
+def a_warning_from_hermes_uncovers_no_token(pine):
+    in_a_file = pine.team.env / "notes.txt"
+    write = ToolCall("write_file", {"path": str(in_a_file), "content": "notes"})
+    pine.hear("write it down", write, "Written.\n\nNO_REPLY")
+    assert "mutation" in pine.team.wait_for_post("pine", "Written")
+    earlier = len(pine.chat())
+    pine.hear("write it again", write, "NO_REPLY")
+    assert "mutation" in wait_until(lambda: pine.chat()[earlier:], 30, "the warning")[0]
+
+
+def a_background_process_reports_to_the_asker(pine):
+    def script(call):
+        if "Background process" in call.last_user:
+            return steps(call, tool("oak", "The build is green."), "NO_REPLY")
+        job = terminal("sleep 1", background=True, notify_on_complete=True)
+        return steps(call, job, "NO_REPLY")
+
+    assert pine.ask("build it", script)().endswith("The build is green.")
+    wait_until(lambda: pine.team.model.calls[-1].answer == "NO_REPLY")
+
+
+def a_stopped_turn_runs_again(pine):
+    stopped = threading.Event()
+
+    def script(call):
+        if "started this before" in call.last_user:
+            return "slow job done"
+        assert stopped.wait(120)
+        return "never heard"
+
+    result = pine.ask("slow job", script)
+    pine.wait_for_turn("slow job")
+    pine.team.say("/stop", to="pine")
+    assert result().endswith("slow job done")
+    stopped.set()
+
+
+def a_dead_or_empty_turn_is_a_failure(pine):
+    assert "status failed" in pine.ask("say nothing", lambda call: "")()
+    doomed = pine.ask("doomed", lambda call: HttpError(429, {"Retry-After": "1"}))()
+    assert "status failed" in doomed and "pine's turn failed" in doomed
+
+
+def a_streamed_answer_shows_no_token(pine):
+    streaming = {"display": {"platforms": {"telegram": {"streaming": True}}}}
+    merge_config(pine.team.homes["pine"], streaming)
+    pine.hear("stream it", "Streamed in full.\n\nNO_REPLY")
+    pine.hear("stream nothing", "HEARTBEAT_OK")
+    pine.hear("and stop", "The end")
+    pine.team.wait_for_post("pine", "The end")
+    assert pine.chat()[-2].startswith("Streamed in full.")
+    assert "Edited streamed message" in pine.team.gateways["pine"].log()
