@@ -1,6 +1,7 @@
 """10,000 handoffs among 8 agents, under faults.
 
-The faults are drops, duplicates, reordering, 429s, 5xx, kills, holds and pauses.
+The faults are drops, duplicates, reordering, 429s, 5xx, kills, holds, pauses, failing downloads,
+full disks and clock steps.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from tests.simulation import World
 
 
 def main() -> int:
-    """Exits 1 if anything was lost, misrouted, admitted twice, failed or deadlocked."""
+    """Exits 1 if any of the simulation's checks fails."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--handoffs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
@@ -24,10 +25,11 @@ def main() -> int:
         world = World(Path(folder), args.seed)
         outcome = world.run(args.handoffs)
     seconds = time.perf_counter() - started
-    print(f"{len(world.asked):,} handoffs in {len(world.chat.messages):,} posts ({seconds:.0f} s)")
+    posts = len(world.chat.messages)
+    print(f"{world.ledger.handoffs:,} handoffs in {posts:,} posts ({seconds:.0f} s)")
     print(", ".join(f"{count:,} {what}" for what, count in sorted(world.counts.items())))
     for what, cases in outcome.items():
-        print(f"  {what:16}{len(cases):5}", *cases[:5])
+        print(f"  {what:19}{len(cases):5}", *cases[:5])
     return 1 if any(outcome.values()) else 0
 
 

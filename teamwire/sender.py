@@ -306,6 +306,7 @@ class Sender:
         try:
             if is_in_line or not self._has_room_for(message):
                 message.attempts -= 1
+                poster_for(self.team).check_no_wait()  # which says for how long
                 raise NotDelivered("it waits in line behind this bot's other posts.", 0)
             post_message(self.team, message, LONGEST_WAIT)
         except NotDelivered as error:

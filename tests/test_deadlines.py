@@ -1,8 +1,11 @@
 """A failure is reported on evidence: the deadline counts from the last sign of life."""
 
+from unittest import mock
+
 import pytest
 
 from tests.keepers import Keepers, ask, finish, last_lines
+from tests.simulation import Killed
 
 HOUR = 3600
 
@@ -62,14 +65,14 @@ def test_a_laptops_sleep_fails_nothing(crew, network_returns_after):
     assert not crew.oak.heard
 
 
-def test_one_lost_last_call_fails_nothing(crew):
+def test_a_peer_that_wakes_ten_minutes_after_its_asker_is_not_failed(crew):
     ask(crew, crew.oak, crew.pine, "Train it")
     crew.wait(100)
     crew.now += 2 * HOUR
     crew.pine.deaf = True
-    crew.wait(90)
-    crew.pine.deaf = False
     crew.wait(600)
+    crew.pine.deaf = False
+    crew.wait(1200, step=30)
     assert not crew.oak.heard
 
 
@@ -125,3 +128,12 @@ def test_failures_spend_no_budget_and_asking_a_dead_peer_again_ends(team, monkey
     assert len(crew.oak.heard) == 3 and len(crew.posts("Held:")) == 1
     finish(crew, crew.elm, "Built.")
     assert last_lines(crew.oak)[3:] == ["Built."]
+
+
+def test_a_repeat_fetches_a_result_whose_sender_was_killed_before_its_post(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_REPEAT_SECONDS=5, TEAM_DEADLINE_SECONDS=20)
+    ask(crew, crew.oak, crew.pine, "Build it")
+    with mock.patch("send_to_agent.post_message", side_effect=Killed), pytest.raises(Killed):
+        crew.pine.send("oak", "Built.")
+    crew.wait(40, step=2)
+    assert last_lines(crew.oak) == ["Built."]

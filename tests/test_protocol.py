@@ -258,7 +258,7 @@ def test_failed_posts_back_off_up_to_the_repeat_time_or_as_the_platform_asks():
     for retry_after in 1, 1, 45, 1, 1, 1, 600:
         SCHEDULE.note_failure(message, retry_after, T)
         waits.append(message.retry_at - T)
-    assert waits == [2, 4, 45, 16, 32, 60, 600]
+    assert waits == [2, 4, 45, 16, 32, 60, 120]
 
 
 # --- Receipts ---

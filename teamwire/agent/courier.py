@@ -40,7 +40,7 @@ log = logging.getLogger("teamwire")
 
 SECONDS_AFTER_CRASH = 5  # before a post is tried again whose attempt recorded no outcome
 SECONDS_WITHOUT_ROOM = 2  # between looks at whether the platform's limits allow a post again
-LONGEST_QUIET = 30  # after a post that failed. `take_slots` keeps any longer "retry after"
+LONGEST_QUIET = 5  # after a post that failed. A longer "retry after" is kept by `posting`
 WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "guard.json", "paused.json")
 
 
@@ -212,6 +212,8 @@ class Courier:
         unanswered = unanswered_posts(request)
         is_first_post = not request.posted
         started = time.time()
+        if not is_first_post:
+            self.schedule.allow_for_my_absence(request, started)
         try:
             if not self._try_post(request, alarm):
                 return False

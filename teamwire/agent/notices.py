@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from teamwire.agent.rest import Alarm
 from teamwire.core.secrets import redact
+from teamwire.core.team import without_tokens
 from teamwire.core.text import digest, random_id
 from teamwire.guard import Guard
 from teamwire.protocol.budgets import MOST_REMEMBERED, subject_of, tell_again_at
@@ -40,6 +41,7 @@ def subject_of_outage(peer: str) -> str:
 
 class Notices:
     def __init__(self, guard: Guard) -> None:
+        self.team = guard.team
         self.me = guard.me
         self.topic = guard.roster.topic
         self.journal = guard.journal
@@ -145,7 +147,7 @@ class Notices:
             id=notice_id,
             sender=self.me,
             receiver="everyone",
-            text=redact(text)[:LONGEST_NOTICE],
+            text=redact(without_tokens(self.team, text))[:LONGEST_NOTICE],
             topic=self.topic,
             at=now,
             attempts=0,

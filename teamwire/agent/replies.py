@@ -44,8 +44,16 @@ class Replies:
             if needs_receipt(request, journal.paused()):
                 with self.inbox.locked():
                     self._tell_how_it_stands(request)
-        elif result.posted and not journal.load(OutboxPost, result.key):
+        elif not result.posted:
+            self._take_over(result)
+        elif not journal.load(OutboxPost, result.key):
             journal.save(result_again(result, request, time.time()))
+
+    def _take_over(self, result: Sent) -> None:
+        """Its sender may have been killed. If it was not, a second post does no harm."""
+        if not (result.waiting or result.failures):
+            result.retry_at = 0
+            self.journal.save(result)
 
     def _tell_how_it_stands(self, request: Received) -> None:
         if self.journal.is_answered(request):

@@ -79,6 +79,12 @@ class Schedule(NamedTuple):
             return NEVER
         return max(deadline, request.posted + self.last_call_seconds)
 
+    def allow_for_my_absence(self, request: Sent, now: float) -> None:
+        """Before a repeat. If I slept through its time, the peer still gets a fair while."""
+        fair_while = self.deadline_seconds / 4
+        if not request.missing and now - self._next_repeat_at(request) > fair_while:
+            request.clock = max(request.clock, now + fair_while - self.deadline_seconds)
+
     def _needs_last_call(self, request: Sent) -> bool:
         """Until the peer has answered one, or has plainly fallen silent."""
         has_had_one = request.posted >= self.deadline(request) - self.last_call_seconds
@@ -134,16 +140,12 @@ class Schedule(NamedTuple):
         """The platform did not confirm a post, so the next attempt waits longer."""
         message.failures = min(message.failures + 1, 20)
         backoff = min(2**message.failures, self.repeat_seconds)
-        message.retry_at = now + max(retry_after, backoff)
+        message.retry_at = now + min(max(retry_after, backoff), self._longest_wait)
 
     def rewind(self, message: Sent, now: float) -> bool:
-        """After the clock was set back, its waits count from now. True if it was changed.
-
-        A longer wait that the platform asked for is not lost: all of a bot's posts obey it.
-        """
-        longest_wait = max(SENDERS_HEAD_START, self.repeat_seconds)
+        """After the clock was set back, its waits count from now. True if it was changed."""
         began = message.clock or message.at
-        times = (message.posted, message.receipt_at, began, message.retry_at - longest_wait)
+        times = (message.posted, message.receipt_at, began, message.retry_at - self._longest_wait)
         if not is_ahead(max(times), now):
             return False
         if message.posted > now:
@@ -152,6 +154,11 @@ class Schedule(NamedTuple):
         message.clock = min(began, now)
         message.retry_at = min(message.retry_at, now)
         return True
+
+    @property
+    def _longest_wait(self) -> float:
+        """A longer wait that the platform asks for is not lost: all of a bot's posts keep it."""
+        return max(SENDERS_HEAD_START, self.repeat_seconds)
 
     def _may_repeat(self, message: Sent, paused: bool) -> bool:
         is_posted_request = message.kind == Kind.REQUEST and bool(message.posted)

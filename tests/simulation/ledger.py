@@ -1,0 +1,48 @@
+"""What the agents said and heard, kept apart from their state, and what is wrong with it."""
+
+from collections import Counter, defaultdict
+
+
+class Ledger:
+    def __init__(self):
+        self.asked = {}  # by job: its asker and its worker
+        self.answered = defaultdict(set)  # by job: who heard its answer, from whom, and for what
+        self.orders = {}  # what wants no answer, by receiver, text and task: its sender
+        self.orders_heard = {}
+        self.admitted = Counter()
+        self.fresh_starts = Counter()
+        self.failures = []
+        self.fragments = []
+        self.loops = defaultdict(set)  # by loop: the tasks that its hops came in
+        self.overruns = []  # loops that woke one agent too often between two resumes
+        self.held_tasks = set()
+        self.cron_tasks = set()
+
+    @property
+    def handoffs(self):
+        return len(self.asked) + len(self.orders)
+
+    def faults(self):
+        """Every list is empty in a sound run."""
+        misanswered = [
+            job
+            for job, heard in self.answered.items()
+            if heard != {(*self.asked.get(job, ()), job)}
+        ]
+        misheard = [
+            order for order in self.orders_heard.items() if order not in self.orders.items()
+        ]
+        once_each = self.admitted + self.fresh_starts
+        return {
+            "lost": [
+                *(self.asked.keys() - self.answered),
+                *(self.orders.keys() - self.orders_heard),
+            ],
+            "misrouted": misanswered + misheard,
+            "admitted twice": [key for key, times in once_each.items() if times > 1],
+            "called failed": self.failures,
+            "run on a fragment": self.fragments,
+            "lost their task": [loop for loop, tasks in self.loops.items() if len(tasks) > 1],
+            "loops not held": self.overruns,
+            "cron jobs held": list(self.cron_tasks & self.held_tasks),
+        }

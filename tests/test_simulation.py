@@ -1,0 +1,63 @@
+"""A short run of the simulation, and proof that each of its checks can fail."""
+
+import pytest
+
+from teamwire import sender
+from teamwire.agent import downloads
+from teamwire.agent.life import Life
+from teamwire.guard import Guard
+from teamwire.protocol import budgets
+from teamwire.protocol.records import Turn
+from tests.simulation import World
+
+EVERY_FAULT = (
+    "kills",
+    "drops",
+    "duplicates",
+    "429s",
+    "5xx",
+    "questions back",
+    "repeated texts",
+    "sends outside a turn",
+    "sends after a turn",
+    "long turns",
+    "failed downloads",
+    "full disks",
+    "clock steps",
+)
+
+
+def test_a_short_simulation_loses_nothing(tmp_path):
+    world = World(tmp_path, seed=1)
+    faults = world.run(handoffs=200)
+    assert {kind: cases for kind, cases in faults.items() if cases} == {}
+    assert [fault for fault in EVERY_FAULT if not world.counts[fault]] == []
+    assert world.ledger.handoffs >= 200 and world.ledger.loops
+
+
+def admit_anyway(guard, item):
+    return guard._admit(item)
+
+
+def forget_the_turn(sender, turn_id, request_id, usual=sender.Sender.current_turn):
+    turn = usual(sender, turn_id, request_id)
+    return turn if turn_id else Turn(serves=turn.serves)
+
+
+def run_on_the_opening(team, item):
+    return downloads.Fetched(item.text, "")
+
+
+BREAKS = {
+    "admitted twice": (Guard, "_check_tracked", admit_anyway),
+    "lost their task": (sender.Sender, "current_turn", forget_the_turn),
+    "loops not held": (budgets, "is_spent", lambda *_: False),
+    "run on a fragment": (downloads, "_try_fetch", run_on_the_opening),
+    "called failed": (Life, "is_in", lambda *_: False),
+}
+
+
+@pytest.mark.parametrize("fault", BREAKS)
+def test_the_simulation_notices(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(*BREAKS[fault])
+    assert World(tmp_path, seed=1, size=3).run(handoffs=40, until=fault)[fault]
