@@ -9,7 +9,7 @@
     rate_limit.py wait | cooldown SECONDS | clear | status [--json]
     RateLimiter(path, interval).wait()                from Python; also `with`, or a decorator
 
-Exit: 0 done, 2 bad input, 75 the wait would be too long.
+Exit: 0 done, 2 bad input, 75 the wait would be too long or the lock is kept.
 `run` ends as COMMAND does, or with 127 if it cannot start.
 """
 
@@ -28,6 +28,7 @@ import time
 from collections.abc import Callable
 from contextlib import ContextDecorator, suppress
 from dataclasses import asdict, dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
@@ -35,9 +36,12 @@ __all__ = [
     "DEFAULT_RATE",
     "LONGEST",
     "LONG_COOLDOWN",
+    "LOOK_AGAIN",
     "VERSION",
     "BadRate",
     "CannotRun",
+    "Hold",
+    "HoldStatus",
     "Line",
     "LockBusy",
     "Queue",
@@ -68,8 +72,10 @@ GRACE = 0.25  # a waiter later than this does not hold up those behind it
 HEAD_START = 0.02  # over a script that polls, when it had the last turn
 CLOCK_NOISE = 0.005  # two clocks may disagree by this much though neither was set
 LOCK_PATIENCE = 1.0
+LOCK_KEPT = 10.0  # `wait` outlasts a slow holder, but not one that keeps the lock this long
+LOOK_AGAIN = 5.0  # nothing wakes a sleeper when those ahead die or a cooldown is ended
 UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
-TIME_FIELDS = ("now", "uptime", "interval", "last_call", "held_until", "stamp")
+TIME_FIELDS = ("now", "uptime", "interval", "last_call", "stamp")
 T = TypeVar("T")
 
 
@@ -144,23 +150,57 @@ def when(seconds: float) -> str:
 
 class Waiter(NamedTuple):
     ticket: int
-    due: float  # when it will look again
+    due: float  # its turn, by which it will have looked again
     interval: float
     host: str
     pid: int
+
+
+class Hold(NamedTuple):
+    """One cooldown. Its cause is "HOST", "HOST MODEL", or empty if it was set by hand."""
+
+    cause: str
+    until: float
+    test_at: float  # when a caller that can report the outcome may try one call
+    is_copy: bool = False  # of a hold that is kept elsewhere, as in Redis
+
+    def covers(self, scope: str) -> bool:
+        """A caller that does not say what it calls might be calling anything."""
+        return not scope or not self.cause or f"{scope} ".startswith(f"{self.cause} ")
+
+    def shifted(self, seconds: float) -> Self:
+        return self._replace(until=self.until + seconds, test_at=self.test_at + seconds)
+
+    def status(self, now: float) -> "HoldStatus":
+        will_be_tested = self.cause and self.test_at < self.until
+        test_in = max(0.0, self.test_at - now) if will_be_tested else None
+        return HoldStatus(self.cause, self.until - now, test_in)
+
+
+@dataclass(frozen=True)
+class HoldStatus:
+    cause: str
+    seconds: float
+    test_in: float | None
+
+    def __str__(self) -> str:
+        hold = f"{self.cause}: hold ends {when(self.seconds)}"
+        return hold if self.test_in is None else f"{hold}, next test {when(self.test_in)}"
 
 
 @dataclass(frozen=True)
 class Status:
     interval: float
     waiting: int
-    cooldown: float  # seconds left
+    cooldown: float  # seconds left of the longest hold
     cause: str
+    holds: tuple[HoldStatus, ...] = ()
 
     def __str__(self) -> str:
         cooldown = f"cooldown ends {when(self.cooldown)}" if self.cooldown else "no cooldown"
         pace = f"interval {self.interval:g} s ({60 / self.interval:g}/min)"
-        return f"{pace}, {self.waiting} waiting, {cooldown}"
+        holds = "".join(f"\n  {hold}" for hold in self.holds if hold.cause)
+        return f"{pace}, {self.waiting} waiting, {cooldown}{holds}"
 
 
 @dataclass
@@ -174,22 +214,25 @@ class Line:
     uptime: float = 0.0
     interval: float = parse_rate(DEFAULT_RATE)
     last_call: float = 0.0
-    held_until: float = 0.0
     stamp: float = 0.0  # what we last put in the status file, to tell it from an outsider's
     was_outsider: bool = False  # the last call was an outsider's
-    cause: str = ""  # who asked for the cooldown, such as a provider's host
+    boot: str = ""  # which start of which machine `uptime` counts from
+    holds: list[Hold] = field(default_factory=list)  # the longest first
     waiters: list[Waiter] = field(default_factory=list)
+    read_at: float = 0.0  # `now` by the reader's monotonic clock; of no use to the next reader
 
     @classmethod
     def load(cls, data: bytes, now: float, uptime: float) -> Self:
         """Garbage reads as an empty line: its waiters keep their tickets, and rejoin in order."""
+        read_at = time.monotonic()
         with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             first_row = data.partition(b"\n")[0]
             line = cls._from_saved(json.loads(first_row.decode("utf-8-sig")))
             if line.is_sane():
                 line.advance(now, uptime)
+                line.read_at = read_at
                 return line
-        return cls(now, uptime)
+        return cls(now, uptime, boot=BOOT, read_at=read_at)
 
     @classmethod
     def _from_saved(cls, saved: dict[str, Any]) -> Self:
@@ -202,122 +245,160 @@ class Line:
             Waiter(int(ticket), float(due), float(interval), host, int(pid))
             for ticket, due, interval, host, pid in saved["waiters"]
         ]
+        if "holds" in saved:
+            rows = saved["holds"]
+        else:  # an older copy wrote last, and it keeps only the longest
+            rows = [
+                (saved["cause"], saved["held_until"], times["last_call"] + LONG_COOLDOWN, False)
+            ]
+        holds = [
+            Hold(str(cause), float(until), float(test_at), bool(is_copy))
+            for cause, until, test_at, is_copy in rows
+        ]
         was_outsider = bool(saved.get("was_outsider"))
-        return cls(**times, was_outsider=was_outsider, cause=str(saved["cause"]), waiters=waiters)
+        boot = str(saved.get("boot", ""))
+        return cls(**times, was_outsider=was_outsider, boot=boot, holds=holds, waiters=waiters)
 
     def is_sane(self) -> bool:
+        ends = [waiter.due + waiter.interval for waiter in self.waiters]
+        ends += [moment for hold in self.holds for moment in (hold.until, hold.test_at)]
         times = [getattr(self, key) for key in TIME_FIELDS]
-        times += [waiter.interval for waiter in self.waiters]
-        turn_ends = [waiter.due + waiter.interval for waiter in self.waiters]
-        ends_in_time = max([self.held_until, *turn_ends]) - self.now < 12 * LONGEST
-        return math.isfinite(sum(times)) and 0 < self.interval <= LONGEST and ends_in_time
+        ends_in_time = max(ends, default=0) - self.now < 12 * LONGEST
+        return math.isfinite(sum(times + ends)) and 0 < self.interval <= LONGEST and ends_in_time
 
     def dump(self) -> bytes:
-        return json.dumps({"version": FORMAT, **vars(self)}).encode() + b"\n"
+        for_older_copies = {"held_until": self.held_until(), "cause": self.cause}
+        return json.dumps({"version": FORMAT, **vars(self), **for_older_copies}).encode() + b"\n"
 
     def advance(self, now: float, uptime: float) -> None:
-        """Believe the clock that moved less, so that setting the time changes no wait."""
-        steps = (now - self.now, uptime - self.uptime)
-        passed = min((step for step in steps if step >= 0), default=0.0)
-        jump = now - self.now - passed
+        """Move every time along with the clock if that was set, so that no wait changes."""
+        jump = now - self.now - self._time_passed(now, uptime)
         if abs(jump) > CLOCK_NOISE:
             self.last_call += jump
-            self.held_until += jump
+            self.holds = [hold.shifted(jump) for hold in self.holds]
             self.waiters = [waiter._replace(due=waiter.due + jump) for waiter in self.waiters]
         self.now = now
         self.uptime = uptime
+        self.boot = BOOT
         self.last_call = min(self.last_call, now)
+        self.holds = [hold for hold in self.holds if now < hold.until]
         self.waiters = [
             waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)
         ]
 
+    def _time_passed(self, now: float, uptime: float) -> float:
+        by_clock = now - self.now
+        by_uptime = uptime - self.uptime
+        if self.boot and BOOT:
+            return max(0.0, by_uptime if self.boot == BOOT else by_clock)
+        # There may have been a restart, so believe the clock that moved less.
+        return min((step for step in (by_clock, by_uptime) if step >= 0), default=0.0)
+
+    def held_until(self, scope: str = "") -> float:
+        return max((hold.until for hold in self.holds if hold.covers(scope)), default=0.0)
+
     @property
     def cooldown(self) -> float:
-        return max(0.0, self.held_until - self.now)
+        return max(0.0, self.held_until() - self.now)
+
+    @property
+    def cause(self) -> str:
+        return self.holds[0].cause if self.holds else ""
 
     def claim(
-        self, ticket: int, interval: float | None, max_wait: float | None
+        self, ticket: int, interval: float | None, max_wait: float | None, scope: str = ""
     ) -> tuple[int, float]:
         """Take the turn, or a place in line. Returns the ticket and the seconds to sleep.
 
         A newcomer has ticket 0. No sleep means that the turn is taken.
         """
         self.interval = interval or self.interval
-        ticket = ticket or self._new_ticket()
+        ticket = ticket or self.new_ticket()
         self.leave(ticket)
         ahead = [waiter for waiter in self.waiters if waiter.ticket < ticket]
-        due = self._turn_after(ahead)
+        opens = max(self.now, self.held_until(scope))
+        due = self._first_free_turn(ahead, opens)
         delay = due - self.now
         if delay <= 0:
             self.last_call = self.now
             self.was_outsider = False
             return ticket, 0.0
         if max_wait is None:
-            is_too_long = self.cooldown > LONG_COOLDOWN
+            is_too_long = opens - self.now > LONG_COOLDOWN
         else:
             is_too_long = delay > max_wait
         if is_too_long:
             raise WaitTooLong(delay)
         self.waiters.insert(len(ahead), Waiter(ticket, due, self.interval, HOST, os.getpid()))
-        if ahead:  # look again between two turns, so as never to keep the first from the lock
+        is_next = all(waiter.due > due for waiter in ahead)
+        if not is_next:  # look again between two turns, so as never to keep the next from the lock
             delay -= self.interval / 2
         return ticket, delay
 
-    def _new_ticket(self) -> int:
-        """The time in microseconds, so that tickets keep their order even if the line is lost."""
-        after_last = self.waiters[-1].ticket + 1 if self.waiters else 0
-        return max(int(self.now * 1e6), after_last)
+    def new_ticket(self, waited: float = 0.0) -> int:
+        """When the caller came, in microseconds: no race for the lock or lost line changes that."""
+        tickets = [waiter.ticket for waiter in self.waiters]
+        was_clock_set_back = tickets and tickets[-1] > self.now * 1e6
+        ticket = tickets[-1] if was_clock_set_back else int((self.now - waited) * 1e6)
+        while ticket in tickets:
+            ticket += 1
+        return ticket
 
-    def _turn_after(self, ahead: list[Waiter]) -> float:
-        opens = max(self.now, self.held_until)
+    def _first_free_turn(self, ahead: list[Waiter], opens: float) -> float:
+        """The first turn that delays nobody ahead. Those who died or are held leave gaps."""
         previous_call = self.last_call
-        for waiter in ahead:
-            previous_call = max(previous_call + waiter.interval, opens, waiter.due)
+        for waiter in sorted(ahead, key=attrgetter("due")):
+            turn = max(previous_call + self.interval, opens)
+            if turn + waiter.interval <= waiter.due:
+                return turn
+            previous_call = max(previous_call + waiter.interval, self.now, waiter.due)
         return max(previous_call + self.interval, opens)
 
     def leave(self, ticket: int) -> None:
         self.waiters = [waiter for waiter in self.waiters if waiter.ticket != ticket]
 
     def hold(self, seconds: float, cause: str) -> float:
-        """Start a cooldown, unless a longer one is on. Returns what was left of the one before."""
+        """Start a cooldown. Returns what was left of the longest one before."""
         before = self.cooldown
-        if seconds > before:
-            self.held_until = self.now + seconds
-            self.cause = cause
+        self.add(Hold(cause, self.now + seconds, self.now + LONG_COOLDOWN))
         return before
 
+    def add(self, new: Hold) -> None:
+        """Of the holds with one cause, only the longest is kept."""
+        by_length = sorted([*self.holds, new], key=attrgetter("until"))
+        longest = {hold.cause: hold for hold in by_length}
+        self.holds = sorted(longest.values(), key=attrgetter("until"), reverse=True)
+
     def release(self) -> None:
-        self.held_until = 0.0
-        self.waiters = []  # sleepers cannot be woken, so nobody should wait for them
+        self.holds = []
 
     def time_to_publish(self) -> float:
         """The last call, dated ahead where that must hold outsiders back."""
         published = self.last_call
         if self.was_outsider and self.waiters:
             published += HEAD_START  # or an outsider would win every race
-        if self.cooldown:
-            published = max(published, self.held_until)
-        return max(0, published)
+        return max(published, self.held_until())
 
     def status(self, interval: float | None) -> Status:
-        cause = self.cause if self.cooldown else ""
-        return Status(interval or self.interval, len(self.waiters), self.cooldown, cause)
+        waiting = len(self.waiters)
+        holds = tuple(hold.status(self.now) for hold in self.holds)
+        return Status(interval or self.interval, waiting, self.cooldown, self.cause, holds)
 
 
 # The system and the files
 
 
-def identify_host() -> str:
-    """Equal only where process ids mean the same. Two machines or containers may share a name."""
-    place = platform.node()
+def boot_and_process_table() -> tuple[str, str]:
+    """Empty where the system does not say."""
     with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        place += boot + os.readlink("/proc/self/ns/pid")
-    return hashlib.sha256(place.encode()).hexdigest()[:8]
+        return Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")
+    return "", ""
 
 
 # Found at import, because the first hash takes milliseconds: too long to spend under the lock.
-HOST = identify_host()
+# HOST is equal only where process ids mean the same. Two machines or containers may share a name.
+BOOT, PROCESS_TABLE = boot_and_process_table()
+HOST = hashlib.sha256(f"{platform.node()}{BOOT}{PROCESS_TABLE}".encode()).hexdigest()[:8]
 
 
 def is_alive(waiter: Waiter) -> bool:
@@ -428,6 +509,10 @@ def read_stamp(status: SharedFile) -> float:
     return os.fstat(status.descriptor).st_mtime  # whoever spoiled it may have made a call just then
 
 
+def nap(seconds: float) -> None:
+    time.sleep(min(seconds, LOOK_AGAIN))
+
+
 class Queue(ContextDecorator):
     """Waiting in a Line, wherever it is kept. With no interval, that line's last one applies."""
 
@@ -441,35 +526,46 @@ class Queue(ContextDecorator):
         raise NotImplementedError
 
     def wait(
-        self, max_wait: float | None = None, sleep: Callable[[float], object] = time.sleep
+        self, max_wait: float | None = None, sleep: Callable[[float], object] = nap, scope: str = ""
     ) -> float:
         """Block until it is this caller's turn, and return the seconds waited.
 
         Raises WaitTooLong as soon as the turn is known to be more than `max_wait` away, or, with no
-        `max_wait`, on meeting a cooldown of over ten minutes. A `sleep` that raises gives up the
-        place in line.
+        `max_wait`, on meeting a cooldown of over ten minutes. A `sleep` may end early, and one that
+        raises gives up the place in line. `scope` is "HOST MODEL", to pass the holds on others.
         """
         started = time.monotonic()
+        arrived = time.time()
+        next_look = started
         ticket = 0
 
         def time_left() -> float | None:
             return None if max_wait is None else max_wait - (time.monotonic() - started)
 
-        def claim(line: Line) -> tuple[int, float]:
-            return line.claim(ticket, self.interval, time_left())
+        def claim(line: Line) -> tuple[int, float, float]:
+            place = ticket or line.new_ticket(waited=max(0.0, time.time() - arrived))
+            return *line.claim(place, self.interval, time_left(), scope), line.read_at
+
+        def gives_up_on_lock() -> bool:
+            left = time_left()
+            is_kept = time.monotonic() - next_look > LOCK_KEPT
+            is_out_of_time = left is not None and left <= 0
+            return is_out_of_time or (is_kept and max_wait != math.inf)
 
         try:
             while True:
                 try:
-                    ticket, delay = self.update(claim)
+                    ticket, delay, looked = self.update(claim)
                 except LockBusy:
-                    left = time_left()
-                    if left is not None and left <= 0:
+                    if gives_up_on_lock():
                         raise
-                    delay = 0.01
+                    sleep(0.01)
+                    continue
                 if not delay:
                     return time.monotonic() - started
-                sleep(delay)
+                # Reading and writing a long line takes time, which is part of the wait.
+                sleep(max(0.0, looked + delay - time.monotonic()))
+                next_look = time.monotonic()
         except BaseException:
             if ticket:
                 with suppress(RateLimitError):
@@ -477,12 +573,12 @@ class Queue(ContextDecorator):
             raise
 
     def cooldown(self, seconds: float, cause: str = "") -> float:
-        """Hold every caller at least this long. Returns what was left of the cooldown before."""
+        """Hold the callers that `cause` covers. Returns what was left of the cooldown before."""
         seconds = checked(seconds, "cooldown")
         return self.update(lambda line: line.hold(seconds, cause))
 
     def clear(self) -> None:
-        """End the cooldown now."""
+        """End every cooldown now."""
         self.update(Line.release)
 
     def status(self) -> Status:
@@ -578,7 +674,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     action("run", "wait, then run a command").add_argument("command", nargs=argparse.REMAINDER)
     action("wait", "wait for a turn")
     action("cooldown", "hold every caller, as after a 429").add_argument("seconds")
-    action("clear", "end the cooldown")
+    action("clear", "end every cooldown")
     action("status", "show the queue").add_argument("--json", action="store_true")
     return parser.parse_args(argv)
 

@@ -76,9 +76,12 @@ class Load:
     callers: int  # each a process
     interval: float
     seconds: float
+    slots: float  # the least share of them that rate_limit.py must use
 
 
-LOADS = (Load(16, 0.1, 8), Load(160, 0.02, 5))
+LOADS = (Load(16, 0.1, 8, slots=0.97), Load(160, 0.02, 5, slots=0.95))
+LEAST_GAP = 0.85
+WORST_WAIT = 1.15
 
 
 def call_until(wait: Wait, end: float) -> list[Call]:
@@ -163,12 +166,15 @@ def main() -> int:
     print("\nOne uncontended wait, against the polling loop's")
     for name, cost in costs.items():
         print(f"  {name:15}{cost * 1e6:7.0f} µs{cost / costs['polling loop']:7.2f}")
-    gap, used, worst = scores[LOADS[0], ours]
-    is_cheap = costs["rate_limit.py"] <= costs["polling loop"]
-    met = gap >= 0.85 and used >= 0.97 and worst <= 1.15 and is_cheap
-    verdict = "met" if met else "MISSED"
-    print(f"\nTargets at 16 callers (gap 0.85, slots 0.97, wait 1.15, cost 1.00): {verdict}")
-    return 0 if met else 1
+    verdicts = {"one uncontended wait": costs["rate_limit.py"] <= costs["polling loop"]}
+    for load in LOADS:
+        gap, used, worst = scores[load, ours]
+        target = f"{load.callers} callers (gap {LEAST_GAP}, slots {load.slots}, wait {WORST_WAIT})"
+        verdicts[target] = gap >= LEAST_GAP and used >= load.slots and worst <= WORST_WAIT
+    print()
+    for target, met in verdicts.items():
+        print(f"Target for {target}: {'met' if met else 'MISSED'}")
+    return 0 if all(verdicts.values()) else 1
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 import rate_limit
-from teamwire.pacing.calls import Account, OnHold, Turn
+from teamwire.operator.check import pacers
+from teamwire.pacing.calls import Account, Call, OnHold
 from teamwire.pacing.hints import Hint
 from teamwire.pacing.queues import queue_for
-from tests.test_rate_limit import delay_of
 
 HOST = "api.example"
 
@@ -24,13 +24,32 @@ def queue(agent="oak", **settings):
     return queue_for({"AGENT_NAME": agent, **settings})
 
 
-def turn(told=None, host=HOST, stopped=lambda: False, **settings):
+def turn(told=None, host=HOST, stopped=lambda: False, model="big", **settings):
     tell = None if told is None else told.append
-    return Turn(
+    return Call(
         Account(partial(queue_for, settings), lambda queue: f"clear {queue.name}", tell),
         host,
         stopped,
+        model,
     )
+
+
+@pytest.fixture
+def pass_time(monkeypatch):
+    passed, clock, uptime = [], time.time, rate_limit.uptime
+    monkeypatch.setattr(time, "time", lambda: clock() + sum(passed))
+    monkeypatch.setattr(rate_limit, "uptime", lambda: uptime() + sum(passed))
+    return passed.append
+
+
+def granted(told=None, **options):
+    """A call whose turn has come, or None if it is on hold."""
+    call = turn(told, TEAM_RATE="1000/s", **options)
+    try:
+        call.wait()
+    except OnHold:
+        return None
+    return call
 
 
 def test_by_default_all_agents_share_the_default_file(home):
@@ -110,11 +129,74 @@ def test_a_spent_quota_is_told_once_and_refuses_later_calls():
 def test_one_providers_cooldown_lets_calls_to_another_through_still_paced():
     turn().refused(Hint(7200))
     turn(host="fallback.example", TEAM_RATE="1/min").wait()
-    assert delay_of(queue_for({"TEAM_RATE": "1/min"}, "fallback.example")) > 30
+    with pytest.raises(OnHold, match="Retrying in 1 min"):
+        turn(host="fallback.example", TEAM_RATE="1/min").wait(max_wait=0)
 
 
-def test_a_cooldown_set_by_hand_holds_every_provider():
+def test_a_hold_on_one_model_leaves_the_others_free():
+    told = []
+    turn(told).refused(Hint(7200))
+    assert "no calls to big" in told[0]
+    assert granted(model="big-mini") and not granted()
+    turn(model="big-mini").refused(Hint(3600))
+    assert granted(model="small") and not granted(model="big-mini") and not granted()
+
+
+def test_a_hold_on_the_account_covers_every_model_of_that_provider():
+    turn().refused(Hint(7200, account_wide=True))
+    assert not granted(model="small") and not granted(model="")
+    assert granted(host=f"{HOST}.org")
+
+
+def test_those_who_sit_out_one_models_hold_keep_nobody_else_waiting():
+    turn().refused(Hint(500))
+    queue().update(lambda line: line.claim(0, 1, None, f"{HOST} big"))
+    turn(model="small").wait(max_wait=0.1)
+    assert queue().status().waiting == 1
+
+
+def test_a_long_hold_is_tested_by_one_call_and_a_success_ends_it(pass_time):
+    turn().refused(Hint(6 * 86400, account_wide=True))
+    pass_time(500)
+    assert not granted()
+    pass_time(100)
+    probe = granted()
+    assert probe and not granted() and not granted(model="small")
+    pass_time(1)
+    probe.start()
+    probe.succeeded()
+    assert granted() and not queue().status().cooldown
+
+
+def test_a_probe_that_is_refused_or_lost_keeps_the_hold_and_tells_nobody(pass_time):
+    told = []
+    turn(told).refused(Hint(6 * 86400))
+    pass_time(600)
+    assert granted(told), "this one never reports"
+    pass_time(600)
+    granted(told).refused(Hint(7200))
+    assert not granted() and len(told) == 1
+    assert 7000 < queue().status().cooldown <= 7200
+
+
+def test_only_a_probes_success_ends_a_hold():
+    under_way = granted()
+    turn().refused(Hint(7200))
+    under_way.succeeded()
+    assert not granted()
+
+
+def test_a_hold_is_still_tested_after_the_clock_is_set_back(pass_time, monkeypatch):
+    turn().refused(Hint(6 * 86400))
+    pass_time(600)
+    clock = time.time
+    monkeypatch.setattr(time, "time", lambda: clock() - 86400)
+    assert granted()
+
+
+def test_a_cooldown_set_by_hand_holds_every_provider_and_is_not_tested(pass_time):
     queue().cooldown(7200)
+    pass_time(3600)
     with pytest.raises(OnHold):
         turn(host="fallback.example").wait()
 
@@ -125,6 +207,25 @@ def test_a_held_lock_is_waited_for_and_stop_is_still_heard(monkeypatch):
     with pytest.raises(InterruptedError):
         turn(stopped=lambda: True).wait()
     unlock()
+
+
+def test_a_kept_lock_is_logged_and_does_not_silence_the_agent(monkeypatch, caplog):
+    monkeypatch.setattr(rate_limit, "LOCK_PATIENCE", 0)
+    monkeypatch.setattr(rate_limit, "LOCK_KEPT", 0)
+    unlock = rate_limit.lock(f"{queue().name}.lock")
+    turn(stopped=lambda: True).wait()
+    unlock()
+    assert "not being paced. A running process is keeping" in caplog.text
+
+
+def test_check_names_a_held_model_and_a_kept_lock(monkeypatch):
+    monkeypatch.setattr(rate_limit, "LOCK_PATIENCE", 0)
+    turn().refused(Hint(7300))
+    unlock = rate_limit.lock(f"{queue().name}.lock")
+    kept, held = map(str, pacers._queue_problems(queue(), ""))
+    unlock()
+    assert "api_rate_limit.lock locked" in kept
+    assert f"Calls to big are held for 2 hours: {HOST} asked" in held
 
 
 def test_a_stopped_call_leaves_the_line():

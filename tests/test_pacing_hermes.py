@@ -8,7 +8,7 @@ from pathlib import Path
 import rate_limit
 from rate_limit import RateLimiter
 from tests.hermes import HERMES, HERMES_MARKS, merge_config, offline_environment, wait_until
-from tests.standins.model import MODEL_NAME, FakeModel, HttpError, ToolCall
+from tests.standins.model import MODEL_NAME, FakeModel, HttpError, ToolCall, unified_headers
 from tests.test_pacing_redis import NEEDS_REDIS, server  # noqa: F401
 from tests.test_rate_limit import assert_spaced
 
@@ -49,13 +49,14 @@ def test_four_unpaced_gateways_do(hermes_team):
     assert not Path(queue_of(team).name).exists()
 
 
-def test_one_agents_429_holds_the_other_and_stop_ends_a_wait(hermes_team):
+def test_a_429_holds_the_other_agent_stop_ends_a_wait_and_an_overload_is_brief(hermes_team):
     def script(call):
-        return (
-            HttpError(429, body="Please try again in 8m0s.")
-            if "first" in call.last_user
-            else "Answered."
-        )
+        if "fourth" in call.last_user:
+            overload = {"error": {"type": "overloaded_error", "message": "Overloaded"}}
+            return HttpError(529, unified_headers(time.time()), overload)
+        if "first" in call.last_user:
+            return HttpError(429, body="Please try again in 8m0s.")
+        return "Answered."
 
     team = hermes_team(script, PAIR).start()
     queue = queue_of(team)
@@ -72,6 +73,9 @@ def test_one_agents_429_holds_the_other_and_stop_ends_a_wait(hermes_team):
     team.say("third", to="pine")
     team.wait_for_post("pine", "Answered.")
     assert [call.agent for call in team.model.calls] == ["oak", "pine"]
+
+    team.say("fourth", to="pine")
+    assert wait_until(lambda: queue.status().cooldown, what="the overload's hold") <= 60
 
 
 def test_a_spent_quota_is_told_once_and_fails_turns_without_calls(hermes_team):
@@ -94,20 +98,28 @@ def test_a_spent_quota_is_told_once_and_fails_turns_without_calls(hermes_team):
     assert not any("failed after retries" in post for post in team.posts())
 
 
-def test_a_spent_quota_leaves_hermes_free_to_use_its_fallback(hermes_team):
-    team = hermes_team(lambda call: NO_CREDIT, PAIR)
-    with FakeModel(lambda call: "From the fallback.") as spare:
-        elsewhere = spare.url.replace("127.0.0.1", "localhost")
-        fallback = {
-            "provider": "custom",
-            "model": f"{MODEL_NAME}-2",
-            "base_url": elsewhere,
-            "api_key": "key-of-pine",
-        }
-        merge_config(team.homes["pine"], {"fallback_providers": [fallback]})
+def test_hermes_falls_back_past_a_held_model_and_a_spent_account(hermes_team):
+    def script(call):
+        if call.body["model"] == MODEL_NAME:
+            return HttpError(429, {"Retry-After": "7200"})
+        return NO_CREDIT
+
+    def fallback(model, url):
+        return {"provider": "custom", "model": model, "base_url": url, "api_key": "key-of-pine"}
+
+    team = hermes_team(script, PAIR)
+    with FakeModel(lambda call: "From the last fallback.") as spare:
+        fallbacks = [
+            fallback("second", team.model.url),
+            fallback("third", team.model.url),
+            fallback("fourth", spare.url.replace("127.0.0.1", "localhost")),
+        ]
+        merge_config(team.homes["pine"], {"fallback_providers": fallbacks})
         team.start("pine").say("hello", to="pine")
-        team.wait_for_post("pine", "From the fallback.")
-    assert queue_of(team).status().cooldown > 600
+        team.wait_for_post("pine", "From the last fallback.")
+    assert [call.body["model"] for call in team.model.calls] == [MODEL_NAME, "second"]
+    causes = [hold.cause for hold in queue_of(team).status().holds]
+    assert causes == [f"127.0.0.1 {MODEL_NAME}", "127.0.0.1"]
 
 
 def test_titles_and_approval_checks_wait_their_turn_and_report_429s(hermes_team, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from rate_limit import LONGEST
 from teamwire.pacing.hints import Hint, read_hint
+from tests.standins.model import unified_headers
 
 NOW = datetime(2027, 1, 15, 12, tzinfo=UTC).timestamp()
 HOUR = 3600
@@ -35,8 +36,46 @@ ANTHROPIC = {
     "anthropic-ratelimit-requests-reset": "2027-01-15T12:00:59Z",
 }
 IN_20_S = str(int(NOW + 20) * 1000)
+OPENROUTER = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": IN_20_S}
+IN_FLIGHT = error(code=402, metadata={"limit_source": "openrouter_in_flight_budget"})
+ACCOUNT_SPENT = Hint(None, spent=True, account_wide=True)
+OVERLOADED = error(type="overloaded_error")
+
+
+def unified(*rejected):
+    return unified_headers(NOW, *rejected)
+
 
 CASES = {
+    "a subscription, overload in a stream": (200, unified(), OVERLOADED, Hint(None)),
+    "a subscription, overload": (529, unified("5h"), OVERLOADED, Hint(None)),
+    "a subscription, limit in a stream": (
+        200,
+        unified("5h"),
+        error(type="rate_limit_error"),
+        Hint(None),
+    ),
+    "a subscription, no window spent": (429, unified("overage"), None, Hint(None)),
+    "a subscription, five hours": (429, unified("5h", "overage"), None, Hint(HOUR, True, True)),
+    "a subscription, the week": (429, unified("5h", "7d"), None, Hint(144 * HOUR, True, True)),
+    "a subscription, one model's week": (429, unified("7d_opus"), None, Hint(48 * HOUR, True)),
+    "an overload beside an empty bucket": (503, buckets(requests=("0", "9h")), None, Hint(None)),
+    "OpenRouter, a reset alone": (429, {"X-RateLimit-Reset": IN_20_S}, None, Hint(None)),
+    "OpenRouter in flight": (402, {"Retry-After": "5"}, IN_FLIGHT, Hint(5, account_wide=True)),
+    "OpenRouter in flight, no time": (402, {}, IN_FLIGHT, Hint(None, account_wide=True)),
+    "OpenRouter, one costly request": (
+        402,
+        {},
+        error(code=402, metadata={"reason": "weight_exceeds_budget"}),
+        None,
+    ),
+    "OpenRouter, a key's budget": (
+        403,
+        {},
+        error(metadata={"limit_source": "key", "resets_at": "2027-01-15T15:00:00Z"}),
+        Hint(3 * HOUR, True, True),
+    ),
+    "forbidden": (403, {}, error(message="Flagged by moderation"), None),
     "milliseconds first": (429, {"retry-after-ms": "1500", "Retry-After": "2"}, None, Hint(1.5)),
     "seconds": (429, {"Retry-After": " 2.5 "}, None, Hint(2.5)),
     "hours": (429, {"Retry-After": "7200"}, None, Hint(7200)),
@@ -56,7 +95,7 @@ CASES = {
         None,
         Hint(62.5),
     ),
-    "OpenAI, no counts": (429, {"x-ratelimit-reset-requests": "6m0s"}, None, Hint(360)),
+    "OpenAI, no counts": (429, {"x-ratelimit-reset-requests": "6m0s"}, None, Hint(None)),
     "OpenAI message": (
         429,
         {},
@@ -65,12 +104,12 @@ CASES = {
     ),
     "a message in words": (429, {}, error(message="Please retry after 2 minutes."), Hint(120)),
     "OpenAI overload": (503, {}, None, Hint(None)),
-    "OpenAI quota": (429, {"Retry-After": "1"}, error(type="insufficient_quota"), Hint(None, True)),
+    "OpenAI quota": (429, {"Retry-After": "1"}, error(type="insufficient_quota"), ACCOUNT_SPENT),
     "OpenAI credit, as the SDK gives it": (
         429,
         {},
         {"code": "credit_balance_exhausted"},
-        Hint(None, True),
+        ACCOUNT_SPENT,
     ),
     "Azure's empty values": (
         429,
@@ -78,7 +117,12 @@ CASES = {
         None,
         Hint(None),
     ),
-    "Codex": (429, {}, error(type="usage_limit_reached", resets_in_seconds=9000), Hint(9000, True)),
+    "Codex": (
+        429,
+        {},
+        error(type="usage_limit_reached", resets_in_seconds=9000),
+        Hint(9000, True, True),
+    ),
     "Anthropic refill": (429, ANTHROPIC, None, Hint(45)),
     "Anthropic retry-after": (429, {**ANTHROPIC, "retry-after": "7"}, None, Hint(7)),
     "Anthropic overload": (529, {}, error(type="overloaded_error"), Hint(None)),
@@ -87,30 +131,30 @@ CASES = {
         429,
         {},
         error(details={"error_code": "enforced_spend_limit_reached"}),
-        Hint(None, True),
+        ACCOUNT_SPENT,
     ),
-    "Anthropic billing": (402, {}, error(type="billing_error"), Hint(None, True)),
+    "Anthropic billing": (402, {}, error(type="billing_error"), ACCOUNT_SPENT),
     "Anthropic spend as 400": (
         400,
         {},
         error(message="You have hit your spend limit."),
-        Hint(None, True),
+        ACCOUNT_SPENT,
     ),
     "Anthropic extra usage": (
         400,
         {},
         error(message="You're out of extra usage."),
-        Hint(None, True),
+        ACCOUNT_SPENT,
     ),
-    "OpenRouter header": (429, {"X-RateLimit-Reset": IN_20_S}, None, Hint(20)),
+    "OpenRouter header": (429, OPENROUTER, None, Hint(20)),
     "OpenRouter body": (
         429,
         {},
-        error(metadata={"headers": {"X-RateLimit-Reset": IN_20_S}}),
+        error(metadata={"headers": OPENROUTER}),
         Hint(20),
     ),
     "OpenRouter stream": (None, {}, {"code": 429, "message": "Slow down"}, Hint(None)),
-    "OpenRouter credit": (402, {}, error(code=402), Hint(None, True)),
+    "OpenRouter credit": (402, {}, error(code=402), ACCOUNT_SPENT),
     "OpenRouter daily": (
         429,
         {},
@@ -130,7 +174,7 @@ CASES = {
         429,
         {**buckets(tokens_1h=("0", "3000")), "Retry-After": "5"},
         None,
-        Hint(3000, True),
+        Hint(3000, True, True),
     ),
     "Nous overload": (
         429,

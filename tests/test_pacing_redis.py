@@ -1,5 +1,6 @@
 """The queue in a real redis-server. Each `machine` has its own file: only Redis joins them."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rate_limit import WaitTooLong
+from rate_limit import Line, WaitTooLong
 from teamwire.pacing import redis_queue as pacing_redis
 from teamwire.pacing.queues import queue_for
 from tests.hermes import wait_until
@@ -120,6 +121,31 @@ def test_an_outage_warns_once_keeps_the_pace_and_ends(server, caplog, monkeypatc
     server.machine("b").cooldown(300)
     wait_until(lambda: server.machine("a").status().cooldown)
     assert server.machine("a").problem == ""
+
+
+def test_a_cooldown_set_in_an_outage_is_shared_afterwards_and_can_be_ended(server, monkeypatch):
+    monkeypatch.setattr(pacing_redis, "RETRY_AFTER", 0)
+    server.stop()
+    server.machine("a").cooldown(7200, "api.example big")
+    server.start()
+    another_process = server.machine("a", rate="1/s")
+    for queue in another_process, server.machine("b"):
+        with pytest.raises(WaitTooLong):
+            queue.wait()
+    assert server.machine("b").status().cause == "api.example big"
+    server.client.delete("teamwire:rate")
+    assert server.machine("a").status().cooldown == 0
+
+
+def test_a_hold_runs_on_after_the_servers_clock_is_set_back(server):
+    server.machine("a").cooldown(700)
+    saved = json.loads(server.client.get("teamwire:rate"))
+    ahead = Line.load(json.dumps(saved).encode(), saved["now"] + 3600, saved["uptime"])
+    ahead.uptime = ahead.now
+    server.client.set("teamwire:rate", ahead.dump())
+    with pytest.raises(WaitTooLong):
+        server.machine("a").wait()
+    assert json.loads(server.client.get("teamwire:rate"))["now"] < saved["now"] + 600
 
 
 def test_no_password_is_shown(server, caplog):

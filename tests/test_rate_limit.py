@@ -20,6 +20,7 @@ import pytest
 import rate_limit
 from rate_limit import (
     BadRate,
+    Hold,
     Line,
     LockBusy,
     RateLimiter,
@@ -226,8 +227,69 @@ def test_after_a_suspend_overdue_waiters_still_go_one_at_a_time():
 
 
 def test_a_cooldown_runs_on_through_a_reboot():
-    line = Line(NOW, 9000, held_until=NOW + 7200)
+    line = Line(NOW, 9000, holds=[Hold("", NOW + 7200, NOW)])
     assert Line.load(line.dump(), NOW + 3600, 20).cooldown == 3600
+
+
+@pytest.mark.skipif(not rate_limit.BOOT, reason="this system does not name its boots")
+def test_an_idle_hour_counts_though_the_clock_was_set_back_or_the_machine_restarted(monkeypatch):
+    line = Line.load(b"", NOW, 50)
+    line.hold(7200, "")
+    assert Line.load(line.dump(), NOW + 10, 50 + 3600).cooldown == 3600
+    monkeypatch.setattr(rate_limit, "BOOT", "the next")
+    assert Line.load(line.dump(), NOW + 3600, 60).cooldown == 3600
+
+
+def test_a_newcomer_stays_last_when_the_clock_is_set_back():
+    line = Line(NOW, 50, last_call=NOW)
+    first, _ = line.claim(0, 1, None)
+    line.advance(NOW - 3600, 50)
+    second, _ = line.claim(0, 1, None)
+    assert [waiter.ticket for waiter in line.waiters] == [first, second]
+
+
+def test_a_caller_kept_from_the_lock_keeps_its_place(path, monkeypatch):
+    monkeypatch.setattr(rate_limit, "LOCK_PATIENCE", 0)
+    limiter = RateLimiter(path, 100)
+    limiter.wait()
+    unlocks = [rate_limit.lock(f"{path}.lock")]
+
+    def let_another_in_first(seconds):
+        if not unlocks:
+            raise WouldSleep(seconds)
+        unlocks.pop()()
+        limiter.update(lambda line: line.claim(0, 100, None))
+
+    with pytest.raises(WouldSleep) as stopped:
+        limiter.wait(sleep=let_another_in_first)
+    assert stopped.value.args[0] <= 100
+
+
+@pytest.mark.parametrize(("survivor", "turn"), [(0, 2), (1, 1), (19, 1)])
+def test_a_newcomer_takes_a_turn_that_killed_waiters_left(survivor, turn):
+    line = Line(NOW, last_call=NOW)
+    for _ in range(20):
+        line.claim(0, 1, None)
+    line.waiters = [line.waiters[survivor]]
+    line.claim(0, 1, None)
+    assert line.waiters[-1].due - NOW == turn
+
+
+def test_a_sleeper_goes_soon_after_its_cooldown_is_ended(path, monkeypatch):
+    limiter, slept = RateLimiter(path, 1), []
+    limiter.cooldown(500)
+    monkeypatch.setattr(time, "sleep", lambda seconds: (slept.append(seconds), limiter.clear()))
+    limiter.wait()
+    assert slept == [5]
+
+
+def test_the_time_spent_on_the_files_is_part_of_the_wait(path, monkeypatch):
+    limiter, dump = RateLimiter(path, 100), Line.dump
+    limiter.wait()
+    clock, lag = time.monotonic, []
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(lag))
+    monkeypatch.setattr(Line, "dump", lambda line: lag.append(30) or dump(line))
+    assert delay_of(limiter) <= 70
 
 
 def test_threads_exclude_each_other(path):
@@ -280,6 +342,22 @@ def test_a_live_holder_is_respected_and_a_killed_one_is_not(path, monkeypatch):
         with pytest.raises(LockBusy, match="limit.lock"):
             RateLimiter(path, 1).wait(max_wait=0)
     assert delay_of(RateLimiter(path, 1)) == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--max-wait", "600"]])
+def test_a_kept_lock_ends_the_wait_with_exit_75(path, monkeypatch, capsys, options):
+    unlock = rate_limit.lock(f"{path}.lock")
+    slept = []
+
+    def sleep(seconds):
+        slept.append(seconds)
+        assert sum(slept) < 30, "it hangs"
+
+    monkeypatch.setattr(time, "monotonic", lambda: sum(slept))
+    monkeypatch.setattr(time, "sleep", sleep)
+    assert rate_limit.main(["wait", "--file", str(path), *options]) == 75
+    assert "limit.lock locked" in capsys.readouterr().err
+    unlock()
 
 
 def test_a_killed_waiter_gives_up_its_place(path):
@@ -380,6 +458,30 @@ def test_a_cooldown_is_never_shortened_and_a_long_one_is_refused(path):
     assert 7100 < pickle.loads(pickle.dumps(caught.value)).seconds <= 7200
     limiter.clear()
     assert delay_of(limiter) == 0
+
+
+def test_status_lists_each_hold_and_its_next_test(path):
+    limiter = RateLimiter(path, 1)
+    limiter.cooldown(7200, "api.example big")
+    limiter.cooldown(300, "other.example")
+    _, big, other = str(limiter.status()).splitlines()
+    assert big.startswith("  api.example big: hold ends at ") and "next test at " in big
+    assert other.startswith("  other.example: hold ends at ") and "test" not in other
+
+
+def test_the_released_script_keeps_to_our_holds_and_can_end_them(path, released_code):
+    def released(*arguments):
+        command = [sys.executable, released_code / "rate_limit.py", *arguments, "--file", path]
+        return subprocess.run(command, capture_output=True, timeout=120).returncode
+
+    limiter = RateLimiter(path, 0.001)
+    limiter.cooldown(7200, "api.example big")
+    assert released("wait") == 75
+    with pytest.raises(WaitTooLong):
+        limiter.wait(scope="api.example big")
+    limiter.wait(scope="api.example small")
+    assert (released("clear"), released("wait")) == (0, 0)
+    assert limiter.status().holds == ()
 
 
 def test_the_script_can_be_loaded_by_its_path(path):

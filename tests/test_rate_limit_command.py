@@ -127,6 +127,7 @@ def test_status_and_an_interrupted_wait(command):
         "waiting": 1,
         "cooldown": pytest.approx(450, abs=50),
         "cause": "",
+        "holds": [{"cause": "", "seconds": pytest.approx(450, abs=50), "test_in": None}],
     }
     assert command.run("status")[1].startswith(
         "interval 10 s (6/min), 1 waiting, cooldown ends at "

@@ -191,6 +191,15 @@ def test_the_pacers_line_and_cooldown_are_shown(team):
     assert f"Pacer of oak, pine, elm: 30/min, 1 waiting, {cooldown}" in status(team)
 
 
+def test_every_hold_is_shown_with_its_model_and_its_next_test(team):
+    queue = RateLimiter(team.folder / ".hermes/api_rate_limit", 2)
+    queue.cooldown(7300, "api.example.org big")
+    queue.cooldown(300, "other.example.org")
+    shown = " ".join(status(team).split())
+    assert "cooldown for 2 hours, asked by api.example.org for big (to be tested in " in shown
+    assert "minutes, asked by other.example.org" in shown
+
+
 @NEEDS_REDIS
 def test_a_queue_in_redis_is_read_without_a_write(team):
     server = Server(team.folder)

@@ -7,19 +7,20 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-from rate_limit import LONG_COOLDOWN, Line, LockBusy, Queue, RateLimitError, WaitTooLong, when
+from rate_limit import LONG_COOLDOWN, LOOK_AGAIN, Line, Queue, RateLimitError, WaitTooLong, when
 from teamwire.pacing.hints import Hint
+from teamwire.pacing.probes import PROBE_SCOPE, begin_probe, lift
 
 log = logging.getLogger(__name__)
 BACKOFF = (5.0, 10.0, 20.0, 40.0, 60.0)  # for refusals in a row that come with no hint
 UNDATED_QUOTA = 1800.0  # how long to leave a spent quota alone when nobody says when it returns
 STOP_CHECK = 0.1
 
-_refusals_in_a_row: Counter[str] = Counter()
+_refusals_in_a_row: Counter[tuple[str, str]] = Counter()  # by queue and scope
 
 
 class OnHold(ValueError):
@@ -32,48 +33,52 @@ class OnHold(ValueError):
     def __init__(self, seconds: float) -> None:
         minutes = math.ceil(seconds / 60)
         super().__init__(
-            "Not done: model calls on this account are on hold. "
-            f"Retrying in {minutes} min should work."
+            f"Not done: calls to this model are on hold. Retrying in {minutes} min should work."
         )
 
 
 @dataclass(frozen=True)
 class Account:
-    """What one profile's calls need.
+    """What one profile's calls need."""
 
-    `queue_for("")` is its queue, and `queue_for(host)` that host's spare one.
-    """
-
-    queue_for: Callable[[str], Queue | None]
+    queue: Callable[[], Queue | None]
     clear_command: Callable[[Queue], str]
     tell: Callable[[str], object] | None
-
-    def queue(self, host: str) -> Queue | None:
-        """One provider's cooldown must not stop calls to another, such as Hermes's fallback."""
-        queue = self.queue_for("")
-        with suppress(LockBusy):  # left to `wait`, which outlasts a slow holder
-            if queue and queue.status().cause not in ("", host):
-                return self.queue_for(host)
-        return queue
 
 
 class Call:
     """With no account, or with pacing off, every step does nothing."""
 
-    def __init__(self, account: Account | None, host: str, stopped: Callable[[], bool]) -> None:
+    def __init__(
+        self, account: Account | None, host: str, stopped: Callable[[], bool], model: str = ""
+    ) -> None:
         self.account = account
         self.host = host
+        self.model = model
+        self._scope = f"{host} {model}" if model else host
         self._stopped = stopped
         self._queue: Queue | None = None
         self._granted = 0.0
+        self._probed: list[str] = []  # the causes of the holds that this call tests
 
     def wait(self, max_wait: float = LONG_COOLDOWN) -> None:
         """Raises OnHold if the turn is too far away, and InterruptedError if told to stop."""
         with _unpaced_if_broken():
-            self._queue = self.account.queue(self.host) if self.account else None
+            self._queue = self.account.queue() if self.account else None
             if self._queue:
-                self._queue.wait(max_wait, self._sleep)
+                self._wait_or_probe(self._queue, max_wait)
             self._granted = time.monotonic()
+
+    def _wait_or_probe(self, queue: Queue, max_wait: float) -> None:
+        if not self._probed:
+            try:
+                queue.wait(max_wait, self._sleep, self._scope)
+                return
+            except WaitTooLong:
+                self._probed = queue.update(lambda line: begin_probe(line, self._scope))
+                if not self._probed:
+                    raise
+        queue.wait(max_wait, self._sleep, PROBE_SCOPE)
 
     def start(self) -> None:
         """The request is leaving. Count the gap from here, however long it took to get ready."""
@@ -86,26 +91,45 @@ class Call:
             self._queue.update(_stamp)
 
     def succeeded(self) -> None:
-        if self._queue:
-            del _refusals_in_a_row[self._queue.name]
+        if not self._queue:
+            return
+        del _refusals_in_a_row[self._queue.name, self._scope]
+        if self._probed:
+            with _unpaced_if_broken():
+                self._queue.update(lambda line: lift(line, self._probed))
 
     def refused(self, hint: Hint) -> float:
-        """Hold everybody, tell the chat if a long wait begins, and return the seconds held."""
+        """Hold the model or the account, and return the seconds held."""
         with _unpaced_if_broken():
-            if not self.account:
-                return 0.0
-            queue = self.account.queue(self.host)
-            if queue:
-                seconds = hint.seconds or (UNDATED_QUOTA if hint.spent else _backoff(queue.name))
-                held_before = queue.cooldown(seconds, self.host)
+            queue = self.account.queue() if self.account else None
+            if self.account and queue:
+                seconds = self._length_of_hold(queue, hint)
+                held_before = queue.update(lambda line: self._hold(line, hint, seconds))
                 if held_before <= LONG_COOLDOWN < seconds:
-                    notice = _notice(self.host, hint, seconds, self.account.clear_command(queue))
-                    _tell(self.account, notice)
+                    clear_command = self.account.clear_command(queue)
+                    _tell(self.account, _notice(self, hint, seconds, clear_command))
                 return seconds
         return 0.0
 
+    def _length_of_hold(self, queue: Queue, hint: Hint) -> float:
+        if hint.seconds:
+            return hint.seconds
+        if hint.spent:
+            return UNDATED_QUOTA
+        _refusals_in_a_row[queue.name, self._scope] += 1
+        refusals = _refusals_in_a_row[queue.name, self._scope]
+        return BACKOFF[min(refusals, len(BACKOFF)) - 1]
+
+    def _hold(self, line: Line, hint: Hint, seconds: float) -> float:
+        """Returns what was left of the hold before."""
+        cause = self.host if hint.account_wide else self._scope
+        before = line.held_until(cause) - line.now
+        lift(line, self._probed)  # the provider's latest word replaces what was tested
+        line.hold(seconds, cause)
+        return before
+
     def _sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
+        end = time.monotonic() + min(seconds, LOOK_AGAIN)
         while not self._stopped():
             left = end - time.monotonic()
             if left <= 0:
@@ -118,16 +142,13 @@ def _stamp(line: Line) -> None:
     line.last_call = line.now
 
 
-def _backoff(queue_name: str) -> float:
-    _refusals_in_a_row[queue_name] += 1
-    return BACKOFF[min(_refusals_in_a_row[queue_name], len(BACKOFF)) - 1]
-
-
-def _notice(host: str, hint: Hint, seconds: float, clear_command: str) -> str:
-    cause = "says this account's quota or credit is spent" if hint.spent else "asks for a long wait"
+def _notice(call: Call, hint: Hint, seconds: float, clear_command: str) -> str:
+    cause = "says a quota or credit is spent" if hint.spent else "asks for a long wait"
+    held = call.model if call.model and not hint.account_wide else "it"
     return (
-        f"The model provider ({host}) {cause}, "
-        f"so the agents on this account make no calls for now. Try again {when(seconds)}. "
+        f"The model provider ({call.host}) {cause}, so the agents on this account "
+        f"make no calls to {held} for now, except a test every ten minutes. "
+        f"Try again {when(seconds)}. "
         f"To go on sooner, as after adding credit, run: {clear_command}"
     )
 

@@ -18,14 +18,8 @@ LONGEST_BODY = 65536
 UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY}
 NUMBER = r"\d{1,16}(?:\.\d{1,16})?"
 DURATION = rf"(?:{NUMBER} ?(?:ms|[smhd])[a-z]* ?){{1,5}}"
-BUSY_STATUSES = {429, 503, 529}
-BUSY_CODES = {
-    "rate_limit_exceeded",
-    "slow_down",
-    "rate_limit_error",
-    "overloaded_error",
-    "resource_exhausted",
-}
+OVERLOAD_STATUSES = {503, 529}
+LIMIT_CODES = {"rate_limit_exceeded", "slow_down", "rate_limit_error", "resource_exhausted"}
 SPENT_CODES = {
     "insufficient_quota",
     "credit_balance_exhausted",
@@ -36,6 +30,10 @@ SPENT_CODES = {
 SPENT_WORDS = re.compile(
     r"spend(ing)? limit|api usage limits|out of extra usage|credit balance is too low"
 )
+TOO_LARGE_WORDS = re.compile("weight_exceeds_budget|fewer max_tokens")
+# Reset headers of quotas, which outrank a short Retry-After: Nous's hours and Anthropic's windows.
+QUOTA_RESET = re.compile("-1h$|-unified-")
+ACCOUNT_RESET = re.compile("-1h$|-unified-(5h|7d)-reset$")
 
 Fields = list[tuple[str, str]]
 
@@ -44,6 +42,7 @@ Fields = list[tuple[str, str]]
 class Hint:
     seconds: float | None  # None when the provider did not say
     spent: bool = False  # a quota or credit is used up, so a short wait will not help
+    account_wide: bool = False  # without evidence of that, only the model called is refused
 
 
 def read_hint(
@@ -53,34 +52,66 @@ def read_hint(
 
     `body` is JSON, parsed or not, or text.
     """
-    # OpenRouter repeats its headers in the body, so both are read as one list of names and values.
     fields = [(name.lower(), value.strip()) for name, value in headers.items()]
-    fields += _flatten(_parse(body))
     now = _moment(_first(fields, "date")) or now  # the provider's clock, as ours may be off
+    is_in_stream = status in (None, 200)
+    if is_in_stream:  # its headers were sent before anything went wrong
+        fields = []
+    # OpenRouter repeats its headers in the body, so both are read as one list of names and values.
+    fields += _flatten(_parse(body))
     codes = {code.lower() for code in _values(fields, "type", "code", "error_code", "status")}
-    message = " ".join(_values(fields, "message", "raw")).lower()
-    if status in (None, 200):  # an error inside a stream carries its status in the body
+    message = " ".join(_values(fields, "message", "raw", "reason")).lower()
+    if is_in_stream:
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
 
-    if any("PerDay" in quota for quota in _values(fields, "quotaid")):
-        return Hint(DAY - (now - PACIFIC_MIDNIGHT) % DAY, spent=True)
-    if "free-models-per-day" in message:
-        until_midnight = DAY - now % DAY
-        return Hint(_reset(_first(fields, "x-ratelimit-reset"), now) or until_midnight, spent=True)
+    if daily := _daily_quota(fields, message, now):
+        return Hint(daily, spent=True)
     says_spent = status == 400 and SPENT_WORDS.search(message)
-    if status == 402 or codes & SPENT_CODES or says_spent:
-        return Hint(_until_quota_returns(fields, now), spent=True)
-    if status not in BUSY_STATUSES and not codes & BUSY_CODES:
-        return None
-    if hourly := _longest_reset(fields, now, hourly=True):
-        return Hint(hourly, spent=True)
+    is_over_budget = status == 403 and _first(fields, "limit_source")
+    if codes & SPENT_CODES or says_spent or is_over_budget:
+        return Hint(_until_quota_returns(fields, now), spent=True, account_wide=True)
+    if status == 402:
+        return _payment_hint(fields, message, now)
     told = _retry_after(fields, now) or _told_in_body(fields, message)
-    return Hint(told or _longest_reset(fields, now))
+    if status in OVERLOAD_STATUSES or "overloaded_error" in codes:
+        return Hint(told)  # no limit of ours caused it, so no reset ends it
+    if status == 429 or codes & LIMIT_CODES:
+        return _limit_hint(_resets_of_spent_limits(fields, now), told)
+    return None
+
+
+def _daily_quota(fields: Fields, message: str, now: float) -> float | None:
+    """Gemini's is for one model, and OpenRouter's leaves its paid models free."""
+    if any("PerDay" in quota for quota in _values(fields, "quotaid")):
+        return DAY - (now - PACIFIC_MIDNIGHT) % DAY
+    if "free-models-per-day" in message:
+        return _reset(_first(fields, "x-ratelimit-reset"), now) or DAY - now % DAY
+    return None
+
+
+def _payment_hint(fields: Fields, message: str, now: float) -> Hint | None:
+    """OpenRouter also answers 402 to one costly request, and to too many at once."""
+    if TOO_LARGE_WORDS.search(message):
+        return None
+    told = _retry_after(fields, now)
+    will_pass = told or "in_flight" in _first(fields, "limit_source")
+    if will_pass:
+        return Hint(told, account_wide=True)
+    return Hint(_until_quota_returns(fields, now), spent=True, account_wide=True)
+
+
+def _limit_hint(resets: dict[str, float], told: float | None) -> Hint:
+    for pattern, account_wide in (ACCOUNT_RESET, True), (QUOTA_RESET, False):
+        quotas = [seconds for name, seconds in resets.items() if pattern.search(name)]
+        if quotas:
+            return Hint(max(quotas), spent=True, account_wide=account_wide)
+    return Hint(told or max(resets.values(), default=None))
 
 
 def _until_quota_returns(fields: Fields, now: float) -> float | None:
-    if stated := _duration(_first(fields, "resets_in_seconds")):
-        return stated
+    stated = _first(fields, "resets_in_seconds") or _first(fields, "resets_at")
+    if seconds := _reset(stated, now):
+        return seconds
     # A short Retry-After beside a spent quota only invites another refusal.
     told = _retry_after(fields, now) or 0
     return told if told > 60 else None
@@ -156,14 +187,19 @@ def _told_in_body(fields: Fields, message: str) -> float | None:
     return _duration(_first(fields, "retrydelay")) or _duration(told[1] if told else "")
 
 
-def _longest_reset(fields: Fields, now: float, hourly: bool = False) -> float | None:
-    """A bucket with room left did not cause the refusal. An hourly one must be known as empty."""
-    empty = ("0",) if hourly else ("0", "")
-    resets = [
-        _reset(value, now)
+def _resets_of_spent_limits(fields: Fields, now: float) -> dict[str, float]:
+    """By header. Providers send the reset of every limit, whichever caused the refusal."""
+    resets = {
+        name: _reset(value, now)
         for name, value in fields
-        if re.search("ratelimit.*-reset", name)
-        and name.endswith("-1h") == hourly
-        and _first(fields, name.replace("reset", "remaining")) in empty
-    ]
-    return max(filter(None, resets), default=None)
+        if re.search("ratelimit.*-reset", name) and _is_spent(fields, name)
+    }
+    return {name: seconds for name, seconds in resets.items() if seconds}
+
+
+def _is_spent(fields: Fields, reset_header: str) -> bool:
+    if "overage" in reset_header:  # Anthropic's paid extra: calls go on without it
+        return False
+    remaining = _first(fields, reset_header.replace("reset", "remaining"))
+    status = _first(fields, reset_header.replace("reset", "status"))
+    return remaining in ("0", "0.0") or status == "rejected"

@@ -16,20 +16,19 @@ from teamwire.pacing.redis_queue import RedisQueue, redis_queue
 LONGEST_LABEL = 40
 
 
-def queue_for(settings: Mapping[str, str], provider: str = "") -> Queue | None:
+def queue_for(settings: Mapping[str, str]) -> Queue | None:
     """The queue of the agent named by AGENT_NAME, or None when its rate is `off`.
 
-    With `provider`, the spare queue for that provider's calls while another's cooldown holds the
-    main one. Opens no file and no connection. Raises BadRate, naming the key, for a setting that
-    makes no sense.
+    Opens no file and no connection. Raises BadRate, naming the key, for a setting that makes no
+    sense.
     """
     agent = setting_name(settings.get("AGENT_NAME", ""))
     rate_key = f"{agent}_RATE" if settings.get(f"{agent}_RATE") else "TEAM_RATE"
     interval = _interval(settings, rate_key)
     if interval is None:
         return None
-    labels = _label(settings, f"{agent}_ACCOUNT"), provider
-    suffix = "".join(f"-{_escaped(label)}" for label in labels if label)
+    label = _label(settings, f"{agent}_ACCOUNT")
+    suffix = f"-{_escaped(label)}" if label else ""
     path = f"{_file(settings)}{suffix}"
     url = settings.get("TEAM_REDIS_URL", "").strip()
     if url:

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from rate_limit import LONGEST, BadRate, Line, Queue, RateLimiter, RateLimitError
+from rate_limit import LONGEST, BadRate, Hold, Line, Queue, RateLimiter, RateLimitError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,14 +53,34 @@ class RedisQueue(Queue):
     def update(self, change: Callable[[Line], T]) -> T:
         if time.monotonic() >= self._retry_at:
             try:
-                line, outcome = self._update_redis(change)
+                return self._update_shared(change)
             except Unreachable as error:
                 self._note_outage(str(error))
-            else:
-                self.problem = ""
-                self._copy_to_file(line)
-                return outcome
         return self._local.update(change)
+
+    def _update_shared(self, change: Callable[[Line], T]) -> T:
+        local = self._local_line()
+        unshared = [hold for hold in local.holds if not hold.is_copy]  # as from an outage
+
+        def share_and_change(line: Line) -> T | RateLimitError:
+            for hold in unshared:
+                line.add(hold.shifted(line.now - local.now))
+            try:
+                return change(line)
+            except RateLimitError as refusal:  # still saved, or a clock set back would stand still
+                return refusal
+
+        line, outcome = self._update_redis(share_and_change)
+        self.problem = ""
+        self._copy_to_file(line, unshared)
+        if isinstance(outcome, RateLimitError):
+            raise outcome
+        return outcome
+
+    def _local_line(self) -> Line:
+        with suppress(RateLimitError):
+            return self._local.update(lambda line: line)
+        return Line()
 
     @cached_property
     def _client(self) -> Any:
@@ -105,14 +125,17 @@ class RedisQueue(Queue):
             pipe.execute()
         return line, outcome
 
-    def _copy_to_file(self, shared: Line) -> None:
-        """So that an outage starts from the last call and the cooldown, and not with a burst."""
+    def _copy_to_file(self, shared: Line, now_shared: list[Hold]) -> None:
+        """So that an outage starts from the last call and the cooldowns, and not with a burst."""
 
         def copy(local: Line) -> None:
-            since_last_call = shared.now - shared.last_call
-            local.last_call = max(local.last_call, local.now - since_last_call)
-            local.held_until = local.now + shared.cooldown
-            local.cause = shared.cause
+            skew = local.now - shared.now
+            local.last_call = max(local.last_call, shared.last_call + skew)
+            local.holds = [
+                hold for hold in local.holds if not hold.is_copy and hold not in now_shared
+            ]
+            for hold in shared.holds:
+                local.add(hold.shifted(skew)._replace(is_copy=True))
 
         with suppress(RateLimitError):
             self._local.update(copy)

@@ -29,6 +29,17 @@ class HttpError:
     body: dict | str | bytes | None = None
 
 
+def unified_headers(now, *rejected):
+    """What Anthropic adds to every response to a subscription. Only `rejected` ones are spent."""
+    hours_left = {"5h": 1, "7d": 144, "7d_opus": 48, "overage": 400}
+    headers = {}
+    for window, hours in hours_left.items():
+        prefix = f"anthropic-ratelimit-unified-{window}"
+        headers[f"{prefix}-status"] = "rejected" if window in rejected else "allowed"
+        headers[f"{prefix}-reset"] = str(int(now + hours * 3600))
+    return headers
+
+
 def _text(message):
     content = message.get("content") or ""
     return (

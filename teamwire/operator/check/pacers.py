@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
-from rate_limit import LONG_COOLDOWN, Queue, RateLimiter, RateLimitError
+from rate_limit import LONG_COOLDOWN, HoldStatus, LockBusy, Queue, RateLimiter, RateLimitError, lock
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import read_env
 from teamwire.hosts.setups import host_of
@@ -16,6 +16,9 @@ from teamwire.pacing.queues import clear_command, queue_for
 from teamwire.setup.findings import Finding, fault, ok, warning
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.setup.words import duration, listed
+
+FIX_FILE = "Fix that, or set TEAM_RATE_FILE and apply again."
+FIX_REDIS = "Start Redis, or correct TEAM_REDIS_URL and apply again."
 
 
 @dataclass
@@ -87,21 +90,41 @@ def _sharing(provider: str, callers: list[Caller]) -> Finding:
 
 
 def _queue_problems(queue: Queue, redis_url: str) -> Iterator[Finding]:
-    fix_file = "Fix that, or set TEAM_RATE_FILE and apply again."
-    fix_redis = "Start Redis, or correct TEAM_REDIS_URL and apply again."
     try:
         status = peek_at(queue, redis_url)
     except RateLimitError as error:
-        yield fault(f"The pacer is out of order. {error}", fix_redis if redis_url else fix_file)
+        yield fault(f"The pacer is out of order. {error}", FIX_REDIS if redis_url else FIX_FILE)
         return
     if isinstance(queue, RateLimiter):
         file = Path(queue.name)
         nearest = next(path for path in (file, *file.parents) if path.exists())
         if not os.access(nearest, os.W_OK):
-            yield fault(f"The pacer cannot write {nearest}.", fix_file)
-    if status.cooldown > LONG_COOLDOWN:
-        asker = status.cause or "someone"
+            yield fault(f"The pacer cannot write {nearest}.", FIX_FILE)
+        elif file.exists():
+            yield from _kept_lock(f"{file}.lock")
+    for hold in status.holds:
+        if hold.seconds > LONG_COOLDOWN:
+            yield _long_hold(hold, queue)
+
+
+def _kept_lock(path: str) -> Iterator[Finding]:
+    try:
+        unlock = lock(path)
+    except LockBusy:
         yield warning(
-            f"Model calls are held for {duration(status.cooldown)}: {asker} asked for a cooldown.",
-            f"Wait, or once the account has quota again:\n  {clear_command(queue)}",
+            f"A running process is keeping {path} locked, so model calls are slow and unpaced.",
+            "If that lasts, stop that process.",
         )
+    except OSError:
+        yield fault(f"The pacer cannot write {path}.", FIX_FILE)
+    else:
+        unlock()
+
+
+def _long_hold(hold: HoldStatus, queue: Queue) -> Finding:
+    host, _, model = hold.cause.partition(" ")
+    calls = f"Calls to {model}" if model else "Model calls"
+    return warning(
+        f"{calls} are held for {duration(hold.seconds)}: {host or 'someone'} asked for a cooldown.",
+        f"Wait, or once the account has quota again:\n  {clear_command(queue)}",
+    )

@@ -101,7 +101,8 @@ def _describe_queue(queue: Queue, redis_url: str) -> Record:
         status = peek_at(queue, redis_url)
     except RateLimitError as error:
         return {"problem": str(error)}
-    return vars(status) | {"cause": one_line(status.cause, EXCERPT)}
+    holds = [vars(hold) | {"cause": one_line(hold.cause, EXCERPT)} for hold in status.holds]
+    return vars(status) | {"cause": one_line(status.cause, EXCERPT), "holds": holds}
 
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:

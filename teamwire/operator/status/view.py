@@ -86,10 +86,22 @@ def _pacer(pacer: Record) -> Text:
     title = f"Pacer of {', '.join(pacer['agents'])}: ", "bold"
     if "problem" in pacer:
         return _line(title, (pacer["problem"], "red"))
-    cause = f", asked by {pacer['cause']}" if pacer["cause"] else ""
-    cooldown = f", cooldown for {duration(pacer['cooldown'])}{cause}" if pacer["cooldown"] else ""
     load = f"{60 / pacer['interval']:g}/min, {pacer['waiting']} waiting"
-    return _line(title, (load, ""), (cooldown, STYLES["held"]))
+    cooldowns = "".join(f", {_cooldown(hold)}" for hold in pacer["holds"])
+    return _line(title, (load, ""), (cooldowns, STYLES["held"]))
+
+
+def _cooldown(hold: Record) -> str:
+    host, _, model = hold["cause"].partition(" ")
+    text = f"cooldown for {duration(hold['seconds'])}"
+    if host:
+        text += f", asked by {host}"
+    if model:
+        text += f" for {model}"
+    if hold["test_in"] is not None:
+        when = f"in {duration(hold['test_in'])}" if hold["test_in"] else "by the next call"
+        text += f" (to be tested {when})"
+    return text
 
 
 def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text]:

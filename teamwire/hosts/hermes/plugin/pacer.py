@@ -8,6 +8,7 @@ call passes: in httpx's `send`.
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 import threading
 import time
@@ -69,7 +70,8 @@ class Pacer:
         # /stop is signalled to this thread only, and the sending thread may be waiting too.
         over = threading.Event()
         host = urlsplit(str(base_url)).hostname or ""
-        call = Call(self._account(), host, lambda: over.is_set() or _is_interrupted())
+        model = str(request.get("model", "")) if isinstance(request, dict) else ""
+        call = Call(self._account(), host, lambda: over.is_set() or _is_interrupted(), model)
         try:
             call.wait()
         except (OnHold, InterruptedError) as error:
@@ -149,7 +151,7 @@ class Pacer:
             if granted.host == request.url.host and self._take(granted):
                 granted.start()
                 return None
-        call = Call(self._account(), request.url.host, stopped)
+        call = Call(self._account(), request.url.host, stopped, _model_of(request))
         call.wait(EVENT_LOOP_PATIENCE if _on_event_loop() else LONG_COOLDOWN)
         return call
 
@@ -175,6 +177,15 @@ def _fail(next_call: Callable[[Any], Any], error: Exception) -> NoReturn:
 
 def _is_model_call(request: Any) -> bool:
     return request.method == "POST" and bool(MODEL_PATH.search(request.url.path))
+
+
+def _model_of(request: Any) -> str:
+    """Gemini names it in the path, and the others in the body."""
+    if in_path := re.search(r"/models/([^/]+):", request.url.path):
+        return in_path[1]
+    with suppress(ValueError, LookupError, TypeError, RuntimeError):  # the last, if it is a stream
+        return str(json.loads(request.content)["model"])
+    return ""
 
 
 def _is_interrupted() -> bool:
