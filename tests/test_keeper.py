@@ -132,13 +132,14 @@ def test_an_asker_that_may_no_longer_be_answered_blocks_nobody(crew):
     assert crew.posts("I could not answer request") and last_lines(crew.pine)[-1] == "the next job"
 
 
-def test_the_same_request_in_a_later_turn_keeps_its_id_while_it_is_open(crew):
+def test_the_same_request_in_a_later_turn_of_its_task_keeps_its_id_while_it_is_open(crew):
     crew.say("deploy", to="oak")
+    ask(crew, crew.oak, crew.elm, "any objections?")
     crew.team.chat.fail_next("sendMessage", "stored_then_drop")
     with pytest.raises(send_to_agent.OutcomeUnknown):
         crew.oak.send("pine", "deploy it")
     finish(crew, crew.oak)
-    crew.say("try again", to="oak")
+    finish(crew, crew.elm, "None.")
     ask(crew, crew.oak, crew.pine, "deploy it", kind="")
     finish(crew, crew.pine)
     assert len(crew.pine.heard) == 1

@@ -52,14 +52,16 @@ def test_the_same_order_in_another_task_is_new_even_while_the_first_waits(team, 
     assert last_lines(crew.pine).count("Re-index") == 2
 
 
+@pytest.mark.parametrize("seconds_between", [0, 10])
 @pytest.mark.parametrize("kind", ["no-reply", "ask"])
-def test_one_502_does_not_swallow_the_same_order_in_the_next_task(crew, kind):
+def test_one_502_does_not_swallow_the_same_order_in_the_next_task(crew, kind, seconds_between):
     crew.team.chat.fail_next("sendMessage", BAD_GATEWAY)
     for _ in range(2):
         crew.say("re-index", to="oak")
         order(crew.oak, "Re-index", kind)
         finish(crew, crew.oak)
-        work_off(crew, 10)
+        work_off(crew, seconds_between)
+    work_off(crew, 20)
     assert last_lines(crew.pine) == ["Re-index"] * 2
 
 

@@ -114,11 +114,7 @@ def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) ->
         return turn.task in ("", earlier.task) and (is_unfinished or is_recent)
     if earlier.kind == Kind.RESULT:
         return not earlier.posted and served_id(turn, earlier) in ("", earlier.id)
-    # A person who saw the error says "try again", and that begins a task of its own.
-    is_in_doubt = not (earlier.posted or earlier.undelivered)
-    is_second_try = is_in_doubt and turn.session == earlier.session
-    is_same_work = turn.serves == earlier.serves and (is_second_try or turn.task == earlier.task)
-    return is_awaited and is_same_work
+    return is_awaited and (turn.task, turn.serves) == (earlier.task, earlier.serves)
 
 
 def is_unconfirmed(request: Sent) -> bool:

@@ -169,9 +169,7 @@ def raw_discord(message: Any) -> Record:
         "author": {"id": author.id, "username": author.name, "bot": author.bot},
         "content": message.content,
         "webhook_id": message.webhook_id,
-        "attachments": [
-            {"filename": file.filename, "url": file.url} for file in message.attachments
-        ],
+        "attachments": [file.to_dict() for file in message.attachments],
     }
     quoted: Any = getattr(message.reference, "resolved", None)
     if hasattr(quoted, "content"):
