@@ -685,6 +685,11 @@ class Envelope(Keyed):
     body: str = ""
     moved: str = ""
     alive: str = ""
+    home: str = ""
+    person: str = ""
+    cancels: str = ""
+    scope: str = ""
+    cancelled: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -712,6 +717,7 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
+    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     outcome: str = ""
 
 
@@ -724,6 +730,9 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    private: str = ""  # a person's private chat to post it in, in place of any topic
+    plain: bool = False  # it is for people to read, and has no envelope
+    loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
@@ -818,6 +827,9 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
+    home: str = ""
+    person: str = ""
+    home_chat: str = ""
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -1059,6 +1071,18 @@ def renew(counters: Counters, subject: str, now: float) -> None:
 
 def note_told(counters: Counters, subject: str, now: float) -> None:
     counters.told = latest_entries(counters.told | {subject: now})
+
+
+# ==================================================================================================
+# teamwire/protocol/homes.py
+# Where a task began, and who began it. Every request and every turn of the task carries that.
+# ==================================================================================================
+
+
+def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+    for name in "home", "person", "home_chat":
+        if value := getattr(source, name):
+            setattr(heir, name, value)
 
 
 # ==================================================================================================
@@ -1346,7 +1370,10 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
+    if origin and origin.home_chat and origin.task == item.task:
+        item.home_chat = origin.home_chat
     if origin and item.kind != Kind.REQUEST:
+        inherit_home(item, origin)
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel
@@ -1406,7 +1433,17 @@ def missing_part_remark(number: int, total: int) -> str:
 # ==================================================================================================
 
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
+REF_FIELDS: tuple[str, ...] = (
+    "task",
+    "parent",
+    "after",
+    "status",
+    "reply",
+    "body",
+    "moved",
+    "alive",
+)
+REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -1551,7 +1588,7 @@ def joined_text(series: Parts, item: Received) -> str:
 
 # ==================================================================================================
 # teamwire/platforms/interface.py
-# What a platform must do, in four roles.
+# What a platform must do, in five roles.
 #
 # They are apart so that a script holds only the role that it needs: the guard has no network code.
 # ==================================================================================================
@@ -2067,7 +2104,9 @@ class Inbox:
             self.close_settled()
         last = items[-1]
         serves = served_by(last) if len(items) == 1 else ""
-        counters.turn = Turn(task=last.task, serves=serves, channel=last.channel).to_dict()
+        turn = Turn(task=last.task, serves=serves, channel=last.channel)
+        inherit_home(turn, last)
+        counters.turn = turn.to_dict()
         self.journal.save(counters)
         notes = self.take_notes(wait_for_files=False)
         return notes + "\n\n".join(map(briefing_without_keeper, items))
@@ -2179,6 +2218,9 @@ class Guard:
             task=task[:8],
             chat=message.chat,
             channel="" if message.private else message.topic,
+            home="" if message.private else message.topic,
+            home_chat=message.chat if message.private else "",
+            person=message.sender,
         )
         order = order_in(message)
         if not (order or person_speaks_to_me(message, self.roster)):

@@ -714,6 +714,11 @@ class Envelope(Keyed):
     body: str = ""
     moved: str = ""
     alive: str = ""
+    home: str = ""
+    person: str = ""
+    cancels: str = ""
+    scope: str = ""
+    cancelled: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -741,6 +746,7 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
+    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     outcome: str = ""
 
 
@@ -753,6 +759,9 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    private: str = ""  # a person's private chat to post it in, in place of any topic
+    plain: bool = False  # it is for people to read, and has no envelope
+    loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
@@ -861,6 +870,9 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
+    home: str = ""
+    person: str = ""
+    home_chat: str = ""
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -1023,7 +1035,17 @@ def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Tu
 # ==================================================================================================
 
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
+REF_FIELDS: tuple[str, ...] = (
+    "task",
+    "parent",
+    "after",
+    "status",
+    "reply",
+    "body",
+    "moved",
+    "alive",
+)
+REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -1253,6 +1275,18 @@ def is_spent(counters: Counters, task: str, per_task: int) -> bool:
 
 
 # ==================================================================================================
+# teamwire/protocol/homes.py
+# Where a task began, and who began it. Every request and every turn of the task carries that.
+# ==================================================================================================
+
+
+def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+    for name in "home", "person", "home_chat":
+        if value := getattr(source, name):
+            setattr(heir, name, value)
+
+
+# ==================================================================================================
 # teamwire/protocol/composing.py
 # What a message to send is: its kind, its id and its task.
 # ==================================================================================================
@@ -1313,6 +1347,7 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
     if kind == Kind.REQUEST:
+        inherit_home(message, turn)
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
         message.turn = turn.id or None
@@ -1554,7 +1589,7 @@ def _left_of(wait: Record) -> float:
 
 # ==================================================================================================
 # teamwire/platforms/interface.py
-# What a platform must do, in four roles.
+# What a platform must do, in five roles.
 #
 # They are apart so that a script holds only the role that it needs: the guard has no network code.
 # ==================================================================================================
@@ -1600,6 +1635,8 @@ class Poster(Platform):
         return EVERY_CHANNEL
 
     def envelopes(self, message: Sent) -> list[str]:
+        if message.plain:
+            return split(message.text, self.limits.text_room)
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
 
@@ -1707,18 +1744,22 @@ class DiscordPoster(Poster):
 
     def channel_of(self, message: Sent) -> str:
         thread = self.team.topic(message.receiver) if message.topic is None else message.topic
-        return thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        chosen = message.private or thread or message.channel
+        return chosen or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
         channel = self.channel_of(message)
-        pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
         fields = {
             "content": text,
             "nonce": _nonce_of(message, text),
             "enforce_nonce": True,
             "flags": NO_LINK_PREVIEWS,
-            "allowed_mentions": {"parse": [], "users": pinged, "replied_user": False},
+            "allowed_mentions": {
+                "parse": [],
+                "users": self._pinged(message, text),
+                "replied_user": False,
+            },
         }
         content: Record = {"json": fields}
         if upload:
@@ -1727,6 +1768,11 @@ class DiscordPoster(Poster):
         if answer.status >= 300:
             raise self.error_of(answer, peer, channel)
         return str(answer.fields.get("id", ""))
+
+    def _pinged(self, message: Sent, text: str) -> list[str]:
+        if message.plain:
+            return [message.person] if message.loud and message.person else []
+        return [self.team.bot_id(message.receiver)] if text.startswith("<@") else []
 
     def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
         status = answer.status
@@ -1813,10 +1859,11 @@ class TelegramPoster(Poster):
         group = self.team.group_id()
         topic = self.team.topic(peer) if message.topic is None else message.topic
         first_group = self.team.get("TELEGRAM_GROUP_ID")
-        if group != first_group:  # tell a peer that missed the move
+        if group != first_group and not message.plain:  # tell a peer that missed the move
             text = with_ref_field(text, "moved", first_group.lstrip("-"))
-        place = {"chat_id": int(group)}
-        in_topic = topic not in ("", GENERAL_TOPIC)  # the API accepts General only as no topic
+        place = {"chat_id": int(message.private or group)}
+        # The API accepts General only as no topic.
+        in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
         answer = self._send(place, text, upload)

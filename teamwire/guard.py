@@ -151,6 +151,9 @@ class Guard:
             task=task[:8],
             chat=message.chat,
             channel="" if message.private else message.topic,
+            home="" if message.private else message.topic,
+            home_chat=message.chat if message.private else "",
+            person=message.sender,
         )
         order = order_in(message)
         if not (order or person_speaks_to_me(message, self.roster)):

@@ -14,6 +14,7 @@ from teamwire.protocol.budgets import (
     reason_to_hold,
     renew,
 )
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Counters, Hold, Kind, Note, Received, Sent, Turn, key_of
 from teamwire.protocol.turns import ending_of, served_by
@@ -182,7 +183,9 @@ class Inbox:
             self.close_settled()
         last = items[-1]
         serves = served_by(last) if len(items) == 1 else ""
-        counters.turn = Turn(task=last.task, serves=serves, channel=last.channel).to_dict()
+        turn = Turn(task=last.task, serves=serves, channel=last.channel)
+        inherit_home(turn, last)
+        counters.turn = turn.to_dict()
         self.journal.save(counters)
         notes = self.take_notes(wait_for_files=False)
         return notes + "\n\n".join(map(briefing_without_keeper, items))

@@ -21,6 +21,7 @@ from teamwire.core.text import random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard, Verdict
 from teamwire.protocol.courtesy import SILENCE, is_silence
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Hold, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
 
@@ -183,8 +184,8 @@ class Keeper:
     ) -> Record:
         """Record a turn that the keeper did not start.
 
-        It begins a new task, unless it `continues` an earlier turn. `lasts` bounds, in seconds,
-        a turn whose end may go unreported.
+        It begins a new task, unless it `continues` an earlier turn, or a person's message as the
+        verdict on it gave it. `lasts` bounds, in seconds, a turn whose end may go unreported.
         """
         turn_id = random_id(10)
         earlier = Turn.from_dict(continues) if continues else Turn(task=turn_id[:8])
@@ -199,6 +200,7 @@ class Keeper:
             conversation=conversation.name,
             session=conversation.session,
         )
+        inherit_home(turn, earlier)
         if lasts:
             turn.expires = time.time() + lasts
         self.guard.journal.save(turn)

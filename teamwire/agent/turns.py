@@ -11,6 +11,7 @@ from teamwire.agent.rest import Alarm
 from teamwire.core.text import digest
 from teamwire.guard import Guard
 from teamwire.protocol.courtesy import is_courtesy, without_silence
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, State, Turn, key_of
 from teamwire.protocol.turns import (
@@ -170,6 +171,7 @@ class TurnQueue:
             conversation=conversation.name,
             session=conversation.session,
         )
+        inherit_home(turn, item)
         restores.stamp(self.journal.store)
         self.journal.save(turn)
         begun = Received.copy_of(item)

@@ -1,4 +1,4 @@
-"""What a platform must do, in four roles.
+"""What a platform must do, in five roles.
 
 They are apart so that a script holds only the role that it needs: the guard has no network code.
 """
@@ -13,6 +13,7 @@ from teamwire.core.secrets import redact, without_token
 from teamwire.core.settings import setting_name
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.core.text import split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
 from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
 from teamwire.protocol.addressing import LONGEST_TEXT, Incoming
@@ -60,6 +61,8 @@ class Poster(Platform):
         return EVERY_CHANNEL
 
     def envelopes(self, message: Sent) -> list[str]:
+        if message.plain:
+            return split(message.text, self.limits.text_room)
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
 
@@ -150,6 +153,20 @@ class Poller(Platform):
         message = Sent(key=key, receiver=self.team.me, topic=place["topic"])
         self.poster.check_no_wait(self.poster.channel_of(message))
         self.poster.post(message, text, upload)
+
+
+class Editor(Platform):
+    """Changes this bot's own posts. `message` says where one is. Both raise as a post does."""
+
+    poster: Poster
+
+    @abstractmethod
+    def edit(self, message: Sent, message_id: str, text: str) -> bool:
+        """False if the post is gone."""
+
+    @abstractmethod
+    def delete(self, message: Sent, message_id: str) -> None:
+        """One that is gone already is no fault."""
 
 
 class Downloader(Platform):

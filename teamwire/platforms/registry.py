@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from teamwire.core.team import Team
 from teamwire.platforms.discord.download import DiscordDownloader
+from teamwire.platforms.discord.edit import DiscordEditor
 from teamwire.platforms.discord.poll import DiscordPoller
 from teamwire.platforms.discord.post import DiscordPoster
 from teamwire.platforms.discord.read import DiscordReader
-from teamwire.platforms.interface import Downloader, Poller, Poster, Reader
+from teamwire.platforms.interface import Downloader, Editor, Poller, Poster, Reader
 from teamwire.platforms.telegram.download import TelegramDownloader
+from teamwire.platforms.telegram.edit import TelegramEditor
 from teamwire.platforms.telegram.poll import TelegramPoller
 from teamwire.platforms.telegram.post import TelegramPoster
 from teamwire.platforms.telegram.read import TelegramReader
@@ -24,6 +26,10 @@ READERS: dict[str, Callable[[Team], Reader]] = {
 POLLERS: dict[str, Callable[[Team], Poller]] = {
     "telegram": TelegramPoller,
     "discord": DiscordPoller,
+}
+EDITORS: dict[str, Callable[[Team], Editor]] = {
+    "telegram": TelegramEditor,
+    "discord": DiscordEditor,
 }
 DOWNLOADERS: dict[str, Callable[[Team], Downloader]] = {
     "telegram": TelegramDownloader,
@@ -41,6 +47,10 @@ def reader_for(team: Team) -> Reader:
 
 def poller_for(team: Team) -> Poller:
     return POLLERS[team.platform](team)
+
+
+def editor_for(team: Team) -> Editor:
+    return EDITORS[team.platform](team)
 
 
 def downloader_for(team: Team) -> Downloader:

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.text import digest, random_id
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Kind, Received, Sent, Turn, key_of
 
 
@@ -62,6 +63,7 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
     if kind == Kind.REQUEST:
+        inherit_home(message, turn)
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
         message.turn = turn.id or None

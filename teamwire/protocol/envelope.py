@@ -6,7 +6,17 @@ from teamwire.core.store import Record
 from teamwire.core.text import split
 from teamwire.protocol.records import Envelope, Kind, Sent
 
-REF_FIELDS = ("task", "parent", "after", "status", "reply", "body", "moved", "alive")
+REF_FIELDS: tuple[str, ...] = (
+    "task",
+    "parent",
+    "after",
+    "status",
+    "reply",
+    "body",
+    "moved",
+    "alive",
+)
+REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"

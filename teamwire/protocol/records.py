@@ -148,6 +148,11 @@ class Envelope(Keyed):
     body: str = ""
     moved: str = ""
     alive: str = ""
+    home: str = ""
+    person: str = ""
+    cancels: str = ""
+    scope: str = ""
+    cancelled: str = ""
     attempt: str = "1"
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
@@ -175,6 +180,7 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
+    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     outcome: str = ""
 
 
@@ -187,6 +193,9 @@ class Sent(Message):
     upload: str | None = None  # the name of its file
     turn: str | None = None
     topic: str | None = None  # where to post it, if not in the receiver's topic
+    private: str = ""  # a person's private chat to post it in, in place of any topic
+    plain: bool = False  # it is for people to read, and has no envelope
+    loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
     # Posting it.
     attempts: int = 0
@@ -316,6 +325,9 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
+    home: str = ""
+    person: str = ""
+    home_chat: str = ""
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from teamwire.protocol.addressing import Incoming, Mention, addressees
 from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, key_of
 
 BROADCAST_KINDS = (Kind.CONTROL, Kind.NOTICE)
@@ -138,7 +139,10 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
+    if origin and origin.home_chat and origin.task == item.task:
+        item.home_chat = origin.home_chat
     if origin and item.kind != Kind.REQUEST:
+        inherit_home(item, origin)
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel

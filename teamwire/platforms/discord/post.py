@@ -74,18 +74,22 @@ class DiscordPoster(Poster):
 
     def channel_of(self, message: Sent) -> str:
         thread = self.team.topic(message.receiver) if message.topic is None else message.topic
-        return thread or message.channel or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
+        chosen = message.private or thread or message.channel
+        return chosen or self.team.need("DISCORD_CHANNEL_ID", r"\d+")
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
         channel = self.channel_of(message)
-        pinged = [self.team.bot_id(peer)] if text.startswith("<@") else []
         fields = {
             "content": text,
             "nonce": _nonce_of(message, text),
             "enforce_nonce": True,
             "flags": NO_LINK_PREVIEWS,
-            "allowed_mentions": {"parse": [], "users": pinged, "replied_user": False},
+            "allowed_mentions": {
+                "parse": [],
+                "users": self._pinged(message, text),
+                "replied_user": False,
+            },
         }
         content: Record = {"json": fields}
         if upload:
@@ -94,6 +98,11 @@ class DiscordPoster(Poster):
         if answer.status >= 300:
             raise self.error_of(answer, peer, channel)
         return str(answer.fields.get("id", ""))
+
+    def _pinged(self, message: Sent, text: str) -> list[str]:
+        if message.plain:
+            return [message.person] if message.loud and message.person else []
+        return [self.team.bot_id(message.receiver)] if text.startswith("<@") else []
 
     def error_of(self, answer: Answer, peer: str, channel: str) -> TeamError:
         status = answer.status

@@ -51,10 +51,11 @@ class TelegramPoster(Poster):
         group = self.team.group_id()
         topic = self.team.topic(peer) if message.topic is None else message.topic
         first_group = self.team.get("TELEGRAM_GROUP_ID")
-        if group != first_group:  # tell a peer that missed the move
+        if group != first_group and not message.plain:  # tell a peer that missed the move
             text = with_ref_field(text, "moved", first_group.lstrip("-"))
-        place = {"chat_id": int(group)}
-        in_topic = topic not in ("", GENERAL_TOPIC)  # the API accepts General only as no topic
+        place = {"chat_id": int(message.private or group)}
+        # The API accepts General only as no topic.
+        in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
         answer = self._send(place, text, upload)

@@ -1,0 +1,39 @@
+"""Changing and deleting this bot's posts on Discord."""
+
+from teamwire.core.errors import NotDelivered
+from teamwire.core.team import Team
+from teamwire.platforms.discord.post import DiscordPoster
+from teamwire.platforms.interface import Editor
+from teamwire.protocol.records import Sent
+
+UNKNOWN_MESSAGE = 10008  # an error's code
+
+
+class DiscordEditor(Editor):
+    poster: DiscordPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = DiscordPoster(team)
+
+    def edit(self, message: Sent, message_id: str, text: str) -> bool:
+        fields = {"content": text, "allowed_mentions": {"parse": []}}
+        return self._call("PATCH", message, message_id, json=fields)
+
+    def delete(self, message: Sent, message_id: str) -> None:
+        self._call("DELETE", message, message_id)
+
+    def _call(self, method: str, message: Sent, message_id: str, **options: object) -> bool:
+        """False if the post is no longer there to be changed."""
+        poster = self.poster
+        channel = poster.channel_of(message)
+        poster.check_no_wait(channel)
+        url = f"{poster.messages_url(channel)}/{message_id}"
+        answer = poster.http.request(method, url, headers=poster.headers(), **options)
+        if answer.status < 300:
+            return True
+        if answer.fields.get("code") == UNKNOWN_MESSAGE:
+            return False
+        if answer.status >= 500:
+            raise NotDelivered(f"Discord failed (HTTP {answer.status}).")
+        raise poster.error_of(answer, self.team.me, channel)

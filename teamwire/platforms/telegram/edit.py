@@ -1,0 +1,38 @@
+"""Changing and deleting this bot's posts on Telegram."""
+
+from teamwire.core.team import Team
+from teamwire.platforms.interface import Editor
+from teamwire.platforms.telegram.post import TelegramPoster
+from teamwire.protocol.records import Sent
+
+GONE = ("not found", "can't be edited", "can't be deleted", "message_id_invalid")
+
+
+class TelegramEditor(Editor):
+    poster: TelegramPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = TelegramPoster(team)
+
+    def edit(self, message: Sent, message_id: str, text: str) -> bool:
+        no_preview = {"is_disabled": True}
+        return self._call(
+            "editMessageText", message, message_id, text=text, link_preview_options=no_preview
+        )
+
+    def delete(self, message: Sent, message_id: str) -> None:
+        self._call("deleteMessage", message, message_id)
+
+    def _call(self, method: str, message: Sent, message_id: str, **fields: object) -> bool:
+        """False if the post is no longer there to be changed."""
+        self.poster.check_no_wait()
+        chat = message.private or self.team.group_id()
+        place = {"chat_id": int(chat), "message_id": int(message_id)}
+        answer = self.poster.call(method, json=place | fields)
+        said = str(answer.fields.get("description", "")).lower()
+        if answer.fields.get("ok") or "not modified" in said:
+            return True
+        if answer.status == 400 and any(words in said for words in GONE):
+            return False
+        raise self.poster.error_of(answer, self.team.me, message.topic or "")
