@@ -487,17 +487,19 @@ else:
         return None
 
 
-def lock(path: str) -> Callable[[], None]:
+def lock(path: str, is_urgent: bool = False) -> Callable[[], None]:
     """Returns how to unlock. It polls, since a blocking flock cannot give up on a stuck holder."""
     deadline = time.monotonic() + LOCK_PATIENCE
     pause = 0.0002  # a holder needs only microseconds
+    # A crowd of newcomers must not keep out those whose turn is near.
+    growth, longest_pause = (2, 0.002) if is_urgent else (4, 0.05)
     while not (unlock := try_lock(path)):
         if time.monotonic() > deadline:
             raise LockBusy(
                 f"A running process is keeping {path} locked. Try again, or stop that process."
             )
         time.sleep(pause)
-        pause = min(pause * 2, 0.02)
+        pause = min(pause * growth, longest_pause)
     return unlock
 
 
@@ -521,7 +523,7 @@ class Queue(ContextDecorator):
     def __init__(self, interval: float | None) -> None:
         self.interval = None if interval is None else checked(interval, "interval")
 
-    def update(self, change: Callable[[Line], T]) -> T:
+    def update(self, change: Callable[[Line], T], is_urgent: bool = False) -> T:
         """Load the line, change it and save it, with all other callers shut out."""
         raise NotImplementedError
 
@@ -555,7 +557,7 @@ class Queue(ContextDecorator):
         try:
             while True:
                 try:
-                    ticket, delay, looked = self.update(claim)
+                    ticket, delay, looked = self.update(claim, is_urgent=ticket > 0)
                 except LockBusy:
                     if gives_up_on_lock():
                         raise
@@ -605,9 +607,9 @@ class RateLimiter(Queue):
         super().__init__(interval)
         self.name = os.path.realpath(os.path.expanduser(path or default_file()))
 
-    def update(self, change: Callable[[Line], T]) -> T:
+    def update(self, change: Callable[[Line], T], is_urgent: bool = False) -> T:
         try:
-            unlock = lock(f"{self.name}.lock")
+            unlock = lock(f"{self.name}.lock", is_urgent)
             try:
                 return self._update_files(change)
             finally:

@@ -50,13 +50,13 @@ class RedisQueue(Queue):
         self._local = RateLimiter(path, interval)
         self._retry_at = 0.0
 
-    def update(self, change: Callable[[Line], T]) -> T:
+    def update(self, change: Callable[[Line], T], is_urgent: bool = False) -> T:
         if time.monotonic() >= self._retry_at:
             try:
                 return self._update_shared(change)
             except Unreachable as error:
                 self._note_outage(str(error))
-        return self._local.update(change)
+        return self._local.update(change, is_urgent)
 
     def _update_shared(self, change: Callable[[Line], T]) -> T:
         local = self._local_line()
