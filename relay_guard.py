@@ -1309,8 +1309,8 @@ def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str
 
 
 def is_only_courtesy(message: Incoming, item: Received, roster: Roster) -> bool:
-    """Words decide only where the sender has not said that it asks or answers."""
-    if item.part or item.files or item.wants_result or item.kind == Kind.RESULT:
+    """Words decide only where the sender has not said what its message is."""
+    if item.part or item.files or item.kind != Kind.NONE:
         return False
     mention = first_mention_of(roster.me, message)
     my_name = message.text[mention.start : mention.end] if mention else ""
@@ -1375,7 +1375,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
             f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
         )
     if item.reply == "no":
-        return f"[Message {item.id} from your teammate {peer}, who wants no answer.]\n"
+        what = "Word of a FAILURE" if item.failed else "Message"
+        return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
     if answer_goes_back and not item.untracked:
         how_to_answer = "Your final answer goes back as the result."
     else:
@@ -1889,7 +1890,9 @@ class Journal:
         ended.key = ended_key(turn.id)
         ended.ended = True
         self.store.close(Turn.FOLDER, ended.to_dict())
-        self.drop(turn)
+        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
+        if latest and latest.id == turn.id:
+            self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -2314,7 +2317,7 @@ class Guard:
         """That it says nothing is a guess, so it only waits for my next turn."""
         if not is_silence(item.text):
             item.kind = Kind.NOTE
-            item.id = item.id or untracked_id(item)
+            item.id = untracked_id(item)
             self._keep_note(item)
         return ignored("only courtesy or silence")
 

@@ -570,6 +570,22 @@ def script_version(script: Path) -> str:
 
 
 # ==================================================================================================
+# teamwire/core/processes.py
+# Running another program with a time limit, and seeing what is left of it.
+# ==================================================================================================
+
+
+def process_exists(pid: int) -> bool:
+    if sys.platform == "win32":  # which has no such harmless question
+        return False
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+# ==================================================================================================
 # teamwire/protocol/records.py
 # What an agent knows of a handoff, as typed records.
 # ==================================================================================================
@@ -826,7 +842,7 @@ class Unconfirmed(Keyed):
 
     message: Record
     at: float
-    cut_short: bool = False  # the command never learnt what became of its post
+    pid: int = 0  # of the command, until it learns what became of its post
 
 
 class Latest(Keyed):
@@ -845,6 +861,7 @@ class PutOff(Keyed):
     REQUIRED = ("text",)
 
     text: str = ""
+    at: float = 0
 
 
 class Turn(Keyed):
@@ -1203,7 +1220,7 @@ NEXT_STEPS = {
     ),
     Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
     Kind.NOTE: (
-        "It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does."
+        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
@@ -1312,10 +1329,10 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
+    message.turn = turn.id or None
     if kind == Kind.REQUEST:
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
-        message.turn = turn.id or None
         message.reply = "no" if intent == Intent.NO_REPLY else ""
     return message
 
@@ -1359,12 +1376,13 @@ def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
 
 def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) -> bool:
     """The same where a keeper posts what is left. Then the same words are soon a new message."""
-    is_awaited = earlier.wants_result and not is_answered
-    if not turn.runs:
-        is_unfinished = is_awaited or not earlier.posted
-        return turn.task in ("", earlier.task) and (is_unfinished or is_recent)
+    is_pending = not earlier.posted or (is_recent and not turn.runs)
     if earlier.kind == Kind.RESULT:
-        return not earlier.posted and served_id(turn, earlier) in ("", earlier.id)
+        return is_pending and served_id(turn, earlier) in ("", earlier.id)
+    if not turn.runs:
+        is_same_origin = turn.task in ("", earlier.task) and turn.id in ("", earlier.turn)
+        return is_pending and is_same_origin
+    is_awaited = earlier.wants_result and not is_answered
     return is_awaited and (turn.task, turn.serves) == (earlier.task, earlier.serves)
 
 
@@ -1989,7 +2007,9 @@ class Journal:
         ended.key = ended_key(turn.id)
         ended.ended = True
         self.store.close(Turn.FOLDER, ended.to_dict())
-        self.drop(turn)
+        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
+        if latest and latest.id == turn.id:
+            self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -2342,12 +2362,14 @@ class Sender:
         left = self.journal.load(Unconfirmed, command)
         if not left or time.time() - left.at > RERUN_SECONDS:
             return None
+        if left.pid not in (0, os.getpid()) and process_exists(left.pid):  # it runs beside me
+            return None
         message = self._as_recorded(Sent.from_dict(left.message))
         is_answered = self._has_result(message)
         if not self.has_keeper:
             return message if means_earlier(message, is_answered, turn) else None
         is_prompt = abs(time.time() - left.at) < self.team.number("TEAM_REPEAT_SECONDS")
-        is_recent = left.cut_short or is_prompt
+        is_recent = bool(left.pid) or is_prompt
         return message if means_kept(message, is_answered, turn, is_recent) else None
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
@@ -2384,17 +2406,17 @@ class Sender:
     def put_off(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
         if self.has_keeper and may_be_answer(courtesy):
-            self.journal.save(PutOff(key=request.key, text=courtesy))
+            self.journal.save(PutOff(key=request.key, text=courtesy, at=time.time()))
 
     @contextlib.contextmanager
     def remembering(self, command: str, message: Sent) -> Iterator[None]:
         """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
-        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), cut_short=True)
+        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), pid=os.getpid())
         self.journal.save(left)
         try:
             yield
         except TeamError:
-            left.cut_short = False
+            left.pid = 0
             left.at = time.time()
             with contextlib.suppress(OSError):  # the caller must hear of the post
                 self.journal.save(left)

@@ -286,7 +286,7 @@ class Guard:
         """That it says nothing is a guess, so it only waits for my next turn."""
         if not is_silence(item.text):
             item.kind = Kind.NOTE
-            item.id = item.id or untracked_id(item)
+            item.id = untracked_id(item)
             self._keep_note(item)
         return ignored("only courtesy or silence")
 

@@ -117,7 +117,9 @@ class Journal:
         ended.key = ended_key(turn.id)
         ended.ended = True
         self.store.close(Turn.FOLDER, ended.to_dict())
-        self.drop(turn)
+        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
+        if latest and latest.id == turn.id:
+            self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""

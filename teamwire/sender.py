@@ -10,6 +10,7 @@ from pathlib import Path
 
 from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
 from teamwire.core.files import write_whole
+from teamwire.core.processes import process_exists
 from teamwire.core.store import Record, Store
 from teamwire.core.team import Team, local_team, without_tokens
 from teamwire.core.text import digest
@@ -223,12 +224,14 @@ class Sender:
         left = self.journal.load(Unconfirmed, command)
         if not left or time.time() - left.at > RERUN_SECONDS:
             return None
+        if left.pid not in (0, os.getpid()) and process_exists(left.pid):  # it runs beside me
+            return None
         message = self._as_recorded(Sent.from_dict(left.message))
         is_answered = self._has_result(message)
         if not self.has_keeper:
             return message if means_earlier(message, is_answered, turn) else None
         is_prompt = abs(time.time() - left.at) < self.team.number("TEAM_REPEAT_SECONDS")
-        is_recent = left.cut_short or is_prompt
+        is_recent = bool(left.pid) or is_prompt
         return message if means_kept(message, is_answered, turn, is_recent) else None
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
@@ -265,17 +268,17 @@ class Sender:
     def put_off(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
         if self.has_keeper and may_be_answer(courtesy):
-            self.journal.save(PutOff(key=request.key, text=courtesy))
+            self.journal.save(PutOff(key=request.key, text=courtesy, at=time.time()))
 
     @contextlib.contextmanager
     def remembering(self, command: str, message: Sent) -> Iterator[None]:
         """Until the post is confirmed, the command is remembered, so that a rerun keeps the id."""
-        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), cut_short=True)
+        left = Unconfirmed(key=command, message=message.to_dict(), at=time.time(), pid=os.getpid())
         self.journal.save(left)
         try:
             yield
         except TeamError:
-            left.cut_short = False
+            left.pid = 0
             left.at = time.time()
             with contextlib.suppress(OSError):  # the caller must hear of the post
                 self.journal.save(left)

@@ -18,6 +18,8 @@ TOKENS += ["(no response)", "[no reply]", "(silence)"]
         ("Acme: accepted\nInitech:\nNo reply.", "Acme: accepted\nInitech:\nNo reply."),
         ("Acme: accepted\nInitech:\n(no response)", "Acme: accepted\nInitech:\n(no response)"),
         ("Import finished, 4 left out.\n\nNO_REPLY", "Import finished, 4 left out."),
+        ("Import finished. NO_REPLY", "Import finished."),
+        ("NO_REPLY\n\nImport finished.\nNO_REPLY\nNO_REPLY", "Import finished."),
         ("Answer NO_REPLY to say nothing.", "Answer NO_REPLY to say nothing."),
         ("No reply.", "No reply."),
     ],
@@ -46,7 +48,7 @@ def test_only_a_token_is_ever_cut_from_an_answer():
     for _ in range(3000):
         answer = "".join(seeded.choices(words, k=seeded.randrange(6)))
         said = without_silence(answer)
-        assert answer.startswith(said) and is_silence(answer.removeprefix(said)), repr(answer)
+        assert said in answer and is_silence(answer.replace(said, "\n", 1)), repr(answer)
         assert bool(said) != is_silence(answer), repr(answer)
 
 
@@ -82,7 +84,7 @@ def test_words_beside_background_work_wait_for_its_end(crew, job_says, result):
     request = ask(crew, crew.oak, crew.pine, "Build it")
     crew.pine.background.add(request["key"])
     finish(crew, crew.pine, "Started.\nNO_REPLY")
-    crew.wait(5000, step=100)
+    crew.wait(3000, step=100)
     assert not crew.oak.heard
     if job_says:
         crew.pine.send("oak", job_says, request_id=request["id"])
@@ -90,6 +92,30 @@ def test_words_beside_background_work_wait_for_its_end(crew, job_says, result):
     crew.wait(2000, step=100)
     assert last_lines(crew.oak) == [result] and "[Note from pine" in crew.oak.heard[0]
     assert not crew.posts("NO_REPLY")
+
+
+@pytest.mark.parametrize(
+    ("answer", "server_lives", "words"),
+    [("It is up.\nNO_REPLY", True, "[Result from"), ("Working on it.", False, "[FAILED")],
+)
+def test_words_do_not_wait_for_a_server_and_a_promise_is_no_success(
+    crew, answer, server_lives, words
+):
+    crew.pine.background.add(ask(crew, crew.oak, crew.pine, "Serve it")["key"])
+    finish(crew, crew.pine, answer)
+    if not server_lives:
+        crew.pine.background.clear()
+    crew.wait(6000, step=100)
+    assert words in crew.oak.heard[0]
+
+
+@pytest.mark.parametrize(("failed", "heading"), [(False, "[Message"), (True, "FAILURE")])
+def test_even_a_bare_ok_or_a_failure_follows_a_provisional_result(crew, failed, heading):
+    request = ask(crew, crew.oak, crew.pine, "Build it")
+    finish(crew, crew.pine, "On it.")
+    finish(crew, crew.oak)
+    ask(crew, crew.pine, crew.oak, "OK", kind="", request_id=request["id"], failed=failed)
+    assert last_lines(crew.oak) == ["On it.", "OK"] and heading in crew.oak.heard[1]
 
 
 def test_the_real_result_still_wakes_after_a_provisional_one(crew):

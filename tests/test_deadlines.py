@@ -112,6 +112,17 @@ def test_the_person_hears_once_that_a_peer_is_down_and_the_work_waits(crew):
     assert len(crew.posts("pine does not answer")) == 2, "a new outage is news"
 
 
+def test_an_agent_that_only_overheard_an_outage_tells_of_the_next(crew):
+    for outage, asker in enumerate([crew.oak, crew.elm], 1):
+        crew.pine.up = False
+        ask(crew, asker, crew.pine, "Build it")
+        crew.wait(300)
+        assert len(crew.posts("pine does not answer")) == outage
+        crew.pine.restart()
+        crew.wait(300)
+        finish(crew, crew.pine, "Built.")
+
+
 def test_failures_spend_no_budget_and_asking_a_dead_peer_again_ends(team, monkeypatch):
     crew = Keepers(team, monkeypatch, TEAM_TASK_BUDGET=2, TEAM_DEADLINE_SECONDS=100)
     crew.pine.up = False

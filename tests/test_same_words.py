@@ -1,6 +1,7 @@
 """A command that is run again wakes once, and the same words in a new message wake again."""
 
 import contextlib
+import os
 from unittest import mock
 
 import pytest
@@ -65,12 +66,13 @@ def test_one_502_does_not_swallow_the_same_order_in_the_next_task(crew, kind, se
     assert last_lines(crew.pine) == ["Re-index"] * 2
 
 
+@pytest.mark.parametrize("kind", ["no-reply", "ask"])
 @pytest.mark.parametrize(("seconds_later", "wakes"), [(30, 1), (300, 2)])
-def test_outside_a_turn_a_prompt_rerun_is_the_same_and_a_later_one_new(crew, seconds_later, wakes):
+def test_outside_a_turn_only_a_prompt_rerun_is_the_same(crew, seconds_later, wakes, kind):
     crew.team.chat.fail_next("sendMessage", BAD_GATEWAY)
-    order(crew.oak, "The disk is full")
+    order(crew.oak, "The disk is full", kind)
     work_off(crew, seconds_later)
-    order(crew.oak, "The disk is full")
+    order(crew.oak, "The disk is full", kind)
     work_off(crew, 10)
     assert len(crew.pine.heard) == wakes
 
@@ -99,6 +101,43 @@ def test_work_that_a_turn_left_running_may_say_the_same_thing_twice(crew, monkey
     ticks = [crew.oak.send("pine", "Still red", kind="no-reply") for _ in range(2)]
     assert ticks[0]["id"] != ticks[1]["id"]
     assert [tick["task"] for tick in ticks] == [turn["task"]] * 2
+
+
+@pytest.mark.parametrize("kind", ["", "no-reply"])
+def test_background_jobs_that_end_in_the_same_words_are_all_heard(team, monkeypatch, kind):
+    crew = Keepers(team, monkeypatch, TEAM_POSTS_PER_MINUTE=3)
+    crew.say("index", to="oak")
+    marks = []
+    for shard in range(5):
+        with contextlib.suppress(send_to_agent.NotDelivered):
+            crew.oak.send("pine", f"Index shard {shard}")
+    finish(crew, crew.oak)
+    while len(marks) < 5:
+        crew.wait(10)
+        if turn := crew.pine.turn:
+            marks.append(f"{turn['id']}.{turn['task']}")
+            finish(crew, crew.pine)
+    for mark in marks:
+        monkeypatch.setenv("TEAMWIRE_TURN", mark)
+        with contextlib.suppress(send_to_agent.NotDelivered):
+            crew.pine.send("oak", "Indexed.", kind=kind)
+    for _ in range(40):
+        crew.wait(10)
+        if crew.oak.turn:
+            finish(crew, crew.oak)
+    assert last_lines(crew.oak).count("Indexed.") == 5
+
+
+def test_a_command_that_still_runs_is_not_taken_for_one_that_was_killed(crew):
+    with (
+        mock.patch("os.getpid", os.getppid),
+        mock.patch("send_to_agent.Sender._record_post", side_effect=Killed),
+        pytest.raises(Killed),
+    ):
+        send_to_agent.send(crew.oak.keeper.team, "pine", "Tick", kind="no-reply")
+    order(crew.oak, "Tick")
+    work_off(crew, 10)
+    assert last_lines(crew.pine) == ["Tick"] * 2
 
 
 def test_a_mark_keeps_its_task_when_its_turn_is_forgotten(crew, monkeypatch):

@@ -1,11 +1,15 @@
 """What the keeper sends on its agent's behalf. It is recorded now, and posted next round."""
 
+import time
+
 from teamwire.agent.notices import Notices
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team, without_tokens
 from teamwire.journal import Journal
+from teamwire.protocol.clock import NEVER
 from teamwire.protocol.composing import Intent, as_new_message, as_result
+from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.packing import Upload
 from teamwire.protocol.records import PutOff, Received, Sent, Turn
@@ -50,15 +54,18 @@ class Answers:
         except TeamError:
             self.give(request, text)  # which reports that
             return
-        self.journal.save(PutOff(key=request.key, text=without_tokens(self.team, text)))
+        if not is_courtesy(text, self.team.names) or may_be_answer(text):
+            masked = without_tokens(self.team, text)
+            self.journal.save(PutOff(key=request.key, text=masked, at=time.time()))
         self._record(as_new_message(draft, Intent.NOTE, turn), upload)
 
-    def give_put_off(self, request: Received) -> bool:
+    def give_put_off(self, request: Received, said_before: float = NEVER) -> bool:
         """For a request that nothing better will come for. False if no words were put off."""
         words = self.journal.load(PutOff, request.key)
-        if words:
-            self.give(request, words.text, provisional=True)
-        return words is not None
+        if not words or words.at > said_before:
+            return False
+        self.give(request, words.text, provisional=True)
+        return True
 
     def forget_put_off(self, request_key: str) -> None:
         self.journal.drop(PutOff(key=request_key))

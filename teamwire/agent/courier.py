@@ -112,7 +112,6 @@ class Courier:
     def _react(self, about: Record) -> None:
         """Follow up what the guard has heard."""
         item = Received.from_dict(about)
-        self.deadlines.note_word_from(item.sender)
         match item.kind:
             case Kind.COMMAND:
                 self.notices.answer_command(TeamCommand.from_dict(about))

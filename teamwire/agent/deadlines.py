@@ -16,15 +16,14 @@ class Deadlines:
     def __init__(self, guard: Guard, notices: Notices, schedule: Schedule) -> None:
         self.journal = guard.journal
         self.inbox = guard.inbox
-        self.peers = guard.roster.peers
         self.notices = notices
         self.schedule = schedule
         self._heard_at: dict[str, float] = {}  # by peer
 
-    def note_word_from(self, sender: str) -> None:
-        if sender in self.peers:
-            self._heard_at[sender] = time.time()
-            self.notices.note_back(sender)
+    def note_word_from(self, teammate: str) -> None:
+        """To whomever it was said, it shows that this teammate is up."""
+        self._heard_at[teammate] = time.time()
+        self.notices.note_back(teammate)
 
     def review(self, request: Sent, paused: bool, alarm: Alarm) -> None:
         if self.schedule.expects_nothing(request) or self.journal.is_answered(request):

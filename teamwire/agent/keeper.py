@@ -156,6 +156,8 @@ class Keeper:
     def receive(self, raw: object, *, queue_people: bool = False) -> Verdict:
         """Judge one raw update. What must be posted in answer is left to the courier."""
         verdict = self.guard.check(raw, queue_people=queue_people)
+        if verdict.speaker == "teammate" and (message := self.guard.reader.read(raw)):
+            self.courier.deadlines.note_word_from(self.guard.roster.by_id[message.sender])
         if verdict.about:
             self.courier.heard.append(verdict.about)
             self._nudge()

@@ -7,6 +7,7 @@ from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
 from teamwire.agent.probes import try_probes_file
 from teamwire.guard import Guard
+from teamwire.protocol.clock import NEVER
 from teamwire.protocol.receipts import (
     apply_receipt,
     is_mere_duplicate,
@@ -14,7 +15,7 @@ from teamwire.protocol.receipts import (
     result_again,
     status_of,
 )
-from teamwire.protocol.records import Kind, OutboxPost, Received, Sent, Status, key_of
+from teamwire.protocol.records import Kind, OutboxPost, Received, Sent, State, Status, key_of
 from teamwire.protocol.turns import earlier_key
 
 
@@ -63,9 +64,12 @@ class Replies:
         status = status_of(request.key, inbox, awaited, self.journal.paused())
         mine = self.journal.load(Received, request.key)
         is_alive = mine is not None and self.life.is_in(mine, inbox, awaited)
-        if status == Status.WORKING and request.wants_result and not is_alive:
-            if mine and self.answers.give_put_off(mine):
+        if mine and mine.state == State.OPEN and status == Status.WORKING:
+            # What runs in the background may be a server, so words wait for it only so long.
+            said_before = time.time() - self.schedule.deadline_seconds if is_alive else NEVER
+            if self.answers.give_put_off(mine, said_before):
                 return
+        if status == Status.WORKING and request.wants_result and not is_alive:
             status = Status.OPEN
         self._reply(request, Kind.RECEIPT, request.id, status, alive="yes" if is_alive else "no")
 

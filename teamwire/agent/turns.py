@@ -39,8 +39,8 @@ from teamwire.protocol.wording import (
 )
 
 RESTORED = (
-    "My state was restored from a backup, or moved. I may repeat work that I finished after the "
-    "copy was made."
+    "My state was restored from a backup, moved, or given other permissions. If it is a backup, "
+    "I may repeat work that I finished after it was made."
 )
 REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
 

@@ -88,6 +88,8 @@ def signal_group(group: int, how: int) -> bool:
 
 
 def process_exists(pid: int) -> bool:
+    if sys.platform == "win32":  # which has no such harmless question
+        return False
     try:
         os.getpgid(pid)
     except ProcessLookupError:

@@ -61,10 +61,10 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
+    message.turn = turn.id or None
     if kind == Kind.REQUEST:
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
-        message.turn = turn.id or None
         message.reply = "no" if intent == Intent.NO_REPLY else ""
     return message
 
@@ -108,12 +108,13 @@ def _means_earlier_result(earlier: Sent, turn: Turn) -> bool:
 
 def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) -> bool:
     """The same where a keeper posts what is left. Then the same words are soon a new message."""
-    is_awaited = earlier.wants_result and not is_answered
-    if not turn.runs:
-        is_unfinished = is_awaited or not earlier.posted
-        return turn.task in ("", earlier.task) and (is_unfinished or is_recent)
+    is_pending = not earlier.posted or (is_recent and not turn.runs)
     if earlier.kind == Kind.RESULT:
-        return not earlier.posted and served_id(turn, earlier) in ("", earlier.id)
+        return is_pending and served_id(turn, earlier) in ("", earlier.id)
+    if not turn.runs:
+        is_same_origin = turn.task in ("", earlier.task) and turn.id in ("", earlier.turn)
+        return is_pending and is_same_origin
+    is_awaited = earlier.wants_result and not is_answered
     return is_awaited and (turn.task, turn.serves) == (earlier.task, earlier.serves)
 
 

@@ -27,8 +27,11 @@ SILENCE_TOKEN = (
     r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
 )
 SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
-# After other text, "(no response)" may well be a finding, so only a host's own token is cut.
-CLOSING_TOKEN = re.compile(r"[ *_`.]*+(?:NO_REPLY|HEARTBEAT_OK|\[SILENT\])[ *_`.]*+")
+# Beside other text, "(no response)" may well be a finding, so only a host's own token is cut.
+HOSTS_TOKEN = r"[*_`]*+(?:NO_REPLY|HEARTBEAT_OK|\[SILENT\])[*_`.]*+"
+OPENING_TOKENS = re.compile(rf"\A(?:\s*+{HOSTS_TOKEN} *+\n)++\s*+")
+CLOSING_TOKEN = re.compile(rf"(?:\n *|(?<=[.!?。]) +){HOSTS_TOKEN}\Z")
+LONGEST_TOKEN = 40
 
 
 def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
@@ -63,8 +66,12 @@ def is_silence(answer: str) -> bool:
 
 
 def without_silence(answer: str) -> str:
-    """What an answer says: nothing if it is silence, and never a token on its last line."""
+    """What an answer says: nothing if it is silence, and never a token before or after it."""
     if is_silence(answer):
         return ""
-    said, _, last_line = answer.rstrip().rpartition("\n")
-    return said.rstrip() if CLOSING_TOKEN.fullmatch(last_line) else answer
+    said = OPENING_TOKENS.sub("", answer)
+    end = len(said.rstrip())
+    while token := CLOSING_TOKEN.search(said, max(0, end - LONGEST_TOKEN), end):
+        said = said[: token.start()].rstrip()
+        end = len(said)
+    return said

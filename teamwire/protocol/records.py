@@ -281,7 +281,7 @@ class Unconfirmed(Keyed):
 
     message: Record
     at: float
-    cut_short: bool = False  # the command never learnt what became of its post
+    pid: int = 0  # of the command, until it learns what became of its post
 
 
 class Latest(Keyed):
@@ -300,6 +300,7 @@ class PutOff(Keyed):
     REQUIRED = ("text",)
 
     text: str = ""
+    at: float = 0
 
 
 class Turn(Keyed):

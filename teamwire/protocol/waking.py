@@ -101,8 +101,8 @@ def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str
 
 
 def is_only_courtesy(message: Incoming, item: Received, roster: Roster) -> bool:
-    """Words decide only where the sender has not said that it asks or answers."""
-    if item.part or item.files or item.wants_result or item.kind == Kind.RESULT:
+    """Words decide only where the sender has not said what its message is."""
+    if item.part or item.files or item.kind != Kind.NONE:
         return False
     mention = first_mention_of(roster.me, message)
     my_name = message.text[mention.start : mention.end] if mention else ""

@@ -13,7 +13,7 @@ NEXT_STEPS = {
     ),
     Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
     Kind.NOTE: (
-        "It wakes nobody: {peer} sees it on its next turn. It answers no request; --result does."
+        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
@@ -68,7 +68,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
             f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
         )
     if item.reply == "no":
-        return f"[Message {item.id} from your teammate {peer}, who wants no answer.]\n"
+        what = "Word of a FAILURE" if item.failed else "Message"
+        return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
     if answer_goes_back and not item.untracked:
         how_to_answer = "Your final answer goes back as the result."
     else:
@@ -144,7 +145,7 @@ def lost_file_result(me: str, cause: str) -> str:
 
 def restored_warning() -> str:
     return (
-        "[Your state was restored from a backup, so you may have done this before. "
+        "[Your state seems to be restored from a backup, so you may have done this before. "
         "Check what is already done.]\n"
     )
 
