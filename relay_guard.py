@@ -406,6 +406,9 @@ class MemoryStore(Store):
     def load(self, folder: str, key: str) -> Record | None:
         return self._folders[folder].get(key)
 
+    def keys(self, folder: str) -> list[str]:
+        return list(self._folders[folder])
+
     def all(self, folder: str) -> list[Record]:
         return oldest_first(self._folders[folder].values())
 
@@ -597,6 +600,7 @@ class Status(StrEnum):
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
     DOWN = "down"
+    CANCELLED = "cancelled"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -751,6 +755,7 @@ class Sent(Message):
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
+    withdrawn: int = 0  # how often its peer has been told that it is cancelled
     # Only in what `send` gives back.
     envelopes: Sequence[str] = ()
     repeated: bool = False
@@ -813,6 +818,17 @@ class Parts(Keyed):
     at: float
 
 
+class Cancel(Keyed):
+    """Its key is a task's id or a message's key. It covers that, and all that is done for it."""
+
+    FOLDER = "cancelled"
+
+    by: str = ""  # person or asker
+    at: float = 0
+    said_to_all: bool = False  # every agent that is up has heard it
+    reported: bool = False  # the person has been told what was done
+
+
 class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
@@ -830,6 +846,7 @@ class Turn(Keyed):
     home: str = ""
     person: str = ""
     home_chat: str = ""
+    at: float = 0
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -846,6 +863,8 @@ class TeamCommand(Stored):
     id: str = ""
     task: str = ""
     channel: str = ""
+    subject: str = ""  # the task that it is about
+    home_chat: str = ""  # the private chat in which it was given
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
 
@@ -879,6 +898,37 @@ class Counters(Keyed):
 
 
 # ==================================================================================================
+# teamwire/protocol/cancelling.py
+# What a cancel covers, and the note that carries one to a peer.
+# ==================================================================================================
+
+
+TASK_ID = "[0-9a-f]{8}"
+
+
+def may_be_cancelled(subject: str) -> bool:
+    """Not the task that all untracked messages share, which would silence their senders."""
+    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
+
+
+def subjects_of(work: Message | Turn) -> list[str]:
+    """The keys under which a cancel covers it, the widest first."""
+    if isinstance(work, Turn):
+        subjects = [work.task, work.serves, work.item]
+    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
+        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
+        subjects = [work.task, work.serves, asked, work.key]
+    else:
+        subjects = [work.task, work.serves, work.key]
+    return [subject for subject in subjects if may_be_cancelled(subject)]
+
+
+def covering(cancelled: Collection[str], work: Message | Turn) -> str:
+    """The widest of these subjects that covers it, if any."""
+    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
+
+
+# ==================================================================================================
 # teamwire/protocol/lifecycle.py
 # The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
 # ==================================================================================================
@@ -895,6 +945,7 @@ class Event(StrEnum):
     GIVEN_UP = "given up"
     FINISHED = "finished"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 TRANSITIONS = {
@@ -905,11 +956,13 @@ TRANSITIONS = {
     },
     State.HELD: {
         Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.WORKING: {
         Event.TURN_LOST: State.QUEUED,
@@ -919,6 +972,7 @@ TRANSITIONS = {
     State.OPEN: {
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     # A request that this agent sent. Its result may come although no post was confirmed.
     State.UNPOSTED: {
@@ -926,17 +980,20 @@ TRANSITIONS = {
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.POSTED: {
         Event.POSTED: State.POSTED,
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.OVERDUE: {
         Event.POSTED: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
 }
 
@@ -946,8 +1003,8 @@ def advance(message: Received | Sent, event: Event, now: float) -> None:
     state = TRANSITIONS.get(message.state, {}).get(event)
     if state is None:
         return
-    if event == Event.FAILED:
-        message.outcome = "failed"
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
     elif isinstance(message, Sent):
         _mark_sent(message, event, now)
     if isinstance(message, Received):
@@ -1397,6 +1454,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
         return ""
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
+        if item.cancelled:
+            result = "CANCELLED: last word"
         asked = in_quotes(item.asked) if item.asked else "not in your records"
         return (
             f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
@@ -1508,23 +1567,42 @@ def parse_envelope(text: str) -> Record:
 # ==================================================================================================
 
 
-COMMAND_START = re.compile(rf"\s*(?:{MENTION}\s*)*[/!]team(?:@\w+)?(?:\s+(\w+)|\s*$)", re.I)
+# A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
+COMMAND_START = re.compile(
+    rf"\s*+(?:{MENTION}\s*+)*+[/!]team(?:_([a-z]+)(?:_(\w+))?)?(?:@\w+)?(?=\s+\w|\s*$)", re.I
+)
 
 
 class Order(NamedTuple):
     verb: str
-    subject: str = ""  # what `release` frees
+    subject: str = ""  # what `release` frees, or `cancel` ends
 
 
 def order_in(message: Incoming) -> Order | None:
     """What a person orders: by a /team command, or by replying to the notice of a hold."""
     if command := COMMAND_START.match(message.text):
-        verb = (command[1] or "help").lower()
+        following = re.findall(r"\w+", message.text[command.end() :][:200])
+        verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
+        if verb == "cancel":
+            return Order(verb, _task_named(rest) or task_of(message.quoted))
         return Order(verb.replace("stop", "pause"))
     quoted = read_envelope(message.quoted)
     if quoted and tells_of_hold(quoted):
         return Order("release", quoted.task)
     return None
+
+
+def _task_named(words: list[str]) -> str:
+    """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
+    return next((word[:32] for word in words if word not in ("task", "this", "that", "it")), "")
+
+
+def task_of(post: str) -> str:
+    """The task of an agent's post: by its header, or by the last line of a card or a question."""
+    if envelope := read_envelope(post):
+        return envelope.task if re.fullmatch(TASK_ID, envelope.task) else ""
+    named = re.findall(rf"\btask ({TASK_ID})\b", post.rstrip().rpartition("\n")[2], re.I)
+    return named[-1] if named else ""
 
 
 def tells_of_hold(envelope: Envelope) -> bool:
@@ -1833,6 +1911,7 @@ def reader_for(team: Team) -> Reader:
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+Work = TypeVar("Work", bound=Message | Turn)
 
 
 def wall_clock() -> float:
@@ -1900,7 +1979,37 @@ class Journal:
         """My requests that have no result yet, oldest first."""
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in to_peer if not self.is_answered(request)]
+        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def open_work(self) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed()),
+            *self.awaited(),
+            *self.still_wanted(self.all(Turn)),
+        ]
+
+    # --- Cancels ---
+
+    def cancelled(self) -> set[str]:
+        return set(self.store.keys(Cancel.FOLDER))
+
+    def is_cancelled(self, subject: str) -> bool:
+        return self.store.exists(Cancel.FOLDER, subject)
+
+    def cancel_of(self, work: Message | Turn) -> Cancel | None:
+        found = (self.load(Cancel, subject) for subject in subjects_of(work))
+        return next(filter(None, found), None)
+
+    def still_wanted(self, works: list[Work]) -> list[Work]:
+        cancelled = self.cancelled()
+        return [work for work in works if not (cancelled and covering(cancelled, work))]
+
+    def cancel(self, cancel: Cancel) -> None:
+        """Record it. A keeper carries it out."""
+        if may_be_cancelled(cancel.key) and not self.is_cancelled(cancel.key):
+            cancel.at = self.clock()
+            self.save(cancel)
 
     # --- Writing ---
 
@@ -1996,6 +2105,8 @@ class Inbox:
         journal.save(counters)
 
     def _count_or_hold(self, item: Received, counters: Counters) -> Hold:
+        if self.journal.cancel_of(item):  # it will wake nobody
+            return Hold.NONE
         paused = self.journal.paused()
         if item.kind == Kind.OVERDUE:
             return count_failure(counters, item.task, self.budget, paused)
@@ -2060,6 +2171,22 @@ class Inbox:
             counters = self.journal.counters()
             if counters.told.pop(subject, None):
                 self.journal.save(counters)
+
+    # --- Cancelling ---
+
+    def note_withdrawal(self, note: Received) -> None:
+        """It counts even if the request has yet to come."""
+        if note.scope == "task":
+            self.journal.cancel(Cancel(key=note.task, by="person"))
+        request_key = key_of(Kind.REQUEST, note.sender, self.me, note.cancels)
+        self.journal.cancel(Cancel(key=request_key, by="asker"))
+
+    def cancel_all(self, begun_before: float) -> None:
+        """The order may come late, or twice, and must not catch what began after it."""
+        for work in self.journal.open_work():
+            widest = next(iter(subjects_of(work)), "")
+            if work.at <= begun_before:
+                self.journal.cancel(Cancel(key=widest, by="person", said_to_all=True))
 
     # --- Notes ---
 
@@ -2253,7 +2380,12 @@ class Guard:
         return self._wake("a person", [item], item)
 
     def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        """Carry out pause, resume, or release, which frees one task and lifts no pause."""
+        """Carry out pause, resume, or release, which frees one task and lifts no pause.
+
+        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
+        operator's, which means all.
+        """
+        command = TeamCommand.from_dict(about)
         released = []
         if verb == "pause":
             self.inbox.pause()
@@ -2261,8 +2393,12 @@ class Guard:
             released = self.inbox.resume()
         elif verb == "release" and task and not self.paused():
             released = self.inbox.release(task)
-        command = TeamCommand.from_dict(about)
+        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+        elif verb == "cancel" and not task and command.id.isdecimal():
+            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
         command.kind = Kind.COMMAND
+        command.subject = task
         command.verb = verb
         command.released = [item.id for item in released]
         if released and not self.queue:
@@ -2340,6 +2476,10 @@ class Guard:
 
     def _admit(self, item: Received) -> Verdict:
         self.inbox.admit(item)
+        if self.journal.cancel_of(item):
+            if not self.queue:  # a keeper also tells the asker
+                self.journal.apply(item, Event.CANCELLED)
+            return ignored("it was cancelled", item)
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
             return Verdict("hold", reason, about=item.to_dict())
@@ -2351,6 +2491,10 @@ class Guard:
         return Verdict("wake", reason, text, as_admitted)
 
     def _keep_note(self, item: Received) -> Verdict:
+        if item.cancels:
+            self.inbox.note_withdrawal(item)
+            if self.queue:  # without a keeper, only the agent can stop its work
+                return ignored("a cancel", item)
         with self.locked():
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
@@ -2367,16 +2511,19 @@ class Guard:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
         mark = digest(item.status, item.id)
+        command = TeamCommand(id=item.id, quiet=True)
         with self.locked():
             if mark in self.seen():
                 return ignored("a repeat")
-            verdict = self.obey(item.status, TeamCommand(id=item.id, quiet=True).to_dict())
+            verdict = self.obey(item.status, command.to_dict(), item.task)
             self.remember(mark)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
         if item.status in (Status.HELD, Status.DOWN):
             self.inbox.mark_told(item.task)
+        elif item.status == Status.CANCELLED:
+            self.journal.cancel(Cancel(key=item.task, by="person", said_to_all=True))
         return ignored("a notice for people", item)
 
     def _leave_to_keeper(self, item: Received) -> Verdict:

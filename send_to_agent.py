@@ -30,7 +30,7 @@ import re
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
@@ -642,6 +642,7 @@ class Status(StrEnum):
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
     DOWN = "down"
+    CANCELLED = "cancelled"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -796,6 +797,7 @@ class Sent(Message):
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
+    withdrawn: int = 0  # how often its peer has been told that it is cancelled
     # Only in what `send` gives back.
     envelopes: Sequence[str] = ()
     repeated: bool = False
@@ -873,6 +875,17 @@ class PutOff(Keyed):
     at: float = 0
 
 
+class Cancel(Keyed):
+    """Its key is a task's id or a message's key. It covers that, and all that is done for it."""
+
+    FOLDER = "cancelled"
+
+    by: str = ""  # person or asker
+    at: float = 0
+    said_to_all: bool = False  # every agent that is up has heard it
+    reported: bool = False  # the person has been told what was done
+
+
 class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
@@ -890,6 +903,7 @@ class Turn(Keyed):
     home: str = ""
     person: str = ""
     home_chat: str = ""
+    at: float = 0
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -927,6 +941,57 @@ class Counters(Keyed):
 
 
 # ==================================================================================================
+# teamwire/protocol/cancelling.py
+# What a cancel covers, and the note that carries one to a peer.
+# ==================================================================================================
+
+
+TASK_ID = "[0-9a-f]{8}"
+
+
+def may_be_cancelled(subject: str) -> bool:
+    """Not the task that all untracked messages share, which would silence their senders."""
+    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
+
+
+def subjects_of(work: Message | Turn) -> list[str]:
+    """The keys under which a cancel covers it, the widest first."""
+    if isinstance(work, Turn):
+        subjects = [work.task, work.serves, work.item]
+    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
+        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
+        subjects = [work.task, work.serves, asked, work.key]
+    else:
+        subjects = [work.task, work.serves, work.key]
+    return [subject for subject in subjects if may_be_cancelled(subject)]
+
+
+def covering(cancelled: Collection[str], work: Message | Turn) -> str:
+    """The widest of these subjects that covers it, if any."""
+    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
+
+
+def cancel_note(request: Sent, now: float, whole_task: bool = False) -> Sent:
+    """A note, since a released guard would take any new kind with a mention for a result."""
+    note_id = digest("cancel", request.id)
+    what = f"Task {request.task} is cancelled, and with it" if whole_task else "I withdraw"
+    return Sent(
+        key=key_of(Kind.NOTE, request.sender, request.receiver, note_id),
+        kind=Kind.NOTE,
+        id=note_id,
+        sender=request.sender,
+        receiver=request.receiver,
+        task=request.task,
+        cancels=request.id,
+        scope="task" if whole_task else "",
+        channel=request.channel,
+        text=f"{what} request {request.id}. Stop work on it.",
+        at=now,
+        attempts=0,
+    )
+
+
+# ==================================================================================================
 # teamwire/protocol/lifecycle.py
 # The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
 # ==================================================================================================
@@ -943,6 +1008,7 @@ class Event(StrEnum):
     GIVEN_UP = "given up"
     FINISHED = "finished"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 TRANSITIONS = {
@@ -953,11 +1019,13 @@ TRANSITIONS = {
     },
     State.HELD: {
         Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.WORKING: {
         Event.TURN_LOST: State.QUEUED,
@@ -967,6 +1035,7 @@ TRANSITIONS = {
     State.OPEN: {
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     # A request that this agent sent. Its result may come although no post was confirmed.
     State.UNPOSTED: {
@@ -974,17 +1043,20 @@ TRANSITIONS = {
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.POSTED: {
         Event.POSTED: State.POSTED,
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.OVERDUE: {
         Event.POSTED: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
 }
 
@@ -994,8 +1066,8 @@ def advance(message: Received | Sent, event: Event, now: float) -> None:
     state = TRANSITIONS.get(message.state, {}).get(event)
     if state is None:
         return
-    if event == Event.FAILED:
-        message.outcome = "failed"
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
     elif isinstance(message, Sent):
         _mark_sent(message, event, now)
     if isinstance(message, Received):
@@ -1245,6 +1317,7 @@ NEXT_STEPS = {
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
+MOST_LISTED = 10
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
 
 
@@ -1253,6 +1326,11 @@ def summary_of_send(message: Sent) -> str:
     if message.envelopes:
         opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
         return "\n".join([opening, *message.envelopes])
+    if message.cancels:
+        return (
+            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
+            "No result will wake you."
+        )
     if message.answered:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
     elif message.reply:
@@ -1279,6 +1357,17 @@ def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
     else:
         step = "Run the same command again."
     return f"{step} {peer} will wake only once."
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def list_of_requests(requests: Sequence[Sent]) -> str:
+    return "".join(
+        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
+        for request in requests[-MOST_LISTED:]
+    )
 
 
 # ==================================================================================================
@@ -1950,6 +2039,7 @@ KEEPER_SILENT_SECONDS = 30
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+Work = TypeVar("Work", bound=Message | Turn)
 
 
 def wall_clock() -> float:
@@ -2027,7 +2117,37 @@ class Journal:
         """My requests that have no result yet, oldest first."""
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in to_peer if not self.is_answered(request)]
+        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def open_work(self) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed()),
+            *self.awaited(),
+            *self.still_wanted(self.all(Turn)),
+        ]
+
+    # --- Cancels ---
+
+    def cancelled(self) -> set[str]:
+        return set(self.store.keys(Cancel.FOLDER))
+
+    def is_cancelled(self, subject: str) -> bool:
+        return self.store.exists(Cancel.FOLDER, subject)
+
+    def cancel_of(self, work: Message | Turn) -> Cancel | None:
+        found = (self.load(Cancel, subject) for subject in subjects_of(work))
+        return next(filter(None, found), None)
+
+    def still_wanted(self, works: list[Work]) -> list[Work]:
+        cancelled = self.cancelled()
+        return [work for work in works if not (cancelled and covering(cancelled, work))]
+
+    def cancel(self, cancel: Cancel) -> None:
+        """Record it. A keeper carries it out."""
+        if may_be_cancelled(cancel.key) and not self.is_cancelled(cancel.key):
+            cancel.at = self.clock()
+            self.save(cancel)
 
     # --- Writing ---
 
@@ -2263,6 +2383,7 @@ def send(
     draft, upload = make_draft(team, peer, text, attach, failed)
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
+    sender.check_wanted(turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -2271,8 +2392,7 @@ def send(
     message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
-        message.envelopes = poster_for(team).envelopes(message)
-        tell(message.to_dict())
+        tell(sender.rehearse(message).to_dict())
         return message.to_dict()
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
@@ -2411,7 +2531,7 @@ class Sender:
             return None
         if left.pid not in (0, os.getpid()) and process_exists(left.pid):  # it runs beside me
             return None
-        message = self._as_recorded(Sent.from_dict(left.message))
+        message = self.as_recorded(Sent.from_dict(left.message))
         is_answered = self._has_result(message)
         if not self.has_keeper:
             return message if means_earlier(message, is_answered, turn) else None
@@ -2421,11 +2541,11 @@ class Sender:
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
         if intent != Intent.RESULT:
-            return self._as_recorded(as_new_message(draft, intent, turn))
+            return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self._as_recorded(as_result(draft, request, turn))
+            result = self.as_recorded(as_result(draft, request, turn))
             if result.provisional and result.digest != draft.digest:
-                return self._as_recorded(as_sequel(draft, request, turn))
+                return self.as_recorded(as_sequel(draft, request, turn))
             return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
@@ -2449,6 +2569,14 @@ class Sender:
                 "the team is paused or this task's budget is spent. "
                 "End your turn; a person can /team resume."
             )
+
+    def check_wanted(self, turn: Turn) -> None:
+        if self.journal.cancel_of(turn):
+            raise Refused("this work was cancelled. Stop it, send nothing, and end your turn.")
+
+    def rehearse(self, message: Sent) -> Sent:
+        message.envelopes = poster_for(self.team).envelopes(message)
+        return message
 
     def put_off(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
@@ -2479,7 +2607,7 @@ class Sender:
             save_upload(self.team.store, message, upload)
             self._deliver(message)
 
-    def _as_recorded(self, message: Sent) -> Sent:
+    def as_recorded(self, message: Sent) -> Sent:
         return self.journal.find(Sent, message.key) or message
 
     def _has_result(self, message: Sent) -> bool:
@@ -2545,6 +2673,49 @@ class Sender:
 
 
 # ==================================================================================================
+# teamwire/withdrawing.py
+# An agent withdraws a request of its own.
+# ==================================================================================================
+
+
+def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Record:
+    """Cancel my open request to a peer, and all that was asked for it. Returns the note."""
+    team = local_team(team)
+    sender = Sender(team)
+    request = _request_meant(sender, team.member(peer), request_id)
+    note = cancel_note(request, time.time())
+    if dry_run:
+        return sender.rehearse(note).to_dict()
+    sender.journal.cancel(Cancel(key=request.key, by="asker"))
+    note = sender.as_recorded(note)
+    sender.post_once(note, None)
+    if not sender.has_keeper:  # which would wait for the peer's word that it has stopped
+        sender.journal.apply(request, Event.CANCELLED)
+    return note.to_dict()
+
+
+def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
+    journal = sender.journal
+    is_id = request_id.isalnum()
+    key = key_of(Kind.REQUEST, sender.team.me, peer, request_id)
+    named = journal.find(Sent, key) if is_id else None
+    # An order that wants no answer is closed once it has arrived, and may still be at work.
+    if named and (journal.cancel_of(named) or not journal.is_answered(named)):
+        return named
+    still_open = journal.awaited(peer)
+    if len(still_open) == 1 and not request_id:
+        return still_open[0]
+    if named:
+        problem = f"request {request_id} has its result already."
+    elif request_id:
+        problem = f"you sent {peer} no request {request_id[:40]!r}."
+    else:
+        problem = f"you have {len(still_open) or 'no'} open requests to {peer}."
+    choices = list_of_requests(journal.awaited())
+    raise ConfigError(f"{problem} Name one with --cancel ID:\n{choices}" if choices else problem)
+
+
+# ==================================================================================================
 # teamwire/scripts/send_to_agent.py
 # ==================================================================================================
 
@@ -2587,6 +2758,7 @@ __all__ = [
     "take_slots",
     "units",
     "version",
+    "withdraw",
     "without_tokens",
     "write_whole",
 ]
@@ -2628,6 +2800,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         const="",
         help="answer this turn's request, or request ID",
     )
+    kinds.add_argument(
+        "--cancel",
+        metavar="ID",
+        nargs="?",
+        const="",
+        help="withdraw my open request to PEER, or request ID, and all that was asked for it",
+    )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(
         "--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable"
@@ -2664,6 +2843,10 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
 def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
     peer = team.member(args.peer)
+    if args.cancel is not None:
+        note = withdraw(team, peer, args.cancel, args.dry_run)
+        report(args, describe(note), 0, note)
+        return
     text, request_id = text_and_request_id(args, team)
     send(
         team,

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -13,9 +14,11 @@ from teamwire.journal import Clock, Journal, wall_clock
 from teamwire.platforms.registry import reader_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.budgets import Budget, count_wakes, latest_entries
+from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.commands import is_signed, order_in
 from teamwire.protocol.courtesy import is_silence
 from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
+from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.parts import (
     has_valid_part,
     is_complete,
@@ -24,6 +27,7 @@ from teamwire.protocol.parts import (
     series_key,
 )
 from teamwire.protocol.records import (
+    Cancel,
     Counters,
     Envelope,
     Hold,
@@ -183,7 +187,12 @@ class Guard:
         return self._wake("a person", [item], item)
 
     def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        """Carry out pause, resume, or release, which frees one task and lifts no pause."""
+        """Carry out pause, resume, or release, which frees one task and lifts no pause.
+
+        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
+        operator's, which means all.
+        """
+        command = TeamCommand.from_dict(about)
         released = []
         if verb == "pause":
             self.inbox.pause()
@@ -191,8 +200,12 @@ class Guard:
             released = self.inbox.resume()
         elif verb == "release" and task and not self.paused():
             released = self.inbox.release(task)
-        command = TeamCommand.from_dict(about)
+        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+        elif verb == "cancel" and not task and command.id.isdecimal():
+            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
         command.kind = Kind.COMMAND
+        command.subject = task
         command.verb = verb
         command.released = [item.id for item in released]
         if released and not self.queue:
@@ -270,6 +283,10 @@ class Guard:
 
     def _admit(self, item: Received) -> Verdict:
         self.inbox.admit(item)
+        if self.journal.cancel_of(item):
+            if not self.queue:  # a keeper also tells the asker
+                self.journal.apply(item, Event.CANCELLED)
+            return ignored("it was cancelled", item)
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
             return Verdict("hold", reason, about=item.to_dict())
@@ -281,6 +298,10 @@ class Guard:
         return Verdict("wake", reason, text, as_admitted)
 
     def _keep_note(self, item: Received) -> Verdict:
+        if item.cancels:
+            self.inbox.note_withdrawal(item)
+            if self.queue:  # without a keeper, only the agent can stop its work
+                return ignored("a cancel", item)
         with self.locked():
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
@@ -297,16 +318,19 @@ class Guard:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
         mark = digest(item.status, item.id)
+        command = TeamCommand(id=item.id, quiet=True)
         with self.locked():
             if mark in self.seen():
                 return ignored("a repeat")
-            verdict = self.obey(item.status, TeamCommand(id=item.id, quiet=True).to_dict())
+            verdict = self.obey(item.status, command.to_dict(), item.task)
             self.remember(mark)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
         if item.status in (Status.HELD, Status.DOWN):
             self.inbox.mark_told(item.task)
+        elif item.status == Status.CANCELLED:
+            self.journal.cancel(Cancel(key=item.task, by="person", said_to_all=True))
         return ignored("a notice for people", item)
 
     def _leave_to_keeper(self, item: Received) -> Verdict:

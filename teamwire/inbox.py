@@ -14,9 +14,20 @@ from teamwire.protocol.budgets import (
     reason_to_hold,
     renew,
 )
+from teamwire.protocol.cancelling import subjects_of
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Counters, Hold, Kind, Note, Received, Sent, Turn, key_of
+from teamwire.protocol.records import (
+    Cancel,
+    Counters,
+    Hold,
+    Kind,
+    Note,
+    Received,
+    Sent,
+    Turn,
+    key_of,
+)
 from teamwire.protocol.turns import ending_of, served_by
 from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
 from teamwire.protocol.wording import briefing_without_keeper, text_of_notes
@@ -72,6 +83,8 @@ class Inbox:
         journal.save(counters)
 
     def _count_or_hold(self, item: Received, counters: Counters) -> Hold:
+        if self.journal.cancel_of(item):  # it will wake nobody
+            return Hold.NONE
         paused = self.journal.paused()
         if item.kind == Kind.OVERDUE:
             return count_failure(counters, item.task, self.budget, paused)
@@ -136,6 +149,22 @@ class Inbox:
             counters = self.journal.counters()
             if counters.told.pop(subject, None):
                 self.journal.save(counters)
+
+    # --- Cancelling ---
+
+    def note_withdrawal(self, note: Received) -> None:
+        """It counts even if the request has yet to come."""
+        if note.scope == "task":
+            self.journal.cancel(Cancel(key=note.task, by="person"))
+        request_key = key_of(Kind.REQUEST, note.sender, self.me, note.cancels)
+        self.journal.cancel(Cancel(key=request_key, by="asker"))
+
+    def cancel_all(self, begun_before: float) -> None:
+        """The order may come late, or twice, and must not catch what began after it."""
+        for work in self.journal.open_work():
+            widest = next(iter(subjects_of(work)), "")
+            if work.at <= begun_before:
+                self.journal.cancel(Cancel(key=widest, by="person", said_to_all=True))
 
     # --- Notes ---
 

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from teamwire.core.store import Record, Store
+from teamwire.protocol.cancelling import covering, may_be_cancelled, subjects_of
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.origin import ended_key
-from teamwire.protocol.records import Counters, Keyed, Received, Sent, State, Turn
+from teamwire.protocol.records import Cancel, Counters, Keyed, Message, Received, Sent, State, Turn
 
 KEEPER_SILENT_SECONDS = 30
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
+Work = TypeVar("Work", bound=Message | Turn)
 
 
 def wall_clock() -> float:
@@ -90,7 +92,37 @@ class Journal:
         """My requests that have no result yet, oldest first."""
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in to_peer if not self.is_answered(request)]
+        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def open_work(self) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed()),
+            *self.awaited(),
+            *self.still_wanted(self.all(Turn)),
+        ]
+
+    # --- Cancels ---
+
+    def cancelled(self) -> set[str]:
+        return set(self.store.keys(Cancel.FOLDER))
+
+    def is_cancelled(self, subject: str) -> bool:
+        return self.store.exists(Cancel.FOLDER, subject)
+
+    def cancel_of(self, work: Message | Turn) -> Cancel | None:
+        found = (self.load(Cancel, subject) for subject in subjects_of(work))
+        return next(filter(None, found), None)
+
+    def still_wanted(self, works: list[Work]) -> list[Work]:
+        cancelled = self.cancelled()
+        return [work for work in works if not (cancelled and covering(cancelled, work))]
+
+    def cancel(self, cancel: Cancel) -> None:
+        """Record it. A keeper carries it out."""
+        if may_be_cancelled(cancel.key) and not self.is_cancelled(cancel.key):
+            cancel.at = self.clock()
+            self.save(cancel)
 
     # --- Writing ---
 

@@ -78,6 +78,7 @@ def send(
     draft, upload = make_draft(team, peer, text, attach, failed)
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
+    sender.check_wanted(turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -86,8 +87,7 @@ def send(
     message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
-        message.envelopes = poster_for(team).envelopes(message)
-        tell(message.to_dict())
+        tell(sender.rehearse(message).to_dict())
         return message.to_dict()
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
@@ -226,7 +226,7 @@ class Sender:
             return None
         if left.pid not in (0, os.getpid()) and process_exists(left.pid):  # it runs beside me
             return None
-        message = self._as_recorded(Sent.from_dict(left.message))
+        message = self.as_recorded(Sent.from_dict(left.message))
         is_answered = self._has_result(message)
         if not self.has_keeper:
             return message if means_earlier(message, is_answered, turn) else None
@@ -236,11 +236,11 @@ class Sender:
 
     def compose(self, draft: Sent, intent: Intent, turn: Turn, request: Received | None) -> Sent:
         if intent != Intent.RESULT:
-            return self._as_recorded(as_new_message(draft, intent, turn))
+            return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self._as_recorded(as_result(draft, request, turn))
+            result = self.as_recorded(as_result(draft, request, turn))
             if result.provisional and result.digest != draft.digest:
-                return self._as_recorded(as_sequel(draft, request, turn))
+                return self.as_recorded(as_sequel(draft, request, turn))
             return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
@@ -264,6 +264,14 @@ class Sender:
                 "the team is paused or this task's budget is spent. "
                 "End your turn; a person can /team resume."
             )
+
+    def check_wanted(self, turn: Turn) -> None:
+        if self.journal.cancel_of(turn):
+            raise Refused("this work was cancelled. Stop it, send nothing, and end your turn.")
+
+    def rehearse(self, message: Sent) -> Sent:
+        message.envelopes = poster_for(self.team).envelopes(message)
+        return message
 
     def put_off(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
@@ -294,7 +302,7 @@ class Sender:
             save_upload(self.team.store, message, upload)
             self._deliver(message)
 
-    def _as_recorded(self, message: Sent) -> Sent:
+    def as_recorded(self, message: Sent) -> Sent:
         return self.journal.find(Sent, message.key) or message
 
     def _has_result(self, message: Sent) -> bool:

@@ -4,6 +4,7 @@ import time
 
 import send_to_agent
 from teamwire.agent.keeper import Conversation, Keeper
+from teamwire.demo.discord import FakeDiscord
 from tests.teams import PERSON
 
 
@@ -13,6 +14,7 @@ class Agent:
     def __init__(self, team, name):
         self.team, self.name = team, name
         self.heard, self.up, self.deaf = [], True, False
+        self.can_stop, self.stopped = True, []
         self.background = set()  # the keys of requests that have work running behind them
         self.restart()
 
@@ -30,6 +32,11 @@ class Agent:
 
     def has_work_for(self, request_key):
         return request_key in self.background
+
+    def stop_cancelled(self, is_cancelled):
+        if self.turn and is_cancelled(self.turn) and self.can_stop:
+            self.stopped.append(self.heard[-1].splitlines()[-1])
+            self.finish("Killed.", failed=True)
 
     def start(self, turn, item, text):
         self.turn = turn
@@ -77,7 +84,11 @@ class Keepers:
         self.settle()
 
     def say(self, text, to=None, **options):
-        self.team.chat.say(PERSON, text, topic=self.team.topics.get(to), **options)
+        team = self.team
+        if isinstance(team.chat, FakeDiscord):  # this team shares one channel
+            team.chat.say(PERSON, f"<@{team.bots[to].id}> {text}" if to else text, **options)
+        else:
+            team.chat.say(PERSON, text, topic=team.topics.get(to), **options)
         self.settle()
 
     def posts(self, words):

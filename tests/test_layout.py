@@ -25,6 +25,7 @@ LAYERS = [
     "journal",
     "posting",
     "sender",
+    "withdrawing",
     "inbox",
     "guard",
     "mailbox",

@@ -35,7 +35,7 @@ class Answers:
         self._record(result, upload)
         self.forget_put_off(request.key)
 
-    def fail(self, request: Received, text: str) -> None:
+    def fail(self, request: Received, text: str, cancelled_by: str = "") -> None:
         try:
             draft, upload = self._draft(request, redact(text), failed=True)
         except TeamError as error:  # the asker has left the team, or may not be spoken to
@@ -44,6 +44,7 @@ class Answers:
                 f"I could not answer request {request.id} from {request.sender}: {error}"
             )
             return
+        draft.cancelled = cancelled_by
         self._record(as_result(draft, request, Turn()), upload)
         self.forget_put_off(request.key)
 

@@ -144,6 +144,8 @@ class Courier:
             return False
         self._rewind(message)
         if message.kind == Kind.REQUEST:
+            if self.journal.cancel_of(message):  # `Cancels` sees to it
+                return False
             self.deadlines.review(message, paused, alarm)
         return message.state in (State.UNPOSTED, State.POSTED)
 

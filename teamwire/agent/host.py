@@ -13,7 +13,7 @@ class Conversation(NamedTuple):
 class Host(Protocol):
     """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them.
 
-    A host may have two more members:
+    A host may have three more members:
 
     `marks_turns` is true if every program that a turn runs gets the turn's mark, as
     `protocol/origin.py` has it. A send with no mark then belongs to no turn. Without it, the
@@ -21,6 +21,10 @@ class Host(Protocol):
 
     `has_work_for(request_key)` says whether something that a turn for this request left in the
     background still runs. It is called from the keeper's threads, and must be quick.
+
+    `stop_cancelled(is_cancelled)` stops every turn, and all that a turn left in the background,
+    for whose turn's record that function is true. It may be called again at any time, and must not
+    wait. The host ends a stopped turn as usual. Without it, the turn runs to its end, unheard.
     """
 
     def conversation_for(self, item: Record) -> Conversation:

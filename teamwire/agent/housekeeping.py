@@ -14,6 +14,7 @@ DAY = 24 * HOUR
 KEPT_FOR = {
     "files": 30 * DAY,
     "uploads": 7 * DAY,
+    "cancelled": 30 * DAY,
     "damaged": 30 * DAY,
     "unsure": DAY,
     "parts": DAY,

@@ -22,14 +22,15 @@ from teamwire.core.version import VERSION
 from teamwire.guard import Guard, Verdict
 from teamwire.protocol.courtesy import SILENCE, is_silence
 from teamwire.protocol.homes import inherit_home
-from teamwire.protocol.records import Hold, Received, State, Turn
+from teamwire.protocol.records import Cancel, Hold, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
+from teamwire.protocol.wording import open_requests_reminder
 
 __all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
 
 ROUND_SECONDS = 0.5
 HANDOVER_SECONDS = 15  # a gateway that is being replaced needs a moment to go
-WATCHED_FOR_TURNS = ("inbox", "sent", "turns", "paused.json")
+WATCHED_FOR_TURNS = ("inbox", "sent", "turns", "cancelled", "paused.json")
 
 
 class Keeper:
@@ -159,6 +160,8 @@ class Keeper:
         verdict = self.guard.check(raw, queue_people=queue_people)
         if verdict.speaker == "teammate" and (message := self.guard.reader.read(raw)):
             self.courier.deadlines.note_word_from(self.guard.roster.by_id[message.sender])
+        if verdict.about and verdict.about.get("cancels"):
+            self.turns.cancels.on_note(Received.from_dict(verdict.about))
         if verdict.about:
             self.courier.heard.append(verdict.about)
             self._nudge()
@@ -201,6 +204,7 @@ class Keeper:
             channel=channel,
             conversation=conversation.name,
             session=conversation.session,
+            at=time.time(),
         )
         inherit_home(turn, earlier)
         if lasts:
@@ -222,8 +226,19 @@ class Keeper:
         except OSError:  # a full disk, say: until this is written, no other turn can start
             self._unsettled.append(settle)
 
+    def note_stop(self, turn: Record) -> None:
+        """A person stopped this turn. It will not run again, and its asker is told so."""
+        stopped = Turn.from_dict(turn)
+        self.guard.journal.cancel(Cancel(key=stopped.serves or stopped.item, by="person"))
+        self._nudge()
+
     def would_return(self, turn: Record, answer: str) -> bool:
-        """Whether this final answer will go to the asker, so that the host need not post it."""
+        """Whether this final answer will go to the asker, so that the host need not post it.
+
+        That of a cancelled turn goes nowhere, and must not be posted either.
+        """
+        if self.guard.journal.cancel_of(Turn.from_dict(turn)):
+            return True
         with self.guard.locked():
             request = self.turns.request_due(Turn.from_dict(turn))
         return request is not None and not is_silence(answer)
@@ -242,3 +257,7 @@ class Keeper:
     def reminder(self, request_key: str) -> str:
         """For a turn that serves a request but was woken by something else."""
         return self.turns.reminder(request_key)
+
+    def open_requests(self) -> str:
+        """For a person's turn that the keeper did not start."""
+        return open_requests_reminder(self.guard.journal.awaited())

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from teamwire.agent import restores
+from teamwire.agent.cancels import Cancels
 from teamwire.agent.courier import Courier
 from teamwire.agent.faults import Faults
 from teamwire.agent.host import Conversation, Host
@@ -31,6 +32,7 @@ from teamwire.protocol.wording import (
     briefing_of,
     failed_turn_result,
     lost_file_result,
+    open_requests_reminder,
     reminder_of,
     reported_failed_warning,
     restart_warning,
@@ -43,6 +45,7 @@ RESTORED = (
     "My state was restored from a backup, moved, or given other permissions. If it is a backup, "
     "I may repeat work that I finished after it was made."
 )
+LONGEST_WARNING = 2000
 REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
 
 
@@ -64,6 +67,7 @@ class TurnQueue:
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
         self._warning = ""  # for the next turn
+        self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self._warn)
 
     def recover(self) -> None:
         """Queue again what was running when the last keeper died."""
@@ -84,6 +88,8 @@ class TurnQueue:
 
     def begin_next(self, host: Host, faults: Faults, alarm: Alarm) -> Start | None:
         """Record a turn for the oldest message whose conversation is free."""
+        with faults.set_apart():
+            self.cancels.carry_out(alarm)
         with self.inbox.locked():
             for turn in self.journal.all(Turn):
                 if alarm.has_come(turn.expires):
@@ -93,7 +99,7 @@ class TurnQueue:
                 return None
             paused = self.journal.paused()
             blocked: set[str] = set()  # a conversation takes its messages in order
-            for item in items:
+            for item in self.journal.still_wanted(items):
                 if may_start(item, paused):
                     alarm.set(0)  # no file tells when the host is free
                     with faults.set_apart(item.key):
@@ -170,6 +176,7 @@ class TurnQueue:
             channel=item.channel,
             conversation=conversation.name,
             session=conversation.session,
+            at=time.time(),
         )
         inherit_home(turn, item)
         restores.stamp(self.journal.store)
@@ -189,9 +196,14 @@ class TurnQueue:
         restored = self.journal.counters().restored
         if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
             warnings += restored_warning()
-        if item.kind != Kind.REQUEST:
+        if item.kind == Kind.PERSON:
+            warnings += open_requests_reminder(self.journal.awaited())
+        elif item.kind != Kind.REQUEST:
             warnings += self.reminder(served_by(item))
         return warnings
+
+    def _warn(self, warning: str) -> None:
+        self._warning = (self._warning + warning)[-LONGEST_WARNING:]
 
     def take_notes(self) -> str:
         with self.inbox.locked():
@@ -208,9 +220,10 @@ class TurnQueue:
     def request_due(self, turn: Turn) -> Received | None:
         """The request that this turn's final answer would be the result of."""
         request = self._unanswered(turn.serves)
-        if not request or request.untracked:
+        if not request or request.untracked or self.journal.cancel_of(turn):
             return None
-        if has_more_to_hear(turn, self.journal.awaited(), self.journal.all(Received)):
+        inbox = self.journal.still_wanted(self.journal.all(Received))
+        if has_more_to_hear(turn, self.journal.awaited(), inbox):
             return None
         return request
 
@@ -224,7 +237,7 @@ class TurnQueue:
                 self.answers.forget_put_off(turn.serves)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
-                if interrupted or nobody_knows:
+                if interrupted or nobody_knows or self.journal.cancel_of(turn):
                     delay = restart_delay(item, interrupted, self._repeat_seconds)
                     item.not_before = time.time() + delay
                     self.journal.apply(item, Event.TURN_LOST)
@@ -237,7 +250,7 @@ class TurnQueue:
     def _return(self, request: Received, turn: Turn, answer: str, failed: bool) -> None:
         if failed:
             self.answers.fail(request, failed_turn_result(self.me, answer))
-            self._warning = reported_failed_warning(request)  # it may stand in the model's history
+            self._warn(reported_failed_warning(request))  # it may stand in the model's history
             return
         said = without_silence(answer)
         is_plain_answer = bool(said) and said == answer and not is_courtesy(said, self.names)

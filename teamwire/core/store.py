@@ -148,6 +148,9 @@ class MemoryStore(Store):
     def load(self, folder: str, key: str) -> Record | None:
         return self._folders[folder].get(key)
 
+    def keys(self, folder: str) -> list[str]:
+        return list(self._folders[folder])
+
     def all(self, folder: str) -> list[Record]:
         return oldest_first(self._folders[folder].values())
 

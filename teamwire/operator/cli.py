@@ -34,6 +34,7 @@ COMMANDS = {
     ),
     "pause": ("teamwire.operator.pause", "hold all messages between agents"),
     "resume": ("teamwire.operator.pause", "lift a pause, and release all that is held"),
+    "cancel": ("teamwire.operator.cancel", "end a task, and all that was asked for it"),
     "remove": ("teamwire.operator.remove", "undo what apply did in the agents' homes"),
     "listen": (
         "teamwire.operator.listen",

@@ -1,29 +1,20 @@
 """`pause` and `resume`: reach every agent, on whatever machine, with no model call."""
 
 import argparse
-import time
 
-from teamwire.core.errors import TeamError
-from teamwire.core.team import Team
-from teamwire.guard import Guard
-from teamwire.posting import LONGEST_WAIT, post_message
-from teamwire.protocol.commands import signature
-from teamwire.protocol.records import Kind, Sent
+from teamwire.operator.orders import obey_here, post_to_all, signed_order
 from teamwire.setup.team_problems import read_team
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
 
 SAID = {
     "pause": "The operator paused the team. Messages between agents are held until /team resume.",
     "resume": "The operator resumed the team. What was held goes on, in order.",
 }
-POSTERS = 2  # because a bot never receives its own messages
-MOST_FAILURES = 3
 
 
 def run(args: argparse.Namespace) -> int:
     team = read_team(args.env)
     verb = args.command
-    order = signed_order(team, verb)
+    order = signed_order(team, verb, SAID[verb])
     reached = [agent.name for agent in team.members if obey_here(agent, order)]
     if reached:
         print(f"{verb.title()}d on this machine: {', '.join(reached)}.")
@@ -33,59 +24,3 @@ def run(args: argparse.Namespace) -> int:
         "Send /team status there to confirm."
     )
     return 0
-
-
-def signed_order(team: TeamFile, verb: str) -> Sent:
-    stamp = str(time.time_ns() // 1_000_000)
-    signatures = [signature(agent.token, verb, stamp) for agent in team.members if agent.token]
-    return Sent(
-        key=f"{Kind.CONTROL}.{stamp}",
-        kind=Kind.CONTROL,
-        id=stamp,
-        status=verb,
-        receiver="everyone",
-        text=f"{SAID[verb]}\n{' '.join(signatures)}",
-        attempts=1,
-    )
-
-
-def obey_here(agent: Agent, order: Sent) -> bool:
-    """Apply the order to the agent's state on this machine, which works while it is down too.
-
-    It obeys the chat's copy as well, which puts the order after any that it has yet to read.
-    """
-    own = agent.home / OWN_SETTINGS
-    views = [Team(own, agent.name)] if own.exists() else []
-    by_hand = Team(agent.team.path, agent.name)
-    if by_hand.store.root.exists():
-        views.append(by_hand)
-    for view in views:
-        has_keeper = (view.store.root / "keeper.lock").exists()  # running, or to run again
-        if has_keeper or order.status == "pause":
-            guard = Guard(view, queue=True)
-            with guard.locked():
-                guard.obey(order.status, order.to_dict())
-        else:  # with no keeper, only the message in the chat can wake the agent for what was held
-            view.store.drop("", "paused")
-    return bool(views)
-
-
-def post_to_all(team: TeamFile, order: Sent) -> None:
-    needed = min(POSTERS, len(team.members))
-    failures = []
-    for agent in team.members:
-        message = Sent.copy_of(order)
-        message.sender = agent.name
-        message.topic = agent.topic_id
-        try:
-            post_message(Team(team.path, agent.name), message, LONGEST_WAIT)
-            needed -= 1
-        except TeamError as error:
-            failures.append(error)
-        if not needed or len(failures) == MOST_FAILURES:
-            break
-    if needed:
-        raise type(failures[0])(
-            f"Could not post in the chat: {failures[0]} Agents on other machines may not know. "
-            f"Run this again, or send /team {order.status} in the chat."
-        )

@@ -21,6 +21,7 @@ from teamwire.protocol.envelope import WAKING_KINDS, write_envelopes
 from teamwire.protocol.packing import Limits, Upload
 from teamwire.protocol.records import Sent
 
+MOST_POLLS_TO_CATCH_UP = 20  # a busy chat is never quiet
 LONGEST_LIMIT = 86400  # seconds, after which the platform is asked again, whatever it said
 
 
@@ -147,6 +148,24 @@ class Poller(Platform):
     @abstractmethod
     def poll(self, receive: Callable[[Record], None]) -> None:
         """Wait a little for updates. One counts as delivered only once `receive` has returned."""
+
+    def catch_up(self, receive: Callable[[Record], None]) -> None:
+        """Take what came while nobody listened."""
+        heard: list[Record] = []
+
+        def receive_and_note(raw: Record) -> None:
+            receive(raw)
+            heard.append(raw)
+
+        for _ in range(MOST_POLLS_TO_CATCH_UP):
+            heard.clear()
+            self.poll_at_once(receive_and_note)
+            if not heard:
+                return
+
+    def poll_at_once(self, receive: Callable[[Record], None]) -> None:
+        """As `poll`, but with no long wait for news."""
+        self.poll(receive)
 
     def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
         """Post plain words in a `topic`, or in a person's `private` chat if those are polled."""

@@ -16,6 +16,7 @@ class Event(StrEnum):
     GIVEN_UP = "given up"
     FINISHED = "finished"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 TRANSITIONS = {
@@ -26,11 +27,13 @@ TRANSITIONS = {
     },
     State.HELD: {
         Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.WORKING: {
         Event.TURN_LOST: State.QUEUED,
@@ -40,6 +43,7 @@ TRANSITIONS = {
     State.OPEN: {
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     # A request that this agent sent. Its result may come although no post was confirmed.
     State.UNPOSTED: {
@@ -47,17 +51,20 @@ TRANSITIONS = {
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.POSTED: {
         Event.POSTED: State.POSTED,
         Event.GIVEN_UP: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
     State.OVERDUE: {
         Event.POSTED: State.OVERDUE,
         Event.FINISHED: State.DONE,
         Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
     },
 }
 
@@ -67,8 +74,8 @@ def advance(message: Received | Sent, event: Event, now: float) -> None:
     state = TRANSITIONS.get(message.state, {}).get(event)
     if state is None:
         return
-    if event == Event.FAILED:
-        message.outcome = "failed"
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
     elif isinstance(message, Sent):
         _mark_sent(message, event, now)
     if isinstance(message, Received):

@@ -60,6 +60,7 @@ class Status(StrEnum):
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
     DOWN = "down"
+    CANCELLED = "cancelled"
 
 
 # Fields that have another name on disk. The table works both ways, so no stored key can clash.
@@ -214,6 +215,7 @@ class Sent(Message):
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
+    withdrawn: int = 0  # how often its peer has been told that it is cancelled
     # Only in what `send` gives back.
     envelopes: Sequence[str] = ()
     repeated: bool = False
@@ -312,6 +314,17 @@ class PutOff(Keyed):
     at: float = 0
 
 
+class Cancel(Keyed):
+    """Its key is a task's id or a message's key. It covers that, and all that is done for it."""
+
+    FOLDER = "cancelled"
+
+    by: str = ""  # person or asker
+    at: float = 0
+    said_to_all: bool = False  # every agent that is up has heard it
+    reported: bool = False  # the person has been told what was done
+
+
 class Turn(Keyed):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
@@ -329,6 +342,7 @@ class Turn(Keyed):
     home: str = ""
     person: str = ""
     home_chat: str = ""
+    at: float = 0
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -345,6 +359,8 @@ class TeamCommand(Stored):
     id: str = ""
     task: str = ""
     channel: str = ""
+    subject: str = ""  # the task that it is about
+    home_chat: str = ""  # the private chat in which it was given
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
 

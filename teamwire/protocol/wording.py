@@ -16,6 +16,7 @@ NEXT_STEPS = {
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
+MOST_LISTED = 10
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
 
 
@@ -24,6 +25,11 @@ def summary_of_send(message: Sent) -> str:
     if message.envelopes:
         opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
         return "\n".join([opening, *message.envelopes])
+    if message.cancels:
+        return (
+            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
+            "No result will wake you."
+        )
     if message.answered:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
     elif message.reply:
@@ -63,6 +69,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
         return ""
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
+        if item.cancelled:
+            result = "CANCELLED: last word"
         asked = in_quotes(item.asked) if item.asked else "not in your records"
         return (
             f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
@@ -118,6 +126,34 @@ def reminder_of(request: Received) -> str:
 
 def reported_failed_warning(request: Received) -> str:
     return f"[Request {request.id} was reported as failed. Do not do it now.]\n"
+
+
+def list_of_requests(requests: Sequence[Sent]) -> str:
+    return "".join(
+        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
+        for request in requests[-MOST_LISTED:]
+    )
+
+
+def open_requests_reminder(requests: Sequence[Sent]) -> str:
+    """For a person's turn, since they may have changed their mind."""
+    if not requests:
+        return ""
+    return (
+        "[Your open requests, oldest first. If the person withdraws one, cancel it by its id. "
+        f"If they change one, cancel it and send a new one.\n{list_of_requests(requests)}]\n"
+    )
+
+
+def cancelled_warning(item: Received) -> str:
+    return f"[{in_quotes(item.text[:80])} was cancelled. Do not go on with it.]\n"
+
+
+def cancelled_result(request: Received, by: str) -> str:
+    progress = "after work on it had begun" if request.starts else "before any work on it"
+    if by == "person":
+        return f"A person stopped this {progress}. Do not send it again unless they ask."
+    return f"Cancelled {progress}."
 
 
 def missing_part_remark(number: int, total: int) -> str:

@@ -47,6 +47,7 @@ from teamwire.scripts._dict_api import (
 )
 from teamwire.scripts._options import add_team_options
 from teamwire.sender import NOT_TEXT, describe, read_limited, send
+from teamwire.withdrawing import withdraw
 
 __all__ = [
     "LIBRARY",
@@ -86,6 +87,7 @@ __all__ = [
     "take_slots",
     "units",
     "version",
+    "withdraw",
     "without_tokens",
     "write_whole",
 ]
@@ -127,6 +129,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         const="",
         help="answer this turn's request, or request ID",
     )
+    kinds.add_argument(
+        "--cancel",
+        metavar="ID",
+        nargs="?",
+        const="",
+        help="withdraw my open request to PEER, or request ID, and all that was asked for it",
+    )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(
         "--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable"
@@ -163,6 +172,10 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
 def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
     peer = team.member(args.peer)
+    if args.cancel is not None:
+        note = withdraw(team, peer, args.cancel, args.dry_run)
+        report(args, describe(note), 0, note)
+        return
     text, request_id = text_and_request_id(args, team)
     send(
         team,

@@ -66,6 +66,7 @@ class Listener:
         self.poller = poller_for(team)
         self.limits = self.poller.poster.limits
         self.keeper = Keeper(team.path, self, team.me)
+        self._has_caught_up = False
         self._stopping = False
 
     def serve(self) -> NoReturn:
@@ -74,6 +75,9 @@ class Listener:
         self.keeper.start()
         try:
             log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", team.me, team.path)
+            # Work that was cancelled or paused while this was down must not start again.
+            persist(lambda: self.poller.catch_up(self._receive))
+            self._has_caught_up = True
             while True:
                 persist(lambda: self.poller.poll(self._receive))
         finally:
@@ -106,7 +110,7 @@ class Listener:
         return Conversation("listener", place | (message.session or {}))
 
     def is_idle(self, conversation: Conversation) -> bool:
-        return not self._stopping
+        return self._has_caught_up and not self._stopping
 
     def start(self, turn: Record, item: Record, text: str) -> bool:
         job = (Turn.from_dict(turn), Received.from_dict(item), text)
@@ -115,6 +119,9 @@ class Listener:
 
     def has_work_for(self, request_key: str) -> bool:
         return self.command.jobs.any_serves(request_key)
+
+    def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
+        self.command.stop_cancelled(is_cancelled)
 
     # --- One turn ---
 

@@ -1,18 +1,20 @@
 """The command that does an agent's thinking: one run for each turn."""
 
+import functools
 import logging
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.processes import Finished, run_program, signal_group, stop_program
 from teamwire.core.secrets import redact
+from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
 from teamwire.hosts.command import tether
 from teamwire.hosts.command.jobs import Jobs
@@ -40,7 +42,8 @@ class Command:
         env_file = team.path.absolute()
         path = os.pathsep.join([*os.get_exec_path(), str(env_file.parent)])  # for send_to_PEER.sh
         self.environment = os.environ | {"AGENTS_ENV": str(env_file), "PATH": path}
-        self._process: subprocess.Popen[bytes] | None = None
+        self._running: tuple[Turn, subprocess.Popen[bytes]] | None = None
+        self._is_cancelled: Callable[[Record], bool] = lambda turn: False
         if not shutil.which(words[0], path=path):
             raise ConfigError(
                 f"{words[0]!r} is not a program that can be run. Check its name, path and mode."
@@ -55,7 +58,7 @@ class Command:
             stdin=text.encode(errors="replace"),
             env=self.environment | {TURN_VARIABLE: mark_of(turn)},
             most_bytes=longest_output,
-            on_start=self._note_start,
+            on_start=functools.partial(self._note_start, turn),
         )
         if group := self._lock_file.read_text():
             self._see_to_leftovers(int(group), turn, done.status)
@@ -67,11 +70,23 @@ class Command:
         return Outcome(done.output.decode("utf-8-sig", errors="replace").rstrip())
 
     def stop(self) -> None:
-        if self._process:
-            stop_program(self._process)
+        if self._running:
+            stop_program(self._running[1])
 
-    def _note_start(self, process: subprocess.Popen[bytes]) -> None:
-        self._process = process
+    def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
+        self._is_cancelled = is_cancelled
+        self._stop_if_cancelled()
+        self.jobs.stop(is_cancelled)
+
+    def _note_start(self, turn: Turn, process: subprocess.Popen[bytes]) -> None:
+        self._running = turn, process
+        self._stop_if_cancelled()  # the cancel may have come while it was being started
+
+    def _stop_if_cancelled(self) -> None:
+        if self._running:
+            turn, process = self._running
+            if self._is_cancelled(turn.to_dict()):
+                process.terminate()  # the tether then ends the command, and all that it started
 
     def _see_to_leftovers(self, group: int, turn: Turn, status: int | None) -> None:
         """Only a command that ended by itself may leave jobs behind."""
@@ -79,7 +94,7 @@ class Command:
             signal_group(group, signal.SIGKILL)
             return
         try:
-            self.jobs.note(group, turn.serves)
+            self.jobs.note(group, turn)
         except OSError as error:  # the answer matters more than a sign of life
             log.warning("Could not record this turn's background jobs: %s", error)
 

@@ -30,7 +30,12 @@ class TelegramPoller(Poller):
     def poll(self, receive: Callable[[Record], None]) -> None:
         """Telegram forgets an update when a later offset is asked for."""
         allowed = min(self.team.number("TEAM_HTTP_TIMEOUT"), LONGEST_POLL)
-        wait = max(1, int(allowed * 2 / 3))
+        self._poll(receive, wait=max(1, int(allowed * 2 / 3)))
+
+    def poll_at_once(self, receive: Callable[[Record], None]) -> None:
+        self._poll(receive, wait=0)
+
+    def _poll(self, receive: Callable[[Record], None], wait: int) -> None:
         for update in self._call("getUpdates", json={"offset": self._offset, "timeout": wait}):
             receive(update)
             self._offset = update["update_id"] + 1

@@ -10,6 +10,7 @@ from teamwire.hosts.hermes.plugin.callers import current_caller
 from teamwire.hosts.hermes.plugin.member import member_of
 from teamwire.protocol.wording import explain
 from teamwire.sender import describe, send
+from teamwire.withdrawing import withdraw
 
 TOOL = {
     "name": "send_to_agent",
@@ -24,14 +25,14 @@ TOOL = {
             "text": {"type": "string"},
             "kind": {
                 "type": "string",
-                "enum": ["ask", "no-reply", "result", "note"],
+                "enum": ["ask", "no-reply", "result", "note", "cancel"],
                 "description": (
                     "Default: the result if this turn serves a request from the peer, else ask."
                 ),
             },
             "id": {
                 "type": "string",
-                "description": "For a result: the request it answers, if not this turn's.",
+                "description": "The request to cancel or answer, if it is not the obvious one.",
             },
             "failed": {
                 "type": "boolean",
@@ -63,6 +64,9 @@ def _send(arguments: Record) -> Record:
     if not member:
         raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
     kind = str(arguments.get("kind") or "").lower().replace("_", "-")
+    if kind == "cancel":
+        peer = str(arguments.get("peer") or "")
+        return withdraw(member.team, peer, str(arguments.get("id") or ""))
     attach = arguments.get("attach") or []
     paths = attach if isinstance(attach, list) else [attach]
     return send(
@@ -79,5 +83,5 @@ def _send(arguments: Record) -> Record:
 
 def _without_flags(summary: str) -> str:
     """The sender's advice names the script's flags, which are arguments here."""
-    summary = summary.replace("--result ID", "id")
+    summary = re.sub("--(result|cancel) ID", "id", summary)
     return re.sub(r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary)

@@ -1,0 +1,70 @@
+"""The operator's orders: obeyed at once on this machine, and signed and posted for the others."""
+
+import time
+
+from teamwire.core.errors import TeamError
+from teamwire.core.team import Team
+from teamwire.guard import Guard
+from teamwire.posting import LONGEST_WAIT, post_message
+from teamwire.protocol.commands import signature
+from teamwire.protocol.records import Kind, Sent
+from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
+
+POSTERS = 2  # because a bot never receives its own messages
+MOST_FAILURES = 3
+
+
+def signed_order(team: TeamFile, verb: str, words: str) -> Sent:
+    stamp = str(time.time_ns() // 1_000_000)
+    signatures = [signature(agent.token, verb, stamp) for agent in team.members if agent.token]
+    return Sent(
+        key=f"{Kind.CONTROL}.{stamp}",
+        kind=Kind.CONTROL,
+        id=stamp,
+        status=verb,
+        receiver="everyone",
+        text=f"{words}\n{' '.join(signatures)}",
+        attempts=1,
+    )
+
+
+def obey_here(agent: Agent, order: Sent) -> bool:
+    """Apply the order to the agent's state on this machine, which works while it is down too.
+
+    It obeys the chat's copy as well, which puts the order after any that it has yet to read.
+    """
+    own = agent.home / OWN_SETTINGS
+    views = [Team(own, agent.name)] if own.exists() else []
+    by_hand = Team(agent.team.path, agent.name)
+    if by_hand.store.root.exists():
+        views.append(by_hand)
+    for view in views:
+        has_keeper = (view.store.root / "keeper.lock").exists()  # running, or to run again
+        if has_keeper or order.status != "resume":
+            guard = Guard(view, queue=True)
+            with guard.locked():
+                guard.obey(order.status, order.to_dict(), order.task)
+        else:  # with no keeper, only the message in the chat can wake the agent for what was held
+            view.store.drop("", "paused")
+    return bool(views)
+
+
+def post_to_all(team: TeamFile, order: Sent) -> None:
+    needed = min(POSTERS, len(team.members))
+    failures = []
+    for agent in team.members:
+        message = Sent.copy_of(order)
+        message.sender = agent.name
+        message.topic = agent.topic_id
+        try:
+            post_message(Team(team.path, agent.name), message, LONGEST_WAIT)
+            needed -= 1
+        except TeamError as error:
+            failures.append(error)
+        if not needed or len(failures) == MOST_FAILURES:
+            break
+    if needed:
+        raise type(failures[0])(
+            f"Could not post in the chat: {failures[0]} Agents on other machines may not know. "
+            f"Run this again, or send /team {order.status} in the chat."
+        )

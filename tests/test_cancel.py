@@ -1,0 +1,221 @@
+"""A cancel overtakes the queue, follows the handoffs down, and stays."""
+
+import json
+
+import pytest
+
+import send_to_agent
+from teamwire.protocol import commands
+from teamwire.protocol.addressing import Incoming
+from tests.keepers import Keepers, ask, finish, last_lines
+
+
+@pytest.fixture(params=["team", "discord_team"])
+def any_crew(request, monkeypatch):
+    return Keepers(request.getfixturevalue(request.param), monkeypatch)
+
+
+def begin(crew, text="Make the page"):
+    """oak has asked pine, who waits for elm, who is at work with another job queued."""
+    crew.say(text, to="oak")
+    request = ask(crew, crew.oak, crew.pine, "Design it")
+    finish(crew, crew.oak)
+    ask(crew, crew.pine, crew.elm, "Draw the logo")
+    ask(crew, crew.pine, crew.elm, "Draw the icons")
+    finish(crew, crew.pine)
+    return request
+
+
+def withdraw(crew, agent, peer, request_id=""):
+    note = send_to_agent.withdraw(agent.keeper.team, peer, request_id)
+    crew.wait(10, step=2)
+    return note
+
+
+def nothing_is_open(crew):
+    folders = [(agent.keeper.store, name) for agent in crew.agents for name in ("inbox", "sent")]
+    return [record["key"] for store, name in folders for record in store.all(name)] == []
+
+
+def turn_counts(crew):
+    return [len(agent.heard) for agent in crew.agents]
+
+
+# --- By the agent that asked ---
+
+
+def test_a_withdrawal_stops_all_that_was_asked_for_it_and_wakes_nobody(any_crew):
+    crew = any_crew
+    request = begin(crew)
+    note = withdraw(crew, crew.oak, "pine")
+    assert crew.posts(f"REF: note {note['id']} task {request['task']} cancels {request['id']}")
+    assert crew.elm.stopped == ["Draw the logo"] and nothing_is_open(crew)
+    assert len(crew.posts("after work on it had begun")) == 2
+    assert len(crew.posts("before any work on it")) == 1
+    for agent in crew.agents:
+        agent.restart()
+    crew.wait(5000, step=500)
+    assert turn_counts(crew) == [1, 1, 1]
+
+
+def test_the_hub_is_shown_its_open_requests_and_changes_one(crew):
+    crew.say("A page, and a logo", to="oak")
+    page = ask(crew, crew.oak, crew.pine, "Make a light page")
+    logo = ask(crew, crew.oak, crew.pine, "Make a logo")
+    finish(crew, crew.oak)
+    crew.say("make it dark", to="oak")
+    assert f'- {page["id"]} to pine: "Make a light page"\n- {logo["id"]}' in crew.oak.heard[1]
+    withdraw(crew, crew.oak, "pine", page["id"])
+    ask(crew, crew.oak, crew.pine, "Make a dark page")
+    assert '"Make a light page" was cancelled' in crew.pine.heard[1]
+    finish(crew, crew.pine, "The logo.")
+    assert last_lines(crew.pine) == ["Make a light page", "Make a logo", "Make a dark page"]
+
+
+def test_a_turn_that_withdraws_its_question_can_answer_at_once(crew):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    ask(crew, crew.pine, crew.elm, "Which compiler?")
+    send_to_agent.withdraw(crew.pine.keeper.team, "elm")
+    finish(crew, crew.pine, "Built.")
+    assert last_lines(crew.oak) == ["Built."]
+
+
+def test_a_cancel_that_overtakes_its_request_holds(crew):
+    crew.pine.deaf = True
+    ask(crew, crew.oak, crew.pine, "Drop the table")
+    crew.pine.deaf = False
+    withdraw(crew, crew.oak, "pine")
+    crew.pine.keeper.receive(crew.team.chat.messages[0])
+    crew.wait(200)
+    assert turn_counts(crew) == [0, 0, 0] and nothing_is_open(crew)
+
+
+def test_a_cancel_is_repeated_for_a_peer_that_missed_it(crew):
+    ask(crew, crew.oak, crew.pine, "Drop the table")
+    crew.pine.deaf = True
+    withdraw(crew, crew.oak, "pine")
+    crew.wait(100)
+    crew.pine.deaf = False
+    assert not crew.pine.stopped
+    crew.wait(100)
+    assert crew.pine.stopped and nothing_is_open(crew)
+    assert len(crew.posts("Drop the table")) == 1
+
+
+def test_a_result_that_crosses_the_cancel_wakes_nobody(crew):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.pine.finish("Built.")
+    withdraw(crew, crew.oak, "pine")
+    assert not crew.oak.heard and nothing_is_open(crew)
+
+
+def test_an_order_that_wants_no_answer_is_withdrawn_by_its_id(crew):
+    order = ask(crew, crew.oak, crew.pine, "Re-index", kind="no-reply")
+    withdraw(crew, crew.oak, "pine", order["id"])
+    assert crew.pine.stopped == ["Re-index"] and not crew.oak.heard and nothing_is_open(crew)
+
+
+def test_a_turn_that_cannot_be_stopped_is_refused_its_sends_and_goes_unheard(crew):
+    crew.pine.can_stop = False
+    ask(crew, crew.oak, crew.pine, "Build it")
+    withdraw(crew, crew.oak, "pine")
+    with pytest.raises(send_to_agent.Refused, match="was cancelled"):
+        crew.pine.send("elm", "Test it")
+    finish(crew, crew.pine, "Built.")
+    assert not crew.posts("Built.") and turn_counts(crew) == [0, 1, 0] and nothing_is_open(crew)
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["pine", "--cancel"], "2 open requests to pine"),
+        (["elm", "--cancel"], "no open requests to elm"),
+        (["pine", "--cancel", "../x"], "no request '../x'"),
+    ],
+)
+def test_an_unclear_withdrawal_lists_what_is_open(team, capsys, words, problem):
+    ids = [team.send("oak", "pine", text)["id"] for text in ("One", "Two")]
+    assert send_to_agent.main(["--env", str(team.env), "--as", "oak", *words]) == 2
+    said = capsys.readouterr().err
+    assert problem in said and all(request_id in said for request_id in ids)
+    assert len(team.chat.messages) == 2
+
+
+def test_with_no_keeper_a_cancel_is_a_note_and_the_late_result_wakes_nobody(team, capsys):
+    request = team.send("oak", "pine", "Build it")
+    team.wakes("pine")
+    command = ["--env", str(team.env), "--as", "oak", "pine", "--cancel", "--json"]
+    assert send_to_agent.main(command) == 0
+    assert request["id"] in json.loads(capsys.readouterr().out)["summary"]
+    team.send("pine", "oak", "Built.")
+    assert team.wakes("oak") == [] and team.wakes("pine") == []
+
+
+# --- By a person ---
+
+
+def test_a_persons_stop_is_final_and_its_asker_is_told(crew):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.pine.keeper.note_stop(crew.pine.turn)
+    finish(crew, crew.pine, interrupted=True)
+    crew.wait(300)
+    assert len(crew.pine.heard) == 1
+    assert "CANCELLED" in crew.oak.heard[0] and "A person stopped this" in crew.oak.heard[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted", "order"),
+    [
+        ("/team cancel", "", ("cancel", "")),
+        ("/team_cancel@oak_bot", "", ("cancel", "")),
+        ("/team cancel task 5BE01C77", "", ("cancel", "5be01c77")),
+        ("/team_cancel_5be01c77", "", ("cancel", "5be01c77")),
+        ("/team cancel the logo", "", ("cancel", "the")),
+        ("/team cancel that", "Not task 00000000\n2 min · task 5be01c77", ("cancel", "5be01c77")),
+        (
+            "/team_cancel",
+            "FROM: a\nTO: b\nREF: note 1 task 5be01c77\nCONTENT:",
+            ("cancel", "5be01c77"),
+        ),
+        ("/team_status", "", ("status", "")),
+        ("!team_stop now", "", ("pause", "")),
+        ("/team", "", ("help", "")),
+        ("/teamwork", "", None),
+    ],
+)
+def test_what_a_person_orders(text, quoted, order):
+    assert commands.order_in(Incoming(*[""] * 12)._replace(text=text, quoted=quoted)) == order
+
+
+def test_a_cancelled_task_ends_everywhere_and_the_other_goes_on(any_crew):
+    crew = any_crew
+    task = begin(crew)["task"]
+    crew.say("And a poem", to="oak")
+    ask(crew, crew.oak, crew.elm, "Write a poem")
+    finish(crew, crew.oak)
+    crew.say(f"/team cancel {task}", to="oak")
+    crew.wait(30, step=2)
+    assert crew.elm.stopped == ["Draw the logo"] and last_lines(crew.elm)[1:] == ["Write a poem"]
+    finish(crew, crew.elm, "A poem.")
+    assert last_lines(crew.oak)[2:] == ["A poem."] and len(crew.pine.heard) == 1
+
+
+def test_what_is_held_by_a_pause_is_dropped_and_no_resume_brings_it_back(crew):
+    crew.say("Make the page", to="oak")
+    crew.say("/team pause")
+    task = ask(crew, crew.oak, crew.pine, "Design it")["task"]
+    crew.say(f"/team cancel {task}")
+    crew.say("/team resume")
+    crew.wait(100)
+    assert crew.oak.stopped and not crew.pine.heard and nothing_is_open(crew)
+
+
+def test_an_agent_that_missed_the_command_is_told_by_its_asker(crew):
+    task = begin(crew)["task"]
+    crew.elm.deaf = True
+    crew.say(f"/team cancel {task}")
+    crew.wait(30, step=2)
+    crew.elm.deaf = False
+    crew.wait(100)
+    assert crew.elm.stopped == ["Draw the logo"] and len(crew.elm.heard) == 1
+    assert nothing_is_open(crew)
