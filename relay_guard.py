@@ -695,6 +695,8 @@ class Envelope(Keyed):
     scope: str = ""
     cancelled: str = ""
     attempt: str = "1"
+    calls: str = ""
+    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -827,6 +829,15 @@ class Cancel(Keyed):
     at: float = 0
     said_to_all: bool = False  # every agent that is up has heard it
     reported: bool = False  # the person has been told what was done
+
+
+class Usage(Keyed):
+    """What this agent has spent on the task whose id is the key, as far as its host tells."""
+
+    FOLDER = "usage"
+
+    calls: int = 0
+    tokens: int = 0
 
 
 class Turn(Keyed):
@@ -1131,36 +1142,6 @@ def note_told(counters: Counters, subject: str, now: float) -> None:
 
 
 # ==================================================================================================
-# teamwire/protocol/homes.py
-# Where a task began, and who began it. Every request and every turn of the task carries that.
-# ==================================================================================================
-
-
-def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
-    for name in "home", "person", "home_chat":
-        if value := getattr(source, name):
-            setattr(heir, name, value)
-
-
-# ==================================================================================================
-# teamwire/protocol/turns.py
-# Which message gets a turn, whom that turn serves, and what is owed when it ends.
-# ==================================================================================================
-
-
-def served_by(item: Received) -> str:
-    """The key of the request that a turn woken by this message serves."""
-    if item.kind == Kind.REQUEST:
-        return item.key if item.wants_result else ""
-    return item.serves
-
-
-def ending_of(item: Received) -> Event:
-    """After its turn, a request stays open until it is answered. All else is closed."""
-    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
-
-
-# ==================================================================================================
 # teamwire/protocol/addressing.py
 # A chat message, whatever the platform, and whom it speaks to.
 # ==================================================================================================
@@ -1231,6 +1212,43 @@ def addressees(message: Incoming) -> list[str]:
             names.append(name)
         previous_end = end
     return names
+
+
+# ==================================================================================================
+# teamwire/protocol/homes.py
+# Where a task began, and who began it. Every request and every turn of the task carries that.
+# ==================================================================================================
+
+
+def task_begun_by(message: Incoming, me: str) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    mark = digest(message.chat, message.id)
+    # A person's private chats with two bots have one id, and may number their messages alike.
+    return (digest(mark, me) if message.private else mark)[:8]
+
+
+def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+    for name in "home", "person", "home_chat":
+        if value := getattr(source, name):
+            setattr(heir, name, value)
+
+
+# ==================================================================================================
+# teamwire/protocol/turns.py
+# Which message gets a turn, whom that turn serves, and what is owed when it ends.
+# ==================================================================================================
+
+
+def served_by(item: Received) -> str:
+    """The key of the request that a turn woken by this message serves."""
+    if item.kind == Kind.REQUEST:
+        return item.key if item.wants_result else ""
+    return item.serves
+
+
+def ending_of(item: Received) -> Event:
+    """After its turn, a request stays open until it is answered. All else is closed."""
+    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
 
 
 # ==================================================================================================
@@ -1502,6 +1520,8 @@ REF_FIELDS: tuple[str, ...] = (
     "body",
     "moved",
     "alive",
+    "calls",
+    "tokens",
 )
 REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
@@ -2011,6 +2031,13 @@ class Journal:
             cancel.at = self.clock()
             self.save(cancel)
 
+    def with_usage(self, result: Sent) -> Sent:
+        """The result, telling what I have spent on its task."""
+        if usage := self.load(Usage, result.task):
+            result.calls = str(usage.calls)
+            result.tokens = str(usage.tokens)
+        return result
+
     # --- Writing ---
 
     def apply(self, message: Sent | Received, event: Event) -> None:
@@ -2340,12 +2367,10 @@ class Guard:
 
     def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
-        # A person's private chats with two bots have one id, and may number their messages alike.
-        task = digest(mark, self.me) if message.private else mark
         item = Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=task[:8],
+            task=task_begun_by(message, self.me),
             chat=message.chat,
             channel="" if message.private else message.topic,
             home="" if message.private else message.topic,

@@ -737,6 +737,8 @@ class Envelope(Keyed):
     scope: str = ""
     cancelled: str = ""
     attempt: str = "1"
+    calls: str = ""
+    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -884,6 +886,15 @@ class Cancel(Keyed):
     at: float = 0
     said_to_all: bool = False  # every agent that is up has heard it
     reported: bool = False  # the person has been told what was done
+
+
+class Usage(Keyed):
+    """What this agent has spent on the task whose id is the key, as far as its host tells."""
+
+    FOLDER = "usage"
+
+    calls: int = 0
+    tokens: int = 0
 
 
 class Turn(Keyed):
@@ -1133,6 +1144,8 @@ REF_FIELDS: tuple[str, ...] = (
     "body",
     "moved",
     "alive",
+    "calls",
+    "tokens",
 )
 REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
@@ -2149,6 +2162,13 @@ class Journal:
             cancel.at = self.clock()
             self.save(cancel)
 
+    def with_usage(self, result: Sent) -> Sent:
+        """The result, telling what I have spent on its task."""
+        if usage := self.load(Usage, result.task):
+            result.calls = str(usage.calls)
+            result.tokens = str(usage.tokens)
+        return result
+
     # --- Writing ---
 
     def apply(self, message: Sent | Received, event: Event) -> None:
@@ -2543,7 +2563,7 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.as_recorded(as_result(draft, request, turn))
+            result = self.as_recorded(self.journal.with_usage(as_result(draft, request, turn)))
             if result.provisional and result.digest != draft.digest:
                 return self.as_recorded(as_sequel(draft, request, turn))
             return result

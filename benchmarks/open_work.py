@@ -87,6 +87,7 @@ def keeper_with(load: str, team_file: Path) -> Keeper:
 def run_round(keeper: Keeper) -> None:
     keeper.run_turns()
     keeper.run_posts()
+    keeper.run_board()
 
 
 def send_beside(keeper: Keeper, team: send_to_agent.Team) -> None:

@@ -18,6 +18,7 @@ from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.commands import is_signed, order_in
 from teamwire.protocol.courtesy import is_silence
 from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
+from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.parts import (
     has_valid_part,
@@ -147,12 +148,10 @@ class Guard:
 
     def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
         mark = digest(message.chat, message.id)
-        # A person's private chats with two bots have one id, and may number their messages alike.
-        task = digest(mark, self.me) if message.private else mark
         item = Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=task[:8],
+            task=task_begun_by(message, self.me),
             chat=message.chat,
             channel="" if message.private else message.topic,
             home="" if message.private else message.topic,

@@ -8,7 +8,17 @@ from teamwire.core.store import Record, Store
 from teamwire.protocol.cancelling import covering, may_be_cancelled, subjects_of
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.origin import ended_key
-from teamwire.protocol.records import Cancel, Counters, Keyed, Message, Received, Sent, State, Turn
+from teamwire.protocol.records import (
+    Cancel,
+    Counters,
+    Keyed,
+    Message,
+    Received,
+    Sent,
+    State,
+    Turn,
+    Usage,
+)
 
 KEEPER_SILENT_SECONDS = 30
 
@@ -123,6 +133,13 @@ class Journal:
         if may_be_cancelled(cancel.key) and not self.is_cancelled(cancel.key):
             cancel.at = self.clock()
             self.save(cancel)
+
+    def with_usage(self, result: Sent) -> Sent:
+        """The result, telling what I have spent on its task."""
+        if usage := self.load(Usage, result.task):
+            result.calls = str(usage.calls)
+            result.tokens = str(usage.tokens)
+        return result
 
     # --- Writing ---
 

@@ -238,7 +238,7 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.as_recorded(as_result(draft, request, turn))
+            result = self.as_recorded(self.journal.with_usage(as_result(draft, request, turn)))
             if result.provisional and result.digest != draft.digest:
                 return self.as_recorded(as_sequel(draft, request, turn))
             return result

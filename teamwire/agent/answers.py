@@ -12,7 +12,7 @@ from teamwire.protocol.composing import Intent, as_new_message, as_result
 from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.packing import Upload
-from teamwire.protocol.records import PutOff, Received, Sent, Turn
+from teamwire.protocol.records import Kind, PutOff, Received, Sent, Turn
 from teamwire.protocol.wording import unsendable_result
 from teamwire.sender import make_draft, save_upload
 
@@ -79,5 +79,7 @@ class Answers:
 
     def _record(self, message: Sent, upload: Upload | None) -> None:
         message.retry_at = 0
+        if message.kind == Kind.RESULT:
+            self.journal.with_usage(message)
         save_upload(self.team.store, message, upload)
         self.journal.save(message)

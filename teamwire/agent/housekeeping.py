@@ -16,6 +16,7 @@ KEPT_FOR = {
     "uploads": 7 * DAY,
     "cancelled": 30 * DAY,
     "damaged": 30 * DAY,
+    "usage": 30 * DAY,
     "unsure": DAY,
     "parts": DAY,
     "put-off": DAY,

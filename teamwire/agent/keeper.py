@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from teamwire.agent.board.board import Board, Heard
 from teamwire.agent.courier import Courier
 from teamwire.agent.faults import Faults, Persistent
 from teamwire.agent.host import Conversation, Host
@@ -41,12 +42,14 @@ class Keeper:
         self.team = Team(env_file, me)
         self.store = self.team.store
         self.guard = Guard(self.team, queue=host is not None)
+        self.board = Board(self.guard)
         self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
         self.turns = TurnQueue(self.guard, self.courier)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
         self._posts_due = threading.Event()
+        self._board_due = threading.Event()
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._unsettled: deque[Callable[[], None]] = deque()
@@ -72,10 +75,11 @@ class Keeper:
         except BaseException:
             self._only_keeper.release()
             raise
-        # Two threads, so that a slow network never delays a turn.
+        # A thread each, so that a slow network never delays a turn, nor a card a handoff.
         turns = Persistent(self.run_turns, self.store, "turns")
         posts = Persistent(self.run_posts, self.store, "posts")
-        for job in (turns, self._turns_due), (posts, self._posts_due):
+        board = Persistent(self.run_board, self.store, "board")
+        for job in (turns, self._turns_due), (posts, self._posts_due), (board, self._board_due):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -106,8 +110,16 @@ class Keeper:
         if self.courier.run_round():
             self._turns_due.set()
 
+    def run_board(self) -> None:
+        """One round of following the tasks, and showing them to people."""
+        self.board.catch_up()
+
     tend_turns = run_turns
-    tend_posts = run_posts
+
+    def tend_posts(self) -> None:
+        """All but the turns, for a caller that steps the keeper itself."""
+        self.run_posts()
+        self.run_board()
 
     def _loop(self, job: Persistent, due: threading.Event) -> None:
         while not self._stopping.is_set():
@@ -118,6 +130,7 @@ class Keeper:
     def _nudge(self) -> None:
         self._turns_due.set()
         self._posts_due.set()
+        self._board_due.set()
 
     def _write_mark(self) -> None:
         mark = {
@@ -162,10 +175,23 @@ class Keeper:
             self.courier.deadlines.note_word_from(self.guard.roster.by_id[message.sender])
         if verdict.about and verdict.about.get("cancels"):
             self.turns.cancels.on_note(Received.from_dict(verdict.about))
+        self._overhear(raw, verdict)
         if verdict.about:
             self.courier.heard.append(verdict.about)
             self._nudge()
         return verdict
+
+    def _overhear(self, raw: object, verdict: Verdict) -> None:
+        """The board follows what is said to others too."""
+        message = self.guard.reader.read(raw)
+        is_trusted = verdict.speaker in ("person", "teammate")
+        if message and is_trusted and not message.edited and (message.in_group or verdict.about):
+            self.board.overhear(Heard(message, verdict, time.time()))
+
+    def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
+        """Add model calls and tokens to a turn's task. A result tells what was added before it."""
+        if task_id := turn.get("task"):
+            self.board.note_usage(task_id, max(0, int(calls)), max(0, int(tokens)))
 
     def follow_host_pause(self, notice: str) -> None:
         """Be paused for as long as the host gives a notice. A person's own pause is left alone."""

@@ -53,6 +53,10 @@ class Rest:
         self._began = 0.0
         self._ends = 0.0
 
+    def cut_short(self) -> None:
+        """The next round runs, for news that no file shows."""
+        self._ends = 0
+
     def unless_resting(self, run_round: Callable[[Alarm], None]) -> None:
         stamps = [change_stamp(path) for path in self._watched]
         if stamps != self._stamps:

@@ -15,6 +15,8 @@ REF_FIELDS: tuple[str, ...] = (
     "body",
     "moved",
     "alive",
+    "calls",
+    "tokens",
 )
 REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention

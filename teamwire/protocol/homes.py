@@ -1,6 +1,15 @@
 """Where a task began, and who began it. Every request and every turn of the task carries that."""
 
+from teamwire.core.text import digest
+from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.records import Message, Turn
+
+
+def task_begun_by(message: Incoming, me: str) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    mark = digest(message.chat, message.id)
+    # A person's private chats with two bots have one id, and may number their messages alike.
+    return (digest(mark, me) if message.private else mark)[:8]
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:

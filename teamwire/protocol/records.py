@@ -155,6 +155,8 @@ class Envelope(Keyed):
     scope: str = ""
     cancelled: str = ""
     attempt: str = "1"
+    calls: str = ""
+    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -323,6 +325,15 @@ class Cancel(Keyed):
     at: float = 0
     said_to_all: bool = False  # every agent that is up has heard it
     reported: bool = False  # the person has been told what was done
+
+
+class Usage(Keyed):
+    """What this agent has spent on the task whose id is the key, as far as its host tells."""
+
+    FOLDER = "usage"
+
+    calls: int = 0
+    tokens: int = 0
 
 
 class Turn(Keyed):

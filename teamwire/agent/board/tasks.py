@@ -1,0 +1,164 @@
+"""A task and its handoffs. No rule of the protocol rests on them, so they may be mistaken."""
+
+import re
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Self
+
+from teamwire.core.secrets import redact
+from teamwire.core.store import Record
+from teamwire.protocol.records import Kind, key_of
+
+FOLDER = "tasks"
+EXCERPT = 160  # characters that are kept of any text
+# Controls, lone surrogates, and what turns the direction of writing.
+UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Progress(StrEnum):
+    QUEUED = "queued"
+    WORKING = "working"
+    HELD = "held"
+    UNANSWERED = "unanswered"  # its receiver is silent, or has ended its turn with no result
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    OVERDUE = "overdue"  # its asker has given up
+    ENDED = "ended"  # it must be over, but how it went was not heard
+
+
+OPEN = (Progress.QUEUED, Progress.WORKING, Progress.HELD, Progress.UNANSWERED)
+
+
+def excerpt(text: str) -> str:
+    """The opening of a text, on one line. Secrets are masked first, so that none is cut in two."""
+    line = " ".join(UNSHOWN.sub(" ", redact(text[: 8 * EXCERPT])).split())
+    return shorten(line, EXCERPT)
+
+
+def shorten(line: str, room: int) -> str:
+    return line if len(line) <= room else f"{line[: room - 1].rstrip()}…"
+
+
+def task_key(task_id: str) -> str:
+    return f"task.{task_id}"
+
+
+@dataclass(eq=False)
+class Handoff:
+    sender: str
+    receiver: str
+    id: str
+    text: str = ""
+    answer: str = ""  # the opening of its result
+    parent: str = ""
+    state: Progress = Progress.QUEUED
+    is_guess: bool = True  # nobody has said whether it is queued or at work
+    asked_at: float = 0
+    since: float = 0  # when it came into its state
+    heard_at: float = 0  # when either end last spoke of it
+    repeats: int = 0  # overheard since the last receipt
+
+    @property
+    def key(self) -> str:
+        return key_of(Kind.REQUEST, self.sender, self.receiver, self.id)
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN
+
+    def move_to(self, state: Progress, now: float) -> None:
+        if state != self.state:
+            self.state = state
+            self.since = now
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    began_at: float = 0
+    ended_at: float = 0
+    heard_at: float = 0
+    words: str = ""  # the opening of what the person said, perhaps in private
+    is_mine: bool = False  # the person said it to me
+    owner: str = ""
+    home: str = ""
+    home_chat: str = ""
+    person: str = ""
+    is_cancelled: bool = False
+    owners_work: str = ""  # the Progress of my own part, if I am the owner and have one
+    handoffs: list[Handoff] = field(default_factory=list)  # oldest first
+    waiting: dict[str, str] = field(default_factory=dict)  # what each agent needs of the person
+    usage: dict[str, list[int]] = field(default_factory=dict)  # each agent's calls and tokens
+
+    @property
+    def title(self) -> str:
+        """Fit for the group, so never what was said in a private chat."""
+        if self.words and not self.home_chat:
+            return self.words
+        first_text = next((handoff.text for handoff in self.handoffs if handoff.text), "")
+        return first_text or ("A private task" if self.home_chat else "A task")
+
+    def title_in(self, private_chat: str) -> str:
+        """The title for this private chat, or with none, for the group."""
+        return self.words if self.words and self.home_chat == private_chat else self.title
+
+    @property
+    def open_handoffs(self) -> list[Handoff]:
+        return [handoff for handoff in self.handoffs if handoff.is_open]
+
+    @property
+    def is_open(self) -> bool:
+        has_work = self.owners_work or self.waiting or self.open_handoffs
+        return bool(has_work) and not self.is_cancelled
+
+    @property
+    def outcome(self) -> Progress:
+        """The owner's last handoff decides, since an earlier failure may have been made good."""
+        if self.is_cancelled:
+            return Progress.CANCELLED
+        roots = [handoff for handoff in self.handoffs if not handoff.parent] or self.handoffs
+        return max(roots, key=lambda handoff: handoff.since).state if roots else Progress.DONE
+
+    def handoff(self, key: str) -> Handoff | None:
+        return next((handoff for handoff in self.handoffs if handoff.key == key), None)
+
+    def awaited_by(self) -> dict[tuple[str, str], list[Handoff]]:
+        """The open handoffs, by the receiver and the id of the one that they were made for."""
+        children: dict[tuple[str, str], list[Handoff]] = {}
+        for handoff in self.open_handoffs:
+            children.setdefault((handoff.sender, handoff.parent), []).append(handoff)
+        return children
+
+    def to_dict(self) -> Record:
+        nested = {
+            "handoffs": [dict(vars(handoff)) for handoff in self.handoffs],
+            "waiting": dict(self.waiting),
+            "usage": dict(self.usage),
+        }
+        return {"key": task_key(self.id)} | vars(self) | nested
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self | None:
+        """None for a record that is damaged."""
+        try:
+            task = cls(**_known_fields(cls(""), stored))
+            blank = Handoff("", "", "")
+            task.handoffs = [Handoff(**_known_fields(blank, each)) for each in stored["handoffs"]]
+            for handoff in task.handoffs:
+                handoff.state = Progress(handoff.state)
+            task.waiting = {agent: str(what) for agent, what in task.waiting.items()}
+            task.usage = {agent: [int(a), int(b)] for agent, (a, b) in task.usage.items()}
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return None
+        return task
+
+
+def _known_fields(blank: Task | Handoff, stored: Record) -> Record:
+    known = {each.name: stored[each.name] for each in fields(blank) if each.name in stored}
+    for name, value in known.items():
+        default = getattr(blank, name)
+        sorts = next(s for s in (str, list, dict, int | float) if isinstance(default, s))
+        if not isinstance(value, sorts):
+            raise TypeError(name)
+    return known

@@ -1,0 +1,45 @@
+"""The board: what each keeper knows of every task, and how that heals."""
+
+from teamwire.agent.board.tasks import Progress
+from tests.keepers import ask, finish
+
+
+def states(agent):
+    return [
+        (handoff.sender, handoff.receiver, handoff.state)
+        for task in agent.keeper.board.open_tasks()
+        for handoff in task.handoffs
+    ]
+
+
+def test_every_keeper_follows_a_task_from_the_person_to_its_end(crew):
+    crew.say("Make a page", to="oak")
+    [task] = crew.oak.keeper.board.open_tasks()
+    assert (task.title, task.owner, task.person) == ("Make a page", "oak", "42")
+    ask(crew, crew.oak, crew.pine, "build it")
+    ask(crew, crew.oak, crew.pine, "polish it")
+    finish(crew, crew.oak)
+    for agent in crew.agents:
+        agent.keeper.board.catch_up()
+        [seen] = agent.keeper.board.open_tasks()
+        assert (seen.id, seen.title, seen.owner) == (task.id, "Make a page", "oak")
+        assert states(agent) == [("oak", "pine", "working"), ("oak", "pine", "queued")]
+    finish(crew, crew.pine, "built")
+    finish(crew, crew.pine, "polished")
+    finish(crew, crew.oak)
+    assert crew.oak.keeper.board.find(task.id).is_open  # it has the second result to read
+    finish(crew, crew.oak, "Here it is.")
+    for agent in crew.agents:
+        assert agent.keeper.board.open_tasks() == []
+        assert agent.keeper.board.find(task.id).outcome == Progress.DONE
+
+
+def test_a_cancelled_task_stays_closed_through_repeats_and_restarts(crew):
+    crew.pine.up = False
+    task = ask(crew, crew.oak, crew.pine, "build it")["task"]
+    crew.elm.keeper.board.note_cancelled(task)
+    crew.elm.restart()
+    crew.wait(300)
+    assert crew.elm.keeper.board.open_tasks() == []
+    assert crew.elm.keeper.board.find(task).outcome == Progress.CANCELLED
+    assert crew.elm.keeper.board.find("../../keeper") is None
