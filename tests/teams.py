@@ -192,6 +192,12 @@ class HermesTeam:
         mark = self.homes[name] / f"scripts/teamwire-state/{name}/keeper.json"
         return json.loads(mark.read_text()) if mark.exists() else None
 
+    def store_of(self, name):
+        return send_to_agent.Team(self.homes[name] / "scripts/agents.env").store
+
+    def running_turns(self, name):
+        return self.store_of(name).all("turns")
+
     def start(self, *names, shared=IS_NEWER):
         """Start these agents, by default all, in one gateway or in one each, and wait for them."""
         names = names or tuple(self.bots)

@@ -1,10 +1,20 @@
 """Each way in which a turn can end, and what the chat and the asker then get, on real Hermes."""
 
 import threading
+import time
 
+from teamwire.core.text import digest
 from tests.hermes import HERMES_MARKS, merge_config, wait_until
 from tests.standins.model import HttpError, ToolCall
-from tests.test_hermes_faults import PAIR, results_of, send_by_hand
+from tests.teams import PERSON
+from tests.test_hermes_faults import (
+    PAIR,
+    endless_command,
+    results_of,
+    send_by_hand,
+    wait_for_death,
+    wait_for_pid,
+)
 from tests.test_hermes_team import steps, terminal, tool
 
 pytestmark = HERMES_MARKS
@@ -36,8 +46,7 @@ class Pine:
         self.script = lambda call: steps(call, *answer)
         self.team.say(words, to="pine")
         self.wait_for_turn(words)
-        turns = self.team.homes["pine"] / "scripts/teamwire-state/pine/turns"
-        wait_until(lambda: not list(turns.glob("*.json")), what="the turn's end")
+        wait_until(lambda: not self.team.running_turns("pine"), what="the turn's end")
 
     def wait_for_turn(self, words):
         wait_until(lambda: words in "".join(self.team.turns("pine")[-1:]), what=words)
@@ -54,7 +63,8 @@ def test_every_ending_reaches_whom_it_should_and_no_token_is_shown(hermes_team):
     only_a_bare_token_is_silence(pine)
     a_warning_from_hermes_uncovers_no_token(pine)
     a_background_process_reports_to_the_asker(pine)
-    a_stopped_turn_runs_again(pine)
+    a_stopped_turn_is_final(pine)
+    a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine)
     a_dead_or_empty_turn_is_a_failure(pine)
     a_streamed_answer_shows_no_token(pine)
     shown = [str(fields.get("text")) for _, _, fields in pine.team.chat.calls]
@@ -114,20 +124,55 @@ def a_background_process_reports_to_the_asker(pine):
     wait_until(lambda: pine.team.model.calls[-1].answer == "NO_REPLY")
 
 
-def a_stopped_turn_runs_again(pine):
+def a_stopped_turn_is_final(pine):
     stopped = threading.Event()
 
     def script(call):
-        if "started this before" in call.last_user:
-            return "slow job done"
         assert stopped.wait(120)
         return "never heard"
 
     result = pine.ask("slow job", script)
     pine.wait_for_turn("slow job")
-    pine.team.say("/stop", to="pine")
-    assert result().endswith("slow job done")
+    pine.team.say("/new", to="pine")
+    assert "A person stopped this" in result()
     stopped.set()
+
+
+def a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine):
+    team = pine.team
+    pid_files = [team.folder / name for name in ("process", "subagent", "command")]
+    process, of_subagent, command = map(endless_command, pid_files)
+
+    def script(call):
+        if "and the weather" in call.last_user:
+            return "It is sunny."
+        if call.last_user.startswith("dig deeper"):
+            return terminal(of_subagent)
+        return steps(
+            call,
+            terminal(process, background=True, notify_on_complete=True),
+            ToolCall("delegate_task", {"goal": "dig deeper"}),
+            terminal(command),
+        )
+
+    pine.script = script
+    team.say("dig a hole", to="pine")
+    pids = [wait_for_pid(file) for file in pid_files]
+    (turn,) = team.running_turns("pine")
+    assert (turn["person"], turn["home"]) == (str(PERSON), str(team.topics["pine"]))
+    calls, posts = len(team.model.calls), len(pine.chat())
+    asked = team.say("and the weather?", to="pine")
+    time.sleep(2)  # for Hermes to queue it
+    team.say(f"/team cancel {turn['task']}", to="pine")
+    for pid in pids:
+        wait_for_death(pid)
+    team.wait_for_post("pine", "It is sunny")
+    time.sleep(7)  # Hermes looks at its background work every five seconds
+    (follow_up,) = team.model.calls[calls:]
+    assert "was cancelled" in follow_up.last_user
+    assert [post for post in pine.chat()[posts:] if turn["task"] not in post] == ["It is sunny."]
+    (last,) = team.store_of("pine").all("last-turns")
+    assert last["turn"]["task"] == digest(str(team.chat.group_id), str(asked["message_id"]))[:8]
 
 
 def a_dead_or_empty_turn_is_a_failure(pine):

@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,24 @@ def send_by_hand(team, sender, peer, text):
     script = team.homes[sender] / "scripts" / f"send_to_{peer}.sh"
     done = team.shell(script, "--ask", stdin=text)
     assert done.returncode == 0, done.stderr
+
+
+def endless_command(pid_file):
+    return f"echo $BASHPID >> {pid_file}; sleep 300"
+
+
+def wait_for_pid(pid_file):
+    return int(wait_until(lambda: pid_file.exists() and pid_file.read_text(), what=pid_file.name))
+
+
+def wait_for_death(pid):
+    def is_dead():
+        try:
+            return ") Z" in Path(f"/proc/{pid}/stat").read_text()
+        except OSError:
+            return True
+
+    wait_until(is_dead, 60, "the command to be killed")
 
 
 def results_of(team, name):
@@ -104,7 +123,7 @@ def test_a_profile_that_is_paused_parked_or_restarted_loses_nothing(hermes_team)
 
 def test_a_session_that_a_teammate_began_gets_its_reports_and_is_resumed(hermes_team):
     """Hermes checks the session's owner for both, and allows no teammate."""
-    reported, killed = threading.Event(), threading.Event()
+    reported, killed, killed_again = (threading.Event() for _ in range(3))
 
     def script(call):
         heard = call.last_user
@@ -119,8 +138,12 @@ def test_a_session_that_a_teammate_began_gets_its_reports_and_is_resumed(hermes_
             reported.set()
             time.sleep(8)  # the report comes in this turn
             return "Not busy any more."
+        if "what next" in heard:
+            return "Nothing is left."
+        if "a vain question" in heard:
+            assert killed_again.wait(120)
         if killed.is_set():
-            return "Back again."
+            return steps(call, tool("oak", "resumed", kind="no-reply"), "Back again.")
         assert killed.wait(120)
         return "too late"
 
@@ -133,9 +156,23 @@ def test_a_session_that_a_teammate_began_gets_its_reports_and_is_resumed(hermes_
     time.sleep(1)
     team.say("a long question", to="pine")
     wait_until(lambda: "a long question" in team.turns("pine")[-1])
+    (cut_off,) = team.running_turns("pine")
     team.gateways["pine"].kill()
     killed.set()
     team.start("pine").wait_for_post("pine", "Back again.", timeout=60)
+    assert f"task {cut_off['task']}" in team.wait_for_post("pine", "CONTENT:\nresumed")
+
+    team.say("a vain question", to="pine")
+    wait_until(lambda: "a vain question" in team.turns("pine")[-1])
+    (cut_off,) = team.running_turns("pine")
+    team.gateways["pine"].kill()
+    killed_again.set()
+    calls = len(team.model.calls)
+    team.say(f"/team cancel {cut_off['task']}", to="pine")
+    team.start("pine")
+    send_by_hand(team, "oak", "pine", "what next?")
+    team.wait_for_post("pine", "Nothing is left.")
+    assert len(team.model.calls) == calls + 1, "what was cancelled meanwhile is not resumed"
 
 
 def test_work_survives_a_stopped_and_a_killed_gateway(hermes_team):

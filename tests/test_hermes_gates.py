@@ -1,6 +1,7 @@
 """The full gate, the fallback, and no gate at all."""
 
 import json
+import re
 import subprocess
 import threading
 import time
@@ -76,11 +77,11 @@ def test_the_fallback_keeps_order_and_sees_a_turn_die_or_stop(hermes_team):
     go_on, stopped = threading.Event(), threading.Event()
 
     def script(call):
-        job = call.last_user.splitlines()[-1]
+        job = (re.findall(r"^(?:job \d|slow|doomed)$", call.last_user, re.M) or ["mine"])[-1]
         assert go_on.wait(120)
         if job == "doomed":
             return HttpError(401)
-        if job == "slow" and "started this before" not in call.last_user:
+        if job == "slow":
             assert stopped.wait(120)
         return f"done: {job}"
 
@@ -100,10 +101,16 @@ def test_the_fallback_keeps_order_and_sees_a_turn_die_or_stop(hermes_team):
     send_by_hand(team, "oak", "pine", "slow")
     wait_until(lambda: team.turns("pine")[-1].endswith("slow"))
     team.say("/stop", to="pine")
-    assert "REF: result" in team.wait_for_post("pine", "done: slow")
+    assert "REF: result" in team.wait_for_post("pine", "A person stopped this")
+    send_by_hand(team, "oak", "pine", "slow")
+    wait_until(lambda: len(team.turns("pine")) == 8)
+    team.say(f"/team cancel {team.running_turns('pine')[0]['task']}", to="pine")
+    wait_until(lambda: len(results_of(team, "pine")) == 6, what="the cancelled turn's result")
     stopped.set()
     send_by_hand(team, "oak", "pine", "doomed")
-    assert "pine's turn failed" in team.wait_for_post("pine", "status failed")
+    assert "status failed" in team.wait_for_post("pine", "pine's turn failed")
+    assert len(team.turns("pine")) == 9
+    assert not [post for post in team.posts() if "interrupted" in post or "done: slow" in post]
 
 
 def disabled(team):

@@ -15,6 +15,8 @@ KEPT_FOR = {
     "files": 30 * DAY,
     "uploads": 7 * DAY,
     "cancelled": 30 * DAY,
+    "background": 30 * DAY,
+    "last-turns": 30 * DAY,
     "damaged": 30 * DAY,
     "usage": 30 * DAY,
     "unsure": DAY,

@@ -5,14 +5,18 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
+from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.gates import Gate
+from teamwire.hosts.hermes.plugin.interrupts import IsCancelled
 from teamwire.hosts.hermes.plugin.marking import start_marking
+from teamwire.hosts.hermes.plugin.origins import is_resumption, is_same_place
 from teamwire.hosts.hermes.plugin.run import Run, current_run
 from teamwire.hosts.hermes.plugin.silence import for_chat
 from teamwire.posting import take_slots
@@ -20,11 +24,16 @@ from teamwire.posting import take_slots
 if TYPE_CHECKING:
     from teamwire.hosts.hermes.plugin.member import Member
 
+log = logging.getLogger("teamwire")
+
 Post = Callable[..., Awaitable[Any]]
 
 WAYS_TO_POST = "send", "edit_message", "send_draft"
 CONTEXT_REFERENCE = re.compile(r"@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
 LONGEST_WAIT_FOR_ROOM = 65  # seconds: the limit on posts counts one minute
+LONGEST_WAIT_FOR_BACKLOG = 30  # seconds
+STOP_COMMANDS = "stop", "new", "reset"
+PROCESS_NOTICE = "[Background process "  # Hermes 0.19 posts one for a process that was killed
 
 
 def as_plain_text(text: str) -> str:
@@ -41,6 +50,7 @@ class AdapterHost:
         self.member = member
         self.team = member.team
         self.adapter: Any = None
+        self._backlog: asyncio.Future[None] | None = None
         self.marks_turns = start_marking()
 
     def attach(self, gate: Gate) -> None:
@@ -49,9 +59,20 @@ class AdapterHost:
         if gate.adapter is not self.adapter:
             self.adapter = gate.adapter
             self._wrap(gate.adapter)
+        if self._backlog:
+            self._backlog.cancel()
+        self._backlog = asyncio.ensure_future(self._read_backlog(gate))
 
     def is_connected(self) -> bool:
         return bool(self.adapter.is_connected)
+
+    def has_read_backlog(self) -> bool:
+        """Until then, a turn might be for work that was cancelled while the bot was down."""
+        return bool(self._backlog and self._backlog.done() and not self._backlog.cancelled())
+
+    def stop_cancelled(self, is_cancelled: IsCancelled) -> None:
+        self.member.background.stop(is_cancelled)
+        self.member.interrupts.interrupt(is_cancelled)
 
     def has_work_for(self, request_key: str) -> bool:
         return self.member.background.runs_for(request_key)
@@ -86,18 +107,38 @@ class AdapterHost:
             **{name: session[name] for name in known if name in session}
         )
 
-    def _new_run(self, source: Any) -> Run:
+    async def _read_backlog(self, gate: Gate) -> None:
+        while not self.is_connected():
+            await asyncio.sleep(0.1)
+        try:
+            reading = gate.read_backlog(self.team, self.member.origins.latest_start())
+            await asyncio.wait_for(reading, LONGEST_WAIT_FOR_BACKLOG)
+        except Exception as error:  # the asker repeats a cancel, so the work still stops
+            log.warning("Teamwire could not read what it had missed: %s", redact(repr(error)))
+
+    def _new_run(self, event: Any) -> Run:
+        source = event.source
         channel = "" if source.chat_type == "dm" else str(source.thread_id or source.chat_id)
-        return Run(self.member, self.conversation_of(source), channel, self.member.unloads)
+        return Run(self.member, self.conversation_of(source), channel, self.member.unloads, event)
 
     def _wrap(self, adapter: Any) -> None:
         handle_message = adapter.handle_message
+        take_queued = adapter.get_pending_message
         send = adapter.send
 
         async def handle_wanted(event: Any) -> None:
             event.reply_expected = False  # or NO_REPLY, in a person's turn, would post a warning
-            if not self._resumes_our_turn(event):
+            if await self._is_for_hermes(event):
                 await handle_message(event)
+            else:
+                event._gateway_accepted = True  # or Hermes would offer it again
+
+        def take_queued_into_run(*args: Any, **kwargs: Any) -> Any:
+            """Hermes takes a message that came in mid-turn into the same run."""
+            event = take_queued(*args, **kwargs)
+            if run := current_run.get():
+                run.event = event
+            return event
 
         @functools.wraps(send)
         async def send_unless_returned(*args: Any, **kwargs: Any) -> Any:
@@ -110,17 +151,47 @@ class AdapterHost:
             return await send(*args, **kwargs)
 
         adapter.handle_message = handle_wanted
+        adapter.get_pending_message = take_queued_into_run
         adapter.send = send_unless_returned
         for name in WAYS_TO_POST:
             if hasattr(adapter, name):
-                setattr(adapter, name, _hiding_tokens(getattr(adapter, name)))
+                setattr(adapter, name, _rewording(getattr(adapter, name), self._for_chat))
         _mute_busy_notices(adapter)
 
-    def _resumes_our_turn(self, event: Any) -> bool:
-        """After a restart, Hermes resumes a turn with an empty event. Ours, the keeper repeats."""
-        if not event.internal or event.text:
+    async def _is_for_hermes(self, event: Any) -> bool:
+        """Also takes from an event what the keeper must know of it."""
+        if not event.internal:
+            self._note_stop(event)
+            return True
+        while self._backlog and not self._backlog.done():
+            await asyncio.wait([self._backlog])
+        if is_resumption(event):
+            return self._may_resume(self.conversation_of(event.source))
+        self.member.background.stop(self.member.is_cancelled)
+        return not self.member.background.is_only_about_cancelled(event.text)
+
+    def _note_stop(self, event: Any) -> None:
+        """Only this tells a person's stop from a shutdown, after which the turn runs again."""
+        is_listed = str(event.source.user_id) in self.team.people()
+        if is_listed and event.get_command() in STOP_COMMANDS:
+            for turn in self.team.store.all("turns"):
+                if is_same_place(turn, event.source):
+                    self.member.keeper.note_stop(turn)
+                    self.member.origins.note_turn(turn, was_stopped=True)
+
+    def _may_resume(self, conversation: Conversation) -> bool:
+        """Not what was stopped, nor a turn that the keeper repeats itself."""
+        last_turn = self.member.origins.last_turn(conversation)
+        if last_turn and self.member.is_cancelled(last_turn):
             return False
-        return self.member.keeper.will_run_again(self.conversation_of(event.source))
+        was_stopped = self.member.origins.was_stopped(conversation)
+        return not (was_stopped or self.member.keeper.will_run_again(conversation))
+
+    def _for_chat(self, text: str) -> str:
+        is_notice = text.startswith(PROCESS_NOTICE)
+        if is_notice and self.member.background.is_only_about_cancelled(text):
+            return ""
+        return for_chat(text)
 
     async def _wait_for_room(self) -> None:
         """Hermes's own answer counts towards the same posts per minute as our messages."""
@@ -133,22 +204,22 @@ class AdapterHost:
             await asyncio.sleep(1)
 
 
-def _hiding_tokens(post: Post) -> Post:
+def _rewording(post: Post, reword: Callable[[str], str]) -> Post:
     """No hook sees an answer while it is streamed, or can change it once Hermes adds to it."""
     signature = inspect.signature(post)
 
     @functools.wraps(post)
-    async def post_without_token(*args: Any, **kwargs: Any) -> Any:
+    async def post_reworded(*args: Any, **kwargs: Any) -> Any:
         from gateway.platforms.base import SendResult
 
         call = signature.bind(*args, **kwargs)
         if call.arguments.get("content"):
-            call.arguments["content"] = for_chat(call.arguments["content"])
+            call.arguments["content"] = reword(call.arguments["content"])
             if not call.arguments["content"]:
                 return SendResult(success=True)
         return await post(*call.args, **call.kwargs)
 
-    return post_without_token
+    return post_reworded
 
 
 def _mute_busy_notices(adapter: Any) -> None:

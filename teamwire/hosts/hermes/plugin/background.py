@@ -1,10 +1,12 @@
 """Ties Hermes's background work to the turn that began it, so its report continues that handoff."""
 
 import re
+import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from teamwire.core.store import Record
+from teamwire.core.store import Record, Store
 
 # By tool: how its result names what it left running. Hermes repeats that name in the message that
 # reports the end.
@@ -14,6 +16,7 @@ WORK_IDS = {
 }
 SUBAGENT_STATES_BEFORE_THE_END = ("running", "stalling", "finalizing")
 MOST_KEPT = 1000
+FOLDER = "background"  # a process can outlive the gateway, and Hermes then still reports it
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Work:
     begun_by: Record
     is_subagent: bool
     was_reported: bool = False
+    was_cancelled: bool = False
 
     def runs(self) -> bool:
         """Hermes is asked, since work that is killed, or was told not to, never reports."""
@@ -32,21 +36,41 @@ class Work:
 
 
 class BackgroundWork:
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         # Read through a copy, since another thread may be adding to it.
         self._work: deque[Work] = deque(maxlen=MOST_KEPT)
+        for earlier in sorted(store.all(FOLDER), key=lambda record: record["turn"]["at"]):
+            # No subagent outlives its gateway, so none is waited for.
+            work = Work(earlier["key"], earlier["turn"], earlier["subagent"], was_reported=True)
+            self._work.append(work)
 
     def note(self, turn: Record, tool: str, result: str) -> None:
         if tool in WORK_IDS:
             for work_id in WORK_IDS[tool].findall(result):
-                self._work.append(Work(work_id, turn, is_subagent=tool == "delegate_task"))
+                is_subagent = tool == "delegate_task"
+                self._work.append(Work(work_id, turn, is_subagent))
+                self._store.save(FOLDER, {"key": work_id, "turn": turn, "subagent": is_subagent})
 
     def reported_in(self, message: str) -> Record | None:
         """The turn whose work this message reports on."""
         reported = [work for work in self._work.copy() if work.id in message[:500]]
         for work in reported:
             work.was_reported = True
+        reported.sort(key=lambda work: work.was_cancelled)  # one report may cover several
         return reported[0].begun_by if reported else None
+
+    def stop(self, is_cancelled: Callable[[Record], bool]) -> None:
+        """Kill the processes of cancelled turns. A subagent is interrupted, as any agent is."""
+        for work in self._work.copy():
+            if not work.was_cancelled and is_cancelled(work.begun_by):
+                work.was_cancelled = True
+                if not work.is_subagent:  # Hermes gives it time to end by itself
+                    threading.Thread(target=_kill_process, args=[work.id], daemon=True).start()
+
+    def is_only_about_cancelled(self, report: str) -> bool:
+        named = [work for work in self._work.copy() if work.id in report]
+        return bool(named) and all(work.was_cancelled for work in named)
 
     def holds_up(self, turn: Record) -> bool:
         """Whether a subagent has yet to report for this turn's request.
@@ -69,6 +93,12 @@ def _subagent_runs(work_id: str) -> bool:
 
     states = {entry["delegation_id"]: entry["status"] for entry in list_async_delegations()}
     return states.get(work_id) in SUBAGENT_STATES_BEFORE_THE_END
+
+
+def _kill_process(work_id: str) -> None:
+    from tools.process_registry import process_registry
+
+    process_registry.kill_process(work_id)
 
 
 def _process_runs(work_id: str) -> bool:

@@ -147,7 +147,7 @@ class DirectHost(AdapterHost):
 
     async def _run_event(self, handler: Handler, event: Any) -> Any:
         """Stands around Hermes's handler, so that a turn is settled however it ends."""
-        run = self._new_run(event.source)
+        run = self._new_run(event)
         run.turn = vars(event).pop("teamwire_turn", None)
         scope = current_run.set(run)
         try:

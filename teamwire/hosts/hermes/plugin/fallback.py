@@ -97,7 +97,7 @@ class InjectingHost(AdapterHost):
     def _open_run(self, event: Any) -> None:
         task = asyncio.current_task()
         if task not in self._runs:  # else a queued message, which the same run takes on
-            run = self._new_run(event.source)
+            run = self._new_run(event)
             self._runs[task] = event, run
             current_run.set(run)
 

@@ -20,6 +20,8 @@ Judge = Callable[[Record, bool], Awaitable[Decision]]  # the raw message, and wh
 TELEGRAM_HANDLER_GROUP = -16
 MOST_ADMITTED = 100  # Hermes handles the updates of several chats at once
 DISCORD_CATCH_UP_SECONDS = 60
+DISCORD_BACKLOG = 100  # messages of each channel
+BACKLOG_POLL_SECONDS = 0.25
 
 
 def before_connecting(callback: Callable[[Any], Awaitable[None]]) -> None:
@@ -62,6 +64,10 @@ class Gate:
         """The fields of Hermes's session source for a topic or channel of the team."""
         raise NotImplementedError
 
+    async def read_backlog(self, team: Team, since: float) -> None:
+        """Return once the cancels that were posted while the bot was down have been judged."""
+        raise NotImplementedError
+
 
 class TelegramGate(Gate):
     def install(self) -> None:
@@ -79,6 +85,12 @@ class TelegramGate(Gate):
     def place(self, team: Team, channel: str) -> Record:
         return {"chat_id": team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
 
+    async def read_backlog(self, team: Team, since: float) -> None:
+        """Telegram counts an update as pending until the client, having queued it, polls again."""
+        while (await self._application.bot.get_webhook_info()).pending_update_count:
+            await asyncio.sleep(BACKLOG_POLL_SECONDS)
+        await self._application.update_queue.join()
+
     async def _on_update(self, update: Any, _context: Any) -> None:
         from telegram.ext import ApplicationHandlerStop
 
@@ -93,6 +105,7 @@ class TelegramGate(Gate):
             self._admitted.append((message.chat.id, message.message_id))
 
     def _add_handler(self, application: Any) -> None:
+        self._application = application
         if self._handler not in application.handlers.get(TELEGRAM_HANDLER_GROUP, ()):
             application.add_handler(self._handler, group=TELEGRAM_HANDLER_GROUP)
 
@@ -130,33 +143,52 @@ class DiscordGate(Gate):
 
     def install(self) -> None:
         self._in_order = asyncio.Lock()
+        self._opened_at = time.time()
         if self.client is None:
             dispatch = functools.partial(type(self.adapter)._dispatch_discord_message, self.adapter)
             self.adapter._dispatch_discord_message = functools.partial(self._on_message, dispatch)
             return
         self.client.on_message = functools.partial(self._on_message, self.client.on_message)
-        self._catching_up = asyncio.ensure_future(self._catch_up(list(self.client.cached_messages)))
+        # Hermes offers the client only once it is ready, when some messages have come already.
+        recently = self._opened_at - DISCORD_CATCH_UP_SECONDS
+        received = self.client.cached_messages
+        early = [message for message in received if message.created_at.timestamp() > recently]
+        self._catching_up = asyncio.ensure_future(self._judge_in_order(early))
 
     def place(self, team: Team, channel: str) -> Record:
         channel = channel or team.get("DISCORD_CHANNEL_ID")
-        client = self.client or self.adapter._client
-        parent = getattr(client.get_channel(int(channel)), "parent_id", None)
+        parent = getattr(self._channel(channel), "parent_id", None)
         if not parent:
             return {"chat_id": channel, "chat_type": "group"}
         thread = {"chat_type": "thread", "thread_id": channel, "parent_chat_id": str(parent)}
         return {"chat_id": channel, **thread}
+
+    async def read_backlog(self, team: Team, since: float) -> None:
+        """Discord sends none. Only cancels are looked up, since their senders repeat the rest."""
+        if not since:
+            return
+        ids = {team.get("DISCORD_CHANNEL_ID"), *filter(None, map(team.topic, team.names))}
+        missed = [
+            message
+            for channel in filter(None, map(self._channel, ids))
+            async for message in channel.history(limit=DISCORD_BACKLOG)
+            if since < message.created_at.timestamp() < self._opened_at
+            and "cancel" in message.content.lower()
+        ]
+        await self._judge_in_order(sorted(missed, key=lambda message: message.id))
+
+    def _channel(self, channel_id: str) -> Any:
+        return (self.client or self.adapter._client).get_channel(int(channel_id))
 
     async def _on_message(self, hermes_handler: Callable[[Any], Any], message: Any) -> Any:
         async with self._in_order:
             decision = await self.judge(raw_discord(message), message.author.bot)
         return False if decision == "drop" else await hermes_handler(message)
 
-    async def _catch_up(self, received: list[Any]) -> None:
-        """Hermes offers the client only once it is ready, when some messages have come already."""
+    async def _judge_in_order(self, messages: list[Any]) -> None:
         async with self._in_order:
-            for message in received:
-                if message.created_at.timestamp() > time.time() - DISCORD_CATCH_UP_SECONDS:
-                    await self.judge(raw_discord(message), message.author.bot)
+            for message in messages:
+                await self.judge(raw_discord(message), message.author.bot)
 
 
 def raw_discord(message: Any) -> Record:

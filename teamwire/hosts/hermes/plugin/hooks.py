@@ -28,7 +28,8 @@ from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
 log = logging.getLogger("teamwire")
 
 NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
-STOPPED = "This turn was stopped, and will be run again. Use no more tools, and answer NO_REPLY."
+STOPPED = "This turn was stopped. Use no more tools, and answer NO_REPLY."
+LAST_WAS_CANCELLED = "[What you were last asked here was cancelled. Do not go on with it.]\n"
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
 
@@ -50,6 +51,9 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_hook("transform_llm_output", turn_answered)
     ctx.register_hook("post_llm_call", answer_finished)
     ctx.register_hook("on_session_end", turn_ended)
+    ctx.register_middleware(
+        "llm_execution", call_model
+    )  # first, so that it covers the pacer's wait
     pacer.register(ctx, current_settings, tell_people)
     note_hooks(home, present=True)
     if hasattr(ctx, "on_unload"):
@@ -152,15 +156,35 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
         run.end_turn(failed=True)  # if the turn before this follow-up is still open, it died
     run.model_started = True
     run.was_returned = False
+    event, run.event = run.event, None
+    context = warning_of_last_turn(run)
     run.turn = run.turn or member.host.claim(str(user_message))
-    if run.turn:
-        return run.turn, ""
-    earlier = member.background.reported_in(str(user_message))
-    about = "following up background work" if earlier else "answering a person"
-    run.turn = member.keeper.begin_turn(run.conversation, about, run.channel, continues=earlier)
-    if not isinstance(user_message, str):
-        return run.turn, ""  # Hermes adds no context to a message with an image
-    return run.turn, member.keeper.take_notes() + member.keeper.reminder(run.turn["serves"])
+    if not run.turn:
+        run.turn = begin_own_turn(run, event, str(user_message))
+        if isinstance(user_message, str):  # Hermes adds no context to a message with an image
+            keeper = member.keeper
+            context += keeper.take_notes() + keeper.reminder(run.turn["serves"])
+            context += "" if event and event.internal else keeper.open_requests()
+    with contextlib.suppress(OSError):  # a full disk must not cost the turn its context
+        member.origins.note_turn(run.turn)
+    return run.turn, context
+
+
+def begin_own_turn(run: Run, event: Any, message: str) -> Record:
+    """One that Hermes started, and not the keeper."""
+    member = run.member
+    is_from_person = event and not event.internal
+    reported = None if is_from_person else member.background.reported_in(message)
+    about = "following up background work" if reported else "answering a person"
+    origin = reported or member.origins.of_event(event, run.conversation)
+    return member.keeper.begin_turn(run.conversation, about, run.channel, continues=origin)
+
+
+def warning_of_last_turn(run: Run) -> str:
+    """A cancelled message stays in the history, where the model might take it up again."""
+    last_turn = run.member.origins.last_turn(run.conversation)
+    was_cancelled = last_turn and run.member.is_cancelled(last_turn)
+    return LAST_WAS_CANCELLED if was_cancelled else ""
 
 
 def begin_scheduled_turn(session_id: str) -> Caller | None:
@@ -177,10 +201,23 @@ def subagent_made(parent_turn_id: str = "", child_session_id: str = "", **_: Any
     remember_caller(child_session_id, caller_of(parent_turn_id))
 
 
-def refuse_if_cancelled(**_: Any) -> Record | None:
+def call_model(request: Any, next_call: Callable[[Any], Any], turn_id: str = "", **_: Any) -> Any:
+    """Stands around every model call, so that a cancel ends it, or keeps it from being made."""
+    caller = caller_of(turn_id)
+    if not caller:
+        return next_call(request)
+    with caller.member.interrupts.step(caller.turn, turn_id):
+        if caller.member.is_cancelled(caller.turn):
+            pacer.fail_call(next_call, InterruptedError("The turn was cancelled."))
+        return next_call(request)
+
+
+def refuse_if_cancelled(turn_id: str = "", **_: Any) -> Record | None:
     """A profile that is stopped in mid-turn leaves the turn's thread running, beside its repeat."""
     run = current_run.get()
-    return {"action": "block", "message": STOPPED} if run and run.was_cancelled else None
+    caller = caller_of(turn_id)
+    is_stopped = (run and run.was_cancelled) or (caller and caller.member.is_cancelled(caller.turn))
+    return {"action": "block", "message": STOPPED} if is_stopped else None
 
 
 def run_tool(
@@ -190,11 +227,13 @@ def run_tool(
     caller = caller_of(turn_id)
     scope = current_caller.set(caller)
     try:
-        result = next_call(args)
+        if not caller:
+            return next_call(args)
+        with caller.member.interrupts.step(caller.turn, turn_id):
+            result = next_call(args)
     finally:
         current_caller.reset(scope)
-    if caller:
-        caller.member.background.note(caller.turn, tool_name, str(result))
+    caller.member.background.note(caller.turn, tool_name, str(result))
     return result
 
 

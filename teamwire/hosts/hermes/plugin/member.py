@@ -20,7 +20,10 @@ from teamwire.hosts.hermes.plugin.background import BackgroundWork
 from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
 from teamwire.hosts.hermes.plugin.fallback import InjectingHost
 from teamwire.hosts.hermes.plugin.gates import GATES, Decision
+from teamwire.hosts.hermes.plugin.interrupts import Interrupts
+from teamwire.hosts.hermes.plugin.origins import Origins
 from teamwire.hosts.hermes.profiles import pause_file
+from teamwire.protocol.records import Turn
 
 log = logging.getLogger("teamwire")
 
@@ -37,7 +40,9 @@ class Member:
         self.team = Team(env_file)
         teammates = (name for name in self.team.names if name != self.team.me)
         self.teammate_ids = {self.team.bot_id(name) for name in teammates}
-        self.background = BackgroundWork()
+        self.background = BackgroundWork(self.team.store)
+        self.origins = Origins(self.team.store)
+        self.interrupts = Interrupts(self.is_cancelled)
         self.has_gate = False
         self.has_hooks = True  # not between the plugin's unloading and its next load
         self.unloads = 0
@@ -78,12 +83,18 @@ class Member:
 
     def _receive(self, raw: Record) -> Verdict:
         self._follow_hermes_pause()
-        return self.keeper.receive(raw)
+        verdict = self.keeper.receive(raw)
+        if verdict.about and decision_for(verdict) == "admit":
+            self.origins.note_message(verdict.about)
+        return verdict
 
     # --- The keeper ---
 
     def may_start_turns(self) -> bool:
-        return self.has_hooks and not pause_file(self.home)
+        return self.has_hooks and self.host.has_read_backlog() and not pause_file(self.home)
+
+    def is_cancelled(self, turn: Record) -> bool:
+        return self.keeper.guard.journal.cancel_of(Turn.from_dict(turn)) is not None
 
     def _watch(self) -> None:
         """A shared gateway can stop one profile and live on, so the keeper follows the bot."""

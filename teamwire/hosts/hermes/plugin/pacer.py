@@ -65,7 +65,7 @@ class Pacer:
     def main_call(
         self, request: Any, next_call: Callable[[Any], Any], base_url: object = "", **_: Any
     ) -> Any:
-        if self._inside.get():
+        if self._inside.get() or isinstance(request, Unsendable):
             return next_call(request)
         # /stop is signalled to this thread only, and the sending thread may be waiting too.
         over = threading.Event()
@@ -75,7 +75,7 @@ class Pacer:
         try:
             call.wait()
         except (OnHold, InterruptedError) as error:
-            _fail(next_call, error)
+            fail_call(next_call, error)
         try:
             with self._sending(call):
                 response = next_call(request)
@@ -168,7 +168,7 @@ class Unsendable(Mapping[str, Any]):
     __getitem__ = __iter__ = __len__ = _refuse
 
 
-def _fail(next_call: Callable[[Any], Any], error: Exception) -> NoReturn:
+def fail_call(next_call: Callable[[Any], Any], error: Exception) -> NoReturn:
     """Hermes heeds an error only after a failed `next_call`. Otherwise it makes the call itself."""
     with suppress(Exception):
         next_call(Unsendable(error))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
 from teamwire.core.store import Record
@@ -28,12 +28,13 @@ class Run:
     conversation: Conversation
     channel: str  # empty in a private chat
     unloads: int  # how often the plugin had been unloaded when it began
+    event: Any  # the one that Hermes took up last, until its turn begins
     turn: Record | None = None
     model_started: bool = False
     answer: str = ""
     shown: str = ""  # the answer as Hermes was given it to post
     added: str = ""  # what Hermes then put after it
-    was_returned: bool = False  # the last answer travels as a result, so Hermes must not post it
+    was_returned: bool = False  # the last answer is a result, or cancelled: Hermes must not post it
     is_over: bool = False  # a stopped turn's thread may still call hooks
     was_cancelled: bool = False  # Hermes gave it up, which does not always stop that thread
 
@@ -64,6 +65,7 @@ class Run:
     def end_turn(self, *, failed: bool = False, interrupted: bool = False) -> None:
         turn, self.turn = self.turn, None
         if turn:
+            self.was_returned |= self.member.is_cancelled(turn)
             self.member.keeper.end_turn(turn, self.answer, failed=failed, interrupted=interrupted)
         self.answer = self.shown = self.added = ""
 

@@ -1,0 +1,59 @@
+"""What a turn that Hermes starts goes on from: a person's message, or a turn that was cut off."""
+
+from typing import Any
+
+from teamwire.agent.keeper import Conversation
+from teamwire.core.store import Record, Store
+from teamwire.core.text import digest
+
+FOLDER = "last-turns"
+MOST_KEPT = 1000  # Hermes merges some messages and answers others itself, so not all get a turn
+
+
+def is_resumption(event: Any) -> bool:
+    """After a restart, Hermes resumes a turn with an empty event."""
+    return bool(event.internal and not event.text)
+
+
+def is_same_place(turn: Record, source: Any) -> bool:
+    """By chat and topic, since Hermes may keep a session there for each user."""
+    session = turn.get("session") or {}
+    return (session.get("chat_id"), session.get("thread_id")) == (source.chat_id, source.thread_id)
+
+
+class Origins:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._admitted: dict[tuple[str, str], Record] = {}  # by chat and id
+
+    def note_message(self, about: Record) -> None:
+        """The guard has admitted this message of a person's, which Hermes gets next."""
+        self._admitted[about["chat"], about["id"]] = about
+        for oldest in list(self._admitted)[:-MOST_KEPT]:
+            self._admitted.pop(oldest, None)
+
+    def note_turn(self, turn: Record, was_stopped: bool = False) -> None:
+        record = {"key": digest(turn["conversation"]), "turn": turn, "stopped": was_stopped}
+        self._store.save(FOLDER, record)
+
+    def last_turn(self, conversation: Conversation) -> Record | None:
+        return self._last(conversation).get("turn")
+
+    def was_stopped(self, conversation: Conversation) -> bool:
+        return bool(self._last(conversation).get("stopped"))
+
+    def latest_start(self) -> float:
+        """When the last turn of all began, or 0."""
+        return float(max((last["turn"]["at"] for last in self._store.all(FOLDER)), default=0))
+
+    def of_event(self, event: Any, conversation: Conversation) -> Record | None:
+        """None for a message that only Hermes allows. A batch has the id of its first message."""
+        if event is None:
+            return None
+        if is_resumption(event):
+            cut_off = self.last_turn(conversation)
+            return cut_off if cut_off and not cut_off["item"] else None
+        return self._admitted.get((str(event.source.chat_id), f"m{event.message_id}"))
+
+    def _last(self, conversation: Conversation) -> Record:
+        return self._store.load(FOLDER, digest(conversation.name)) or {}
