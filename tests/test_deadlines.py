@@ -148,3 +148,18 @@ def test_a_repeat_fetches_a_result_whose_sender_was_killed_before_its_post(team,
         crew.pine.send("oak", "Built.")
     crew.wait(40, step=2)
     assert last_lines(crew.oak) == ["Built."]
+
+
+def test_a_peer_that_shows_life_after_the_deadline_is_asked_again_for_a_lost_result(crew):
+    crew.pine.up = False
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.wait(HOUR + 300, step=300)
+    finish(crew, crew.oak)
+    crew.pine.restart()
+    crew.pine.keeper.receive(next(m for m in crew.team.chat.messages if "attempt" in m["text"]))
+    crew.settle()
+    crew.oak.deaf = True
+    finish(crew, crew.pine, "Built.")
+    crew.oak.deaf = False
+    crew.wait(900, step=100)
+    assert last_lines(crew.oak)[1:] == ["Built."]

@@ -145,7 +145,8 @@ class Courier:
         self._rewind(message)
         if message.kind == Kind.REQUEST:
             self.deadlines.review(message, paused, alarm)
-        return message.state in (State.UNPOSTED, State.POSTED)
+        has_revived = message.state == State.OVERDUE and message.clock > message.overdue
+        return has_revived or message.state in (State.UNPOSTED, State.POSTED)
 
     def _rewind(self, message: Sent) -> None:
         if self.schedule.rewind(message, time.time()):

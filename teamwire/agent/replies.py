@@ -126,4 +126,6 @@ class Replies:
             retry_at=0,
             posted=now,  # so that Discord does not take it for an earlier one with the same words
         )
+        if waiting := self.journal.load(OutboxPost, reply.key):
+            reply.at = waiting.at  # or each repeat would send it to the back of the line
         self.journal.save(reply)
