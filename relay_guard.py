@@ -549,6 +549,9 @@ def script_version(script: Path) -> str:
 # ==================================================================================================
 
 
+PERSON = "person"  # in place of an agent's name: whoever began the task
+
+
 class Kind(StrEnum):
     NONE = ""  # a message with no REF line, until the guard decides what it is
     REQUEST = "request"
@@ -724,6 +727,7 @@ class Message(Envelope):
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
+    owns_task: bool = False  # a person gave its task to this agent
     outcome: str = ""
 
 
@@ -740,7 +744,9 @@ class Sent(Message):
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
+    file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
@@ -762,6 +768,11 @@ class Sent(Message):
     envelopes: Sequence[str] = ()
     repeated: bool = False
     answered: bool = False
+
+    @property
+    def is_for_person(self) -> bool:
+        """The name alone does not tell, since a teammate may have it."""
+        return self.plain and self.receiver == PERSON
 
     @property
     def state(self) -> State:
@@ -786,6 +797,7 @@ class Received(Message):
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
     asked: str = ""  # of a result: the opening of its request
+    answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -799,6 +811,10 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def is_from_person(self) -> bool:
+        return self.kind == Kind.PERSON or bool(self.answered_by)
 
     @property
     def awaits_download(self) -> bool:
@@ -858,6 +874,7 @@ class Turn(Keyed):
     person: str = ""
     home_chat: str = ""
     at: float = 0
+    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -1178,6 +1195,7 @@ class Incoming(NamedTuple):
     quoted: str  # the text of the team's message that this replies to
     files: list[Record]
     new_group_id: str = ""  # if this message shows that the team's group has moved
+    quoted_from: str = ""  # the teammate who wrote what is quoted
 
 
 def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
@@ -1228,7 +1246,7 @@ def task_begun_by(message: Incoming, me: str) -> str:
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
-    for name in "home", "person", "home_chat":
+    for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
 
@@ -1445,10 +1463,9 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
-    if origin and origin.home_chat and origin.task == item.task:
-        item.home_chat = origin.home_chat
-    if origin and item.kind != Kind.REQUEST:
+    if origin and (origin.task == item.task or item.kind != Kind.REQUEST):
         inherit_home(item, origin)
+    if origin and item.kind != Kind.REQUEST:
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel
@@ -1470,6 +1487,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     peer = item.sender
     if item.kind == Kind.PERSON:
         return ""
+    if item.answered_by:
+        return f"[The person replies to your question {item.id} ({in_quotes(item.asked)}).]\n"
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
         if item.cancelled:
@@ -1579,6 +1598,70 @@ def parse_envelope(text: str) -> Record:
     """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
     envelope = read_envelope(text)
     return envelope.to_dict() if envelope else {"text": text}
+
+
+# ==================================================================================================
+# teamwire/protocol/people.py
+# Posts for a person: where they go, how they read, and how a reply finds its question.
+# ==================================================================================================
+
+
+NOTHING_READABLE = "[The reply has no words and no file. Ask for it in words.]"
+
+
+class Need(StrEnum):
+    """What a post says that an agent needs of the person."""
+
+    ANSWER = "answer"
+    APPROVAL = "approval"
+    NO_MORE = "no_more"
+
+
+# Such a post ends with one of these lines. With no envelope, that is all that agents read of it.
+LAST_LINES = {
+    Need.ANSWER: "Reply to answer (question {id}, task {task})",
+    Need.APPROVAL: "Waiting for approval (task {task})",
+    Need.NO_MORE: "No longer waiting (task {task})",
+}
+
+
+class LastLine(NamedTuple):
+    need: Need
+    task: str
+    id: str = ""  # of a question
+
+
+# --- Reading ---
+
+
+def last_line_of(text: str) -> LastLine | None:
+    """Of a teammate's post, if that is for a person and says what is needed of them."""
+    line = text.rpartition("\n")[2]
+    for need, template in LAST_LINES.items():
+        pattern = re.sub(r"\\{(\w+)\\}", r"(?P<\1>\\w{1,32})", re.escape(template))
+        if (found := re.fullmatch(pattern, line, re.ASCII)) and not read_envelope(text):
+            return LastLine(need, **found.groupdict())
+    return None
+
+
+def answer_in(message: Incoming) -> Received | None:
+    """A person's reply to an agent's question, as that question's result."""
+    question = last_line_of(message.quoted)
+    if not question or question.need != Need.ANSWER:
+        return None
+    return Received(
+        key=key_of(Kind.RESULT, PERSON, message.quoted_from, question.id),
+        kind=Kind.RESULT,
+        id=question.id,
+        task=question.task,
+        sender=PERSON,
+        receiver=message.quoted_from,
+        answered_by=message.sender,
+        text=message.text or ("" if message.files else NOTHING_READABLE),
+        files=message.files,
+        channel="",
+        message_id=message.id,
+    )
 
 
 # ==================================================================================================
@@ -1761,6 +1844,8 @@ class DiscordReader(Reader):
         text = text_field(message.get("content"))
         channel = str(int(message["channel_id"]))
         is_private = message.get("channel_type") in PRIVATE_CHANNEL_TYPES
+        parent = message.get("referenced_message") or {}
+        quoted_from = self.by_id.get(str(parent.get("author", {}).get("id")), "")
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
@@ -1772,7 +1857,8 @@ class DiscordReader(Reader):
             edited=event == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
             text=text,
             mentions=self._mentions(text),
-            quoted=self._quoted(message.get("referenced_message") or {}),
+            quoted=text_field(parent.get("content")) if quoted_from else "",
+            quoted_from=quoted_from,
             files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
         )
 
@@ -1782,10 +1868,6 @@ class DiscordReader(Reader):
             for found in re.finditer(ID_MENTION, blank_out(text))
             if found[1] in self.by_id
         ]
-
-    def _quoted(self, parent: Record) -> str:
-        is_from_team = str(parent.get("author", {}).get("id")) in self.by_id
-        return text_field(parent.get("content")) if is_from_team else ""
 
 
 def _discord_file(attachment: Record) -> Record:
@@ -1810,6 +1892,15 @@ def _discord_file(attachment: Record) -> Record:
 GENERAL_TOPIC = "1"
 USERNAME_MENTION = r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)"  # also as in /command@name
 MOST_ENTITIES = 200
+# Where a message may hold a file, and the name for one that has none.
+FILE_FIELDS = {
+    "document": "",
+    "photo": "",
+    "video": "video.mp4",
+    "video_note": "video.mp4",
+    "audio": "audio.mp3",
+    "voice": "voice.ogg",
+}
 
 
 class TelegramReader(Reader):
@@ -1831,6 +1922,7 @@ class TelegramReader(Reader):
         text = text_field(plain_text or text_of(message.get("rich_message")))
         group = self.team.group_id()
         new_group = self._new_group_id(message, text, group)
+        parent = message.get("reply_to_message") or {}
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
@@ -1842,14 +1934,15 @@ class TelegramReader(Reader):
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
             mentions=self._mentions(message, text),
-            quoted=self._quoted(message.get("reply_to_message") or {}),
+            quoted=self._quoted(parent),
+            quoted_from=self._teammate_of(parent),
             files=_telegram_files(message),
             new_group_id=new_group,
         )
 
-    def _is_from_team(self, message: Record) -> bool:
+    def _teammate_of(self, message: Record) -> str:
         author = message.get("from") or {}
-        return str(author.get("id")) in self.by_id
+        return self.by_id.get(str(author.get("id")), "")
 
     def _new_group_id(self, message: Record, text: str, group: str) -> str:
         """A supergroup has a new id. Telegram says so once, and teammates in each header."""
@@ -1859,7 +1952,7 @@ class TelegramReader(Reader):
             return ""
         if group in (chat, str(message.get("migrate_from_chat_id"))):
             return latest_id
-        envelope = read_envelope(text) if self._is_from_team(message) else None
+        envelope = read_envelope(text) if self._teammate_of(message) else None
         return latest_id if envelope and f"-{envelope.moved}" == group else ""
 
     def _mentions(self, message: Record, text: str) -> list[Mention]:
@@ -1874,7 +1967,8 @@ class TelegramReader(Reader):
         ]
 
     def _quoted(self, parent: Record) -> str:
-        return text_field(parent.get("text")) if self._is_from_team(parent) else ""
+        text = parent.get("text") or parent.get("caption")
+        return text_field(text) if self._teammate_of(parent) else ""
 
 
 def _telegram_topic(message: Record) -> str:
@@ -1886,10 +1980,12 @@ def _telegram_topic(message: Record) -> str:
 
 def _telegram_files(message: Record) -> list[Record]:
     photo_sizes = message.get("photo") or [None]
-    file = message.get("document") or photo_sizes[-1]
-    if not file:
-        return []
-    return [{"name": text_field(file.get("file_name")), "id": text_field(file["file_id"])}]
+    files = message | {"photo": photo_sizes[-1]}
+    for field, usual_name in FILE_FIELDS.items():
+        if file := files.get(field):
+            name = text_field(file.get("file_name")) or usual_name
+            return [{"name": name, "id": text_field(file["file_id"])}]
+    return []
 
 
 def text_of(node: object) -> str:
@@ -2135,6 +2231,8 @@ class Inbox:
         if self.journal.cancel_of(item):  # it will wake nobody
             return Hold.NONE
         paused = self.journal.paused()
+        if item.is_from_person:
+            return Hold.NONE
         if item.kind == Kind.OVERDUE:
             return count_failure(counters, item.task, self.budget, paused)
         hold = reason_to_hold(counters, item.task, self.budget, paused, item.at)
@@ -2147,6 +2245,16 @@ class Inbox:
             item.held = Hold.NONE
             item.order = self.journal.clock()
             self.journal.apply(item, Event.ADMITTED)
+
+    def admit_answer(self, answer: Received) -> bool:
+        """Each further reply to a question is one more result. False for one that I have had."""
+        first = self.journal.find(Received, answer.key)
+        if first and first.message_id != answer.message_id:
+            answer.key += f"_m{answer.message_id}"
+        if self.journal.find(Received, answer.key):
+            return False
+        self.admit(answer)
+        return True
 
     def renew_untracked_task(self, persons_task: str) -> None:
         """Untracked messages share one task, and so one budget, until a person speaks."""
@@ -2376,8 +2484,11 @@ class Guard:
             home="" if message.private else message.topic,
             home_chat=message.chat if message.private else "",
             person=message.sender,
+            owns_task=True,
         )
         order = order_in(message)
+        if not order and (answer := answer_in(message)):
+            return self._check_answer(answer)
         if not (order or person_speaks_to_me(message, self.roster)):
             self.inbox.renew_untracked_task(item.task)
             if first_mention_of(self.me, message):
@@ -2392,6 +2503,17 @@ class Guard:
                 verdict = self._admit_person(item, message, queue_people)
             self.remember(mark)
             return verdict
+
+    def _check_answer(self, answer: Received) -> Verdict:
+        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
+        if answer.receiver != self.me:
+            return ignored(f"an answer to {answer.receiver}'s question", answer)
+        with self.locked():
+            if not self.inbox.admit_answer(answer):
+                return ignored("a repeat", answer)
+            if self.queue:
+                return ignored("an answer, queued for its turn", answer)
+            return self._wake("a person's answer", [answer], answer)
 
     def _admit_person(self, item: Received, message: Incoming, queue_people: bool) -> Verdict:
         item.key = key_of(Kind.PERSON, "person", self.me, item.task)

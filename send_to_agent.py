@@ -6,10 +6,11 @@
 # requires-python = ">=3.11"
 # dependencies = ["requests", "python-dotenv"]
 # ///
-"""Send one message to a teammate.
+"""Send one message to a teammate, or to the person who began this task.
 
 With no kind given, the message is the result if this turn serves a request from PEER, else a
 request. Give TEXT for a plain line. Use --file for anything else, since a shell alters arguments.
+`person` is told, or with --ask is asked: their reply then wakes you.
 
 Exit: 0 posted, 2 bad input or configuration, 3 refused, 4 not posted, 5 outcome unknown.
 After 4 or 5 it is safe to run the same command again: the teammate wakes once.
@@ -591,6 +592,9 @@ def process_exists(pid: int) -> bool:
 # ==================================================================================================
 
 
+PERSON = "person"  # in place of an agent's name: whoever began the task
+
+
 class Kind(StrEnum):
     NONE = ""  # a message with no REF line, until the guard decides what it is
     REQUEST = "request"
@@ -766,6 +770,7 @@ class Message(Envelope):
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
+    owns_task: bool = False  # a person gave its task to this agent
     outcome: str = ""
 
 
@@ -782,7 +787,9 @@ class Sent(Message):
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
+    file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
@@ -804,6 +811,11 @@ class Sent(Message):
     envelopes: Sequence[str] = ()
     repeated: bool = False
     answered: bool = False
+
+    @property
+    def is_for_person(self) -> bool:
+        """The name alone does not tell, since a teammate may have it."""
+        return self.plain and self.receiver == PERSON
 
     @property
     def state(self) -> State:
@@ -828,6 +840,7 @@ class Received(Message):
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
     asked: str = ""  # of a result: the opening of its request
+    answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -841,6 +854,10 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def is_from_person(self) -> bool:
+        return self.kind == Kind.PERSON or bool(self.answered_by)
 
     @property
     def awaits_download(self) -> bool:
@@ -915,12 +932,21 @@ class Turn(Keyed):
     person: str = ""
     home_chat: str = ""
     at: float = 0
+    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
+
+
+class Unsaid(Received):
+    """The latest result in a task of mine, until its person has had word. Its key is the task."""
+
+    FOLDER = "unsaid"
+
+    item: str = ""  # the result's own key
 
 
 class Counters(Keyed):
@@ -1130,6 +1156,22 @@ def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Tu
 
 
 # ==================================================================================================
+# teamwire/protocol/addressing.py
+# A chat message, whatever the platform, and whom it speaks to.
+# ==================================================================================================
+
+
+def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collection[str]) -> str:
+    """The same words, with no mention of these bots that a receiver would find in the raw text."""
+
+    def broken(found: re.Match[str]) -> str:
+        return f"@\u2060{found[1]}" if found[1].lower() in usernames else found[0]
+
+    text = re.sub(r"<@!?(\d+)>", lambda found: names_by_id.get(found[1], found[0]), text)
+    return re.sub(r"@(\w+)", broken, text)
+
+
+# ==================================================================================================
 # teamwire/protocol/envelope.py
 # The text on the wire: writing a message's header, and reading one.
 # ==================================================================================================
@@ -1151,6 +1193,16 @@ REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
+
+MENTION = r"(?:@\w+|<@!?\d+>)"
+ENVELOPE_START = re.compile(rf"\s*+(?:{MENTION}\s*+)?FROM: *+(.*+)\nTO: *+(.*+)\n")
+ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
+OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
+REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
+PART = re.compile(
+    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
+    re.I | re.M,
+)
 
 
 def tail_of(piece: str) -> str:
@@ -1192,6 +1244,42 @@ def with_ref_field(envelope_text: str, name: str, value: str) -> str:
     return re.sub(r"(?m)^REF: .*", rf"\g<0> {name} {value}", envelope_text, count=1)
 
 
+def read_envelope(text: str) -> Envelope | None:
+    """The header and content, or None for a text that has no header."""
+    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
+    if not start:
+        return None
+    if "\r\n" in text[: start.end() + 3]:
+        text = text.replace("\r\n", "\n")
+    rest = ENVELOPE_REST.match(text, start.end())
+    lines = rest[1] if rest else ""
+    ref = REF.search(lines)
+    has_broken_ref = not ref and re.search(OUR_REF, lines, re.M)
+    if not rest or has_broken_ref or len(start[0]) > 300:
+        meant_as_header = "\nREF:" in text or "\nCONTENT:" in text
+        return Envelope(text=text, malformed=True) if meant_as_header else None
+    envelope = Envelope(
+        sender=start[1].strip().lower(),
+        receiver=start[2].strip().lower(),
+        text=text[rest.end() :],
+    )
+    if ref:
+        _read_ref(envelope, ref)
+    if label := PART.search(lines):
+        envelope.part = [int(label[1]), int(label[2])]
+    return envelope
+
+
+def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
+    fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
+    envelope.kind = Kind(ref[1])
+    envelope.id = ref[2]
+    envelope.attempt = fields.get("attempt", "1")
+    envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
+    for name in REF_FIELDS:
+        setattr(envelope, name, fields.get(name, ""))
+
+
 # ==================================================================================================
 # teamwire/protocol/packing.py
 # Fitting any text and files into what a platform carries unchanged.
@@ -1217,6 +1305,7 @@ class Packed(NamedTuple):
     text: str
     body: str = ""  # what the upload is: text, file or zip
     upload: Upload | None = None
+    file_names: Sequence[str] = ()  # for a person
 
 
 def arrives_unchanged(text: str, limits: Limits, room: int, most_parts: int) -> bool:
@@ -1237,10 +1326,10 @@ def pack_message(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
     opening = re.sub(limits.altered, " ", clip(text, limits.caption_room // 2)).rstrip()
     if not files:
         return Packed(opening, "text", (TEXT_FILE, text.encode()))
-    return Packed(opening, "zip", ("message.zip", _zipped(text, files)))
+    return Packed(opening, "zip", ("message.zip", zipped(text, files)))
 
 
-def _zipped(text: str, files: Sequence[Upload]) -> bytes:
+def zipped(text: str, files: Sequence[Upload]) -> bytes:
     import zipfile  # slow to import, and seldom needed
 
     bundle = io.BytesIO()
@@ -1252,145 +1341,31 @@ def _zipped(text: str, files: Sequence[Upload]) -> bytes:
     return bundle.getvalue()
 
 
-# ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Recognising words that say nothing, and so must wake nobody.
-# ==================================================================================================
+def unpack_files(body: str, files: list[Upload], limit: int) -> tuple[bytes | None, list[Upload]]:
+    """The whole text, if it travelled in the file, and the attachments."""
+    if body and not files:
+        raise DownloadFailed("the message came without its file")
+    if body == "text":
+        return files[0][1], []
+    if body != "zip":
+        return None, files
+    try:
+        return _unzipped(files[0][1], limit)
+    except DownloadFailed:
+        raise
+    except Exception:  # zipfile and each of its decompressors have errors of their own
+        raise DownloadFailed("it is damaged") from None
 
 
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
-    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
-    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
-    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
-    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
-    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PROMISES = r"(?i)\b(on it|will do|standing by)\b"
-PADDING = (
-    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm"
-)
-MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
-LONGEST_COURTESY = 200
-# What models and their hosts write in place of an answer. None of it is plain words.
-SILENCE_TOKEN = (
-    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
-    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
-)
-SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+def _unzipped(bundle: bytes, limit: int) -> tuple[bytes, list[Upload]]:
+    import zipfile
 
-
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > LONGEST_COURTESY:
-        return False
-    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
-    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
-    rest = _without_phrases(spaced, COURTESIES.split("|"))
-    if rest != spaced:  # padding and names are idle only beside a courtesy
-        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
-    return not rest.strip()
-
-
-def may_be_answer(courtesy: str) -> bool:
-    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
-    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
-
-
-def _without_phrases(text: str, phrases: Iterable[str]) -> str:
-    for phrase in sorted(phrases, key=len, reverse=True):
-        whole_words = f" {phrase} " if phrase.isascii() else phrase
-        while whole_words in text:
-            text = text.replace(whole_words, " ")
-    return text
-
-
-def is_silence(answer: str) -> bool:
-    """True for an answer that is empty, or nothing but a token that stands for none."""
-    return bool(SILENCE.fullmatch(answer))
-
-
-# ==================================================================================================
-# teamwire/protocol/wording.py
-# What a model is told. It acts on these words, so each says what to do next.
-# ==================================================================================================
-
-
-NEXT_STEPS = {
-    Kind.REQUEST: (
-        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
-    ),
-    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
-    Kind.NOTE: (
-        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
-    ),
-}
-MOST_LISTED = 10
-FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
-
-
-def summary_of_send(message: Sent) -> str:
-    peer = message.receiver
-    if message.envelopes:
-        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
-        return "\n".join([opening, *message.envelopes])
-    if message.cancels:
-        return (
-            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
-            "No result will wake you."
-        )
-    if message.answered:
-        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
-    elif message.reply:
-        step = "No answer will come, so do not wait for one."
-    else:
-        step = NEXT_STEPS[message.kind].format(peer=peer)
-    verb = "Already posted" if message.repeated else "Posted"
-    kind = f"failed {message.kind}" if message.failed else message.kind
-    return f"{verb} {kind} {message.id} for {peer}. {step}"
-
-
-def explain(error: TeamError | OSError) -> tuple[str, int]:
-    """The line for a send that failed, and its exit code."""
-    if isinstance(error, OSError):
-        place = error.filename or "the state folder"
-        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
-    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
-    return redact(f"{opening}: {error}"), error.exit_code
-
-
-def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
-    if has_keeper:
-        step = "It is saved, and will be posted for you: end your turn."
-    else:
-        step = "Run the same command again."
-    return f"{step} {peer} will wake only once."
-
-
-def in_quotes(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def list_of_requests(requests: Sequence[Sent]) -> str:
-    return "".join(
-        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
-        for request in requests[-MOST_LISTED:]
-    )
-
-
-# ==================================================================================================
-# teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
-# ==================================================================================================
-
-
-def is_spent(counters: Counters, task: str, per_task: int) -> bool:
-    return counters.tasks.get(task, 0) >= per_task
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise DownloadFailed("it unpacks to more than a message may hold")
+        members = [member for member in archive.infolist() if member.filename != TEXT_FILE]
+        attachments = [(member.filename, archive.read(member)) for member in members]
+        return archive.read(TEXT_FILE), attachments
 
 
 # ==================================================================================================
@@ -1400,7 +1375,7 @@ def is_spent(counters: Counters, task: str, per_task: int) -> bool:
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
-    for name in "home", "person", "home_chat":
+    for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
 
@@ -1526,6 +1501,247 @@ def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) ->
 def is_unconfirmed(request: Sent) -> bool:
     """Whether a new request to the same peer might overtake this one."""
     return not (request.receipt or request.overdue)
+
+
+# ==================================================================================================
+# teamwire/protocol/people.py
+# Posts for a person: where they go, how they read, and how a reply finds its question.
+# ==================================================================================================
+
+
+MOST_POSTS_OF_TEXT = 3  # a longer text goes as a file
+MOST_FILES = 10  # each is a post
+WORD_JOINER = "\u2060"
+
+
+class Need(StrEnum):
+    """What a post says that an agent needs of the person."""
+
+    ANSWER = "answer"
+    APPROVAL = "approval"
+    NO_MORE = "no_more"
+
+
+# Such a post ends with one of these lines. With no envelope, that is all that agents read of it.
+LAST_LINES = {
+    Need.ANSWER: "Reply to answer (question {id}, task {task})",
+    Need.APPROVAL: "Waiting for approval (task {task})",
+    Need.NO_MORE: "No longer waiting (task {task})",
+}
+
+
+# --- Writing ---
+
+
+def intent_towards_person(stated: Intent, request_id: str) -> Intent:
+    """All that does not ask tells, since a person sends no requests to answer."""
+    if request_id:
+        raise ConfigError("a person has no request to name. Send it with no id.")
+    return Intent.ASK if stated == Intent.ASK else Intent.NOTE
+
+
+def address_to_person(message: Sent, turn: Turn, own_topic: str, people: Sequence[str]) -> None:
+    """Where the task began. If this bot cannot know or reach that place, in its own topic."""
+    message.private = turn.home_chat
+    message.topic = turn.home if turn.home.isdecimal() else own_topic
+    message.person = turn.person if turn.person in people else next(iter(people), "")
+
+
+def word_as_withdrawn_question(note: Sent, question: Sent) -> None:
+    note.plain = True
+    note.topic = question.topic
+    note.private = question.private
+    note.status = Need.NO_MORE
+    note.text = "Never mind my question."
+
+
+def pack_for_person(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
+    """The files are kept as one upload, and each is posted by itself."""
+    if len(files) > MOST_FILES:
+        raise ConfigError(f"a person gets up to {MOST_FILES} files at once. Attach their folder.")
+    for name, content in files:
+        if not content:
+            raise ConfigError(f"{name} is empty, and a chat takes no empty file. Leave it out.")
+    if units(text) > MOST_POSTS_OF_TEXT * limits.text_room:
+        files = [*files, (TEXT_FILE, text.encode())]
+        text = f"{clip(text, limits.caption_room // 2).rstrip()}…"
+    if not files:
+        return Packed(text)
+    names = [name.encode(errors="replace").decode() for name, _ in files]
+    return Packed(text, "zip", ("files.zip", zipped("", files)), names)
+
+
+def texts_for_person(message: Sent, mention: str, limits: Limits) -> list[str]:
+    """One for each post: first the captions of its files, then its words."""
+    captions = list(message.file_names)
+    pieces = list(filter(str.strip, split(message.text, limits.text_room)))
+    if len(captions) == len(pieces) == 1 and units(message.text) <= limits.caption_room:
+        captions = []  # the words are the caption
+    texts = [_unlike_an_envelope(text) for text in captions + pieces] or [""]
+    need = need_of(message)
+    if not need:
+        return texts
+    if message.loud and message.person and not message.private:
+        texts[-1] = f"{mention} {texts[-1]}"
+    last_line = LAST_LINES[need].format(id=message.id, task=message.task)
+    return [f"{text}\n\n{last_line}".lstrip() for text in texts]
+
+
+def need_of(message: Sent) -> Need | None:
+    if message.wants_result:
+        return Need.ANSWER
+    return Need(message.status) if message.status in LAST_LINES else None
+
+
+def _unlike_an_envelope(text: str) -> str:
+    return WORD_JOINER + text if read_envelope(text) else text
+
+
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Recognising words that say nothing, and so must wake nobody.
+# ==================================================================================================
+
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PROMISES = r"(?i)\b(on it|will do|standing by)\b"
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm"
+)
+MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
+LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
+
+
+def may_be_answer(courtesy: str) -> bool:
+    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
+    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
+
+
+# ==================================================================================================
+# teamwire/protocol/wording.py
+# What a model is told. It acts on these words, so each says what to do next.
+# ==================================================================================================
+
+
+NEXT_STEPS = {
+    Kind.REQUEST: (
+        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
+    ),
+    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
+    Kind.NOTE: (
+        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
+    ),
+}
+MOST_LISTED = 10
+NEXT_STEPS_FOR_PERSON = {
+    Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
+    Kind.NOTE: "Do not say it again. No reply will reach you: for one, use --ask.",
+}
+FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
+
+
+def summary_of_send(message: Sent) -> str:
+    peer = message.receiver
+    if message.envelopes:
+        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
+        return "\n".join([opening, *message.envelopes])
+    if message.cancels:
+        return (
+            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
+            "No result will wake you."
+        )
+    if message.answered:
+        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.is_for_person:
+        step = NEXT_STEPS_FOR_PERSON[message.kind]
+    elif message.reply:
+        step = "No answer will come, so do not wait for one."
+    else:
+        step = NEXT_STEPS[message.kind].format(peer=peer)
+    verb = "Already posted" if message.repeated else "Posted"
+    kind = f"failed {message.kind}" if message.failed else message.kind
+    return f"{verb} {kind} {message.id} for {peer}. {step}"
+
+
+def explain(error: TeamError | OSError) -> tuple[str, int]:
+    """The line for a send that failed, and its exit code."""
+    if isinstance(error, OSError):
+        place = error.filename or "the state folder"
+        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
+    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
+    return redact(f"{opening}: {error}"), error.exit_code
+
+
+def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
+    if has_keeper:
+        step = "It is saved, and will be posted for you: end your turn."
+    else:
+        step = "Run the same command again."
+    return f"{step} {peer} will wake only once."
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def list_of_requests(requests: Sequence[Sent]) -> str:
+    return "".join(
+        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
+        for request in requests[-MOST_LISTED:]
+    )
+
+
+# ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
 
 
 # ==================================================================================================
@@ -1660,6 +1876,18 @@ def _mask_log_entry(entry: Any) -> bool:
 
 
 # ==================================================================================================
+# teamwire/platforms/mentions.py
+# Keeps an agent's ordinary posts from waking its teammates.
+# ==================================================================================================
+
+
+def without_mentions(team: Team, text: str) -> str:
+    names_by_id = {team.bot_id(name): name for name in team.names}
+    usernames = {team.get(f"{name}_USERNAME").lstrip("@").lower() for name in team.names}
+    return break_mentions(text, names_by_id, usernames)
+
+
+# ==================================================================================================
 # teamwire/platforms/waits.py
 # The waits that a platform asks of a bot, on disk so that all of the bot's processes keep them.
 # ==================================================================================================
@@ -1732,6 +1960,7 @@ class Poster(Platform):
 
     limits: Limits
     fixes: dict[str, str]  # advice, by a word or code in the platform's error
+    drops_doubles = False  # the platform keeps a post once, however often it is tried
 
     def __init__(self, team: Team) -> None:
         super().__init__(team)
@@ -1741,6 +1970,14 @@ class Poster(Platform):
     @abstractmethod
     def mention(self, name: str) -> str:
         """The words that wake this agent."""
+
+    @abstractmethod
+    def mention_person(self, user_id: str) -> str:
+        """The words that call a person, at the start of a post."""
+
+    @abstractmethod
+    def link_to(self, topic: str) -> str:
+        """The words that lead a person to a topic or channel of the team, if any do."""
 
     @abstractmethod
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
@@ -1755,10 +1992,18 @@ class Poster(Platform):
         return EVERY_CHANNEL
 
     def envelopes(self, message: Sent) -> list[str]:
+        if message.is_for_person:
+            return self._texts_for_person(message)
         if message.plain:
             return split(message.text, self.limits.text_room)
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
+
+    def _texts_for_person(self, message: Sent) -> list[str]:
+        shown = Sent.copy_of(message)
+        shown.text = without_mentions(self.team, message.text)
+        shown.file_names = [without_mentions(self.team, name) for name in message.file_names]
+        return texts_for_person(shown, self.mention_person(message.person), self.limits)
 
     def texts(self, message: Record) -> list[str]:
         """The same for a message that is a dict."""
@@ -1813,6 +2058,7 @@ def bot_headers(token: str) -> dict[str, str]:
 
 class DiscordPoster(Poster):
     title = "Discord"
+    drops_doubles = True
     limits = Limits(
         text_room=2000 - HEADER_ROOM,
         caption_room=2000 - HEADER_ROOM,
@@ -1851,6 +2097,12 @@ class DiscordPoster(Poster):
 
     def mention(self, name: str) -> str:
         return f"<@{self.team.bot_id(name)}>"
+
+    def mention_person(self, user_id: str) -> str:
+        return f"<@{user_id}>"
+
+    def link_to(self, topic: str) -> str:
+        return f"<#{topic}>"
 
     def common_ground(self) -> tuple[str, str]:
         return "", self.team.get("DISCORD_CHANNEL_ID")
@@ -1940,6 +2192,9 @@ GENERAL_TOPIC = "1"
 # ==================================================================================================
 
 
+YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
+
+
 class TelegramPoster(Poster):
     title = "Telegram"
     limits = Limits(
@@ -1964,6 +2219,14 @@ class TelegramPoster(Poster):
     def mention(self, name: str) -> str:
         return f"@{self.team.username(name)}"
 
+    def mention_person(self, user_id: str) -> str:
+        return YOU
+
+    def link_to(self, topic: str) -> str:
+        group = self.team.group_id()
+        is_supergroup = group.startswith("-100")
+        return f"https://t.me/c/{group.removeprefix('-100')}/{topic}" if is_supergroup else ""
+
     def common_ground(self) -> tuple[str, str]:
         return self.team.group_id(), GENERAL_TOPIC
 
@@ -1986,7 +2249,7 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, text, upload)
+        answer = self._send(place, text, upload, _mention_of_person(message, text))
         self._follow_move(answer, group)
         if not answer.fields.get("ok"):
             raise self.error_of(answer, peer, topic)
@@ -2007,11 +2270,17 @@ class TelegramPoster(Poster):
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
-    def _send(self, place: Record, text: str, upload: Upload | None) -> Answer:
+    def _send(
+        self, place: Record, text: str, upload: Upload | None, entities: list[Record]
+    ) -> Answer:
         if upload:
             form = place | {"caption": text, "disable_content_type_detection": "true"}
+            if entities:
+                form["caption_entities"] = json.dumps(entities)
             return self.call("sendDocument", data=form, files={"document": upload})
         fields = place | {"text": text, "link_preview_options": {"is_disabled": True}}
+        if entities:
+            fields["entities"] = entities
         return self.call("sendMessage", json=fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
@@ -2024,6 +2293,13 @@ class TelegramPoster(Poster):
     def _is_no_forum(self, group: str) -> bool:
         chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
+
+
+def _mention_of_person(message: Sent, text: str) -> list[Record]:
+    if not (message.is_for_person and message.person and text.startswith(f"{YOU} ")):
+        return []
+    user = {"id": int(message.person), "is_bot": False, "first_name": YOU}
+    return [{"type": "text_mention", "offset": 0, "length": len(YOU), "user": user}]
 
 
 # ==================================================================================================
@@ -2252,18 +2528,20 @@ def post_message(
     """
     poster = poster_for(team)
     give_up_at = time.time() + patience
-    try:
-        poster.check_no_wait(poster.channel_of(message))
-    except NotDelivered as error:
-        _sit_out(error, give_up_at)
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
-    message.message_ids = [
-        _post_part(poster, message, text, upload, give_up_at) for text in poster.envelopes(message)
-    ]
+    if message.is_for_person:
+        _post_for_person(poster, message, upload, give_up_at)
+        _note_word_to_person(Journal(team.store), message)
+    else:
+        _wait_if_asked(poster, message, give_up_at)
+        message.message_ids = [
+            _post_part(poster, message, text, upload, give_up_at)
+            for text in poster.envelopes(message)
+        ]
     message.waiting = False
     advance(message, Event.POSTED, time.time())
-    if message.session or message.kind == Kind.RESULT:
+    if (message.session or message.kind == Kind.RESULT) and not message.private:
         with contextlib.suppress(OSError, TeamError):  # only a reaction's way back is at stake
             index_for_reactions(team, message)
 
@@ -2273,6 +2551,47 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
     typed = Sent.from_dict(message)
     post_message(local_team(team), typed, patience)
     message.update(typed.to_dict())
+
+
+def _post_for_person(
+    poster: Poster, message: Sent, upload: Upload | None, give_up_at: float
+) -> None:
+    """No guard hides a double from a person, so this goes on after the parts that were confirmed.
+
+    Only the last part rings, and not if an earlier attempt may have rung.
+    """
+    texts = poster.envelopes(message)
+    files = unpack_files(message.body, [upload], poster.limits.largest_file)[1] if upload else []
+    may_ring = poster.drops_doubles or message.attempts <= message.misses + 1
+    for number in range(len(message.message_ids), len(texts)):
+        is_last = number == len(texts) - 1
+        part = Sent.copy_of(message)
+        part.key = f"{message.key}.{number}"  # two parts may read alike
+        part.loud = message.loud and is_last and may_ring
+        file = (message.file_names[number], files[number][1]) if number < len(files) else None
+        try:
+            _wait_if_asked(poster, part, give_up_at)
+            message_id = _post_part(poster, part, texts[number], file, give_up_at)
+        except NotDelivered as error:
+            if not (is_last and isinstance(error, OutcomeUnknown)):
+                message.misses += 1
+            raise
+        message.message_ids = [*message.message_ids, message_id]
+
+
+def _note_word_to_person(journal: Journal, message: Sent) -> None:
+    """What the agent has told or asked since a result takes that result's place."""
+    with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
+        unsaid = journal.load(Unsaid, message.task)
+        if unsaid and unsaid.at <= message.at and message.status not in LAST_LINES:
+            journal.drop(unsaid)
+
+
+def _wait_if_asked(poster: Poster, message: Sent, give_up_at: float) -> None:
+    try:
+        poster.check_no_wait(poster.channel_of(message))
+    except NotDelivered as error:
+        _sit_out(error, give_up_at)
 
 
 def _post_part(
@@ -2369,6 +2688,86 @@ def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
 
 
 # ==================================================================================================
+# teamwire/attachments.py
+# Reads what an agent names for sending: files as they are, and a folder as a zip.
+# ==================================================================================================
+
+
+def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
+    files: list[Upload] = []
+    for path in paths:
+        if os.path.isdir(os.path.expanduser(path)):
+            files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
+        else:
+            files.append((Path(path).name, _read_for_the_chat(team, path, limit)))
+        if sum(len(content) for _, content in files) > limit:
+            raise ConfigError(
+                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
+                "Send fewer, or their paths."
+            )
+    return files
+
+
+def read_limited(path: str, limit: int) -> bytes:
+    """The content of a file, or of standard input for "-"."""
+    try:
+        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
+            content = source.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > limit:
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
+    return content
+
+
+def refuse_tokens(team: Team, text: str, what: str) -> None:
+    if without_tokens(team, text) != text:
+        raise Refused(f"{what} holds a bot token, which must stay out of the chat. Remove it.")
+
+
+def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
+    content = read_limited(path, limit)
+    refuse_tokens(team, path, "a file's name")
+    refuse_tokens(team, content.decode("latin-1"), path)
+    return content
+
+
+def _zipped_folder(team: Team, folder: Path, limit: int) -> Upload:
+    """It has no dates, so that the same files make the same message."""
+    import zipfile  # slow to import, and seldom needed
+
+    bundle = io.BytesIO()
+    with zipfile.ZipFile(bundle, "w") as archive:
+        for path in _files_within(folder):
+            name = path.relative_to(folder.parent).as_posix()
+            member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+            member.external_attr = path.stat().st_mode << 16
+            content = _read_for_the_chat(team, str(path), limit)
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+            if bundle.tell() > limit:
+                raise ConfigError(f"{folder} is over {limit // 2**20} MiB as a zip. Send less.")
+        if not archive.namelist():
+            raise ConfigError(f"{folder} holds no files. Check the path.")
+    return f"{folder.name}.zip", bundle.getvalue()
+
+
+def _files_within(folder: Path) -> Iterator[Path]:
+    """A link counts only if it leads to a file in the folder."""
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
+        folders.sort()
+        for name in sorted(names):
+            path = Path(parent, name)
+            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                yield path
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
+
+
+# ==================================================================================================
 # teamwire/sender.py
 # The sender: works out what one message is, records it, and posts it.
 # ==================================================================================================
@@ -2404,6 +2803,9 @@ def send(
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
     sender.check_wanted(turn)
+    if draft.is_for_person:
+        stated = intent_towards_person(stated, request_id)
+        address_to_person(draft, turn, team.topic(team.me), team.people())
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -2431,19 +2833,25 @@ def make_draft(
     team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
 ) -> tuple[Sent, Upload | None]:
     """A message within the team's rules and the platform's limits, with no kind or id yet."""
-    limits = poster_for(team).limits
     peer = _reachable_peer(team, peer)
     if not text.strip() and not attach:
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
+    return draft_for(team, peer, text, attach, failed, for_person=peer not in team.names)
+
+
+def draft_for(
+    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool, for_person: bool
+) -> tuple[Sent, Upload | None]:
+    """The same with no check of the peer, so it reaches a person whatever teammates are named."""
+    limits = poster_for(team).limits
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
-    files = _read_attachments(attach, limits.largest_file)
-    contents = [text, *(content.decode("latin-1") for _, content in files)]
-    if any(without_tokens(team, content) != content for content in contents):
-        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
-    packed = pack_message(text, files, limits)
+    refuse_tokens(team, text, "the message")
+    files = read_attachments(team, attach, limits.largest_file)
+    pack = pack_for_person if for_person else pack_message
+    packed = pack(text, files, limits)
     if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
         raise ConfigError(
             f"a peer can download 1 byte to {limits.largest_file // 2**20} MiB. "
@@ -2462,11 +2870,22 @@ def make_draft(
     )
     if packed.body:
         draft.body = packed.body
+    if for_person:
+        draft.plain = True
+        draft.loud = True
+        draft.file_names = packed.file_names
     return draft, packed.upload
 
 
+def peer_named(team: Team, name: str) -> str:
+    """A teammate's name as the team spells it, or else the person."""
+    return PERSON if name.strip().lower() == PERSON else team.member(name)
+
+
 def _reachable_peer(team: Team, name: str) -> str:
-    peer = team.member(name)
+    peer = peer_named(team, name)
+    if peer not in team.names:  # the person, whom any agent may reach
+        return peer
     if peer == team.me:
         choices = ", ".join(filter(team.may_talk_to, team.names))
         raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
@@ -2475,32 +2894,6 @@ def _reachable_peer(team: Team, name: str) -> str:
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
         )
     return peer
-
-
-def _read_attachments(paths: Sequence[str], limit: int) -> list[Upload]:
-    files: list[Upload] = []
-    for path in paths:
-        files.append((Path(path).name, read_limited(path, limit)))
-        if sum(len(content) for _, content in files) > limit:
-            raise ConfigError(
-                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
-                "Send fewer, or their paths."
-            )
-    return files
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
 
 
 def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
@@ -2580,6 +2973,8 @@ class Sender:
             raise Refused(
                 f"request {message.id} already has your result. Send anything more with --no-reply."
             )
+        if message.is_for_person and message.wants_result and not self.team.people():
+            raise ConfigError("TEAM_HUMANS is empty, so nobody could answer. Decide it yourself.")
         if not (self.has_gate_only and message.kind == Kind.REQUEST):
             return
         # A keeper that runs no turns cannot hold every message, so the sender stops a loop.
@@ -2702,8 +3097,10 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
     """Cancel my open request to a peer, and all that was asked for it. Returns the note."""
     team = local_team(team)
     sender = Sender(team)
-    request = _request_meant(sender, team.member(peer), request_id)
+    request = _request_meant(sender, peer_named(team, peer), request_id)
     note = cancel_note(request, time.time())
+    if request.is_for_person:
+        word_as_withdrawn_question(note, request)
     if dry_run:
         return sender.rehearse(note).to_dict()
     sender.journal.cancel(Cancel(key=request.key, by="asker"))
@@ -2798,7 +3195,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("peer", metavar="PEER", help="the teammate's name")
+    parser.add_argument("peer", metavar="PEER", help="the teammate's name, or `person`")
     parser.add_argument(
         "text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input"
     )
@@ -2829,7 +3226,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(
-        "--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable"
+        "--attach",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="hand over a file, or a folder as a zip; repeatable",
     )
     parser.add_argument(
         "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
@@ -2862,7 +3263,7 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
 
 def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
-    peer = team.member(args.peer)
+    peer = peer_named(team, args.peer)
     if args.cancel is not None:
         note = withdraw(team, peer, args.cancel, args.dry_run)
         report(args, describe(note), 0, note)

@@ -27,6 +27,7 @@ from teamwire.protocol.parts import (
     lift_part_label,
     series_key,
 )
+from teamwire.protocol.people import answer_in
 from teamwire.protocol.records import (
     Cancel,
     Counters,
@@ -157,8 +158,11 @@ class Guard:
             home="" if message.private else message.topic,
             home_chat=message.chat if message.private else "",
             person=message.sender,
+            owns_task=True,
         )
         order = order_in(message)
+        if not order and (answer := answer_in(message)):
+            return self._check_answer(answer)
         if not (order or person_speaks_to_me(message, self.roster)):
             self.inbox.renew_untracked_task(item.task)
             if first_mention_of(self.me, message):
@@ -173,6 +177,17 @@ class Guard:
                 verdict = self._admit_person(item, message, queue_people)
             self.remember(mark)
             return verdict
+
+    def _check_answer(self, answer: Received) -> Verdict:
+        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
+        if answer.receiver != self.me:
+            return ignored(f"an answer to {answer.receiver}'s question", answer)
+        with self.locked():
+            if not self.inbox.admit_answer(answer):
+                return ignored("a repeat", answer)
+            if self.queue:
+                return ignored("an answer, queued for its turn", answer)
+            return self._wake("a person's answer", [answer], answer)
 
     def _admit_person(self, item: Received, message: Incoming, queue_people: bool) -> Verdict:
         item.key = key_of(Kind.PERSON, "person", self.me, item.task)

@@ -86,6 +86,8 @@ class Inbox:
         if self.journal.cancel_of(item):  # it will wake nobody
             return Hold.NONE
         paused = self.journal.paused()
+        if item.is_from_person:
+            return Hold.NONE
         if item.kind == Kind.OVERDUE:
             return count_failure(counters, item.task, self.budget, paused)
         hold = reason_to_hold(counters, item.task, self.budget, paused, item.at)
@@ -98,6 +100,16 @@ class Inbox:
             item.held = Hold.NONE
             item.order = self.journal.clock()
             self.journal.apply(item, Event.ADMITTED)
+
+    def admit_answer(self, answer: Received) -> bool:
+        """Each further reply to a question is one more result. False for one that I have had."""
+        first = self.journal.find(Received, answer.key)
+        if first and first.message_id != answer.message_id:
+            answer.key += f"_m{answer.message_id}"
+        if self.journal.find(Received, answer.key):
+            return False
+        self.admit(answer)
+        return True
 
     def renew_untracked_task(self, persons_task: str) -> None:
         """Untracked messages share one task, and so one budget, until a person speaks."""

@@ -9,12 +9,14 @@ from teamwire.core.files import surplus_files
 from teamwire.core.store import STATE_FORMAT, Record
 from teamwire.core.team import Team, local_team
 from teamwire.core.text import random_id
+from teamwire.journal import Journal
 from teamwire.platforms.interface import Poster
 from teamwire.platforms.registry import poster_for
 from teamwire.platforms.waits import wait_left
 from teamwire.protocol.lifecycle import Event, advance
-from teamwire.protocol.packing import Upload
-from teamwire.protocol.records import Kind, Sent
+from teamwire.protocol.packing import Upload, unpack_files
+from teamwire.protocol.people import LAST_LINES
+from teamwire.protocol.records import Kind, Sent, Unsaid
 
 LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
 TRIES = 3
@@ -56,18 +58,20 @@ def post_message(
     """
     poster = poster_for(team)
     give_up_at = time.time() + patience
-    try:
-        poster.check_no_wait(poster.channel_of(message))
-    except NotDelivered as error:
-        _sit_out(error, give_up_at)
     if message.upload:
         upload = (message.upload, team.store.upload_path(message.key).read_bytes())
-    message.message_ids = [
-        _post_part(poster, message, text, upload, give_up_at) for text in poster.envelopes(message)
-    ]
+    if message.is_for_person:
+        _post_for_person(poster, message, upload, give_up_at)
+        _note_word_to_person(Journal(team.store), message)
+    else:
+        _wait_if_asked(poster, message, give_up_at)
+        message.message_ids = [
+            _post_part(poster, message, text, upload, give_up_at)
+            for text in poster.envelopes(message)
+        ]
     message.waiting = False
     advance(message, Event.POSTED, time.time())
-    if message.session or message.kind == Kind.RESULT:
+    if (message.session or message.kind == Kind.RESULT) and not message.private:
         with contextlib.suppress(OSError, TeamError):  # only a reaction's way back is at stake
             index_for_reactions(team, message)
 
@@ -77,6 +81,47 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
     typed = Sent.from_dict(message)
     post_message(local_team(team), typed, patience)
     message.update(typed.to_dict())
+
+
+def _post_for_person(
+    poster: Poster, message: Sent, upload: Upload | None, give_up_at: float
+) -> None:
+    """No guard hides a double from a person, so this goes on after the parts that were confirmed.
+
+    Only the last part rings, and not if an earlier attempt may have rung.
+    """
+    texts = poster.envelopes(message)
+    files = unpack_files(message.body, [upload], poster.limits.largest_file)[1] if upload else []
+    may_ring = poster.drops_doubles or message.attempts <= message.misses + 1
+    for number in range(len(message.message_ids), len(texts)):
+        is_last = number == len(texts) - 1
+        part = Sent.copy_of(message)
+        part.key = f"{message.key}.{number}"  # two parts may read alike
+        part.loud = message.loud and is_last and may_ring
+        file = (message.file_names[number], files[number][1]) if number < len(files) else None
+        try:
+            _wait_if_asked(poster, part, give_up_at)
+            message_id = _post_part(poster, part, texts[number], file, give_up_at)
+        except NotDelivered as error:
+            if not (is_last and isinstance(error, OutcomeUnknown)):
+                message.misses += 1
+            raise
+        message.message_ids = [*message.message_ids, message_id]
+
+
+def _note_word_to_person(journal: Journal, message: Sent) -> None:
+    """What the agent has told or asked since a result takes that result's place."""
+    with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
+        unsaid = journal.load(Unsaid, message.task)
+        if unsaid and unsaid.at <= message.at and message.status not in LAST_LINES:
+            journal.drop(unsaid)
+
+
+def _wait_if_asked(poster: Poster, message: Sent, give_up_at: float) -> None:
+    try:
+        poster.check_no_wait(poster.channel_of(message))
+    except NotDelivered as error:
+        _sit_out(error, give_up_at)
 
 
 def _post_part(

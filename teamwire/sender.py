@@ -6,13 +6,13 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
+from teamwire.attachments import read_attachments, read_limited, refuse_tokens
 from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.processes import process_exists
 from teamwire.core.store import Record, Store
-from teamwire.core.team import Team, local_team, without_tokens
+from teamwire.core.team import Team, local_team
 from teamwire.core.text import digest
 from teamwire.journal import Journal, live_keeper
 from teamwire.platforms.registry import poster_for
@@ -34,7 +34,9 @@ from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.origin import TURN_VARIABLE, guess_turn, marked_turn
 from teamwire.protocol.packing import Upload, pack_message
+from teamwire.protocol.people import address_to_person, intent_towards_person, pack_for_person
 from teamwire.protocol.records import (
+    PERSON,
     Kind,
     Latest,
     PutOff,
@@ -79,6 +81,9 @@ def send(
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
     sender.check_wanted(turn)
+    if draft.is_for_person:
+        stated = intent_towards_person(stated, request_id)
+        address_to_person(draft, turn, team.topic(team.me), team.people())
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attach and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -106,19 +111,25 @@ def make_draft(
     team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
 ) -> tuple[Sent, Upload | None]:
     """A message within the team's rules and the platform's limits, with no kind or id yet."""
-    limits = poster_for(team).limits
     peer = _reachable_peer(team, peer)
     if not text.strip() and not attach:
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
+    return draft_for(team, peer, text, attach, failed, for_person=peer not in team.names)
+
+
+def draft_for(
+    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool, for_person: bool
+) -> tuple[Sent, Upload | None]:
+    """The same with no check of the peer, so it reaches a person whatever teammates are named."""
+    limits = poster_for(team).limits
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
-    files = _read_attachments(attach, limits.largest_file)
-    contents = [text, *(content.decode("latin-1") for _, content in files)]
-    if any(without_tokens(team, content) != content for content in contents):
-        raise Refused("the message holds a bot token, which must stay out of the chat. Remove it.")
-    packed = pack_message(text, files, limits)
+    refuse_tokens(team, text, "the message")
+    files = read_attachments(team, attach, limits.largest_file)
+    pack = pack_for_person if for_person else pack_message
+    packed = pack(text, files, limits)
     if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
         raise ConfigError(
             f"a peer can download 1 byte to {limits.largest_file // 2**20} MiB. "
@@ -137,11 +148,22 @@ def make_draft(
     )
     if packed.body:
         draft.body = packed.body
+    if for_person:
+        draft.plain = True
+        draft.loud = True
+        draft.file_names = packed.file_names
     return draft, packed.upload
 
 
+def peer_named(team: Team, name: str) -> str:
+    """A teammate's name as the team spells it, or else the person."""
+    return PERSON if name.strip().lower() == PERSON else team.member(name)
+
+
 def _reachable_peer(team: Team, name: str) -> str:
-    peer = team.member(name)
+    peer = peer_named(team, name)
+    if peer not in team.names:  # the person, whom any agent may reach
+        return peer
     if peer == team.me:
         choices = ", ".join(filter(team.may_talk_to, team.names))
         raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
@@ -150,32 +172,6 @@ def _reachable_peer(team: Team, name: str) -> str:
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
         )
     return peer
-
-
-def _read_attachments(paths: Sequence[str], limit: int) -> list[Upload]:
-    files: list[Upload] = []
-    for path in paths:
-        files.append((Path(path).name, read_limited(path, limit)))
-        if sum(len(content) for _, content in files) > limit:
-            raise ConfigError(
-                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
-                "Send fewer, or their paths."
-            )
-    return files
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
 
 
 def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
@@ -255,6 +251,8 @@ class Sender:
             raise Refused(
                 f"request {message.id} already has your result. Send anything more with --no-reply."
             )
+        if message.is_for_person and message.wants_result and not self.team.people():
+            raise ConfigError("TEAM_HUMANS is empty, so nobody could answer. Decide it yourself.")
         if not (self.has_gate_only and message.kind == Kind.REQUEST):
             return
         # A keeper that runs no turns cannot hold every message, so the sender stops a loop.

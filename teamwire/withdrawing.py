@@ -7,17 +7,20 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team, local_team
 from teamwire.protocol.cancelling import cancel_note
 from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.people import word_as_withdrawn_question
 from teamwire.protocol.records import Cancel, Kind, Sent, key_of
 from teamwire.protocol.wording import list_of_requests
-from teamwire.sender import Sender
+from teamwire.sender import Sender, peer_named
 
 
 def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Record:
     """Cancel my open request to a peer, and all that was asked for it. Returns the note."""
     team = local_team(team)
     sender = Sender(team)
-    request = _request_meant(sender, team.member(peer), request_id)
+    request = _request_meant(sender, peer_named(team, peer), request_id)
     note = cancel_note(request, time.time())
+    if request.is_for_person:
+        word_as_withdrawn_question(note, request)
     if dry_run:
         return sender.rehearse(note).to_dict()
     sender.journal.cancel(Cancel(key=request.key, by="asker"))

@@ -24,6 +24,7 @@ LAYERS = [
     "platforms",
     "journal",
     "posting",
+    "attachments",
     "sender",
     "withdrawing",
     "inbox",

@@ -319,7 +319,11 @@ def test_with_a_hub_members_get_a_script_for_the_hub_alone(site):
         name: sorted(path.name for path in site.home(name).glob("scripts/send*.sh"))
         for name in ("oak", "elm")
     }
-    assert scripts == {"oak": ["send_to_elm.sh", "send_to_pine.sh"], "elm": ["send_to_oak.sh"]}
+    assert scripts == {
+        "oak": ["send_to_elm.sh", "send_to_person.sh", "send_to_pine.sh"],
+        "elm": ["send_to_oak.sh", "send_to_person.sh"],
+    }
+    assert site.script("elm", "send_to_person.sh", "Which colour?", "--ask").code == 0
     assert "You can talk only to oak" in (site.home("elm") / "SOUL.md").read_text()
 
 

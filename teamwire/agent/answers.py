@@ -1,6 +1,7 @@
 """What the keeper sends on its agent's behalf. It is recorded now, and posted next round."""
 
 import time
+from collections.abc import Sequence
 
 from teamwire.agent.notices import Notices
 from teamwire.core.errors import TeamError
@@ -12,9 +13,10 @@ from teamwire.protocol.composing import Intent, as_new_message, as_result
 from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.packing import Upload
-from teamwire.protocol.records import Kind, PutOff, Received, Sent, Turn
+from teamwire.protocol.people import address_to_person
+from teamwire.protocol.records import PERSON, Kind, PutOff, Received, Sent, Turn, key_of
 from teamwire.protocol.wording import unsendable_result
-from teamwire.sender import make_draft, save_upload
+from teamwire.sender import draft_for, make_draft, save_upload
 
 
 class Answers:
@@ -71,11 +73,29 @@ class Answers:
     def forget_put_off(self, request_key: str) -> None:
         self.journal.drop(PutOff(key=request_key))
 
+    def tell_person(
+        self, turn: Turn, note_id: str, text: str, attach: Sequence[str] = (), need: str = ""
+    ) -> None:
+        """Where the turn's task began, once for each id. With no words, it makes no sound."""
+        team = self.team
+        note, upload = draft_for(team, PERSON, self.sendable(text), attach, False, for_person=True)
+        address_to_person(note, turn, team.topic(team.me), team.people())
+        note.kind = Kind.NOTE
+        note.id = note_id
+        note.key = key_of(Kind.NOTE, team.me, PERSON, note_id)
+        note.task = turn.task
+        note.status = str(need)
+        note.loud = bool(text)
+        if not self.journal.find(Sent, note.key):
+            self._record(note, upload)
+
+    def sendable(self, text: str) -> str:
+        return without_tokens(self.team, text).encode(errors="replace").decode()
+
     def _draft(
         self, request: Received, text: str, failed: bool = False
     ) -> tuple[Sent, Upload | None]:
-        encodable = without_tokens(self.team, text).encode(errors="replace").decode()
-        return make_draft(self.team, request.sender, encodable, failed=failed)
+        return make_draft(self.team, request.sender, self.sendable(text), failed=failed)
 
     def _record(self, message: Sent, upload: Upload | None) -> None:
         message.retry_at = 0

@@ -89,7 +89,8 @@ class Cancels:
     ) -> None:
         """It stays open until the peer's result shows that the work has stopped."""
         has_waited_enough = alarm.has_come(cancel.at + self.schedule.deadline_seconds)
-        if has_waited_enough or not request.attempts or self.journal.is_answered(request):
+        nobody_works = request.is_for_person or not request.attempts
+        if has_waited_enough or nobody_works or self.journal.is_answered(request):
             self.journal.apply(request, Event.CANCELLED)
             return
         if request.waiting:  # or later posts to this peer would wait behind it

@@ -53,7 +53,8 @@ class Deadlines:
             self.journal.apply(request, Event.GIVEN_UP)
 
     def _follow_holds(self, request: Sent, paused: bool) -> None:
-        stopped = paused
+        """A wait for a person counts as a hold, so it stops every deadline above it too."""
+        stopped = paused or (request.is_for_person and bool(request.posted))
         if not stopped and request.receipt in STOPPED_STATUSES:
             stopped = is_still_held(request, self.journal.counters().resumed)
         if stopped != request.stopped:

@@ -98,7 +98,7 @@ def _note_success(item: Received, fetched: Fetched) -> None:
 
 def _note_failure(item: Received, cause: str, longest_wait: float) -> None:
     item.fetches += 1
-    if item.fetches < (MOST_TRIES_FOR_PERSON if item.kind == Kind.PERSON else MOST_TRIES):
+    if item.fetches < (MOST_TRIES_FOR_PERSON if item.is_from_person else MOST_TRIES):
         item.fetch_at = time.time() + min(2**item.fetches, longest_wait)
         return
     item.fetched = True
@@ -107,5 +107,5 @@ def _note_failure(item: Received, cause: str, longest_wait: float) -> None:
     # since some hosts hand over nothing else.
     whole_text = "" if item.body in ("text", "zip") else item.text
     item.text = lost_file_remark(cause) + whole_text
-    if item.kind == Kind.RESULT:
+    if item.kind == Kind.RESULT and not item.is_from_person:
         item.status = "failed"

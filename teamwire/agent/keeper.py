@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from teamwire.agent.board.board import Board, Heard
+from teamwire.agent.calls import Calls
 from teamwire.agent.courier import Courier
 from teamwire.agent.faults import Faults, Persistent
 from teamwire.agent.host import Conversation, Host
@@ -45,6 +46,7 @@ class Keeper:
         self.board = Board(self.guard)
         self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
         self.turns = TurnQueue(self.guard, self.courier)
+        self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
@@ -154,6 +156,8 @@ class Keeper:
 
     def _start_next_turn(self, alarm: Alarm) -> None:
         with Faults() as faults:
+            with faults.set_apart():
+                self.calls.end_abandoned()
             if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
                 self._hand_to_host(self.host, start)
 
@@ -268,6 +272,18 @@ class Keeper:
         with self.guard.locked():
             request = self.turns.request_due(Turn.from_dict(turn))
         return request is not None and not is_silence(answer)
+
+    def call_person(self, turn: Record, text: str) -> None:
+        """This turn waits for an approval. Its person is called, with these words and a link."""
+        with self.guard.locked():
+            self.calls.begin(Turn.from_dict(turn), text)
+        self._nudge()
+
+    def person_came(self, turn: Record) -> None:
+        """That wait is over, however it ended. The end of the turn says the same."""
+        with self.guard.locked():
+            self.calls.end(Turn.from_dict(turn))
+        self._nudge()
 
     def will_run_again(self, conversation: Conversation) -> bool:
         """Whether a turn of this conversation was cut short, and is mine to repeat."""

@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from teamwire import __version__
 from teamwire.core.errors import ConfigError
 from teamwire.hosts.setups import host_of
+from teamwire.protocol.records import PERSON
 from teamwire.setup.documents import TextFile, env_value
 from teamwire.setup.teamfile import PATH_KEYS, ROLES, ROSTER_KEYS, TEAM_PREFIXES, Agent
 
@@ -58,8 +59,8 @@ def shell_scripts(me: Agent) -> dict[str, str]:
     """By name."""
     script = partial(render, scripts=str(me.home / "scripts"), pythons=_known_pythons())
     scripts = {}
-    for peer in me.peers:
-        scripts[f"send_to_{peer.name}.sh"] = script("send_to_peer.sh", peer=peer.name)
+    for peer in [*(agent.name for agent in me.peers), PERSON]:
+        scripts[f"send_to_{peer}.sh"] = script("send_to_peer.sh", peer=peer)
     for name in "listen.sh", "run.sh":
         scripts[name] = script(name)
     return scripts

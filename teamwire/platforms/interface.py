@@ -15,10 +15,12 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
+from teamwire.platforms.mentions import without_mentions
 from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
 from teamwire.protocol.addressing import LONGEST_TEXT, Incoming
 from teamwire.protocol.envelope import WAKING_KINDS, write_envelopes
 from teamwire.protocol.packing import Limits, Upload
+from teamwire.protocol.people import texts_for_person
 from teamwire.protocol.records import Sent
 
 MOST_POLLS_TO_CATCH_UP = 20  # a busy chat is never quiet
@@ -39,6 +41,7 @@ class Poster(Platform):
 
     limits: Limits
     fixes: dict[str, str]  # advice, by a word or code in the platform's error
+    drops_doubles = False  # the platform keeps a post once, however often it is tried
 
     def __init__(self, team: Team) -> None:
         super().__init__(team)
@@ -48,6 +51,14 @@ class Poster(Platform):
     @abstractmethod
     def mention(self, name: str) -> str:
         """The words that wake this agent."""
+
+    @abstractmethod
+    def mention_person(self, user_id: str) -> str:
+        """The words that call a person, at the start of a post."""
+
+    @abstractmethod
+    def link_to(self, topic: str) -> str:
+        """The words that lead a person to a topic or channel of the team, if any do."""
 
     @abstractmethod
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
@@ -62,10 +73,18 @@ class Poster(Platform):
         return EVERY_CHANNEL
 
     def envelopes(self, message: Sent) -> list[str]:
+        if message.is_for_person:
+            return self._texts_for_person(message)
         if message.plain:
             return split(message.text, self.limits.text_room)
         mention = self.mention(message.receiver) if message.kind in WAKING_KINDS else ""
         return write_envelopes(message, mention, self.limits.text_room)
+
+    def _texts_for_person(self, message: Sent) -> list[str]:
+        shown = Sent.copy_of(message)
+        shown.text = without_mentions(self.team, message.text)
+        shown.file_names = [without_mentions(self.team, name) for name in message.file_names]
+        return texts_for_person(shown, self.mention_person(message.person), self.limits)
 
     def texts(self, message: Record) -> list[str]:
         """The same for a message that is a dict."""

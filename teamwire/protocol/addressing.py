@@ -37,6 +37,7 @@ class Incoming(NamedTuple):
     quoted: str  # the text of the team's message that this replies to
     files: list[Record]
     new_group_id: str = ""  # if this message shows that the team's group has moved
+    quoted_from: str = ""  # the teammate who wrote what is quoted
 
 
 def blank_out(text: str, entities: Iterable[Record] = ()) -> str:

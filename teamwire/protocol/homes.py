@@ -13,6 +13,6 @@ def task_begun_by(message: Incoming, me: str) -> str:
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
-    for name in "home", "person", "home_chat":
+    for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)

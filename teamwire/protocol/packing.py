@@ -28,6 +28,7 @@ class Packed(NamedTuple):
     text: str
     body: str = ""  # what the upload is: text, file or zip
     upload: Upload | None = None
+    file_names: Sequence[str] = ()  # for a person
 
 
 def arrives_unchanged(text: str, limits: Limits, room: int, most_parts: int) -> bool:
@@ -48,10 +49,10 @@ def pack_message(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
     opening = re.sub(limits.altered, " ", clip(text, limits.caption_room // 2)).rstrip()
     if not files:
         return Packed(opening, "text", (TEXT_FILE, text.encode()))
-    return Packed(opening, "zip", ("message.zip", _zipped(text, files)))
+    return Packed(opening, "zip", ("message.zip", zipped(text, files)))
 
 
-def _zipped(text: str, files: Sequence[Upload]) -> bytes:
+def zipped(text: str, files: Sequence[Upload]) -> bytes:
     import zipfile  # slow to import, and seldom needed
 
     bundle = io.BytesIO()

@@ -8,6 +8,8 @@ from typing import ClassVar, Self, dataclass_transform
 
 from teamwire.core.store import Record
 
+PERSON = "person"  # in place of an agent's name: whoever began the task
+
 
 class Kind(StrEnum):
     NONE = ""  # a message with no REF line, until the guard decides what it is
@@ -184,6 +186,7 @@ class Message(Envelope):
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
+    owns_task: bool = False  # a person gave its task to this agent
     outcome: str = ""
 
 
@@ -200,7 +203,9 @@ class Sent(Message):
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
     provisional: bool = False  # a result that the keeper made of words that may not have been one
+    file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     attempts: int = 0
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
@@ -222,6 +227,11 @@ class Sent(Message):
     envelopes: Sequence[str] = ()
     repeated: bool = False
     answered: bool = False
+
+    @property
+    def is_for_person(self) -> bool:
+        """The name alone does not tell, since a teammate may have it."""
+        return self.plain and self.receiver == PERSON
 
     @property
     def state(self) -> State:
@@ -252,6 +262,7 @@ class Received(Message):
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
     asked: str = ""  # of a result: the opening of its request
+    answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -265,6 +276,10 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+
+    @property
+    def is_from_person(self) -> bool:
+        return self.kind == Kind.PERSON or bool(self.answered_by)
 
     @property
     def awaits_download(self) -> bool:
@@ -354,12 +369,27 @@ class Turn(Keyed):
     person: str = ""
     home_chat: str = ""
     at: float = 0
+    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
+
+
+class Call(Turn):
+    """A turn that waits for a person's approval. Its key is the turn's id."""
+
+    FOLDER = "calls"
+
+
+class Unsaid(Received):
+    """The latest result in a task of mine, until its person has had word. Its key is the task."""
+
+    FOLDER = "unsaid"
+
+    item: str = ""  # the result's own key
 
 
 class TeamCommand(Stored):

@@ -162,7 +162,8 @@ class Schedule(NamedTuple):
 
     def _may_repeat(self, message: Sent, paused: bool) -> bool:
         is_posted_request = message.kind == Kind.REQUEST and bool(message.posted)
-        return is_posted_request and not paused and self.has_toolkit(message.receiver)
+        reads_repeats = self.has_toolkit(message.receiver) and not message.is_for_person
+        return is_posted_request and not paused and reads_repeats
 
     def _is_in_doubt(self, request: Sent, paused: bool, now: float) -> bool:
         is_backing_off = request.failures and now < request.retry_at

@@ -30,7 +30,7 @@ def ending_of(item: Received) -> Event:
 
 def may_start(item: Received, paused: bool) -> bool:
     """A pause stops teammates, and never a person."""
-    return item.state == State.QUEUED and (item.kind == Kind.PERSON or not paused)
+    return item.state == State.QUEUED and (item.is_from_person or not paused)
 
 
 def is_ready(item: Received, repeat_seconds: float, now: float) -> bool:

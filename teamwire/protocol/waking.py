@@ -139,10 +139,9 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
-    if origin and origin.home_chat and origin.task == item.task:
-        item.home_chat = origin.home_chat
-    if origin and item.kind != Kind.REQUEST:
+    if origin and (origin.task == item.task or item.kind != Kind.REQUEST):
         inherit_home(item, origin)
+    if origin and item.kind != Kind.REQUEST:
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel

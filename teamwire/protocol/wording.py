@@ -17,6 +17,10 @@ NEXT_STEPS = {
     ),
 }
 MOST_LISTED = 10
+NEXT_STEPS_FOR_PERSON = {
+    Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
+    Kind.NOTE: "Do not say it again. No reply will reach you: for one, use --ask.",
+}
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
 
 
@@ -32,6 +36,8 @@ def summary_of_send(message: Sent) -> str:
         )
     if message.answered:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.is_for_person:
+        step = NEXT_STEPS_FOR_PERSON[message.kind]
     elif message.reply:
         step = "No answer will come, so do not wait for one."
     else:
@@ -67,6 +73,8 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     peer = item.sender
     if item.kind == Kind.PERSON:
         return ""
+    if item.answered_by:
+        return f"[The person replies to your question {item.id} ({in_quotes(item.asked)}).]\n"
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
         if item.cancelled:

@@ -2,10 +2,11 @@
 # requires-python = ">=3.11"
 # dependencies = ["requests", "python-dotenv"]
 # ///
-"""Send one message to a teammate.
+"""Send one message to a teammate, or to the person who began this task.
 
 With no kind given, the message is the result if this turn serves a request from PEER, else a
 request. Give TEXT for a plain line. Use --file for anything else, since a shell alters arguments.
+`person` is told, or with --ask is asked: their reply then wakes you.
 
 Exit: 0 posted, 2 bad input or configuration, 3 refused, 4 not posted, 5 outcome unknown.
 After 4 or 5 it is safe to run the same command again: the teammate wakes once.
@@ -46,7 +47,7 @@ from teamwire.scripts._dict_api import (
     result_key,
 )
 from teamwire.scripts._options import add_team_options
-from teamwire.sender import NOT_TEXT, describe, read_limited, send
+from teamwire.sender import NOT_TEXT, describe, peer_named, read_limited, send
 from teamwire.withdrawing import withdraw
 
 __all__ = [
@@ -107,7 +108,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("peer", metavar="PEER", help="the teammate's name")
+    parser.add_argument("peer", metavar="PEER", help="the teammate's name, or `person`")
     parser.add_argument(
         "text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input"
     )
@@ -138,7 +139,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(
-        "--attach", metavar="FILE", action="append", default=[], help="hand over a file; repeatable"
+        "--attach",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="hand over a file, or a folder as a zip; repeatable",
     )
     parser.add_argument(
         "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
@@ -171,7 +176,7 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
 
 def send_as_asked(args: argparse.Namespace) -> None:
     team = Team(args.env, args.me)
-    peer = team.member(args.peer)
+    peer = peer_named(team, args.peer)
     if args.cancel is not None:
         note = withdraw(team, peer, args.cancel, args.dry_run)
         report(args, describe(note), 0, note)

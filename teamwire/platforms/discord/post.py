@@ -23,6 +23,7 @@ def bot_headers(token: str) -> dict[str, str]:
 
 class DiscordPoster(Poster):
     title = "Discord"
+    drops_doubles = True
     limits = Limits(
         text_room=2000 - HEADER_ROOM,
         caption_room=2000 - HEADER_ROOM,
@@ -61,6 +62,12 @@ class DiscordPoster(Poster):
 
     def mention(self, name: str) -> str:
         return f"<@{self.team.bot_id(name)}>"
+
+    def mention_person(self, user_id: str) -> str:
+        return f"<@{user_id}>"
+
+    def link_to(self, topic: str) -> str:
+        return f"<#{topic}>"
 
     def common_ground(self) -> tuple[str, str]:
         return "", self.team.get("DISCORD_CHANNEL_ID")

@@ -30,6 +30,8 @@ class DiscordReader(Reader):
         text = text_field(message.get("content"))
         channel = str(int(message["channel_id"]))
         is_private = message.get("channel_type") in PRIVATE_CHANNEL_TYPES
+        parent = message.get("referenced_message") or {}
+        quoted_from = self.by_id.get(str(parent.get("author", {}).get("id")), "")
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
@@ -41,7 +43,8 @@ class DiscordReader(Reader):
             edited=event == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
             text=text,
             mentions=self._mentions(text),
-            quoted=self._quoted(message.get("referenced_message") or {}),
+            quoted=text_field(parent.get("content")) if quoted_from else "",
+            quoted_from=quoted_from,
             files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
         )
 
@@ -51,10 +54,6 @@ class DiscordReader(Reader):
             for found in re.finditer(ID_MENTION, blank_out(text))
             if found[1] in self.by_id
         ]
-
-    def _quoted(self, parent: Record) -> str:
-        is_from_team = str(parent.get("author", {}).get("id")) in self.by_id
-        return text_field(parent.get("content")) if is_from_team else ""
 
 
 def _discord_file(attachment: Record) -> Record:

@@ -1,5 +1,6 @@
 """Posting on Telegram."""
 
+import json
 from typing import Any
 
 from teamwire.core.errors import NotDelivered, Refused, TeamError
@@ -10,6 +11,8 @@ from teamwire.platforms.telegram.read import GENERAL_TOPIC
 from teamwire.protocol.envelope import with_ref_field
 from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
 from teamwire.protocol.records import Sent
+
+YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
 
 
 class TelegramPoster(Poster):
@@ -36,6 +39,14 @@ class TelegramPoster(Poster):
     def mention(self, name: str) -> str:
         return f"@{self.team.username(name)}"
 
+    def mention_person(self, user_id: str) -> str:
+        return YOU
+
+    def link_to(self, topic: str) -> str:
+        group = self.team.group_id()
+        is_supergroup = group.startswith("-100")
+        return f"https://t.me/c/{group.removeprefix('-100')}/{topic}" if is_supergroup else ""
+
     def common_ground(self) -> tuple[str, str]:
         return self.team.group_id(), GENERAL_TOPIC
 
@@ -58,7 +69,7 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, text, upload)
+        answer = self._send(place, text, upload, _mention_of_person(message, text))
         self._follow_move(answer, group)
         if not answer.fields.get("ok"):
             raise self.error_of(answer, peer, topic)
@@ -79,11 +90,17 @@ class TelegramPoster(Poster):
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
-    def _send(self, place: Record, text: str, upload: Upload | None) -> Answer:
+    def _send(
+        self, place: Record, text: str, upload: Upload | None, entities: list[Record]
+    ) -> Answer:
         if upload:
             form = place | {"caption": text, "disable_content_type_detection": "true"}
+            if entities:
+                form["caption_entities"] = json.dumps(entities)
             return self.call("sendDocument", data=form, files={"document": upload})
         fields = place | {"text": text, "link_preview_options": {"is_disabled": True}}
+        if entities:
+            fields["entities"] = entities
         return self.call("sendMessage", json=fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
@@ -96,3 +113,10 @@ class TelegramPoster(Poster):
     def _is_no_forum(self, group: str) -> bool:
         chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
+
+
+def _mention_of_person(message: Sent, text: str) -> list[Record]:
+    if not (message.is_for_person and message.person and text.startswith(f"{YOU} ")):
+        return []
+    user = {"id": int(message.person), "is_bot": False, "first_name": YOU}
+    return [{"type": "text_mention", "offset": 0, "length": len(YOU), "user": user}]

@@ -12,6 +12,15 @@ from teamwire.protocol.envelope import read_envelope
 GENERAL_TOPIC = "1"
 USERNAME_MENTION = r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)"  # also as in /command@name
 MOST_ENTITIES = 200
+# Where a message may hold a file, and the name for one that has none.
+FILE_FIELDS = {
+    "document": "",
+    "photo": "",
+    "video": "video.mp4",
+    "video_note": "video.mp4",
+    "audio": "audio.mp3",
+    "voice": "voice.ogg",
+}
 
 
 class TelegramReader(Reader):
@@ -33,6 +42,7 @@ class TelegramReader(Reader):
         text = text_field(plain_text or text_of(message.get("rich_message")))
         group = self.team.group_id()
         new_group = self._new_group_id(message, text, group)
+        parent = message.get("reply_to_message") or {}
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
@@ -44,14 +54,15 @@ class TelegramReader(Reader):
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
             mentions=self._mentions(message, text),
-            quoted=self._quoted(message.get("reply_to_message") or {}),
+            quoted=self._quoted(parent),
+            quoted_from=self._teammate_of(parent),
             files=_telegram_files(message),
             new_group_id=new_group,
         )
 
-    def _is_from_team(self, message: Record) -> bool:
+    def _teammate_of(self, message: Record) -> str:
         author = message.get("from") or {}
-        return str(author.get("id")) in self.by_id
+        return self.by_id.get(str(author.get("id")), "")
 
     def _new_group_id(self, message: Record, text: str, group: str) -> str:
         """A supergroup has a new id. Telegram says so once, and teammates in each header."""
@@ -61,7 +72,7 @@ class TelegramReader(Reader):
             return ""
         if group in (chat, str(message.get("migrate_from_chat_id"))):
             return latest_id
-        envelope = read_envelope(text) if self._is_from_team(message) else None
+        envelope = read_envelope(text) if self._teammate_of(message) else None
         return latest_id if envelope and f"-{envelope.moved}" == group else ""
 
     def _mentions(self, message: Record, text: str) -> list[Mention]:
@@ -76,7 +87,8 @@ class TelegramReader(Reader):
         ]
 
     def _quoted(self, parent: Record) -> str:
-        return text_field(parent.get("text")) if self._is_from_team(parent) else ""
+        text = parent.get("text") or parent.get("caption")
+        return text_field(text) if self._teammate_of(parent) else ""
 
 
 def _telegram_topic(message: Record) -> str:
@@ -88,10 +100,12 @@ def _telegram_topic(message: Record) -> str:
 
 def _telegram_files(message: Record) -> list[Record]:
     photo_sizes = message.get("photo") or [None]
-    file = message.get("document") or photo_sizes[-1]
-    if not file:
-        return []
-    return [{"name": text_field(file.get("file_name")), "id": text_field(file["file_id"])}]
+    files = message | {"photo": photo_sizes[-1]}
+    for field, usual_name in FILE_FIELDS.items():
+        if file := files.get(field):
+            name = text_field(file.get("file_name")) or usual_name
+            return [{"name": name, "id": text_field(file["file_id"])}]
+    return []
 
 
 def text_of(node: object) -> str:

@@ -1,0 +1,45 @@
+"""Calls the person to a turn that waits for their approval, and says when the wait is over."""
+
+from teamwire.agent.answers import Answers
+from teamwire.core.team import Team
+from teamwire.core.text import clip, random_id
+from teamwire.journal import Journal
+from teamwire.platforms.registry import poster_for
+from teamwire.protocol.people import Need, runs_at_home
+from teamwire.protocol.records import Call, Turn
+
+LONGEST_CALL = 600  # the rest is where the link leads
+
+
+class Calls:
+    def __init__(self, team: Team, journal: Journal, answers: Answers) -> None:
+        self.team = team
+        self.journal = journal
+        self.answers = answers
+
+    def begin(self, turn: Turn, text: str) -> None:
+        call = Call.copy_of(turn)
+        call.key = turn.id
+        self.journal.save(call)
+        if not runs_at_home(turn):
+            link = poster_for(self.team).link_to(turn.channel) if turn.channel else ""
+            words = f"{clip(self.answers.sendable(text), LONGEST_CALL)}\n{link}".strip()
+            self.answers.tell_person(turn, random_id(10), words, need=Need.APPROVAL)
+        else:  # the host's own prompt calls them
+            self._tell_owner(turn, Need.APPROVAL)
+
+    def end(self, turn: Turn) -> None:
+        if call := self.journal.load(Call, turn.id):
+            self._tell_owner(call, Need.NO_MORE)
+            self.journal.drop(call)
+
+    def end_abandoned(self) -> None:
+        """A turn that is over, or was killed, waits for nobody."""
+        for call in self.journal.all(Call):
+            if not any(turn.id == call.id for turn in self.journal.all(Turn)):
+                self.end(call)
+
+    def _tell_owner(self, turn: Turn, need: Need) -> None:
+        """The agent that keeps the task's card reads this line, wherever it runs."""
+        if turn.person and not turn.owns_task:
+            self.answers.tell_person(turn, random_id(10), "", need=need)

@@ -1,0 +1,148 @@
+"""Posts for a person: where they go, how they read, and how a reply finds its question."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.text import clip, split, units
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.composing import Intent
+from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.packing import TEXT_FILE, Limits, Packed, Upload, zipped
+from teamwire.protocol.records import PERSON, Kind, Received, Sent, Turn, key_of
+
+MOST_POSTS_OF_TEXT = 3  # a longer text goes as a file
+MOST_FILES = 10  # each is a post
+WORD_JOINER = "\u2060"
+NOTHING_READABLE = "[The reply has no words and no file. Ask for it in words.]"
+
+
+class Need(StrEnum):
+    """What a post says that an agent needs of the person."""
+
+    ANSWER = "answer"
+    APPROVAL = "approval"
+    NO_MORE = "no_more"
+
+
+# Such a post ends with one of these lines. With no envelope, that is all that agents read of it.
+LAST_LINES = {
+    Need.ANSWER: "Reply to answer (question {id}, task {task})",
+    Need.APPROVAL: "Waiting for approval (task {task})",
+    Need.NO_MORE: "No longer waiting (task {task})",
+}
+
+
+class LastLine(NamedTuple):
+    need: Need
+    task: str
+    id: str = ""  # of a question
+
+
+# --- Writing ---
+
+
+def intent_towards_person(stated: Intent, request_id: str) -> Intent:
+    """All that does not ask tells, since a person sends no requests to answer."""
+    if request_id:
+        raise ConfigError("a person has no request to name. Send it with no id.")
+    return Intent.ASK if stated == Intent.ASK else Intent.NOTE
+
+
+def address_to_person(message: Sent, turn: Turn, own_topic: str, people: Sequence[str]) -> None:
+    """Where the task began. If this bot cannot know or reach that place, in its own topic."""
+    message.private = turn.home_chat
+    message.topic = turn.home if turn.home.isdecimal() else own_topic
+    message.person = turn.person if turn.person in people else next(iter(people), "")
+
+
+def word_as_withdrawn_question(note: Sent, question: Sent) -> None:
+    note.plain = True
+    note.topic = question.topic
+    note.private = question.private
+    note.status = Need.NO_MORE
+    note.text = "Never mind my question."
+
+
+def runs_at_home(turn: Turn) -> bool:
+    """Whether a turn runs in the very place where its task began."""
+    if turn.home_chat:
+        return not turn.channel
+    return bool(turn.home) and turn.home == turn.channel
+
+
+def pack_for_person(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
+    """The files are kept as one upload, and each is posted by itself."""
+    if len(files) > MOST_FILES:
+        raise ConfigError(f"a person gets up to {MOST_FILES} files at once. Attach their folder.")
+    for name, content in files:
+        if not content:
+            raise ConfigError(f"{name} is empty, and a chat takes no empty file. Leave it out.")
+    if units(text) > MOST_POSTS_OF_TEXT * limits.text_room:
+        files = [*files, (TEXT_FILE, text.encode())]
+        text = f"{clip(text, limits.caption_room // 2).rstrip()}…"
+    if not files:
+        return Packed(text)
+    names = [name.encode(errors="replace").decode() for name, _ in files]
+    return Packed(text, "zip", ("files.zip", zipped("", files)), names)
+
+
+def texts_for_person(message: Sent, mention: str, limits: Limits) -> list[str]:
+    """One for each post: first the captions of its files, then its words."""
+    captions = list(message.file_names)
+    pieces = list(filter(str.strip, split(message.text, limits.text_room)))
+    if len(captions) == len(pieces) == 1 and units(message.text) <= limits.caption_room:
+        captions = []  # the words are the caption
+    texts = [_unlike_an_envelope(text) for text in captions + pieces] or [""]
+    need = need_of(message)
+    if not need:
+        return texts
+    if message.loud and message.person and not message.private:
+        texts[-1] = f"{mention} {texts[-1]}"
+    last_line = LAST_LINES[need].format(id=message.id, task=message.task)
+    return [f"{text}\n\n{last_line}".lstrip() for text in texts]
+
+
+def need_of(message: Sent) -> Need | None:
+    if message.wants_result:
+        return Need.ANSWER
+    return Need(message.status) if message.status in LAST_LINES else None
+
+
+def _unlike_an_envelope(text: str) -> str:
+    return WORD_JOINER + text if read_envelope(text) else text
+
+
+# --- Reading ---
+
+
+def last_line_of(text: str) -> LastLine | None:
+    """Of a teammate's post, if that is for a person and says what is needed of them."""
+    line = text.rpartition("\n")[2]
+    for need, template in LAST_LINES.items():
+        pattern = re.sub(r"\\{(\w+)\\}", r"(?P<\1>\\w{1,32})", re.escape(template))
+        if (found := re.fullmatch(pattern, line, re.ASCII)) and not read_envelope(text):
+            return LastLine(need, **found.groupdict())
+    return None
+
+
+def answer_in(message: Incoming) -> Received | None:
+    """A person's reply to an agent's question, as that question's result."""
+    question = last_line_of(message.quoted)
+    if not question or question.need != Need.ANSWER:
+        return None
+    return Received(
+        key=key_of(Kind.RESULT, PERSON, message.quoted_from, question.id),
+        kind=Kind.RESULT,
+        id=question.id,
+        task=question.task,
+        sender=PERSON,
+        receiver=message.quoted_from,
+        answered_by=message.sender,
+        text=message.text or ("" if message.files else NOTHING_READABLE),
+        files=message.files,
+        channel="",
+        message_id=message.id,
+    )
