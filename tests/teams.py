@@ -11,6 +11,7 @@ from pathlib import Path
 import relay_guard
 import send_to_agent
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.demo.telegram_group import person
 from tests.hermes import (
     HERMES,
     IS_NEWER,
@@ -255,6 +256,19 @@ class HermesTeam:
     def say(self, text, to):
         """The person speaks in an agent's Telegram topic."""
         return self.chat.say(PERSON, text, topic=self.topics[to])
+
+    def press(self, user_id, name, data):
+        """Someone presses this agent's last Telegram button whose data begins so."""
+        sent = [fields for _, _, fields in self.chat.calls if data in str(fields)][-1]
+        press = {
+            "id": "1",
+            "from": person(user_id),
+            "chat_instance": "1",
+            "message": [m for m in self.chat.messages if m["from"]["id"] == self.bots[name].id][-1],
+            "data": re.search(rf"{data}[\w:]*", str(sent))[0],
+        }
+        with self.chat._changed:
+            self.chat._deliver("callback_query", press, [self.bots[name]])
 
     def posts(self, name=None):
         """The text of each message that this agent, or anyone, has posted."""

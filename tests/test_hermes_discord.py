@@ -1,10 +1,13 @@
 """One request, one answer, one summary, on Hermes's real Discord adapter."""
 
+import os
+import signal
 import time
 
 from tests.hermes import HERMES_MARKS, Gateway, merge_config, merge_env, stock_home, wait_until
 from tests.teams import PERSON
-from tests.test_hermes_team import steps, tool
+from tests.test_hermes_faults import endless_command, send_by_hand, wait_for_pid
+from tests.test_hermes_team import steps, terminal, tool
 
 pytestmark = HERMES_MARKS
 
@@ -35,10 +38,17 @@ def oaks_answer(call, team):
     return steps(call, tool("pine", "What is your take on the plan?"), "NO_REPLY")
 
 
-def test_a_consultation_in_a_thread_takes_three_turns(hermes_team):
-    team = hermes_team(
-        lambda call: oaks_answer(call, team) if call.agent == "oak" else VIEW, PEERS, "discord"
-    )
+def test_a_consultation_in_a_thread_takes_three_turns(hermes_team, tmp_path):
+    def script(call):
+        if not call.tools:
+            return "ESCALATE"
+        if "clean up" in call.last_user:
+            return steps(call, terminal(f"rm -rf {tmp_path}/build"), "Cleaned.")
+        if "dig" in call.last_user:
+            return terminal(endless_command(tmp_path / "pid"))
+        return oaks_answer(call, team) if call.agent == "oak" else VIEW
+
+    team = hermes_team(script, PEERS, "discord")
     place = team.chat.create_thread("plans")
     consult(team.start(), place)
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
@@ -47,9 +57,32 @@ def test_a_consultation_in_a_thread_takes_three_turns(hermes_team):
     assert {message["channel_id"] for message in team.chat.messages} == {place}
     assert all("REF: result" in post for post in team.posts("pine")), "the answer is posted once"
 
+    a_person_approves_for_a_teammates_session(team, tmp_path / "build")
+    a_cancel_is_read_before_lost_work_starts_again(team, tmp_path / "pid")
+
     team.chat.say(PERSON, "/team pause", place)
     wait_until(lambda: [post for post in team.posts() if "Paused." in post])
-    assert len(team.model.turns) == 3
+    assert len(team.turns("pine")) == 3
+
+
+def a_person_approves_for_a_teammates_session(team, folder):
+    folder.mkdir()
+    send_by_hand(team, "oak", "pine", "clean up")
+    wait_until(lambda: [m for m in team.chat.messages if "rm -rf" in str(m)], what="the prompt")
+    team.chat.say(PERSON, f"<@{team.bots['pine'].id}> /approve")
+    team.wait_for_post("pine", "Cleaned.", timeout=60)
+    assert not folder.exists()
+
+
+def a_cancel_is_read_before_lost_work_starts_again(team, pid_file):
+    send_by_hand(team, "oak", "pine", "dig")
+    pid = wait_for_pid(pid_file)
+    (turn,) = team.running_turns("pine")
+    team.gateways["oak"].kill()  # so that nobody repeats the cancel
+    team.gateways["pine"].kill()
+    os.killpg(os.getpgid(pid), signal.SIGKILL)
+    team.chat.say(PERSON, f"/team cancel {turn['task']}")
+    team.start("pine").wait_for_post("pine", "A person stopped this", timeout=60)
 
 
 def test_it_also_ends_when_the_peer_has_no_toolkit(hermes_team, tmp_path):

@@ -4,12 +4,13 @@ import shlex
 import threading
 import time
 
-from tests.hermes import HERMES_MARKS, wait_until
+from tests.hermes import HERMES_MARKS, merge_env, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
 
 pytestmark = HERMES_MARKS
 
+GUEST = 77  # whom Hermes allows, but the team does not list
 RISKY = "Build it, then clean up with: rm -rf build/ & reboot"
 
 
@@ -123,7 +124,9 @@ def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
         release.set()
         return "Seen it."
 
-    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"}).start("pine")
+    team = hermes_team(script, {"oak": "dispatcher", "pine": "programmer"})
+    merge_env(team.homes["pine"], TELEGRAM_ALLOWED_USERS=f"{PERSON},{GUEST}")
+    team.start("pine")
 
     def oak_posts(text):
         fields = {
@@ -143,12 +146,14 @@ def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
         f"@pine_bot read @file:{secret} please",
     ):
         oak_posts(text)
+    team.chat.say(GUEST, "yes", topic=team.topics["pine"])
+    team.press(GUEST, "pine", "ea:once")
     time.sleep(3)
     assert victim.exists() and not release.is_set()
 
-    team.say("/deny", to="pine")
+    team.press(PERSON, "pine", "ea:deny")
     wait_until(
-        lambda: len(team.turns("pine")) == 4, what="the teammate's three messages, as plain turns"
+        lambda: len(team.turns("pine")) == 5, what="the others' four messages, as plain turns"
     )
     assert victim.exists()
     assert "clean the build" in str(team.model.turns[-1].messages), (
@@ -159,5 +164,5 @@ def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
     team.chat.say(PERSON, "talk in someone else's topic", topic=team.topics["oak"])
     team.chat.say(PERSON, "@oak_bot ask @pine_bot about it")
     team.chat.say(PERSON, "🎉🎉 @pine_bot a mention far from home", topic=team.topics["oak"])
-    wait_until(lambda: len(team.turns("pine")) == 5, what="the person's mention in another topic")
-    assert "far from home" in team.turns("pine")[4] and "someone else" not in team.turns("pine")[4]
+    wait_until(lambda: len(team.turns("pine")) == 6, what="the person's mention in another topic")
+    assert "far from home" in team.turns("pine")[5] and "someone else" not in team.turns("pine")[5]

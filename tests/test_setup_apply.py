@@ -91,6 +91,21 @@ def test_a_dry_run_shows_the_changes_and_makes_none(site):
     assert "Would create a topic for elm" in output and not site.chat.topics
 
 
+@pytest.mark.parametrize(
+    ("theirs", "applied"),
+    [((60, 1800), (43200, 5400)), ((86400, 9000), (86400, 9000)), (("soon", 0), (43200, 0))],
+)
+def test_an_approval_waits_a_night_unless_the_user_allows_longer(site, theirs, applied):
+    limits = "approvals:\n  timeout: {}\nagent:\n  gateway_timeout: {}\n"
+    config = site.put("oak", "config.yaml", limits.format(*theirs))
+    site.run("apply")
+    settings = site.config("oak")
+    assert (settings["approvals"]["timeout"], settings["agent"]["gateway_timeout"]) == applied
+    assert "Nothing to change" in site.run("apply")
+    site.run("remove")
+    assert config.read_text() == limits.format(*theirs)
+
+
 def test_a_home_holds_its_own_secrets_and_nobody_elses(site):
     site.file.write_text(site.file.read_text().replace("oak,pine,elm", "oak,pine,elm,oak-2"))
     twin = site.chat.add_bot("oak2")

@@ -163,6 +163,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             "editmessagetext": self._edit_message_text,
             "deletemessage": self._delete_message,
             "getfile": self._get_file,
+            "answercallbackquery": lambda call: True,
             "setmessagereaction": lambda call: bool(
                 self._named_post(call, "message to react not found")
             ),

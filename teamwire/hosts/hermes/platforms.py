@@ -34,7 +34,7 @@ def for_telegram(agent: Agent) -> AdapterSettings:
 
 
 def for_discord(agent: Agent) -> AdapterSettings:
-    """All in .env, because there these outrank the same settings in config.yaml."""
+    """Most are in .env, because there they outrank the same settings in config.yaml."""
     channel = agent.team.get("DISCORD_CHANNEL_ID")
     own_threads = [agent.topic_id] if agent.topic_id else []
     env = [
@@ -47,7 +47,9 @@ def for_discord(agent: Agent) -> AdapterSettings:
         Setting("DISCORD_AUTO_THREAD", "false"),
         Setting("DISCORD_FREE_RESPONSE_CHANNELS", own_threads, "add"),
     ]
-    return AdapterSettings([], env, agent.topic_id or channel)
+    only_admins_approve = Setting("platforms.discord.extra.require_admin_for_exec_approval", True)
+    config = [only_admins_approve] if agent.team.humans else []
+    return AdapterSettings(config, env, agent.topic_id or channel)
 
 
 ADAPTER_SETTINGS: dict[str, Callable[[Agent], AdapterSettings]] = {

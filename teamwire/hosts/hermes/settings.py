@@ -21,6 +21,9 @@ DRIFT_MEANINGS = {
     "_ALLOW_BOTS": "Hermes should leave bots to the gate",
     "allowed_topics": "Hermes does not listen in this agent's topic",
 }
+APPROVAL_SECONDS = 12 * 3600  # long enough for someone who is asleep
+# Hermes 0.19 gives a turn up at ten times this age, even one that waits for an approval.
+INACTIVITY_SECONDS = 90 * 60
 
 
 def token_key(agent: Agent) -> str:
@@ -34,7 +37,13 @@ def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
     config_lists, env_lists = _allow_lists(platform, agent)
     adapter = adapter_settings(agent)
     return {
-        CONFIG: [*_plugins(), *adapter.config, *_behaviour(agent), *config_lists],
+        CONFIG: [
+            *_plugins(),
+            *adapter.config,
+            *_behaviour(agent),
+            *_patience(agent),
+            *config_lists,
+        ],
         ENV: [
             Setting(token_key(agent), agent.token, never_kept=teammates_tokens),
             *env_lists,
@@ -84,6 +93,28 @@ def _their_values(home: Path, file: str, names: list[str]) -> dict[str, object]:
     undo(document, SetupRecord.read(home).changes.get(file, []))
     values = {name: document.get(tuple(name.split("."))) for name in names}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _patience(agent: Agent) -> list[Setting]:
+    """Time for a person to answer an approval. Where the user allows more, that stays."""
+    approval, inactivity = "approvals.timeout", "agent.gateway_timeout"
+    theirs = _their_values(agent.home, CONFIG, [approval, inactivity])
+    their_env = _their_values(agent.home, ENV, ["HERMES_AGENT_TIMEOUT"])
+    their_inactivity = _seconds(theirs.get(inactivity, their_env.get("HERMES_AGENT_TIMEOUT")))
+    settings = []
+    if _seconds(theirs.get(approval)) < APPROVAL_SECONDS:
+        settings.append(Setting(approval, APPROVAL_SECONDS))
+    if their_inactivity != 0 and their_inactivity < INACTIVITY_SECONDS:  # 0 is no limit
+        settings.append(Setting(inactivity, INACTIVITY_SECONDS))
+    return settings
+
+
+def _seconds(value: object) -> float:
+    """Negative for what is unset, or no number."""
+    try:
+        return float(str(value))
+    except ValueError:
+        return -1
 
 
 def _plugins() -> list[Setting]:

@@ -162,7 +162,7 @@ class AdapterHost:
         """Also takes from an event what the keeper must know of it."""
         if not event.internal:
             self._note_stop(event)
-            return True
+            return not self.member.approvals.take_answer(event)
         while self._backlog and not self._backlog.done():
             await asyncio.wait([self._backlog])
         if is_resumption(event):

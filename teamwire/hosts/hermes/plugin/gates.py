@@ -15,9 +15,11 @@ from teamwire.core.team import Team
 # `admit` also overrules Hermes's own filter of topics.
 Decision = Literal["drop", "pass", "admit"]
 Judge = Callable[[Record, bool], Awaitable[Decision]]  # the raw message, and whether a bot sent it
+MayPress = Callable[[str, str], bool]  # an approval's button, by the ids of the user and the chat
 
 # Ahead of Hermes's handlers, and not the usual -1: only the first handler of a group runs.
 TELEGRAM_HANDLER_GROUP = -16
+TELEGRAM_APPROVAL_BUTTON = "ea:"  # how its data begins
 MOST_ADMITTED = 100  # Hermes handles the updates of several chats at once
 DISCORD_CATCH_UP_SECONDS = 60
 DISCORD_BACKLOG = 100  # messages of each channel
@@ -52,10 +54,11 @@ class Gate:
     `client` is the platform library's own. It is None on Hermes 0.19, which has yet to build it.
     """
 
-    def __init__(self, adapter: Any, client: Any, judge: Judge) -> None:
+    def __init__(self, adapter: Any, client: Any, judge: Judge, may_press: MayPress) -> None:
         self.adapter = adapter
         self.client = client
         self.judge = judge
+        self.may_press = may_press
 
     def install(self) -> None:
         raise NotImplementedError
@@ -94,6 +97,8 @@ class TelegramGate(Gate):
     async def _on_update(self, update: Any, _context: Any) -> None:
         from telegram.ext import ApplicationHandlerStop
 
+        if update.callback_query and self._is_refused(update.callback_query):
+            raise ApplicationHandlerStop
         message = update.message or update.edited_message
         if not message:
             return
@@ -103,6 +108,13 @@ class TelegramGate(Gate):
             raise ApplicationHandlerStop
         if decision == "admit":
             self._admitted.append((message.chat.id, message.message_id))
+
+    def _is_refused(self, press: Any) -> bool:
+        """On Discord, a setting of Hermes's does this."""
+        is_approval = press.message and (press.data or "").startswith(TELEGRAM_APPROVAL_BUTTON)
+        if not is_approval:
+            return False
+        return not self.may_press(str(press.from_user.id), str(press.message.chat.id))
 
     def _add_handler(self, application: Any) -> None:
         self._application = application

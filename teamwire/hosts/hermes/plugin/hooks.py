@@ -17,6 +17,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import bot_of, without_tokens
 from teamwire.hosts.hermes.plugin import pacer
+from teamwire.hosts.hermes.plugin.approvals import Wait
 from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
 from teamwire.hosts.hermes.plugin.marking import forget_inherited_mark
@@ -30,6 +31,7 @@ log = logging.getLogger("teamwire")
 NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
 STOPPED = "This turn was stopped. Use no more tools, and answer NO_REPLY."
 LAST_WAS_CANCELLED = "[What you were last asked here was cancelled. Do not go on with it.]\n"
+JUDGED_BY_MODEL = "smart"  # the surface of an approval for which no person is asked
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
 
@@ -48,6 +50,9 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_hook("pre_tool_call", refuse_if_cancelled)
     ctx.register_middleware("tool_execution", run_tool)
     ctx.register_hook("subagent_start", subagent_made)
+    ctx.register_hook("pre_approval_request", approval_asked)
+    ctx.register_hook("post_approval_response", approval_ended)
+    ctx.register_hook("post_api_request", model_answered)
     ctx.register_hook("transform_llm_output", turn_answered)
     ctx.register_hook("post_llm_call", answer_finished)
     ctx.register_hook("on_session_end", turn_ended)
@@ -235,6 +240,29 @@ def run_tool(
         current_caller.reset(scope)
     caller.member.background.note(caller.turn, tool_name, str(result))
     return result
+
+
+@logged
+def approval_asked(
+    turn_id: str = "", session_key: str = "", surface: str = "", description: str = "", **_: Any
+) -> None:
+    caller = caller_of(turn_id)
+    if caller and surface != JUDGED_BY_MODEL:
+        caller.member.approvals.begin(Wait(caller.turn, session_key), description)
+
+
+@logged
+def approval_ended(turn_id: str = "", session_key: str = "", surface: str = "", **_: Any) -> None:
+    caller = caller_of(turn_id)
+    if caller and surface != JUDGED_BY_MODEL:
+        caller.member.approvals.end(Wait(caller.turn, session_key))
+
+
+@logged
+def model_answered(turn_id: str = "", usage: Record | None = None, **_: Any) -> None:
+    """Told call by call, so that a turn that dies, and a subagent that outlasts it, count too."""
+    if caller := caller_of(turn_id):
+        caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
 
 
 @logged

@@ -16,6 +16,7 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.guard import Verdict
 from teamwire.hosts.hermes.plugin.adapter import AdapterHost
+from teamwire.hosts.hermes.plugin.approvals import Approvals
 from teamwire.hosts.hermes.plugin.background import BackgroundWork
 from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
 from teamwire.hosts.hermes.plugin.fallback import InjectingHost
@@ -34,6 +35,7 @@ WATCH_SECONDS = 0.5
 class Member:
     host: AdapterHost
     keeper: Keeper
+    approvals: Approvals
 
     def __init__(self, env_file: Path) -> None:
         self.home = env_file.parent.parent
@@ -56,7 +58,8 @@ class Member:
         if not self.has_gate:
             self.host = self._choose_host(adapter, inject)
             self.keeper = Keeper(self.team.path, self.host)
-        gate = GATES[self.team.platform](adapter, client, self.judge)
+            self.approvals = Approvals(self.keeper)
+        gate = GATES[self.team.platform](adapter, client, self.judge, self.approvals.may_press)
         self.host.attach(gate)
         gate.install()
         self._was_connected = False

@@ -8,6 +8,9 @@ provides_hooks:
   - pre_llm_call
   - pre_tool_call
   - subagent_start
+  - pre_approval_request
+  - post_approval_response
+  - post_api_request
   - transform_llm_output
   - post_llm_call
   - on_session_end
