@@ -1,0 +1,61 @@
+"""1,000 handoffs among 8 real listener processes, under faults.
+
+The faults are kills of listeners and senders, 429s, 5xx, lost answers, dropped and doubled
+deliveries, and failing downloads. The work includes equal texts in different tasks, cron jobs,
+background jobs, loops, and jobs that outlast the deadline.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.listener_plan import Plan
+from tests.listener_run import Run
+
+AGENTS = ["oak", "pine", "elm", "ash", "fir", "yew", "bay", "box"]
+# A 5xx silences a bot for 5 s. With shorter times, repeats come faster than receipts can go.
+REPEAT_SECONDS = 5
+DEADLINE_SECONDS = 120
+LONG_JOBS = [135, 135]  # seconds
+LOOPS = 3
+ODDS_OF_EACH_FAULT = 0.02
+SECONDS_BETWEEN_KILLS = 5
+
+
+def main() -> int:
+    """Exits 1 on any fault that the commands' log shows, and then keeps the run's folder."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--handoffs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="teamwire-listeners-"))
+    plan = Plan(args.seed, AGENTS, args.handoffs, LOOPS, LONG_JOBS)
+    run = Run(
+        folder,
+        plan,
+        args.seed,
+        DEADLINE_SECONDS,
+        ODDS_OF_EACH_FAULT,
+        SECONDS_BETWEEN_KILLS,
+        REPEAT_SECONDS,
+    )
+    started = time.perf_counter()
+    faults = run.run()
+    seconds = time.perf_counter() - started
+    work = f"{plan.orders.total():,} handoffs and {len(plan.loops)} loops"
+    print(f"{work} in {len(run.chat.messages):,} posts ({seconds:.0f} s)")
+    print(", ".join(f"{count:,} {what}" for what, count in sorted(run.counts.items())))
+    for what, cases in faults.items():
+        print(f"  {what:22}{len(cases):5}", *map(repr, cases[:5]))
+    if any(faults.values()):
+        print(f"The logs and the agents' state are in {folder}.")
+        return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
