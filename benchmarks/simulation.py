@@ -26,7 +26,7 @@ def main() -> int:
         outcome = world.run(args.handoffs)
     seconds = time.perf_counter() - started
     posts = len(world.chat.messages)
-    print(f"{world.ledger.handoffs:,} handoffs in {posts:,} posts ({seconds:.0f} s)")
+    print(f"{world.ledger.handoffs:,} handoffs left {posts:,} posts in the chat ({seconds:.0f} s)")
     print(", ".join(f"{count:,} {what}" for what, count in sorted(world.counts.items())))
     for what, cases in outcome.items():
         print(f"  {what:19}{len(cases):5}", *cases[:5])

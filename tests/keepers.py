@@ -49,6 +49,7 @@ class Agent:
             for update in [] if self.deaf else updates:
                 self.keeper.receive(update, queue_people=True)
             self.keeper.tend_posts()
+            self.keeper.tidier.run_round()
             self.keeper.tend_turns()
 
     def send(self, peer, text, **options):

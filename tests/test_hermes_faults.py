@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from teamwire.platforms.menu import MENU
 from tests.hermes import HERMES_MARKS, IS_NEWER, merge_config, newer_only, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
@@ -215,6 +216,8 @@ def test_a_restart_keeps_a_pause_and_finds_that_a_remote_terminal_gets_no_marks(
     team = hermes_team(lambda call: "NO_REPLY", PAIR).start("pine")
     team.say("/team pause", to="oak")
     team.wait_for_post("pine", "Paused.")
+    menu = wait_until(lambda: team.bots["pine"].menus.get("all_group_chats"), what="the menu")
+    assert {"help", *MENU} <= {entry["command"] for entry in menu}
     assert team.keeper_of("pine")["marks_turns"]
     team.gateways["pine"].stop()
     # With no host named, Hermes connects to none.

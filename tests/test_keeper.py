@@ -87,7 +87,7 @@ def test_a_no_reply_request_is_closed_by_its_receipt(crew):
     finish(crew, crew.pine, "Good to know.")
     crew.wait(4000, step=200)
     assert "wants no answer" in crew.pine.heard[0] and not crew.oak.heard
-    assert len(crew.team.chat.messages) == 2 and not crew.oak.keeper.store.all("sent")
+    assert len(crew.team.chat.messages) == 1 and not crew.oak.keeper.store.all("sent")
 
 
 def test_an_untracked_request_earns_no_automatic_result(crew):
@@ -298,9 +298,9 @@ def test_a_burst_stays_under_the_flood_limit_and_keeps_its_order(tmp_path, monke
             crew.wait(10)
             crew.pine.finish("done")
         assert deferred == 12 and last_lines(crew.pine) == [f"job {number}" for number in range(30)]
-        assert len([call for call in chat.calls if call[1] == "sendMessage"]) == len(
-            chat.messages
-        ), "a 429"
+        methods = [method for _, method, _ in chat.calls]
+        accepted = len(chat.messages) + methods.count("deleteMessage")
+        assert methods.count("sendMessage") == accepted, "a 429"
 
 
 def test_a_peer_without_the_toolkit_gets_no_repeats(team, monkeypatch):

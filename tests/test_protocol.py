@@ -197,8 +197,17 @@ SCHEDULE = retries.Schedule(60, 3600, has_toolkit=lambda peer: peer != "plain")
     ],
 )
 def test_when_a_message_is_posted_again(fields, due_after):
-    due_at = max(T, SCHEDULE.next_post_at(sent(**fields), paused=False))
+    due_at = max(T, SCHEDULE.next_post_at(sent(queried=T - 60, **fields), paused=False))
     assert due_at == (T + due_after if due_after is not None else NEVER)
+
+
+@pytest.mark.parametrize(
+    ("fields", "due_after"),
+    [({}, 45), ({"queried": T + 45}, 60), ({"queried": T + 500}, 515)]
+    + [({"queried": T + 45, "missing": True}, 0)],
+)
+def test_a_query_goes_ahead_of_a_repeat_and_gets_its_time(fields, due_after):
+    assert max(T, SCHEDULE.next_post_at(sent(posted=T, **fields), paused=False)) == T + due_after
 
 
 def test_a_pause_stops_repeats_but_no_first_post():

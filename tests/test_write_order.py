@@ -67,6 +67,6 @@ def test_an_attempt_is_counted_before_it_is_posted(team, monkeypatch):
     with mock.patch("teamwire.agent.courier.post_message", post_and_die), pytest.raises(Killed):
         crew.wait(70)
     crew.oak.restart()
-    crew.wait(10)
-    posts = crew.posts("REF: request")
-    assert len(posts) == len(set(posts)) == 3
+    crew.wait(30)
+    posts = crew.posts("REF: ")
+    assert len(posts) == len(set(posts)) == 4, "the request, two queries and a repeat"

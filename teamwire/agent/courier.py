@@ -1,9 +1,10 @@
 """The keeper's network half: posts what waits, repeats what is unanswered, and fetches files."""
 
+import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from teamwire.agent.answers import Answers
 from teamwire.agent.deadlines import Deadlines
@@ -15,6 +16,7 @@ from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
 from teamwire.agent.replies import Replies
 from teamwire.agent.rest import Alarm, Rest
+from teamwire.agent.tidying import delete_later
 from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
@@ -23,6 +25,7 @@ from teamwire.platforms.registry import poster_for
 from teamwire.posting import post_message, take_slots
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.parts import joined_text
+from teamwire.protocol.receipts import query_about
 from teamwire.protocol.records import (
     Kind,
     Note,
@@ -31,9 +34,10 @@ from teamwire.protocol.records import (
     Received,
     Sent,
     State,
+    Status,
     TeamCommand,
 )
-from teamwire.protocol.retries import Schedule, unanswered_posts
+from teamwire.protocol.retries import Schedule, needs_query, unanswered_posts
 from teamwire.protocol.wording import refused_request_result
 
 log = logging.getLogger("teamwire")
@@ -119,6 +123,9 @@ class Courier:
                 self.notices.withdraw(item.id)
             case Kind.PROBE | Kind.ECHO:
                 self.replies.on_probe(item)
+            case Kind.RECEIPT if item.status == Status.QUERY:
+                if self.follows_up:
+                    self.replies.on_query(item)
             case Kind.RECEIPT:
                 self.replies.on_receipt(item)
             case Kind.REQUEST if self.follows_up and not item.untracked:
@@ -168,18 +175,24 @@ class Courier:
 
     # --- Posting ---
 
-    def _try_post(self, message: Sent, alarm: Alarm) -> bool:
-        """One attempt, if the platform's limits allow one. Raises what would be refused again."""
+    def _try_post(
+        self, message: Sent, alarm: Alarm, form: Callable[[Sent], Sent] = lambda whole: whole
+    ) -> bool:
+        """One attempt, if the platform's limits allow one. Raises what would be refused again.
+
+        `form` gives what is posted in the message's place.
+        """
         if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
             return False
-        if not take_slots(self.team, len(poster_for(self.team).envelopes(message))):
+        if not take_slots(self.team, len(poster_for(self.team).envelopes(form(message)))):
             alarm.set(time.time() + SECONDS_WITHOUT_ROOM)
             return False
         message.attempts += 1  # counted first, so that no two attempts have the same text
         message.retry_at = time.time() + SECONDS_AFTER_CRASH
         self.journal.save(message)
+        post = form(message)
         try:
-            post_message(self.team, message)
+            post_message(self.team, post)
         except NotDelivered as error:
             self._quiet_until = time.time() + min(error.retry_after, LONGEST_QUIET)
             self.schedule.note_failure(message, error.retry_after, time.time())
@@ -188,6 +201,8 @@ class Courier:
         except FileNotFoundError:
             raise Refused("its file is no longer in the state folder.") from None
         message.failures = 0
+        if post.kind == Kind.RECEIPT:
+            delete_later(self.journal, post)
         return True
 
     def _post_from_outbox(self, message: OutboxPost, alarm: Alarm) -> None:
@@ -204,18 +219,32 @@ class Courier:
         for message in messages:
             if message.receiver in stuck_peers:
                 continue
-            post = self._post_request if message.kind == Kind.REQUEST else self._post_other
             with faults.set_apart(message.key):
-                if not post(message, alarm):
+                if not self._post_sent(message, alarm):
                     stuck_peers.add(message.receiver)
 
-    def _post_request(self, request: Sent, alarm: Alarm) -> bool:
+    def _post_sent(self, message: Sent, alarm: Alarm) -> bool:
         """False if it must be tried again."""
+        if message.kind != Kind.REQUEST:
+            return self._post_other(message, alarm)
+        if message.posted:
+            self.schedule.allow_for_my_absence(message, time.time())
+        if needs_query(message):
+            return self._post_query(message, alarm)
+        return self._post_request(message, alarm)
+
+    def _post_query(self, request: Sent, alarm: Alarm) -> bool:
+        with contextlib.suppress(TeamError):  # the repeat that follows deals with a refusal
+            if not self._try_post(request, alarm, query_about):
+                return False
+        request.queried = time.time()
+        self.journal.save(request)
+        return True
+
+    def _post_request(self, request: Sent, alarm: Alarm) -> bool:
         unanswered = unanswered_posts(request)
         is_first_post = not request.posted
         started = time.time()
-        if not is_first_post:
-            self.schedule.allow_for_my_absence(request, started)
         try:
             if not self._try_post(request, alarm):
                 return False
@@ -232,7 +261,7 @@ class Courier:
         return True
 
     def _post_other(self, message: Sent, alarm: Alarm) -> bool:
-        """The same for a result or a note, which is closed once it is posted."""
+        """A result or a note is closed once it is posted."""
         try:
             if not self._try_post(message, alarm):
                 return False

@@ -15,6 +15,7 @@ from teamwire.agent.courier import Courier
 from teamwire.agent.faults import Faults, Persistent
 from teamwire.agent.host import Conversation, Host
 from teamwire.agent.rest import Alarm, Rest
+from teamwire.agent.tidying import Tidier
 from teamwire.agent.turns import Start, TurnQueue
 from teamwire.core.errors import ConfigError
 from teamwire.core.store import Record
@@ -47,6 +48,7 @@ class Keeper:
         self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
         self.turns = TurnQueue(self.guard, self.courier)
         self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
+        self.tidier = Tidier(self.team, self.guard.journal)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
@@ -77,11 +79,13 @@ class Keeper:
         except BaseException:
             self._only_keeper.release()
             raise
-        # A thread each, so that a slow network never delays a turn, nor a card a handoff.
+        # A thread each, so that no post delays a turn, and no card or deletion a handoff.
         turns = Persistent(self.run_turns, self.store, "turns")
         posts = Persistent(self.run_posts, self.store, "posts")
         board = Persistent(self.run_board, self.store, "board")
-        for job in (turns, self._turns_due), (posts, self._posts_due), (board, self._board_due):
+        tidying = Persistent(self.tidier.run_round, self.store, "tidying")
+        jobs = [(turns, self._turns_due), (posts, self._posts_due), (board, self._board_due)]
+        for job in *jobs, (tidying, threading.Event()):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
             self._threads.append(thread)
             thread.start()

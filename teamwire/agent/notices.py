@@ -49,8 +49,10 @@ class Notices:
         self.delay = guard.roster.names.index(self.me) % 15 * TURN_TO_SPEAK
 
     def announce(self, text: str) -> None:
-        """Queue a notice for my own topic."""
-        self.journal.save(self._notice(text))
+        """Queue a notice that needs a person, for my own topic."""
+        notice = self._notice(text)
+        notice.loud = True
+        self.journal.save(notice)
 
     def announce_for_all(self, text: str) -> None:
         """The same for news that teammates have too. Whoever's turn comes first says it."""
@@ -103,6 +105,7 @@ class Notices:
 
     def _tell(self, notice: OutboxPost, subject: str, status: Status, channel: str | None) -> None:
         """Teammates who see the subject count it as told too."""
+        notice.loud = True
         notice.task = subject
         notice.status = status
         notice.channel = channel

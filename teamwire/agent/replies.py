@@ -10,6 +10,7 @@ from teamwire.guard import Guard
 from teamwire.protocol.clock import NEVER
 from teamwire.protocol.receipts import (
     apply_receipt,
+    as_repeat,
     is_mere_duplicate,
     needs_receipt,
     result_again,
@@ -49,6 +50,18 @@ class Replies:
             self._take_over(result)
         elif not journal.load(OutboxPost, result.key):
             journal.save(result_again(result, request, time.time()))
+
+    def on_query(self, query: Received) -> None:
+        request = self.journal.find(Received, key_of(Kind.REQUEST, query.sender, self.me, query.id))
+        if not request:
+            self._reply(query, Kind.RECEIPT, query.id, Status.MISSING)
+        elif not self._has_just_answered(request):
+            self.on_request(as_repeat(request, query))
+
+    def _has_just_answered(self, request: Received) -> bool:
+        """Then the query crossed the result. If that is lost after all, a repeat follows."""
+        result = self.journal.find(Sent, request.result_key)
+        return result is not None and abs(time.time() - result.posted) < self.schedule.query_seconds
 
     def _take_over(self, result: Sent) -> None:
         """Its sender may have been killed. If it was not, a second post does no harm."""

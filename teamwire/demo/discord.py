@@ -66,6 +66,7 @@ OPERATIONS = {
     "create_message": "POST /channels/{channel_id}/messages",
     "get_message": "GET /channels/{channel_id}/messages/{message_id}",
     "update_message": "PATCH /channels/{channel_id}/messages/{message_id}",
+    "delete_message": "DELETE /channels/{channel_id}/messages/{message_id}",
     "add_my_message_reaction": f"PUT {_MY_REACTION}",
     "delete_my_message_reaction": f"DELETE {_MY_REACTION}",
     "create_thread": "POST /channels/{channel_id}/threads",
@@ -458,6 +459,14 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             raise _refuse(403, 50005, "Cannot edit a message authored by another user")
         _check_length(call.params, "content", MAX_CONTENT)
         return self.edit(message, call.params.get("content", message["content"]) or "")
+
+    def _delete_message(self, call: _Call) -> None:
+        message = self._get_message(call)
+        if message["author"]["id"] != call.bot.id:
+            raise _refuse(403, 50013, "Missing Permissions")
+        self.messages.remove(self._by_id.pop(message["id"]))
+        gone = {"id": message["id"], **self._location(message["channel_id"])}
+        self._announce("MESSAGE_DELETE", gone, message["channel_id"])
 
     def _add_my_message_reaction(self, call: _Call) -> None:
         self._require(call, Permission.ADD_REACTIONS)

@@ -14,7 +14,8 @@ from teamwire.demo.telegram import FakeTelegram
 ROSTER = "agents.env"
 ROSTER_HEADING = "# The demo's team, without its tokens.\n"
 LEFT_OUT = ("_BOT_TOKEN", "_HOME", "_API_URL")
-ENTITY_TYPES = {"url": "link"}  # where an export's name is not the Bot API's
+# Where an export's name is not the Bot API's.
+ENTITY_TYPES = {"url": "link", "expandable_blockquote": "blockquote"}
 
 
 def check_folder(folder: Path) -> None:
@@ -73,12 +74,14 @@ def exported(message: Json) -> Json:
 
 
 def runs(message: Json) -> Iterator[tuple[str, str]]:
-    """The text, cut at its entities, whose offsets count UTF-16 units."""
+    """The text, cut at its entities, whose offsets count UTF-16 units. An export nests none."""
     wide = message["text"].encode("utf-16-le")
     done = 0
     for entity in message.get("entities", []):
         start = 2 * entity["offset"]
         end = start + 2 * entity["length"]
+        if start < done:
+            continue
         yield "plain", wide[done:start].decode("utf-16-le")
         yield ENTITY_TYPES.get(entity["type"], entity["type"]), wide[start:end].decode("utf-16-le")
         done = end

@@ -30,6 +30,7 @@ __all__ = ["Bot", "FakeTelegram"]
 
 MAX_LENGTH = {"text": 4096, "caption": 1024}
 MAX_TEXT_BYTES = 32768
+MAX_COMMANDS = 100
 MAX_UPLOAD = 50 * 2**20
 MAX_DOWNLOAD = 20 * 2**20
 _ADMIN_RIGHTS = """
@@ -82,6 +83,10 @@ class _Call:
             return json.loads(value) if isinstance(value, str) else value
         except ValueError:
             raise _bad(f"can't parse {name.replace('_', ' ')} JSON object") from None
+
+    def scope(self) -> str:
+        """The type of the scope of a menu. There is one group, so its id adds nothing."""
+        return str((self.structure("scope") or {}).get("type", "default"))
 
     def content(self, key: str) -> Json:
         source = str(self.params.get(key) or "")
@@ -168,7 +173,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
                 self._named_post(call, "message to react not found")
             ),
             "sendchataction": lambda call: bool(self._reach(call)),  # true even for a deleted topic
-            "setmycommands": lambda call: True,
+            "getmycommands": lambda call: call.bot.menus.get(call.scope(), []),
+            "setmycommands": self._set_my_commands,
             "setmyshortdescription": lambda call: True,
         }
 
@@ -374,6 +380,15 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             raise Refusal(409, _SECOND_POLLER)
 
     # Writing
+
+    def _set_my_commands(self, call: _Call) -> bool:
+        commands = call.structure("commands")
+        if len(commands) > MAX_COMMANDS:
+            raise _bad("BOT_COMMANDS_TOO_MUCH")
+        if not all(re.fullmatch("[a-z0-9_]{1,32}", entry["command"]) for entry in commands):
+            raise _bad("BOT_COMMAND_INVALID")
+        call.bot.menus[call.scope()] = commands
+        return True
 
     def _create_forum_topic(self, call: _Call) -> Json:
         if not self._reach(call).get("is_forum"):

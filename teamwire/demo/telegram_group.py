@@ -31,6 +31,7 @@ class Bot:
     allowed_updates: list[str] = field(default_factory=list)  # empty: all but reactions
     updates: deque[Json] = field(default_factory=deque, repr=False)
     last_update_id: int = 0
+    menus: dict[str, list[Json]] = field(default_factory=dict, repr=False)  # by type of scope
 
     @property
     def user(self) -> Json:

@@ -186,9 +186,21 @@ class Poller(Platform):
         """As `poll`, but with no long wait for news."""
         self.poll(receive)
 
-    def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
+    def offer_commands(self) -> None:
+        """Put the team's commands in the bot's menu, if a poller can hear what is chosen there."""
+
+    def say(
+        self, place: Record, key: str, text: str, upload: Upload | None, loud: bool = False
+    ) -> None:
         """Post plain words in a `topic`, or in a person's `private` chat if those are polled."""
-        message = Sent(key=key, receiver=self.team.me, topic=place["topic"])
+        message = Sent(
+            key=key,
+            receiver=self.team.me,
+            topic=place["topic"],
+            private=place.get("private", ""),
+            plain=True,
+            loud=loud,
+        )
         self.poster.check_no_wait(self.poster.channel_of(message))
         self.poster.post(message, text, upload)
 

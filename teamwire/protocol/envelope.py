@@ -73,6 +73,12 @@ def with_ref_field(envelope_text: str, name: str, value: str) -> str:
     return re.sub(r"(?m)^REF: .*", rf"\g<0> {name} {value}", envelope_text, count=1)
 
 
+def header_span(envelope_text: str) -> tuple[int, int] | None:
+    """Where the header of a text from `write_envelope` starts and ends, without its mention."""
+    header = re.search(r"(?ms)^FROM: .*?^CONTENT:", envelope_text)
+    return header.span() if header else None
+
+
 def read_envelope(text: str) -> Envelope | None:
     """The header and content, or None for a text that has no header."""
     start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))

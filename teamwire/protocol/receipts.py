@@ -1,12 +1,42 @@
-"""Receipts: when a receiver sends one, what it says, and what its asker makes of it."""
+"""Receipts: how an asker calls for one, when it is sent, what it says, and what follows."""
 
 from collections.abc import Sequence
 from typing import cast
 
 from teamwire.protocol.lifecycle import Event, advance
-from teamwire.protocol.records import OutboxPost, Received, Sent, State, Status
+from teamwire.protocol.records import Kind, OutboxPost, Received, Sent, State, Status, key_of
 
 STOPPED_STATUSES = (Status.HELD, Status.PAUSED)
+
+
+def query_about(request: Sent) -> Sent:
+    """It asks what a repeat would, without the text.
+
+    To a released keeper it is the receipt of a request that it never sent, which it ignores.
+    """
+    return Sent(
+        key=key_of(Kind.RECEIPT, request.sender, request.receiver, request.id),
+        kind=Kind.RECEIPT,
+        id=request.id,
+        sender=request.sender,
+        receiver=request.receiver,
+        status=Status.QUERY,
+        text="Any news?",
+        channel=request.channel,
+        topic=request.topic,
+        attempts=request.attempts,
+        posted=request.posted,  # so that Discord does not take it for the previous query
+    )
+
+
+def as_repeat(request: Received, query: Received) -> Received:
+    """The repeat that a query stands for."""
+    repeat = Received.copy_of(request)
+    repeat.repeat = True
+    repeat.attempt = query.attempt
+    repeat.channel = query.channel
+    repeat.part = ()
+    return repeat
 
 
 def is_mere_duplicate(request: Received) -> bool:
@@ -56,5 +86,6 @@ def apply_receipt(request: Sent, status: str, now: float) -> None:
         request.receipts += 1
         request.unanswered = 0
         request.waiting = False
-        if not request.posted:
-            advance(request, Event.POSTED, now)
+        # A query that is answered has done the work of a repeat, and the next counts from it.
+        advance(request, Event.POSTED, max(request.posted, request.queried) or now)
+        request.queried = 0

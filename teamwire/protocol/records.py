@@ -61,6 +61,7 @@ class Status(StrEnum):
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    QUERY = "query"  # from the asker, who wants to know how it stands
     DOWN = "down"
     CANCELLED = "cancelled"
 
@@ -219,6 +220,7 @@ class Sent(Message):
     receipt_at: float = 0
     receipts: int = 0
     missing: bool = False
+    queried: float = 0  # when a query was posted that has had no answer
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
@@ -247,6 +249,12 @@ class OutboxPost(Sent):
     """What the keeper posts once and forgets: a receipt, a notice, an echo or a lost result."""
 
     FOLDER = "outbox"
+
+
+class Leftover(Sent):
+    """A query or a receipt that stands in the chat, until the keeper deletes it."""
+
+    FOLDER = "leftovers"
 
 
 class Received(Message):

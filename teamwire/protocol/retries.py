@@ -1,4 +1,4 @@
-"""When a message is posted again, and when its sender stops waiting."""
+"""When a message is asked about or posted again, and when its sender stops waiting."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -20,6 +20,11 @@ def unanswered_posts(request: Sent) -> int:
     if request.unanswered is not None:
         return request.unanswered
     return 1 if request.posted else 0
+
+
+def needs_query(request: Sent) -> bool:
+    """Whether its next post is a query. Once one goes unanswered, only repeats follow."""
+    return bool(request.posted) and not (request.queried or request.missing)
 
 
 def meets_silence(request: Sent) -> bool:
@@ -49,6 +54,11 @@ class Schedule(NamedTuple):
     def last_call_seconds(self) -> float:
         """A repeat this long before the deadline fetches a lost result, or a sign of life."""
         return min(self.repeat_seconds, self.deadline_seconds / 4)
+
+    @property
+    def query_seconds(self) -> float:
+        """A query goes this long before the repeat that its answer spares."""
+        return self.last_call_seconds / 4
 
     def deadline(self, request: Sent) -> float:
         return (request.clock or request.at) + self.deadline_seconds
@@ -87,7 +97,8 @@ class Schedule(NamedTuple):
 
     def _needs_last_call(self, request: Sent) -> bool:
         """Until the peer has answered one, or has plainly fallen silent."""
-        has_had_one = request.posted >= self.deadline(request) - self.last_call_seconds
+        last_call = self.deadline(request) - self.last_call_seconds
+        has_had_one = request.posted >= last_call - self.query_seconds
         may_be_lost = unanswered_posts(request) > 0 and not meets_silence(request)
         return not has_had_one or may_be_lost
 
@@ -110,7 +121,14 @@ class Schedule(NamedTuple):
         if not self._may_repeat(message, paused):
             return NEVER
         after_backoff = message.retry_at if message.failures else 0
-        return max(after_backoff, self._next_repeat_at(message))
+        repeat_at = self._next_repeat_at(message)
+        if needs_query(message):
+            return max(after_backoff, repeat_at - self.query_seconds)
+        return max(after_backoff, repeat_at, self._answer_due_at(message))
+
+    def _answer_due_at(self, request: Sent) -> float:
+        """Even a query that was late gets its time."""
+        return 0 if request.missing else request.queried + self.query_seconds
 
     def _next_repeat_at(self, request: Sent) -> float:
         if request.missing:
@@ -146,11 +164,12 @@ class Schedule(NamedTuple):
         """After the clock was set back, its waits count from now. True if it was changed."""
         began = message.clock or message.at
         times = (message.posted, message.receipt_at, began, message.retry_at - self._longest_wait)
-        if not is_ahead(max(times), now):
+        if not is_ahead(max(*times, message.queried), now):
             return False
         if message.posted > now:
             advance(message, Event.POSTED, now)
         message.receipt_at = min(message.receipt_at, now)
+        message.queried = min(message.queried, now)
         message.clock = min(began, now)
         message.retry_at = min(message.retry_at, now)
         return True
@@ -167,6 +186,6 @@ class Schedule(NamedTuple):
 
     def _is_in_doubt(self, request: Sent, paused: bool, now: float) -> bool:
         is_backing_off = request.failures and now < request.retry_at
-        has_had_time = now >= request.posted + self.repeat_seconds / 2
+        doubted_from = max(request.posted + self.repeat_seconds / 2, self._answer_due_at(request))
         is_unconfirmed = self._may_repeat(request, paused) and not request.receipt
-        return is_unconfirmed and has_had_time and not is_backing_off
+        return is_unconfirmed and now >= doubted_from and not is_backing_off

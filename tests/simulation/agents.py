@@ -144,6 +144,7 @@ class Agent:
 
     def _post(self):
         self.keeper.run_posts()
+        self.keeper.tidier.run_round()
 
     def _run_job(self, job):
         """As a script would: it runs the command again until that says "posted"."""

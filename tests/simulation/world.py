@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 from teamwire.demo.telegram import FakeTelegram
@@ -28,7 +29,7 @@ class World:
         self.topics = {name: self.chat.create_topic(name) for name in names}
         self.env = folder / "agents.env"
         self.env.write_text("\n".join(self._settings()))
-        self._messages_read = 0
+        self._read_to = 0  # a message's id
         self._resume_at = None
 
     def _settings(self):
@@ -74,8 +75,9 @@ class World:
 
     def _person_acts(self, wants_more):
         """Starts tasks and pauses now and then. Resumes only after a notice or its own pause."""
-        news = self.chat.messages[self._messages_read :]
-        self._messages_read += len(news)
+        newest_first = reversed(self.chat.messages)
+        news = list(takewhile(lambda post: post["message_id"] > self._read_to, newest_first))
+        self._read_to = news[0]["message_id"] if news else self._read_to
         heard_of_hold = any("status held\nCONTENT:\nHeld" in post.get("text", "") for post in news)
         if heard_of_hold and not self._resume_at:
             self._resume_at = self.now + self.random.uniform(10, 300)

@@ -72,6 +72,7 @@ class Listener:
     def serve(self) -> NoReturn:
         team = self.team
         persist(self.poller.open)
+        self._offer_commands()
         self.keeper.start()
         try:
             log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", team.me, team.path)
@@ -84,6 +85,12 @@ class Listener:
             self._stopping = True
             self.keeper.stop()
             self.command.stop()
+
+    def _offer_commands(self) -> None:
+        try:
+            self.poller.offer_commands()
+        except TeamError as error:  # they still work when typed
+            log.warning("Could not put the team's commands in the menu: %s", explained(error))
 
     def _receive(self, raw: Record) -> None:
         try:
@@ -133,7 +140,7 @@ class Listener:
             return  # the turn stays on disk, and the next start runs it again
         result = outcome.text or f"{self.command.name} finished, and printed nothing."
         try:
-            persist(lambda: self._say_unless_returned(turn, outcome, result))
+            persist(lambda: self._say_unless_returned(turn, item, outcome, result))
         except Exception as error:
             log.error("Could not post this answer: %s\n%s", explained(error), redact(result))
         persist(
@@ -158,29 +165,33 @@ class Listener:
             preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
         return text if self.bare else preface + text
 
-    def _say_unless_returned(self, turn: Turn, outcome: Outcome, result: str) -> None:
+    def _say_unless_returned(
+        self, turn: Turn, item: Received, outcome: Outcome, result: str
+    ) -> None:
         """What does not go back as a result is said in the chat."""
         answer = without_silence(outcome.text)
         if answer and not self.keeper.would_return(turn.to_dict(), result):
-            self._say(turn, f"I could not do that: {answer}" if outcome.failed else answer)
+            is_for_person = item.kind != Kind.REQUEST and not turn.serves
+            words = f"I could not do that: {answer}" if outcome.failed else answer
+            self._say(turn, words, loud=is_for_person)
 
-    def _say(self, turn: Turn, answer: str) -> None:
+    def _say(self, turn: Turn, answer: str, loud: bool) -> None:
         answer = without_tokens(self.team, answer)
         text = without_mentions(self.team, answer)
         if units(text) > MOST_POSTS * self.limits.text_room:
             opening = clip(text, self.limits.caption_room // 2)
-            self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()))
+            self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()), loud)
             return
         pieces = filter(str.strip, split(text, self.limits.text_room))
         for number, piece in enumerate(pieces):
-            self._post(turn, number, piece, None)
+            self._post(turn, number, piece, None, loud and number == 0)
 
-    def _post(self, turn: Turn, number: int, text: str, upload: Upload | None) -> None:
+    def _post(self, turn: Turn, number: int, text: str, upload: Upload | None, loud: bool) -> None:
         def attempt() -> None:
             while not take_slots(self.team, 1):
                 time.sleep(1)
             try:
-                self.poller.say(turn.session or {}, f"{turn.id}.{number}", text, upload)
+                self.poller.say(turn.session or {}, f"{turn.id}.{number}", text, upload, loud)
             except OutcomeUnknown as error:  # trying again might say it twice
                 log.warning("This may not have been posted: %s\n%s", error, text)
 

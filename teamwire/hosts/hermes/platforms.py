@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from teamwire.core.settings import DEFAULTS
+from teamwire.platforms.menu import MENU
 from teamwire.setup.merging import Setting
 from teamwire.setup.teamfile import Agent
 
@@ -21,6 +22,8 @@ def for_telegram(agent: Agent) -> AdapterSettings:
         Setting("telegram.require_mention", False),
         Setting("telegram.exclusive_bot_mentions", False),
         Setting("platforms.telegram.extra.drop_pending_on_cold_boot", False),
+        # Hermes cuts its menu at 60 commands, and a plugin's come after its own.
+        Setting("platforms.telegram.extra.command_menu.priority", list(MENU), "add"),
     ]
     api_url = agent.team.value("TELEGRAM_API_URL").rstrip("/")
     if api_url != DEFAULTS["TELEGRAM_API_URL"]:

@@ -2,8 +2,8 @@
 
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
-from teamwire.platforms.discord.post import DiscordPoster
-from teamwire.platforms.interface import Editor
+from teamwire.platforms.discord.post import DiscordPoster, limits_every_call
+from teamwire.platforms.interface import Editor, asked_wait
 from teamwire.protocol.records import Sent
 
 UNKNOWN_MESSAGE = 10008  # an error's code
@@ -34,6 +34,9 @@ class DiscordEditor(Editor):
             return True
         if answer.fields.get("code") == UNKNOWN_MESSAGE:
             return False
+        if answer.status == 429 and not limits_every_call(answer):  # so posts may go on
+            wait = asked_wait(answer, answer.fields.get("retry_after"))
+            raise NotDelivered("Discord limits this bot's changes to its posts.", wait)
         if answer.status >= 500:
             raise NotDelivered(f"Discord failed (HTTP {answer.status}).")
         raise poster.error_of(answer, self.team.me, channel)

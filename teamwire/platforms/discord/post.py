@@ -14,6 +14,7 @@ from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
 from teamwire.protocol.records import Sent
 
 NO_LINK_PREVIEWS = 4  # a message's flag
+SILENT = 4096  # another
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
 
 
@@ -91,7 +92,7 @@ class DiscordPoster(Poster):
             "content": text,
             "nonce": _nonce_of(message, text),
             "enforce_nonce": True,
-            "flags": NO_LINK_PREVIEWS,
+            "flags": NO_LINK_PREVIEWS if message.loud else NO_LINK_PREVIEWS | SILENT,
             "allowed_mentions": {
                 "parse": [],
                 "users": self._pinged(message, text),

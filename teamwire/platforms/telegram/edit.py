@@ -1,7 +1,8 @@
 """Changing and deleting this bot's posts on Telegram."""
 
+from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
-from teamwire.platforms.interface import Editor
+from teamwire.platforms.interface import Editor, asked_wait
 from teamwire.platforms.telegram.post import TelegramPoster
 from teamwire.protocol.records import Sent
 
@@ -35,4 +36,8 @@ class TelegramEditor(Editor):
             return True
         if answer.status == 400 and any(words in said for words in GONE):
             return False
+        if answer.status == 429 and method == "deleteMessage":  # only edits share the posts' limit
+            hints = answer.fields.get("parameters") or {}
+            wait = asked_wait(answer, hints.get("retry_after"))
+            raise NotDelivered("Telegram limits this bot's deletions.", wait)
         raise self.poster.error_of(answer, self.team.me, message.topic or "")

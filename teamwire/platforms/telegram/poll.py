@@ -8,8 +8,8 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import Poller
 from teamwire.platforms.setbacks import Setbacks
+from teamwire.platforms.telegram.menu import add_to_menu
 from teamwire.platforms.telegram.post import TelegramPoster
-from teamwire.protocol.packing import Upload
 
 LONGEST_POLL = 30  # seconds
 
@@ -41,17 +41,8 @@ class TelegramPoller(Poller):
             self._offset = update["update_id"] + 1
         self._conflicts.note_success()
 
-    def say(self, place: Record, key: str, text: str, upload: Upload | None) -> None:
-        chat = place["private"]
-        if not chat:
-            super().say(place, key, text, upload)
-            return
-        self.poster.check_no_wait()
-        if upload:
-            form = {"chat_id": chat, "caption": text}
-            self._call("sendDocument", data=form, files={"document": upload})
-        else:
-            self._call("sendMessage", json={"chat_id": chat, "text": text})
+    def offer_commands(self) -> None:
+        add_to_menu(self._call, int(self.team.group_id()))
 
     def _call(self, method: str, **options: Any) -> Any:
         answer = self.poster.call(method, **options)

@@ -8,6 +8,7 @@ from teamwire.core.store import Record
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poster, asked_wait
 from teamwire.platforms.telegram.read import GENERAL_TOPIC
+from teamwire.platforms.telegram.style import entities_of
 from teamwire.protocol.envelope import with_ref_field
 from teamwire.protocol.packing import HEADER_ROOM, Limits, Upload
 from teamwire.protocol.records import Sent
@@ -69,7 +70,7 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, text, upload, _mention_of_person(message, text))
+        answer = self._send(place, message, text, upload)
         self._follow_move(answer, group)
         if not answer.fields.get("ok"):
             raise self.error_of(answer, peer, topic)
@@ -90,18 +91,24 @@ class TelegramPoster(Poster):
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
-    def _send(
-        self, place: Record, text: str, upload: Upload | None, entities: list[Record]
-    ) -> Answer:
+    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Answer:
+        entities = _mention_of_person(message, text) or entities_of(message, text)
+        is_silent = not message.loud
         if upload:
-            form = place | {"caption": text, "disable_content_type_detection": "true"}
-            if entities:
-                form["caption_entities"] = json.dumps(entities)
-            return self.call("sendDocument", data=form, files={"document": upload})
-        fields = place | {"text": text, "link_preview_options": {"is_disabled": True}}
-        if entities:
-            fields["entities"] = entities
-        return self.call("sendMessage", json=fields)
+            form = {
+                "caption": text,
+                "caption_entities": json.dumps(entities),
+                "disable_notification": json.dumps(is_silent),
+                "disable_content_type_detection": "true",
+            }
+            return self.call("sendDocument", data=place | form, files={"document": upload})
+        fields = {
+            "text": text,
+            "entities": entities,
+            "disable_notification": is_silent,
+            "link_preview_options": {"is_disabled": True},
+        }
+        return self.call("sendMessage", json=place | fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
         hints = answer.fields.get("parameters") or {}

@@ -54,6 +54,8 @@ class Gate:
     `client` is the platform library's own. It is None on Hermes 0.19, which has yet to build it.
     """
 
+    hears_menu = False  # whether a command from the bot's menu is a message that every agent gets
+
     def __init__(self, adapter: Any, client: Any, judge: Judge, may_press: MayPress) -> None:
         self.adapter = adapter
         self.client = client
@@ -73,6 +75,8 @@ class Gate:
 
 
 class TelegramGate(Gate):
+    hears_menu = True
+
     def install(self) -> None:
         from telegram import Update
         from telegram.ext import TypeHandler

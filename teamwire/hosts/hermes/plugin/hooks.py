@@ -16,7 +16,7 @@ from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import bot_of, without_tokens
-from teamwire.hosts.hermes.plugin import pacer
+from teamwire.hosts.hermes.plugin import menu, pacer
 from teamwire.hosts.hermes.plugin.approvals import Wait
 from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
@@ -60,6 +60,7 @@ def register(ctx: Any, home: Path) -> None:
         "llm_execution", call_model
     )  # first, so that it covers the pacer's wait
     pacer.register(ctx, current_settings, tell_people)
+    menu.offer_commands(ctx, home)
     note_hooks(home, present=True)
     if hasattr(ctx, "on_unload"):
         ctx.on_unload(lambda: note_hooks(home, present=False))
