@@ -239,10 +239,10 @@ def test_an_idle_keeper_reads_no_record_and_still_keeps_its_times(crew, reads):
         time.sleep(rest.FINE_TICK)
         crew.settle()
     reads.clear()
-    crew.wait(50)
+    crew.wait(40)
     assert reads == []
-    crew.wait(20)
-    assert len(crew.posts("Build it")) == 2
+    crew.wait(10)
+    assert len(crew.posts("status query")) == 1
 
 
 def test_a_send_reads_no_more_with_much_open_work(team, monkeypatch, reads):

@@ -152,6 +152,21 @@ def test_a_released_sender_works_in_the_turn_of_a_new_keeper(team, released_code
     assert len(crew.elm.heard) == 1
 
 
+def test_a_released_keeper_ignores_a_query_and_gets_the_repeat(
+    team, released_code, listen, monkeypatch
+):
+    crew = Keepers(team, monkeypatch)
+    crew.oak.send("pine", "build it")
+    team.chat.take_updates(team.bots["pine"])  # so it is lost
+    listen(released_code, team, "pine", "tee -a heard")
+    for seconds in 46, 16:
+        crew.now += seconds
+        crew.oak.step()
+    wait_until(lambda: has_posted(team, "pine", "REF: result"), 60, "pine's result")
+    assert len(crew.posts("status query")) == 1 and len(crew.posts("REF: request")) == 2
+    assert (team.folder / "heard").read_text() == "build it"
+
+
 def test_both_versions_keep_one_pacers_queue(tmp_path, versions):
     def pacer(code, *arguments):
         script = [sys.executable, code / "rate_limit.py", *arguments, "--file", tmp_path / "queue"]

@@ -21,7 +21,7 @@ LINK = re.compile(
 
 def entities_of(message: Sent, text: str) -> list[Record]:
     """The mention stays outside them all, since guards ignore one in code."""
-    header = None if message.plain or message.is_for_person else header_span(text)
+    header = None if message.plain else header_span(text)
     if not header:
         return []
     entities = [_entity("code", text, *header)]
