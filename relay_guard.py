@@ -602,6 +602,7 @@ class Status(StrEnum):
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    QUERY = "query"  # from the asker, who wants to know how it stands
     DOWN = "down"
     CANCELLED = "cancelled"
 
@@ -760,6 +761,7 @@ class Sent(Message):
     receipt_at: float = 0
     receipts: int = 0
     missing: bool = False
+    queried: float = 0  # when a query was posted that has had no answer
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0

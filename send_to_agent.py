@@ -645,6 +645,7 @@ class Status(StrEnum):
     HELD = "held"
     PAUSED = "paused"
     MISSING = "missing"  # it never came, so repeat it at once
+    QUERY = "query"  # from the asker, who wants to know how it stands
     DOWN = "down"
     CANCELLED = "cancelled"
 
@@ -803,6 +804,7 @@ class Sent(Message):
     receipt_at: float = 0
     receipts: int = 0
     missing: bool = False
+    queried: float = 0  # when a query was posted that has had no answer
     clock: float = 0  # when the time to its deadline began
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
@@ -1242,6 +1244,12 @@ def write_envelopes(message: Sent, mention: str, room: int) -> list[str]:
 
 def with_ref_field(envelope_text: str, name: str, value: str) -> str:
     return re.sub(r"(?m)^REF: .*", rf"\g<0> {name} {value}", envelope_text, count=1)
+
+
+def header_span(envelope_text: str) -> tuple[int, int] | None:
+    """Where the header of a text from `write_envelope` starts and ends, without its mention."""
+    header = re.search(r"(?ms)^FROM: .*?^CONTENT:", envelope_text)
+    return header.span() if header else None
 
 
 def read_envelope(text: str) -> Envelope | None:
@@ -1746,7 +1754,7 @@ def is_spent(counters: Counters, task: str, per_task: int) -> bool:
 
 # ==================================================================================================
 # teamwire/protocol/retries.py
-# When a message is posted again, and when its sender stops waiting.
+# When a message is asked about or posted again, and when its sender stops waiting.
 # ==================================================================================================
 
 
@@ -2049,6 +2057,7 @@ def asked_wait(answer: Answer, stated: object = None) -> float:
 
 
 NO_LINK_PREVIEWS = 4  # a message's flag
+SILENT = 4096  # another
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
 
 
@@ -2126,7 +2135,7 @@ class DiscordPoster(Poster):
             "content": text,
             "nonce": _nonce_of(message, text),
             "enforce_nonce": True,
-            "flags": NO_LINK_PREVIEWS,
+            "flags": NO_LINK_PREVIEWS if message.loud else NO_LINK_PREVIEWS | SILENT,
             "allowed_mentions": {
                 "parse": [],
                 "users": self._pinged(message, text),
@@ -2184,6 +2193,52 @@ def _nonce_of(message: Sent, text: str) -> str:
 
 
 GENERAL_TOPIC = "1"
+
+
+# ==================================================================================================
+# teamwire/platforms/telegram/style.py
+# How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
+# ==================================================================================================
+
+
+LONGEST_UNFOLDED = 300  # characters
+MOST_UNFOLDED_LINES = 4
+MOST_FALSE_LINKS = 40  # Telegram keeps 100 entities, its own included
+# A whole web address is matched first, so that it stays a link.
+LINK = re.compile(
+    r"(?P<address>\bhttps?://\S+)"
+    r"|(?<!\w)[@/]\w+(?:[@./-]\w+)*"  # @property, /new
+    r"|(?<![\w-])(?<![\w-][.@/])[\w-]+(?:[.@/][\w-]+)*\.[A-Za-z]\w+",  # setup.py
+    re.ASCII,
+)
+
+
+def entities_of(message: Sent, text: str) -> list[Record]:
+    """The mention stays outside them all, since guards ignore one in code."""
+    header = None if message.plain else header_span(text)
+    if not header:
+        return []
+    entities = [_entity("code", text, *header)]
+    body_start = header[1] + 1
+    if message.kind == Kind.NOTICE:  # people must see all of it, and tap its commands
+        return entities
+    if _is_long(text[body_start:]):
+        entities.append(_entity("expandable_blockquote", text, body_start, len(text)))
+    return entities + [_entity("code", text, *span) for span in _false_links(text, body_start)]
+
+
+def _is_long(body: str) -> bool:
+    return len(body) > LONGEST_UNFOLDED or body.count("\n") >= MOST_UNFOLDED_LINES
+
+
+def _false_links(text: str, body_start: int) -> list[tuple[int, int]]:
+    """What Telegram would take for a mention, a command or a site, unless it is set as code."""
+    spans = [found.span() for found in LINK.finditer(text, body_start) if not found["address"]]
+    return spans if len(spans) <= MOST_FALSE_LINKS else [(body_start, len(text))]
+
+
+def _entity(kind: str, text: str, start: int, end: int) -> Record:
+    return {"type": kind, "offset": units(text[:start]), "length": units(text[start:end])}
 
 
 # ==================================================================================================
@@ -2249,7 +2304,7 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, text, upload, _mention_of_person(message, text))
+        answer = self._send(place, message, text, upload)
         self._follow_move(answer, group)
         if not answer.fields.get("ok"):
             raise self.error_of(answer, peer, topic)
@@ -2270,18 +2325,24 @@ class TelegramPoster(Poster):
         said = str(answer.fields.get("description", f"HTTP {answer.status}"))
         return self.refusal(said, peer, topic)
 
-    def _send(
-        self, place: Record, text: str, upload: Upload | None, entities: list[Record]
-    ) -> Answer:
+    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Answer:
+        entities = _mention_of_person(message, text) or entities_of(message, text)
+        is_silent = not message.loud
         if upload:
-            form = place | {"caption": text, "disable_content_type_detection": "true"}
-            if entities:
-                form["caption_entities"] = json.dumps(entities)
-            return self.call("sendDocument", data=form, files={"document": upload})
-        fields = place | {"text": text, "link_preview_options": {"is_disabled": True}}
-        if entities:
-            fields["entities"] = entities
-        return self.call("sendMessage", json=fields)
+            form = {
+                "caption": text,
+                "caption_entities": json.dumps(entities),
+                "disable_notification": json.dumps(is_silent),
+                "disable_content_type_detection": "true",
+            }
+            return self.call("sendDocument", data=place | form, files={"document": upload})
+        fields = {
+            "text": text,
+            "entities": entities,
+            "disable_notification": is_silent,
+            "link_preview_options": {"is_disabled": True},
+        }
+        return self.call("sendMessage", json=place | fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
         hints = answer.fields.get("parameters") or {}
@@ -2729,7 +2790,7 @@ def refuse_tokens(team: Team, text: str, what: str) -> None:
 
 def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
     content = read_limited(path, limit)
-    refuse_tokens(team, path, "a file's name")
+    refuse_tokens(team, str(path), "a file's name")
     refuse_tokens(team, content.decode("latin-1"), path)
     return content
 

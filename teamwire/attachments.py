@@ -46,7 +46,7 @@ def refuse_tokens(team: Team, text: str, what: str) -> None:
 
 def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
     content = read_limited(path, limit)
-    refuse_tokens(team, path, "a file's name")
+    refuse_tokens(team, str(path), "a file's name")
     refuse_tokens(team, content.decode("latin-1"), path)
     return content
 
