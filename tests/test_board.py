@@ -43,3 +43,35 @@ def test_a_cancelled_task_stays_closed_through_repeats_and_restarts(crew):
     assert crew.elm.keeper.board.open_tasks() == []
     assert crew.elm.keeper.board.find(task).outcome == Progress.CANCELLED
     assert crew.elm.keeper.board.find("../../keeper") is None
+
+
+def test_a_closed_parent_closes_a_child_whose_result_was_not_overheard(crew):
+    crew.say("Make a page", to="oak")
+    ask(crew, crew.oak, crew.pine, "build it")
+    finish(crew, crew.oak)
+    ask(crew, crew.pine, crew.elm, "test it")
+    finish(crew, crew.pine)
+    crew.oak.deaf = True
+    finish(crew, crew.elm, "it works")
+    crew.oak.deaf = False
+    assert states(crew.oak) == [("oak", "pine", "working"), ("pine", "elm", "working")]
+    finish(crew, crew.pine, "built")
+    assert states(crew.oak) == [("oak", "pine", "done"), ("pine", "elm", "ended")]
+
+
+def test_silence_ends_a_task_for_a_bystander_and_never_for_its_owner(crew):
+    ask(crew, crew.oak, crew.pine, "build it")
+    crew.elm.deaf = True
+    crew.wait(3000, step=100)
+    assert states(crew.elm) == [("oak", "pine", "working")]
+    crew.wait(900, step=100)
+    assert states(crew.elm) == []
+    assert states(crew.oak) == states(crew.pine) == [("oak", "pine", "working")]
+
+
+def test_a_damaged_task_is_set_aside_and_made_again_from_my_own_records(crew):
+    task = ask(crew, crew.oak, crew.pine, "build it")["task"]
+    crew.oak.keeper.store.save("tasks", {"key": f"task.{task}", "id": task, "handoffs": [7]})
+    crew.oak.restart()
+    assert states(crew.oak) == [("oak", "pine", "working")]
+    assert list(crew.oak.keeper.store.root.glob("damaged/task.*"))

@@ -56,6 +56,7 @@ def test_the_team_takes_seven_turns_where_the_unguarded_one_reaches_the_cap(play
     assert (done.returncode, done.stderr) == (0, "")
     assert "With Teamwire: 7 turns, answered" in done.stdout
     assert "Unguarded: 60 turns, stopped by a cap" in done.stdout
+    assert re.search(r"oak card: New task: a page .* 3 handoffs: .* Done in \d", done.stdout)
     assert "Stand-ins" in done.stdout and done.stdout.isascii() and "\x1b" not in done.stdout
     assert not list((folder / "home").iterdir()) and not list((folder / "tmp").iterdir())
 

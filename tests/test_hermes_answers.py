@@ -85,7 +85,7 @@ def a_result_is_posted_once_and_remembered(pine):
     pine.wait_for_turn("count the trees")
     pine.team.say("said in mid-turn", to="pine")
     pine.team.say("/team status", to="pine")  # answered only after the first was taken in
-    pine.team.wait_for_post("pine", "1 working")
+    pine.team.wait_for_post("pine", "Team status")
     go_on.set()
     assert result().endswith("CONTENT:\nThere are 42.")
     pine.wait_for_turn("said in mid-turn")

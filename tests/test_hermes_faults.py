@@ -64,7 +64,7 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
     for number, sender in enumerate(senders):
         send_by_hand(team, sender, "pine", f"job number {number}")
     team.say("/team status", to="elm")
-    team.wait_for_post("pine", "pine: 10 queued")
+    team.wait_for_post("pine", "Team status: 11 open tasks")
     assert len(team.model.calls) == 1
 
     go_on.set()
@@ -226,7 +226,8 @@ def test_a_restart_keeps_a_pause_and_finds_that_a_remote_terminal_gets_no_marks(
     send_by_hand(team, "oak", "pine", "second job")
     team.start("pine")
     team.say("/team status", to="pine")
-    team.wait_for_post("pine", "pine (paused): 2 held")
+    status = team.wait_for_post("pine", "Team status")
+    assert "Paused" in status and "pine: held" in status
     assert not team.model.calls
     assert not team.keeper_of("pine")["marks_turns"]
 

@@ -346,7 +346,8 @@ def test_a_pause_stops_queued_work_and_deadlines_and_is_confirmed_once(crew):
     crew.wait(9000, step=300)
     assert len(crew.pine.heard) == 1 and not crew.oak.heard and len(crew.posts("Paused.")) == 1
     crew.say("/team status")
-    assert crew.posts("pine (paused): 1 queued.") and crew.posts("oak (paused): 1 held, 1 awaited.")
+    [status] = crew.posts("Team status")
+    assert "Paused" in status and re.search("pine: held.*job 2", status) and "oak: held" in status
     crew.say("/team resume")
     assert last_lines(crew.pine) == ["job 1", "job 2"] and last_lines(crew.oak) == ["one is done"]
 

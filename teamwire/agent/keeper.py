@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from teamwire.agent.board.board import Board, Heard
+from teamwire.agent.board.display import Display
 from teamwire.agent.calls import Calls
 from teamwire.agent.courier import Courier
 from teamwire.agent.faults import Faults, Persistent
@@ -49,6 +50,7 @@ class Keeper:
         self.turns = TurnQueue(self.guard, self.courier)
         self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
         self.tidier = Tidier(self.team, self.guard.journal)
+        self.display = Display(self.board, self.courier.notices)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
@@ -113,12 +115,15 @@ class Keeper:
 
     def run_posts(self) -> None:
         """One round of all that needs the network."""
-        if self.courier.run_round():
-            self._turns_due.set()
+        with Faults() as faults:
+            with faults.set_apart():
+                self.display.status.run_round()
+            if self.courier.run_round():
+                self._turns_due.set()
 
     def run_board(self) -> None:
         """One round of following the tasks, and showing them to people."""
-        self.board.catch_up()
+        self.display.show_changes()
 
     tend_turns = run_turns
 
@@ -194,7 +199,7 @@ class Keeper:
         message = self.guard.reader.read(raw)
         is_trusted = verdict.speaker in ("person", "teammate")
         if message and is_trusted and not message.edited and (message.in_group or verdict.about):
-            self.board.overhear(Heard(message, verdict, time.time()))
+            self.display.overhear(Heard(message, verdict, time.time()))
 
     def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
         """Add model calls and tokens to a turn's task. A result tells what was added before it."""

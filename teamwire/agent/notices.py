@@ -1,7 +1,6 @@
 """What the keeper says to people. All agents hear the same events, and say each thing once."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 from teamwire.agent.rest import Alarm
@@ -16,7 +15,6 @@ from teamwire.protocol.records import (
     OutboxPost,
     Received,
     Sent,
-    State,
     Status,
     TeamCommand,
 )
@@ -97,6 +95,10 @@ class Notices:
         notice.topic = request.channel or self.topic
         self._tell(notice, subject, Status.DOWN, request.channel)
 
+    def is_known_down(self, agent: str) -> bool:
+        """People were told so, and it has not been heard from since."""
+        return agent != self.me and self._was_told(subject_of_outage(agent))
+
     def note_back(self, peer: str) -> None:
         subject = subject_of_outage(peer)
         if self._was_told(subject):
@@ -113,33 +115,14 @@ class Notices:
         self.inbox.mark_told(subject)
 
     def answer_command(self, command: TeamCommand) -> None:
-        """Every agent gives its own status. Any other answer is given by one for all."""
-        if command.quiet:
+        """One agent answers for all. The status is left to the board."""
+        if command.quiet or command.verb == "status":
             return
-        if command.verb == "status":
-            notice = self._notice(self.status())
-        else:
-            notice = self._notice(self._confirmation(command), command.task)
-            notice.retry_at += self.delay
+        notice = self._notice(self._confirmation(command), command.task)
+        notice.retry_at += self.delay
         notice.topic = command.channel or self.topic
         notice.channel = command.channel
         self.journal.save(notice)
-
-    def status(self) -> str:
-        with self.inbox.locked():
-            states = Counter(item.state for item in self.journal.owed())
-        awaited = self.journal.awaited()
-        counts = {
-            "working": states[State.WORKING],
-            "queued": states[State.QUEUED],
-            "held": states[State.HELD],
-            "unanswered": states[State.OPEN],
-            "awaited": len(awaited),
-            "overdue": sum(request.state == State.OVERDUE for request in awaited),
-        }
-        summary = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-        name = f"{self.me} (paused)" if self.journal.paused() else self.me
-        return f"{name}: {summary or 'no open handoffs'}."
 
     def _notice(self, text: str, notice_id: str = "") -> OutboxPost:
         notice_id = notice_id or random_id(10)

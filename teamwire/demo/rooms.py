@@ -10,6 +10,8 @@ from teamwire.demo.export import chat_export
 from teamwire.demo.loopback import Json
 from teamwire.demo.scripted_model import STORIES
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.protocol.commands import task_of
+from teamwire.protocol.envelope import read_envelope
 
 PERSON_ID = 42
 PERSON = "you"
@@ -19,6 +21,10 @@ class Said(NamedTuple):
     author: str
     text: str
     topic: int  # 0 on a platform that has none
+
+    @property
+    def is_card(self) -> bool:
+        return not read_envelope(self.text) and bool(task_of(self.text))
 
 
 class Room(ABC):

@@ -49,7 +49,7 @@ class Guarded:
         self._environment = own_environment(folder)
         self._listeners: dict[str, subprocess.Popen[bytes]] = {}
         self._give_up_at = time.monotonic() + PATIENCE_SECONDS
-        self._activity = 0, 0  # turns and messages
+        self._activity: tuple[int, list[Said]] = 0, []  # turns, and messages as last edited
         self._active_at = time.monotonic()
 
     @property
@@ -73,7 +73,7 @@ class Guarded:
     def is_over(self) -> bool:
         """True once the person has the answer and the team has stayed silent since."""
         self._check_health()
-        activity = self.turns, len(self.room.transcript())
+        activity = self.turns, self.room.transcript()
         if activity != self._activity:
             self._activity = activity
             self._active_at = time.monotonic()

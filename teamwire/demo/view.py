@@ -1,6 +1,7 @@
 """The demo's two chats: side by side in a terminal, one after the other in a pipe."""
 
 import io
+import re
 from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
@@ -54,6 +55,8 @@ def line(room: Room, said: Said) -> Text:
     for name, mention in room.mentions.items():
         words = words.replace(mention, f"@{name}")
     text = Text.assemble((said.author, NAME_STYLES[said.author]))
+    if said.is_card:
+        return text.append(" card", "bold cyan").append(": ").append(on_one_line(words), "cyan")
     if envelope.kind != Kind.NONE:
         receiver = envelope.receiver, NAME_STYLES.get(envelope.receiver, "")
         text += Text.assemble(" > ", receiver, " ")
@@ -64,6 +67,12 @@ def line(room: Room, said: Said) -> Text:
     elif envelope.kind == Kind.NOTE:
         emphasis = "dim"
     return text.append(": ").append(words, emphasis)
+
+
+def on_one_line(card: str) -> str:
+    """Without its signs, which not every terminal has."""
+    pieces = re.split("[\n·]", card)
+    return " | ".join(piece.encode("ascii", "ignore").decode().strip() for piece in pieces)
 
 
 def without_middle(messages: list[Text], rows: int) -> list[Text]:
@@ -86,8 +95,8 @@ class View:
         self.heading.append(f"{roster}.")
         self.small_print = Text(
             "Real: apply, the scripts that it copied, the guard and the keeper. "
-            f"Stand-ins: {room.platform.title()}'s API and the agents' minds, "
-            "which on both sides thank and mention everyone. A turn is one run of a mind.",
+            f"Stand-ins: {room.platform.title()}'s API and the agents' model, "
+            "which on both sides thanks and mentions everyone. A turn is one run of an agent.",
             "dim",
         )
 

@@ -218,6 +218,10 @@ class Editor(Platform):
     def delete(self, message: Sent, message_id: str) -> None:
         """One that is gone already is no fault."""
 
+    def literal(self, text: str) -> str:
+        """What to post so that the chat shows this text, and reads no markup in it."""
+        return text
+
 
 class Downloader(Platform):
     """Fetches the files that a `Reader` found in a message."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import threading
 import time
 from collections import deque
@@ -14,8 +15,8 @@ from teamwire.agent.rest import Alarm, Rest
 from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
 from teamwire.guard import Guard, Verdict
-from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.addressing import Incoming, break_mentions
+from teamwire.protocol.envelope import MENTION, read_envelope
 from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Usage, key_of
 
@@ -23,6 +24,7 @@ WATCHED = ("sent", "inbox", "turns", "cancelled", "paused.json", "guard.json")
 MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
 MOST_FINISHED = 5
 MOST_REMARKS = 100
+OPENING_MENTIONS = re.compile(rf"\A\s*+(?:{MENTION}[\s,:]*+)++")
 
 
 class Heard(NamedTuple):
@@ -51,6 +53,8 @@ class Board:
         self._is_loaded = False
         self._needs_review = True
         self._resumed_at = 0.0
+        self.is_paused = False
+        self.has_unposted = False  # a message of mine waits for room in the chat
 
     # --- Questions. A task that they give is a copy. ---
 
@@ -132,22 +136,24 @@ class Board:
     def _review(self, alarm: Alarm) -> None:
         self._load_open_tasks()
         now = time.time()
-        self._follow_resume(now)
+        self._follow_pause(now)
         self._follow_my_records(now)
-        paused = self.journal.paused()
         cancelled = self.journal.cancelled()
         for task in self._tasks.values():
             if task.is_cancelled or task.id in cancelled:
                 rules.cancel(task, now)
             rules.end_orphans(task, self.me, now)
             silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
-            if task.is_open and not paused and alarm.has_come(silent_at):
+            if task.is_open and not self.is_paused and alarm.has_come(silent_at):
                 rules.forget(task)
         rules.guess_who_works(self._tasks.values(), now)
         for task in list(self._tasks.values()):
             self._save(task, now)
 
-    def _follow_resume(self, now: float) -> None:
+    def _follow_pause(self, now: float) -> None:
+        if self.journal.paused() != self.is_paused:
+            self.is_paused = not self.is_paused
+            self._changed.update(self._tasks)
         resumed_at = self.journal.counters().resumed
         if resumed_at == self._resumed_at:
             return
@@ -246,6 +252,7 @@ class Board:
         sent = self.journal.all(Sent)
         inbox = self.journal.all(Received)
         turns = self.journal.all(Turn)
+        self.has_unposted = any(map(rules.waits_to_be_posted, sent))
         requests: dict[str, Sent | Received] = {}
         messages: list[Sent | Received] = [*sent, *inbox]
         for message in messages:
@@ -363,4 +370,6 @@ class Board:
         self.store.save("", {"key": "board", "finished": [*earlier, task.id][-MOST_FINISHED:]})
 
     def _excerpt(self, text: str) -> str:
-        return excerpt(without_tokens(self.team, text))
+        """A mention by id reads better as a name, and one that opens a text is only an address."""
+        unaddressed = OPENING_MENTIONS.sub("", without_tokens(self.team, text))
+        return excerpt(break_mentions(unaddressed, self.roster.by_id, usernames=()))

@@ -61,8 +61,9 @@ def hear_request(handoff: Handoff, request: Envelope, now: float) -> None:
 
 def hear_receipt(handoff: Handoff, status: str, now: float) -> None:
     if _may_go_on(handoff) and status in BY_RECEIPT:
+        # One that has only just got through is queued even if its turn starts at once.
+        handoff.is_guess = handoff.state == Progress.UNANSWERED
         handoff.move_to(BY_RECEIPT[status], now)
-        handoff.is_guess = False
         handoff.heard_at = now
         handoff.repeats = 0
 
@@ -131,6 +132,11 @@ def follow_received(handoff: Handoff, request: Received, now: float) -> None:
         handoff.move_to(_ending_of(request), now)
     else:  # after its turn, it waits for a request of mine or for work in the background
         handoff.move_to(BY_STATE.get(request.state, Progress.WORKING), now)
+
+
+def waits_to_be_posted(message: Sent) -> bool:
+    """It is in line, or the keeper has yet to try it."""
+    return message.state == State.UNPOSTED and (message.waiting or not message.attempts)
 
 
 def _ending_of(request: Sent | Received) -> Progress:

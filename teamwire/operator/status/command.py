@@ -20,6 +20,7 @@ REFRESH_SECONDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", nargs="?", metavar="TASK", help="show this task's whole history")
     parser.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl+C")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each look")
     parser.add_argument("--all", action="store_true", help="every task and handoff on record")
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     team = read_team(args.env)
     console = open_console()
-    observer = Observer(team, args.all)
+    observer = Observer(team, args.all, args.task or "")
     if not args.watch:
         show(console, observer.look(), args)
         return 0

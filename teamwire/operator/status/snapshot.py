@@ -5,13 +5,15 @@ from pathlib import Path
 
 from rate_limit import Queue, RateLimitError
 from teamwire.agent.faults import lasting_faults
-from teamwire.core.errors import TeamError
+from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.settings import read_env
-from teamwire.core.store import Record
+from teamwire.core.store import Record, Store
 from teamwire.hosts.setups import host_of
 from teamwire.journal import Journal
 from teamwire.operator.state import GATED, standing_of
-from teamwire.operator.status.handoffs import tasks_in
+from teamwire.operator.status.boards import Boards, add_handoffs
+from teamwire.operator.status.handoffs import Handoff, tasks_in
+from teamwire.operator.status.history import history_of
 from teamwire.operator.status.messages import MessageReader, Messages
 from teamwire.operator.status.tasks import EXCERPT, choose_tasks, describe_task
 from teamwire.pacing.peeking import peek_at
@@ -26,9 +28,10 @@ FORMAT = 1
 
 
 class Observer:
-    def __init__(self, team: TeamFile, every_task: bool) -> None:
+    def __init__(self, team: TeamFile, every_task: bool, only_task: str = "") -> None:
         self.team = team
         self.every_task = every_task
+        self.only_task = only_task.lower()
         self._readers: dict[Path, MessageReader] = {}  # by the folder of an agent's store
 
     def look(self) -> Record:
@@ -36,6 +39,7 @@ class Observer:
         unseen = []
         messages: dict[str, Messages] = {}
         counters: dict[str, Counters] = {}
+        stores: list[Store] = []
         for agent in self.team.agents:
             if not agent.has_toolkit:
                 unseen.append({"name": agent.name, "reason": "runs without Teamwire"})
@@ -50,12 +54,22 @@ class Observer:
                 own_counters = Journal(resident.store).counters()
                 agents.append(_describe_agent(agent, resident, own_counters))
                 counters[agent.name] = own_counters
+                stores.append(resident.store)
             except (TeamError, OSError) as error:
                 reason = one_line(f"cannot be read: {error}", 500)
                 unseen.append({"name": agent.name, "reason": reason})
         paused = [agent["name"] for agent in agents if agent["paused"]]
         tasks = tasks_in(messages, paused)
+        boards = Boards(stores)
+        boards.add_overheard(tasks)
         chosen = choose_tasks(tasks, self.every_task)
+        if self.only_task:
+            chosen = [self._only_one(tasks, boards)]
+        described = [
+            describe_task(task, tasks[task], counters, boards.find(task)) for task in chosen
+        ]
+        if self.only_task:
+            described[0]["history"] = history_of(self.only_task, messages, boards)
         return {
             "version": FORMAT,
             "at": time.time(),
@@ -63,9 +77,19 @@ class Observer:
             "agents": agents,
             "unseen": unseen,
             "pacers": self._pacers(),
-            "tasks": [describe_task(task, tasks[task], counters) for task in chosen],
+            "tasks": described,
             "older_tasks": len(tasks) - len(chosen),
         }
+
+    def _only_one(self, tasks: dict[str, list[Handoff]], boards: Boards) -> str:
+        if task := boards.find(self.only_task):
+            add_handoffs(tasks, task)
+        if self.only_task not in tasks:
+            raise ConfigError(
+                f"No task {one_line(self.only_task, 40)!r} is on record here. "
+                "`setup_team.py status --all` lists them."
+            )
+        return self.only_task
 
     def _read_messages(self, resident: Resident) -> Messages:
         store = resident.store

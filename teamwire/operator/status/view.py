@@ -1,12 +1,13 @@
 """A snapshot, drawn for people."""
 
+import time
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from teamwire.core.store import Record
 from teamwire.operator.invocation import as_typed
-from teamwire.setup.words import duration, harmless
+from teamwire.setup.words import counted, duration, harmless
 
 STYLES = {
     "open": "cyan",
@@ -30,6 +31,9 @@ MOST_ROWS = 20  # of one task
 
 def lines(snapshot: Record, in_full: bool) -> Iterator[Text]:
     """A line that may be cut at the screen's edge has `no_wrap` set."""
+    if snapshot["tasks"] and "history" in snapshot["tasks"][0]:
+        yield from _whole_task(snapshot)
+        return
     yield from _agents(snapshot)
     yield from map(_pacer, snapshot["pacers"])
     if any(task["state"] == "held" for task in snapshot["tasks"]) or snapshot["paused"]:
@@ -106,18 +110,37 @@ def _cooldown(hold: Record) -> str:
 
 def _task(task: Record, budgets: dict[str, int], in_full: bool) -> Iterator[Text]:
     yield _task_heading(task, budgets)
+    for agent, what in task["waiting"].items():
+        yield _line((f"   {agent} needs you: {what}", STYLES["held"]), cut=True)
     handoffs = task["handoffs"]
     labels = [
         f"{branch}{handoff['from']} > {handoff['to']}"
         for branch, handoff in zip(_branches(handoffs), handoffs, strict=True)
     ]
     shown = range(len(handoffs)) if in_full else _worth_showing(handoffs)
-    width = max(len(labels[index]) for index in shown) + 2
+    width = max((len(labels[index]) for index in shown), default=0) + 2
     for index in shown:
         yield _handoff(handoffs[index], labels[index].ljust(width))
     left_out = len(handoffs) - len(shown)
     if left_out:
         yield _line((f"   Handoffs not shown: {left_out}. --all shows them.", "dim"))
+
+
+def _whole_task(snapshot: Record) -> Iterator[Text]:
+    [task] = snapshot["tasks"]
+    budgets = {agent["name"]: agent["task_budget"] for agent in snapshot["agents"]}
+    yield from _task(task, budgets, in_full=True)
+    yield Text()
+    for event in task["history"]:
+        yield _line(
+            (time.strftime("%b %d %X  ", time.localtime(event["at"])), "dim"),
+            (f"{event['from']} > {event['to']}  ", "bold"),
+            (event["what"], STYLES.get(event["what"], "")),
+            (f"  {event['text']}".rstrip(), ""),
+        )
+    for agent, sums in task["usage"].items():
+        used = f"{counted(sums['calls'], 'model call')}, {counted(sums['tokens'], 'token')}"
+        yield _line((f"{agent}: {used}", "dim"))
 
 
 def _task_heading(task: Record, budgets: dict[str, int]) -> Text:
@@ -126,8 +149,10 @@ def _task_heading(task: Record, budgets: dict[str, int]) -> Text:
     budget = f"  budget: {used}" if used else ""
     return _line(
         (f"Task {task['id']}  ", "bold"),
-        (task["state"], STYLES[task["state"]]),
-        (f"  {duration(task['age'], short=True)}{budget}", "dim"),
+        ("cancelled" if task["cancelled"] else task["state"], STYLES[task["state"]]),
+        (f"  {duration(task['age'], short=True)}", "dim"),
+        (f"  {task['title']}".rstrip(), "bold"),
+        (budget, "dim"),
         cut=True,
     )
 

@@ -1,5 +1,7 @@
 """Changing and deleting this bot's posts on Discord."""
 
+import re
+
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
 from teamwire.platforms.discord.post import DiscordPoster, limits_every_call
@@ -7,6 +9,8 @@ from teamwire.platforms.interface import Editor, asked_wait
 from teamwire.protocol.records import Sent
 
 UNKNOWN_MESSAGE = 10008  # an error's code
+# An underscore inside a word is no markup.
+MARKUP = re.compile(r"[\\`*~|\[<]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])")
 
 
 class DiscordEditor(Editor):
@@ -22,6 +26,9 @@ class DiscordEditor(Editor):
 
     def delete(self, message: Sent, message_id: str) -> None:
         self._call("DELETE", message, message_id)
+
+    def literal(self, text: str) -> str:
+        return MARKUP.sub(r"\\\g<0>", text)
 
     def _call(self, method: str, message: Sent, message_id: str, **options: object) -> bool:
         """False if the post is no longer there to be changed."""

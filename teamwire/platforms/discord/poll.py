@@ -1,4 +1,4 @@
-"""Receiving from Discord, by reading the team's channel and the agent's own thread."""
+"""Receiving from Discord, by reading the team's channel and every agent's thread."""
 
 import time
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from teamwire.platforms.interface import Poller, asked_wait
 from teamwire.platforms.setbacks import Setbacks
 
 POLL_SECONDS = 1
+SECONDS_AFTER_REFUSAL = 600  # Discord bans an address that is refused too often
 
 
 class DiscordPoller(Poller):
@@ -22,24 +23,51 @@ class DiscordPoller(Poller):
         self.poster = DiscordPoster(team)
         places = [team.need("DISCORD_CHANNEL_ID", r"\d+"), team.topic(team.me)]
         self._channels = list(dict.fromkeys(filter(None, places)))
+        threads = dict.fromkeys(filter(None, map(team.topic, team.names)))
+        self._others_threads = [thread for thread in threads if thread not in self._channels]
+        self._closed_until: dict[str, float] = {}  # by thread, on the monotonic clock
         saved = team.store.load("", "listener") or {}
         self._read_to: dict[str, str] = saved.get("read_to", {})
         self._blocks = Setbacks(most=7, first_pause=5)
 
     def open(self) -> None:
-        """What was said before the first start is not work to do."""
         for channel in self._channels:
-            latest = self._history(channel, limit=1)
-            if channel not in self._read_to:
-                self._mark_read(channel, latest[0]["id"] if latest else "0")
+            self._find_start(channel)
+        for thread in self._others_threads:
+            self._overhear(thread)
 
     def poll(self, receive: Callable[[Record], None]) -> None:
-        for channel in self._channels:
-            for message in self._history(channel, limit=100, after=self._read_to[channel]):
-                receive(message)
-                self._mark_read(channel, message["id"])
+        news = {channel: self._unread(channel) for channel in self._channels}
+        news |= {thread: self._overhear(thread) for thread in self._others_threads}
+        messages = [(channel, message) for channel in news for message in news[channel]]
+        # In the order of saying, so that a resume in one thread follows a pause in another.
+        for channel, message in sorted(messages, key=lambda pair: int(pair[1]["id"])):
+            receive(message)
+            self._mark_read(channel, message["id"])
         self._blocks.note_success()
         time.sleep(POLL_SECONDS)
+
+    def _find_start(self, channel: str) -> None:
+        """What was said before the first start is not work to do."""
+        latest = self._history(channel, limit=1)
+        if channel not in self._read_to:
+            self._mark_read(channel, latest[0]["id"] if latest else "0")
+
+    def _unread(self, channel: str) -> list[Record]:
+        return self._history(channel, limit=100, after=self._read_to[channel])
+
+    def _overhear(self, thread: str) -> list[Record]:
+        """A teammate's thread that cannot be read must not stop my own work."""
+        if time.monotonic() < self._closed_until.get(thread, 0):
+            return []
+        try:
+            if thread in self._read_to:
+                return self._unread(thread)
+            self._find_start(thread)
+        except TeamError as error:
+            wait = getattr(error, "retry_after", SECONDS_AFTER_REFUSAL)
+            self._closed_until[thread] = time.monotonic() + wait
+        return []
 
     def _mark_read(self, channel: str, message_id: str) -> None:
         read_to = self._read_to | {channel: message_id}

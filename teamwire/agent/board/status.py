@@ -1,0 +1,81 @@
+"""Answers `/team status` with one post. Agents take turns, so one that is down is passed over."""
+
+import time
+from typing import NamedTuple
+
+from teamwire.agent.board import wording
+from teamwire.agent.board.board import Board, Heard
+from teamwire.agent.board.posts import as_text, plain_post
+from teamwire.agent.notices import TURN_TO_SPEAK, Notices
+from teamwire.core.text import units
+from teamwire.platforms.registry import poster_for
+from teamwire.protocol.clock import still_waits
+from teamwire.protocol.records import Kind, OutboxPost, TeamCommand
+
+
+class Question(NamedTuple):
+    key: str  # of my answer
+    topic: str
+    private_chat: str
+    at: float
+
+
+class StatusDesk:
+    """It keeps questions only in memory: if this agent dies, the next one answers."""
+
+    def __init__(self, board: Board, notices: Notices) -> None:
+        self.board = board
+        self.team = board.team
+        self.notices = notices
+        names_before = self.team.names[: self.team.names.index(board.me)]
+        self._before_me = list(filter(self.team.has_toolkit, names_before))
+        self._unanswered: dict[str, Question] = {}  # the latest, by where it was asked
+        self._latest: dict[str, Question] = {}  # the same, answered or not
+        self._heard_at: dict[str, float] = {}  # by teammate
+
+    def overhear(self, heard: Heard) -> None:
+        message = heard.message
+        place = message.chat if message.private else message.topic
+        command = TeamCommand.from_dict(heard.verdict.about or {"kind": ""})
+        if heard.verdict.speaker == "teammate":
+            self._heard_at[self.board.roster.by_id[message.sender]] = heard.at
+            if message.text.startswith(wording.STATUS_HEADING):
+                self._withdraw(place)
+        elif command.kind == Kind.COMMAND and command.verb == "status":
+            private_chat = message.chat if message.private else ""
+            question = Question(f"status.{command.task}", command.channel, private_chat, heard.at)
+            self._unanswered[place] = self._latest[place] = question
+
+    def run_round(self) -> None:
+        for place, question in list(self._unanswered.items()):
+            before_me = [] if question.private_chat else self._before_me
+            delay = len(before_me) * TURN_TO_SPEAK
+            if still_waits(question.at + delay, delay, time.time()):
+                continue
+            if self._unanswered.pop(place, None):  # unless it was withdrawn just now
+                self._answer(question, before_me)
+
+    def _withdraw(self, place: str) -> None:
+        self._unanswered.pop(place, None)
+        if question := self._latest.pop(place, None):
+            self.board.journal.drop(OutboxPost(key=question.key))
+
+    def _answer(self, question: Question, before_me: list[str]) -> None:
+        silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]
+        down = [
+            name for name in self.team.names if name in silent or self.notices.is_known_down(name)
+        ]
+        text = self._text(down, question.private_chat)
+        answer = plain_post(self.team, question.key, text, question.topic, question.private_chat)
+        self.board.journal.save(answer)
+
+    def _text(self, down: list[str], private_chat: str) -> str:
+        """With as many tasks as fit into one post."""
+        board = self.board
+        facts = board.open_tasks(), board.last_finished(), down, board.is_paused, private_chat
+        room = poster_for(self.team).limits.text_room
+        for most_listed in range(wording.MOST_LISTED, -1, -1):
+            text = as_text(self.team, wording.team_status(*facts, time.time(), most_listed))
+            if units(text) <= room:
+                break
+        return text
