@@ -2554,10 +2554,11 @@ TRIES = 3
 SLOT_SECONDS = 62  # a minute, and a margin for rounding
 
 
-def take_slots(team: Team, count: int) -> bool:
+def take_slots(team: Team, count: int, leaving: int = 0) -> bool:
     """Claim room in this minute's posts. Claiming before counting, two senders need no lock.
 
-    There is none while the platform has asked this bot to wait.
+    There is none while the platform has asked this bot to wait. What is not urgent is `leaving`
+    some room for what is.
     """
     if wait_left(team):
         return False
@@ -2573,7 +2574,7 @@ def take_slots(team: Team, count: int) -> bool:
             slot.unlink(missing_ok=True)
         else:
             taken += 1
-    if taken <= max(count, team.count("TEAM_POSTS_PER_MINUTE")):
+    if taken <= max(count, team.count("TEAM_POSTS_PER_MINUTE") - leaving):
         return True
     for claim in claims:
         claim.unlink(missing_ok=True)

@@ -146,7 +146,8 @@ class Board:
             silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
             if task.is_open and not self.is_paused and alarm.has_come(silent_at):
                 rules.forget(task)
-        rules.guess_who_works(self._tasks.values(), now)
+        if not self.is_paused:
+            rules.guess_who_works(self._tasks.values(), now)
         for task in list(self._tasks.values()):
             self._save(task, now)
 
