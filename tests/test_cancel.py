@@ -219,3 +219,134 @@ def test_an_agent_that_missed_the_command_is_told_by_its_asker(crew):
     crew.wait(100)
     assert crew.elm.stopped == ["Draw the logo"] and len(crew.elm.heard) == 1
     assert nothing_is_open(crew)
+
+
+# --- What the person is told ---
+
+
+def said(crew, opening):
+    """By an agent, to people."""
+    texts = (text.replace("\\", "") for text in crew.posts(opening))
+    return [text for text in texts if text.startswith(opening)]
+
+
+def test_the_only_open_task_is_cancelled_and_the_person_told_what_was_done(any_crew):
+    crew = any_crew
+    begin(crew)
+    finish(crew, crew.elm, "A logo.")
+    ask(crew, crew.pine, crew.elm, "Draw the banner")
+    finish(crew, crew.pine)
+    crew.say("/team_cancel")
+    crew.wait(30, step=1)
+    assert crew.elm.stopped == ["Draw the icons"] and nothing_is_open(crew)
+    (report,) = said(crew, "Cancelled: ")
+    assert report.split("\n\n")[1:] == [
+        "Already done:\n• elm: Draw the logo",
+        "Stopped halfway:\n• pine: Design it\n• elm: Draw the icons",
+        "Never begun:\n• elm: Draw the banner",
+    ]
+    assert "Make the page" in report and len(crew.posts("Cancelling: ")) == 1
+
+
+def test_with_several_open_none_is_cancelled_until_one_is_tapped(crew):
+    task = begin(crew)["task"]
+    crew.say("Write a poem", to="pine")
+    ask(crew, crew.pine, crew.oak, "A rhyme for orange?")
+    crew.say("/team cancel")
+    crew.wait(30, step=1)
+    (refusal,) = said(crew, "Nothing was cancelled: several")
+    assert f"Make the page\n/team_cancel_{task}" in refusal and "Write a poem" in refusal
+    assert not any(agent.stopped for agent in crew.agents)
+    crew.say(f"/team_cancel_{task}")
+    assert [agent.stopped for agent in crew.agents] == [[], [], ["Draw the logo"]]
+
+
+def test_a_reply_to_a_handoff_cancels_its_task(crew):
+    begin(crew)
+    crew.say("Write a poem", to="oak")
+    crew.say("/team cancel", reply_to=next(m for m in crew.team.chat.messages if "icons" in m["text"]))
+    assert crew.elm.stopped and not crew.oak.stopped
+
+
+@pytest.mark.parametrize("which", ["finished", "deadbeef", "logo"])
+def test_a_cancel_of_no_open_task_says_so_and_lists_the_open_ones(crew, which):
+    crew.say("What time is it?", to="oak")
+    finished = crew.oak.turn["task"]
+    finish(crew, crew.oak, "Noon.")
+    task = begin(crew)["task"]
+    crew.wait(20)
+    crew.say(f"/team cancel {finished if which == 'finished' else which}")
+    crew.wait(30, step=1)
+    (refusal,) = said(crew, "Nothing was cancelled")
+    assert "is no open task" in refusal and f"/team_cancel_{task}" in refusal
+    assert not crew.elm.stopped and not said(crew, "Cancelled: ")
+
+
+def test_a_task_is_cancelled_while_its_owner_is_down(crew):
+    begin(crew)
+    crew.oak.up = False
+    crew.say("/team cancel")
+    crew.wait(40, step=1)
+    assert crew.elm.stopped and len(said(crew, "Cancelled: ")) == 1
+
+
+def test_the_person_is_told_of_a_teammate_that_may_go_on(crew):
+    begin(crew)
+    crew.elm.up = False
+    crew.say("/team cancel")
+    crew.wait(40, step=1)
+    (report,) = said(crew, "Cancelled: ")
+    assert "may go on:\n• elm: Draw the logo\n• elm: Draw the icons" in report
+
+
+def test_a_private_task_is_cancelled_in_private(crew):
+    privately = {"private_to": crew.team.bots["oak"]}
+    crew.say("A secret plan", **privately)
+    ask(crew, crew.oak, crew.pine, "Design it")
+    finish(crew, crew.oak)
+    crew.say("/team cancel", **privately)
+    crew.wait(30, step=1)
+    assert crew.pine.stopped == ["Design it"]
+    telling = [m for m in crew.team.chat.messages if "secret" in m["text"]]
+    assert {m["chat"]["type"] for m in telling} == {"private"} and said(crew, "Cancelled: A secret")
+
+
+def test_a_strangers_cancel_does_nothing(crew):
+    task = begin(crew)["task"]
+    crew.team.chat.say(666, f"/team cancel {task}")
+    crew.wait(30, step=2)
+    assert not crew.elm.stopped and not said(crew, "Nothing")
+
+
+# --- By the operator ---
+
+
+@pytest.mark.parametrize("words", [[], ["TASK"], ["--all"]])
+def test_the_operator_cancels_even_an_agent_that_is_down(crew, words):
+    task = begin(crew)["task"]
+    crew.elm.up = False
+    done = crew.team.operate("cancel", *(task if word == "TASK" else word for word in words))
+    assert done.returncode == 0 and "on this machine: oak, pine, elm" in done.stdout
+    crew.team.chat.take_updates(crew.team.bots["elm"])
+    crew.elm.restart()
+    crew.wait(30, step=2)
+    assert turn_counts(crew) == [1, 1, 1] and nothing_is_open(crew)
+    assert len(said(crew, "Cancelled: Make the page")) == 1
+
+
+def test_the_operators_cancel_reaches_another_machine_by_the_chat(crew):
+    task = begin(crew)["task"]
+    crew.team.configure(AGENT_STATE_DIR="elsewhere")
+    assert crew.team.operate("cancel", task).returncode == 0
+    crew.settle()
+    assert crew.elm.stopped == ["Draw the logo"]
+
+
+@pytest.mark.parametrize(("words", "problem"), [([], "Several"), (["deadbeef"], "unknown")])
+def test_an_unclear_cancel_in_the_shell_lists_the_open_tasks(crew, words, problem):
+    task = begin(crew)["task"]
+    crew.say("Write a poem", to="oak")
+    done = crew.team.operate("cancel", *words)
+    assert done.returncode == 2 and problem in done.stderr and f"{task}  Design it" in done.stderr
+    crew.settle()
+    assert not crew.elm.stopped
