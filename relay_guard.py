@@ -1490,7 +1490,7 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     if item.kind == Kind.PERSON:
         return ""
     if item.answered_by:
-        return f"[The person replies to your question {item.id} ({in_quotes(item.asked)}).]\n"
+        return _heading_of_answer(item)
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
         if item.cancelled:
@@ -1507,6 +1507,17 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     else:
         how_to_answer = f"To answer, send {peer} --result {item.id}."
     return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def _heading_of_answer(answer: Received) -> str:
+    question = f"your question {answer.id} ({in_quotes(answer.asked)})"
+    is_first = answer.key.endswith(f".{answer.id}")
+    if is_first:
+        return f"[The person replies to {question}.]\n"
+    return (
+        f"[The person replies again to {question}. "
+        "If that changes a result that you have sent, tell its asker.]\n"
+    )
 
 
 def briefing_without_keeper(item: Received) -> str:

@@ -943,12 +943,14 @@ class Turn(Keyed):
         return bool(self.id) and not self.ended
 
 
-class Unsaid(Received):
-    """The latest result in a task of mine, until its person has had word. Its key is the task."""
+class Unsaid(Turn):
+    """What a turn was woken by, until the task's person has had word. Its key is the task."""
 
     FOLDER = "unsaid"
+    REQUIRED = ("text",)
 
-    item: str = ""  # the result's own key
+    text: str = ""
+    folder: str = ""  # of its files
 
 
 class Counters(Keyed):
@@ -2757,7 +2759,7 @@ def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
 
 def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
     files: list[Upload] = []
-    for path in paths:
+    for path in map(str, paths):
         if os.path.isdir(os.path.expanduser(path)):
             files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
         else:

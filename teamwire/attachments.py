@@ -12,7 +12,7 @@ from teamwire.protocol.packing import Upload
 
 def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
     files: list[Upload] = []
-    for path in paths:
+    for path in map(str, paths):
         if os.path.isdir(os.path.expanduser(path)):
             files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
         else:

@@ -8,6 +8,9 @@ import pytest
 
 import send_to_agent
 from teamwire.agent.keeper import Conversation
+from teamwire.core.team import Team
+from teamwire.platforms.registry import poller_for, poster_for
+from teamwire.platforms.telegram.post import TelegramPoster
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 
@@ -18,9 +21,12 @@ STRANGER = 666
 @pytest.fixture(params=["team", "discord_team"])
 def any_team(request):
     team = request.getfixturevalue(request.param)
-    if not team.topics:
-        team.topics = {name: team.chat.create_thread(name) for name in team.bots}
-        team.configure(**{f"{name.upper()}_TOPIC_ID": id for name, id in team.topics.items()})
+    return team if team.topics else with_threads(team)
+
+
+def with_threads(team):
+    team.topics = {name: team.chat.create_thread(name) for name in team.bots}
+    team.configure(**{f"{name.upper()}_TOPIC_ID": id for name, id in team.topics.items()})
     return team
 
 
@@ -179,6 +185,7 @@ def test_each_reply_wakes_once_however_often_it_is_delivered(crew):
     finish(crew, crew.pine, "on example.org")
     finish(crew, crew.pine, "on example.com")
     assert last_lines(crew.pine)[1:] == ["example.org", "no, example.com"]
+    assert ["replies again" in text for text in crew.pine.heard] == [False, False, True]
     assert last_lines(crew.oak)[1:] == ["on example.com"] and not crew.pine.turn
 
 
@@ -198,6 +205,59 @@ def test_a_reply_to_a_question_with_a_file_may_bring_a_file(crew, field):
     path = crew.pine.heard[1].partition("[Attached file: ")[2].partition("]")[0]
     with open(path, "rb") as file:
         assert file.read() == b"a picture"
+
+
+def test_after_the_answer_the_deadline_runs_again(crew):
+    hand_down(crew)
+    question = ask_person(crew, crew.pine)
+    crew.wait(8 * HOUR, step=1800)
+    crew.pine.up = False
+    reply(crew, question, "example.org")
+    crew.wait(HOUR + 600, step=60)
+    assert "FAILED result from pine" in crew.oak.heard[1]
+
+
+def test_a_listener_on_discord_hears_a_reply_in_anothers_thread(discord_team, monkeypatch):
+    monkeypatch.setattr("teamwire.platforms.discord.poll.POLL_SECONDS", 0)
+    team = with_threads(discord_team)
+    crew = Keepers(team, monkeypatch)
+    hand_down(crew)
+    question = ask_person(crew, crew.pine)
+    crew.pine.deaf = True
+
+    def start_and_poll():
+        poller = poller_for(Team(team.env, "pine"))
+        poller.open()
+        poller.poll(crew.pine.keeper.receive)
+        crew.settle()
+
+    for text in "example.org", "no, example.com":
+        reply(crew, question, text)
+        start_and_poll()
+        finish(crew, crew.pine)
+    team.chat.delete_channel(team.topics["oak"])
+    start_and_poll()
+    assert last_lines(crew.pine)[1:] == ["example.org", "no, example.com"]
+
+
+def waiting_at(agent, task):
+    agent.keeper.run_board()
+    return agent.keeper.board.find(task).waiting
+
+
+def test_the_owners_board_shows_each_question_until_it_is_answered(any_crew):
+    crew = any_crew
+    task = hand_down(crew)["task"]
+    question = ask_person(crew, crew.pine)
+    assert waiting_at(crew.oak, task) == {"pine": "Which domain?"}
+    reply(crew, question, "example.org")
+    assert waiting_at(crew.oak, task) == {}
+    finish(crew, crew.pine, "done")
+    question = ask_person(crew, crew.oak, "Shall it go live?")
+    assert waiting_at(crew.oak, task) == {"oak": "Shall it go live?"}
+    crew.oak.restart()
+    reply(crew, question, "yes")
+    assert waiting_at(crew.oak, task) == {}
 
 
 @pytest.mark.parametrize("by", ["person", "asker"])
@@ -258,12 +318,39 @@ def test_a_long_text_comes_whole(any_team):
 
 def test_a_post_for_a_person_reaches_no_teammate(any_crew):
     crew = any_crew
-    mention = send_to_agent.poster_for(crew.oak.keeper.team).mention("pine")
+    mention = poster_for(crew.oak.keeper.team).mention("pine")
     crew.oak.send("person", f"{mention} will do it.")
     crew.oak.send("person", "FROM: oak\nTO: pine\nREF: note 1234\nCONTENT:\nan example")
     crew.settle()
     assert len(crew.team.chat.messages) == 2
     assert not crew.pine.heard and not crew.pine.keeper.guard.notes()
+
+
+@pytest.mark.parametrize(
+    ("fault", "rings"), [((502, "Bad Gateway"), 0), ((429, "Wait", {"retry_after": 45}), 1)]
+)
+def test_a_post_that_failed_goes_on_after_its_files_and_cannot_ring_twice(
+    crew, monkeypatch, fault, rings
+):
+    files = [crew.team.folder / name for name in ("a.txt", "b.txt")]
+    for file in files:
+        file.write_text("content")
+    loud = []
+    post = TelegramPoster.post
+
+    def note_if_loud(poster, message, text, upload):
+        message_id = post(poster, message, text, upload)
+        loud.extend([text] if message.loud else [])
+        return message_id
+
+    monkeypatch.setattr(TelegramPoster, "post", note_if_loud)
+    crew.team.chat.fail_next("sendMessage", fault)
+    with pytest.raises(send_to_agent.NotDelivered):
+        crew.oak.send("person", "Here they are.", attach=files)
+    crew.oak.restart()
+    crew.wait(120)
+    assert list(map(words_of, crew.team.chat.messages)) == ["a.txt", "b.txt", "Here they are."]
+    assert loud == ["Here they are."] * rings
 
 
 def test_a_teammate_named_person_keeps_the_name(team):
@@ -314,6 +401,23 @@ def test_a_call_leads_the_person_to_the_turn_that_waits(any_crew):
     assert token not in words_of(call) and len(crew.oak.heard) == 1
 
 
+@pytest.mark.parametrize("ending", ["came", "killed"])
+@pytest.mark.parametrize("platform", ["team", "discord_team"])  # the second has one channel for all
+def test_the_owners_board_shows_an_approval_until_it_ends(request, monkeypatch, platform, ending):
+    crew = Keepers(request.getfixturevalue(platform), monkeypatch)
+    say(crew, PERSON, f"{poster_for(crew.oak.keeper.team).mention('oak')} build the site")
+    task = ask(crew, crew.oak, crew.pine, "make the page")["task"]
+    crew.pine.keeper.call_person(crew.pine.turn, "pine wants to run: deploy")
+    crew.settle()
+    assert list(waiting_at(crew.oak, task)) == ["pine"]
+    if ending == "came":
+        crew.pine.keeper.person_came(crew.pine.turn)
+    else:
+        crew.pine.restart()
+    crew.settle()
+    assert waiting_at(crew.oak, task) == {}
+
+
 def test_nobody_is_called_to_where_they_are(any_crew):
     crew = any_crew
     crew.team.chat.say(PERSON, "clean up", crew.team.topics["oak"])
@@ -322,3 +426,74 @@ def test_nobody_is_called_to_where_they_are(any_crew):
     crew.oak.keeper.person_came(crew.oak.turn)
     crew.settle()
     assert len(crew.team.chat.messages) == 1
+
+
+# --- Every task ends where it began ---
+
+
+def test_a_result_that_the_owner_keeps_silent_on_arrives_once_with_its_files(any_crew, tmp_path):
+    crew = any_crew
+    (tmp_path / "page.html").write_text("<p>")
+    hand_down(crew)
+    crew.pine.send("oak", "The page is made.", attach=[tmp_path / "page.html"])
+    finish(crew, crew.pine)
+    assert not found(crew.team, "From pine:")
+    crew.oak.finish()
+    crew.oak.restart()
+    crew.wait(600, step=100)
+    ending = the_post(crew.team, "From pine:")
+    assert words_of(ending) == "From pine:\nThe page is made."
+    assert place_of(ending) == crew.team.topics["oak"]
+    assert "page.html" in str(ending.get("document") or ending["attachments"])
+
+
+def test_only_the_last_result_is_passed_on_once_nothing_is_open(crew):
+    hand_down(crew, private_to=crew.team.bots["oak"])
+    finish(crew, crew.pine, "The page is made.")
+    ask(crew, crew.oak, crew.elm, "test it")
+    finish(crew, crew.oak)
+    finish(crew, crew.elm, "It works.")
+    finish(crew, crew.oak)
+    assert not found(crew.team, "From pine:")
+    assert the_post(crew.team, "From elm:\nIt works.")["chat"]["id"] == PERSON
+
+
+def test_a_result_arrives_though_the_owners_turn_fails_for_good(crew):
+    hand_down(crew)
+    finish(crew, crew.pine, "The page is made.")
+    for _ in range(4):
+        assert not found(crew.team, "From pine:")
+        finish(crew, crew.oak, "429", failed=True)
+        crew.wait(500, step=100)
+    assert len(found(crew.team, "From pine:\nThe page is made.")) == 1
+
+
+def test_a_failure_arrives_without_the_advice_for_a_model(crew):
+    hand_down(crew)
+    finish(crew, crew.pine, "out of credit", failed=True)
+    finish(crew, crew.oak)
+    ending = the_post(crew.team, "pine could not do it")
+    assert words_of(ending).endswith("out of credit")
+
+
+@pytest.mark.parametrize("reason", ["answered", "told", "cancelled", "cron", "not the owner"])
+def test_nothing_is_passed_on(crew, reason):
+    if reason == "cron":
+        ask(crew, crew.oak, crew.pine, "make the page")
+    else:
+        task = hand_down(crew)["task"]
+    if reason == "not the owner":
+        ask(crew, crew.pine, crew.elm, "make the logo")
+        finish(crew, crew.pine)
+        finish(crew, crew.elm, "The logo is made.")
+    finish(crew, crew.pine, "The page is made.")
+    assert last_lines(crew.oak)[-1] == "The page is made."
+    if reason == "told":
+        crew.oak.send("person", "It is up.")
+    if reason == "cancelled":
+        say(crew, PERSON, f"/team cancel {task}")
+    else:
+        has_answer = reason in ("answered", "not the owner")
+        finish(crew, crew.oak, "It is up." if has_answer else "NO_REPLY")
+    assert not found(crew.team, "From pine:") and not found(crew.team, "From elm:")
+    assert not crew.oak.keeper.store.all("unsaid")

@@ -17,6 +17,8 @@ EVERY_FAULT = (
     "429s",
     "5xx",
     "questions back",
+    "questions to the person",
+    "answers after the deadline",
     "repeated texts",
     "sends outside a turn",
     "sends after a turn",

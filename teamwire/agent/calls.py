@@ -20,10 +20,11 @@ class Calls:
     def begin(self, turn: Turn, text: str) -> None:
         call = Call.copy_of(turn)
         call.key = turn.id
+        call.about = clip(self.answers.sendable(text), LONGEST_CALL)
         self.journal.save(call)
         if not runs_at_home(turn):
             link = poster_for(self.team).link_to(turn.channel) if turn.channel else ""
-            words = f"{clip(self.answers.sendable(text), LONGEST_CALL)}\n{link}".strip()
+            words = f"{call.about}\n{link}".strip()
             self.answers.tell_person(turn, random_id(10), words, need=Need.APPROVAL)
         else:  # the host's own prompt calls them
             self._tell_owner(turn, Need.APPROVAL)

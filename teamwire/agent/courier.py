@@ -121,6 +121,8 @@ class Courier:
                 self.notices.answer_command(TeamCommand.from_dict(about))
             case Kind.NOTICE:
                 self.notices.withdraw(item.id)
+            case Kind.RESULT if item.answered_by:
+                self.deadlines.note_answer(item.task)
             case Kind.PROBE | Kind.ECHO:
                 self.replies.on_probe(item)
             case Kind.RECEIPT if item.status == Status.QUERY:

@@ -7,7 +7,7 @@ from teamwire.agent.rest import Alarm
 from teamwire.guard import Guard
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.receipts import STOPPED_STATUSES
-from teamwire.protocol.records import Kind, Received, Sent, State, key_of
+from teamwire.protocol.records import Kind, Received, Sent, State, Status, key_of
 from teamwire.protocol.retries import Schedule, is_still_held, meets_silence, restart_clock
 from teamwire.protocol.wording import overdue_result
 
@@ -24,6 +24,13 @@ class Deadlines:
         """To whomever it was said, it shows that this teammate is up."""
         self._heard_at[teammate] = time.time()
         self.notices.note_back(teammate)
+
+    def note_answer(self, task: str) -> None:
+        """A person has answered, so deadlines run again unless a new receipt tells of a hold."""
+        for request in self.journal.awaited():
+            if request.task == task and request.receipt == Status.HELD:
+                request.receipt = Status.WORKING
+                self.journal.save(request)
 
     def review(self, request: Sent, paused: bool, alarm: Alarm) -> None:
         if self.schedule.expects_nothing(request) or self.journal.is_answered(request):

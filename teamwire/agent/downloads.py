@@ -9,6 +9,7 @@ from typing import NamedTuple
 from teamwire.agent.rest import Alarm
 from teamwire.core.errors import TeamError
 from teamwire.core.files import write_whole
+from teamwire.core.store import Store
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.guard import Guard
@@ -37,6 +38,10 @@ def safe_name(name: str) -> str:
     return bare.encode()[-150:].decode(errors="ignore") or "file"
 
 
+def folder_of(store: Store, item: Received) -> Path:
+    return store.root / "files" / digest(item.key)
+
+
 def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
     """One try for a message that waits for its file. True if it waits no longer."""
     longest_wait = guard.team.number("TEAM_REPEAT_SECONDS")
@@ -57,7 +62,7 @@ def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
 
 def _try_fetch(team: Team, item: Received) -> Fetched | str:
     """What was fetched, or else why not."""
-    folder = team.store.root / "files" / digest(item.key)
+    folder = folder_of(team.store, item)
     try:
         return _fetch(downloader_for(team), item, folder)
     except TeamError as error:

@@ -18,6 +18,7 @@ from teamwire.agent.host import Conversation, Host
 from teamwire.agent.rest import Alarm, Rest
 from teamwire.agent.tidying import Tidier
 from teamwire.agent.turns import Start, TurnQueue
+from teamwire.agent.waits import Waits
 from teamwire.core.errors import ConfigError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
@@ -51,6 +52,7 @@ class Keeper:
         self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
         self.tidier = Tidier(self.team, self.guard.journal)
         self.display = Display(self.board, self.courier.notices)
+        self.waits = Waits(self.guard, self.board)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
@@ -123,6 +125,7 @@ class Keeper:
 
     def run_board(self) -> None:
         """One round of following the tasks, and showing them to people."""
+        self.waits.catch_up()
         self.display.show_changes()
 
     tend_turns = run_turns
@@ -165,7 +168,7 @@ class Keeper:
 
     def _start_next_turn(self, alarm: Alarm) -> None:
         with Faults() as faults:
-            with faults.set_apart():
+            with faults.set_apart(), self.guard.locked():
                 self.calls.end_abandoned()
             if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
                 self._hand_to_host(self.host, start)
@@ -200,6 +203,7 @@ class Keeper:
         is_trusted = verdict.speaker in ("person", "teammate")
         if message and is_trusted and not message.edited and (message.in_group or verdict.about):
             self.display.overhear(Heard(message, verdict, time.time()))
+            self.waits.overhear(message)
 
     def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
         """Add model calls and tokens to a turn's task. A result tells what was added before it."""

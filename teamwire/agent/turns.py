@@ -6,6 +6,7 @@ from typing import NamedTuple
 from teamwire.agent import restores
 from teamwire.agent.cancels import Cancels
 from teamwire.agent.courier import Courier
+from teamwire.agent.endings import Endings
 from teamwire.agent.faults import Faults
 from teamwire.agent.host import Conversation, Host
 from teamwire.agent.rest import Alarm
@@ -64,6 +65,7 @@ class TurnQueue:
         self.notices = courier.notices
         self.answers = courier.answers
         self.life = courier.life
+        self.endings = Endings(self.journal, self.answers)
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
         self._warning = ""  # for the next turn
@@ -95,6 +97,7 @@ class TurnQueue:
                 if alarm.has_come(turn.expires):
                     self.journal.close_turn(turn)
             items = self.inbox.close_settled()
+            self.endings.send_due(faults)
             if any(item.state == State.WORKING for item in items):
                 return None
             paused = self.journal.paused()
@@ -159,7 +162,7 @@ class TurnQueue:
         request = self.request_due(Turn(item=item.key, serves=served_by(item)))
         if request:
             self.answers.fail(request, for_asker)
-        else:
+        elif not self.endings.note_given_up(item, for_people):
             self.notices.announce(f"{for_people} It was for {name_of(item)}.")
         self.journal.apply(item, ending_of(item))
 
@@ -180,6 +183,7 @@ class TurnQueue:
         )
         inherit_home(turn, item)
         restores.stamp(self.journal.store)
+        self.endings.note_start(item)
         self.journal.save(turn)
         begun = Received.copy_of(item)
         begun.starts += 1
@@ -235,6 +239,8 @@ class TurnQueue:
                 self._return(request, turn, answer, failed)
             elif turn.serves:  # it is answered, or the work goes on in another turn
                 self.answers.forget_put_off(turn.serves)
+            if not (request or failed or interrupted):
+                self.endings.note_answer(turn, answer)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
                 if interrupted or nobody_knows or self.journal.cancel_of(turn):

@@ -9,7 +9,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.text import clip, split, units
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.composing import Intent
-from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.envelope import MENTION, read_envelope
 from teamwire.protocol.packing import TEXT_FILE, Limits, Packed, Upload, zipped
 from teamwire.protocol.records import PERSON, Kind, Received, Sent, Turn, key_of
 
@@ -126,6 +126,11 @@ def last_line_of(text: str) -> LastLine | None:
         if (found := re.fullmatch(pattern, line, re.ASCII)) and not read_envelope(text):
             return LastLine(need, **found.groupdict())
     return None
+
+
+def words_of(text: str) -> str:
+    """Such a post without its mention and its last line."""
+    return re.sub(f"^{MENTION} ", "", text.rpartition("\n")[0]).strip()
 
 
 def answer_in(message: Incoming) -> Received | None:

@@ -392,12 +392,14 @@ class Call(Turn):
     FOLDER = "calls"
 
 
-class Unsaid(Received):
-    """The latest result in a task of mine, until its person has had word. Its key is the task."""
+class Unsaid(Turn):
+    """What a turn was woken by, until the task's person has had word. Its key is the task."""
 
     FOLDER = "unsaid"
+    REQUIRED = ("text",)
 
-    item: str = ""  # the result's own key
+    text: str = ""
+    folder: str = ""  # of its files
 
 
 class TeamCommand(Stored):

@@ -21,6 +21,10 @@ NEXT_STEPS_FOR_PERSON = {
     Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
     Kind.NOTE: "Do not say it again. No reply will reach you: for one, use --ask.",
 }
+ASK_AGAIN = "Ask again later, ask another, or tell the person."
+SMALLER_STEPS = "Send it again, or in smaller steps."
+MAY_COME_LATE = "A late result would still wake you, so do not send it again."
+WAY_OUT = "Tell the person, or ask another teammate."
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
 
 
@@ -74,7 +78,7 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     if item.kind == Kind.PERSON:
         return ""
     if item.answered_by:
-        return f"[The person replies to your question {item.id} ({in_quotes(item.asked)}).]\n"
+        return _heading_of_answer(item)
     if item.kind != Kind.REQUEST:
         result = "FAILED result" if item.failed else "Result"
         if item.cancelled:
@@ -91,6 +95,17 @@ def heading_of(item: Received, answer_goes_back: bool) -> str:
     else:
         how_to_answer = f"To answer, send {peer} --result {item.id}."
     return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def _heading_of_answer(answer: Received) -> str:
+    question = f"your question {answer.id} ({in_quotes(answer.asked)})"
+    is_first = answer.key.endswith(f".{answer.id}")
+    if is_first:
+        return f"[The person replies to {question}.]\n"
+    return (
+        f"[The person replies again to {question}. "
+        "If that changes a result that you have sent, tell its asker.]\n"
+    )
 
 
 def briefing_without_keeper(item: Received) -> str:
@@ -196,7 +211,7 @@ def restored_warning() -> str:
 
 def failed_turn_result(me: str, cause: str) -> str:
     cause = cause.strip() or "its model gave no answer."
-    return f"{me}'s turn failed: {cause}\nAsk again later, ask another, or tell the person."
+    return f"{me}'s turn failed: {cause}\n{ASK_AGAIN}"
 
 
 def too_many_starts(me: str, starts: int) -> str:
@@ -204,7 +219,7 @@ def too_many_starts(me: str, starts: int) -> str:
 
 
 def too_many_starts_result(me: str, starts: int) -> str:
-    return f"{too_many_starts(me, starts)} Send it again, or in smaller steps."
+    return f"{too_many_starts(me, starts)} {SMALLER_STEPS}"
 
 
 def unsendable_result(cause: str) -> str:
@@ -231,9 +246,16 @@ def overdue_result(request: Sent, deadline_seconds: float) -> str:
     return _with_way_out(
         f"No result and no sign of life in {deadline_seconds / 60:.3g} minutes: "
         f"{request.receiver} {last_word}. "
-        "A late result would still wake you, so do not send it again."
+        f"{MAY_COME_LATE}"
     )
 
 
 def _with_way_out(reason: str) -> str:
-    return f"{reason} Tell the person, or ask another teammate."
+    return f"{reason} {WAY_OUT}"
+
+
+def without_advice(failure: str) -> str:
+    """For a person: what went wrong, without what the asking model should do about it."""
+    for advice in WAY_OUT, MAY_COME_LATE, ASK_AGAIN, SMALLER_STEPS:
+        failure = failure.removesuffix(advice).rstrip()
+    return failure

@@ -206,6 +206,9 @@ class Agent:
         elif luck < 0.6:
             seconds = LONGER_THAN_THE_DEADLINE if luck < 0.41 else 100
             self._leave_running(turn, seconds, item["from"], f"done {job}", "")
+        elif luck < 0.75:
+            self.ledger.asked[f"{job}.9"] = (self.name, "person")
+            self._send(turn, "person", f"job {job}.9", "ask")
         return 0.4 <= luck < 0.6
 
     def _give_orders(self, turn, job):

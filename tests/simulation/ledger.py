@@ -17,6 +17,8 @@ class Ledger:
         self.overruns = []  # loops that woke one agent too often between two resumes
         self.held_tasks = set()
         self.cron_tasks = set()
+        self.tasks_given = set()  # by the person, as their jobs
+        self.tasks_ended = set()  # those whose last result came back to where they were given
 
     @property
     def handoffs(self):
@@ -38,6 +40,7 @@ class Ledger:
                 *(self.asked.keys() - self.answered),
                 *(self.orders.keys() - self.orders_heard),
             ],
+            "never ended": list(self.tasks_given - self.tasks_ended),
             "misrouted": misanswered + misheard,
             "admitted twice": [key for key, times in once_each.items() if times > 1],
             "called failed": self.failures,

@@ -1,12 +1,13 @@
 """The team, its chat and its person, on a simulated clock."""
 
 import random
+import re
 from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
 from teamwire.demo.telegram import FakeTelegram
-from tests.simulation.agents import BUDGET, Agent
+from tests.simulation.agents import BUDGET, LONGER_THAN_THE_DEADLINE, Agent
 from tests.simulation.faults import HOUR, Faults
 from tests.simulation.ledger import Ledger
 
@@ -31,6 +32,8 @@ class World:
         self.env.write_text("\n".join(self._settings()))
         self._read_to = 0  # a message's id
         self._resume_at = None
+        self._questions_seen = set()
+        self._answers = []  # when each is due, its text, and the post that it replies to
 
     def _settings(self):
         yield f"TEAM_AGENTS={','.join(self.agents)}"
@@ -78,6 +81,9 @@ class World:
         newest_first = reversed(self.chat.messages)
         news = list(takewhile(lambda post: post["message_id"] > self._read_to, newest_first))
         self._read_to = news[0]["message_id"] if news else self._read_to
+        for post in news:
+            self._person_reads(post)
+        self._person_answers()
         heard_of_hold = any("status held\nCONTENT:\nHeld" in post.get("text", "") for post in news)
         if heard_of_hold and not self._resume_at:
             self._resume_at = self.now + self.random.uniform(10, 300)
@@ -90,9 +96,30 @@ class World:
         if wants_more and len(self.ledger.asked) - len(self.ledger.answered) < MOST_OPEN:
             self._start_work()
 
+    def _person_reads(self, post):
+        """A question that a lost answer has doubled is answered once."""
+        text = post.get("text", "")
+        if ending := re.match(r"From \w+:\ndone (\d+)\.", text):
+            self.ledger.tasks_ended.add((ending[1], post["message_thread_id"]))
+        question = re.match(r"@you job (\S+)", text)
+        if question and question[1] not in self._questions_seen:
+            self._questions_seen.add(question[1])
+            self.counts["questions to the person"] += 1
+            is_away = self.counts["questions to the person"] % 5 == 2
+            self.counts["answers after the deadline"] += is_away
+            seconds = LONGER_THAN_THE_DEADLINE if is_away else self.random.uniform(0, 300)
+            self._answers.append((self.now + seconds, f"done {question[1]}", post))
+
+    def _person_answers(self):
+        for due_at, text, post in self._answers:
+            if due_at <= self.now:
+                self.chat.say(PERSON, text, reply_to=post)
+        self._answers = [answer for answer in self._answers if answer[0] > self.now]
+
     def _start_work(self):
         name = self.random.choice(list(self.agents))
         if self.faults.chance(0.5, "tasks"):
+            self.ledger.tasks_given.add((str(self.counts["tasks"]), self.topics[name]))
             self.chat.say(PERSON, f"job {self.counts['tasks']}", topic=self.topics[name])
         elif self.faults.chance(0.3, "sends outside a turn"):
             self.agents[name].start_cron_job(self.counts["sends outside a turn"])

@@ -138,7 +138,9 @@ class Listener:
         outcome = self._run(turn, item, briefing)
         if self._stopping:
             return  # the turn stays on disk, and the next start runs it again
-        result = outcome.text or f"{self.command.name} finished, and printed nothing."
+        result = outcome.text
+        if turn.serves and not result:
+            result = f"{self.command.name} finished, and printed nothing."
         try:
             persist(lambda: self._say_unless_returned(turn, item, outcome, result))
         except Exception as error:

@@ -1,4 +1,7 @@
-"""Receiving from Discord, by reading the team's channel and every agent's thread."""
+"""Receiving from Discord, by reading the team's channel and every agent's thread.
+
+It also visits the channels in which the agent has lately asked a person, to hear their replies.
+"""
 
 import time
 from collections.abc import Callable
@@ -9,10 +12,12 @@ from teamwire.core.team import Team
 from teamwire.platforms.discord.post import DiscordPoster, is_from_cloudflare, limits_every_call
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poller, asked_wait
+from teamwire.platforms.questions import open_questions
 from teamwire.platforms.setbacks import Setbacks
 
 POLL_SECONDS = 1
 SECONDS_AFTER_REFUSAL = 600  # Discord bans an address that is refused too often
+MOST_VISITED = 5
 
 
 class DiscordPoller(Poller):
@@ -28,6 +33,8 @@ class DiscordPoller(Poller):
         self._closed_until: dict[str, float] = {}  # by thread, on the monotonic clock
         saved = team.store.load("", "listener") or {}
         self._read_to: dict[str, str] = saved.get("read_to", {})
+        self._visited: list[str] = saved.get("visited", [])  # the latest last
+        self._questions: set[str] = set()  # the open ones whose channel is among those
         self._blocks = Setbacks(most=7, first_pause=5)
 
     def open(self) -> None:
@@ -38,7 +45,8 @@ class DiscordPoller(Poller):
 
     def poll(self, receive: Callable[[Record], None]) -> None:
         news = {channel: self._unread(channel) for channel in self._channels}
-        news |= {thread: self._overhear(thread) for thread in self._others_threads}
+        self._follow_questions()
+        news |= {place: self._overhear(place) for place in self._others_threads + self._visited}
         messages = [(channel, message) for channel in news for message in news[channel]]
         # In the order of saying, so that a resume in one thread follows a pause in another.
         for channel, message in sorted(messages, key=lambda pair: int(pair[1]["id"])):
@@ -57,7 +65,7 @@ class DiscordPoller(Poller):
         return self._history(channel, limit=100, after=self._read_to[channel])
 
     def _overhear(self, thread: str) -> list[Record]:
-        """A teammate's thread that cannot be read must not stop my own work."""
+        """Somebody else's place that cannot be read must not stop my own work."""
         if time.monotonic() < self._closed_until.get(thread, 0):
             return []
         try:
@@ -69,9 +77,24 @@ class DiscordPoller(Poller):
             self._closed_until[thread] = time.monotonic() + wait
         return []
 
+    def _follow_questions(self) -> None:
+        posted = [question for question in open_questions(self.team) if question.message_ids]
+        for question in posted:
+            channel = self.poster.channel_of(question)
+            is_read_anyway = channel in self._channels + self._others_threads
+            if question.key not in self._questions and not is_read_anyway:
+                is_new = channel not in self._visited
+                others = [other for other in self._visited if other != channel]
+                self._visited = [*others, channel][-MOST_VISITED:]
+                start = question.message_ids[0] if is_new else self._read_to[channel]
+                self._mark_read(channel, start)
+        self._questions = {question.key for question in posted}
+
     def _mark_read(self, channel: str, message_id: str) -> None:
         read_to = self._read_to | {channel: message_id}
-        self.team.store.save("", {"key": "listener", "read_to": read_to})
+        followed = self._channels + self._others_threads + self._visited
+        read_to = {each: read_to[each] for each in read_to if each in followed}
+        self.team.store.save("", {"key": "listener", "read_to": read_to, "visited": self._visited})
         self._read_to = read_to
 
     def _history(self, channel: str, **query: int | str) -> list[Record]:

@@ -21,7 +21,13 @@ TOOL = {
     "parameters": {
         "type": "object",
         "properties": {
-            "peer": {"type": "string", "description": "The teammate's name."},
+            "peer": {
+                "type": "string",
+                "description": (
+                    "The teammate's name, or `person` for whoever began this task: tell them, "
+                    "give them files, or with kind ask wait for their reply."
+                ),
+            },
             "text": {"type": "string"},
             "kind": {
                 "type": "string",
@@ -41,7 +47,7 @@ TOOL = {
             "attach": {
                 "type": "array",
                 "items": {"type": "string"},
-                "description": "Full paths of files to hand over.",
+                "description": "Full paths of files or folders to hand over.",
             },
         },
         "required": ["peer", "text"],
