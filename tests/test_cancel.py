@@ -264,7 +264,9 @@ def test_with_several_open_none_is_cancelled_until_one_is_tapped(crew):
 def test_a_reply_to_a_handoff_cancels_its_task(crew):
     begin(crew)
     crew.say("Write a poem", to="oak")
-    crew.say("/team cancel", reply_to=next(m for m in crew.team.chat.messages if "icons" in m["text"]))
+    crew.say(
+        "/team cancel", reply_to=next(m for m in crew.team.chat.messages if "icons" in m["text"])
+    )
     assert crew.elm.stopped and not crew.oak.stopped
 
 

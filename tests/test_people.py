@@ -124,7 +124,8 @@ def test_a_question_stops_every_deadline_above_it(team, monkeypatch):
     for agent in crew.agents:
         agent.restart()
     assert [len(agent.heard) for agent in crew.agents] == [1, 1, 1]
-    assert len(found(team, "Which domain?")) == 1 and not found(team, "may be down")
+    assert list(filter(calls_the_person, team.chat.messages)) == [question]
+    assert not found(team, "may be down")
     assert [sent["stopped"] for agent in crew.agents for sent in agent.keeper.guard.awaited()] == [
         True
     ] * 3
@@ -221,6 +222,7 @@ def test_a_listener_on_discord_hears_a_reply_in_anothers_thread(discord_team, mo
     monkeypatch.setattr("teamwire.platforms.discord.poll.POLL_SECONDS", 0)
     team = with_threads(discord_team)
     crew = Keepers(team, monkeypatch)
+    poller_for(Team(team.env, "pine")).open()
     hand_down(crew)
     question = ask_person(crew, crew.pine)
     crew.pine.deaf = True

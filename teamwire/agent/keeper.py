@@ -119,7 +119,7 @@ class Keeper:
         """One round of all that needs the network."""
         with Faults() as faults:
             with faults.set_apart():
-                self.display.status.run_round()
+                self.display.answer_commands()
             if self.courier.run_round():
                 self._turns_due.set()
 

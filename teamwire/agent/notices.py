@@ -23,7 +23,7 @@ TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see
 LONGEST_NOTICE = 1500
 MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
-USAGE = "The commands are /team pause, /team resume and /team status."
+USAGE = "The commands are /team status, /team cancel, /team pause and /team resume."
 CONFIRMATIONS = {
     "pause": (
         "Paused. Running turns finish, and messages between agents are held until /team resume."
@@ -115,11 +115,20 @@ class Notices:
         self.inbox.mark_told(subject)
 
     def answer_command(self, command: TeamCommand) -> None:
-        """One agent answers for all. The status is left to the board."""
-        if command.quiet or command.verb == "status":
+        """One agent answers for all. What concerns tasks is left to the board."""
+        if command.quiet or command.verb in ("status", "cancel"):
             return
         notice = self._notice(self._confirmation(command), command.task)
         notice.retry_at += self.delay
+        notice.topic = command.channel or self.topic
+        notice.channel = command.channel
+        self.journal.save(notice)
+
+    def confirm_cancel(self, command: TeamCommand, task_id: str, text: str) -> None:
+        """It names the task, so that teammates cancel it too, and give no answer of their own."""
+        notice = self._notice(text, command.task)
+        notice.task = task_id
+        notice.status = Status.CANCELLED
         notice.topic = command.channel or self.topic
         notice.channel = command.channel
         self.journal.save(notice)

@@ -25,6 +25,7 @@ ASK_AGAIN = "Ask again later, ask another, or tell the person."
 SMALLER_STEPS = "Send it again, or in smaller steps."
 MAY_COME_LATE = "A late result would still wake you, so do not send it again."
 WAY_OUT = "Tell the person, or ask another teammate."
+NEVER_BEGUN = "before any work on it"
 FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
 
 
@@ -173,7 +174,7 @@ def cancelled_warning(item: Received) -> str:
 
 
 def cancelled_result(request: Received, by: str) -> str:
-    progress = "after work on it had begun" if request.starts else "before any work on it"
+    progress = "after work on it had begun" if request.starts else NEVER_BEGUN
     if by == "person":
         return f"A person stopped this {progress}. Do not send it again unless they ask."
     return f"Cancelled {progress}."

@@ -1,9 +1,11 @@
 """All that shows the board to people."""
 
 from teamwire.agent.board.board import Board, Heard
+from teamwire.agent.board.cancel import CancelDesk
 from teamwire.agent.board.cards import Cards
 from teamwire.agent.board.status import StatusDesk
 from teamwire.agent.board.task_file import write_task_files
+from teamwire.agent.faults import Faults
 from teamwire.agent.notices import Notices
 
 
@@ -11,11 +13,19 @@ class Display:
     def __init__(self, board: Board, notices: Notices) -> None:
         self.board = board
         self.status = StatusDesk(board, notices)
+        self.cancels = CancelDesk(board, notices)
         self.cards = Cards(board)
 
     def overhear(self, heard: Heard) -> None:
         self.board.overhear(heard)
         self.status.overhear(heard)
+        self.cancels.overhear(heard)
+
+    def answer_commands(self) -> None:
+        with Faults() as faults:
+            for desk in self.cancels, self.status:
+                with faults.set_apart():
+                    desk.run_round()
 
     def show_changes(self) -> None:
         """A task gets a card and a file from the agent that was given it, at its first handoff."""
