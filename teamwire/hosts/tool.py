@@ -1,0 +1,108 @@
+"""The `send_to_agent` tool, for any host that gives its model tools: its schema, and one call."""
+
+import re
+from typing import NamedTuple
+
+from teamwire.core.errors import TeamError
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.protocol.wording import explain
+from teamwire.sender import describe, send
+from teamwire.withdrawing import withdraw
+
+TOOL: Record = {
+    "name": "send_to_agent",
+    "description": (
+        "Send one message to a teammate. After a request, end your turn: the result will wake you. "
+        "Any text is safe here, code included."
+    ),
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "peer": {
+                "type": "string",
+                "description": (
+                    "The teammate's name, or `person` for whoever began this task: tell them, "
+                    "give them files, or with kind ask wait for their reply."
+                ),
+            },
+            "text": {"type": "string"},
+            "kind": {
+                "type": "string",
+                "enum": ["ask", "no-reply", "result", "note", "cancel"],
+                "description": (
+                    "Default: the result if this turn serves a request from the peer, else ask."
+                ),
+            },
+            "id": {
+                "type": "string",
+                "description": "The request to cancel or answer, if it is not the obvious one.",
+            },
+            "failed": {
+                "type": "boolean",
+                "description": "For a result: the work could not be done.",
+            },
+            "attach": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "Full paths of files or folders to hand over.",
+            },
+        },
+        "required": ["peer", "text"],
+    },
+}
+
+
+class Outcome(NamedTuple):
+    summary: str  # for the model: what happened, and what to do next
+    message: Record | None = None  # the record of what was sent
+
+    @property
+    def ok(self) -> bool:
+        return self.message is not None
+
+
+def call_tool(team: Team, arguments: Record, turn_id: str) -> Outcome:
+    """Run one call. `turn_id` is as for `send`: "new" is no turn, and "" the current one."""
+    try:
+        message = _send(team, arguments, turn_id)
+    except (TeamError, OSError) as error:
+        return refusal(error)
+    return Outcome(_without_flags(describe(message)), message)
+
+
+def refusal(error: TeamError | OSError) -> Outcome:
+    summary, _exit_code = explain(error)
+    return Outcome(_without_flags(summary))
+
+
+def is_set(arguments: Record, name: str) -> bool:
+    """Some models write a boolean as text."""
+    return str(arguments.get(name)).lower() == "true"
+
+
+def _send(team: Team, arguments: Record, turn_id: str) -> Record:
+    """Models spell arguments loosely, so what can be understood is."""
+    peer = str(arguments.get("peer") or "")
+    request_id = str(arguments.get("id") or "")
+    kind = str(arguments.get("kind") or "").lower().replace("_", "-")
+    if kind == "cancel":
+        return withdraw(team, peer, request_id)
+    attach = arguments.get("attach") or []
+    paths = attach if isinstance(attach, list) else [attach]
+    return send(
+        team,
+        peer,
+        str(arguments.get("text") or ""),
+        kind="ask" if kind == "request" else kind,
+        request_id=request_id,
+        failed=is_set(arguments, "failed"),
+        attach=[str(path) for path in paths],
+        turn_id=turn_id,
+    )
+
+
+def _without_flags(summary: str) -> str:
+    """The sender's advice names the script's flags, which are arguments here."""
+    summary = re.sub("--(result|cancel) ID", "id", summary)
+    return re.sub(r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary)
