@@ -1,7 +1,8 @@
 """A person runs tasks from the chat, on real Hermes. With `-s`, the test prints that chat."""
 
 from tests.hermes import HERMES_MARKS, wait_until
-from tests.standins.model import USAGE, ToolCall
+from tests.standins.dialects import USAGE
+from tests.standins.model import ToolCall
 from tests.teams import PERSON
 from tests.test_hermes_faults import PAIR, endless_command, wait_for_death, wait_for_pid
 from tests.test_hermes_team import steps, terminal, tool

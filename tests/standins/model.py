@@ -1,25 +1,17 @@
-"""A scripted model behind an OpenAI-compatible chat completions API."""
+"""A scripted model behind the chat completions, Anthropic Messages and Responses APIs."""
 
-import json
 import math
 import threading
 import time
 import traceback
-import uuid
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 
 from teamwire.demo.loopback import LoopbackService, Response
+from tests.standins.dialects import DIALECTS, MODEL_NAME, ToolCall, text_of
 
-MODEL_NAME = "fake-model"
 KEY_PREFIX = "key-of-"  # Hermes takes a key as short as "oak" for no key at all
-USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-
-
-@dataclass
-class ToolCall:
-    name: str
-    arguments: dict
 
 
 @dataclass
@@ -41,10 +33,7 @@ def unified_headers(now, *rejected):
 
 
 def _text(message):
-    content = message.get("content") or ""
-    return (
-        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-    )
+    return text_of(message.get("content"))
 
 
 @dataclass
@@ -52,12 +41,14 @@ class Call:
     agent: str
     body: dict = field(repr=False)
     at: float  # time.monotonic() on arrival
+    dialect: object = field(repr=False)
     is_retry: bool = False
-    answer: str | ToolCall | HttpError | None = None  # None while the script runs
+    answer: str | ToolCall | list | HttpError | None = None  # None while the script runs
 
-    @property
+    @cached_property
     def messages(self):
-        return self.body["messages"]
+        """In the chat completions form, whatever the dialect."""
+        return self.dialect.messages(self.body)
 
     @property
     def last_user(self):
@@ -74,28 +65,29 @@ class Call:
     @property
     def tools(self):
         """The names of the tools on offer. Hermes offers none in a side call, as for a title."""
-        return [tool["function"]["name"] for tool in self.body.get("tools") or []]
+        return self.dialect.tools(self.body)
 
     @property
     def starts_turn(self):
-        return bool(self.tools) and self.messages[-1]["role"] == "user" and not self.is_retry
+        roles = [message["role"] for message in self.messages if message["role"] != "system"]
+        return bool(self.tools) and roles[-1] == "user" and not self.is_retry
 
 
 def _error_response(error):
     body = error.body or f"Scripted error {error.status}"
     if isinstance(body, str):
         body = {
+            "type": "error",
             "error": {
                 "message": body,
                 "type": "rate_limit_error" if error.status == 429 else "api_error",
-            }
+            },
         }
     return Response(error.status, body, error.headers)
 
 
-def _as_offered(call):
+def _as_offered(call, answer):
     """Hermes may hide a tool behind `tool_call`. A model goes that way only if it is told to."""
-    answer = call.answer
     if not isinstance(answer, ToolCall) or answer.name in call.tools:
         return answer
     paragraphs = _text(call.messages[0]).split("\n\n")
@@ -103,41 +95,10 @@ def _as_offered(call):
     return ToolCall("tool_call", {"calls": [vars(answer)]}) if is_told else answer
 
 
-def _completion(answer, stream):
-    if isinstance(answer, ToolCall):
-        function = {"name": answer.name, "arguments": json.dumps(answer.arguments)}
-        tool_call = {
-            "index": 0,
-            "id": f"call_{uuid.uuid4().hex[:12]}",
-            "type": "function",
-            "function": function,
-        }
-        message, reason = (
-            {"role": "assistant", "content": None, "tool_calls": [tool_call]},
-            "tool_calls",
-        )
-    else:
-        message, reason = {"role": "assistant", "content": answer}, "stop"
-    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL_NAME}
-    if not stream:
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        return Response(
-            200, {**head, "object": "chat.completion", "choices": [choice], "usage": USAGE}
-        )
-    chunks = [
-        {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": USAGE},
-    ]
-    events = [
-        json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks
-    ] + ["[DONE]"]
-    body = "".join(f"data: {event}\n\n" for event in events)
-    return Response(200, body.encode(), {"Content-Type": "text/event-stream"})
-
-
 class FakeModel(LoopbackService):
     """Answers each call with `script(call)`, which runs in the request's thread and may block.
 
+    A script returns a text, a `ToolCall`, a list of those for one answer, or an `HttpError`.
     The API key names the agent. A call that comes within `min_interval` seconds of the last
     admitted one gets a 429. If the script raises, the call gets a 400 and the error is raised
     again when the `with` block ends.
@@ -155,6 +116,7 @@ class FakeModel(LoopbackService):
 
     @property
     def url(self):
+        """For OpenAI's clients. Anthropic's take `origin`."""
         return f"{self.origin}/v1"
 
     @property
@@ -166,19 +128,22 @@ class FakeModel(LoopbackService):
             return Response(
                 200, {"object": "list", "data": [{"id": MODEL_NAME, "object": "model"}]}
             )
-        if request.path != "/v1/chat/completions":
+        dialect = next((DIALECTS[end] for end in DIALECTS if request.path.endswith(end)), None)
+        if not dialect:
             return _error_response(HttpError(404))
-        call = self._record(request)
+        call = self._record(request, dialect)
         call.answer = call.answer or self._run_script(call)
         if isinstance(call.answer, HttpError):
             return _error_response(call.answer)
-        return _completion(_as_offered(call), call.body.get("stream"))
+        parts = call.answer if isinstance(call.answer, list) else [call.answer]
+        return dialect.response(call.body, [_as_offered(call, part) for part in parts])
 
-    def _record(self, request):
-        key = request.headers.get("authorization", "").removeprefix("Bearer ")
+    def _record(self, request, dialect):
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        key = request.headers.get("x-api-key") or bearer
         agent = key.removeprefix(KEY_PREFIX) or request.params["model"]
         with self._lock:
-            call = Call(agent, request.params, time.monotonic())
+            call = Call(agent, request.params, time.monotonic(), dialect)
             same = (
                 old
                 for old in reversed(self.calls)
