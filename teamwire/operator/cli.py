@@ -40,6 +40,7 @@ COMMANDS = {
         "teamwire.operator.listen",
         "be one agent of the team, with any command to do its work",
     ),
+    "proxy": ("teamwire.operator.proxy", "make any program's model calls wait in the queue"),
     "report": (
         "teamwire.operator.report.command",
         "explain an exported chat: loops, storms and lost handoffs",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 BACKOFF = (5.0, 10.0, 20.0, 40.0, 60.0)  # for refusals in a row that come with no hint
 UNDATED_QUOTA = 1800.0  # how long to leave a spent quota alone when nobody says when it returns
 STOP_CHECK = 0.1
+MODEL_NAME = "[ -~]{1,200}"  # it is stored with a hold, and shown
 
 _refusals_in_a_row: Counter[tuple[str, str]] = Counter()  # by queue and scope
 
@@ -35,6 +38,7 @@ class OnHold(ValueError):
         super().__init__(
             f"Not done: calls to this model are on hold. Retrying in {minutes} min should work."
         )
+        self.seconds = seconds
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,16 @@ class Call:
                 return
             time.sleep(min(left, STOP_CHECK))
         raise InterruptedError("Stopped while waiting for a turn to call the model.")
+
+
+def model_of(path: str, body: bytes) -> str:
+    """The model that a request calls. Gemini names it in the path, and the others in the body."""
+    if in_path := re.search(rf"/models/({MODEL_NAME}):\w+$", path):
+        return in_path[1]
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if in_body := re.fullmatch(MODEL_NAME, json.loads(body)["model"]):
+            return in_body[0]
+    return ""
 
 
 def _stamp(line: Line) -> None:

@@ -80,6 +80,19 @@ def read_hint(
     return None
 
 
+def hint_in_events(lines: bytes, now: float) -> Hint | None:
+    """Of an error among the whole lines of a stream. What the model itself says never counts."""
+    if b'"error"' not in lines:
+        return None
+    for data in re.findall(rb"(?m)^data:(.*)", lines):
+        with suppress(ValueError, AttributeError, RecursionError):
+            event = json.loads(data)
+            error = event.get("response", event).get("error")
+            if hint := read_hint(None, {}, error, now):
+                return hint
+    return None
+
+
 def _daily_quota(fields: Fields, message: str, now: float) -> float | None:
     """Gemini's is for one model, and OpenRouter's leaves its paid models free."""
     if any("PerDay" in quota for quota in _values(fields, "quotaid")):

@@ -8,7 +8,6 @@ call passes: in httpx's `send`.
 from __future__ import annotations
 
 import asyncio
-import json
 import re
 import threading
 import time
@@ -21,7 +20,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from rate_limit import LONG_COOLDOWN
-from teamwire.pacing.calls import Account, Call, OnHold
+from teamwire.pacing.calls import Account, Call, OnHold, model_of
 from teamwire.pacing.hints import Hint, read_hint
 from teamwire.pacing.queues import clear_command, queue_for
 
@@ -180,12 +179,10 @@ def _is_model_call(request: Any) -> bool:
 
 
 def _model_of(request: Any) -> str:
-    """Gemini names it in the path, and the others in the body."""
-    if in_path := re.search(r"/models/([^/]+):", request.url.path):
-        return in_path[1]
-    with suppress(ValueError, LookupError, TypeError, RuntimeError):  # the last, if it is a stream
-        return str(json.loads(request.content)["model"])
-    return ""
+    try:
+        return model_of(request.url.path, request.content)
+    except RuntimeError:  # the body is a stream
+        return model_of(request.url.path, b"")
 
 
 def _is_interrupted() -> bool:

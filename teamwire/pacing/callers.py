@@ -1,0 +1,90 @@
+"""A proxy's side towards the program that calls it: a request's body, and a hang-up."""
+
+from __future__ import annotations
+
+import re
+import selectors
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from email.message import Message
+from http import HTTPStatus
+from io import BufferedIOBase
+
+LARGEST_BODY = 100_000_000
+LONGEST_LINE = 1000
+
+
+class BadRequest(Exception):
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def read_body(headers: Message, source: BufferedIOBase) -> bytes:
+    encodings = [value.lower() for value in headers.get_all("Transfer-Encoding", [])]
+    if encodings == ["chunked"]:
+        return _read_chunks(source)
+    length = ",".join(headers.get_all("Content-Length", ["0"])).strip()
+    if encodings or not re.fullmatch("[0-9]{1,20}", length):
+        raise BadRequest("The request's length is unclear. Send one Content-Length, or chunks.")
+    return _read(source, int(length), LARGEST_BODY)
+
+
+def _read_chunks(source: BufferedIOBase) -> bytes:
+    body = bytearray()
+    while size := _chunk_size(source):
+        body += _read(source, size, LARGEST_BODY - len(body))
+        source.readline(LONGEST_LINE)
+    while source.readline(LONGEST_LINE).strip():
+        pass  # trailers
+    return bytes(body)
+
+
+def _chunk_size(source: BufferedIOBase) -> int:
+    size = re.fullmatch(rb"([0-9a-fA-F]{1,16})(;.*)?\r?\n", source.readline(LONGEST_LINE))
+    if not size:
+        raise BadRequest("The request's chunks are garbled. Send it again.")
+    return int(size[1], 16)
+
+
+def _read(source: BufferedIOBase, length: int, room: int) -> bytes:
+    if length > room:
+        raise BadRequest(
+            f"The request is over {LARGEST_BODY // 1_000_000} MB. Send less.",
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        )
+    data = source.read(length)
+    if len(data) < length:
+        raise BadRequest("The request broke off. Send it again.")
+    return data
+
+
+@contextmanager
+def on_hang_up(caller: socket.socket, react: Callable[[], None]) -> Iterator[None]:
+    """Reacts at once, in another thread, if the caller hangs up during the block."""
+    block_ended, block = socket.socketpair()
+
+    def watch() -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(caller, selectors.EVENT_READ)
+            selector.register(block_ended, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select()]
+        if caller in ready and not _has_more_to_say(caller):
+            react()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        block.close()
+        watcher.join()
+        block_ended.close()
+
+
+def _has_more_to_say(caller: socket.socket) -> bool:
+    with suppress(OSError):
+        return bool(caller.recv(1, socket.MSG_PEEK))
+    return False
