@@ -36,7 +36,7 @@ LAYERS = [
     "scripts",
 ]
 OPERATORS_SIDE = ["operator", "demo"]  # these come last, and use each other
-HANDOFF_CODE = ["*.py", "protocol/*.py", "agent/*.py", "hosts/command/*.py"]
+HANDOFF_CODE = ["*.py", "protocol/*.py", "agent/*.py", "hosts/command/*.py", "hosts/listening/*.py"]
 
 
 def sources(*patterns):

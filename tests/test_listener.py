@@ -13,8 +13,8 @@ import pytest
 
 from teamwire.core.processes import group_is_alive
 from teamwire.core.team import Team
-from teamwire.hosts.command.host import Listener
 from teamwire.hosts.command.program import Command
+from teamwire.hosts.listening.listener import Listener
 from teamwire.platforms.menu import MENU
 from tests.hermes import needs_hermes, wait_until
 from tests.standins.model import ToolCall
@@ -350,7 +350,8 @@ def listen_with_a_bug(team, launch):
         code = f"""if True:
             import sys
             sys.path.insert(0, {str(ROOT)!r})
-            from teamwire.hosts.command.host import Command, Keeper
+            from teamwire.agent.keeper import Keeper
+            from teamwire.hosts.command.program import Command
             from teamwire.hosts.command.listener import main
             sound = {method}
             def raise_once(*args, **options):

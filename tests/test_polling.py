@@ -6,7 +6,7 @@ import pytest
 
 from teamwire.core.errors import NotDelivered, Refused
 from teamwire.core.team import Team
-from teamwire.hosts.command.host import persist
+from teamwire.hosts.listening.listener import persist
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
 from tests.teams import PERSON

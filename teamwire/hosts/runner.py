@@ -6,6 +6,8 @@ from typing import Protocol
 
 from teamwire.setup.findings import Finding
 
+UP_LOCK = "teamwire-up.lock"  # in a runner's log folder; held by the process that `up` started
+
 
 @dataclass(frozen=True)
 class Launch:

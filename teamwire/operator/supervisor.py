@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from teamwire.hosts.runner import Runner
+from teamwire.hosts.runner import UP_LOCK, Runner
 from teamwire.setup import locks
 
 FIRST_DELAY = 1.0
@@ -19,7 +19,7 @@ def output_file(runner: Runner) -> Path:
 
 
 def _lock_file(runner: Runner) -> Path:
-    return runner.log_folder / "teamwire-up.lock"
+    return runner.log_folder / UP_LOCK
 
 
 def started_by_up(runner: Runner) -> locks.Process | None:

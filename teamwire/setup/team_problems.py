@@ -163,7 +163,8 @@ def _value_problems(team: TeamFile) -> Iterator[str]:
     for key in COUNT_KEYS:
         if not re.fullmatch(POSITIVE_WHOLE_NUMBER, team.value(key), re.ASCII):
             yield f"{key} is {team.get(key)!r}. Give a whole number above 0."
-    for key in SECONDS_KEYS:
+    timeouts = filter(team.get, (agent.key("TIMEOUT_SECONDS") for agent in team.agents))
+    for key in *SECONDS_KEYS, *timeouts:
         if not re.fullmatch(POSITIVE_NUMBER, team.value(key), re.ASCII):
             yield f"{key} is {team.get(key)!r}. Give a number of seconds above 0."
     for key, schemes in URL_SCHEMES.items():

@@ -1,4 +1,4 @@
-"""Lets any command be an agent: a message is its standard input, and its output is the answer."""
+"""Runs an agent: its host's program, or a command that reads a message and prints the answer."""
 
 import argparse
 import logging
@@ -14,12 +14,13 @@ if not __package__:  # run as a file, from a home's scripts/lib/
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team
-from teamwire.hosts.command.host import Listener
 from teamwire.hosts.command.program import Command
+from teamwire.hosts.listening.listener import Listener
+from teamwire.hosts.listening.program import DEFAULT_TIMEOUT
+from teamwire.hosts.programs import program_for
 
 log = logging.getLogger("teamwire")
 
-DEFAULT_TIMEOUT = 1800
 HOME_SETTINGS = Path(__file__).resolve().parents[3].parent / "agents.env"  # beside lib/
 
 
@@ -30,16 +31,15 @@ def seconds(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--env FILE] [--as NAME] [--timeout SECONDS] [--bare] -- COMMAND..."
+    parser.usage = "%(prog)s [--env FILE] [--as NAME] [--timeout SECONDS] [--bare] [-- COMMAND...]"
     parser.add_argument(
         "--as", dest="me", metavar="NAME", help="the agent to be; stands in for AGENT_NAME"
     )
     parser.add_argument(
         "--timeout",
         type=seconds,
-        default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help="for a turn (default: %(default)s)",
+        help=f"for a turn (default: NAME_TIMEOUT_SECONDS, else {DEFAULT_TIMEOUT})",
     )
     parser.add_argument(
         "--bare",
@@ -49,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "words",
         metavar="COMMAND",
-        nargs="+",
-        help="the program and its arguments; no shell reads it",
+        nargs="*",
+        help="the program and its arguments; no shell reads it (default: as NAME_HOST says)",
     )
 
 
@@ -63,8 +63,9 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
             signal.signal(stop, signal.default_int_handler)
     try:
         team = Team(env_file, args.me)
-        command = Command(args.words, args.timeout, team)
-        Listener(team, command, args.bare).serve()
+        timeout = args.timeout or team.number(f"{team.me}_TIMEOUT_SECONDS", DEFAULT_TIMEOUT)
+        program = Command(args.words, timeout, team) if args.words else program_for(team, timeout)
+        Listener(team, program, args.bare).serve()
     except KeyboardInterrupt:
         log.info("Stopped. Unfinished work goes on at the next start.")
         return 0

@@ -7,58 +7,77 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.processes import Finished, run_program, signal_group, stop_program
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record
-from teamwire.core.team import Team, without_tokens
-from teamwire.hosts.command import tether
+from teamwire.core.team import Team
 from teamwire.hosts.command.jobs import Jobs
+from teamwire.hosts.listening import tether
+from teamwire.hosts.listening.program import (
+    Outcome,
+    Program,
+    Prompt,
+    command_line,
+    home_of,
+    with_scripts,
+)
+from teamwire.platforms.registry import poster_for
 from teamwire.protocol.origin import TURN_VARIABLE, mark_of
 from teamwire.protocol.records import Turn
 
 log = logging.getLogger("teamwire")
 
-LOGGED_TAIL = 10_000  # characters of each output of a failed command
+CONVERSATION_VARIABLE = "TEAMWIRE_CONVERSATION"
 
 
-class Outcome(NamedTuple):
-    text: str  # the output, or what went wrong. Either may be posted
-    failed: bool = False
+class Command(Program):
+    takes_any_length = True  # it has no context to fill
 
-
-class Command:
-    def __init__(self, words: Sequence[str], timeout: float, team: Team) -> None:
+    def __init__(
+        self,
+        words: Sequence[str],
+        timeout: float,
+        team: Team,
+        environment: Mapping[str, str] = os.environ,
+        folder: Path | None = None,
+    ) -> None:
+        super().__init__(team, timeout)
         self.words = words
-        self.timeout = timeout
-        self.team = team
         self.name = Path(words[0]).name
         self.jobs = Jobs(team.store)
-        self._lock_file = team.store.root / "command.lock"
-        env_file = team.path.absolute()
-        path = os.pathsep.join([*os.get_exec_path(), str(env_file.parent)])  # for send_to_PEER.sh
-        self.environment = os.environ | {"AGENTS_ENV": str(env_file), "PATH": path}
-        self._running: tuple[Turn, subprocess.Popen[bytes]] | None = None
-        self._is_cancelled: Callable[[Record], bool] = lambda turn: False
-        if not shutil.which(words[0], path=path):
+        self.environment = with_scripts(team, environment)
+        self.folder = folder
+        self._lock_file = team.store.root.absolute() / "command.lock"
+        self._running: tuple[Prompt, subprocess.Popen[bytes]] | None = None
+        program = str(folder / words[0]) if folder and os.sep in words[0] else words[0]
+        if not shutil.which(program, path=self.environment["PATH"]):
             raise ConfigError(
                 f"{words[0]!r} is not a program that can be run. Check its name, path and mode."
             )
 
-    def run(self, turn: Turn, text: str, longest_output: int) -> Outcome:
+    @classmethod
+    def from_settings(cls, team: Team, timeout: float) -> Self:
+        words, environment = command_line(team, team.me)
+        return cls(words, timeout, team, environment, home_of(team))
+
+    def run(self, prompt: Prompt) -> Outcome:
+        turn = prompt.turn
+        longest_output = poster_for(self.team).limits.largest_file
+        marks = {TURN_VARIABLE: mark_of(turn), CONVERSATION_VARIABLE: prompt.conversation}
         self._lock_file.write_bytes(b"")  # so that a group that is named there is this turn's
         tethered = [sys.executable, "-IS", tether.__file__, str(os.getpid()), str(self._lock_file)]
         done = run_program(
             [*tethered, *self.words],
             self.timeout,
-            stdin=text.encode(errors="replace"),
-            env=self.environment | {TURN_VARIABLE: mark_of(turn)},
+            stdin=prompt.text.encode(errors="replace"),
+            env=self.environment | marks,
+            cwd=self.folder,
             most_bytes=longest_output,
-            on_start=functools.partial(self._note_start, turn),
+            on_start=functools.partial(self._note_start, prompt),
         )
         if group := self._lock_file.read_text():
             self._see_to_leftovers(int(group), turn, done.status)
@@ -74,18 +93,20 @@ class Command:
             stop_program(self._running[1])
 
     def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
-        self._is_cancelled = is_cancelled
         self._stop_if_cancelled()
         self.jobs.stop(is_cancelled)
 
-    def _note_start(self, turn: Turn, process: subprocess.Popen[bytes]) -> None:
-        self._running = turn, process
+    def has_work_for(self, request_key: str) -> bool:
+        return self.jobs.any_serves(request_key)
+
+    def _note_start(self, prompt: Prompt, process: subprocess.Popen[bytes]) -> None:
+        self._running = prompt, process
         self._stop_if_cancelled()  # the cancel may have come while it was being started
 
     def _stop_if_cancelled(self) -> None:
         if self._running:
-            turn, process = self._running
-            if self._is_cancelled(turn.to_dict()):
+            prompt, process = self._running
+            if prompt.withdrawn.is_set():
                 process.terminate()  # the tether then ends the command, and all that it started
 
     def _see_to_leftovers(self, group: int, turn: Turn, status: int | None) -> None:
@@ -103,7 +124,7 @@ class Command:
         ending = f"{self.name} {self._problem(done.status)}."
         log.warning("%s", ending)
         for title, output in ("Its output", done.output), ("Its error output", done.errors):
-            if last_words := self._masked_tail(output):
+            if last_words := self.masked_tail(output):
                 log.warning("%s:\n%s", title, last_words)
         advice = f"The operator can read its output in the listener's log for {self.team.me}."
         return Outcome(f"{ending} {advice}", failed=True)
@@ -112,8 +133,3 @@ class Command:
         if status is None:
             return f"was stopped after {self.timeout:g} s (--timeout)"
         return f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-
-    def _masked_tail(self, output: bytes) -> str:
-        """It is cut after masking, since half a token is not recognised."""
-        end = output.decode(errors="replace")[-2 * LOGGED_TAIL :]
-        return redact(without_tokens(self.team, end)).strip()[-LOGGED_TAIL:]

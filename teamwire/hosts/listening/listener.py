@@ -1,10 +1,11 @@
-"""The host for a plain command: polls the chat, runs each turn, and says the answer."""
+"""The listener: polls the chat, has its program run each turn, and says the answer."""
 
 import logging
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +17,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import clip, split, units
-from teamwire.hosts.command.program import Command, Outcome
+from teamwire.hosts.listening.program import Outcome, Program, Prompt
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
 from teamwire.protocol.courtesy import without_silence
@@ -54,22 +55,36 @@ def explained(error: Exception) -> str:
     return redact(f"{error!r} at {place.filename}:{place.lineno}")
 
 
+def conversation_of(turn: Turn) -> str:
+    """A private chat has one history for all its tasks. Any other task has one of its own."""
+    private_chat = (turn.session or {}).get("private")
+    return f"private-{private_chat}" if private_chat else f"task-{turn.task}"
+
+
 class Listener:
     """Its session is a place: the `topic` to speak in, or a person's `private` chat."""
 
     marks_turns = True
 
-    def __init__(self, team: Team, command: Command, bare: bool) -> None:
+    def __init__(self, team: Team, program: Program, bare: bool = False) -> None:
         self.team = team
-        self.command = command
+        self.program = program
         self.bare = bare
         self.poller = poller_for(team)
         self.limits = self.poller.poster.limits
         self.keeper = Keeper(team.path, self, team.me)
         self._has_caught_up = False
         self._stopping = False
+        self._prompt: Prompt | None = None  # of the latest turn
 
     def serve(self) -> NoReturn:
+        try:
+            self.program.open()
+            self._listen()
+        finally:
+            self.program.stop()
+
+    def _listen(self) -> NoReturn:
         team = self.team
         persist(self.poller.open)
         self._offer_commands()
@@ -84,7 +99,8 @@ class Listener:
         finally:
             self._stopping = True
             self.keeper.stop()
-            self.command.stop()
+            if self._prompt:
+                self._prompt.withdrawn.set()
 
     def _offer_commands(self) -> None:
         try:
@@ -120,27 +136,33 @@ class Listener:
         return self._has_caught_up and not self._stopping
 
     def start(self, turn: Record, item: Record, text: str) -> bool:
-        job = (Turn.from_dict(turn), Received.from_dict(item), text)
+        begun = Turn.from_dict(turn)
+        deadline = time.monotonic() + self.program.timeout
+        self._prompt = Prompt(begun, text, conversation_of(begun), deadline)
+        job = self._prompt, Received.from_dict(item)
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
         return True
 
     def has_work_for(self, request_key: str) -> bool:
-        return self.command.jobs.any_serves(request_key)
+        return self.program.has_work_for(request_key)
 
     def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
-        self.command.stop_cancelled(is_cancelled)
+        if self._prompt and is_cancelled(self._prompt.turn.to_dict()):
+            self._prompt.withdrawn.set()
+        self.program.stop_cancelled(is_cancelled)
 
     # --- One turn ---
 
-    def _take_turn(self, turn: Turn, item: Received, briefing: str) -> None:
+    def _take_turn(self, prompt: Prompt, item: Received) -> None:
         """Whatever goes wrong, the turn must end: until then no other can start."""
+        turn = prompt.turn
         log.info("Turn: %s.", turn.about)
-        outcome = self._run(turn, item, briefing)
+        outcome = self._run(prompt, item)
         if self._stopping:
             return  # the turn stays on disk, and the next start runs it again
         result = outcome.text
         if turn.serves and not result:
-            result = f"{self.command.name} finished, and printed nothing."
+            result = f"{self.program.name} finished, and printed nothing."
         try:
             persist(lambda: self._say_unless_returned(turn, item, outcome, result))
         except Exception as error:
@@ -150,19 +172,26 @@ class Listener:
             despite=(Exception,),
         )
 
-    def _run(self, turn: Turn, item: Received, briefing: str) -> Outcome:
+    def _run(self, prompt: Prompt, item: Received) -> Outcome:
         try:
-            return self.command.run(turn, self._input(item, briefing), self.limits.largest_file)
+            prompt.text = self._input(item, prompt.text)
+            outcome = self.program.run(prompt)
+        except TeamError as error:
+            log.error("%s", explained(error))
+            return Outcome(explained(error), failed=True)
         except Exception as error:
-            log.error("Could not run %s: %s", self.command.name, explained(error))
+            log.error("Could not run %s: %s", self.program.name, explained(error))
             cause = getattr(error, "strerror", None) or "the listener's log says why"
-            return Outcome(f"{self.command.name} could not be run: {cause}.", failed=True)
+            return Outcome(f"{self.program.name} could not be run: {cause}.", failed=True)
+        if outcome.calls or outcome.tokens:
+            with suppress(OSError):  # the answer matters more than its price
+                self.keeper.note_usage(prompt.turn.to_dict(), outcome.calls, outcome.tokens)
+        return outcome
 
     def _input(self, item: Received, briefing: str) -> str:
-        """A command has no context to fill, so it gets even a very long text whole."""
         text = item.text
         preface = briefing.removesuffix(text)
-        if item.whole_text:
+        if item.whole_text and self.program.takes_any_length:
             text = Path(item.whole_text).read_bytes().decode(errors="replace")
             preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
         return text if self.bare else preface + text
