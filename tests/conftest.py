@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import ExitStack
 
@@ -64,3 +65,15 @@ def hermes_team(tmp_path):
             return team
 
         yield make
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test with real hosts runs only where `./run test --hosts` has installed those it names."""
+    installed = set(os.environ.get("TEAMWIRE_HOSTS", "").split(","))
+    left_out = [
+        item
+        for item in items
+        if any(not installed.issuperset(mark.args) for mark in item.iter_markers("hosts"))
+    ]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]

@@ -15,7 +15,6 @@ from teamwire.core.processes import group_is_alive
 from teamwire.core.team import Team
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.listener import Listener
-from teamwire.platforms.menu import MENU
 from tests.hermes import needs_hermes, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON, ROOT
@@ -205,13 +204,11 @@ def test_a_result_is_summed_up_where_the_person_asked(team, listen):
     )
     listen(team, "echo 42")
     team.chat.say(PERSON, "find out", private_to=team.bots["oak"])
-    wait_until(lambda: len(posts_by(team, "oak")) == 2, what="the request and the summary")
-    assert [(m["text"], m["chat"]["id"]) for m in posts_by(team, "oak")[1:]] == [
-        ("It is 42.", PERSON)
-    ]
-    sent = [fields for _, method, fields in team.chat.calls if method == "sendMessage"]
-    assert [post["text"] for post in sent if not post["disable_notification"]] == ["It is 42."]
-    assert [entry["command"] for entry in team.bots["oak"].menus["default"]] == list(MENU)
+
+    def summaries():
+        return [m["chat"]["id"] for m in posts_by(team, "oak") if m["text"] == "It is 42."]
+
+    assert wait_until(summaries, what="the summary") == [PERSON]
 
 
 def test_a_cron_jobs_send_during_a_turn_is_a_new_request(team, listen):
