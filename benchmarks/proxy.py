@@ -59,7 +59,7 @@ def main() -> int:
     direct = f"http://127.0.0.1:{provider.server_port}"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, str(ROOT / "setup_team.py"), "proxy", "--to", direct]
-        command += ["--rate", "100000/s", "--file", "queue"]
+        command += ["--rate", "5000/s", "--file", "queue"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as proxy:
             try:
                 assert proxy.stdout

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-import selectors
 import socket
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from email.message import Message
 from http import HTTPStatus
 from io import BufferedIOBase
+
+from teamwire.pacing.upstream import has_input
 
 LARGEST_BODY = 100_000_000
 LONGEST_LINE = 1000
@@ -61,30 +59,9 @@ def _read(source: BufferedIOBase, length: int, room: int) -> bytes:
     return data
 
 
-@contextmanager
-def on_hang_up(caller: socket.socket, react: Callable[[], None]) -> Iterator[None]:
-    """Reacts at once, in another thread, if the caller hangs up during the block."""
-    block_ended, block = socket.socketpair()
-
-    def watch() -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(caller, selectors.EVENT_READ)
-            selector.register(block_ended, selectors.EVENT_READ)
-            ready = [key.fileobj for key, _ in selector.select()]
-        if caller in ready and not _has_more_to_say(caller):
-            react()
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+def has_hung_up(caller: socket.socket) -> bool:
+    """No other thread may be reading from it."""
     try:
-        yield
-    finally:
-        block.close()
-        watcher.join()
-        block_ended.close()
-
-
-def _has_more_to_say(caller: socket.socket) -> bool:
-    with suppress(OSError):
-        return bool(caller.recv(1, socket.MSG_PEEK))
-    return False
+        return has_input(caller) and not caller.recv(1, socket.MSG_PEEK)
+    except OSError:
+        return True

@@ -27,13 +27,15 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
 from teamwire.core.errors import ConfigError
-from teamwire.pacing.callers import BadRequest, on_hang_up, read_body
+from teamwire.pacing.callers import BadRequest, has_hung_up, read_body
 from teamwire.pacing.calls import Account, Call, OnHold, model_of
 from teamwire.pacing.hints import LONGEST_BODY, Hint, hint_in_events, read_hint
 from teamwire.pacing.upstream import Link, Upstream
 
 log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
+SECONDS_BETWEEN_LOOKS = 0.1  # for callers that have hung up
+NOTICEABLE_DELAY = 0.005  # a shorter one is not worth a second visit to the queue
 TOKEN_COUNT = re.compile("(/count_tokens|/input_tokens|:countTokens)$")  # asks nothing of a model
 HEADERS_OF_ONE_HOP = {
     "connection",
@@ -62,7 +64,7 @@ class Proxy(ThreadingTCPServer):
     def __init__(self, to: str, account: Account | None, port: int = 0) -> None:
         self.upstream = Upstream(to)
         self.account = account
-        self.callers: set[socket.socket] = set()
+        self.relays: set[Relay] = set()
         if self.upstream.host in (LOOPBACK, "localhost") and self.upstream.port == port:
             raise ConfigError("The proxy would forward to itself. Give the provider's address.")
         try:
@@ -82,9 +84,18 @@ class Proxy(ThreadingTCPServer):
         """Calls in flight end as if their callers had hung up."""
         self.shutdown()
         self.server_close()
-        for caller in list(self.callers):
+        for relay in list(self.relays):
+            relay.link.cut()
             with suppress(OSError):
-                caller.shutdown(socket.SHUT_RDWR)
+                relay.connection.shutdown(socket.SHUT_RDWR)
+
+    def serve_forever(self, poll_interval: float = SECONDS_BETWEEN_LOOKS) -> None:
+        super().serve_forever(poll_interval)
+
+    def service_actions(self) -> None:
+        """A relay that waits for the provider cannot watch its own caller."""
+        for relay in list(self.relays):
+            relay.cut_if_abandoned()
 
     def handle_error(self, *_: object) -> None:
         """An error's text may quote a header."""
@@ -102,23 +113,38 @@ class Relay(BaseHTTPRequestHandler):
 
     def handle(self) -> None:
         self.link = Link(self.server.upstream)
-        self.server.callers.add(self.connection)
+        self._reading = threading.Lock()  # free only while the caller waits for an answer
+        self._reading.acquire()
+        self.server.relays.add(self)
         try:
             super().handle()
         finally:
-            self.server.callers.discard(self.connection)
+            self.server.relays.discard(self)
             self.link.close()
 
     def log_message(self, *_: Any) -> None:
         """A request line may hold a key."""
+
+    def cut_if_abandoned(self) -> bool:
+        """Whether the caller has hung up, which ends the call to the provider."""
+        if self._reading.acquire(blocking=False):
+            try:
+                if has_hung_up(self.connection):
+                    self.link.cut()
+            finally:
+                self._reading.release()
+        return self.link.is_cut
 
     def relay(self) -> None:
         host = self.server.upstream.host
         try:
             body = read_body(self.headers, self.rfile)
             path = self._upstream_path()
-            with on_hang_up(self.connection, self.link.cut):
+            self._reading.release()
+            try:
                 self._forward(path, body)
+            finally:
+                self._reading.acquire()
         except BadRequest as error:
             self._refuse(error.status, str(error))
         except OnHold as hold:
@@ -152,10 +178,12 @@ class Relay(BaseHTTPRequestHandler):
         is_model_call = self.command == "POST" and not TOKEN_COUNT.search(route)
         account = self.server.account if is_model_call else None
         host = self.server.upstream.host
-        call = Call(account, host, lambda: self.link.is_cut, model_of(route, body))
+        call = Call(account, host, self.cut_if_abandoned, model_of(route, body))
         call.wait()
+        granted = time.monotonic()
         self.link.open()
-        call.start()
+        if time.monotonic() - granted > NOTICEABLE_DELAY:
+            call.start()
         headers = _passed_on(self.headers, HEADERS_SET_ANEW)
         with self.link.send(self.command, path, headers, body) as answer:
             try:

@@ -58,7 +58,7 @@ class Link:
         self.is_cut = False
 
     def open(self) -> None:
-        if self._connection.sock and _has_input(self._connection.sock):
+        if self._connection.sock and has_input(self._connection.sock):
             self._connection.close()  # between calls, input means that the other end has closed
         if not self._connection.sock:
             self._connection.connect()
@@ -90,7 +90,7 @@ class Link:
         self._connection.close()
 
 
-def _has_input(connection: socket.socket) -> bool:
+def has_input(connection: socket.socket) -> bool:
     with selectors.DefaultSelector() as selector:
         selector.register(connection, selectors.EVENT_READ)
         return bool(selector.select(0))
