@@ -474,6 +474,18 @@ class Team(Settings):
             raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
         return spelling
 
+    def known_as(self, handle: str) -> str:
+        """The agent with this name, or this bot's name or mention. Empty if there is none."""
+        bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
+        if bare in self.names:
+            return bare
+        for name in self.names if bare else ():
+            username = self.get(f"{name}_USERNAME").lstrip("@").lower()
+            with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id
+                if bare == username or bare == self.bot_id(name):
+                    return name
+        return ""
+
     def may_talk_to(self, peer: str) -> bool:
         return peer != self.me and self.hub in ("", self.me, peer)
 
@@ -566,6 +578,7 @@ class Kind(StrEnum):
     PERSON = "person"
     COMMAND = "command"
     OVERDUE = "overdue"
+    REMINDER = "reminder"
 
 
 class State(StrEnum):
@@ -729,6 +742,7 @@ class Message(Envelope):
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     owns_task: bool = False  # a person gave its task to this agent
+    relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
@@ -744,7 +758,8 @@ class Sent(Message):
     private: str = ""  # a person's private chat to post it in, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result that the keeper made of words that may not have been one
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
     misses: int = 0  # attempts that certainly did not ring the person's phone
@@ -798,7 +813,7 @@ class Received(Message):
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # of a result: the opening of its request
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
@@ -819,6 +834,11 @@ class Received(Message):
         return self.kind == Kind.PERSON or bool(self.answered_by)
 
     @property
+    def is_addition(self) -> bool:
+        """It follows the result of a request of mine, and is owed nothing."""
+        return self.kind == Kind.REQUEST and bool(self.reply and self.asked)
+
+    @property
     def awaits_download(self) -> bool:
         return bool(self.files) and not self.fetched
 
@@ -836,6 +856,15 @@ class Parts(Keyed):
     header: Record  # the first of them
     pieces: dict[str, str]  # by number
     at: float
+
+
+class Latest(Keyed):
+    """The keys of what was last sent to one peer, so that a send need not read all that is open."""
+
+    FOLDER = "latest"
+
+    message: str = ""
+    request: str = ""
 
 
 class Cancel(Keyed):
@@ -867,6 +896,7 @@ class Turn(Keyed):
     id: str = ""
     task: str = ""
     item: str = ""  # the key of the message that woke it
+    woken_by: Record | None = None  # that message itself, if it is not in the inbox
     serves: str = ""  # the key of the request that its answer is for
     about: str = ""
     channel: str | None = None
@@ -1261,9 +1291,7 @@ def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
 
 def served_by(item: Received) -> str:
     """The key of the request that a turn woken by this message serves."""
-    if item.kind == Kind.REQUEST:
-        return item.key if item.wants_result else ""
-    return item.serves
+    return item.key if item.wants_result else item.serves
 
 
 def ending_of(item: Received) -> Event:
@@ -1465,13 +1493,19 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
-    if origin and (origin.task == item.task or item.kind != Kind.REQUEST):
-        inherit_home(item, origin)
-    if origin and item.kind != Kind.REQUEST:
+    is_answer = item.kind != Kind.REQUEST
+    if not origin or not (is_answer or origin.task == item.task):
+        return
+    inherit_home(item, origin)
+    is_addition = bool(item.reply and origin.outcome)
+    if is_answer or is_addition or item.wants_result:
+        item.asked = origin.text[:80] or "files"
+    if is_answer or is_addition:
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel
-        item.asked = origin.text[:80]
+        if origin.relays and item.kind != Kind.OVERDUE:
+            item.relays = True
 
 
 # ==================================================================================================
@@ -1487,26 +1521,38 @@ def in_quotes(text: str) -> str:
 def heading_of(item: Received, answer_goes_back: bool) -> str:
     """The line that tells the model what woke it."""
     peer = item.sender
-    if item.kind == Kind.PERSON:
+    if item.kind in (Kind.PERSON, Kind.REMINDER):
         return ""
     if item.answered_by:
         return _heading_of_answer(item)
-    if item.kind != Kind.REQUEST:
-        result = "FAILED result" if item.failed else "Result"
-        if item.cancelled:
-            result = "CANCELLED: last word"
-        asked = in_quotes(item.asked) if item.asked else "not in your records"
-        return (
-            f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
-        )
+    if item.kind != Kind.REQUEST or item.is_addition:
+        return _heading_of_result(item)
     if item.reply == "no":
         what = "Word of a FAILURE" if item.failed else "Message"
         return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
-    if answer_goes_back and not item.untracked:
-        how_to_answer = "Your final answer goes back as the result."
-    else:
+    if not answer_goes_back or item.untracked:
         how_to_answer = f"To answer, send {peer} --result {item.id}."
+    elif item.asked:
+        how_to_answer = (
+            f"It is about your request {in_quotes(item.asked)}. Your final answer goes to {peer} "
+            "alone. If another must answer, forward it to that teammate, or to person."
+        )
+    else:
+        how_to_answer = "Your final answer goes back as the result, unless you ask something first."
     return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def _heading_of_result(item: Received) -> str:
+    peer = item.sender
+    what = "FAILED result" if item.failed else "Result"
+    if item.cancelled:
+        what = "CANCELLED: last word"
+    if item.is_addition:
+        what = "Addition to the result"
+    asked = in_quotes(item.asked) if item.asked else "not in your records"
+    request_id = item.parent if item.is_addition else item.id
+    advice = "" if item.failed else f" For anything more, {peer} needs a new request."
+    return f"[{what} from {peer} for your request {request_id} ({asked}).{advice}]\n"
 
 
 def _heading_of_answer(answer: Received) -> str:
@@ -2096,6 +2142,19 @@ class Journal:
         other_way = Received if isinstance(request, Sent) else Sent
         return self.store.find(other_way.FOLDER, request.result_key) is not None
 
+    def result_for(self, request: Received) -> Sent | None:
+        return self.find(Sent, request.result_key)
+
+    def unanswered(self, request_key: str) -> Received | None:
+        request = self.load(Received, request_key) if request_key else None
+        return request if request and not self.is_answered(request) else None
+
+    def last_word(self, turn: Turn, peer: str) -> Sent | None:
+        """My latest message to this peer, if this turn sent it."""
+        latest = self.load(Latest, peer)
+        message = self.find(Sent, latest.message) if latest else None
+        return message if message and message.turn == turn.id else None
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -2171,6 +2230,7 @@ class Journal:
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
         ended.ended = True
+        ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
         if latest and latest.id == turn.id:
@@ -2383,6 +2443,8 @@ class Inbox:
         last = items[-1]
         serves = served_by(last) if len(items) == 1 else ""
         turn = Turn(task=last.task, serves=serves, channel=last.channel)
+        if len(items) == 1:
+            turn.woken_by = last.to_dict()
         inherit_home(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)
@@ -2920,20 +2982,29 @@ def open_row(role: str, peer: str, state: State, request: Message) -> Record:
 
 def run_open(guard: Guard, as_json: bool) -> int:
     with guard.locked():
-        owed = [item for item in guard.journal.owed() if item.kind == Kind.REQUEST]
+        inbox = guard.journal.owed()
+    owed = [item for item in inbox if item.kind == Kind.REQUEST]
     rows = [open_row("owe", item.sender, item.state, item) for item in owed]
     for request in guard.journal.awaited():
         state = State.OVERDUE if request.overdue else State.OPEN
         rows.append(open_row("await", request.receiver, state, request))
-    for row in rows:
-        if as_json:
-            print(json.dumps(row))
-        else:
-            details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
-            print(f"You {row['role']} {row['peer']}: {details}")
-    if not (rows or as_json):
-        print("You owe nothing and await nothing.")
+    for item in inbox:
+        if item.kind == Kind.RESULT and item.state != State.WORKING:
+            rows.append(open_row("unread", item.sender, item.state, item))
+    for line in map(json.dumps, rows) if as_json else open_lines(rows):
+        print(line)
     return 0
+
+
+def open_lines(rows: list[Record]) -> Iterator[str]:
+    openings = {"owe": "You owe", "await": "You await", "unread": "A result has come from"}
+    for row in rows:
+        details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
+        yield f"{openings[row['role']]} {row['peer']}: {details}"
+    if not rows:
+        yield "You owe nothing and await nothing."
+    if any(row["role"] != "owe" for row in rows):
+        yield "A result reaches you only in a new turn. End this one, and do not look again."
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -493,6 +493,18 @@ class Team(Settings):
             raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
         return spelling
 
+    def known_as(self, handle: str) -> str:
+        """The agent with this name, or this bot's name or mention. Empty if there is none."""
+        bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
+        if bare in self.names:
+            return bare
+        for name in self.names if bare else ():
+            username = self.get(f"{name}_USERNAME").lstrip("@").lower()
+            with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id
+                if bare == username or bare == self.bot_id(name):
+                    return name
+        return ""
+
     def may_talk_to(self, peer: str) -> bool:
         return peer != self.me and self.hub in ("", self.me, peer)
 
@@ -587,6 +599,22 @@ def process_exists(pid: int) -> bool:
 
 
 # ==================================================================================================
+# teamwire/protocol/addressing.py
+# A chat message, whatever the platform, and whom it speaks to.
+# ==================================================================================================
+
+
+def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collection[str]) -> str:
+    """The same words, with no mention of these bots that a receiver would find in the raw text."""
+
+    def broken(found: re.Match[str]) -> str:
+        return f"@\u2060{found[1]}" if found[1].lower() in usernames else found[0]
+
+    text = re.sub(r"<@!?(\d+)>", lambda found: names_by_id.get(found[1], found[0]), text)
+    return re.sub(r"@(\w+)", broken, text)
+
+
+# ==================================================================================================
 # teamwire/protocol/records.py
 # What an agent knows of a handoff, as typed records.
 # ==================================================================================================
@@ -609,6 +637,7 @@ class Kind(StrEnum):
     PERSON = "person"
     COMMAND = "command"
     OVERDUE = "overdue"
+    REMINDER = "reminder"
 
 
 class State(StrEnum):
@@ -772,6 +801,7 @@ class Message(Envelope):
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     owns_task: bool = False  # a person gave its task to this agent
+    relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
@@ -787,7 +817,8 @@ class Sent(Message):
     private: str = ""  # a person's private chat to post it in, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result that the keeper made of words that may not have been one
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
     misses: int = 0  # attempts that certainly did not ring the person's phone
@@ -841,7 +872,7 @@ class Received(Message):
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # of a result: the opening of its request
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
@@ -860,6 +891,11 @@ class Received(Message):
     @property
     def is_from_person(self) -> bool:
         return self.kind == Kind.PERSON or bool(self.answered_by)
+
+    @property
+    def is_addition(self) -> bool:
+        """It follows the result of a request of mine, and is owed nothing."""
+        return self.kind == Kind.REQUEST and bool(self.reply and self.asked)
 
     @property
     def awaits_download(self) -> bool:
@@ -925,6 +961,7 @@ class Turn(Keyed):
     id: str = ""
     task: str = ""
     item: str = ""  # the key of the message that woke it
+    woken_by: Record | None = None  # that message itself, if it is not in the inbox
     serves: str = ""  # the key of the request that its answer is for
     about: str = ""
     channel: str | None = None
@@ -979,200 +1016,6 @@ class Counters(Keyed):
             if type(value) is type(fresh.get(name, value))
         }
         return super().from_dict(fresh | sound)
-
-
-# ==================================================================================================
-# teamwire/protocol/cancelling.py
-# What a cancel covers, and the note that carries one to a peer.
-# ==================================================================================================
-
-
-TASK_ID = "[0-9a-f]{8}"
-
-
-def may_be_cancelled(subject: str) -> bool:
-    """Not the task that all untracked messages share, which would silence their senders."""
-    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
-
-
-def subjects_of(work: Message | Turn) -> list[str]:
-    """The keys under which a cancel covers it, the widest first."""
-    if isinstance(work, Turn):
-        subjects = [work.task, work.serves, work.item]
-    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
-        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
-        subjects = [work.task, work.serves, asked, work.key]
-    else:
-        subjects = [work.task, work.serves, work.key]
-    return [subject for subject in subjects if may_be_cancelled(subject)]
-
-
-def covering(cancelled: Collection[str], work: Message | Turn) -> str:
-    """The widest of these subjects that covers it, if any."""
-    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
-
-
-def cancel_note(request: Sent, now: float, whole_task: bool = False) -> Sent:
-    """A note, since a released guard would take any new kind with a mention for a result."""
-    note_id = digest("cancel", request.id)
-    what = f"Task {request.task} is cancelled, and with it" if whole_task else "I withdraw"
-    return Sent(
-        key=key_of(Kind.NOTE, request.sender, request.receiver, note_id),
-        kind=Kind.NOTE,
-        id=note_id,
-        sender=request.sender,
-        receiver=request.receiver,
-        task=request.task,
-        cancels=request.id,
-        scope="task" if whole_task else "",
-        channel=request.channel,
-        text=f"{what} request {request.id}. Stop work on it.",
-        at=now,
-        attempts=0,
-    )
-
-
-# ==================================================================================================
-# teamwire/protocol/lifecycle.py
-# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
-# ==================================================================================================
-
-
-class Event(StrEnum):
-    ADMITTED = "admitted"
-    HELD = "held"
-    RELEASED = "released"
-    TURN_STARTED = "turn started"
-    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
-    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
-    POSTED = "posted"
-    GIVEN_UP = "given up"
-    FINISHED = "finished"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-TRANSITIONS = {
-    # A message that this agent received.
-    State.NEW: {
-        Event.ADMITTED: State.QUEUED,
-        Event.HELD: State.HELD,
-    },
-    State.HELD: {
-        Event.RELEASED: State.QUEUED,
-        Event.CANCELLED: State.DONE,
-    },
-    State.QUEUED: {
-        Event.TURN_STARTED: State.WORKING,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.WORKING: {
-        Event.TURN_LOST: State.QUEUED,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-    },
-    State.OPEN: {
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    # A request that this agent sent. Its result may come although no post was confirmed.
-    State.UNPOSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.POSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.OVERDUE: {
-        Event.POSTED: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-}
-
-
-def advance(message: Received | Sent, event: Event, now: float) -> None:
-    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
-    state = TRANSITIONS.get(message.state, {}).get(event)
-    if state is None:
-        return
-    if event in (Event.FAILED, Event.CANCELLED):
-        message.outcome = str(event)
-    elif isinstance(message, Sent):
-        _mark_sent(message, event, now)
-    if isinstance(message, Received):
-        message.state = state
-
-
-def _mark_sent(message: Sent, event: Event, now: float) -> None:
-    """Set the field that a sent message's state is derived from."""
-    if event == Event.POSTED:
-        message.posted = now
-    elif event == Event.GIVEN_UP:
-        message.overdue = now
-    elif event == Event.FINISHED:
-        message.outcome = "done"
-
-
-# ==================================================================================================
-# teamwire/protocol/origin.py
-# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
-# ==================================================================================================
-
-
-TURN_VARIABLE = "TEAMWIRE_TURN"
-
-
-def marked_turn(mark: str) -> Turn:
-    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
-    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
-    return Turn(id=found[1], task=found[2]) if found else Turn()
-
-
-def ended_key(turn_id: str) -> str:
-    """Of the closed record that a turn leaves, for the work that it started."""
-    return f"turn.{turn_id}"
-
-
-def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
-    """For a sender with no mark: the turn that it names, or else the only one that runs."""
-    candidates = [turn for turn in running if turn_id in ("", turn.id)]
-    if len(candidates) == 1:
-        return candidates[0]
-    if names_request or not (running or turn_id):
-        return Turn()
-    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
-    raise ConfigError(
-        "cannot tell which of your running turns this is. "
-        f"Run it again with {choices or '--turn new'}."
-    )
-
-
-# ==================================================================================================
-# teamwire/protocol/addressing.py
-# A chat message, whatever the platform, and whom it speaks to.
-# ==================================================================================================
-
-
-def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collection[str]) -> str:
-    """The same words, with no mention of these bots that a receiver would find in the raw text."""
-
-    def broken(found: re.Match[str]) -> str:
-        return f"@\u2060{found[1]}" if found[1].lower() in usernames else found[0]
-
-    text = re.sub(r"<@!?(\d+)>", lambda found: names_by_id.get(found[1], found[0]), text)
-    return re.sub(r"@(\w+)", broken, text)
 
 
 # ==================================================================================================
@@ -1379,6 +1222,84 @@ def _unzipped(bundle: bytes, limit: int) -> tuple[bytes, list[Upload]]:
 
 
 # ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Recognising words that say nothing, and so must wake nobody.
+# ==================================================================================================
+
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PROMISES = r"(?i)\b(on it|will do|standing by)\b"
+OPENING_PROMISE = re.compile(
+    r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
+    r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
+    r"|(?:i'm )?(?:working )?on it|will do|приступаю|сейчас сделаю)\b|我?(?:马上|这就))",
+    re.I,
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm"
+)
+MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
+LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
+
+
+def may_be_answer(courtesy: str) -> bool:
+    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
+    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+
+
+def is_promise(text: str) -> bool:
+    """A short text that opens with what will be done. It is a guess, and only saves a detour."""
+    return len(text) <= LONGEST_COURTESY and bool(OPENING_PROMISE.match(text.replace("’", "'")))
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip().rstrip("*_").endswith(("?", "？", "؟"))
+
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
+
+
+# ==================================================================================================
 # teamwire/protocol/homes.py
 # Where a task began, and who began it. Every request and every turn of the task carries that.
 # ==================================================================================================
@@ -1423,11 +1344,23 @@ def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: b
         return stated
     if not owes_result:
         return Intent.ASK
-    if text.rstrip().endswith(("?", "？")):
+    if is_question(text):
         raise ConfigError(
             "this reads as a question. Add --ask if it is one, or --result if it is your answer."
         )
     return Intent.RESULT
+
+
+def forwarding_intent(item: Received, to_person: bool, is_owed: bool) -> Intent:
+    """`is_owed`: this turn owes the receiver a result, which another's answer can only be."""
+    if item.wants_result:
+        return Intent.ASK
+    if to_person:
+        return Intent.NOTE
+    if is_owed:
+        return Intent.RESULT
+    is_order = item.kind == Kind.REQUEST and not item.is_addition
+    return Intent.NO_REPLY if is_order else Intent.ASK
 
 
 def served_id(turn: Turn, draft: Sent) -> str:
@@ -1450,7 +1383,6 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
-    message.turn = turn.id or None
     if kind == Kind.REQUEST:
         inherit_home(message, turn)
         message.serves = turn.serves
@@ -1459,12 +1391,14 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     return message
 
 
-def as_sequel(draft: Sent, request: Received, turn: Turn) -> Sent:
-    """The real result, after a provisional one has closed the request. It must still wake."""
+def as_addition(draft: Sent, request: Received, turn: Turn) -> Sent:
+    """What follows a result. It wakes the asker where that did, and is owed nothing."""
     origin = Turn.copy_of(turn)
     origin.task = request.task
     origin.serves = request.key
-    return as_new_message(draft, Intent.NO_REPLY, origin)
+    addition = as_new_message(draft, Intent.NO_REPLY, origin)
+    addition.is_addition = True
+    return addition
 
 
 def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
@@ -1473,6 +1407,7 @@ def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
     message.id = handoff_id
     message.key = key_of(kind, draft.sender, draft.receiver, handoff_id)
     message.session = turn.session
+    message.turn = turn.id or None
     return message
 
 
@@ -1608,66 +1543,200 @@ def _unlike_an_envelope(text: str) -> str:
 
 
 # ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Recognising words that say nothing, and so must wake nobody.
+# teamwire/protocol/cancelling.py
+# What a cancel covers, and the note that carries one to a peer.
 # ==================================================================================================
 
 
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
-    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
-    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
-    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
-    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
-    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PROMISES = r"(?i)\b(on it|will do|standing by)\b"
-PADDING = (
-    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm"
-)
-MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
-LONGEST_COURTESY = 200
-# What models and their hosts write in place of an answer. None of it is plain words.
-SILENCE_TOKEN = (
-    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
-    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
-)
-SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+TASK_ID = "[0-9a-f]{8}"
 
 
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > LONGEST_COURTESY:
-        return False
-    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
-    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
-    rest = _without_phrases(spaced, COURTESIES.split("|"))
-    if rest != spaced:  # padding and names are idle only beside a courtesy
-        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
-    return not rest.strip()
+def may_be_cancelled(subject: str) -> bool:
+    """Not the task that all untracked messages share, which would silence their senders."""
+    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
 
 
-def may_be_answer(courtesy: str) -> bool:
-    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
-    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+def subjects_of(work: Message | Turn) -> list[str]:
+    """The keys under which a cancel covers it, the widest first."""
+    if isinstance(work, Turn):
+        subjects = [work.task, work.serves, work.item]
+    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
+        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
+        subjects = [work.task, work.serves, asked, work.key]
+    else:
+        subjects = [work.task, work.serves, work.key]
+    return [subject for subject in subjects if may_be_cancelled(subject)]
 
 
-def _without_phrases(text: str, phrases: Iterable[str]) -> str:
-    for phrase in sorted(phrases, key=len, reverse=True):
-        whole_words = f" {phrase} " if phrase.isascii() else phrase
-        while whole_words in text:
-            text = text.replace(whole_words, " ")
-    return text
+def covering(cancelled: Collection[str], work: Message | Turn) -> str:
+    """The widest of these subjects that covers it, if any."""
+    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
 
 
-def is_silence(answer: str) -> bool:
-    """True for an answer that is empty, or nothing but a token that stands for none."""
-    return bool(SILENCE.fullmatch(answer))
+def cancel_note(request: Sent, now: float, whole_task: bool = False) -> Sent:
+    """A note, since a released guard would take any new kind with a mention for a result."""
+    note_id = digest("cancel", request.id)
+    what = f"Task {request.task} is cancelled, and with it" if whole_task else "I withdraw"
+    return Sent(
+        key=key_of(Kind.NOTE, request.sender, request.receiver, note_id),
+        kind=Kind.NOTE,
+        id=note_id,
+        sender=request.sender,
+        receiver=request.receiver,
+        task=request.task,
+        cancels=request.id,
+        scope="task" if whole_task else "",
+        channel=request.channel,
+        text=f"{what} request {request.id}. Stop work on it.",
+        at=now,
+        attempts=0,
+    )
+
+
+# ==================================================================================================
+# teamwire/protocol/lifecycle.py
+# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
+# ==================================================================================================
+
+
+class Event(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    RELEASED = "released"
+    TURN_STARTED = "turn started"
+    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
+    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
+    POSTED = "posted"
+    GIVEN_UP = "given up"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+TRANSITIONS = {
+    # A message that this agent received.
+    State.NEW: {
+        Event.ADMITTED: State.QUEUED,
+        Event.HELD: State.HELD,
+    },
+    State.HELD: {
+        Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
+    },
+    State.QUEUED: {
+        Event.TURN_STARTED: State.WORKING,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.WORKING: {
+        Event.TURN_LOST: State.QUEUED,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.OPEN: {
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    # A request that this agent sent. Its result may come although no post was confirmed.
+    State.UNPOSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.POSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.OVERDUE: {
+        Event.POSTED: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+}
+
+
+def advance(message: Received | Sent, event: Event, now: float) -> None:
+    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
+    state = TRANSITIONS.get(message.state, {}).get(event)
+    if state is None:
+        return
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
+    elif isinstance(message, Sent):
+        _mark_sent(message, event, now)
+    if isinstance(message, Received):
+        message.state = state
+
+
+def _mark_sent(message: Sent, event: Event, now: float) -> None:
+    """Set the field that a sent message's state is derived from."""
+    if event == Event.POSTED:
+        message.posted = now
+    elif event == Event.GIVEN_UP:
+        message.overdue = now
+    elif event == Event.FINISHED:
+        message.outcome = "done"
+
+
+# ==================================================================================================
+# teamwire/protocol/origin.py
+# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
+# ==================================================================================================
+
+
+TURN_VARIABLE = "TEAMWIRE_TURN"
+
+
+def marked_turn(mark: str) -> Turn:
+    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
+    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
+    return Turn(id=found[1], task=found[2]) if found else Turn()
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
+
+
+def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """For a sender with no mark: the turn that it names, or else the only one that runs."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )
+
+
+# ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+# ==================================================================================================
+# teamwire/protocol/retries.py
+# When a message is asked about or posted again, and when its sender stops waiting.
+# ==================================================================================================
+
+
+SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 
 
 # ==================================================================================================
@@ -1680,7 +1749,7 @@ NEXT_STEPS = {
     Kind.REQUEST: (
         "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
     ),
-    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
+    Kind.RESULT: "That closes the request, and no reply will come. Do not say it again.",
     Kind.NOTE: (
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
@@ -1705,6 +1774,10 @@ def summary_of_send(message: Sent) -> str:
         )
     if message.answered:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.relays:
+        step = "End your turn now: the answer goes straight back to who asked you, without you."
+    elif message.is_addition:
+        step = "It was added to your result, so no answer will come. To get one, use --ask."
     elif message.is_for_person:
         step = NEXT_STEPS_FOR_PERSON[message.kind]
     elif message.reply:
@@ -1742,25 +1815,6 @@ def list_of_requests(requests: Sequence[Sent]) -> str:
         f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
         for request in requests[-MOST_LISTED:]
     )
-
-
-# ==================================================================================================
-# teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
-# ==================================================================================================
-
-
-def is_spent(counters: Counters, task: str, per_task: int) -> bool:
-    return counters.tasks.get(task, 0) >= per_task
-
-
-# ==================================================================================================
-# teamwire/protocol/retries.py
-# When a message is asked about or posted again, and when its sender stops waiting.
-# ==================================================================================================
-
-
-SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 
 
 # ==================================================================================================
@@ -2052,6 +2106,26 @@ def asked_wait(answer: Answer, stated: object = None) -> float:
     return min(max(0.1, stated), LONGEST_LIMIT)
 
 
+class Downloader(Platform):
+    """Fetches the files that a `Reader` found in a message."""
+
+    poster: Poster
+
+    @abstractmethod
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        """What came, and the size that the platform stated, if any. Raises DownloadFailed."""
+
+    def download(self, file: Record) -> bytes:
+        """The whole file. Raises DownloadFailed."""
+        content, stated_size = self.fetch(file)
+        largest = self.poster.limits.largest_file
+        if len(content) > largest:
+            raise DownloadFailed(f"it is over {largest // 2**20} MiB")
+        if isinstance(stated_size, int) and len(content) < stated_size:
+            raise DownloadFailed(f"only {len(content)} of its {stated_size} bytes came")
+        return content
+
+
 # ==================================================================================================
 # teamwire/platforms/discord/post.py
 # Posting on Discord.
@@ -2186,6 +2260,22 @@ def _nonce_of(message: Sent, text: str) -> str:
     """A retry keeps it, so Discord stores the post once. A repeat of a post needs a new one."""
     without_attempt = re.sub(r" attempt \d+", "", text, count=1)
     return digest(message.key, message.posted or None, without_attempt)
+
+
+# ==================================================================================================
+# teamwire/platforms/discord/download.py
+# Fetching a file from Discord, whose messages hold each file's address.
+# ==================================================================================================
+
+
+class DiscordDownloader(Downloader):
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = DiscordPoster(team)
+
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        url = str(file.get("url", ""))
+        return self.poster.http.download(url, self.poster.limits.largest_file), file.get("size")
 
 
 # ==================================================================================================
@@ -2366,6 +2456,75 @@ def _mention_of_person(message: Sent, text: str) -> list[Record]:
 
 
 # ==================================================================================================
+# teamwire/platforms/telegram/download.py
+# Fetching a file from Telegram, which gives a path for its id.
+# ==================================================================================================
+
+
+UNREADABLE_FOLDER = (
+    "the Bot API server keeps it in a folder that this agent cannot read. "
+    "Let the agent read the server's --dir, under the same path"
+)
+SERVES_NO_FILES = (
+    "A Bot API server of your own serves no files: start it with --local on the agents' machine, "
+    "or put a web server in front that serves /file/"
+)
+
+
+class TelegramDownloader(Downloader):
+    poster: TelegramPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = TelegramPoster(team)
+
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        found = self._look_up(file["id"])
+        path = found["file_path"]
+        content = self._read_from_disk(Path(path))
+        if content is None:
+            content = self._read_from_web(path)
+        return content, found.get("file_size")
+
+    def _look_up(self, file_id: str) -> Record:
+        try:
+            said = self.poster.call("getFile", json={"file_id": file_id}).fields
+        except TeamError:
+            raise DownloadFailed("the chat service did not answer") from None
+        if not said.get("ok"):
+            reason = str(said.get("description", "no answer"))
+            raise DownloadFailed(without_tokens(self.team, reason))
+        found = said.get("result")
+        if not (isinstance(found, dict) and isinstance(found.get("file_path"), str)):
+            raise DownloadFailed("the chat service gave no address for it")
+        return found
+
+    def _read_from_disk(self, path: Path) -> bytes | None:
+        """A server with --local names a file in the bot's own folder. No other file is read."""
+        secret = secret_of_token(self.poster.token)
+        in_bots_folder = secret in str(path.parent) and ".." not in path.parts
+        try:
+            if not (path.is_absolute() and in_bots_folder and path.is_file()):
+                return None
+            with open(path, "rb") as source:
+                return source.read(self.poster.limits.largest_file + 1)
+        except OSError:
+            return None
+
+    def _read_from_web(self, path: str) -> bytes:
+        url = self.poster.url(path, "file/")
+        try:
+            return self.poster.http.download(url, self.poster.limits.largest_file)
+        except DownloadFailed as error:
+            if Path(path).is_absolute():
+                raise DownloadFailed(f"{error}, and {UNREADABLE_FOLDER}") from None
+            is_self_hosted = not url.startswith(f"{DEFAULTS['TELEGRAM_API_URL']}/")
+            if is_self_hosted and "404" in str(error):
+                raise DownloadFailed(f"{error}. {SERVES_NO_FILES}") from None
+            raise
+
+
+# ==================================================================================================
 # teamwire/platforms/registry.py
 # The platforms, by the value of TEAM_PLATFORM. Nothing else asks which one a team is on.
 # ==================================================================================================
@@ -2375,10 +2534,142 @@ POSTERS: dict[str, Callable[[Team], Poster]] = {
     "telegram": TelegramPoster,
     "discord": DiscordPoster,
 }
+DOWNLOADERS: dict[str, Callable[[Team], Downloader]] = {
+    "telegram": TelegramDownloader,
+    "discord": DiscordDownloader,
+}
 
 
 def poster_for(team: Team) -> Poster:
     return POSTERS[team.platform](team)
+
+
+def downloader_for(team: Team) -> Downloader:
+    return DOWNLOADERS[team.platform](team)
+
+
+# ==================================================================================================
+# teamwire/fetching.py
+# Fetches the files that a message came with, and saves them where the agent can use them.
+# ==================================================================================================
+
+
+class Whole(NamedTuple):
+    """All that a message holds."""
+
+    text: str
+    paths: list[str]  # of its attachments
+
+
+def safe_name(name: str) -> str:
+    """A bare file name: the sender's choice never picks the folder."""
+    last_part = re.split(r"[/\\]", name)[-1]
+    bare = re.sub(r'[\x00-\x1f<>:"|?*\ud800-\udfff]', "_", last_part).lstrip(" ").rstrip(" .")
+    return bare.encode()[-150:].decode(errors="ignore") or "file"
+
+
+def folder_of(store: Store, item: Received) -> Path:
+    return store.root / "files" / digest(item.key)
+
+
+def fetch_whole(team: Team, item: Received) -> Whole:
+    downloader = downloader_for(team)
+    files = [(file["name"], downloader.download(file)) for file in item.files]
+    body, attachments = unpack_files(item.body, files, downloader.poster.limits.largest_file)
+    paths = []
+    for number, (name, content) in enumerate(attachments, 1):
+        path = folder_of(team.store, item) / str(number) / safe_name(name)
+        write_whole(path, content)
+        paths.append(str(path))
+    return Whole(item.text if body is None else body.decode(errors="replace"), paths)
+
+
+def saved_whole(store: Store, item: Received) -> Whole:
+    """The same, of a message that a keeper has fetched."""
+    folder = folder_of(store, item)
+    text = (folder / TEXT_FILE).read_bytes().decode() if item.whole_text else item.text
+    paths = sorted(folder.glob("[0-9]*/*"), key=lambda path: path.parent.name.zfill(9))
+    return Whole(text, list(map(str, paths)))
+
+
+# ==================================================================================================
+# teamwire/attachments.py
+# Reads what an agent names for sending: files as they are, and a folder as a zip.
+# ==================================================================================================
+
+
+def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
+    files: list[Upload] = []
+    for path in map(str, paths):
+        if os.path.isdir(os.path.expanduser(path)):
+            files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
+        else:
+            files.append((Path(path).name, _read_for_the_chat(team, path, limit)))
+        if sum(len(content) for _, content in files) > limit:
+            raise ConfigError(
+                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
+                "Send fewer, or their paths."
+            )
+    return files
+
+
+def read_limited(path: str, limit: int) -> bytes:
+    """The content of a file, or of standard input for "-"."""
+    try:
+        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
+            content = source.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > limit:
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
+    return content
+
+
+def refuse_tokens(team: Team, text: str, what: str) -> None:
+    if without_tokens(team, text) != text:
+        raise Refused(f"{what} holds a bot token, which must stay out of the chat. Remove it.")
+
+
+def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
+    content = read_limited(path, limit)
+    refuse_tokens(team, str(path), "a file's name")
+    refuse_tokens(team, content.decode("latin-1"), path)
+    return content
+
+
+def _zipped_folder(team: Team, folder: Path, limit: int) -> Upload:
+    """It has no dates, so that the same files make the same message."""
+    import zipfile  # slow to import, and seldom needed
+
+    bundle = io.BytesIO()
+    with zipfile.ZipFile(bundle, "w") as archive:
+        for path in _files_within(folder):
+            name = path.relative_to(folder.parent).as_posix()
+            member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+            member.external_attr = path.stat().st_mode << 16
+            content = _read_for_the_chat(team, str(path), limit)
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+            if bundle.tell() > limit:
+                raise ConfigError(f"{folder} is over {limit // 2**20} MiB as a zip. Send less.")
+        if not archive.namelist():
+            raise ConfigError(f"{folder} holds no files. Check the path.")
+    return f"{folder.name}.zip", bundle.getvalue()
+
+
+def _files_within(folder: Path) -> Iterator[Path]:
+    """A link counts only if it leads to a file in the folder."""
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
+        folders.sort()
+        for name in sorted(names):
+            path = Path(parent, name)
+            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                yield path
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
 
 
 # ==================================================================================================
@@ -2457,6 +2748,19 @@ class Journal:
         other_way = Received if isinstance(request, Sent) else Sent
         return self.store.find(other_way.FOLDER, request.result_key) is not None
 
+    def result_for(self, request: Received) -> Sent | None:
+        return self.find(Sent, request.result_key)
+
+    def unanswered(self, request_key: str) -> Received | None:
+        request = self.load(Received, request_key) if request_key else None
+        return request if request and not self.is_answered(request) else None
+
+    def last_word(self, turn: Turn, peer: str) -> Sent | None:
+        """My latest message to this peer, if this turn sent it."""
+        latest = self.load(Latest, peer)
+        message = self.find(Sent, latest.message) if latest else None
+        return message if message and message.turn == turn.id else None
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -2532,6 +2836,7 @@ class Journal:
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
         ended.ended = True
+        ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
         if latest and latest.id == turn.id:
@@ -2703,135 +3008,6 @@ def index_for_reactions(team: Team, message: Sent) -> None:
 
 
 # ==================================================================================================
-# teamwire/scripts/_dict_api.py
-# More names for programs that import a script. These take and give dicts, not typed records.
-# ==================================================================================================
-
-
-Chat = Poster
-Telegram = TelegramPoster
-Discord = DiscordPoster
-
-
-def chat_of(team: Team) -> Poster:
-    return poster_for(local_team(team))
-
-
-def result_key(request: Record) -> str:
-    return Envelope.from_dict(request).result_key
-
-
-def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
-    return write_envelope(Sent.from_dict(message), mention, piece, part)
-
-
-def pack(chat: Poster, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
-    packed = pack_message(text, files, chat.limits)
-    fields = {"text": packed.text}
-    if packed.body:
-        fields["body"] = packed.body
-    return fields, packed.upload
-
-
-def index_post(team: Team, message: Record) -> None:
-    index_for_reactions(team, Sent.from_dict(message))
-
-
-# ==================================================================================================
-# teamwire/scripts/_options.py
-# The options that every script of a team has.
-# ==================================================================================================
-
-
-def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
-    parser.add_argument("--version", action="version", version=version)
-
-
-# ==================================================================================================
-# teamwire/attachments.py
-# Reads what an agent names for sending: files as they are, and a folder as a zip.
-# ==================================================================================================
-
-
-def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
-    files: list[Upload] = []
-    for path in map(str, paths):
-        if os.path.isdir(os.path.expanduser(path)):
-            files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
-        else:
-            files.append((Path(path).name, _read_for_the_chat(team, path, limit)))
-        if sum(len(content) for _, content in files) > limit:
-            raise ConfigError(
-                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
-                "Send fewer, or their paths."
-            )
-    return files
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
-
-
-def refuse_tokens(team: Team, text: str, what: str) -> None:
-    if without_tokens(team, text) != text:
-        raise Refused(f"{what} holds a bot token, which must stay out of the chat. Remove it.")
-
-
-def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
-    content = read_limited(path, limit)
-    refuse_tokens(team, str(path), "a file's name")
-    refuse_tokens(team, content.decode("latin-1"), path)
-    return content
-
-
-def _zipped_folder(team: Team, folder: Path, limit: int) -> Upload:
-    """It has no dates, so that the same files make the same message."""
-    import zipfile  # slow to import, and seldom needed
-
-    bundle = io.BytesIO()
-    with zipfile.ZipFile(bundle, "w") as archive:
-        for path in _files_within(folder):
-            name = path.relative_to(folder.parent).as_posix()
-            member = zipfile.ZipInfo(name.encode(errors="replace").decode())
-            member.external_attr = path.stat().st_mode << 16
-            content = _read_for_the_chat(team, str(path), limit)
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-            if bundle.tell() > limit:
-                raise ConfigError(f"{folder} is over {limit // 2**20} MiB as a zip. Send less.")
-        if not archive.namelist():
-            raise ConfigError(f"{folder} holds no files. Check the path.")
-    return f"{folder.name}.zip", bundle.getvalue()
-
-
-def _files_within(folder: Path) -> Iterator[Path]:
-    """A link counts only if it leads to a file in the folder."""
-    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
-        folders.sort()
-        for name in sorted(names):
-            path = Path(parent, name)
-            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
-                yield path
-
-
-def _refuse_unreadable(error: OSError) -> None:
-    raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
-
-
-# ==================================================================================================
 # teamwire/sender.py
 # The sender: works out what one message is, records it, and posts it.
 # ==================================================================================================
@@ -2853,17 +3029,20 @@ def send(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Record], None] = lambda message: None,
+    relays: bool = False,
 ) -> Record:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
-    killed before it has told anybody can run again.
+    killed before it has told anybody can run again. `relays` is for `forward`.
     """
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     draft, upload = make_draft(team, peer, text, attach, failed)
+    if relays:
+        draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
     sender.check_wanted(turn)
@@ -2875,7 +3054,11 @@ def send(
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
-    message = earlier or sender.compose(draft, intent, turn, request)
+    is_afterthought = stated == Intent.UNSAID and intent == Intent.ASK and not is_question(text)
+    if request and turn.runs and is_afterthought:
+        message = earlier or sender.as_recorded(as_addition(draft, request, turn))
+    else:
+        message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
         tell(sender.rehearse(message).to_dict())
@@ -2943,7 +3126,15 @@ def draft_for(
 
 def peer_named(team: Team, name: str) -> str:
     """A teammate's name as the team spells it, or else the person."""
-    return PERSON if name.strip().lower() == PERSON else team.member(name)
+    peer = team.known_as(name)
+    if not peer and name.strip().lstrip("@").lower() != PERSON:
+        raise ConfigError(f"No agent is named {name[:40]!r}. {_choice_of_peers(team)}")
+    return peer or PERSON
+
+
+def _choice_of_peers(team: Team) -> str:
+    peers = [*filter(team.may_talk_to, team.names), *{PERSON}.difference(team.names)]
+    return f"Choose one of: {', '.join(peers)}."
 
 
 def _reachable_peer(team: Team, name: str) -> str:
@@ -2951,8 +3142,7 @@ def _reachable_peer(team: Team, name: str) -> str:
     if peer not in team.names:  # the person, whom any agent may reach
         return peer
     if peer == team.me:
-        choices = ", ".join(filter(team.may_talk_to, team.names))
-        raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
+        raise ConfigError(f"you are {peer}. {_choice_of_peers(team)}")
     if not team.may_talk_to(peer):
         raise Refused(
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
@@ -3020,9 +3210,12 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.as_recorded(self.journal.with_usage(as_result(draft, request, turn)))
+            result = self.journal.with_usage(as_result(draft, request, turn))
+            if self.has_keeper and is_promise(draft.text):
+                result.provisional = True
+            result = self.as_recorded(result)
             if result.provisional and result.digest != draft.digest:
-                return self.as_recorded(as_sequel(draft, request, turn))
+                return self.as_recorded(as_addition(draft, request, turn))
             return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
@@ -3152,6 +3345,115 @@ class Sender:
 
 
 # ==================================================================================================
+# teamwire/forwarding.py
+# An agent passes on the message that woke its turn, unchanged and with its files.
+# ==================================================================================================
+
+
+def forward(
+    team: Team,
+    peer: str,
+    *,
+    turn_id: str = "",
+    dry_run: bool = False,
+    tell: Callable[[Record], None] = lambda message: None,
+) -> Record:
+    """As `send`. A teammate's request is relayed: a keeper passes its result straight back."""
+    team = local_team(team)
+    sender = Sender(team)
+    peer = peer_named(team, peer)
+    turn = sender.current_turn(turn_id, "")
+    item = _what_woke(sender, turn)
+    if item.kind == Kind.REQUEST and item.sender == peer:
+        raise ConfigError(f"that message came from {peer}. Forward it to another, or answer it.")
+    served = sender.journal.load(Received, turn.serves) if turn.serves else None
+    is_owed = served and served.sender == peer and not sender.journal.is_answered(served)
+    intent = forwarding_intent(item, peer not in team.names, bool(is_owed))
+    whole = _whole_of(team, item)
+    return send(
+        team,
+        peer,
+        whole.text,
+        kind=intent,
+        failed=item.failed and intent == Intent.RESULT,
+        attach=whole.paths,
+        turn_id=turn.id or turn_id,
+        dry_run=dry_run,
+        tell=tell,
+        relays=item.wants_result and sender.has_keeper,
+    )
+
+
+def _what_woke(sender: Sender, turn: Turn) -> Received:
+    if turn.woken_by:
+        return Received.from_dict(turn.woken_by)
+    item = sender.journal.load(Received, turn.item) if turn.item else None
+    if not item:
+        raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
+    return item
+
+
+def _whole_of(team: Team, item: Received) -> Whole:
+    if item.fetch_problem:
+        raise ConfigError("that message's file never came. Ask its sender for it again.")
+    if not item.awaits_download:
+        return saved_whole(team.store, item)
+    try:
+        return fetch_whole(team, item)
+    except DownloadFailed as error:
+        raise NotDelivered(f"its file could not be fetched ({error}). Try again.", 0) from None
+
+
+# ==================================================================================================
+# teamwire/scripts/_dict_api.py
+# More names for programs that import a script. These take and give dicts, not typed records.
+# ==================================================================================================
+
+
+Chat = Poster
+Telegram = TelegramPoster
+Discord = DiscordPoster
+
+
+def chat_of(team: Team) -> Poster:
+    return poster_for(local_team(team))
+
+
+def result_key(request: Record) -> str:
+    return Envelope.from_dict(request).result_key
+
+
+def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
+    return write_envelope(Sent.from_dict(message), mention, piece, part)
+
+
+def pack(chat: Poster, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
+    packed = pack_message(text, files, chat.limits)
+    fields = {"text": packed.text}
+    if packed.body:
+        fields["body"] = packed.body
+    return fields, packed.upload
+
+
+def index_post(team: Team, message: Record) -> None:
+    index_for_reactions(team, Sent.from_dict(message))
+
+
+# ==================================================================================================
+# teamwire/scripts/_options.py
+# The options that every script of a team has.
+# ==================================================================================================
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)
+
+
+# ==================================================================================================
 # teamwire/withdrawing.py
 # An agent withdraws a request of its own.
 # ==================================================================================================
@@ -3224,6 +3526,7 @@ __all__ = [
     "digest",
     "envelope",
     "explain",
+    "forward",
     "index_post",
     "is_courtesy",
     "key_of",
@@ -3269,6 +3572,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "ask": "a request",
         "no-reply": "a request that wants no answer",
         "note": "wake nobody",
+        "forward": "pass on the message that woke this turn, unchanged and with its files",
     }
     for kind, meaning in meanings.items():
         kinds.add_argument(
@@ -3332,6 +3636,15 @@ def send_as_asked(args: argparse.Namespace) -> None:
         note = withdraw(team, peer, args.cancel, args.dry_run)
         report(args, describe(note), 0, note)
         return
+
+    def tell(message: Record) -> None:
+        report(args, describe(message), 0, message)
+
+    if args.kind == "forward":
+        if args.text or args.file or args.attach or args.failed:
+            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        return
     text, request_id = text_and_request_id(args, team)
     send(
         team,
@@ -3343,7 +3656,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         attach=args.attach,
         turn_id=args.turn,
         dry_run=args.dry_run,
-        tell=lambda message: report(args, describe(message), 0, message),
+        tell=tell,
     )
 
 

@@ -225,6 +225,8 @@ class Inbox:
         last = items[-1]
         serves = served_by(last) if len(items) == 1 else ""
         turn = Turn(task=last.task, serves=serves, channel=last.channel)
+        if len(items) == 1:
+            turn.woken_by = last.to_dict()
         inherit_home(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)

@@ -12,6 +12,7 @@ from teamwire.protocol.records import (
     Cancel,
     Counters,
     Keyed,
+    Latest,
     Message,
     Received,
     Sent,
@@ -90,6 +91,19 @@ class Journal:
         other_way = Received if isinstance(request, Sent) else Sent
         return self.store.find(other_way.FOLDER, request.result_key) is not None
 
+    def result_for(self, request: Received) -> Sent | None:
+        return self.find(Sent, request.result_key)
+
+    def unanswered(self, request_key: str) -> Received | None:
+        request = self.load(Received, request_key) if request_key else None
+        return request if request and not self.is_answered(request) else None
+
+    def last_word(self, turn: Turn, peer: str) -> Sent | None:
+        """My latest message to this peer, if this turn sent it."""
+        latest = self.load(Latest, peer)
+        message = self.find(Sent, latest.message) if latest else None
+        return message if message and message.turn == turn.id else None
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -165,6 +179,7 @@ class Journal:
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
         ended.ended = True
+        ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
         if latest and latest.id == turn.id:

@@ -20,9 +20,9 @@ from teamwire.posting import LONGEST_WAIT, post_message, take_slots
 from teamwire.protocol.budgets import is_spent
 from teamwire.protocol.composing import (
     Intent,
+    as_addition,
     as_new_message,
     as_result,
-    as_sequel,
     is_unconfirmed,
     means_earlier,
     means_kept,
@@ -30,7 +30,7 @@ from teamwire.protocol.composing import (
     settle_intent,
     stated_intent,
 )
-from teamwire.protocol.courtesy import is_courtesy, may_be_answer
+from teamwire.protocol.courtesy import is_courtesy, is_promise, is_question, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.origin import TURN_VARIABLE, guess_turn, marked_turn
 from teamwire.protocol.packing import Upload, pack_message
@@ -67,17 +67,20 @@ def send(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Record], None] = lambda message: None,
+    relays: bool = False,
 ) -> Record:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
-    killed before it has told anybody can run again.
+    killed before it has told anybody can run again. `relays` is for `forward`.
     """
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     draft, upload = make_draft(team, peer, text, attach, failed)
+    if relays:
+        draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
     sender.check_wanted(turn)
@@ -89,7 +92,11 @@ def send(
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
-    message = earlier or sender.compose(draft, intent, turn, request)
+    is_afterthought = stated == Intent.UNSAID and intent == Intent.ASK and not is_question(text)
+    if request and turn.runs and is_afterthought:
+        message = earlier or sender.as_recorded(as_addition(draft, request, turn))
+    else:
+        message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
     if dry_run:
         tell(sender.rehearse(message).to_dict())
@@ -157,7 +164,15 @@ def draft_for(
 
 def peer_named(team: Team, name: str) -> str:
     """A teammate's name as the team spells it, or else the person."""
-    return PERSON if name.strip().lower() == PERSON else team.member(name)
+    peer = team.known_as(name)
+    if not peer and name.strip().lstrip("@").lower() != PERSON:
+        raise ConfigError(f"No agent is named {name[:40]!r}. {_choice_of_peers(team)}")
+    return peer or PERSON
+
+
+def _choice_of_peers(team: Team) -> str:
+    peers = [*filter(team.may_talk_to, team.names), *{PERSON}.difference(team.names)]
+    return f"Choose one of: {', '.join(peers)}."
 
 
 def _reachable_peer(team: Team, name: str) -> str:
@@ -165,8 +180,7 @@ def _reachable_peer(team: Team, name: str) -> str:
     if peer not in team.names:  # the person, whom any agent may reach
         return peer
     if peer == team.me:
-        choices = ", ".join(filter(team.may_talk_to, team.names))
-        raise ConfigError(f"you are {peer}. Choose one of: {choices}.")
+        raise ConfigError(f"you are {peer}. {_choice_of_peers(team)}")
     if not team.may_talk_to(peer):
         raise Refused(
             f"members talk only to the hub, {team.hub}. Ask {team.hub} to pass it on to {peer}."
@@ -234,9 +248,12 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.as_recorded(self.journal.with_usage(as_result(draft, request, turn)))
+            result = self.journal.with_usage(as_result(draft, request, turn))
+            if self.has_keeper and is_promise(draft.text):
+                result.provisional = True
+            result = self.as_recorded(result)
             if result.provisional and result.digest != draft.digest:
-                return self.as_recorded(as_sequel(draft, request, turn))
+                return self.as_recorded(as_addition(draft, request, turn))
             return result
         from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
         ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]

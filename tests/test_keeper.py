@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 import send_to_agent
-from teamwire.agent import downloads, housekeeping
+from teamwire.agent import housekeeping
 from teamwire.agent.keeper import MOST_STARTS, Conversation
 from teamwire.core.text import digest
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.fetching import safe_name
 from teamwire.hosts.hermes.plugin.member import Member
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import ScriptTeam
@@ -451,7 +452,7 @@ def test_attachments_arrive_in_the_receivers_own_folder(
     ],
 )
 def test_a_file_name_never_chooses_its_folder(given, used):
-    assert downloads.safe_name(given) == used
+    assert safe_name(given) == used
 
 
 def test_old_files_are_swept_unless_their_handoff_is_open(crew):

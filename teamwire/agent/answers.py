@@ -7,15 +7,16 @@ from teamwire.agent.notices import Notices
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team, without_tokens
+from teamwire.fetching import Whole
 from teamwire.journal import Journal
 from teamwire.protocol.clock import NEVER
-from teamwire.protocol.composing import Intent, as_new_message, as_result
+from teamwire.protocol.composing import Intent, as_addition, as_new_message, as_result
 from teamwire.protocol.courtesy import is_courtesy, may_be_answer
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.packing import Upload
 from teamwire.protocol.people import address_to_person
 from teamwire.protocol.records import PERSON, Kind, PutOff, Received, Sent, Turn, key_of
-from teamwire.protocol.wording import unsendable_result
+from teamwire.protocol.wording import unsendable_result, unsent_files_remark
 from teamwire.sender import draft_for, make_draft, save_upload
 
 
@@ -25,9 +26,11 @@ class Answers:
         self.journal = journal
         self.notices = notices
 
-    def give(self, request: Received, text: str, provisional: bool = False) -> None:
+    def give(
+        self, request: Received, text: str, provisional: bool = False, attach: Sequence[str] = ()
+    ) -> None:
         try:
-            draft, upload = self._draft(request, text)
+            draft, upload = self._draft(request, text, attach)
         except TeamError as error:
             self.fail(request, unsendable_result(str(error)))
             return
@@ -36,6 +39,25 @@ class Answers:
             result.provisional = True
         self._record(result, upload)
         self.forget_put_off(request.key)
+
+    def pass_back(self, request: Received, answer: Received, whole: Whole, turn: Turn) -> None:
+        """Another's answer as my result, failed or cancelled as that is."""
+        try:
+            draft, upload = self._draft(request, whole.text, whole.paths, answer.failed)
+        except TeamError as error:
+            self.fail(request, unsendable_result(str(error)))
+            return
+        draft.cancelled = answer.cancelled
+        self._record(as_result(draft, request, turn), upload)
+
+    def add(self, request: Received, text: str, turn: Turn, attach: Sequence[str] = ()) -> None:
+        """More for the asker of a request that has its result."""
+        try:
+            draft, upload = self._draft(request, text, attach)
+        except TeamError as error:
+            self.notices.announce(f"I could not add to my result for {request.sender}: {error}")
+            return
+        self._record_once(as_addition(draft, request, turn), upload)
 
     def fail(self, request: Received, text: str, cancelled_by: str = "") -> None:
         try:
@@ -58,9 +80,13 @@ class Answers:
             self.give(request, text)  # which reports that
             return
         if not is_courtesy(text, self.team.names) or may_be_answer(text):
-            masked = without_tokens(self.team, text)
-            self.journal.save(PutOff(key=request.key, text=masked, at=time.time()))
+            self.keep_back(request, text)
         self._record(as_new_message(draft, Intent.NOTE, turn), upload)
+
+    def keep_back(self, request: Received, text: str) -> None:
+        """The same with no note."""
+        masked = without_tokens(self.team, text)
+        self.journal.save(PutOff(key=request.key, text=masked, at=time.time()))
 
     def give_put_off(self, request: Received, said_before: float = NEVER) -> bool:
         """For a request that nothing better will come for. False if no words were put off."""
@@ -77,25 +103,46 @@ class Answers:
         self, turn: Turn, note_id: str, text: str, attach: Sequence[str] = (), need: str = ""
     ) -> None:
         """Where the turn's task began, once for each id. With no words, it makes no sound."""
-        team = self.team
-        note, upload = draft_for(team, PERSON, self.sendable(text), attach, False, for_person=True)
-        address_to_person(note, turn, team.topic(team.me), team.people())
+        note, upload = self._draft_for_person(turn, text, attach)
         note.kind = Kind.NOTE
         note.id = note_id
-        note.key = key_of(Kind.NOTE, team.me, PERSON, note_id)
+        note.key = key_of(Kind.NOTE, self.team.me, PERSON, note_id)
         note.task = turn.task
         note.status = str(need)
         note.loud = bool(text)
-        if not self.journal.find(Sent, note.key):
-            self._record(note, upload)
+        self._record_once(note, upload)
+
+    def ask_person(self, turn: Turn, text: str) -> None:
+        draft, upload = self._draft_for_person(turn, text, ())
+        self._record_once(as_new_message(draft, Intent.ASK, turn), upload)
 
     def sendable(self, text: str) -> str:
         return without_tokens(self.team, text).encode(errors="replace").decode()
 
     def _draft(
-        self, request: Received, text: str, failed: bool = False
+        self, request: Received, text: str, attach: Sequence[str] = (), failed: bool = False
     ) -> tuple[Sent, Upload | None]:
-        return make_draft(self.team, request.sender, self.sendable(text), failed=failed)
+        """Files that cannot be sent must not cost the asker the words."""
+        text = self.sendable(text)
+        try:
+            return make_draft(self.team, request.sender, text, attach, failed)
+        except TeamError as error:
+            if not attach:
+                raise
+            remark = self.sendable(unsent_files_remark(str(error)))
+            return make_draft(self.team, request.sender, text + remark, (), failed)
+
+    def _draft_for_person(
+        self, turn: Turn, text: str, attach: Sequence[str]
+    ) -> tuple[Sent, Upload | None]:
+        team = self.team
+        draft, upload = draft_for(team, PERSON, self.sendable(text), attach, False, for_person=True)
+        address_to_person(draft, turn, team.topic(team.me), team.people())
+        return draft, upload
+
+    def _record_once(self, message: Sent, upload: Upload | None) -> None:
+        if not self.journal.find(Sent, message.key):
+            self._record(message, upload)
 
     def _record(self, message: Sent, upload: Upload | None) -> None:
         message.retry_at = 0

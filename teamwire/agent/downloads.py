@@ -1,6 +1,5 @@
-"""Fetches the file that a message came with, and puts its content where the agent can use it."""
+"""Keeps trying to fetch the files that a message came with, and records how that went."""
 
-import re
 import shutil
 import time
 from pathlib import Path
@@ -9,13 +8,10 @@ from typing import NamedTuple
 from teamwire.agent.rest import Alarm
 from teamwire.core.errors import TeamError
 from teamwire.core.files import write_whole
-from teamwire.core.store import Store
 from teamwire.core.team import Team
-from teamwire.core.text import digest
+from teamwire.fetching import Whole, fetch_whole, folder_of
 from teamwire.guard import Guard
-from teamwire.platforms.interface import Downloader
-from teamwire.platforms.registry import downloader_for
-from teamwire.protocol.packing import TEXT_FILE, unpack_files
+from teamwire.protocol.packing import TEXT_FILE
 from teamwire.protocol.records import Kind, Received
 from teamwire.protocol.wording import attachment_remark, long_text_remark, lost_file_remark
 
@@ -29,17 +25,6 @@ class Fetched(NamedTuple):
     text: str
     remarks: str
     whole_text: str = ""  # its path, if `text` is only the opening
-
-
-def safe_name(name: str) -> str:
-    """A bare file name: the sender's choice never picks the folder."""
-    last_part = re.split(r"[/\\]", name)[-1]
-    bare = re.sub(r'[\x00-\x1f<>:"|?*\ud800-\udfff]', "_", last_part).lstrip(" ").rstrip(" .")
-    return bare.encode()[-150:].decode(errors="ignore") or "file"
-
-
-def folder_of(store: Store, item: Received) -> Path:
-    return store.root / "files" / digest(item.key)
 
 
 def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
@@ -64,7 +49,7 @@ def _try_fetch(team: Team, item: Received) -> Fetched | str:
     """What was fetched, or else why not."""
     folder = folder_of(team.store, item)
     try:
-        return _fetch(downloader_for(team), item, folder)
+        return _as_handed_over(fetch_whole(team, item), folder)
     except TeamError as error:
         return str(error)
     except OSError as error:
@@ -72,25 +57,14 @@ def _try_fetch(team: Team, item: Received) -> Fetched | str:
         return f"it could not be saved: {error.strerror}"
 
 
-def _fetch(downloader: Downloader, item: Received, folder: Path) -> Fetched:
-    files = [(file["name"], downloader.download(file)) for file in item.files]
-    body, attachments = unpack_files(item.body, files, downloader.poster.limits.largest_file)
-    fetched = Fetched(item.text, "") if body is None else _text_in(body, folder)
-    remarks = fetched.remarks
-    for number, (name, content) in enumerate(attachments, 1):
-        path = folder / str(number) / safe_name(name)
-        write_whole(path, content)
-        remarks += attachment_remark(str(path))
-    return fetched._replace(remarks=remarks)
-
-
-def _text_in(body: bytes, folder: Path) -> Fetched:
-    text = body.decode(errors="replace")
-    if len(text) <= LONGEST_INLINE:
-        return Fetched(text, "")
+def _as_handed_over(whole: Whole, folder: Path) -> Fetched:
+    remarks = "".join(map(attachment_remark, whole.paths))
+    if len(whole.text) <= LONGEST_INLINE:
+        return Fetched(whole.text, remarks)
     path = folder / TEXT_FILE
-    write_whole(path, body)
-    return Fetched(text[:OPENING_OF_LONG_TEXT], long_text_remark(len(text), str(path)), str(path))
+    write_whole(path, whole.text.encode())
+    remarks = long_text_remark(len(whole.text), str(path)) + remarks
+    return Fetched(whole.text[:OPENING_OF_LONG_TEXT], remarks, str(path))
 
 
 def _note_success(item: Received, fetched: Fetched) -> None:

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 from teamwire.agent.answers import Answers
-from teamwire.agent.downloads import folder_of
 from teamwire.agent.faults import Faults
 from teamwire.core.errors import TeamError
 from teamwire.core.text import digest
+from teamwire.fetching import folder_of
 from teamwire.journal import Journal
 from teamwire.protocol.courtesy import without_silence
 from teamwire.protocol.homes import inherit_home

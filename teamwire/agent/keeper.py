@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,9 +25,9 @@ from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard, Verdict
-from teamwire.protocol.courtesy import SILENCE, is_silence
+from teamwire.protocol.courtesy import SILENCE
 from teamwire.protocol.homes import inherit_home
-from teamwire.protocol.records import Cancel, Hold, Received, State, Turn
+from teamwire.protocol.records import Cancel, Hold, Kind, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
 from teamwire.protocol.wording import open_requests_reminder
 
@@ -250,18 +250,30 @@ class Keeper:
             at=time.time(),
         )
         inherit_home(turn, earlier)
+        if continues and continues.get("kind") == Kind.PERSON:
+            turn.woken_by = continues
         if lasts:
             turn.expires = time.time() + lasts
         self.guard.journal.save(turn)
         return turn.to_dict()
 
+    def note_work(self, turn: Record) -> None:
+        """The turn begins to use a tool, other than one that only sends or keeps notes."""
+        self.turns.finals.note_work(Turn.from_dict(turn))
+
     def end_turn(
-        self, turn: Record, answer: str = "", *, failed: bool = False, interrupted: bool = False
+        self,
+        turn: Record,
+        answer: str = "",
+        *,
+        failed: bool = False,
+        interrupted: bool = False,
+        attach: Sequence[str] = (),
     ) -> None:
         """Settle a turn. For a failed one, `answer` says what went wrong."""
 
         def settle() -> None:
-            self.turns.settle(Turn.from_dict(turn), answer, failed, interrupted)
+            self.turns.settle(Turn.from_dict(turn), answer, failed, interrupted, attach)
             self._nudge()
 
         try:
@@ -283,8 +295,7 @@ class Keeper:
         if self.guard.journal.cancel_of(Turn.from_dict(turn)):
             return True
         with self.guard.locked():
-            request = self.turns.request_due(Turn.from_dict(turn))
-        return request is not None and not is_silence(answer)
+            return self.turns.finals.goes_to_asker(Turn.from_dict(turn), answer)
 
     def call_person(self, turn: Record, text: str) -> None:
         """This turn waits for an approval. Its person is called, with these words and a link."""

@@ -1,6 +1,7 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from teamwire.agent import restores
@@ -8,11 +9,13 @@ from teamwire.agent.cancels import Cancels
 from teamwire.agent.courier import Courier
 from teamwire.agent.endings import Endings
 from teamwire.agent.faults import Faults
+from teamwire.agent.final_answers import FinalAnswers
 from teamwire.agent.host import Conversation, Host
+from teamwire.agent.relays import relay
 from teamwire.agent.rest import Alarm
+from teamwire.agent.slips import is_reminded
 from teamwire.core.text import digest
 from teamwire.guard import Guard
-from teamwire.protocol.courtesy import is_courtesy, without_silence
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, State, Turn, key_of
@@ -20,7 +23,6 @@ from teamwire.protocol.turns import (
     MOST_STARTS,
     earlier_key,
     ending_of,
-    has_more_to_hear,
     is_ready,
     keeps_its_place,
     may_start,
@@ -34,6 +36,7 @@ from teamwire.protocol.wording import (
     failed_turn_result,
     lost_file_result,
     open_requests_reminder,
+    owners_next_step,
     reminder_of,
     reported_failed_warning,
     restart_warning,
@@ -59,13 +62,13 @@ class Start(NamedTuple):
 class TurnQueue:
     def __init__(self, guard: Guard, courier: Courier) -> None:
         self.me = guard.me
-        self.names = guard.roster.names
         self.journal = guard.journal
         self.inbox = guard.inbox
         self.notices = courier.notices
         self.answers = courier.answers
         self.life = courier.life
         self.endings = Endings(self.journal, self.answers)
+        self.finals = FinalAnswers(self.journal, self.answers, self.life)
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
         self._warning = ""  # for the next turn
@@ -96,11 +99,12 @@ class TurnQueue:
             for turn in self.journal.all(Turn):
                 if alarm.has_come(turn.expires):
                     self.journal.close_turn(turn)
+            paused = self.journal.paused()
             items = self.inbox.close_settled()
+            items = [item for item in items if not self._relay(item, paused, faults)]
             self.endings.send_due(faults)
             if any(item.state == State.WORKING for item in items):
                 return None
-            paused = self.journal.paused()
             blocked: set[str] = set()  # a conversation takes its messages in order
             for item in self.journal.still_wanted(items):
                 if may_start(item, paused):
@@ -118,6 +122,14 @@ class TurnQueue:
                 begun.conversation = start.item.conversation
                 self.journal.apply(begun, Event.TURN_LOST)
             self.journal.drop(start.turn)
+
+    def _relay(self, item: Received, paused: bool, faults: Faults) -> bool:
+        """It needs no turn, so it waits for none. True if it has been passed back."""
+        is_due = item.relays and may_start(item, paused) and not item.awaits_download
+        if is_due and not self.journal.cancel_of(item):
+            with faults.set_apart(item.key):
+                return relay(self.journal, self.answers, item)
+        return False
 
     def _try_to_begin(self, host: Host, item: Received, blocked: set[str]) -> Start | None:
         if self._end_without_turn(item) or self._has_overtaken(item):
@@ -159,7 +171,7 @@ class TurnQueue:
         return waits_for_earlier(item, earlier, self._repeat_seconds, time.time())
 
     def _give_up(self, item: Received, for_asker: str, for_people: str) -> None:
-        request = self.request_due(Turn(item=item.key, serves=served_by(item)))
+        request = self.finals.request_due(Turn(item=item.key, serves=served_by(item)))
         if request:
             self.answers.fail(request, for_asker)
         elif not self.endings.note_given_up(item, for_people):
@@ -202,9 +214,15 @@ class TurnQueue:
             warnings += restored_warning()
         if item.kind == Kind.PERSON:
             warnings += open_requests_reminder(self.journal.awaited())
-        elif item.kind != Kind.REQUEST:
-            warnings += self.reminder(served_by(item))
+        elif item.kind in (Kind.RESULT, Kind.OVERDUE) or item.is_addition:
+            warnings += self.reminder(item.serves, item.key) or self._next_step(item)
         return warnings
+
+    def _next_step(self, item: Received) -> str:
+        if not item.owns_task or item.serves:
+            return ""
+        others = [work for work in self.journal.open_work() if work.key != item.key]
+        return owners_next_step(any(work.task == item.task for work in others))
 
     def _warn(self, warning: str) -> None:
         self._warning = (self._warning + warning)[-LONGEST_WARNING:]
@@ -215,31 +233,27 @@ class TurnQueue:
             self._warning = ""
             return notes
 
-    def reminder(self, request_key: str) -> str:
-        request = self._unanswered(request_key)
-        return reminder_of(request) if request else ""
+    def reminder(self, request_key: str, woken_by: str = "") -> str:
+        request = self.journal.unanswered(request_key)
+        if not request:
+            return ""
+        is_due = self.finals.request_due(Turn(item=woken_by, serves=request_key))
+        return reminder_of(request, answer_goes_back=bool(is_due))
 
     # --- Ending ---
 
-    def request_due(self, turn: Turn) -> Received | None:
-        """The request that this turn's final answer would be the result of."""
-        request = self._unanswered(turn.serves)
-        if not request or request.untracked or self.journal.cancel_of(turn):
-            return None
-        inbox = self.journal.still_wanted(self.journal.all(Received))
-        if has_more_to_hear(turn, self.journal.awaited(), inbox):
-            return None
-        return request
-
-    def settle(self, turn: Turn, answer: str, failed: bool, interrupted: bool) -> None:
+    def settle(
+        self, turn: Turn, answer: str, failed: bool, interrupted: bool, attach: Sequence[str] = ()
+    ) -> None:
         with self.inbox.locked():
             item = self.journal.load(Received, turn.item) if turn.item else None
-            request = None if interrupted else self.request_due(turn)
-            if request:
-                self._return(request, turn, answer, failed)
-            elif turn.serves:  # it is answered, or the work goes on in another turn
-                self.answers.forget_put_off(turn.serves)
-            if not (request or failed or interrupted):
+            request = None if interrupted else self.finals.request_due(turn)
+            if failed and request:
+                self._fail(request, turn, answer)
+            elif failed or interrupted:  # the work goes on in another turn
+                if turn.serves and not is_reminded(turn):
+                    self.answers.forget_put_off(turn.serves)
+            elif not self.finals.deliver(turn, answer, attach):
                 self.endings.note_answer(turn, answer)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
@@ -251,28 +265,14 @@ class TurnQueue:
                     item.notes = ""
                     self.journal.apply(item, ending_of(item))
             self.journal.close_turn(turn)
+            self.finals.forget(turn)
             self.life.note_end_of_turn()
 
-    def _return(self, request: Received, turn: Turn, answer: str, failed: bool) -> None:
-        if failed:
-            self.answers.fail(request, failed_turn_result(self.me, answer))
+    def _fail(self, request: Received, turn: Turn, cause: str) -> None:
+        """What was kept back for a reminder is better than word of a failure."""
+        if not (is_reminded(turn) and self.answers.give_put_off(request)):
+            self.answers.fail(request, failed_turn_result(self.me, cause))
             self._warn(reported_failed_warning(request))  # it may stand in the model's history
-            return
-        said = without_silence(answer)
-        is_plain_answer = bool(said) and said == answer and not is_courtesy(said, self.names)
-        if is_plain_answer:
-            self.answers.give(request, said)
-        elif self.life.is_in_background(request):
-            if said:
-                self.answers.put_off(request, said, turn)
-        elif said:
-            self.answers.give(request, said, provisional=True)
-        else:
-            self.answers.give_put_off(request)
-
-    def _unanswered(self, request_key: str) -> Received | None:
-        request = self.journal.load(Received, request_key) if request_key else None
-        return request if request and not self.journal.is_answered(request) else None
 
 
 def name_of(item: Received) -> str:

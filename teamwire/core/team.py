@@ -55,6 +55,18 @@ class Team(Settings):
             raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
         return spelling
 
+    def known_as(self, handle: str) -> str:
+        """The agent with this name, or this bot's name or mention. Empty if there is none."""
+        bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
+        if bare in self.names:
+            return bare
+        for name in self.names if bare else ():
+            username = self.get(f"{name}_USERNAME").lstrip("@").lower()
+            with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id
+                if bare == username or bare == self.bot_id(name):
+                    return name
+        return ""
+
     def may_talk_to(self, peer: str) -> bool:
         return peer != self.me and self.hub in ("", self.me, peer)
 

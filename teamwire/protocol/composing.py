@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.text import digest, random_id
+from teamwire.protocol.courtesy import is_question
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Kind, Received, Sent, Turn, key_of
 
@@ -35,11 +36,23 @@ def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: b
         return stated
     if not owes_result:
         return Intent.ASK
-    if text.rstrip().endswith(("?", "？")):
+    if is_question(text):
         raise ConfigError(
             "this reads as a question. Add --ask if it is one, or --result if it is your answer."
         )
     return Intent.RESULT
+
+
+def forwarding_intent(item: Received, to_person: bool, is_owed: bool) -> Intent:
+    """`is_owed`: this turn owes the receiver a result, which another's answer can only be."""
+    if item.wants_result:
+        return Intent.ASK
+    if to_person:
+        return Intent.NOTE
+    if is_owed:
+        return Intent.RESULT
+    is_order = item.kind == Kind.REQUEST and not item.is_addition
+    return Intent.NO_REPLY if is_order else Intent.ASK
 
 
 def served_id(turn: Turn, draft: Sent) -> str:
@@ -62,7 +75,6 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message = _identified(draft, kind, handoff_id, turn)
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
-    message.turn = turn.id or None
     if kind == Kind.REQUEST:
         inherit_home(message, turn)
         message.serves = turn.serves
@@ -71,12 +83,14 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     return message
 
 
-def as_sequel(draft: Sent, request: Received, turn: Turn) -> Sent:
-    """The real result, after a provisional one has closed the request. It must still wake."""
+def as_addition(draft: Sent, request: Received, turn: Turn) -> Sent:
+    """What follows a result. It wakes the asker where that did, and is owed nothing."""
     origin = Turn.copy_of(turn)
     origin.task = request.task
     origin.serves = request.key
-    return as_new_message(draft, Intent.NO_REPLY, origin)
+    addition = as_new_message(draft, Intent.NO_REPLY, origin)
+    addition.is_addition = True
+    return addition
 
 
 def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
@@ -85,6 +99,7 @@ def _identified(draft: Sent, kind: Kind, handoff_id: str, turn: Turn) -> Sent:
     message.id = handoff_id
     message.key = key_of(kind, draft.sender, draft.receiver, handoff_id)
     message.session = turn.session
+    message.turn = turn.id or None
     return message
 
 

@@ -14,6 +14,12 @@ COURTESIES = (
     "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
 PROMISES = r"(?i)\b(on it|will do|standing by)\b"
+OPENING_PROMISE = re.compile(
+    r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
+    r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
+    r"|(?:i'm )?(?:working )?on it|will do|приступаю|сейчас сделаю)\b|我?(?:马上|这就))",
+    re.I,
+)
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
     "team|everyone|too|and|i'm"
@@ -50,6 +56,15 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
 def may_be_answer(courtesy: str) -> bool:
     """A bare "ok" may be all that there is to say. A promise or a silence never is."""
     return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+
+
+def is_promise(text: str) -> bool:
+    """A short text that opens with what will be done. It is a guess, and only saves a detour."""
+    return len(text) <= LONGEST_COURTESY and bool(OPENING_PROMISE.match(text.replace("’", "'")))
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip().rstrip("*_").endswith(("?", "？", "؟"))
 
 
 def _without_phrases(text: str, phrases: Iterable[str]) -> str:

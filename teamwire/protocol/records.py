@@ -25,6 +25,7 @@ class Kind(StrEnum):
     PERSON = "person"
     COMMAND = "command"
     OVERDUE = "overdue"
+    REMINDER = "reminder"
 
 
 class State(StrEnum):
@@ -188,6 +189,7 @@ class Message(Envelope):
     serves: str = ""  # the key of the request that the asking turn served
     home_chat: str = ""  # the private chat in which its task began, if that is this bot's
     owns_task: bool = False  # a person gave its task to this agent
+    relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
@@ -203,7 +205,8 @@ class Sent(Message):
     private: str = ""  # a person's private chat to post it in, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result that the keeper made of words that may not have been one
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
     # Posting it.
     misses: int = 0  # attempts that certainly did not ring the person's phone
@@ -269,7 +272,7 @@ class Received(Message):
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # of a result: the opening of its request
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     # Fetching its files.
     files: Sequence[Record] = ()
@@ -288,6 +291,11 @@ class Received(Message):
     @property
     def is_from_person(self) -> bool:
         return self.kind == Kind.PERSON or bool(self.answered_by)
+
+    @property
+    def is_addition(self) -> bool:
+        """It follows the result of a request of mine, and is owed nothing."""
+        return self.kind == Kind.REQUEST and bool(self.reply and self.asked)
 
     @property
     def awaits_download(self) -> bool:
@@ -368,6 +376,7 @@ class Turn(Keyed):
     id: str = ""
     task: str = ""
     item: str = ""  # the key of the message that woke it
+    woken_by: Record | None = None  # that message itself, if it is not in the inbox
     serves: str = ""  # the key of the request that its answer is for
     about: str = ""
     channel: str | None = None

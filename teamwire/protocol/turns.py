@@ -13,9 +13,7 @@ FETCHES_IN_PLACE = 3
 
 def served_by(item: Received) -> str:
     """The key of the request that a turn woken by this message serves."""
-    if item.kind == Kind.REQUEST:
-        return item.key if item.wants_result else ""
-    return item.serves
+    return item.key if item.wants_result else item.serves
 
 
 def turn_id_for(item: Received) -> str:

@@ -139,10 +139,16 @@ def origin_key(item: Received) -> str:
 def tie_to_origin(item: Received, origin: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
     item.session = origin.session if origin else None
-    if origin and (origin.task == item.task or item.kind != Kind.REQUEST):
-        inherit_home(item, origin)
-    if origin and item.kind != Kind.REQUEST:
+    is_answer = item.kind != Kind.REQUEST
+    if not origin or not (is_answer or origin.task == item.task):
+        return
+    inherit_home(item, origin)
+    is_addition = bool(item.reply and origin.outcome)
+    if is_answer or is_addition or item.wants_result:
+        item.asked = origin.text[:80] or "files"
+    if is_answer or is_addition:
         item.task = origin.task
         item.serves = origin.serves
         item.channel = origin.channel
-        item.asked = origin.text[:80]
+        if origin.relays and item.kind != Kind.OVERDUE:
+            item.relays = True

@@ -11,7 +11,7 @@ NEXT_STEPS = {
     Kind.REQUEST: (
         "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
     ),
-    Kind.RESULT: "That closes the request, and no reply will come. Send nothing more about it.",
+    Kind.RESULT: "That closes the request, and no reply will come. Do not say it again.",
     Kind.NOTE: (
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
@@ -41,6 +41,10 @@ def summary_of_send(message: Sent) -> str:
         )
     if message.answered:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.relays:
+        step = "End your turn now: the answer goes straight back to who asked you, without you."
+    elif message.is_addition:
+        step = "It was added to your result, so no answer will come. To get one, use --ask."
     elif message.is_for_person:
         step = NEXT_STEPS_FOR_PERSON[message.kind]
     elif message.reply:
@@ -76,26 +80,38 @@ def in_quotes(text: str) -> str:
 def heading_of(item: Received, answer_goes_back: bool) -> str:
     """The line that tells the model what woke it."""
     peer = item.sender
-    if item.kind == Kind.PERSON:
+    if item.kind in (Kind.PERSON, Kind.REMINDER):
         return ""
     if item.answered_by:
         return _heading_of_answer(item)
-    if item.kind != Kind.REQUEST:
-        result = "FAILED result" if item.failed else "Result"
-        if item.cancelled:
-            result = "CANCELLED: last word"
-        asked = in_quotes(item.asked) if item.asked else "not in your records"
-        return (
-            f"[{result} from {peer} for your request {item.id} ({asked}). It is owed no reply.]\n"
-        )
+    if item.kind != Kind.REQUEST or item.is_addition:
+        return _heading_of_result(item)
     if item.reply == "no":
         what = "Word of a FAILURE" if item.failed else "Message"
         return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
-    if answer_goes_back and not item.untracked:
-        how_to_answer = "Your final answer goes back as the result."
-    else:
+    if not answer_goes_back or item.untracked:
         how_to_answer = f"To answer, send {peer} --result {item.id}."
+    elif item.asked:
+        how_to_answer = (
+            f"It is about your request {in_quotes(item.asked)}. Your final answer goes to {peer} "
+            "alone. If another must answer, forward it to that teammate, or to person."
+        )
+    else:
+        how_to_answer = "Your final answer goes back as the result, unless you ask something first."
     return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def _heading_of_result(item: Received) -> str:
+    peer = item.sender
+    what = "FAILED result" if item.failed else "Result"
+    if item.cancelled:
+        what = "CANCELLED: last word"
+    if item.is_addition:
+        what = "Addition to the result"
+    asked = in_quotes(item.asked) if item.asked else "not in your records"
+    request_id = item.parent if item.is_addition else item.id
+    advice = "" if item.failed else f" For anything more, {peer} needs a new request."
+    return f"[{what} from {peer} for your request {request_id} ({asked}).{advice}]\n"
 
 
 def _heading_of_answer(answer: Received) -> str:
@@ -139,12 +155,22 @@ def restart_warning(already_sent: Sequence[Sent]) -> str:
     return f"[{warning}]\n"
 
 
-def reminder_of(request: Received) -> str:
+def reminder_of(request: Received, answer_goes_back: bool) -> str:
     asker = request.sender
+    if answer_goes_back:
+        step = f"Unless you ask something first, your final answer goes back to {asker}."
+    else:
+        step = "More answers will wake you. Until the last has come, end with NO_REPLY."
     asked = in_quotes(request.text[:80])
+    return f"[You still owe {asker} the result of request {request.id} ({asked}). {step}]\n"
+
+
+def owners_next_step(is_more_open: bool) -> str:
+    if is_more_open:
+        return "[More of this task is still open, and will wake you. To wait, end with NO_REPLY.]\n"
     return (
-        f"[You still owe {asker} the result of request {request.id} ({asked}). "
-        f"Unless you are waiting for more, your final answer goes back to {asker}.]\n"
+        "[Nothing else of this task is open. Hand on its next step, "
+        "or else your final answer is your report to the person.]\n"
     )
 
 
@@ -190,6 +216,10 @@ def attachment_remark(path: str) -> str:
 
 def long_text_remark(length: int, path: str) -> str:
     return f"[Only the start follows. Read all {length:,} characters in {path}]\n"
+
+
+def unsent_files_remark(cause: str) -> str:
+    return f"\n\n[Its files could not be sent: {cause}]"
 
 
 def lost_file_remark(cause: str) -> str:

@@ -192,20 +192,29 @@ def open_row(role: str, peer: str, state: State, request: Message) -> Record:
 
 def run_open(guard: Guard, as_json: bool) -> int:
     with guard.locked():
-        owed = [item for item in guard.journal.owed() if item.kind == Kind.REQUEST]
+        inbox = guard.journal.owed()
+    owed = [item for item in inbox if item.kind == Kind.REQUEST]
     rows = [open_row("owe", item.sender, item.state, item) for item in owed]
     for request in guard.journal.awaited():
         state = State.OVERDUE if request.overdue else State.OPEN
         rows.append(open_row("await", request.receiver, state, request))
-    for row in rows:
-        if as_json:
-            print(json.dumps(row))
-        else:
-            details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
-            print(f"You {row['role']} {row['peer']}: {details}")
-    if not (rows or as_json):
-        print("You owe nothing and await nothing.")
+    for item in inbox:
+        if item.kind == Kind.RESULT and item.state != State.WORKING:
+            rows.append(open_row("unread", item.sender, item.state, item))
+    for line in map(json.dumps, rows) if as_json else open_lines(rows):
+        print(line)
     return 0
+
+
+def open_lines(rows: list[Record]) -> Iterator[str]:
+    openings = {"owe": "You owe", "await": "You await", "unread": "A result has come from"}
+    for row in rows:
+        details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
+        yield f"{openings[row['role']]} {row['peer']}: {details}"
+    if not rows:
+        yield "You owe nothing and await nothing."
+    if any(row["role"] != "owe" for row in rows):
+        yield "A result reaches you only in a new turn. End this one, and do not look again."
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -29,6 +29,7 @@ from teamwire.core.store import STATE_FORMAT, Record, Store
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import clip, decode_text, digest, split, units
 from teamwire.core.version import VERSION, script_version
+from teamwire.forwarding import forward
 from teamwire.journal import live_keeper
 from teamwire.platforms.registry import poster_for
 from teamwire.posting import LONGEST_WAIT, post, take_slots
@@ -73,6 +74,7 @@ __all__ = [
     "digest",
     "envelope",
     "explain",
+    "forward",
     "index_post",
     "is_courtesy",
     "key_of",
@@ -118,6 +120,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "ask": "a request",
         "no-reply": "a request that wants no answer",
         "note": "wake nobody",
+        "forward": "pass on the message that woke this turn, unchanged and with its files",
     }
     for kind, meaning in meanings.items():
         kinds.add_argument(
@@ -181,6 +184,15 @@ def send_as_asked(args: argparse.Namespace) -> None:
         note = withdraw(team, peer, args.cancel, args.dry_run)
         report(args, describe(note), 0, note)
         return
+
+    def tell(message: Record) -> None:
+        report(args, describe(message), 0, message)
+
+    if args.kind == "forward":
+        if args.text or args.file or args.attach or args.failed:
+            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        return
     text, request_id = text_and_request_id(args, team)
     send(
         team,
@@ -192,7 +204,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         attach=args.attach,
         turn_id=args.turn,
         dry_run=args.dry_run,
-        tell=lambda message: report(args, describe(message), 0, message),
+        tell=tell,
     )
 
 

@@ -45,6 +45,7 @@ class AdapterHost:
     """A keeper's host, in whichever adapter now serves the agent. It uses public names only."""
 
     gate = ""  # as the keeper's mark names it
+    runs_a_model = True
 
     def __init__(self, member: Member) -> None:
         self.member = member
