@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import send_to_agent
+from teamwire.hosts.tool import call_tool
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 
@@ -128,6 +129,16 @@ def test_a_persons_words_and_a_result_are_forwarded_as_ordinary_requests(crew):
     finish(crew, crew.pine, "Built.")
     assert last_lines(crew.elm) == ["Make the page"] and last_lines(crew.pine) == ["The design."]
     assert last_lines(crew.oak) == ["Make the page", "The design.", "Built."]
+
+
+@pytest.mark.parametrize(("text", "notes"), [("", 0), ("Which colour?", 0), ("Be quick.", 1)])
+def test_what_a_model_adds_in_the_tool_arrives_beside_the_message(crew, text, notes):
+    question_at_the_hub(crew)
+    arguments = {"peer": "elm", "kind": "forward", "text": text}
+    assert call_tool(crew.oak.keeper.team, arguments, "").ok
+    crew.settle()
+    (heard,) = crew.elm.heard
+    assert heard.endswith("]\nWhich colour?") and text in heard and heard.count("[Note") == notes
 
 
 def test_with_no_keeper_the_hub_forwards_the_last_wake_both_ways(team, tmp_path):

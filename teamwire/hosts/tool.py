@@ -6,6 +6,7 @@ from typing import NamedTuple
 from teamwire.core.errors import TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.forwarding import forward
 from teamwire.protocol.wording import explain
 from teamwire.sender import describe, send
 from teamwire.withdrawing import withdraw
@@ -29,7 +30,7 @@ TOOL: Record = {
             "text": {"type": "string"},
             "kind": {
                 "type": "string",
-                "enum": ["ask", "no-reply", "result", "note", "cancel"],
+                "enum": ["ask", "no-reply", "result", "note", "cancel", "forward"],
                 "description": (
                     "Default: the result if this turn serves a request from the peer, else ask."
                 ),
@@ -90,10 +91,13 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
         return withdraw(team, peer, request_id)
     attach = arguments.get("attach") or []
     paths = attach if isinstance(attach, list) else [attach]
+    text = str(arguments.get("text") or "")
+    if kind == "forward":
+        return _forward(team, peer, text, [str(path) for path in paths], turn_id)
     return send(
         team,
         peer,
-        str(arguments.get("text") or ""),
+        text,
         kind="ask" if kind == "request" else kind,
         request_id=request_id,
         failed=is_set(arguments, "failed"),
@@ -102,7 +106,16 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
     )
 
 
+def _forward(team: Team, peer: str, text: str, paths: list[str], turn_id: str) -> Record:
+    """What the model adds goes first, as a note, so that the peer's turn is given both."""
+    if text.strip() or paths:
+        rehearsed = forward(team, peer, turn_id=turn_id, dry_run=True)
+        if paths or text.strip() not in rehearsed["text"]:
+            send(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
+    return forward(team, peer, turn_id=turn_id)
+
+
 def _without_flags(summary: str) -> str:
     """The sender's advice names the script's flags, which are arguments here."""
     summary = re.sub("--(result|cancel) ID", "id", summary)
-    return re.sub(r"--(ask|no-reply|result|note)\b", r'kind="\1"', summary)
+    return re.sub(r"--(ask|no-reply|result|note|forward)\b", r'kind="\1"', summary)

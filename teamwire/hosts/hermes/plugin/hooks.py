@@ -31,6 +31,7 @@ log = logging.getLogger("teamwire")
 NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
 STOPPED = "This turn was stopped. Use no more tools, and answer NO_REPLY."
 LAST_WAS_CANCELLED = "[What you were last asked here was cancelled. Do not go on with it.]\n"
+BOOKKEEPING_TOOLS = "memory", "todo", "skill_manage"
 JUDGED_BY_MODEL = "smart"  # the surface of an approval for which no person is asked
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
@@ -235,6 +236,8 @@ def run_tool(
     try:
         if not caller:
             return next_call(args)
+        if tool_name not in (TOOL["name"], *BOOKKEEPING_TOOLS):
+            caller.member.keeper.note_work(caller.turn)
         with caller.member.interrupts.step(caller.turn, turn_id):
             result = next_call(args)
     finally:

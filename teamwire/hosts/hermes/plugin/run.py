@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextvars
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
 from teamwire.core.store import Record
+from teamwire.hosts.hermes.plugin.media import split_media
 from teamwire.hosts.hermes.plugin.silence import for_keeper
 
 if TYPE_CHECKING:
@@ -54,7 +56,8 @@ class Run:
             self.answer = ""  # it is no result yet, so Hermes posts it
         if self.turn:
             self.was_returned = self.member.keeper.would_return(self.turn, self.answer)
-        self.end_turn(failed=failed)
+        self.answer, paths = split_media(self.answer)
+        self.end_turn(failed=failed, attach=paths)
 
     def end_unreported_turn(self, said: str, is_going_down: bool = False) -> None:
         """No hook told of its end. That is a failure, unless it was cut short or went unheard."""
@@ -62,11 +65,15 @@ class Run:
         self.answer = said
         self.end_turn(failed=True, interrupted=self.was_cancelled or is_going_down or went_unheard)
 
-    def end_turn(self, *, failed: bool = False, interrupted: bool = False) -> None:
+    def end_turn(
+        self, *, failed: bool = False, interrupted: bool = False, attach: Sequence[str] = ()
+    ) -> None:
         turn, self.turn = self.turn, None
         if turn:
             self.was_returned |= self.member.is_cancelled(turn)
-            self.member.keeper.end_turn(turn, self.answer, failed=failed, interrupted=interrupted)
+            self.member.keeper.end_turn(
+                turn, self.answer, failed=failed, interrupted=interrupted, attach=attach
+            )
         self.answer = self.shown = self.added = ""
 
 
