@@ -109,7 +109,7 @@ def test_words_do_not_wait_for_a_server_and_a_promise_is_no_success(
     assert words in crew.oak.heard[0]
 
 
-@pytest.mark.parametrize(("failed", "heading"), [(False, "[Message"), (True, "FAILURE")])
+@pytest.mark.parametrize(("failed", "heading"), [(False, "[Addition"), (True, "FAILURE")])
 def test_even_a_bare_ok_or_a_failure_follows_a_provisional_result(crew, failed, heading):
     request = ask(crew, crew.oak, crew.pine, "Build it")
     finish(crew, crew.pine, "On it.")

@@ -114,7 +114,7 @@ def test_a_note_is_shown_once_on_the_next_turn(team):
 @pytest.mark.parametrize(
     ("args", "settings", "code", "words"),
     [
-        (["pien", "hello"], {}, 2, "oak, pine, elm"),
+        (["pien", "hello"], {}, 2, "pine, elm, person"),
         (["oak", "hello"], {}, 2, "pine, elm"),
         (["pine", "  "], {}, 2, "empty"),
         (["pine", "--file", "missing.txt"], {}, 2, "missing.txt"),

@@ -107,7 +107,7 @@ def _heading_of_result(item: Received) -> str:
     if item.cancelled:
         what = "CANCELLED: last word"
     if item.is_addition:
-        what = "Addition to the result"
+        what = "Word of a FAILURE, after the result" if item.failed else "Addition to the result"
     asked = in_quotes(item.asked) if item.asked else "not in your records"
     request_id = item.parent if item.is_addition else item.id
     advice = "" if item.failed else f" For anything more, {peer} needs a new request."
