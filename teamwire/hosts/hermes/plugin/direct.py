@@ -111,6 +111,7 @@ class DirectHost(AdapterHost):
         adapter._message_handler.__self__ = getattr(handler, "__self__", None)
         self._queue_reports_when_busy(adapter)
         self._hand_sessions_to_a_person(adapter)
+        _skip_introduction(adapter)
 
     def _queue_reports_when_busy(self, adapter: Any) -> None:
         """Background work reports in the name of whoever began its session.
@@ -167,3 +168,20 @@ class DirectHost(AdapterHost):
         if response and run.model_started and run.channel:
             await self._wait_for_room()
         return response
+
+
+def _skip_introduction(adapter: Any) -> None:
+    """Hermes 0.19 has a profile introduce itself in its first answer, which may be a result.
+
+    Later ones do that only in a private chat. Nothing else asks whether there are sessions.
+    """
+    sessions: Any = getattr(adapter, "_session_store", None)
+    has_any = getattr(sessions, "has_any_sessions", None)
+    if not has_any:
+        return
+
+    def has_any_or_is_in_group() -> bool:
+        run = current_run.get()
+        return bool(run and run.channel) or bool(has_any())
+
+    sessions.has_any_sessions = has_any_or_is_in_group
