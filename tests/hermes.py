@@ -139,6 +139,14 @@ def keep_offline(home, agent, model, chat):
     (_point_at_telegram if isinstance(chat, FakeTelegram) else _point_at_discord)(home, chat)
 
 
+def choose_api_mode(home, agent, model, api_mode):
+    """After `keep_offline`. Hermes takes any mode only from a provider that has a name."""
+    url = model.origin if api_mode == "anthropic_messages" else model.url
+    named = {"name": agent, "base_url": url, "api_key": KEY_PREFIX + agent, "api_mode": api_mode}
+    provider = {"provider": f"custom:{agent}", "base_url": url}
+    merge_config(home, {"custom_providers": [named], "model": provider})
+
+
 def stock_home(home, bot, model, chat, allowed_users):
     """A home without Teamwire, whose gateway listens to the given ids."""
     keep_offline(home, bot.name, model, chat)

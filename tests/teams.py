@@ -16,6 +16,7 @@ from tests.hermes import (
     HERMES,
     IS_NEWER,
     Gateway,
+    choose_api_mode,
     keep_offline,
     keep_root_offline,
     merge_config,
@@ -138,6 +139,7 @@ class HermesTeam:
         self.env = write_env(folder / "agents.env", settings)
         self.gateways = {}
         self.gateway_env = {}
+        self.api_modes = {}  # by agent, if not chat completions
         applied = self.operate("apply")
         assert applied.returncode == 0, applied.stdout + applied.stderr
         found = send_to_agent.read_env(self.env)
@@ -204,6 +206,8 @@ class HermesTeam:
         names = names or tuple(self.bots)
         for name in names:
             keep_offline(self.homes[name], name, self.model, self.chat)
+            if name in self.api_modes:
+                choose_api_mode(self.homes[name], name, self.model, self.api_modes[name])
         if shared:
             self._start_in_one_gateway(names)
         else:

@@ -287,6 +287,11 @@ class Keeper:
         self.guard.journal.cancel(Cancel(key=stopped.serves or stopped.item, by="person"))
         self._nudge()
 
+    def owes_result(self, turn: Record) -> bool:
+        """Whether this turn's request has no result, and nothing more will come in for it."""
+        with self.guard.locked():
+            return self.turns.finals.request_due(Turn.from_dict(turn)) is not None
+
     def would_return(self, turn: Record, answer: str) -> bool:
         """Whether this final answer will go to the asker, so that the host need not post it.
 

@@ -11,47 +11,35 @@ from teamwire.protocol.wording import explain
 from teamwire.sender import describe, send
 from teamwire.withdrawing import withdraw
 
-TOOL: Record = {
-    "name": "send_to_agent",
-    "description": (
-        "Send one message to a teammate. After a request, end your turn: the result will wake you. "
-        "Any text is safe here, code included."
-    ),
-    "parameters": {
-        "type": "object",
-        "properties": {
-            "peer": {
-                "type": "string",
-                "description": (
-                    "The teammate's name, or `person` for whoever began this task: tell them, "
-                    "give them files, or with kind ask wait for their reply."
-                ),
-            },
-            "text": {"type": "string"},
-            "kind": {
-                "type": "string",
-                "enum": ["ask", "no-reply", "result", "note", "cancel", "forward"],
-                "description": (
-                    "Default: the result if this turn serves a request from the peer, else ask."
-                ),
-            },
-            "id": {
-                "type": "string",
-                "description": "The request to cancel or answer, if it is not the obvious one.",
-            },
-            "failed": {
-                "type": "boolean",
-                "description": "For a result: the work could not be done.",
-            },
-            "attach": {
-                "type": "array",
-                "items": {"type": "string"},
-                "description": "Full paths of files or folders to hand over.",
-            },
+
+def tool_with(**more_arguments: Record) -> Record:
+    """The instructions explain the arguments, so that no model call pays for that twice."""
+    arguments = {
+        "peer": {"type": "string"},
+        "text": {"type": "string"},
+        "kind": {
+            "type": "string",
+            "enum": ["ask", "forward", "cancel", "no-reply", "note", "result"],
         },
-        "required": ["peer", "text"],
-    },
-}
+        "id": {"type": "string"},
+        "failed": {"type": "boolean"},
+        "attach": {"type": "array", "items": {"type": "string"}},
+    }
+    return {
+        "name": "send_to_agent",
+        "description": (
+            "Send a message or files to a teammate, or to `person`. "
+            "After a request, end your turn: the result will wake you."
+        ),
+        "parameters": {
+            "type": "object",
+            "properties": arguments | more_arguments,
+            "required": ["peer"],
+        },
+    }
+
+
+TOOL = tool_with()
 
 
 class Outcome(NamedTuple):

@@ -19,12 +19,13 @@ from teamwire.core.team import bot_of, without_tokens
 from teamwire.hosts.hermes.plugin import menu, pacer
 from teamwire.hosts.hermes.plugin.approvals import Wait
 from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
+from teamwire.hosts.hermes.plugin.end_turn import NO_MODEL, answer_without_call, words_in
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
 from teamwire.hosts.hermes.plugin.marking import forget_inherited_mark
 from teamwire.hosts.hermes.plugin.member import member_of, note_hooks
 from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
-from teamwire.hosts.hermes.plugin.silence import for_hermes
-from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
+from teamwire.hosts.hermes.plugin.silence import HERMES_SILENCE, for_hermes
+from teamwire.hosts.hermes.plugin.tool import TOOL, is_own_turn, send_tool
 
 log = logging.getLogger("teamwire")
 
@@ -57,9 +58,9 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_hook("transform_llm_output", turn_answered)
     ctx.register_hook("post_llm_call", answer_finished)
     ctx.register_hook("on_session_end", turn_ended)
-    ctx.register_middleware(
-        "llm_execution", call_model
-    )  # first, so that it covers the pacer's wait
+    # These come before the pacer: a cancel must end its wait, and a call not made takes no slot.
+    ctx.register_middleware("llm_execution", call_model)
+    ctx.register_middleware("llm_execution", end_turn_if_asked)
     pacer.register(ctx, current_settings, tell_people)
     menu.offer_commands(ctx, home)
     note_hooks(home, present=True)
@@ -219,6 +220,24 @@ def call_model(request: Any, next_call: Callable[[Any], Any], turn_id: str = "",
         return next_call(request)
 
 
+def end_turn_if_asked(
+    request: Any,
+    next_call: Callable[[Any], Any],
+    turn_id: str = "",
+    platform: str = "",
+    api_mode: str = "",
+    **_: Any,
+) -> Any:
+    """A subagent always answers, since its parent waits for that."""
+    caller = caller_of(turn_id)
+    if not caller or platform == "subagent":
+        return next_call(request)
+    run = run_on(platform)
+    # What the model wrote beside its send may be its answer to the person.
+    said = run.last_words if run and is_own_turn(caller.turn) else ""
+    return answer_without_call(request, api_mode, said or HERMES_SILENCE) or next_call(request)
+
+
 def refuse_if_cancelled(turn_id: str = "", **_: Any) -> Record | None:
     """A profile that is stopped in mid-turn leaves the turn's thread running, beside its repeat."""
     run = current_run.get()
@@ -263,8 +282,19 @@ def approval_ended(turn_id: str = "", session_key: str = "", surface: str = "", 
 
 
 @logged
-def model_answered(turn_id: str = "", usage: Record | None = None, **_: Any) -> None:
+def model_answered(
+    turn_id: str = "",
+    platform: str = "",
+    usage: Record | None = None,
+    response_model: str | None = None,
+    assistant_message: Any = None,
+    **_: Any,
+) -> None:
     """Told call by call, so that a turn that dies, and a subagent that outlasts it, count too."""
+    if response_model == NO_MODEL:
+        return
+    if run := run_on(platform):
+        run.last_words = words_in(assistant_message)
     if caller := caller_of(turn_id):
         caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
 
