@@ -49,6 +49,8 @@ def test_apply_upgrades_a_home_and_keeps_what_is_the_users(bare_site, home):
     ]
     assert state_of(bare_site) == state
     assert files["SOUL.md"].count(b"teamwire:begin") == 1
+    assert "skills/teamwire/SKILL.md" in home["record"]["files"]
+    assert not (folder / "skills/teamwire").exists()
     assert len(json.loads(files["cron/jobs.json"])["jobs"]) == 1
     assert bare_site.env("oak")["TELEGRAM_ALLOWED_USERS"] == "7, 42", "as before the release"
     assert "Nothing to change" in bare_site.run("apply")

@@ -65,13 +65,13 @@ def test_the_commands_that_an_agent_is_taught_run_where_python3_is_unusable(site
     soul = (site.home("oak") / "SOUL.md").read_text()
     (site.root / "oak-letter.md").write_text("The plan")
     commands = re.findall(r"/\S+/run\.sh [^`\n]+", soul)
-    assert len(commands) == 3 and "python3" not in soul
+    assert len(commands) == 2 and "python3" not in soul
     env = {"PATH": f"{site.home('oak')}/bin:{os.defpath}"}
     said = [
         subprocess.check_output(line.replace("NAME", "pine"), shell=True, env=env, cwd=site.root)
         for line in commands
     ]
-    assert b"You owe nothing" in said[0] and list(site.root.glob("letters/**/*a-few-words*"))
+    assert b"a-few-words" in said[0] and list(site.root.glob("letters/**/*a-few-words*"))
 
 
 def test_check_before_apply_does_not_advise_starting_a_gateway(site):

@@ -353,11 +353,6 @@ def test_instructions_hold_the_role_and_the_roster_but_no_usernames(site):
     assert "Keep {{ this }} and $that as they are." in souls["elm"] and "_bot" not in "".join(
         souls.values()
     )
-    skill = (site.home("elm") / "skills/teamwire/SKILL.md").read_text()
-    assert skill.startswith("---\nname: teamwire\ndescription: ")
-    command = next(line for line in skill.splitlines() if "One plain line" in line)
-    subprocess.run(["/bin/sh", "-c", command], check=True, capture_output=True)
-    assert site.chat.messages[0]["text"].endswith("CONTENT:\nOne plain line")
 
 
 def test_a_teammate_without_the_toolkit_is_reachable_and_left_alone(site):
@@ -440,7 +435,7 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
     """
     texts = [
         *bundle.SOURCE.glob("teamwire/setup/roles/*.md"),
-        *site.root.glob(".hermes/**/teamwire/SKILL.md"),
+        *site.root.glob(".hermes/**/SOUL.md"),
     ]
     env = {"HOME": str(site.root), "HERMES_HOME": str(site.home("pine"))}
     done = subprocess.run(

@@ -26,7 +26,10 @@ class ModelAccount(NamedTuple):
 class HostSetup(ABC):
     process: ClassVar[str]  # what people call the process that its agents run in
     entry_modules: ClassVar[tuple[str, ...]]  # of the package: a home gets all that they import
-    reads_soul: ClassVar[bool] = False  # else the role goes into the skill
+    reads_soul: ClassVar[bool] = False  # else its instructions are a skill
+    has_send_tool: ClassVar[bool] = False  # else its model is taught the scripts
+    ends_turns: ClassVar[bool] = False  # whether that tool takes `end_turn`
+    may_hide_tool: ClassVar[bool] = False  # behind one named `tool_call`
     brings_letters: ClassVar[bool] = False  # whether it wakes an agent for the mailbox
     settings_files: ClassVar[tuple[str, ...]] = ()
     private_files: ClassVar[tuple[str, ...]] = ()  # those that hold a token
@@ -37,6 +40,9 @@ class HostSetup(ABC):
     def files(self, agent: Agent) -> dict[str, File]:
         """What it adds to a home, by path."""
         return {}
+
+    def needs_skill(self, agent: Agent) -> bool:
+        return not self.reads_soul
 
     def settings(self, agent: Agent) -> dict[str, list[Setting]]:
         """What it needs in the user's own files, by path."""

@@ -76,15 +76,17 @@ def _known_pythons() -> list[str]:
 
 
 def soul_text(me: Agent) -> str:
-    instructions = _instructions("teamwork.md", me, skill=False)
-    return f"## Your role\n\n{_role_text(me.role_file)}\n\n{instructions}"
+    """The agent's standing instructions. Every model call pays for them, so they are short."""
+    return _instructions("instructions.md", me, host_of(me).has_send_tool)
 
 
 def skill_text(me: Agent) -> str:
-    return _instructions("SKILL.md", me, skill=True)
+    """A host that reads SOUL.md needs none, so there it is for a program with only the scripts."""
+    host = host_of(me)
+    return _instructions("SKILL.md", me, host.has_send_tool and not host.reads_soul)
 
 
-def _instructions(template: str, me: Agent, skill: bool) -> str:
+def _instructions(template: str, me: Agent, has_tool: bool) -> str:
     one_of_each_role = {agent.role: agent for agent in me.team.agents}
     return render(
         template,
@@ -94,7 +96,7 @@ def _instructions(template: str, me: Agent, skill: bool) -> str:
         role=_role_text(me.role_file),
         scripts=str(me.home / "scripts"),
         summaries={role: _role_summary(agent) for role, agent in one_of_each_role.items()},
-        skill=skill,
+        has_tool=has_tool,
     )
 
 

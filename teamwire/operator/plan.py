@@ -17,7 +17,8 @@ def plan_home(agent: Agent) -> HomePlan:
     for name, text in generated.shell_scripts(agent).items():
         files[f"scripts/{name}"] = File.of_text(text, EXECUTABLE)
     files[OWN_SETTINGS] = File.of_text(generated.agent_env(agent), PRIVATE)
-    files["skills/teamwire/SKILL.md"] = File.of_text(generated.skill_text(agent))
+    if host.needs_skill(agent):
+        files["skills/teamwire/SKILL.md"] = File.of_text(generated.skill_text(agent))
     return HomePlan(
         agent.home,
         files=files | host.files(agent),

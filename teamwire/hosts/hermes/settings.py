@@ -5,6 +5,7 @@ from pathlib import Path
 import reaction_feedback
 from teamwire.hosts.hermes.homes import CONFIG, ENV
 from teamwire.hosts.hermes.platforms import adapter_settings
+from teamwire.hosts.hermes.profiles import root_of
 from teamwire.setup.documents import TextFile, open_document
 from teamwire.setup.merging import Setting, items, undo
 from teamwire.setup.record import SetupRecord
@@ -30,6 +31,11 @@ def token_key(agent: Agent) -> str:
     return f"{agent.team.platform.upper()}_BOT_TOKEN"
 
 
+def may_be_another_program(agent: Agent) -> bool:
+    """The first release had no NAME_HOST, and gave such an agent only a NAME_HOME of its own."""
+    return not agent.get("HOST") and root_of(agent.home).name != ".hermes"
+
+
 def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
     platform = agent.team.platform
     # A cloned profile holds a teammate's token.
@@ -42,6 +48,7 @@ def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
             *adapter.config,
             *_behaviour(agent),
             *_patience(agent),
+            *_hidden_skill(agent),
             *config_lists,
         ],
         ENV: [
@@ -115,6 +122,12 @@ def _seconds(value: object) -> float:
         return float(str(value))
     except ValueError:
         return -1
+
+
+def _hidden_skill(agent: Agent) -> list[Setting]:
+    """If it is Hermes after all, its model would spend a call to read what SOUL.md has said."""
+    hidden = Setting("skills.disabled", ["teamwire"], "add")
+    return [hidden] if may_be_another_program(agent) else []
 
 
 def _plugins() -> list[Setting]:

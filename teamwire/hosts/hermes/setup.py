@@ -33,6 +33,9 @@ class HermesSetup(HostSetup):
         *CommandSetup.entry_modules,
     )
     reads_soul = True
+    has_send_tool = True
+    ends_turns = True
+    may_hide_tool = True
     brings_letters = True
     settings_files = (CONFIG, ENV)
     private_files = (ENV,)
@@ -42,6 +45,9 @@ class HermesSetup(HostSetup):
 
     def files(self, agent: Agent) -> dict[str, File]:
         return install.plugin_files() | cron.files(agent)
+
+    def needs_skill(self, agent: Agent) -> bool:
+        return settings.may_be_another_program(agent)
 
     def settings(self, agent: Agent) -> dict[str, list[Setting]]:
         return settings.settings_by_file(agent)
@@ -74,8 +80,7 @@ class HermesSetup(HostSetup):
         if not is_installed:
             yield (
                 "Hermes is not on PATH. If the agents run on it, put it there and run "
-                "`setup_team.py up`. Any other agent can use its home's scripts/ folder, and "
-                "skills/teamwire/SKILL.md there teaches it how."
+                "`setup_team.py up`. For any other agent, set NAME_HOST and run apply again."
             )
         elif lacking:
             commands = "".join(homes.typed(home, "model") for home in lacking)
