@@ -4,6 +4,7 @@ import shlex
 import threading
 import time
 
+from tests import lean_task
 from tests.hermes import HERMES_MARKS, merge_env, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
@@ -27,7 +28,7 @@ def steps(call, *script):
     return script[len(call.tool_results)]
 
 
-def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, tmp_path):
+def test_four_agents_finish_a_task_in_seven_turns_and_another_in_ten_calls(hermes_team, tmp_path):
     def by_script(agent, peer, arguments):
         return terminal(f"{team.homes[agent]}/scripts/send_to_{peer}.sh {arguments}")
 
@@ -71,8 +72,8 @@ def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, t
             )
         return "Thanks, oak! All three checks pass."
 
-    roles = {"oak": "dispatcher", "ash": "designer", "pine": "programmer", "elm": "tester"}
-    team = hermes_team(script, roles, TEAM_HUB="oak").start()
+    room = {"TEAM_POSTS_PER_MINUTE": 99, "flood_limit": 99}
+    team = hermes_team(script, lean_task.ROLES, TEAM_HUB="oak", **room).start()
     team.say("New task: a page that generates random passwords", to="oak")
     team.wait_for_post("oak", "The password page is finished")
     calls = len(team.model.calls)
@@ -107,6 +108,13 @@ def test_four_agents_finish_a_task_in_seven_turns_and_fall_silent(hermes_team, t
         for bot in team.bots.values()
         for gateway in team.gateways.values()
     )
+
+    team.model.script = lambda call: lean_task.answer_with_teamwire(call, with_question=True)
+    team.say(lean_task.TASK, to="oak")
+    team.wait_for_post("oak", lean_task.REPORT.rstrip("."))
+    wait_until(lambda: not any(map(team.running_turns, team.bots)), what="the last turn's end")
+    agents = " ".join(call.agent for call in team.model.calls[calls:])
+    assert agents == "oak ash oak pine oak ash pine oak elm oak"
 
 
 def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
