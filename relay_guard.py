@@ -556,6 +556,20 @@ def script_version(script: Path) -> str:
 
 
 # ==================================================================================================
+# teamwire/protocol/clock.py
+# Stored times, read so that a clock which is set back stops nothing.
+# ==================================================================================================
+
+
+SLACK = 5  # seconds by which another process's reading may be ahead of ours
+
+
+def is_ahead(moment: float, now: float) -> bool:
+    """True for a time that cannot have been yet. It was read before the clock was set back."""
+    return moment > now + SLACK
+
+
+# ==================================================================================================
 # teamwire/protocol/records.py
 # What an agent knows of a handoff, as typed records.
 # ==================================================================================================
@@ -815,6 +829,7 @@ class Received(Message):
     repeat: bool = False
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -856,6 +871,29 @@ class Parts(Keyed):
     header: Record  # the first of them
     pieces: dict[str, str]  # by number
     at: float
+
+
+class Pieces(Keyed):
+    """A person's latest message, in case their app sends more of it. The key is their id."""
+
+    FOLDER = "pieces"
+
+    chat: str = ""
+    channel: str = ""
+    message_id: str = "0"
+    at: float = 0
+    album: str = ""
+    expects_more: bool = False
+    joint: str = ""
+    quoted: str = ""
+    quoted_from: str = ""
+    has_mention: bool = False
+    is_for_me: bool = False
+    item: str = ""  # the key of the message that the pieces so far became
+    # What has not been handed on.
+    context: str = ""
+    text: str = ""
+    files: Sequence[Record] = ()
 
 
 class Latest(Keyed):
@@ -925,6 +963,7 @@ class TeamCommand(Stored):
     channel: str = ""
     subject: str = ""  # the task that it is about
     home_chat: str = ""  # the private chat in which it was given
+    text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
 
@@ -955,6 +994,90 @@ class Counters(Keyed):
             if type(value) is type(fresh.get(name, value))
         }
         return super().from_dict(fresh | sound)
+
+
+# ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+HOUR = 3600
+MOST_REMEMBERED = 200
+
+Value = TypeVar("Value")
+
+
+class Budget(NamedTuple):
+    per_task: int
+    per_hour: int
+
+
+def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
+    return dict(list(entries.items())[-MOST_REMEMBERED:])
+
+
+def wakes_within_hour(counters: Counters, now: float) -> list[int]:
+    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, now: float) -> Hold:
+    if paused:
+        return Hold.PAUSE
+    if is_spent(counters, task, budget.per_task):
+        return Hold.BUDGET
+    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
+        return Hold.HOURLY
+    return Hold.NONE
+
+
+def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: float) -> None:
+    """Count one wake for each of `tasks`."""
+    by_task = dict(counters.tasks)
+    for task in tasks:
+        by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
+    counters.tasks = latest_entries(by_task)
+    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
+    counters.wakes = wakes[-budget.per_hour :]
+
+
+def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
+    """The keeper's word of a failure spends no budget. It has an allowance of the same size,
+    or an agent that asks a dead peer again at each failure would never stop.
+    """
+    if paused:
+        return Hold.PAUSE
+    by_task = dict(counters.failures)
+    by_task[task] = by_task.pop(task, 0) + 1
+    counters.failures = latest_entries(by_task)
+    return Hold.BUDGET if by_task[task] > budget.per_task else Hold.NONE
+
+
+def is_released_by(subject: str, item: Received) -> bool:
+    """An empty subject stands for everything."""
+    return item.state == State.HELD and subject in ("", item.task, item.held)
+
+
+def renew(counters: Counters, subject: str, now: float) -> None:
+    """Start counting afresh: for the hour, and for one subject or for all."""
+    if subject:
+        counters.tasks.pop(subject, None)
+        counters.failures.pop(subject, None)
+        counters.told.pop(subject, None)
+    else:
+        counters.tasks = {}
+        counters.failures = {}
+        counters.told = {}
+    counters.wakes = []
+    counters.resumed = now
+
+
+def note_told(counters: Counters, subject: str, now: float) -> None:
+    counters.told = latest_entries(counters.told | {subject: now})
 
 
 # ==================================================================================================
@@ -1093,104 +1216,6 @@ def ended_key(turn_id: str) -> str:
 
 
 # ==================================================================================================
-# teamwire/protocol/clock.py
-# Stored times, read so that a clock which is set back stops nothing.
-# ==================================================================================================
-
-
-SLACK = 5  # seconds by which another process's reading may be ahead of ours
-
-
-def is_ahead(moment: float, now: float) -> bool:
-    """True for a time that cannot have been yet. It was read before the clock was set back."""
-    return moment > now + SLACK
-
-
-# ==================================================================================================
-# teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
-# ==================================================================================================
-
-
-HOUR = 3600
-MOST_REMEMBERED = 200
-
-Value = TypeVar("Value")
-
-
-class Budget(NamedTuple):
-    per_task: int
-    per_hour: int
-
-
-def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
-    return dict(list(entries.items())[-MOST_REMEMBERED:])
-
-
-def wakes_within_hour(counters: Counters, now: float) -> list[int]:
-    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
-
-
-def is_spent(counters: Counters, task: str, per_task: int) -> bool:
-    return counters.tasks.get(task, 0) >= per_task
-
-
-def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, now: float) -> Hold:
-    if paused:
-        return Hold.PAUSE
-    if is_spent(counters, task, budget.per_task):
-        return Hold.BUDGET
-    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
-        return Hold.HOURLY
-    return Hold.NONE
-
-
-def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: float) -> None:
-    """Count one wake for each of `tasks`."""
-    by_task = dict(counters.tasks)
-    for task in tasks:
-        by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
-    counters.tasks = latest_entries(by_task)
-    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
-    counters.wakes = wakes[-budget.per_hour :]
-
-
-def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
-    """The keeper's word of a failure spends no budget. It has an allowance of the same size,
-    or an agent that asks a dead peer again at each failure would never stop.
-    """
-    if paused:
-        return Hold.PAUSE
-    by_task = dict(counters.failures)
-    by_task[task] = by_task.pop(task, 0) + 1
-    counters.failures = latest_entries(by_task)
-    return Hold.BUDGET if by_task[task] > budget.per_task else Hold.NONE
-
-
-def is_released_by(subject: str, item: Received) -> bool:
-    """An empty subject stands for everything."""
-    return item.state == State.HELD and subject in ("", item.task, item.held)
-
-
-def renew(counters: Counters, subject: str, now: float) -> None:
-    """Start counting afresh: for the hour, and for one subject or for all."""
-    if subject:
-        counters.tasks.pop(subject, None)
-        counters.failures.pop(subject, None)
-        counters.told.pop(subject, None)
-    else:
-        counters.tasks = {}
-        counters.failures = {}
-        counters.told = {}
-    counters.wakes = []
-    counters.resumed = now
-
-
-def note_told(counters: Counters, subject: str, now: float) -> None:
-    counters.told = latest_entries(counters.told | {subject: now})
-
-
-# ==================================================================================================
 # teamwire/protocol/addressing.py
 # A chat message, whatever the platform, and whom it speaks to.
 # ==================================================================================================
@@ -1198,13 +1223,20 @@ def note_told(counters: Counters, subject: str, now: float) -> None:
 
 LONGEST_TEXT = 65_536  # twice what any platform delivers
 CODE_AND_LINKS = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`"
+    r"```.*?(?:```|\Z)|`[^`\n]*`|^>>> .*|^> [^\n]*"
     r"|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)"
-    r"|(?:://|www\.|\.[a-z]{2,6}/)\S*",
-    re.DOTALL,
+    r"|(?:://|www\.|\.[a-z]{2,6}/)[^\s，。、；！？）」]*",
+    re.DOTALL | re.MULTILINE,
 )
-INERT_ENTITIES = ("code", "pre", "url", "text_link", "email")
-SENTENCE_ENDS = tuple(".!?;。\n")
+INERT_ENTITIES = ("code", "pre", "url", "text_link", "email", "blockquote", "expandable_blockquote")
+# Full-width forms, and other scripts' punctuation, as the ASCII that does the same job.
+ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+ASCII_FORMS |= str.maketrans("。｡।۔…؟؛、､،・\u3000\xa0", ".....?;,,,,  ")
+SENTENCE_ENDS = tuple(".!?;\n")
+OPENING_MARKS = " -*#—–•·¿¡«「("
+LISTING = re.compile(
+    r"(?i)(?:[\s,&+/]|and|und|et|[eiyиійو]|та|还有|以及|[和与與及跟とや와과]|および)*+"
+)
 
 
 class Mention(NamedTuple):
@@ -1222,41 +1254,64 @@ class Incoming(NamedTuple):
     private: bool
     in_group: bool
     edited: bool
-    text: str
-    mentions: list[Mention]  # none from code or links
+    text: str  # the sender's own words
+    mentions: list[Mention]  # none from code, links or quotations
     quoted: str  # the text of the team's message that this replies to
     files: list[Record]
     new_group_id: str = ""  # if this message shows that the team's group has moved
     quoted_from: str = ""  # the teammate who wrote what is quoted
+    content: str = ""  # all that a person can see in it, in words for a model
+    context: str = ""  # the same for what it replies to
+    at: float = 0  # when it was sent, by the chat's clock
+    is_service: bool = False  # it tells of something that happened, which nobody said
+    anonymous: bool = False  # `sender` is a group or channel, in whose name somebody wrote
+    forwarded: bool = False
+    album: str = ""  # shared by files that were sent together
+    may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
+    joint: str = "\n"  # what stood between it and the next piece
+
+
+def in_ascii(text: str) -> str:
+    """The text at the same length, for rules that look at punctuation."""
+    return text.translate(ASCII_FORMS)
 
 
 def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
-    """The text at the same length, with code and links blanked. Entities count UTF-16 units."""
-    wide = text.encode("utf-16-le", errors="surrogatepass")
-    for entity in entities:
-        if entity["type"] in INERT_ENTITIES:
-            start = index_at(wide, entity["offset"])
-            end = index_at(wide, entity["offset"] + entity["length"])
-            text = text[:start] + " " * (end - start) + text[end:]
+    """The text at the same length, with code, links and quotations blanked."""
+    text = without_entities(text, entities, INERT_ENTITIES)
     return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
+
+
+def without_entities(text: str, entities: Iterable[Record], types: Collection[str]) -> str:
+    """Blanks stand in their place."""
+    for start, end in [span_of(entity, text) for entity in entities if entity["type"] in types]:
+        text = text[:start] + " " * (end - start) + text[end:]
+    return text
+
+
+def span_of(entity: Record, text: str) -> tuple[int, int]:
+    """Entities count UTF-16 units."""
+    wide = text.encode("utf-16-le", errors="surrogatepass")
+    return index_at(wide, entity["offset"]), index_at(wide, entity["offset"] + entity["length"])
 
 
 def index_at(wide: bytes, offset: int) -> int:
     return len(wide[: max(offset, 0) * 2].decode("utf-16-le", errors="replace"))
 
 
-def addressees(message: Incoming) -> list[str]:
+def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
     """Whom a person speaks to: the first mention, any that opens a sentence, and those listed
-    with them. In "@oak ask @pine", that is oak alone.
+    with them. In "@oak ask @pine", that is oak alone. `after_mention` is for a piece of a text
+    whose first mention came in an earlier piece.
     """
     names = []
     previous_end = 0
     is_addressed = False
     for name, start, end in message.mentions:
-        between = message.text[previous_end:start]
-        is_first = previous_end == 0
-        is_listed = is_addressed and bool(re.fullmatch(r"(?:[\s,&+/]|and)*", between))
-        opens_sentence = between.rstrip(" -*").endswith(SENTENCE_ENDS)
+        between = in_ascii(message.text[previous_end:start])
+        is_first = previous_end == 0 and not (after_mention and between)
+        is_listed = is_addressed and bool(LISTING.fullmatch(between))
+        opens_sentence = between.rstrip(OPENING_MARKS).endswith(SENTENCE_ENDS)
         is_addressed = is_first or is_listed or opens_sentence
         if is_addressed:
             names.append(name)
@@ -1313,14 +1368,19 @@ COURTESIES = (
     "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
     "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
     "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
 )
-MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
 LONGEST_COURTESY = 200
 # What models and their hosts write in place of an answer. None of it is plain words.
 SILENCE_TOKEN = (
@@ -1335,7 +1395,7 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     if len(text) > LONGEST_COURTESY:
         return False
     said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy
@@ -1354,6 +1414,82 @@ def _without_phrases(text: str, phrases: Iterable[str]) -> str:
 def is_silence(answer: str) -> bool:
     """True for an answer that is empty, or nothing but a token that stands for none."""
     return bool(SILENCE.fullmatch(answer))
+
+
+# ==================================================================================================
+# teamwire/protocol/envelope.py
+# The text on the wire: writing a message's header, and reading one.
+# ==================================================================================================
+
+
+REF_FIELDS: tuple[str, ...] = (
+    "task",
+    "parent",
+    "after",
+    "status",
+    "reply",
+    "body",
+    "moved",
+    "alive",
+    "calls",
+    "tokens",
+)
+REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
+WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
+BLANKS = " \n\t"
+BLANK_LETTERS = "snt"
+
+MENTION = r"(?:@\w+|<@!?\d+>)"
+ENVELOPE_START = re.compile(rf"\s*+(?:{MENTION}\s*+)?FROM: *+(.*+)\nTO: *+(.*+)\n")
+ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
+OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
+REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
+PART = re.compile(
+    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
+    re.I | re.M,
+)
+
+
+def read_envelope(text: str) -> Envelope | None:
+    """The header and content, or None for a text that has no header."""
+    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
+    if not start:
+        return None
+    if "\r\n" in text[: start.end() + 3]:
+        text = text.replace("\r\n", "\n")
+    rest = ENVELOPE_REST.match(text, start.end())
+    lines = rest[1] if rest else ""
+    ref = REF.search(lines)
+    has_broken_ref = not ref and re.search(OUR_REF, lines, re.M)
+    if not rest or has_broken_ref or len(start[0]) > 300:
+        meant_as_header = "\nREF:" in text or "\nCONTENT:" in text
+        return Envelope(text=text, malformed=True) if meant_as_header else None
+    envelope = Envelope(
+        sender=start[1].strip().lower(),
+        receiver=start[2].strip().lower(),
+        text=text[rest.end() :],
+    )
+    if ref:
+        _read_ref(envelope, ref)
+    if label := PART.search(lines):
+        envelope.part = [int(label[1]), int(label[2])]
+    return envelope
+
+
+def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
+    fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
+    envelope.kind = Kind(ref[1])
+    envelope.id = ref[2]
+    envelope.attempt = fields.get("attempt", "1")
+    envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
+    for name in REF_FIELDS:
+        setattr(envelope, name, fields.get(name, ""))
+
+
+def parse_envelope(text: str) -> Record:
+    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
+    envelope = read_envelope(text)
+    return envelope.to_dict() if envelope else {"text": text}
 
 
 # ==================================================================================================
@@ -1393,13 +1529,15 @@ def speaker_of(message: Incoming, roster: Roster) -> Speaker:
 
 def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") -> str:
     """What is ignored whatever it says. `blank_reason` is a platform's word on empty messages."""
+    if message.is_service:
+        return "not a message"
     if speaker == "me":
         return "my own message"
     if speaker in ("bot", "stranger"):
         return f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
     if message.edited:
         return "an edit"
-    if blank_reason and not (message.text or message.files):
+    if blank_reason and not (message.text or message.content):
         return blank_reason
     in_private_with_person = message.private and speaker == "person"
     if not (message.in_group or in_private_with_person):
@@ -1407,11 +1545,32 @@ def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") 
     return ""
 
 
-def person_speaks_to_me(message: Incoming, roster: Roster) -> bool:
-    if message.private or roster.me in addressees(message):
+def person_speaks_to_me(message: Incoming, roster: Roster, after_mention: bool = False) -> bool:
+    if message.private or roster.me in addressees(message, after_mention):
         return True
-    mentions_decide = roster.topic in roster.others_topics and bool(message.mentions)
+    has_mention = after_mention or bool(message.mentions)
+    if not has_mention and (author := author_replied_to(message, roster)):
+        return author == roster.me
+    mentions_decide = roster.topic in roster.others_topics and has_mention
     return message.topic == roster.topic and not mentions_decide
+
+
+def seems_for_me(message: Incoming, roster: Roster) -> bool:
+    """A host would take it for mine, so it must be kept from the host if it is not."""
+    my_ids = [bot_id for bot_id, name in roster.by_id.items() if name == roster.me]
+    is_named = first_mention_of(roster.me, message) or any(bot in message.text for bot in my_ids)
+    is_reply_in_my_topic = message.quoted_from and message.topic == roster.topic
+    return bool(is_named or is_reply_in_my_topic or message.quoted_from == roster.me)
+
+
+def author_replied_to(message: Incoming, roster: Roster) -> str:
+    """A handoff in an agent's topic is that agent's business, whoever wrote it."""
+    is_handoff_in_topic = is_in_a_topic(message, roster) and read_envelope(message.quoted)
+    return "" if is_handoff_in_topic else message.quoted_from
+
+
+def is_in_a_topic(message: Incoming, roster: Roster) -> bool:
+    return message.topic == roster.topic or message.topic in roster.others_topics
 
 
 def first_mention_of(name: str, message: Incoming) -> Mention | None:
@@ -1436,19 +1595,22 @@ def reason_to_distrust(envelope: Envelope, peer: str, roster: Roster) -> str:
 def without_opening_mention(message: Incoming, me: str) -> str:
     """The content of a message that has no header."""
     mention = first_mention_of(me, message)
+    content = message.text if message.files else message.content or message.text
     if mention and not message.text[: mention.start].strip():
-        return message.text[mention.end :].lstrip(" ,:\n")
-    return message.text
+        return content.removeprefix(message.text[: mention.end]).lstrip(" ,:\n，：、")
+    return content
 
 
-def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str:
+def reason_not_to_wake(
+    message: Incoming, item: Received, roster: Roster, was_asked_here: bool = False
+) -> str:
     """For a teammate's request, result or untracked message."""
     mention = first_mention_of(roster.me, message)
     if not mention:
         return "no explicit mention of me"
     in_general = message.topic == roster.general_topic
     on_common_ground = in_general and roster.general_topic not in roster.others_topics
-    if roster.topic and message.topic != roster.topic and not on_common_ground:
+    if roster.topic and message.topic != roster.topic and not (on_common_ground or was_asked_here):
         return "in someone else's topic"
     if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
         return "half-streamed"
@@ -1584,88 +1746,81 @@ def missing_part_remark(number: int, total: int) -> str:
 
 
 # ==================================================================================================
-# teamwire/protocol/envelope.py
-# The text on the wire: writing a message's header, and reading one.
+# teamwire/protocol/commands.py
+# Orders to the whole team: a person's /team command, and the operator's signed one.
 # ==================================================================================================
 
 
-REF_FIELDS: tuple[str, ...] = (
-    "task",
-    "parent",
-    "after",
-    "status",
-    "reply",
-    "body",
-    "moved",
-    "alive",
-    "calls",
-    "tokens",
+# A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
+COMMAND_START = re.compile(
+    rf"\s*+(?:{MENTION}[\s,:]*+)*+[/!]team(?:_([a-z]+)(?:_((?a:\w+)))?)?(?:@(?a:\w++))?"
+    r"(?=\s+\w|[^\W\x00-\x7f]|[\s.!]*+$)",
+    re.I,
 )
-REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
-WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
-BLANKS = " \n\t"
-BLANK_LETTERS = "snt"
-
-MENTION = r"(?:@\w+|<@!?\d+>)"
-ENVELOPE_START = re.compile(rf"\s*+(?:{MENTION}\s*+)?FROM: *+(.*+)\nTO: *+(.*+)\n")
-ENVELOPE_REST = re.compile(r"((?:(?!CONTENT:).{0,300}\n){0,8})CONTENT: ?\n?")
-OUR_REF = r"^REF: (request|result|note|receipt|notice|control|probe|echo) "
-REF = re.compile(OUR_REF + r"(\w{1,32})((?: \w+ \w{1,32})*) *$", re.M)
-PART = re.compile(
-    r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
-    re.I | re.M,
-)
+COMMAND_WORD = r"(?a:\w+)|[^\W\x00-\x7f]+"  # Chinese and Japanese put no blank before an id
+OTHER_WORDS_FOR = {
+    "pause": "stop 暂停 暫停 停止 一時停止 пауза стоп",
+    "resume": "继续 繼續 恢复 再開 продолжить",
+    "cancel": "取消 取消任务 取消任務 キャンセル отмена отменить",
+    "status": "状态 狀態 状況 статус",
+}
+VERBS = {word: verb for verb, words in OTHER_WORDS_FOR.items() for word in words.split()}
+WORDS_FOR_TASK = "task this that it 任务 任務 タスク задачу"
 
 
-def read_envelope(text: str) -> Envelope | None:
-    """The header and content, or None for a text that has no header."""
-    start = ENVELOPE_START.match(text.replace("\r\n", "\n", 3))
-    if not start:
-        return None
-    if "\r\n" in text[: start.end() + 3]:
-        text = text.replace("\r\n", "\n")
-    rest = ENVELOPE_REST.match(text, start.end())
-    lines = rest[1] if rest else ""
-    ref = REF.search(lines)
-    has_broken_ref = not ref and re.search(OUR_REF, lines, re.M)
-    if not rest or has_broken_ref or len(start[0]) > 300:
-        meant_as_header = "\nREF:" in text or "\nCONTENT:" in text
-        return Envelope(text=text, malformed=True) if meant_as_header else None
-    envelope = Envelope(
-        sender=start[1].strip().lower(),
-        receiver=start[2].strip().lower(),
-        text=text[rest.end() :],
-    )
-    if ref:
-        _read_ref(envelope, ref)
-    if label := PART.search(lines):
-        envelope.part = [int(label[1]), int(label[2])]
-    return envelope
+class Order(NamedTuple):
+    verb: str
+    subject: str = ""  # what `release` frees, or `cancel` ends
 
 
-def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
-    fields = dict(re.findall(r" (\w+) (\w+)", ref[3]))
-    envelope.kind = Kind(ref[1])
-    envelope.id = ref[2]
-    envelope.attempt = fields.get("attempt", "1")
-    envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
-    for name in REF_FIELDS:
-        setattr(envelope, name, fields.get(name, ""))
+def order_in(message: Incoming) -> Order | None:
+    """What a person orders: by a /team command, or by replying to the notice of a hold."""
+    text = in_ascii(message.text)
+    if command := COMMAND_START.match(text):
+        following = re.findall(COMMAND_WORD, text[command.end() :][:200])
+        verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
+        verb = VERBS.get(verb, verb)
+        if verb == "cancel":
+            return Order(verb, _task_named(rest) or task_of(message.quoted))
+        return Order(verb)
+    quoted = read_envelope(message.quoted)
+    if quoted and tells_of_hold(quoted):
+        return Order("release", quoted.task)
+    return None
 
 
-def parse_envelope(text: str) -> Record:
-    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
-    envelope = read_envelope(text)
-    return envelope.to_dict() if envelope else {"text": text}
+def _task_named(words: list[str]) -> str:
+    """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
+    return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
+
+
+def task_of(post: str) -> str:
+    """The task of an agent's post: by its header, or by the last line of a card or a question."""
+    if envelope := read_envelope(post):
+        return envelope.task if re.fullmatch(TASK_ID, envelope.task) else ""
+    named = re.findall(rf"\btask ({TASK_ID})\b", post.rstrip().rpartition("\n")[2], re.I)
+    return named[-1] if named else ""
+
+
+def tells_of_hold(envelope: Envelope) -> bool:
+    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
+
+
+def signature(token: str, verb: str, stamp: str) -> str:
+    """Proof that an order comes from the operator, the only other holder of this agent's token."""
+    import hmac  # slow to import, and seldom needed
+
+    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
+
+
+def is_signed(control: Envelope, token: str) -> bool:
+    return bool(token) and signature(token, control.status, control.id) in control.text
 
 
 # ==================================================================================================
 # teamwire/protocol/people.py
 # Posts for a person: where they go, how they read, and how a reply finds its question.
 # ==================================================================================================
-
-
-NOTHING_READABLE = "[The reply has no words and no file. Ask for it in words.]"
 
 
 class Need(StrEnum):
@@ -1716,7 +1871,7 @@ def answer_in(message: Incoming) -> Received | None:
         sender=PERSON,
         receiver=message.quoted_from,
         answered_by=message.sender,
-        text=message.text or ("" if message.files else NOTHING_READABLE),
+        text=message.content,
         files=message.files,
         channel="",
         message_id=message.id,
@@ -1724,62 +1879,174 @@ def answer_in(message: Incoming) -> Received | None:
 
 
 # ==================================================================================================
-# teamwire/protocol/commands.py
-# Orders to the whole team: a person's /team command, and the operator's signed one.
+# teamwire/protocol/showing.py
+# How all that a person can see in a message is put into words for a model.
 # ==================================================================================================
 
 
-# A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
-COMMAND_START = re.compile(
-    rf"\s*+(?:{MENTION}\s*+)*+[/!]team(?:_([a-z]+)(?:_(\w+))?)?(?:@\w+)?(?=\s+\w|\s*$)", re.I
+PLACEHOLDER = re.compile(r"\{(>?)(\w*)\}")
+RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
+GOES_ON = "[This goes on from the person's last message.]\n"
+
+
+def quotation(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
+    """A platform's field, by the template for its name. What no template asks for is left out.
+
+    In a template, `{key}` is one of the value's fields, and `{>key}` the same as a quotation.
+    `{}` is the value itself: an object by the template for its `type:`, and a list member by
+    member, each named `name[]`.
+    """
+    if value is None or value is False or value in ("", []):
+        return ""
+    fields = value if isinstance(value, dict) else {}
+
+    def filled(placeholder: re.Match[str]) -> str:
+        is_quoted, key = placeholder.groups()
+        if key:
+            words = in_words(fields.get(key), key, templates)
+        elif isinstance(value, dict):
+            by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
+            words = PLACEHOLDER.sub(filled, by_type)
+        elif isinstance(value, list):
+            members = [in_words(member, f"{name}[]", templates) for member in value]
+            words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
+        else:
+            words = str(value)
+        return quotation(words) if is_quoted else words
+
+    return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
+
+
+def as_lines(*texts: str) -> str:
+    return "\n".join(text.strip("\n") for text in texts if text)
+
+
+def as_forwarded(author: str, content: str) -> str:
+    source = f" from {author}" if author else ""
+    return f"[Forwarded{source}. These are not the sender's own words.]\n{quotation(content)}"
+
+
+def as_replied_to(author: str, content: str, picked: str = "") -> str:
+    """What stands before a reply. `picked` is the part that the person chose to quote."""
+    whose = f"{author}'s" if author else "a"
+    lines = [f"[In reply to {whose} message:]", quotation(content)]
+    if picked:
+        lines += ["[The reply quotes this part:]", quotation(picked)]
+    return f"{as_lines(*lines)}\n\n"
+
+
+# ==================================================================================================
+# teamwire/protocol/pieces.py
+# What a person sends at one go, and their app posts in pieces.
+#
+# That is a long paste, an album, or forwards with a comment. Only one piece has the mention.
+# ==================================================================================================
+
+
+LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
+WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
+HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
+
+
+def expects_more(message: Incoming) -> bool:
+    return message.may_be_cut or message.forwarded or bool(message.album)
+
+
+def continues(earlier: Pieces, message: Incoming) -> bool:
+    origin = (message.sender, message.chat, message.topic)
+    if origin != (earlier.key, earlier.chat, earlier.channel):
+        return False
+    is_new = int(message.id) > int(earlier.message_id) and not message.edited
+    is_command = order_in(message) or HOSTS_COMMAND.fullmatch(message.text)
+    if not is_new or message.is_service or is_command:
+        return False
+    if message.album and message.album == earlier.album:
+        return True
+    is_soon = abs(message.at - earlier.at) <= LONGEST_GAP
+    return is_soon and (earlier.expects_more or message.forwarded)
+
+
+def with_earlier(earlier: Pieces, message: Incoming) -> Incoming:
+    """The message, together with those of its earlier pieces that have not been handed on."""
+    if not message.quoted_from:
+        message = message._replace(quoted=earlier.quoted, quoted_from=earlier.quoted_from)
+    if earlier.item:
+        return message._replace(context=GOES_ON)
+    return message._replace(
+        context=earlier.context or message.context,
+        content=earlier.joint.join(filter(None, [earlier.text, message.content])),
+        files=[*earlier.files, *message.files],
+    )
+
+
+def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: str = "") -> Pieces:
+    """What to remember of a message. `item_key` is what it has been handed on as."""
+    pieces = Pieces(
+        key=message.sender,
+        chat=message.chat,
+        channel=message.topic,
+        message_id=message.id,
+        at=message.at,
+        album=message.album,
+        expects_more=expects_more(message),
+        joint=message.joint,
+        quoted=message.quoted,
+        quoted_from=message.quoted_from,
+        has_mention=earlier.has_mention or bool(message.mentions),
+        is_for_me=is_for_me,
+        item=item_key,
+    )
+    if not item_key and (is_for_me or pieces.expects_more):
+        pieces.context = message.context
+        pieces.text = message.content
+        pieces.files = message.files
+    return pieces
+
+
+# ==================================================================================================
+# teamwire/protocol/unheard.py
+# Messages that plainly tried to reach an agent and cannot, and what the chat is told of them.
+# ==================================================================================================
+
+
+RECENT_EDIT_SECONDS = 3600  # a reaction to an old message may come as an edit too
+ANONYMOUS_TOLD_SECONDS = 3600
+
+ANONYMOUS = (
+    "No agent can tell who wrote that, since it was posted in the name of a group or channel. "
+    "Switch off Remain Anonymous in your admin rights, or choose to send as yourself, and send it "
+    "again. Only an admin's /team pause works without that."
+)
+EDITED = "An edit wakes nobody. Send that as a new message."
+NO_REAL_MENTION = (
+    "That woke nobody, since a name alone is no mention. Type @ and pick {name}'s bot from the "
+    "list, or reply to one of its posts."
 )
 
 
-class Order(NamedTuple):
-    verb: str
-    subject: str = ""  # what `release` frees, or `cancel` ends
+def tries_any_agent(message: Incoming, roster: Roster) -> bool:
+    is_addressed = bool(message.mentions or message.quoted_from or order_in(message))
+    return is_addressed or is_in_a_topic(message, roster)
 
 
-def order_in(message: Incoming) -> Order | None:
-    """What a person orders: by a /team command, or by replying to the notice of a hold."""
-    if command := COMMAND_START.match(message.text):
-        following = re.findall(r"\w+", message.text[command.end() :][:200])
-        verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
-        if verb == "cancel":
-            return Order(verb, _task_named(rest) or task_of(message.quoted))
-        return Order(verb.replace("stop", "pause"))
-    quoted = read_envelope(message.quoted)
-    if quoted and tells_of_hold(quoted):
-        return Order("release", quoted.task)
-    return None
+def is_recent_edit_for_me(message: Incoming, roster: Roster, now: float) -> bool:
+    is_recent = message.edited and now - message.at < RECENT_EDIT_SECONDS
+    return is_recent and message.in_group and roster.me in addressees(message)
 
 
-def _task_named(words: list[str]) -> str:
-    """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
-    return next((word[:32] for word in words if word not in ("task", "this", "that", "it")), "")
-
-
-def task_of(post: str) -> str:
-    """The task of an agent's post: by its header, or by the last line of a card or a question."""
-    if envelope := read_envelope(post):
-        return envelope.task if re.fullmatch(TASK_ID, envelope.task) else ""
-    named = re.findall(rf"\btask ({TASK_ID})\b", post.rstrip().rpartition("\n")[2], re.I)
-    return named[-1] if named else ""
-
-
-def tells_of_hold(envelope: Envelope) -> bool:
-    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
-
-
-def signature(token: str, verb: str, stamp: str) -> str:
-    """Proof that an order comes from the operator, the only other holder of this agent's token."""
-    import hmac  # slow to import, and seldom needed
-
-    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
-
-
-def is_signed(control: Envelope, token: str) -> bool:
-    return bool(token) and signature(token, control.status, control.id) in control.text
+def name_without_mention(message: Incoming, roster: Roster) -> str:
+    """The agent meant by "@pine do it" or "pine, do it", where that reaches nobody."""
+    if message.topic != roster.general_topic or tries_any_agent(message, roster):
+        return ""
+    prose = in_ascii(blank_out(message.text)).lower()
+    for name in roster.names:
+        if re.search(rf"(?<!\w)@{name}(?:_?bot)?(?![\w-])|\A\s*+{name} ?[,:]", prose, re.ASCII):
+            return name
+    return ""
 
 
 # ==================================================================================================
@@ -1877,13 +2144,66 @@ def text_field(value: object) -> str:
 
 
 # ==================================================================================================
+# teamwire/platforms/discord/fields.py
+# What becomes of each type and field of a Discord message, as of July 2026.
+#
+# A field that is in none of these tables is passed over, and an unknown type starts no turn.
+# ==================================================================================================
+
+
+# Plain, a reply, and an app's answer to a command. Every other type tells of something that
+# happened, such as a pin or a thread's new name, though it has an author and may have content.
+SPOKEN_TYPES = (0, 19, 20, 23)
+# What a person sees, in the order in which the agent is told of it.
+SEEN_FIELDS = """
+    content attachments sticker_items stickers poll embeds components activity shared_client_theme
+"""
+
+# For `in_words`.
+DISCORD_TEMPLATES = {
+    "attachments[]": "[File, {filename}{duration_secs}{description}]",
+    # What cannot be passed on.
+    "sticker_items[]": "[Sticker: {name}]",
+    "stickers[]": "[Sticker: {name}]",
+    "activity": "[An invitation to an activity, which cannot be passed on]",
+    "shared_client_theme": "[A theme, which cannot be passed on]",
+    "image": " [Image{url}]",
+    "video": " [Video{url}]",
+    "media": "[Media{url}]",
+    # What is told in words.
+    "poll": "[Poll: {question}]\n{answers}",
+    "answers[]": "- {poll_media}",
+    "poll_media": "{text}{emoji}",
+    "embeds[]": "[Embed{author}{title}{description}{url}{footer}]{image}{video}{fields}",
+    "fields": "\n{}",
+    "fields[]": "- {name}: {value}",
+    # Their details.
+    "author": ", by {name}",
+    "description": ", {}",
+    "duration_secs": ", {} s",
+    "emoji": " {name}",
+    "footer": ", {text}",
+    "title": ", {}",
+    "url": " ({})",
+    # Components. A row, a section and a container hold others.
+    "components[]": "{content}{label}{placeholder}{name}{url}{components}{items}{accessory}",
+    "accessory": "\n{label}{url}{media}",
+    "items[]": "{media}{description}",
+    "label": "[Button: {}]",
+    "placeholder": "[Menu: {}]",
+}
+
+
+# ==================================================================================================
 # teamwire/platforms/discord/read.py
 # Reading Discord's gateway events and messages.
 # ==================================================================================================
 
 
 ID_MENTION = r"(?<!\\)<@!?(\d+)>"
+ROLE_MENTION = r"<@&(\d+)>"
 PRIVATE_CHANNEL_TYPES = (1, 3)
+FIRST_ID_AT = 1420070400  # an id holds the milliseconds since then, above its lowest 22 bits
 
 
 class DiscordReader(Reader):
@@ -1900,17 +2220,20 @@ class DiscordReader(Reader):
             return None
         message = raw.get("d", raw)
         author = message["author"]
-        text = text_field(message.get("content"))
+        is_bot = bool(author.get("bot") or message.get("webhook_id"))
+        text = text_field(message.get("content")) if is_bot else self._with_roles_as_bots(message)
         channel = str(int(message["channel_id"]))
         is_private = message.get("channel_type") in PRIVATE_CHANNEL_TYPES
         parent = message.get("referenced_message") or {}
         quoted_from = self.by_id.get(str(parent.get("author", {}).get("id")), "")
+        parents_author = quoted_from or text_field(parent.get("author", {}).get("username"))
+        brings_parents_files = not is_bot and quoted_from != self.team.me
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
             topic=channel,
             sender=str(author["id"]),
-            is_bot=bool(author.get("bot") or message.get("webhook_id")),
+            is_bot=is_bot,
             private=is_private,
             in_group=not is_private,
             edited=event == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
@@ -1918,8 +2241,23 @@ class DiscordReader(Reader):
             mentions=self._mentions(text),
             quoted=text_field(parent.get("content")) if quoted_from else "",
             quoted_from=quoted_from,
-            files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
+            files=_discord_files(message) + _discord_files(parent if brings_parents_files else {}),
+            content=_discord_content(message | {"content": text}),
+            context=as_replied_to(parents_author, _discord_content(parent)) if parent else "",
+            at=FIRST_ID_AT + (int(message["id"]) >> 22) / 1000,
+            is_service=message.get("type", 0) not in SPOKEN_TYPES,
+            forwarded=bool(_forwards_in(message)),
         )
+
+    def _with_roles_as_bots(self, message: Record) -> str:
+        """The list that @ opens offers a bot's role beside the bot, under the same name."""
+        roles = (message.get("resolved") or {}).get("roles") or {}
+
+        def as_bot(found: re.Match[str]) -> str:
+            bot_id = str((roles.get(found[1], {}).get("tags") or {}).get("bot_id"))
+            return f"<@{bot_id}>" if bot_id in self.by_id else found[0]
+
+        return re.sub(ROLE_MENTION, as_bot, text_field(message.get("content")))
 
     def _mentions(self, text: str) -> list[Mention]:
         return [
@@ -1927,6 +2265,22 @@ class DiscordReader(Reader):
             for found in re.finditer(ID_MENTION, blank_out(text))
             if found[1] in self.by_id
         ]
+
+
+def _forwards_in(message: Record) -> list[Record]:
+    return [snapshot["message"] for snapshot in message.get("message_snapshots") or []]
+
+
+def _discord_content(message: Record) -> str:
+    """All that a person can see in it."""
+    shown = [in_words(message.get(name), name, DISCORD_TEMPLATES) for name in SEEN_FIELDS.split()]
+    forwards = [as_forwarded("", _discord_content(each)) for each in _forwards_in(message)]
+    return as_lines(*shown, *forwards)
+
+
+def _discord_files(message: Record) -> list[Record]:
+    holders = [message, *_forwards_in(message)]
+    return [_discord_file(file) for each in holders for file in each.get("attachments") or []]
 
 
 def _discord_file(attachment: Record) -> Record:
@@ -1943,23 +2297,222 @@ def _discord_file(attachment: Record) -> Record:
 
 
 # ==================================================================================================
+# teamwire/platforms/telegram/fields.py
+# What becomes of each field of a Telegram message, as of Bot API 10.1.
+#
+# A field that is in none of these tables is passed over, and alone it starts no turn.
+# ==================================================================================================
+
+
+# What a person sees besides the text, in the order in which the agent is told of it.
+SHOWN_FIELDS = """
+    animation live_photo photo video video_note voice audio document sticker story
+    paid_media poll checklist contact venue location dice game invoice giveaway giveaway_winners
+    reply_markup
+"""
+# Each of these comes with a copy in an older field.
+DOUBLED_FIELDS = {"animation": "document", "live_photo": "photo", "venue": "location"}
+# What is fetched, and the name for a file that has none.
+FILE_FIELDS = {
+    "document": "",
+    "photo": "",
+    "animation": "animation.mp4",
+    "video": "video.mp4",
+    "video_note": "video.mp4",
+    "audio": "audio.mp3",
+    "voice": "voice.ogg",
+    "voice_note": "voice.ogg",
+}
+# Posts that no person made just now.
+AUTOMATIC_FIELDS = ("is_automatic_forward", "is_from_offline")
+# Entities that change what a text means. All others are its style, or are plain from the text.
+QUOTING_ENTITIES = ("blockquote", "expandable_blockquote")
+MARKED_ENTITIES = (*QUOTING_ENTITIES, "pre", "strikethrough", "text_link", "text_mention")
+
+# For `in_words`.
+TELEGRAM_TEMPLATES = {
+    # Files.
+    "animation": "[Animation]",
+    "live_photo": "[Live photo, of which only the still can be passed on]",
+    "photo": "[Photo]",
+    "video": "[Video{file_name}{duration}]",
+    "video_note": "[Video message{duration}]",
+    "voice": "[Voice message{duration}]",
+    "voice_note": "[Voice message{duration}]",
+    "audio": "[Audio{performer}{title}{file_name}{duration}]",
+    "document": "[File{file_name}]",
+    # What cannot be passed on.
+    "sticker": "[Sticker{emoji}]",
+    "story": "[A story, which bots cannot see]",
+    "paid_media": "[Paid media, which cannot be passed on]",
+    "media": " [with an attachment that cannot be passed on]",
+    "giveaway": "[Giveaway{prize_description}]",
+    "giveaway_winners": "[The winners of a giveaway{prize_description}]",
+    # What is told in words.
+    "poll": "[Poll: {question}{description}{explanation}]{media}\n{options}",
+    "options[]": "- {text}{voter_count}{media}",
+    "checklist": "[Checklist{title}]\n{tasks}",
+    "tasks[]": "- {text}{completed_by_user}{completed_by_chat}",
+    "contact": "[Contact: {first_name}{last_name}{phone_number}]",
+    "venue": "[Place{title}{address}] {location}",
+    "location": "[Location: {latitude}, {longitude}]",
+    "dice": "[Dice{emoji}, showing {value}]",
+    "game": "[Game{title}{description}] {text}",
+    "invoice": "[Invoice{title}{description}, for {total_amount} of {currency}'s smallest unit]",
+    "reply_markup": "{inline_keyboard}",
+    "inline_keyboard[][]": "[Button: {text}{url}]",
+    # Their details.
+    "address": ", {}",
+    "completed_by_chat": " (done)",
+    "completed_by_user": " (done)",
+    "description": ", {}",
+    "duration": ", {} s",
+    "emoji": " {}",
+    "explanation": ", {}",
+    "file_name": ", {}",
+    "last_name": " {}",
+    "performer": ", {}",
+    "phone_number": ", {}",
+    "prize_description": ", {}",
+    "title": ", {}",
+    "url": " ({})",
+    "user": "{username}",
+    "username": " (@{})",
+    "voter_count": " (votes: {})",
+    # Entities, and the blocks and runs of a rich message. Any other type gives its text.
+    "type:animation": "{animation} {caption}",
+    "type:audio": "{audio} {caption}",
+    "type:blockquote": "{>text}{>blocks}{credit}",
+    "type:code": "`{text}`",
+    "type:collage": "{blocks}\n{caption}",
+    "type:custom_emoji": "{alternative_text}",
+    "type:details": "{summary}\n{blocks}",
+    "type:divider": "---",
+    "type:expandable_blockquote": "{>text}",
+    "type:heading": "# {text}",
+    "type:list": "{items}",
+    "type:map": "{location} {caption}",
+    "type:mathematical_expression": "${expression}$",
+    "type:photo": "{photo} {caption}",
+    "type:pre": "```{language}\n{text}\n```",
+    "type:pullquote": "{>text}{credit}",
+    "type:slideshow": "{blocks}\n{caption}",
+    "type:strikethrough": "~~{text}~~",
+    "type:subscript": "_{text}",
+    "type:superscript": "^{text}",
+    "type:table": "{caption}\n{cells}",
+    "type:text_link": "{text}{url}",
+    "type:text_mention": "{text}{user}",
+    "type:url": "{text}{url}",
+    "type:video": "{video} {caption}",
+    "type:voice_note": "{voice_note} {caption}",
+    "type:None": "{text}{blocks}{credit}",  # the message itself, and a caption
+    "cells[]": "{}|",
+    "cells[][]": "| {text} ",
+    "credit": "\n— {}",
+    "is_checked": "[done] ",
+    "items[]": "{label} {is_checked}{blocks}",
+}
+
+
+# ==================================================================================================
+# teamwire/platforms/telegram/content.py
+# What a Telegram message holds, by the tables in fields.py.
+# ==================================================================================================
+
+
+MOST_ENTITIES = 200
+
+
+def text_of(message: Record) -> str:
+    """Beside a rich message, `text` is only a fallback."""
+    rich = in_words(message.get("rich_message"), "rich_message", TELEGRAM_TEMPLATES)
+    return rich or text_field(message.get("text") or message.get("caption"))
+
+
+def entities_of(message: Record) -> list[Record]:
+    entities = message.get("entities") or message.get("caption_entities") or []
+    return [] if message.get("rich_message") else entities[:MOST_ENTITIES]
+
+
+def own_words(message: Record, with_quotations: bool) -> str:
+    """What may hold a mention or a command. A handoff folds its own body as a quotation."""
+    if message.get("forward_origin"):
+        return ""
+    others_words = () if with_quotations else QUOTING_ENTITIES
+    return without_entities(text_of(message), entities_of(message), others_words)
+
+
+def content_of(message: Record) -> str:
+    """All that a person can see in it."""
+    left_out = [older for newer, older in DOUBLED_FIELDS.items() if message.get(newer)]
+    shown = [
+        in_words(message.get(field), field, TELEGRAM_TEMPLATES)
+        for field in SHOWN_FIELDS.split()
+        if field not in left_out
+    ]
+    entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
+    entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
+    wide = text_of(message).encode("utf-16-le", errors="surrogatepass")
+    content = as_lines(_marked(wide, entities, 0, len(wide)), *shown)
+    origin = message.get("forward_origin")
+    return as_forwarded(author_of(origin), content) if origin else content
+
+
+def _marked(wide: bytes, entities: list[Record], start: int, end: int) -> str:
+    """A stretch of UTF-16 text. The entities that begin in it are taken off the list."""
+    marked = ""
+    while entities and 2 * entities[0]["offset"] < end:
+        entity = entities.pop(0)
+        opens = max(start, 2 * entity["offset"])
+        closes = min(end, max(opens, 2 * (entity["offset"] + entity["length"])))
+        inner = entity | {"text": _marked(wide, entities, opens, closes)}
+        marked += wide[start:opens].decode("utf-16-le", errors="replace")
+        marked += in_words(inner, "entity", TELEGRAM_TEMPLATES)
+        start = closes
+    return marked + wide[start:end].decode("utf-16-le", errors="replace")
+
+
+def author_of(source: Record) -> str:
+    """Of a message, or of the origin of one that is forwarded."""
+    authors = map(source.get, ("sender_chat", "sender_user", "from", "chat"))
+    author: Record = next(filter(None, authors), {})
+    name = source.get("sender_user_name") or author.get("title") or author.get("first_name")
+    return " ".join(text_field(name).split())
+
+
+def option_replied_to(message: Record, parent: Record) -> str:
+    """The one task of a checklist, or option of a poll, that a reply is about."""
+    wanted = message.get("reply_to_checklist_task_id") or message.get("reply_to_poll_option_id")
+    options = parent.get("checklist", {}).get("tasks") or parent.get("poll", {}).get("options", [])
+    fitting = (each for each in options if each.get("id", each.get("persistent_id")) == wanted)
+    return text_of(next(fitting, {})) if wanted else ""
+
+
+def files_in(holders: list[Record]) -> list[Record]:
+    """Of messages, or of the blocks of a rich one. Each holds one file at most."""
+    files = []
+    for holder in holders:
+        if field := next(filter(holder.get, FILE_FIELDS), None):
+            file = holder[field][-1] if field == "photo" else holder[field]  # the largest size
+            name = text_field(file.get("file_name")) or FILE_FIELDS[field]
+            files.append({"name": name, "id": text_field(file["file_id"])})
+        inner = holder.get("rich_message") or holder
+        files += files_in(inner.get("blocks") or inner.get("items") or [])
+    return files
+
+
+# ==================================================================================================
 # teamwire/platforms/telegram/read.py
 # Reading Telegram's updates and messages.
 # ==================================================================================================
 
 
 GENERAL_TOPIC = "1"
-USERNAME_MENTION = r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)"  # also as in /command@name
-MOST_ENTITIES = 200
-# Where a message may hold a file, and the name for one that has none.
-FILE_FIELDS = {
-    "document": "",
-    "photo": "",
-    "video": "video.mp4",
-    "video_note": "video.mp4",
-    "audio": "audio.mp3",
-    "voice": "voice.ogg",
-}
+# Also as in /command@name. In ASCII alone, since Chinese and Japanese put no blank beside it.
+USERNAME_MENTION = re.compile(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)", re.ASCII)
+LONGEST_MESSAGE = 4096
+SHORTEST_PIECE = 2000  # to end a piece at a line, an app may cut it at half of what fits
 
 
 class TelegramReader(Reader):
@@ -1976,31 +2529,45 @@ class TelegramReader(Reader):
         if "update_id" in message:
             return None
         chat = str(message["chat"]["id"])
-        author = message.get("from") or {}
-        plain_text = message.get("text") or message.get("caption")
-        text = text_field(plain_text or text_of(message.get("rich_message")))
+        # For a post in a chat's name, `from` is a stand-in that is the same in every group.
+        author = message.get("sender_chat") or message.get("from") or {}
+        is_bot = bool(author.get("is_bot") or message.get("sender_chat"))
+        text = own_words(message, with_quotations=bool(self._teammate_of(message)))
+        content = content_of(message)
         group = self.team.group_id()
         new_group = self._new_group_id(message, text, group)
-        parent = message.get("reply_to_message") or {}
+        parent = _parent_of(message)
+        quoted_from = self._teammate_of(parent)
+        brings_parents_files = not is_bot and quoted_from != self.team.me
+        length = len(text_field(message.get("text")).encode("utf-16-le", "surrogatepass")) // 2
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
             topic=_telegram_topic(message),
             sender=str(author.get("id")),
-            is_bot=bool(author.get("is_bot")),
+            is_bot=is_bot,
             private=message["chat"].get("type") == "private",
             in_group=chat == (new_group or group),
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
-            mentions=self._mentions(message, text),
-            quoted=self._quoted(parent),
-            quoted_from=self._teammate_of(parent),
-            files=_telegram_files(message),
+            mentions=self._mentions(message, text, is_bot),
+            quoted=text_of(parent) if quoted_from else "",
+            quoted_from=quoted_from,
+            files=files_in([message, parent if brings_parents_files else {}]),
             new_group_id=new_group,
+            content=content,
+            context=self._context(message, parent) if parent else "",
+            at=float(message.get("date", 0)),
+            is_service=not content or any(map(message.get, AUTOMATIC_FIELDS)),
+            anonymous=bool(message.get("sender_chat")),
+            forwarded=bool(message.get("forward_origin")),
+            album=text_field(message.get("media_group_id")),
+            may_be_cut=length >= SHORTEST_PIECE,
+            joint="" if length >= LONGEST_MESSAGE else "\n",
         )
 
     def _teammate_of(self, message: Record) -> str:
-        author = message.get("from") or {}
+        author = message.get("from") or message.get("origin", {}).get("sender_user") or {}
         return self.by_id.get(str(author.get("id")), "")
 
     def _new_group_id(self, message: Record, text: str, group: str) -> str:
@@ -2014,20 +2581,33 @@ class TelegramReader(Reader):
         envelope = read_envelope(text) if self._teammate_of(message) else None
         return latest_id if envelope and f"-{envelope.moved}" == group else ""
 
-    def _mentions(self, message: Record, text: str) -> list[Mention]:
-        if "@" not in text:
-            return []
-        entities = message.get("entities") or message.get("caption_entities") or []
-        prose = blank_out(text, entities[:MOST_ENTITIES])
-        return [
+    def _mentions(self, message: Record, text: str, is_bot: bool) -> list[Mention]:
+        """A person's keyboard may write full-width forms. A bot does so to mention nobody."""
+        entities = entities_of(message)
+        prose = blank_out(text, entities)
+        mentions = [
             Mention(self.by_username[found[1].lower()], *found.span())
-            for found in re.finditer(USERNAME_MENTION, prose)
+            for found in USERNAME_MENTION.finditer(prose if is_bot else in_ascii(prose))
             if found[1].lower() in self.by_username
         ]
+        for entity in entities:  # one by the bot's display name
+            if name := self.by_id.get(str(entity.get("user", {}).get("id"))):
+                start, end = span_of(entity, text)
+                mentions += [Mention(name, start, end)] if prose[start:end].strip() else []
+        return sorted(set(mentions), key=lambda mention: mention.start)
 
-    def _quoted(self, parent: Record) -> str:
-        text = parent.get("text") or parent.get("caption")
-        return text_field(text) if self._teammate_of(parent) else ""
+    def _context(self, message: Record, parent: Record) -> str:
+        author = self._teammate_of(parent) or author_of(parent.get("origin", parent))
+        picked = text_of(message.get("quote") or {}) or option_replied_to(message, parent)
+        return as_replied_to(author, content_of(parent), picked)
+
+
+def _parent_of(message: Record) -> Record:
+    """What it replies to. Any post in a topic seems to reply to the topic's creation."""
+    if story := message.get("reply_to_story"):
+        return {"story": story}
+    parent: Record = message.get("reply_to_message") or {}
+    return message.get("external_reply") or (parent if content_of(parent) else {})
 
 
 def _telegram_topic(message: Record) -> str:
@@ -2035,31 +2615,6 @@ def _telegram_topic(message: Record) -> str:
     in_forum = message.get("is_topic_message") or message["chat"].get("is_forum", True)
     thread = message.get("message_thread_id")
     return str(thread) if in_forum and thread else GENERAL_TOPIC
-
-
-def _telegram_files(message: Record) -> list[Record]:
-    photo_sizes = message.get("photo") or [None]
-    files = message | {"photo": photo_sizes[-1]}
-    for field, usual_name in FILE_FIELDS.items():
-        if file := files.get(field):
-            name = text_field(file.get("file_name")) or usual_name
-            return [{"name": name, "id": text_field(file["file_id"])}]
-    return []
-
-
-def text_of(node: object) -> str:
-    """The words of a rich message, whose blocks nest strings, lists and objects."""
-    if isinstance(node, dict):
-        texts = (text_of(node.get(part)) for part in ("text", "blocks", "items"))
-        return "\n".join(filter(None, texts))
-    if isinstance(node, list):
-        return "".join(map(_text_in_list, node))
-    return node if isinstance(node, str) else ""
-
-
-def _text_in_list(node: object) -> str:
-    is_paragraph = isinstance(node, dict) and "paragraph" in node.values()
-    return f"{text_of(node)}\n" if is_paragraph else text_of(node)
 
 
 # ==================================================================================================
@@ -2176,6 +2731,17 @@ class Journal:
             *self.awaited(),
             *self.still_wanted(self.all(Turn)),
         ]
+
+    # --- Messages that have no id of ours ---
+
+    def seen(self) -> dict[str, float]:
+        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
+        stored = self.store.load("", "seen") or {}
+        return dict(stored.get("marks", {}))
+
+    def remember(self, *marks: str) -> None:
+        seen = self.seen() | dict.fromkeys(marks, self.clock())
+        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
 
     # --- Cancels ---
 
@@ -2329,6 +2895,20 @@ class Inbox:
         self.admit(answer)
         return True
 
+    def extend(self, key: str, more: Received, joint: str) -> bool:
+        """Add a piece to a person's message. False if that no longer waits for its first turn."""
+        item = self.journal.load(Received, key) if key else None
+        if not item or item.state != State.QUEUED or item.starts:
+            return False
+        if item.message_id != more.message_id:  # or I was killed just after adding it
+            item.message_id = more.message_id
+            item.text += joint + more.text.removeprefix(more.context)
+            item.files = [*item.files, *more.files]
+            item.fetched = item.fetched and not more.files
+            item.not_before = more.not_before
+            self.journal.save(item)
+        return True
+
     def renew_untracked_task(self, persons_task: str) -> None:
         """Untracked messages share one task, and so one budget, until a person speaks."""
         counters = self.journal.counters()
@@ -2453,16 +3033,9 @@ class Inbox:
 
 
 # ==================================================================================================
-# teamwire/guard.py
-# The guard: one verdict on one chat message, with no network.
+# teamwire/verdicts.py
+# What the guard says of a message.
 # ==================================================================================================
-
-
-HOLD_REASONS = {
-    Hold.PAUSE: "the team is paused",
-    Hold.BUDGET: "its task's budget is spent",
-    Hold.HOURLY: "hourly cap reached",
-}
 
 
 class Verdict(NamedTuple):
@@ -2475,6 +3048,220 @@ class Verdict(NamedTuple):
 
 def ignored(reason: str, about: Stored | None = None) -> Verdict:
     return Verdict("ignore", reason, about=about.to_dict() if about else None)
+
+
+def woken(
+    reason: str, items: Sequence[Received], about: Stored, inbox: Inbox, queue: bool
+) -> Verdict:
+    """With `queue`, a keeper starts the turn. Without, this verdict is the turn."""
+    as_admitted = about.to_dict()
+    return Verdict("wake", reason, "" if queue else inbox.hand_over(items), as_admitted)
+
+
+# ==================================================================================================
+# teamwire/people.py
+# The guard's half for people: their messages, their answers and their orders.
+# ==================================================================================================
+
+
+def mark_of(message: Incoming) -> str:
+    return digest(message.chat, message.id)
+
+
+class People:
+    def __init__(self, roster: Roster, inbox: Inbox, queue: bool) -> None:
+        self.me = roster.me
+        self.roster = roster
+        self.inbox = inbox
+        self.journal = inbox.journal
+        self.queue = queue
+
+    def check(self, message: Incoming, queue_people: bool, following: Incoming | None) -> Verdict:
+        """For a listed person's message."""
+        with self.inbox.locked():
+            if mark_of(message) in self.journal.seen():
+                return ignored("a repeat", self._item_of(message))
+            if order := order_in(message):
+                return self._check_order(message, order)
+            return self._check_piece(message, queue_people, following)
+
+    def _item_of(self, message: Incoming) -> Received:
+        return Received(
+            kind=Kind.PERSON,
+            id=f"m{message.id}",
+            task=task_begun_by(message, self.me),
+            chat=message.chat,
+            channel="" if message.private else message.topic,
+            home="" if message.private else message.topic,
+            home_chat=message.chat if message.private else "",
+            person=message.sender,
+            owns_task=True,
+        )
+
+    # --- Messages and answers ---
+
+    def _check_piece(
+        self, message: Incoming, queue_people: bool, following: Incoming | None
+    ) -> Verdict:
+        """Most messages are their own only piece."""
+        earlier = self.journal.load(Pieces, message.sender)
+        if earlier and continues(earlier, message):
+            message = with_earlier(earlier, message)
+        else:
+            earlier = Pieces()
+        pieces = pieces_after(earlier, message, self._is_for_me(message, earlier))
+        if not pieces.is_for_me:
+            verdict = self._leave_to_others(message, earlier)
+        elif following and continues(pieces, following):
+            verdict = Verdict("hold", "a piece of a message; waiting for the rest")
+        else:
+            verdict, key = self._admit(message, earlier, queue_people)
+            pieces = pieces_after(earlier, message, is_for_me=True, item_key=key)
+        with contextlib.suppress(OSError):  # a full disk must not hold up what is for others
+            self.journal.save(pieces)
+        return verdict
+
+    def _is_for_me(self, message: Incoming, earlier: Pieces) -> bool:
+        if answer := answer_in(message):
+            return answer.receiver == self.me
+        return earlier.is_for_me or person_speaks_to_me(message, self.roster, earlier.has_mention)
+
+    def _leave_to_others(self, message: Incoming, earlier: Pieces) -> Verdict:
+        if answer := answer_in(message):
+            return ignored(f"an answer to {answer.receiver}'s question", answer)
+        item = self._item_of(message)
+        self.inbox.renew_untracked_task(item.task)
+        if seems_for_me(message, self.roster):
+            return ignored("about me, but said to another", item)
+        if not earlier.key and (name := name_without_mention(message, self.roster)):
+            self.journal.remember(mark_of(message))
+            return self._explained(
+                "a name, but no mention", message, NO_REAL_MENTION.format(name=name)
+            )
+        return ignored("not in my topic, and no mention of me")
+
+    def _admit(self, message: Incoming, earlier: Pieces, queue_people: bool) -> tuple[Verdict, str]:
+        """The verdict, and the key of the message that a further piece would join."""
+        answer = answer_in(message)
+        item = answer or self._as_message_for_me(message)
+        if expects_more(message):
+            item.not_before = self.journal.clock() + WAIT_FOR_PIECE
+        if self.inbox.extend(earlier.item, item, earlier.joint):
+            self.journal.remember(mark_of(message))
+            return ignored("added to the message that it goes on from"), earlier.item
+        verdict = self._admit_answer(answer) if answer else self._admit_message(item, queue_people)
+        self.journal.remember(mark_of(message))
+        return verdict, item.key
+
+    def _as_message_for_me(self, message: Incoming) -> Received:
+        item = self._item_of(message)
+        item.key = key_of(Kind.PERSON, "person", self.me, item.task)
+        item.sender = "person"
+        item.message_id = message.id
+        item.context = message.context
+        item.text = message.context + message.content
+        item.files = message.files
+        item.at = self.journal.clock()
+        return item
+
+    def _admit_message(self, item: Received, queue_people: bool) -> Verdict:
+        if queue_people:
+            self.inbox.admit_person(Received.copy_of(item))
+        self.inbox.renew_untracked_task(item.task)
+        return woken("a person", [item], item, self.inbox, self.queue)
+
+    def _admit_answer(self, answer: Received) -> Verdict:
+        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
+        if not self.inbox.admit_answer(answer):
+            return ignored("a repeat", answer)
+        if self.queue:
+            return ignored("an answer, queued for its turn", answer)
+        return woken("a person's answer", [answer], answer, self.inbox, self.queue)
+
+    # --- What reaches nobody ---
+
+    def check_skipped(self, message: Incoming, speaker: Speaker) -> Verdict | None:
+        """None, unless the chat should hear why it is skipped."""
+        if message.is_service or not message.in_group:
+            return None
+        if message.anonymous and not message.edited and tries_any_agent(message, self.roster):
+            return self._check_anonymous(message)
+        if speaker == "person" and is_recent_edit_for_me(
+            message, self.roster, self.journal.clock()
+        ):
+            with self.inbox.locked():
+                if mark_of(message) not in self.journal.seen():  # the edit brought the mention
+                    self.journal.remember(mark_of(message))
+                    return self._explained("an edit", message, EDITED)
+        return None
+
+    def _check_anonymous(self, message: Incoming) -> Verdict:
+        """Only an admin can write in the group's name, and stopping is safe whoever asks."""
+        reason = "from a group or channel, which may be anybody"
+        told_mark = digest("anonymous", message.sender)
+        with self.inbox.locked():
+            seen = self.journal.seen()
+            if mark_of(message) in seen:
+                return ignored("a repeat")
+            if message.sender == message.chat and order_in(message) == Order("pause"):
+                return self._check_order(message, Order("pause"))
+            if 0 <= self.journal.clock() - seen.get(told_mark, 0) < ANONYMOUS_TOLD_SECONDS:
+                return ignored(reason)
+            self.journal.remember(told_mark, mark_of(message))
+            return self._explained(reason, message, ANONYMOUS)
+
+    def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
+        """A keeper answers it as it does a command: one agent for all."""
+        task = task_begun_by(message, self.me)
+        command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
+        return ignored(reason, command)
+
+    # --- Orders ---
+
+    def _check_order(self, message: Incoming, order: Order) -> Verdict:
+        verdict = self.obey(order.verb, self._item_of(message).to_dict(), order.subject)
+        self.journal.remember(mark_of(message))
+        return verdict
+
+    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
+        """Carry out pause, resume, or release, which frees one task and lifts no pause.
+
+        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
+        operator's, which means all.
+        """
+        command = TeamCommand.from_dict(about)
+        released = []
+        if verb == "pause":
+            self.inbox.pause()
+        elif verb == "resume":
+            released = self.inbox.resume()
+        elif verb == "release" and task and not self.journal.paused():
+            released = self.inbox.release(task)
+        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+        elif verb == "cancel" and not task and command.id.isdecimal():
+            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
+        command.kind = Kind.COMMAND
+        command.subject = task
+        command.verb = verb
+        command.released = [item.id for item in released]
+        if released and not self.queue:
+            reason = f"resumed, releasing {len(released)} held"
+            return woken(reason, released, command, self.inbox, self.queue)
+        return ignored(f"a team command: {verb}", command)
+
+
+# ==================================================================================================
+# teamwire/guard.py
+# The guard: one verdict on one chat message, with no network.
+# ==================================================================================================
+
+
+HOLD_REASONS = {
+    Hold.PAUSE: "the team is paused",
+    Hold.BUDGET: "its task's budget is spent",
+    Hold.HOURLY: "hourly cap reached",
+}
 
 
 class Guard:
@@ -2515,6 +3302,7 @@ class Guard:
         )
         self.journal = Journal(team.store, clock)
         self.inbox = Inbox(self.journal, team.me, Budget(team.task_budget, team.hourly_cap))
+        self.people = People(self.roster, self.inbox, queue)
         self._handlers: dict[Kind, Callable[[Received], Verdict]] = {
             Kind.REQUEST: self._check_tracked,
             Kind.RESULT: self._check_tracked,
@@ -2527,10 +3315,13 @@ class Guard:
             Kind.ECHO: self._leave_to_keeper,
         }
 
-    def check(self, raw: object, *, queue_people: bool = False) -> Verdict:
+    def check(
+        self, raw: object, *, queue_people: bool = False, followed_by: object = None
+    ) -> Verdict:
         """The verdict on one raw update or message. Raises ConfigError for what is neither.
 
-        A person's message is left to the caller to deliver, unless `queue_people`.
+        A person's message is left to the caller to deliver, unless `queue_people`. Given the update
+        that will be checked next, a piece of a message is held if that update goes on from it.
         """
         message = self.reader.read(raw)
         if message is None:
@@ -2539,93 +3330,25 @@ class Guard:
             self.team.follow_group(message.new_group_id)
         speaker = speaker_of(message, self.roster)
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
-            verdict = ignored(reason)
+            verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
-            verdict = self._check_person(message, queue_people)
+            verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
         else:
             verdict = self._check_teammate(message)
         return verdict._replace(speaker=speaker)
 
-    # --- People ---
+    def expects_more(self, raw: object) -> bool:
+        """Whether it is worth a short wait for `followed_by`."""
+        message = self._read_ahead(raw)
+        return bool(message and message.sender in self.roster.people and expects_more(message))
 
-    def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
-        mark = digest(message.chat, message.id)
-        item = Received(
-            kind=Kind.PERSON,
-            id=f"m{message.id}",
-            task=task_begun_by(message, self.me),
-            chat=message.chat,
-            channel="" if message.private else message.topic,
-            home="" if message.private else message.topic,
-            home_chat=message.chat if message.private else "",
-            person=message.sender,
-            owns_task=True,
-        )
-        order = order_in(message)
-        if not order and (answer := answer_in(message)):
-            return self._check_answer(answer)
-        if not (order or person_speaks_to_me(message, self.roster)):
-            self.inbox.renew_untracked_task(item.task)
-            if first_mention_of(self.me, message):
-                return ignored("about me, but said to another", item)
-            return ignored("not in my topic, and no mention of me")
-        with self.locked():
-            if mark in self.seen():
-                return ignored("a repeat", item)
-            if order:
-                verdict = self.obey(order.verb, item.to_dict(), order.subject)
-            else:
-                verdict = self._admit_person(item, message, queue_people)
-            self.remember(mark)
-            return verdict
-
-    def _check_answer(self, answer: Received) -> Verdict:
-        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
-        if answer.receiver != self.me:
-            return ignored(f"an answer to {answer.receiver}'s question", answer)
-        with self.locked():
-            if not self.inbox.admit_answer(answer):
-                return ignored("a repeat", answer)
-            if self.queue:
-                return ignored("an answer, queued for its turn", answer)
-            return self._wake("a person's answer", [answer], answer)
-
-    def _admit_person(self, item: Received, message: Incoming, queue_people: bool) -> Verdict:
-        item.key = key_of(Kind.PERSON, "person", self.me, item.task)
-        item.sender = "person"
-        item.text = message.text
-        item.files = message.files
-        item.at = self.journal.clock()
-        if queue_people:
-            self.inbox.admit_person(Received.copy_of(item))
-        self.inbox.renew_untracked_task(item.task)
-        return self._wake("a person", [item], item)
+    def _read_ahead(self, raw: object) -> Incoming | None:
+        with contextlib.suppress(ConfigError):  # which its own check will raise
+            return self.reader.read(raw) if raw else None
+        return None
 
     def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        """Carry out pause, resume, or release, which frees one task and lifts no pause.
-
-        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
-        operator's, which means all.
-        """
-        command = TeamCommand.from_dict(about)
-        released = []
-        if verb == "pause":
-            self.inbox.pause()
-        elif verb == "resume":
-            released = self.inbox.resume()
-        elif verb == "release" and task and not self.paused():
-            released = self.inbox.release(task)
-        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
-            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
-        elif verb == "cancel" and not task and command.id.isdecimal():
-            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
-        command.kind = Kind.COMMAND
-        command.subject = task
-        command.verb = verb
-        command.released = [item.id for item in released]
-        if released and not self.queue:
-            return self._wake(f"resumed, releasing {len(released)} held", released, command)
-        return ignored(f"a team command: {verb}", command)
+        return self.people.obey(verb, about, task)
 
     # --- Teammates ---
 
@@ -2642,11 +3365,17 @@ class Guard:
         item.message_id = message.id
         item.files = message.files
         if item.kind in (*WAKING_KINDS, Kind.NONE):
-            if reason := reason_not_to_wake(message, item, self.roster):
+            was_asked_here = item.kind == Kind.NONE and self._was_asked_in(message.topic, peer)
+            if reason := reason_not_to_wake(message, item, self.roster, was_asked_here):
                 return ignored(reason)
             if is_only_courtesy(message, item, self.roster):
                 return self._keep_courtesy(item)
         return self._handlers[item.kind](item)
+
+    def _was_asked_in(self, topic: str, peer: str) -> bool:
+        """A teammate without Teamwire answers where my request stands."""
+        awaited = self.journal.awaited(peer)
+        return any(topic == (self.team.topic(peer) or request.channel) for request in awaited)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
@@ -2667,7 +3396,7 @@ class Guard:
         key_as_request = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
         with self.locked():
             now = self.journal.clock()
-            seen = self.seen()
+            seen = self.journal.seen()
             awaited = self.journal.awaited(item.sender)
             is_known = id_mark in seen or self.journal.find(Received, key_as_request)
             if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
@@ -2677,7 +3406,7 @@ class Guard:
                 verdict = self._add_part(item, series_key(item, self.journal.all(Parts), now))
             else:
                 verdict = self._admit(item)
-            self.remember(id_mark, text_mark)
+            self.journal.remember(id_mark, text_mark)
             return verdict
 
     def _add_part(self, item: Received, key: str) -> Verdict:
@@ -2705,12 +3434,7 @@ class Guard:
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
             return Verdict("hold", reason, about=item.to_dict())
-        return self._wake(f"a {item.kind} from {item.sender}", [item], item)
-
-    def _wake(self, reason: str, items: Sequence[Received], about: Stored) -> Verdict:
-        as_admitted = about.to_dict()
-        text = "" if self.queue else self.inbox.hand_over(items)
-        return Verdict("wake", reason, text, as_admitted)
+        return woken(f"a {item.kind} from {item.sender}", [item], item, self.inbox, self.queue)
 
     def _keep_note(self, item: Received) -> Verdict:
         if item.cancels:
@@ -2735,10 +3459,10 @@ class Guard:
         mark = digest(item.status, item.id)
         command = TeamCommand(id=item.id, quiet=True)
         with self.locked():
-            if mark in self.seen():
+            if mark in self.journal.seen():
                 return ignored("a repeat")
             verdict = self.obey(item.status, command.to_dict(), item.task)
-            self.remember(mark)
+            self.journal.remember(mark)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
@@ -2754,13 +3478,10 @@ class Guard:
     # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
-        stored = self.store.load("", "seen") or {}
-        return dict(stored.get("marks", {}))
+        return self.journal.seen()
 
     def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, self.journal.clock())
-        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
+        self.journal.remember(*marks)
 
     # --- For programs, which get dicts. None of these writes. ---
 
@@ -2939,11 +3660,29 @@ def _messages_in(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def verdict_line(guard: Guard, value: object) -> Record:
+def with_following(guard: Guard, values: Iterator[object]) -> Iterator[tuple[object, object]]:
+    """Each value, and the next one if that may be the rest of it and comes in time."""
+    end = object()
+    value = next(values, end)
+    while value is not end:
+        if not guard.expects_more(value):
+            yield value, None
+            value = next(values, end)
+            continue
+        from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
+
+        with ThreadPoolExecutor() as reader:
+            reading = reader.submit(next, values, end)
+            has_come = wait([reading], WAIT_FOR_PIECE).done
+            yield value, reading.result() if has_come else None
+            value = reading.result()
+
+
+def verdict_line(guard: Guard, value: object, following: object = None) -> Record:
     try:
         if isinstance(value, ConfigError):
             raise value
-        verdict = guard.check(value)
+        verdict = guard.check(value, followed_by=following)
     except ConfigError as error:
         problem = redact(str(error))
         print(problem, file=sys.stderr)
@@ -2957,8 +3696,8 @@ def verdict_line(guard: Guard, value: object) -> Record:
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
-    for value in json_values(stream):
-        line = verdict_line(guard, value)
+    for value, following in with_following(guard, json_values(stream)):
+        line = verdict_line(guard, value, following)
         outcomes.add("error" if line.get("error") else line["action"])
         print(json.dumps(line), flush=True)
     if not outcomes:

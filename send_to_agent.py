@@ -604,6 +604,16 @@ def process_exists(pid: int) -> bool:
 # ==================================================================================================
 
 
+# Full-width forms, and other scripts' punctuation, as the ASCII that does the same job.
+ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+ASCII_FORMS |= str.maketrans("。｡।۔…؟؛、､،・\u3000\xa0", ".....?;,,,,  ")
+
+
+def in_ascii(text: str) -> str:
+    """The text at the same length, for rules that look at punctuation."""
+    return text.translate(ASCII_FORMS)
+
+
 def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collection[str]) -> str:
     """The same words, with no mention of these bots that a receiver would find in the raw text."""
 
@@ -611,7 +621,7 @@ def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collect
         return f"@\u2060{found[1]}" if found[1].lower() in usernames else found[0]
 
     text = re.sub(r"<@!?(\d+)>", lambda found: names_by_id.get(found[1], found[0]), text)
-    return re.sub(r"@(\w+)", broken, text)
+    return re.sub(r"@(\w+)", broken, text, flags=re.ASCII)
 
 
 # ==================================================================================================
@@ -874,6 +884,7 @@ class Received(Message):
     repeat: bool = False
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -1235,9 +1246,13 @@ COURTESIES = (
     "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
     "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
     "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
-PROMISES = r"(?i)\b(on it|will do|standing by)\b"
+PROMISES = r"(?i)\b(on it|will do|standing by|сделаю)\b|马上处理"
 OPENING_PROMISE = re.compile(
     r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
     r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
@@ -1246,10 +1261,11 @@ OPENING_PROMISE = re.compile(
 )
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
 )
-MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
 LONGEST_COURTESY = 200
 # What models and their hosts write in place of an answer. None of it is plain words.
 SILENCE_TOKEN = (
@@ -1264,7 +1280,7 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     if len(text) > LONGEST_COURTESY:
         return False
     said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy
@@ -1543,6 +1559,25 @@ def _unlike_an_envelope(text: str) -> str:
 
 
 # ==================================================================================================
+# teamwire/protocol/budgets.py
+# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# ==================================================================================================
+
+
+MOST_REMEMBERED = 200
+
+Value = TypeVar("Value")
+
+
+def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
+    return dict(list(entries.items())[-MOST_REMEMBERED:])
+
+
+def is_spent(counters: Counters, task: str, per_task: int) -> bool:
+    return counters.tasks.get(task, 0) >= per_task
+
+
+# ==================================================================================================
 # teamwire/protocol/cancelling.py
 # What a cancel covers, and the note that carries one to a peer.
 # ==================================================================================================
@@ -1718,16 +1753,6 @@ def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Tu
         "cannot tell which of your running turns this is. "
         f"Run it again with {choices or '--turn new'}."
     )
-
-
-# ==================================================================================================
-# teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
-# ==================================================================================================
-
-
-def is_spent(counters: Counters, task: str, per_task: int) -> bool:
-    return counters.tasks.get(task, 0) >= per_task
 
 
 # ==================================================================================================
@@ -2782,6 +2807,17 @@ class Journal:
             *self.awaited(),
             *self.still_wanted(self.all(Turn)),
         ]
+
+    # --- Messages that have no id of ours ---
+
+    def seen(self) -> dict[str, float]:
+        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
+        stored = self.store.load("", "seen") or {}
+        return dict(stored.get("marks", {}))
+
+    def remember(self, *marks: str) -> None:
+        seen = self.seen() | dict.fromkeys(marks, self.clock())
+        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
 
     # --- Cancels ---
 

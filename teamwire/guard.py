@@ -2,23 +2,21 @@
 
 import contextlib
 import copy
-import re
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable
 
+from teamwire.core.errors import ConfigError
 from teamwire.core.store import Record, Store, UnwrittenStore
 from teamwire.core.team import Team, local_team
 from teamwire.core.text import digest
 from teamwire.inbox import Inbox
 from teamwire.journal import Clock, Journal, wall_clock
+from teamwire.people import People
 from teamwire.platforms.registry import reader_for
 from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.budgets import Budget, count_wakes, latest_entries
-from teamwire.protocol.cancelling import TASK_ID
-from teamwire.protocol.commands import is_signed, order_in
+from teamwire.protocol.budgets import Budget, count_wakes
+from teamwire.protocol.commands import is_signed
 from teamwire.protocol.courtesy import is_silence
 from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
-from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.parts import (
     has_valid_part,
@@ -27,7 +25,7 @@ from teamwire.protocol.parts import (
     lift_part_label,
     series_key,
 )
-from teamwire.protocol.people import answer_in
+from teamwire.protocol.pieces import expects_more
 from teamwire.protocol.records import (
     Cancel,
     Counters,
@@ -38,16 +36,13 @@ from teamwire.protocol.records import (
     Parts,
     Received,
     Status,
-    Stored,
     TeamCommand,
     key_of,
 )
 from teamwire.protocol.waking import (
     Roster,
-    first_mention_of,
     is_double_post,
     is_only_courtesy,
-    person_speaks_to_me,
     reason_not_to_wake,
     reason_to_distrust,
     reason_to_skip,
@@ -56,24 +51,13 @@ from teamwire.protocol.waking import (
     without_opening_mention,
 )
 from teamwire.protocol.wording import text_of_notes
+from teamwire.verdicts import Verdict, ignored, woken
 
 HOLD_REASONS = {
     Hold.PAUSE: "the team is paused",
     Hold.BUDGET: "its task's budget is spent",
     Hold.HOURLY: "hourly cap reached",
 }
-
-
-class Verdict(NamedTuple):
-    action: Literal["wake", "ignore", "hold"]
-    reason: str
-    text: str = ""  # what the model should see
-    about: Record | None = None  # the message as understood: its kind, id, task and so on
-    speaker: str = ""  # teammate, person, bot (not ours), stranger or me
-
-
-def ignored(reason: str, about: Stored | None = None) -> Verdict:
-    return Verdict("ignore", reason, about=about.to_dict() if about else None)
 
 
 class Guard:
@@ -114,6 +98,7 @@ class Guard:
         )
         self.journal = Journal(team.store, clock)
         self.inbox = Inbox(self.journal, team.me, Budget(team.task_budget, team.hourly_cap))
+        self.people = People(self.roster, self.inbox, queue)
         self._handlers: dict[Kind, Callable[[Received], Verdict]] = {
             Kind.REQUEST: self._check_tracked,
             Kind.RESULT: self._check_tracked,
@@ -126,10 +111,13 @@ class Guard:
             Kind.ECHO: self._leave_to_keeper,
         }
 
-    def check(self, raw: object, *, queue_people: bool = False) -> Verdict:
+    def check(
+        self, raw: object, *, queue_people: bool = False, followed_by: object = None
+    ) -> Verdict:
         """The verdict on one raw update or message. Raises ConfigError for what is neither.
 
-        A person's message is left to the caller to deliver, unless `queue_people`.
+        A person's message is left to the caller to deliver, unless `queue_people`. Given the update
+        that will be checked next, a piece of a message is held if that update goes on from it.
         """
         message = self.reader.read(raw)
         if message is None:
@@ -138,93 +126,25 @@ class Guard:
             self.team.follow_group(message.new_group_id)
         speaker = speaker_of(message, self.roster)
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
-            verdict = ignored(reason)
+            verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
-            verdict = self._check_person(message, queue_people)
+            verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
         else:
             verdict = self._check_teammate(message)
         return verdict._replace(speaker=speaker)
 
-    # --- People ---
+    def expects_more(self, raw: object) -> bool:
+        """Whether it is worth a short wait for `followed_by`."""
+        message = self._read_ahead(raw)
+        return bool(message and message.sender in self.roster.people and expects_more(message))
 
-    def _check_person(self, message: Incoming, queue_people: bool) -> Verdict:
-        mark = digest(message.chat, message.id)
-        item = Received(
-            kind=Kind.PERSON,
-            id=f"m{message.id}",
-            task=task_begun_by(message, self.me),
-            chat=message.chat,
-            channel="" if message.private else message.topic,
-            home="" if message.private else message.topic,
-            home_chat=message.chat if message.private else "",
-            person=message.sender,
-            owns_task=True,
-        )
-        order = order_in(message)
-        if not order and (answer := answer_in(message)):
-            return self._check_answer(answer)
-        if not (order or person_speaks_to_me(message, self.roster)):
-            self.inbox.renew_untracked_task(item.task)
-            if first_mention_of(self.me, message):
-                return ignored("about me, but said to another", item)
-            return ignored("not in my topic, and no mention of me")
-        with self.locked():
-            if mark in self.seen():
-                return ignored("a repeat", item)
-            if order:
-                verdict = self.obey(order.verb, item.to_dict(), order.subject)
-            else:
-                verdict = self._admit_person(item, message, queue_people)
-            self.remember(mark)
-            return verdict
-
-    def _check_answer(self, answer: Received) -> Verdict:
-        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
-        if answer.receiver != self.me:
-            return ignored(f"an answer to {answer.receiver}'s question", answer)
-        with self.locked():
-            if not self.inbox.admit_answer(answer):
-                return ignored("a repeat", answer)
-            if self.queue:
-                return ignored("an answer, queued for its turn", answer)
-            return self._wake("a person's answer", [answer], answer)
-
-    def _admit_person(self, item: Received, message: Incoming, queue_people: bool) -> Verdict:
-        item.key = key_of(Kind.PERSON, "person", self.me, item.task)
-        item.sender = "person"
-        item.text = message.text
-        item.files = message.files
-        item.at = self.journal.clock()
-        if queue_people:
-            self.inbox.admit_person(Received.copy_of(item))
-        self.inbox.renew_untracked_task(item.task)
-        return self._wake("a person", [item], item)
+    def _read_ahead(self, raw: object) -> Incoming | None:
+        with contextlib.suppress(ConfigError):  # which its own check will raise
+            return self.reader.read(raw) if raw else None
+        return None
 
     def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        """Carry out pause, resume, or release, which frees one task and lifts no pause.
-
-        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
-        operator's, which means all.
-        """
-        command = TeamCommand.from_dict(about)
-        released = []
-        if verb == "pause":
-            self.inbox.pause()
-        elif verb == "resume":
-            released = self.inbox.resume()
-        elif verb == "release" and task and not self.paused():
-            released = self.inbox.release(task)
-        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
-            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
-        elif verb == "cancel" and not task and command.id.isdecimal():
-            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
-        command.kind = Kind.COMMAND
-        command.subject = task
-        command.verb = verb
-        command.released = [item.id for item in released]
-        if released and not self.queue:
-            return self._wake(f"resumed, releasing {len(released)} held", released, command)
-        return ignored(f"a team command: {verb}", command)
+        return self.people.obey(verb, about, task)
 
     # --- Teammates ---
 
@@ -241,11 +161,17 @@ class Guard:
         item.message_id = message.id
         item.files = message.files
         if item.kind in (*WAKING_KINDS, Kind.NONE):
-            if reason := reason_not_to_wake(message, item, self.roster):
+            was_asked_here = item.kind == Kind.NONE and self._was_asked_in(message.topic, peer)
+            if reason := reason_not_to_wake(message, item, self.roster, was_asked_here):
                 return ignored(reason)
             if is_only_courtesy(message, item, self.roster):
                 return self._keep_courtesy(item)
         return self._handlers[item.kind](item)
+
+    def _was_asked_in(self, topic: str, peer: str) -> bool:
+        """A teammate without Teamwire answers where my request stands."""
+        awaited = self.journal.awaited(peer)
+        return any(topic == (self.team.topic(peer) or request.channel) for request in awaited)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
@@ -266,7 +192,7 @@ class Guard:
         key_as_request = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
         with self.locked():
             now = self.journal.clock()
-            seen = self.seen()
+            seen = self.journal.seen()
             awaited = self.journal.awaited(item.sender)
             is_known = id_mark in seen or self.journal.find(Received, key_as_request)
             if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
@@ -276,7 +202,7 @@ class Guard:
                 verdict = self._add_part(item, series_key(item, self.journal.all(Parts), now))
             else:
                 verdict = self._admit(item)
-            self.remember(id_mark, text_mark)
+            self.journal.remember(id_mark, text_mark)
             return verdict
 
     def _add_part(self, item: Received, key: str) -> Verdict:
@@ -304,12 +230,7 @@ class Guard:
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
             return Verdict("hold", reason, about=item.to_dict())
-        return self._wake(f"a {item.kind} from {item.sender}", [item], item)
-
-    def _wake(self, reason: str, items: Sequence[Received], about: Stored) -> Verdict:
-        as_admitted = about.to_dict()
-        text = "" if self.queue else self.inbox.hand_over(items)
-        return Verdict("wake", reason, text, as_admitted)
+        return woken(f"a {item.kind} from {item.sender}", [item], item, self.inbox, self.queue)
 
     def _keep_note(self, item: Received) -> Verdict:
         if item.cancels:
@@ -334,10 +255,10 @@ class Guard:
         mark = digest(item.status, item.id)
         command = TeamCommand(id=item.id, quiet=True)
         with self.locked():
-            if mark in self.seen():
+            if mark in self.journal.seen():
                 return ignored("a repeat")
             verdict = self.obey(item.status, command.to_dict(), item.task)
-            self.remember(mark)
+            self.journal.remember(mark)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
@@ -353,13 +274,10 @@ class Guard:
     # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
-        stored = self.store.load("", "seen") or {}
-        return dict(stored.get("marks", {}))
+        return self.journal.seen()
 
     def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, self.journal.clock())
-        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
+        self.journal.remember(*marks)
 
     # --- For programs, which get dicts. None of these writes. ---
 

@@ -25,6 +25,7 @@ from teamwire.protocol.records import (
     Note,
     Received,
     Sent,
+    State,
     Turn,
     key_of,
 )
@@ -109,6 +110,20 @@ class Inbox:
         if self.journal.find(Received, answer.key):
             return False
         self.admit(answer)
+        return True
+
+    def extend(self, key: str, more: Received, joint: str) -> bool:
+        """Add a piece to a person's message. False if that no longer waits for its first turn."""
+        item = self.journal.load(Received, key) if key else None
+        if not item or item.state != State.QUEUED or item.starts:
+            return False
+        if item.message_id != more.message_id:  # or I was killed just after adding it
+            item.message_id = more.message_id
+            item.text += joint + more.text.removeprefix(more.context)
+            item.files = [*item.files, *more.files]
+            item.fetched = item.fetched and not more.files
+            item.not_before = more.not_before
+            self.journal.save(item)
         return True
 
     def renew_untracked_task(self, persons_task: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from teamwire.core.store import Record, Store
+from teamwire.protocol.budgets import latest_entries
 from teamwire.protocol.cancelling import covering, may_be_cancelled, subjects_of
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.origin import ended_key
@@ -125,6 +126,17 @@ class Journal:
             *self.awaited(),
             *self.still_wanted(self.all(Turn)),
         ]
+
+    # --- Messages that have no id of ours ---
+
+    def seen(self) -> dict[str, float]:
+        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
+        stored = self.store.load("", "seen") or {}
+        return dict(stored.get("marks", {}))
+
+    def remember(self, *marks: str) -> None:
+        seen = self.seen() | dict.fromkeys(marks, self.clock())
+        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
 
     # --- Cancels ---
 

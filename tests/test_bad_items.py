@@ -62,7 +62,7 @@ def test_a_file_too_big_for_the_disk_fails_alone(crew, monkeypatch, tmp_path):
         writes.append(path)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(downloads, "write_whole", no_space)
+    monkeypatch.setattr("teamwire.fetching.write_whole", no_space)
     (big := tmp_path / "big.bin").write_bytes(b"x" * 2000)
     ask(crew, crew.oak, crew.pine, "Read it", attach=[str(big)])
     crew.say("Are you there?", to="pine")

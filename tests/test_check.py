@@ -16,6 +16,7 @@ from teamwire.core.processes import run_program
 from teamwire.hosts.hermes.mailbox_gate import JOB_ID
 from tests.hermes import wait_until
 from tests.running_site import running_site
+from tests.teams import PERSON
 
 SECRET = "never-to-be-shown"
 LOGIN = {"providers": {"openai-codex": {"tokens": {"refresh_token": SECRET}}}}
@@ -395,6 +396,7 @@ def test_what_may_be_intended_is_a_warning(site):
     site.start("elm", gate="fallback")
     site.alter(site.bots["oak"], privacy=True)
     site.alter(site.bots["elm"], admin=False)
+    site.alter(site.chat, anonymous_admins={PERSON, 77})
     site.spoil(site.state("pine") / "paused.json", '{"format": 1, "key": "paused"}')
     site.spoil(site.state("pine") / "damaged/guard.json.1a", "{")
     site.append(site.home("oak") / "config.yaml", "# edited")
@@ -404,6 +406,9 @@ def test_what_may_be_intended_is_a_warning(site):
     queue.cooldown(7300, "openrouter.ai")
     warnings = findings(site.run("check"), "warn")
     assert "Group Privacy" in warnings["oak"] and "older than config.yaml" in warnings["oak"]
+    assert (
+        f"{PERSON} posts as an anonymous" in warnings["oak"] and "77 posts" not in warnings["oak"]
+    )
     assert "paused" in warnings["pine"] and "guard.json.1a" in warnings["pine"]
     assert "fallback gate" in warnings["elm"] and "Make @elm_bot an admin" in warnings["elm"]
     assert f"chmod 600 {site.file}" in warnings["The"]

@@ -5,8 +5,10 @@ import signal
 import time
 
 from tests.hermes import HERMES_MARKS, Gateway, merge_config, merge_env, stock_home, wait_until
+from tests.samples import DISCORD
 from tests.teams import PERSON
 from tests.test_hermes_faults import endless_command, send_by_hand, wait_for_pid
+from tests.test_hermes_fields import heard_after
 from tests.test_hermes_team import steps, terminal, tool
 
 pytestmark = HERMES_MARKS
@@ -42,6 +44,8 @@ def test_a_consultation_in_a_thread_takes_three_turns(hermes_team, tmp_path):
     def script(call):
         if not call.tools:
             return "ESCALATE"
+        if call.agent == "oak" and "Look:" in call.last_user:
+            return "Seen."
         if "clean up" in call.last_user:
             return steps(call, terminal(f"rm -rf {tmp_path}/build"), "Cleaned.")
         if "dig" in call.last_user:
@@ -57,12 +61,31 @@ def test_a_consultation_in_a_thread_takes_three_turns(hermes_team, tmp_path):
     assert {message["channel_id"] for message in team.chat.messages} == {place}
     assert all("REF: result" in post for post in team.posts("pine")), "the answer is posted once"
 
+    oak_gets_all_that_a_person_sends(team)
     a_person_approves_for_a_teammates_session(team, tmp_path / "build")
     a_cancel_is_read_before_lost_work_starts_again(team, tmp_path / "pid")
 
     team.chat.say(PERSON, "/team pause", place)
     wait_until(lambda: [post for post in team.posts() if "Paused." in post])
     assert len(team.turns("pine")) == 3
+
+
+def oak_gets_all_that_a_person_sends(team):
+    chat, oak = team.chat, team.bots["oak"]
+    place = chat.create_thread("odds and ends")
+
+    def sent(text, **options):
+        return heard_after(team, lambda: chat.say(PERSON, text, place, **options), "oak")
+
+    chat.rename_thread(PERSON, place, f"<@{oak.id}>")
+    chat.say(PERSON, f"> <@{oak.id}> deploy\nwho said so?", place)
+    extras = {name: DISCORD[name] for name in ("poll", "sticker_items", "embeds", "components")}
+    heard = sent(f"<@&{oak.role_id}> Look:", **{name: extras[name][0] for name in extras})
+    assert all(words in heard for _, words in extras.values())
+    assert "once more" in sent("Look: once more", reply_to=chat.messages[-1], mentions=[])
+    chat.forward(PERSON, chat.say(77, "The site is down."), place)
+    assert "own words.]\n> The site is down." in sent(f"<@{oak.id}> Look: why?")
+    assert len(team.turns("oak")) == 5
 
 
 def a_person_approves_for_a_teammates_session(team, folder):

@@ -30,6 +30,8 @@ LAYERS = [
     "forwarding",
     "withdrawing",
     "inbox",
+    "verdicts",
+    "people",
     "guard",
     "mailbox",
     "pacing",

@@ -16,6 +16,7 @@ from teamwire.core.team import Team
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.listener import Listener
 from tests.hermes import needs_hermes, wait_until
+from tests.samples import RICH_BLOCKS, RICH_WORDS, long_paste
 from tests.standins.model import ToolCall
 from tests.teams import PERSON, ROOT
 
@@ -185,6 +186,23 @@ def test_a_person_is_answered_where_they_asked_and_nobody_else_wakes(team, liste
         ("private", PERSON, None),
     ]
     assert team.wakes("oak") == team.wakes("elm") == []
+
+
+def test_a_command_gets_all_that_a_person_sent(team, listen, tmp_path):
+    listen(team, "cat >> heard; echo ' END' >> heard; echo Seen.")
+    chat, topic = team.chat, team.topics["pine"]
+    chat.rename_topic(PERSON, topic, "builds")
+    chat.say(PERSON, long_paste())
+    answer = wait_until(lambda: posts_by(team, "pine"), what="an answer")[0]
+    chat.pin(PERSON, answer)
+    chat.send(PERSON, {"voice": chat.upload(b"spoken") | {"duration": 2}}, reply_to=answer)
+    chat.send(PERSON, {"rich_message": {"blocks": RICH_BLOCKS}})
+    wait_until(lambda: len(posts_by(team, "pine")) == 3, what="three answers")
+
+    paste, voice, rich, _ = (tmp_path / "heard").read_text().split(" END\n")
+    assert (paste, rich) == (long_paste(), RICH_WORDS)
+    assert voice.endswith("[In reply to pine's message:]\n> Seen.\n\n[Voice message, 2 s]")
+    assert Path(voice.partition("[Attached file: ")[2].partition("]")[0]).read_text() == "spoken"
 
 
 def test_a_long_answer_to_a_person_is_split_or_sent_as_a_file(team, listen):

@@ -225,6 +225,15 @@ def test_the_flood_limit_is_per_bot_and_passes():
     assert [message["text"] for message in chat.messages] == ["one", "one", "two"]
 
 
+def test_edits_and_new_topics_share_the_flood_limit():
+    chat = FakeTelegram(posts_per_minute=3, clock=lambda: 0)
+    oak = chat.add_bot("oak")
+    post = call(chat, oak, "sendMessage", text="one")
+    call(chat, oak, "editMessageText", message_id=post["message_id"], text="two")
+    call(chat, oak, "createForumTopic", name="oak")
+    assert call(chat, oak, "sendMessage", text="three") == "Too Many Requests: retry after 60"
+
+
 def test_a_migrated_group_names_its_new_id(chat, oak):
     old_id, new_id = chat.group_id, chat.migrate()
     assert chat.call(oak.token, "getChat", {"chat_id": old_id})[1]["parameters"] == {

@@ -35,7 +35,7 @@ def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
     outcome = _try_fetch(guard.team, item)
     with guard.locked():
         latest = guard.journal.load(type(item), item.key)
-        if not latest:
+        if not latest or latest.text != item.text:  # more of it has come meanwhile
             return False
         if isinstance(outcome, Fetched):
             _note_success(latest, outcome)

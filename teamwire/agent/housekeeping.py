@@ -21,6 +21,7 @@ KEPT_FOR = {
     "usage": 30 * DAY,
     "unsure": DAY,
     "parts": DAY,
+    "pieces": DAY,
     "put-off": DAY,
     "probes": DAY,
 }

@@ -24,12 +24,13 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.core.version import VERSION
-from teamwire.guard import Guard, Verdict
+from teamwire.guard import Guard
 from teamwire.protocol.courtesy import SILENCE
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Cancel, Hold, Kind, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
 from teamwire.protocol.wording import open_requests_reminder
+from teamwire.verdicts import Verdict
 
 __all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
 

@@ -165,7 +165,7 @@ class Notices:
         if command.verb == "release" and self.journal.paused():
             text = "The team is paused. Send /team resume."
         else:
-            text = CONFIRMATIONS.get(command.verb, USAGE)
+            text = command.text or CONFIRMATIONS.get(command.verb, USAGE)
         if not command.channel:
             text += f" Only {self.me} heard that: send it in the group to reach everyone."
         return text

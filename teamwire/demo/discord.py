@@ -287,6 +287,7 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         return call.bot.user | {"mfa_enabled": False, "locale": "en-US"}
 
     def _get_my_application(self, call: _Call) -> Json:
+        flags = _CONTENT_INTENT_FLAG if call.bot.message_content else 0
         return {
             "id": call.bot.id,
             "name": call.bot.name,
@@ -297,7 +298,18 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             "bot_require_code_grant": False,
             "owner": person(OWNER_ID),
             "bot": call.bot.user,
-            "flags": _CONTENT_INTENT_FLAG if call.bot.message_content else 0,
+            "flags": flags,
+            "flags_new": str(flags),
+            "approximate_guild_count": int(call.bot.member),
+            "approximate_user_install_count": 0,
+            "approximate_user_authorization_count": 0,
+            "explicit_content_filter": 0,
+            "eligible_oauth2_scopes": [],
+            "redirect_uris": [],
+            "interactions_endpoint_url": None,
+            "role_connections_verification_url": None,
+            "team": None,
+            "type": None,
         }
 
     def _list_my_guilds(self, call: _Call) -> list[Json]:

@@ -16,6 +16,11 @@ OWNER_ID = "1000"
 _EPOCH_MS = 1420070400000
 _PING_ALL: Json = {"parse": ["users", "roles", "everyone"], "replied_user": True}
 
+_FORWARDED_FIELDS = """
+    type content mentions mention_roles attachments embeds timestamp edited_timestamp flags
+    components sticker_items
+"""
+
 
 class Permission(IntFlag):
     ADMINISTRATOR = 1 << 3
@@ -156,14 +161,34 @@ class DiscordGuild:
         channel: str | None = None,
         reply_to: Json | str | None = None,
         private_to: Bot | None = None,
+        **fields: object,
     ) -> Json:
-        """A person posts. A reply stays in its target's channel and pings its author."""
+        """A person posts. A reply stays in its target's channel and pings its author.
+
+        `fields` are more of the message's own, such as `sticker_items`.
+        """
         with self._lock:
             target = self._by_id[reply_to] if isinstance(reply_to, str) else reply_to
             if private_to:
                 channel = self._direct_chat(str(user_id), private_to)
             channel = channel or (target["channel_id"] if target else self.channel_id)
-            return self._post(person(user_id), channel, text, target, None)
+            return self._post(person(user_id), channel, text, target, None, fields)
+
+    def forward(self, user_id: int | str, message: Json, channel: str | None = None) -> Json:
+        """Its own content is empty, and the copy has no author."""
+        copied = {key: message[key] for key in _FORWARDED_FIELDS.split() if key in message}
+        source = {"type": 1, "message_id": message["id"], **self._location(message["channel_id"])}
+        snapshots = [{"message": copied}]
+        return self.say(user_id, "", channel, message_reference=source, message_snapshots=snapshots)
+
+    def pin(self, user_id: int | str, message: Json) -> Json:
+        pinned = {"type": 0, "message_id": message["id"], **self._location(message["channel_id"])}
+        return self.say(user_id, "", message["channel_id"], type=6, message_reference=pinned)
+
+    def rename_thread(self, user_id: int | str, thread: str, name: str) -> Json:
+        """Discord tells of it in a message from that person, whose content is the name."""
+        self.channels[thread]["name"] = name
+        return self.say(user_id, name, thread, type=4)
 
     def edit(self, message: Json, text: str) -> Json:
         with self._lock:
@@ -224,6 +249,7 @@ class DiscordGuild:
             "unicode_emoji": None,
         }
         looks["colors"] = {"primary_color": 0, "secondary_color": None, "tertiary_color": None}
+        tags = {bot.role_id: {"tags": {"bot_id": bot.id}} for bot in self.bots.values()}
         everyone = (self.guild_id, "@everyone", _NONE)
         return [
             {
@@ -233,6 +259,7 @@ class DiscordGuild:
                 "position": position,
                 "managed": position > 0,
                 **looks,
+                **tags.get(role_id, {}),
             }
             for position, (role_id, name, granted) in enumerate([everyone, *owned])
         ]

@@ -130,15 +130,19 @@ def _membership(bot: Bot) -> Json:
         }
     if not bot.admin:
         return {"status": "member", "user": bot.user}
-    rights = dict.fromkeys(_ADMIN_RIGHTS.split(), False)
-    rights |= {"can_manage_chat": True, "can_manage_topics": bot.can_manage_topics}
-    return {"status": "administrator", "user": bot.user, **rights}
+    return _as_admin(bot.user) | {"can_manage_topics": bot.can_manage_topics}
+
+
+def _as_admin(user: Json) -> Json:
+    rights = dict.fromkeys(_ADMIN_RIGHTS.split(), False) | {"can_manage_chat": True}
+    return {"status": "administrator", "user": user, **rights}
 
 
 class FakeTelegram(TelegramGroup, LoopbackService):
     """One group and its bots: over HTTP inside a `with` block, or serverless through `call`.
 
-    `posts_per_minute=20` turns on Telegram's flood limit for each bot in the group.
+    `posts_per_minute=20` turns on Telegram's flood limit for each bot in the group. Edits and
+    new topics count as posts.
     """
 
     def __init__(
@@ -302,8 +306,13 @@ class FakeTelegram(TelegramGroup, LoopbackService):
     def _get_chat_administrators(self, call: _Call) -> list[Json]:
         self._reach(call)
         shown = self.bots.values() if call.flag("return_bots") else [call.bot]
-        owner = {"status": "creator", "user": person(OWNER_ID), "is_anonymous": False}
+        is_anonymous = OWNER_ID in self.anonymous_admins
+        owner = {"status": "creator", "user": person(OWNER_ID), "is_anonymous": is_anonymous}
         members = [_membership(bot) for bot in shown]
+        members += [
+            _as_admin(person(user_id)) | {"is_anonymous": True}
+            for user_id in self.anonymous_admins - {OWNER_ID}
+        ]
         admins = [member for member in members if member["status"] == "administrator"]
         return [*admins, owner]
 
@@ -328,13 +337,6 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(self.file_bytes(file_id))
         return self._describe_file(file_id) | {"file_path": path.as_posix()}
-
-    def _describe_file(self, file_id: str) -> Json:
-        return {
-            "file_id": file_id,
-            "file_unique_id": f"unique-{file_id}",
-            "file_size": len(self.file_bytes(file_id)),
-        }
 
     def _download(self, path: str) -> bytes:
         route = re.fullmatch(r"/file/bot([^/]*)/documents/(.+)", path)
@@ -398,6 +400,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         name = str(call.params.get("name", "")).strip()[:128]
         if not name:
             raise _bad("title must be non-empty")
+        self._count_post(call.bot)
         topic = self._open_topic(name, call.bot.user)
         return {"message_thread_id": topic, **self.topics[topic].creation["forum_topic_created"]}
 
@@ -478,6 +481,8 @@ class FakeTelegram(TelegramGroup, LoopbackService):
                 "message is not modified: specified new message content and reply markup are "
                 "exactly the same as a current content and reply markup of the message"
             )
+        if post.message["chat"]["type"] != "private":
+            self._count_post(call.bot)
         return self._rewrite(post, content)
 
     def _delete_message(self, call: _Call) -> bool:

@@ -10,6 +10,10 @@ from teamwire.demo.loopback import Json, Upload
 from teamwire.demo.telegram_text import entity_text, render
 
 OWNER_ID = 1000
+LONGEST_TEXT = 4096
+# The `from` of a post in the group's name, and of one in a channel's.
+GROUP_STAND_IN = {"id": 1087968824, "is_bot": True, "first_name": "Group"}
+CHANNEL_STAND_IN = {"id": 136817688, "is_bot": True, "first_name": "Channel"}
 
 
 @dataclass(eq=False)
@@ -68,6 +72,17 @@ def text_fields(text: str, entities: list[Json], key: str = "text") -> Json:
     return {name: value for name, value in ((key, text), (entities_key, entities)) if value}
 
 
+def _as_the_app_cuts(text: str) -> list[str]:
+    """After a line or else a word, if one ends in the second half of what fits."""
+    pieces = []
+    while len(text) > LONGEST_TEXT:
+        ends = (text.rfind(blank, LONGEST_TEXT // 2, LONGEST_TEXT) for blank in "\n ")
+        end = next((end for end in ends if end > 0), LONGEST_TEXT)
+        pieces.append(text[:end])
+        text = text[end:]
+    return [*pieces, text]
+
+
 def _commands(message: Json) -> list[str]:
     found = (entity for entity in message.get("entities", []) if entity["type"] == "bot_command")
     return [entity_text(message["text"], entity).lower() for entity in found]
@@ -98,6 +113,7 @@ class TelegramGroup:
         self.group_id = -1001234567890
         self.is_forum = True
         self.bots: dict[int, Bot] = {}
+        self.anonymous_admins: set[int] = set()  # people whose posts bear the group's name
         self.topics: dict[int, Topic] = {}
         self.messages: list[Json] = []  # without service messages, such as a topic's creation
         self._clock = clock
@@ -137,15 +153,55 @@ class TelegramGroup:
         reply_to: Json | int | None = None,
         private_to: Bot | None = None,
     ) -> Json:
-        """A person posts. A reply stays in its target's topic unless `topic` names another."""
+        """A person posts. A long text is cut in pieces, of which the first is given back."""
+        pieces = [text_fields(*render(piece)) for piece in _as_the_app_cuts(text)]
+        first = self.send(user_id, pieces[0], topic, reply_to, private_to)
+        for piece in pieces[1:]:
+            self.send(user_id, piece, topic, reply_to, private_to)
+        return first
+
+    def send(
+        self,
+        user_id: int,
+        content: Json,
+        topic: int | None = None,
+        reply_to: Json | int | None = None,
+        private_to: Bot | None = None,
+    ) -> Json:
+        """A person posts a message with these fields, such as a sticker or a rich message.
+
+        A reply stays in its target's topic unless `topic` names another.
+        """
         with self._changed:
             if isinstance(reply_to, int):
                 reply_to = self._posts[private_to.id if private_to else 0, reply_to].message
             if topic is None and reply_to and reply_to.get("is_topic_message"):
                 topic = reply_to["message_thread_id"]
             chat = self._chat(user_id if private_to else self.group_id)
-            content = text_fields(*render(text))
-            return self._post(person(user_id), chat, content, topic, reply_to, private_to).message
+            author = CHANNEL_STAND_IN if "sender_chat" in content else person(user_id)
+            if user_id in self.anonymous_admins and not private_to:
+                author = GROUP_STAND_IN
+                content = content | {"sender_chat": chat}
+            return self._post(author, chat, content, topic, reply_to, private_to).message
+
+    def upload(self, data: bytes, name: str = "") -> Json:
+        """What every kind of file has, for `send`."""
+        file_id = f"file_{len(self._files)}"
+        self._files[file_id] = Upload(name, data)
+        return self._describe_file(file_id)
+
+    def forward(self, user_id: int, message: Json, topic: int | None = None) -> Json:
+        origin = {"type": "user", "date": message["date"], "sender_user": message["from"]}
+        place = ("message_id", "from", "chat", "date", "message_thread_id", "is_topic_message")
+        content = {key: message[key] for key in message.keys() - {*place, "reply_to_message"}}
+        return self.send(user_id, content | {"forward_origin": origin}, topic)
+
+    def pin(self, user_id: int, message: Json) -> None:
+        self._announce(user_id, {"pinned_message": message}, message.get("message_thread_id"))
+
+    def rename_topic(self, user_id: int, topic: int, name: str) -> None:
+        self.topics[topic].name = name
+        self._announce(user_id, {"forum_topic_edited": {"name": name}}, topic)
 
     def edit(self, message: Json, text: str) -> Json:
         with self._changed:
@@ -179,6 +235,18 @@ class TelegramGroup:
 
     def file_bytes(self, file_id: str) -> bytes:
         return self._files[file_id].data
+
+    def _describe_file(self, file_id: str) -> Json:
+        return {
+            "file_id": file_id,
+            "file_unique_id": f"unique-{file_id}",
+            "file_size": len(self.file_bytes(file_id)),
+        }
+
+    def _announce(self, user_id: int, event: Json, topic: int | None) -> None:
+        """A service message comes from whoever acted, like any other."""
+        with self._changed:
+            self.messages.remove(self.send(user_id, event, topic))
 
     def _chat(self, chat_id: int) -> Json:
         if chat_id > 0:

@@ -8,13 +8,20 @@ from teamwire.core.store import Record
 
 LONGEST_TEXT = 65_536  # twice what any platform delivers
 CODE_AND_LINKS = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`"
+    r"```.*?(?:```|\Z)|`[^`\n]*`|^>>> .*|^> [^\n]*"
     r"|\[[^\[\]\n]{0,200}\]\([^()\s]{1,500}\)"
-    r"|(?:://|www\.|\.[a-z]{2,6}/)\S*",
-    re.DOTALL,
+    r"|(?:://|www\.|\.[a-z]{2,6}/)[^\s，。、；！？）」]*",
+    re.DOTALL | re.MULTILINE,
 )
-INERT_ENTITIES = ("code", "pre", "url", "text_link", "email")
-SENTENCE_ENDS = tuple(".!?;。\n")
+INERT_ENTITIES = ("code", "pre", "url", "text_link", "email", "blockquote", "expandable_blockquote")
+# Full-width forms, and other scripts' punctuation, as the ASCII that does the same job.
+ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+ASCII_FORMS |= str.maketrans("。｡।۔…؟؛、､،・\u3000\xa0", ".....?;,,,,  ")
+SENTENCE_ENDS = tuple(".!?;\n")
+OPENING_MARKS = " -*#—–•·¿¡«「("
+LISTING = re.compile(
+    r"(?i)(?:[\s,&+/]|and|und|et|[eiyиійو]|та|还有|以及|[和与與及跟とや와과]|および)*+"
+)
 
 
 class Mention(NamedTuple):
@@ -32,41 +39,64 @@ class Incoming(NamedTuple):
     private: bool
     in_group: bool
     edited: bool
-    text: str
-    mentions: list[Mention]  # none from code or links
+    text: str  # the sender's own words
+    mentions: list[Mention]  # none from code, links or quotations
     quoted: str  # the text of the team's message that this replies to
     files: list[Record]
     new_group_id: str = ""  # if this message shows that the team's group has moved
     quoted_from: str = ""  # the teammate who wrote what is quoted
+    content: str = ""  # all that a person can see in it, in words for a model
+    context: str = ""  # the same for what it replies to
+    at: float = 0  # when it was sent, by the chat's clock
+    is_service: bool = False  # it tells of something that happened, which nobody said
+    anonymous: bool = False  # `sender` is a group or channel, in whose name somebody wrote
+    forwarded: bool = False
+    album: str = ""  # shared by files that were sent together
+    may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
+    joint: str = "\n"  # what stood between it and the next piece
+
+
+def in_ascii(text: str) -> str:
+    """The text at the same length, for rules that look at punctuation."""
+    return text.translate(ASCII_FORMS)
 
 
 def blank_out(text: str, entities: Iterable[Record] = ()) -> str:
-    """The text at the same length, with code and links blanked. Entities count UTF-16 units."""
-    wide = text.encode("utf-16-le", errors="surrogatepass")
-    for entity in entities:
-        if entity["type"] in INERT_ENTITIES:
-            start = index_at(wide, entity["offset"])
-            end = index_at(wide, entity["offset"] + entity["length"])
-            text = text[:start] + " " * (end - start) + text[end:]
+    """The text at the same length, with code, links and quotations blanked."""
+    text = without_entities(text, entities, INERT_ENTITIES)
     return CODE_AND_LINKS.sub(lambda found: " " * len(found[0]), text)
+
+
+def without_entities(text: str, entities: Iterable[Record], types: Collection[str]) -> str:
+    """Blanks stand in their place."""
+    for start, end in [span_of(entity, text) for entity in entities if entity["type"] in types]:
+        text = text[:start] + " " * (end - start) + text[end:]
+    return text
+
+
+def span_of(entity: Record, text: str) -> tuple[int, int]:
+    """Entities count UTF-16 units."""
+    wide = text.encode("utf-16-le", errors="surrogatepass")
+    return index_at(wide, entity["offset"]), index_at(wide, entity["offset"] + entity["length"])
 
 
 def index_at(wide: bytes, offset: int) -> int:
     return len(wide[: max(offset, 0) * 2].decode("utf-16-le", errors="replace"))
 
 
-def addressees(message: Incoming) -> list[str]:
+def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
     """Whom a person speaks to: the first mention, any that opens a sentence, and those listed
-    with them. In "@oak ask @pine", that is oak alone.
+    with them. In "@oak ask @pine", that is oak alone. `after_mention` is for a piece of a text
+    whose first mention came in an earlier piece.
     """
     names = []
     previous_end = 0
     is_addressed = False
     for name, start, end in message.mentions:
-        between = message.text[previous_end:start]
-        is_first = previous_end == 0
-        is_listed = is_addressed and bool(re.fullmatch(r"(?:[\s,&+/]|and)*", between))
-        opens_sentence = between.rstrip(" -*").endswith(SENTENCE_ENDS)
+        between = in_ascii(message.text[previous_end:start])
+        is_first = previous_end == 0 and not (after_mention and between)
+        is_listed = is_addressed and bool(LISTING.fullmatch(between))
+        opens_sentence = between.rstrip(OPENING_MARKS).endswith(SENTENCE_ENDS)
         is_addressed = is_first or is_listed or opens_sentence
         if is_addressed:
             names.append(name)
@@ -81,4 +111,4 @@ def break_mentions(text: str, names_by_id: Mapping[str, str], usernames: Collect
         return f"@\u2060{found[1]}" if found[1].lower() in usernames else found[0]
 
     text = re.sub(r"<@!?(\d+)>", lambda found: names_by_id.get(found[1], found[0]), text)
-    return re.sub(r"@(\w+)", broken, text)
+    return re.sub(r"@(\w+)", broken, text, flags=re.ASCII)

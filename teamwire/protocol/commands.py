@@ -3,15 +3,26 @@
 import re
 from typing import NamedTuple
 
-from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.addressing import Incoming, in_ascii
 from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.envelope import MENTION, read_envelope
 from teamwire.protocol.records import Envelope, Kind, Status
 
 # A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
 COMMAND_START = re.compile(
-    rf"\s*+(?:{MENTION}\s*+)*+[/!]team(?:_([a-z]+)(?:_(\w+))?)?(?:@\w+)?(?=\s+\w|\s*$)", re.I
+    rf"\s*+(?:{MENTION}[\s,:]*+)*+[/!]team(?:_([a-z]+)(?:_((?a:\w+)))?)?(?:@(?a:\w++))?"
+    r"(?=\s+\w|[^\W\x00-\x7f]|[\s.!]*+$)",
+    re.I,
 )
+COMMAND_WORD = r"(?a:\w+)|[^\W\x00-\x7f]+"  # Chinese and Japanese put no blank before an id
+OTHER_WORDS_FOR = {
+    "pause": "stop 暂停 暫停 停止 一時停止 пауза стоп",
+    "resume": "继续 繼續 恢复 再開 продолжить",
+    "cancel": "取消 取消任务 取消任務 キャンセル отмена отменить",
+    "status": "状态 狀態 状況 статус",
+}
+VERBS = {word: verb for verb, words in OTHER_WORDS_FOR.items() for word in words.split()}
+WORDS_FOR_TASK = "task this that it 任务 任務 タスク задачу"
 
 
 class Order(NamedTuple):
@@ -21,12 +32,14 @@ class Order(NamedTuple):
 
 def order_in(message: Incoming) -> Order | None:
     """What a person orders: by a /team command, or by replying to the notice of a hold."""
-    if command := COMMAND_START.match(message.text):
-        following = re.findall(r"\w+", message.text[command.end() :][:200])
+    text = in_ascii(message.text)
+    if command := COMMAND_START.match(text):
+        following = re.findall(COMMAND_WORD, text[command.end() :][:200])
         verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
+        verb = VERBS.get(verb, verb)
         if verb == "cancel":
             return Order(verb, _task_named(rest) or task_of(message.quoted))
-        return Order(verb.replace("stop", "pause"))
+        return Order(verb)
     quoted = read_envelope(message.quoted)
     if quoted and tells_of_hold(quoted):
         return Order("release", quoted.task)
@@ -35,7 +48,7 @@ def order_in(message: Incoming) -> Order | None:
 
 def _task_named(words: list[str]) -> str:
     """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
-    return next((word[:32] for word in words if word not in ("task", "this", "that", "it")), "")
+    return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
 
 
 def task_of(post: str) -> str:

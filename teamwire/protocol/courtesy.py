@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from teamwire.protocol.addressing import in_ascii
+
 COURTESIES = (
     "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
     "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
@@ -11,9 +13,13 @@ COURTESIES = (
     "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
     "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
     "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "спасибо|gracias|merci|danke|👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
 )
-PROMISES = r"(?i)\b(on it|will do|standing by)\b"
+PROMISES = r"(?i)\b(on it|will do|standing by|сделаю)\b|马上处理"
 OPENING_PROMISE = re.compile(
     r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
     r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
@@ -22,10 +28,11 @@ OPENING_PROMISE = re.compile(
 )
 PADDING = (
     "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
 )
-MENTIONS_AND_SKIN_TONES = r"@\w+bot\b|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–。，！、]+| - "
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
 LONGEST_COURTESY = 200
 # What models and their hosts write in place of an answer. None of it is plain words.
 SILENCE_TOKEN = (
@@ -36,7 +43,7 @@ SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
 # Beside other text, "(no response)" may well be a finding, so only a host's own token is cut.
 HOSTS_TOKEN = r"[*_`]*+(?:NO_REPLY|HEARTBEAT_OK|\[SILENT\])[*_`.]*+"
 OPENING_TOKENS = re.compile(rf"\A(?:\s*+{HOSTS_TOKEN} *+\n)++\s*+")
-CLOSING_TOKEN = re.compile(rf"(?:\n *|(?<=[.!?。]) +){HOSTS_TOKEN}\Z")
+CLOSING_TOKEN = re.compile(rf"(?:\n *|(?<=[.!?]) +|(?<=[。！？]) *){HOSTS_TOKEN}\Z")
 LONGEST_TOKEN = 40
 
 
@@ -45,7 +52,7 @@ def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
     if len(text) > LONGEST_COURTESY:
         return False
     said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", said.lower().replace("’", "'"))
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
     spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
     rest = _without_phrases(spaced, COURTESIES.split("|"))
     if rest != spaced:  # padding and names are idle only beside a courtesy

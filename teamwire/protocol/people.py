@@ -16,7 +16,6 @@ from teamwire.protocol.records import PERSON, Kind, Received, Sent, Turn, key_of
 MOST_POSTS_OF_TEXT = 3  # a longer text goes as a file
 MOST_FILES = 10  # each is a post
 WORD_JOINER = "\u2060"
-NOTHING_READABLE = "[The reply has no words and no file. Ask for it in words.]"
 
 
 class Need(StrEnum):
@@ -146,7 +145,7 @@ def answer_in(message: Incoming) -> Received | None:
         sender=PERSON,
         receiver=message.quoted_from,
         answered_by=message.sender,
-        text=message.text or ("" if message.files else NOTHING_READABLE),
+        text=message.content,
         files=message.files,
         channel="",
         message_id=message.id,

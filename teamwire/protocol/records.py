@@ -274,6 +274,7 @@ class Received(Message):
     repeat: bool = False
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -315,6 +316,29 @@ class Parts(Keyed):
     header: Record  # the first of them
     pieces: dict[str, str]  # by number
     at: float
+
+
+class Pieces(Keyed):
+    """A person's latest message, in case their app sends more of it. The key is their id."""
+
+    FOLDER = "pieces"
+
+    chat: str = ""
+    channel: str = ""
+    message_id: str = "0"
+    at: float = 0
+    album: str = ""
+    expects_more: bool = False
+    joint: str = ""
+    quoted: str = ""
+    quoted_from: str = ""
+    has_mention: bool = False
+    is_for_me: bool = False
+    item: str = ""  # the key of the message that the pieces so far became
+    # What has not been handed on.
+    context: str = ""
+    text: str = ""
+    files: Sequence[Record] = ()
 
 
 class Unconfirmed(Keyed):
@@ -421,6 +445,7 @@ class TeamCommand(Stored):
     channel: str = ""
     subject: str = ""  # the task that it is about
     home_chat: str = ""  # the private chat in which it was given
+    text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from teamwire.protocol.addressing import Incoming, Mention, addressees
 from teamwire.protocol.courtesy import is_courtesy
+from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, key_of
 
@@ -39,13 +40,15 @@ def speaker_of(message: Incoming, roster: Roster) -> Speaker:
 
 def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") -> str:
     """What is ignored whatever it says. `blank_reason` is a platform's word on empty messages."""
+    if message.is_service:
+        return "not a message"
     if speaker == "me":
         return "my own message"
     if speaker in ("bot", "stranger"):
         return f"from {message.sender}, who is neither a teammate nor in TEAM_HUMANS"
     if message.edited:
         return "an edit"
-    if blank_reason and not (message.text or message.files):
+    if blank_reason and not (message.text or message.content):
         return blank_reason
     in_private_with_person = message.private and speaker == "person"
     if not (message.in_group or in_private_with_person):
@@ -53,11 +56,32 @@ def reason_to_skip(message: Incoming, speaker: Speaker, blank_reason: str = "") 
     return ""
 
 
-def person_speaks_to_me(message: Incoming, roster: Roster) -> bool:
-    if message.private or roster.me in addressees(message):
+def person_speaks_to_me(message: Incoming, roster: Roster, after_mention: bool = False) -> bool:
+    if message.private or roster.me in addressees(message, after_mention):
         return True
-    mentions_decide = roster.topic in roster.others_topics and bool(message.mentions)
+    has_mention = after_mention or bool(message.mentions)
+    if not has_mention and (author := author_replied_to(message, roster)):
+        return author == roster.me
+    mentions_decide = roster.topic in roster.others_topics and has_mention
     return message.topic == roster.topic and not mentions_decide
+
+
+def seems_for_me(message: Incoming, roster: Roster) -> bool:
+    """A host would take it for mine, so it must be kept from the host if it is not."""
+    my_ids = [bot_id for bot_id, name in roster.by_id.items() if name == roster.me]
+    is_named = first_mention_of(roster.me, message) or any(bot in message.text for bot in my_ids)
+    is_reply_in_my_topic = message.quoted_from and message.topic == roster.topic
+    return bool(is_named or is_reply_in_my_topic or message.quoted_from == roster.me)
+
+
+def author_replied_to(message: Incoming, roster: Roster) -> str:
+    """A handoff in an agent's topic is that agent's business, whoever wrote it."""
+    is_handoff_in_topic = is_in_a_topic(message, roster) and read_envelope(message.quoted)
+    return "" if is_handoff_in_topic else message.quoted_from
+
+
+def is_in_a_topic(message: Incoming, roster: Roster) -> bool:
+    return message.topic == roster.topic or message.topic in roster.others_topics
 
 
 def first_mention_of(name: str, message: Incoming) -> Mention | None:
@@ -82,19 +106,22 @@ def reason_to_distrust(envelope: Envelope, peer: str, roster: Roster) -> str:
 def without_opening_mention(message: Incoming, me: str) -> str:
     """The content of a message that has no header."""
     mention = first_mention_of(me, message)
+    content = message.text if message.files else message.content or message.text
     if mention and not message.text[: mention.start].strip():
-        return message.text[mention.end :].lstrip(" ,:\n")
-    return message.text
+        return content.removeprefix(message.text[: mention.end]).lstrip(" ,:\n，：、")
+    return content
 
 
-def reason_not_to_wake(message: Incoming, item: Received, roster: Roster) -> str:
+def reason_not_to_wake(
+    message: Incoming, item: Received, roster: Roster, was_asked_here: bool = False
+) -> str:
     """For a teammate's request, result or untracked message."""
     mention = first_mention_of(roster.me, message)
     if not mention:
         return "no explicit mention of me"
     in_general = message.topic == roster.general_topic
     on_common_ground = in_general and roster.general_topic not in roster.others_topics
-    if roster.topic and message.topic != roster.topic and not on_common_ground:
+    if roster.topic and message.topic != roster.topic and not (on_common_ground or was_asked_here):
         return "in someone else's topic"
     if item.kind == Kind.NONE and message.text.endswith(STREAMING_CURSORS):
         return "half-streamed"

@@ -27,14 +27,16 @@ from teamwire.core.store import STATE_FORMAT, MemoryStore, Record, Store
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.core.version import VERSION, script_version
-from teamwire.guard import Guard, Verdict
+from teamwire.guard import Guard
 from teamwire.protocol.addressing import LONGEST_TEXT, Incoming, addressees, blank_out
 from teamwire.protocol.commands import signature
 from teamwire.protocol.courtesy import is_courtesy
 from teamwire.protocol.envelope import parse_envelope
+from teamwire.protocol.pieces import WAIT_FOR_PIECE
 from teamwire.protocol.records import Kind, Message, State, key_of
 from teamwire.scripts._dict_api import heading, result_key
 from teamwire.scripts._options import add_team_options
+from teamwire.verdicts import Verdict
 
 __all__ = [
     "LIBRARY",
@@ -149,11 +151,29 @@ def _messages_in(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def verdict_line(guard: Guard, value: object) -> Record:
+def with_following(guard: Guard, values: Iterator[object]) -> Iterator[tuple[object, object]]:
+    """Each value, and the next one if that may be the rest of it and comes in time."""
+    end = object()
+    value = next(values, end)
+    while value is not end:
+        if not guard.expects_more(value):
+            yield value, None
+            value = next(values, end)
+            continue
+        from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
+
+        with ThreadPoolExecutor() as reader:
+            reading = reader.submit(next, values, end)
+            has_come = wait([reading], WAIT_FOR_PIECE).done
+            yield value, reading.result() if has_come else None
+            value = reading.result()
+
+
+def verdict_line(guard: Guard, value: object, following: object = None) -> Record:
     try:
         if isinstance(value, ConfigError):
             raise value
-        verdict = guard.check(value)
+        verdict = guard.check(value, followed_by=following)
     except ConfigError as error:
         problem = redact(str(error))
         print(problem, file=sys.stderr)
@@ -167,8 +187,8 @@ def verdict_line(guard: Guard, value: object) -> Record:
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
-    for value in json_values(stream):
-        line = verdict_line(guard, value)
+    for value, following in with_following(guard, json_values(stream)):
+        line = verdict_line(guard, value, following)
         outcomes.add("error" if line.get("error") else line["action"])
         print(json.dumps(line), flush=True)
     if not outcomes:

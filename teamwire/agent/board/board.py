@@ -14,11 +14,12 @@ from teamwire.agent.board.tasks import FOLDER, Handoff, Progress, Task, excerpt,
 from teamwire.agent.rest import Alarm, Rest
 from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
-from teamwire.guard import Guard, Verdict
+from teamwire.guard import Guard
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope
 from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Usage, key_of
+from teamwire.verdicts import Verdict
 
 WATCHED = ("sent", "inbox", "turns", "cancelled", "paused.json", "guard.json")
 MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
@@ -194,7 +195,7 @@ class Board:
         if not task.is_mine:
             task.is_mine = True
             task.owner = task.owner or self.me
-            task.words = self._excerpt(said.text)
+            task.words = self._excerpt(said.text.removeprefix(said.context))
             task.home = said.home
             task.home_chat = said.home_chat
             task.person = said.person
@@ -318,7 +319,7 @@ class Board:
             return self._take_up(task)
         task = Task(task_id, began_at=time.time(), heard_at=time.time())
         if remark := self._remarks.pop(task_id, None):
-            task.words = self._excerpt(remark.message.text)
+            task.words = self._excerpt(remark.message.content)
             task.began_at = remark.at
         self._tasks[task_id] = task
         return task

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from teamwire.core.settings import setting_name
 from teamwire.core.store import MemoryStore, Record
 from teamwire.core.team import Team
-from teamwire.guard import Guard, Verdict
+from teamwire.guard import Guard
 from teamwire.operator.report import progress
 from teamwire.operator.report.participants import Participants
 from teamwire.operator.report.posts import Post
 from teamwire.platforms.exports import ExportedChat
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Parts, Received, Sent, State, TeamCommand, key_of
+from teamwire.verdicts import Verdict
 
 CAVEAT = (
     "The replay takes the chat as it was. A guarded team would not have written the replies to "

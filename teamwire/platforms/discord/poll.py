@@ -10,6 +10,7 @@ from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.discord.post import DiscordPoster, is_from_cloudflare, limits_every_call
+from teamwire.platforms.discord.roles import Roles
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poller, asked_wait
 from teamwire.platforms.questions import open_questions
@@ -35,6 +36,7 @@ class DiscordPoller(Poller):
         self._read_to: dict[str, str] = saved.get("read_to", {})
         self._visited: list[str] = saved.get("visited", [])  # the latest last
         self._questions: set[str] = set()  # the open ones whose channel is among those
+        self._roles = Roles(self.poster)
         self._blocks = Setbacks(most=7, first_pause=5)
 
     def open(self) -> None:
@@ -50,7 +52,7 @@ class DiscordPoller(Poller):
         messages = [(channel, message) for channel in news for message in news[channel]]
         # In the order of saying, so that a resume in one thread follows a pause in another.
         for channel, message in sorted(messages, key=lambda pair: int(pair[1]["id"])):
-            receive(message)
+            receive(self._roles.resolve(message))
             self._mark_read(channel, message["id"])
         self._blocks.note_success()
         time.sleep(POLL_SECONDS)

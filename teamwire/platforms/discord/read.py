@@ -6,11 +6,15 @@ from typing import Any
 
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.platforms.discord.fields import DISCORD_TEMPLATES, SEEN_FIELDS, SPOKEN_TYPES
 from teamwire.platforms.interface import Reader, text_field
 from teamwire.protocol.addressing import Incoming, Mention, blank_out
+from teamwire.protocol.showing import as_forwarded, as_lines, as_replied_to, in_words
 
 ID_MENTION = r"(?<!\\)<@!?(\d+)>"
+ROLE_MENTION = r"<@&(\d+)>"
 PRIVATE_CHANNEL_TYPES = (1, 3)
+FIRST_ID_AT = 1420070400  # an id holds the milliseconds since then, above its lowest 22 bits
 
 
 class DiscordReader(Reader):
@@ -27,17 +31,20 @@ class DiscordReader(Reader):
             return None
         message = raw.get("d", raw)
         author = message["author"]
-        text = text_field(message.get("content"))
+        is_bot = bool(author.get("bot") or message.get("webhook_id"))
+        text = text_field(message.get("content")) if is_bot else self._with_roles_as_bots(message)
         channel = str(int(message["channel_id"]))
         is_private = message.get("channel_type") in PRIVATE_CHANNEL_TYPES
         parent = message.get("referenced_message") or {}
         quoted_from = self.by_id.get(str(parent.get("author", {}).get("id")), "")
+        parents_author = quoted_from or text_field(parent.get("author", {}).get("username"))
+        brings_parents_files = not is_bot and quoted_from != self.team.me
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
             topic=channel,
             sender=str(author["id"]),
-            is_bot=bool(author.get("bot") or message.get("webhook_id")),
+            is_bot=is_bot,
             private=is_private,
             in_group=not is_private,
             edited=event == "MESSAGE_UPDATE" or bool(message.get("edited_timestamp")),
@@ -45,8 +52,23 @@ class DiscordReader(Reader):
             mentions=self._mentions(text),
             quoted=text_field(parent.get("content")) if quoted_from else "",
             quoted_from=quoted_from,
-            files=[_discord_file(attachment) for attachment in message.get("attachments") or []],
+            files=_discord_files(message) + _discord_files(parent if brings_parents_files else {}),
+            content=_discord_content(message | {"content": text}),
+            context=as_replied_to(parents_author, _discord_content(parent)) if parent else "",
+            at=FIRST_ID_AT + (int(message["id"]) >> 22) / 1000,
+            is_service=message.get("type", 0) not in SPOKEN_TYPES,
+            forwarded=bool(_forwards_in(message)),
         )
+
+    def _with_roles_as_bots(self, message: Record) -> str:
+        """The list that @ opens offers a bot's role beside the bot, under the same name."""
+        roles = (message.get("resolved") or {}).get("roles") or {}
+
+        def as_bot(found: re.Match[str]) -> str:
+            bot_id = str((roles.get(found[1], {}).get("tags") or {}).get("bot_id"))
+            return f"<@{bot_id}>" if bot_id in self.by_id else found[0]
+
+        return re.sub(ROLE_MENTION, as_bot, text_field(message.get("content")))
 
     def _mentions(self, text: str) -> list[Mention]:
         return [
@@ -54,6 +76,22 @@ class DiscordReader(Reader):
             for found in re.finditer(ID_MENTION, blank_out(text))
             if found[1] in self.by_id
         ]
+
+
+def _forwards_in(message: Record) -> list[Record]:
+    return [snapshot["message"] for snapshot in message.get("message_snapshots") or []]
+
+
+def _discord_content(message: Record) -> str:
+    """All that a person can see in it."""
+    shown = [in_words(message.get(name), name, DISCORD_TEMPLATES) for name in SEEN_FIELDS.split()]
+    forwards = [as_forwarded("", _discord_content(each)) for each in _forwards_in(message)]
+    return as_lines(*shown, *forwards)
+
+
+def _discord_files(message: Record) -> list[Record]:
+    holders = [message, *_forwards_in(message)]
+    return [_discord_file(file) for each in holders for file in each.get("attachments") or []]
 
 
 def _discord_file(attachment: Record) -> Record:

@@ -16,6 +16,7 @@ RIGHTS = {"can_send_messages": "messages", "can_send_documents": "files, as long
 def examine(agent: Agent, bot: Bot, chat_id: str) -> list[Finding]:
     client = TelegramClient(agent)
     problems = [*_muting(client, chat_id, bot), *_hearing(bot), *_webhook(client, agent)]
+    problems += _anonymous_people(client, chat_id, agent)
     if not agent.topic_id:
         what = f"{agent.name} has no topic: {agent.key('TOPIC_ID')} is missing."
         problems.append(fault(what, APPLY))
@@ -49,6 +50,23 @@ def _hearing(bot: Bot) -> Iterator[Finding]:
     elif bot.todo:
         what = f"@{bot.username} may not hear its teammates; `check --live` will tell."
         yield warning(what, steps)
+
+
+def _anonymous_people(client: TelegramClient, chat_id: str, agent: Agent) -> Iterator[Finding]:
+    """It is the same for every bot, so it is told under the first."""
+    if agent.name != agent.team.agents[0].name:
+        return
+    try:
+        admins = client.call("getChatAdministrators", chat_id=chat_id)
+    except TeamError:  # a proxy may not pass this call
+        return
+    for admin in admins:
+        user_id = str(admin["user"]["id"])
+        if admin.get("is_anonymous") and user_id in agent.team.humans:
+            yield warning(
+                f"{user_id} posts as an anonymous admin, so agents obey only their /team pause.",
+                "Switch off Remain Anonymous in that admin's rights.",
+            )
 
 
 def _webhook(client: TelegramClient, agent: Agent) -> Iterator[Finding]:

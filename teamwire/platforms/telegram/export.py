@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from teamwire.core.store import Record
 from teamwire.platforms.exports import ExportedChat, ExportedMessage, ExportFormat
-from teamwire.platforms.telegram.read import GENERAL_TOPIC, MOST_ENTITIES
+from teamwire.platforms.telegram.content import MOST_ENTITIES
+from teamwire.platforms.telegram.read import GENERAL_TOPIC
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 
 GENERAL = int(GENERAL_TOPIC)  # the topic of a message that replies to nothing

@@ -6,21 +6,25 @@ from typing import Any
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import Reader, text_field
-from teamwire.protocol.addressing import Incoming, Mention, blank_out
+from teamwire.platforms.telegram.content import (
+    author_of,
+    content_of,
+    entities_of,
+    files_in,
+    option_replied_to,
+    own_words,
+    text_of,
+)
+from teamwire.platforms.telegram.fields import AUTOMATIC_FIELDS
+from teamwire.protocol.addressing import Incoming, Mention, blank_out, in_ascii, span_of
 from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.showing import as_replied_to
 
 GENERAL_TOPIC = "1"
-USERNAME_MENTION = r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)"  # also as in /command@name
-MOST_ENTITIES = 200
-# Where a message may hold a file, and the name for one that has none.
-FILE_FIELDS = {
-    "document": "",
-    "photo": "",
-    "video": "video.mp4",
-    "video_note": "video.mp4",
-    "audio": "audio.mp3",
-    "voice": "voice.ogg",
-}
+# Also as in /command@name. In ASCII alone, since Chinese and Japanese put no blank beside it.
+USERNAME_MENTION = re.compile(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w+)", re.ASCII)
+LONGEST_MESSAGE = 4096
+SHORTEST_PIECE = 2000  # to end a piece at a line, an app may cut it at half of what fits
 
 
 class TelegramReader(Reader):
@@ -37,31 +41,45 @@ class TelegramReader(Reader):
         if "update_id" in message:
             return None
         chat = str(message["chat"]["id"])
-        author = message.get("from") or {}
-        plain_text = message.get("text") or message.get("caption")
-        text = text_field(plain_text or text_of(message.get("rich_message")))
+        # For a post in a chat's name, `from` is a stand-in that is the same in every group.
+        author = message.get("sender_chat") or message.get("from") or {}
+        is_bot = bool(author.get("is_bot") or message.get("sender_chat"))
+        text = own_words(message, with_quotations=bool(self._teammate_of(message)))
+        content = content_of(message)
         group = self.team.group_id()
         new_group = self._new_group_id(message, text, group)
-        parent = message.get("reply_to_message") or {}
+        parent = _parent_of(message)
+        quoted_from = self._teammate_of(parent)
+        brings_parents_files = not is_bot and quoted_from != self.team.me
+        length = len(text_field(message.get("text")).encode("utf-16-le", "surrogatepass")) // 2
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
             topic=_telegram_topic(message),
             sender=str(author.get("id")),
-            is_bot=bool(author.get("is_bot")),
+            is_bot=is_bot,
             private=message["chat"].get("type") == "private",
             in_group=chat == (new_group or group),
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
-            mentions=self._mentions(message, text),
-            quoted=self._quoted(parent),
-            quoted_from=self._teammate_of(parent),
-            files=_telegram_files(message),
+            mentions=self._mentions(message, text, is_bot),
+            quoted=text_of(parent) if quoted_from else "",
+            quoted_from=quoted_from,
+            files=files_in([message, parent if brings_parents_files else {}]),
             new_group_id=new_group,
+            content=content,
+            context=self._context(message, parent) if parent else "",
+            at=float(message.get("date", 0)),
+            is_service=not content or any(map(message.get, AUTOMATIC_FIELDS)),
+            anonymous=bool(message.get("sender_chat")),
+            forwarded=bool(message.get("forward_origin")),
+            album=text_field(message.get("media_group_id")),
+            may_be_cut=length >= SHORTEST_PIECE,
+            joint="" if length >= LONGEST_MESSAGE else "\n",
         )
 
     def _teammate_of(self, message: Record) -> str:
-        author = message.get("from") or {}
+        author = message.get("from") or message.get("origin", {}).get("sender_user") or {}
         return self.by_id.get(str(author.get("id")), "")
 
     def _new_group_id(self, message: Record, text: str, group: str) -> str:
@@ -75,20 +93,33 @@ class TelegramReader(Reader):
         envelope = read_envelope(text) if self._teammate_of(message) else None
         return latest_id if envelope and f"-{envelope.moved}" == group else ""
 
-    def _mentions(self, message: Record, text: str) -> list[Mention]:
-        if "@" not in text:
-            return []
-        entities = message.get("entities") or message.get("caption_entities") or []
-        prose = blank_out(text, entities[:MOST_ENTITIES])
-        return [
+    def _mentions(self, message: Record, text: str, is_bot: bool) -> list[Mention]:
+        """A person's keyboard may write full-width forms. A bot does so to mention nobody."""
+        entities = entities_of(message)
+        prose = blank_out(text, entities)
+        mentions = [
             Mention(self.by_username[found[1].lower()], *found.span())
-            for found in re.finditer(USERNAME_MENTION, prose)
+            for found in USERNAME_MENTION.finditer(prose if is_bot else in_ascii(prose))
             if found[1].lower() in self.by_username
         ]
+        for entity in entities:  # one by the bot's display name
+            if name := self.by_id.get(str(entity.get("user", {}).get("id"))):
+                start, end = span_of(entity, text)
+                mentions += [Mention(name, start, end)] if prose[start:end].strip() else []
+        return sorted(set(mentions), key=lambda mention: mention.start)
 
-    def _quoted(self, parent: Record) -> str:
-        text = parent.get("text") or parent.get("caption")
-        return text_field(text) if self._teammate_of(parent) else ""
+    def _context(self, message: Record, parent: Record) -> str:
+        author = self._teammate_of(parent) or author_of(parent.get("origin", parent))
+        picked = text_of(message.get("quote") or {}) or option_replied_to(message, parent)
+        return as_replied_to(author, content_of(parent), picked)
+
+
+def _parent_of(message: Record) -> Record:
+    """What it replies to. Any post in a topic seems to reply to the topic's creation."""
+    if story := message.get("reply_to_story"):
+        return {"story": story}
+    parent: Record = message.get("reply_to_message") or {}
+    return message.get("external_reply") or (parent if content_of(parent) else {})
 
 
 def _telegram_topic(message: Record) -> str:
@@ -96,28 +127,3 @@ def _telegram_topic(message: Record) -> str:
     in_forum = message.get("is_topic_message") or message["chat"].get("is_forum", True)
     thread = message.get("message_thread_id")
     return str(thread) if in_forum and thread else GENERAL_TOPIC
-
-
-def _telegram_files(message: Record) -> list[Record]:
-    photo_sizes = message.get("photo") or [None]
-    files = message | {"photo": photo_sizes[-1]}
-    for field, usual_name in FILE_FIELDS.items():
-        if file := files.get(field):
-            name = text_field(file.get("file_name")) or usual_name
-            return [{"name": name, "id": text_field(file["file_id"])}]
-    return []
-
-
-def text_of(node: object) -> str:
-    """The words of a rich message, whose blocks nest strings, lists and objects."""
-    if isinstance(node, dict):
-        texts = (text_of(node.get(part)) for part in ("text", "blocks", "items"))
-        return "\n".join(filter(None, texts))
-    if isinstance(node, list):
-        return "".join(map(_text_in_list, node))
-    return node if isinstance(node, str) else ""
-
-
-def _text_in_list(node: object) -> str:
-    is_paragraph = isinstance(node, dict) and "paragraph" in node.values()
-    return f"{text_of(node)}\n" if is_paragraph else text_of(node)

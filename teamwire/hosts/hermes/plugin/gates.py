@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.platforms.telegram.read import SHORTEST_PIECE
 
 # `admit` also overrules Hermes's own filter of topics.
 Decision = Literal["drop", "pass", "admit"]
-Judge = Callable[[Record, bool], Awaitable[Decision]]  # the raw message, and whether a bot sent it
+
+
+class Ruling(NamedTuple):
+    decision: Decision
+    content: str = ""  # of what is admitted: all that a person can see in it
+
+
+Judge = Callable[[Record, bool], Awaitable[Ruling]]  # the raw message, and whether a bot sent it
 MayPress = Callable[[str, str], bool]  # an approval's button, by the ids of the user and the chat
 
 # Ahead of Hermes's handlers, and not the usual -1: only the first handler of a group runs.
 TELEGRAM_HANDLER_GROUP = -16
 TELEGRAM_APPROVAL_BUTTON = "ea:"  # how its data begins
+TELEGRAM_CAPTIONED = ("photo", "video", "audio", "voice", "document")  # what Hermes fetches itself
+TELEGRAM_DESCRIBED = ("sticker", "location")  # what it has words of its own for
 MOST_ADMITTED = 100  # Hermes handles the updates of several chats at once
 DISCORD_CATCH_UP_SECONDS = 60
 DISCORD_BACKLOG = 100  # messages of each channel
@@ -88,6 +99,7 @@ class TelegramGate(Gate):
         else:
             self._add_handler(self.client)
         self._overrule_topic_filter()
+        self.adapter._SPLIT_THRESHOLD = SHORTEST_PIECE  # after so long a text, it waits for more
 
     def place(self, team: Team, channel: str) -> Record:
         return {"chat_id": team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
@@ -107,11 +119,13 @@ class TelegramGate(Gate):
         if not message:
             return
         from_bot = bool(message.from_user and message.from_user.is_bot)
-        decision = await self.judge(update.to_dict(), from_bot)
-        if decision == "drop":
+        decision, content = await self.judge(update.to_dict(), from_bot)
+        is_moving_location = update.edited_message and message.location  # each step is an edit
+        if decision == "drop" or is_moving_location:
             raise ApplicationHandlerStop
         if decision == "admit":
             self._admitted.append((message.chat.id, message.message_id))
+            show_on_telegram(message, content)
 
     def _is_refused(self, press: Any) -> bool:
         """On Discord, a setting of Hermes's does this."""
@@ -198,7 +212,12 @@ class DiscordGate(Gate):
 
     async def _on_message(self, hermes_handler: Callable[[Any], Any], message: Any) -> Any:
         async with self._in_order:
-            decision = await self.judge(raw_discord(message), message.author.bot)
+            decision, content = await self.judge(raw_discord(message), message.author.bot)
+        if decision == "admit":
+            message = copy.copy(message)  # the client keeps the original, for replies to it
+            message.content = content
+            # Hermes knows no other way of being addressed.
+            message.mentions = [*message.mentions, (self.client or self.adapter._client).user]
         return False if decision == "drop" else await hermes_handler(message)
 
     async def _judge_in_order(self, messages: list[Any]) -> None:
@@ -207,22 +226,55 @@ class DiscordGate(Gate):
                 await self.judge(raw_discord(message), message.author.bot)
 
 
+def show_on_telegram(message: Any, content: str) -> None:
+    """Hermes reads only a text or a caption, and drops a message that it has no handler for."""
+    if content == message.text or any(getattr(message, name) for name in TELEGRAM_DESCRIBED):
+        return
+    with message._unfrozen():
+        message.video = message.video or message.video_note
+        if any(getattr(message, name) for name in TELEGRAM_CAPTIONED):
+            message.caption, message.caption_entities = content, ()
+        else:
+            message.text, message.entities = content, ()
+
+
 def raw_discord(message: Any) -> Record:
     """discord.py keeps no raw form of a message, so this rebuilds what the guard reads."""
     author = message.author
-    raw = {
+    roles = [role for role in getattr(message.guild, "roles", ()) if role.is_bot_managed()]
+    raw = raw_discord_content(message) | {
         "id": message.id,
+        "type": message.type.value,
         "channel_id": message.channel.id,
         "channel_type": 0 if message.guild else 1,
         "author": {"id": author.id, "username": author.name, "bot": author.bot},
-        "content": message.content,
         "webhook_id": message.webhook_id,
-        "attachments": [file.to_dict() for file in message.attachments],
+        "message_snapshots": [
+            {"message": raw_discord_content(snapshot)} for snapshot in message.message_snapshots
+        ],
+        "resolved": {
+            "roles": {str(role.id): {"tags": {"bot_id": role.tags.bot_id}} for role in roles}
+        },
     }
     quoted: Any = getattr(message.reference, "resolved", None)
-    if hasattr(quoted, "content"):
-        raw["referenced_message"] = {"content": quoted.content, "author": {"id": quoted.author.id}}
+    if hasattr(quoted, "content") and not message.message_snapshots:
+        quoted_author = {"id": quoted.author.id, "username": quoted.author.name}
+        raw["referenced_message"] = raw_discord_content(quoted) | {"author": quoted_author}
     return raw
+
+
+def raw_discord_content(message: Any) -> Record:
+    """Of a message, or of the copy of one in a forward, which holds no poll."""
+    poll = getattr(message, "poll", None)
+    return {
+        "content": message.content,
+        "attachments": [file.to_dict() for file in message.attachments],
+        "embeds": [embed.to_dict() for embed in message.embeds],
+        "components": [component.to_dict() for component in message.components],
+        "sticker_items": [{"name": sticker.name} for sticker in message.stickers],
+        "activity": getattr(message, "activity", None),
+        "poll": poll._to_dict() if poll is not None else None,
+    }
 
 
 GATES: dict[str, type[Gate]] = {"telegram": TelegramGate, "discord": DiscordGate}

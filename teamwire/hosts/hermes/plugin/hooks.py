@@ -173,6 +173,7 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
             keeper = member.keeper
             context += keeper.take_notes() + keeper.reminder(run.turn["serves"])
             context += "" if event and event.internal else keeper.open_requests()
+            context += member.origins.missing_context(event, user_message) if event else ""
     with contextlib.suppress(OSError):  # a full disk must not cost the turn its context
         member.origins.note_turn(run.turn)
     return run.turn, context

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -14,22 +15,25 @@ from teamwire.agent.keeper import Keeper
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.guard import Verdict
-from teamwire.hosts.hermes.plugin.adapter import AdapterHost
+from teamwire.hosts.hermes.plugin.adapter import AdapterHost, as_plain_text
 from teamwire.hosts.hermes.plugin.approvals import Approvals
 from teamwire.hosts.hermes.plugin.background import BackgroundWork
 from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
 from teamwire.hosts.hermes.plugin.fallback import InjectingHost
-from teamwire.hosts.hermes.plugin.gates import GATES, Decision
+from teamwire.hosts.hermes.plugin.gates import GATES, Decision, Ruling
 from teamwire.hosts.hermes.plugin.interrupts import Interrupts
 from teamwire.hosts.hermes.plugin.origins import Origins
 from teamwire.hosts.hermes.profiles import pause_file
-from teamwire.protocol.records import Turn
+from teamwire.protocol.people import WORD_JOINER
+from teamwire.protocol.records import Received, Turn
+from teamwire.protocol.showing import GOES_ON
+from teamwire.verdicts import Verdict
 
 log = logging.getLogger("teamwire")
 
 PAUSE_NOTICE = "Hermes is paused, so messages between agents are held until `hermes resume` is run."
 WATCH_SECONDS = 0.5
+QUOTATION = re.compile(r"^> .*", re.MULTILINE)
 
 
 class Member:
@@ -76,13 +80,14 @@ class Member:
         log.warning("This Hermes has no %s, so %s has the fallback gate.", missing, self.team.me)
         return InjectingHost(self, inject)
 
-    async def judge(self, raw: Record, from_bot: bool) -> Decision:
+    async def judge(self, raw: Record, from_bot: bool) -> Ruling:
         try:
-            return decision_for(await asyncio.to_thread(self._receive, raw))
+            verdict = await asyncio.to_thread(self._receive, raw)
+            return Ruling(decision_for(verdict), content_for(verdict))
         except Exception as error:  # a teammate will repeat it; a person must never be locked out
             problem = redact(repr(error))
             log.error("Teamwire could not judge a message for %s: %s", self.team.me, problem)
-            return "drop" if from_bot else "pass"
+            return Ruling("drop" if from_bot else "pass")
 
     def _receive(self, raw: Record) -> Verdict:
         self._follow_hermes_pause()
@@ -137,6 +142,15 @@ def decision_for(verdict: Verdict) -> Decision:
     if verdict.action == "wake":
         return "admit"
     return "drop" if verdict.about else "pass"
+
+
+def content_for(verdict: Verdict) -> str:
+    """Without what it replies to, so that a reply can still be a command, or a plain "yes"."""
+    item = Received.from_dict(verdict.about or {})
+    content = item.text.removeprefix(item.context)
+    if item.context == GOES_ON and content.startswith("/"):
+        content = WORD_JOINER + content
+    return QUOTATION.sub(lambda line: as_plain_text(line[0]), content)
 
 
 _members: dict[Path, Member] = {}  # by home, since one gateway may serve several profiles

@@ -55,5 +55,12 @@ class Origins:
             return cut_off if cut_off and not cut_off["item"] else None
         return self._admitted.get((str(event.source.chat_id), f"m{event.message_id}"))
 
+    def missing_context(self, event: Any, given: str) -> str:
+        """What a person replies to, unless Hermes has `given` it all. It may cut or miss that."""
+        about = self._admitted.get((str(event.source.chat_id), f"m{event.message_id}")) or {}
+        context: str = about.get("context", "")
+        is_given = all(line[2:] in given for line in context.splitlines() if line.startswith("> "))
+        return "" if is_given else context
+
     def _last(self, conversation: Conversation) -> Record:
         return self._store.load(FOLDER, digest(conversation.name)) or {}

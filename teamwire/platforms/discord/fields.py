@@ -1,0 +1,60 @@
+"""What becomes of each type and field of a Discord message, as of July 2026.
+
+A field that is in none of these tables is passed over, and an unknown type starts no turn.
+"""
+
+# Plain, a reply, and an app's answer to a command. Every other type tells of something that
+# happened, such as a pin or a thread's new name, though it has an author and may have content.
+SPOKEN_TYPES = (0, 19, 20, 23)
+# What a person sees, in the order in which the agent is told of it.
+SEEN_FIELDS = """
+    content attachments sticker_items stickers poll embeds components activity shared_client_theme
+"""
+
+# For `in_words`.
+DISCORD_TEMPLATES = {
+    "attachments[]": "[File, {filename}{duration_secs}{description}]",
+    # What cannot be passed on.
+    "sticker_items[]": "[Sticker: {name}]",
+    "stickers[]": "[Sticker: {name}]",
+    "activity": "[An invitation to an activity, which cannot be passed on]",
+    "shared_client_theme": "[A theme, which cannot be passed on]",
+    "image": " [Image{url}]",
+    "video": " [Video{url}]",
+    "media": "[Media{url}]",
+    # What is told in words.
+    "poll": "[Poll: {question}]\n{answers}",
+    "answers[]": "- {poll_media}",
+    "poll_media": "{text}{emoji}",
+    "embeds[]": "[Embed{author}{title}{description}{url}{footer}]{image}{video}{fields}",
+    "fields": "\n{}",
+    "fields[]": "- {name}: {value}",
+    # Their details.
+    "author": ", by {name}",
+    "description": ", {}",
+    "duration_secs": ", {} s",
+    "emoji": " {name}",
+    "footer": ", {text}",
+    "title": ", {}",
+    "url": " ({})",
+    # Components. A row, a section and a container hold others.
+    "components[]": "{content}{label}{placeholder}{name}{url}{components}{items}{accessory}",
+    "accessory": "\n{label}{url}{media}",
+    "items[]": "{media}{description}",
+    "label": "[Button: {}]",
+    "placeholder": "[Menu: {}]",
+}
+
+# The rest is the record of what else there is. Tests hold the reader to it.
+
+# They say who wrote what, where, and in answer to what.
+READ_FIELDS = """
+    id type channel_id author webhook_id timestamp edited_timestamp referenced_message
+    message_snapshots resolved
+"""
+# They add nothing to what was said, or come only with a type that nobody said.
+IDLE_FIELDS = """
+    mentions mention_roles mention_everyone mention_channels flags pinned tts call application
+    application_id interaction interaction_metadata nonce message_reference thread position
+    role_subscription_data purchase_notification lobby_member reactions
+"""
