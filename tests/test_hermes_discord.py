@@ -46,6 +46,8 @@ def test_a_consultation_in_a_thread_takes_three_turns(hermes_team, tmp_path):
             return "ESCALATE"
         if call.agent == "oak" and "Look:" in call.last_user:
             return "Seen."
+        if "echo: " in call.last_user:
+            return "heard " + call.last_user.rpartition("echo: ")[2].splitlines()[0]
         if "clean up" in call.last_user:
             return steps(call, terminal(f"rm -rf {tmp_path}/build"), "Cleaned.")
         if "dig" in call.last_user:
@@ -63,11 +65,8 @@ def test_a_consultation_in_a_thread_takes_three_turns(hermes_team, tmp_path):
 
     oak_gets_all_that_a_person_sends(team)
     a_person_approves_for_a_teammates_session(team, tmp_path / "build")
-    a_cancel_is_read_before_lost_work_starts_again(team, tmp_path / "pid")
-
-    team.chat.say(PERSON, "/team pause", place)
-    wait_until(lambda: [post for post in team.posts() if "Paused." in post])
-    assert len(team.turns("pine")) == 3
+    what_was_missed_is_read_before_lost_work_starts_again(team, tmp_path / "pid", place)
+    what_was_said_between_two_sessions_is_read(team, place)
 
 
 def oak_gets_all_that_a_person_sends(team):
@@ -97,15 +96,42 @@ def a_person_approves_for_a_teammates_session(team, folder):
     assert not folder.exists()
 
 
-def a_cancel_is_read_before_lost_work_starts_again(team, pid_file):
+def what_was_missed_is_read_before_lost_work_starts_again(team, pid_file, thread):
     send_by_hand(team, "oak", "pine", "dig")
     pid = wait_for_pid(pid_file)
     (turn,) = team.running_turns("pine")
     team.gateways["oak"].kill()  # so that nobody repeats the cancel
     team.gateways["pine"].kill()
     os.killpg(os.getpgid(pid), signal.SIGKILL)
-    team.chat.say(PERSON, f"/team cancel {turn['task']}")
+    chat, pine = team.chat, team.bots["pine"]
+    turns_before = len(team.turns("pine"))
+    chat.say(PERSON, f"/team cancel {turn['task']}")
+    send_by_hand(team, "oak", "pine", "echo: a held job")
+    for number in range(120):  # more than one page
+        chat.say(PERSON, f"remark {number}")
+    chat.say(PERSON, "/team pause", thread)
+    chat.say(PERSON, "echo: on second thoughts, no", private_to=pine)
+    chat.say(PERSON, "/team cancel", private_to=pine)
+    chat.edit(chat.say(PERSON, f"<@{pine.id}> echo: a typo", thread), f"<@{pine.id}> echo: mended")
+    chat.say(PERSON, "echo: in private", private_to=pine)
+    answered = chat.say(PERSON, f"<@{pine.id}> echo: answered without the gate")
+    reply = {"content": "Done.", "message_reference": {"message_id": answered["id"]}}
+    chat.call(pine.token, f"POST /channels/{chat.channel_id}/messages", reply)
+
     team.start("pine").wait_for_post("pine", "A person stopped this", timeout=60)
+    for words in "Paused.", "heard mended", "heard in private":
+        team.wait_for_post("pine", words, timeout=60)
+    assert len(team.turns("pine")) == turns_before + 2
+    assert "second thoughts" not in str(team.turns("pine"))
+
+
+def what_was_said_between_two_sessions_is_read(team, thread):
+    turns_before = len(team.turns("pine"))
+    with team.socket.dropping_events():
+        team.chat.say(PERSON, "/team resume", thread)
+    team.socket.disconnect()
+    team.wait_for_post("pine", "heard a held job", timeout=60)
+    assert len(team.turns("pine")) == turns_before + 1
 
 
 def test_it_also_ends_when_the_peer_has_no_toolkit(hermes_team, tmp_path):

@@ -1,14 +1,17 @@
 """Busy, down, paused and killed agents, on real Hermes."""
 
+import contextlib
 import re
+import socket
 import threading
 import time
 from pathlib import Path
 
 import pytest
+import requests
 
 from teamwire.platforms.menu import MENU
-from tests.hermes import HERMES_MARKS, IS_NEWER, merge_config, newer_only, wait_until
+from tests.hermes import HERMES_MARKS, IS_NEWER, merge_config, merge_env, newer_only, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
 from tests.test_hermes_team import steps, tool
@@ -224,6 +227,8 @@ def test_a_restart_keeps_a_pause_and_finds_that_a_remote_terminal_gets_no_marks(
     merge_config(team.homes["pine"], {"terminal": {"backend": "ssh"}})
     send_by_hand(team, "oak", "pine", "first job")
     send_by_hand(team, "oak", "pine", "second job")
+    team.chat.say(PERSON, "drop the tables", private_to=team.bots["pine"])
+    team.chat.say(PERSON, "/team cancel", private_to=team.bots["pine"])
     team.start("pine")
     team.say("/team status", to="pine")
     status = team.wait_for_post("pine", "Team status")
@@ -234,3 +239,37 @@ def test_a_restart_keeps_a_pause_and_finds_that_a_remote_terminal_gets_no_marks(
     assert team.operate("resume").returncode == 0
     wait_until(lambda: len(team.turns("pine")) == 2)
     assert [turn.splitlines()[1] for turn in team.turns("pine")] == ["first job", "second job"]
+
+
+def test_a_webhooks_backlog_is_kept_and_judged_before_any_turn(hermes_team):
+    team = hermes_team(lambda call: "counted", PAIR)
+    pine = team.bots["pine"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    merge_env(
+        team.homes["pine"],
+        TELEGRAM_WEBHOOK_URL=f"http://127.0.0.1:{port}/hook",
+        TELEGRAM_WEBHOOK_PORT=port,
+        TELEGRAM_WEBHOOK_SECRET="made-up",
+    )
+    send_by_hand(team, "oak", "pine", "first job")
+    team.say("how many trees?", to="pine")
+    team.say("/team pause", to="oak")
+
+    def push_as_telegram_does():
+        wait_until(lambda: pine.webhook_url, what="the webhook")
+        secret = {"X-Telegram-Bot-Api-Secret-Token": "made-up"}
+        while pine.updates:
+            with contextlib.suppress(requests.ConnectionError):
+                requests.post(pine.webhook_url, json=pine.updates[0], headers=secret, timeout=60)
+                pine.updates.popleft()
+            time.sleep(0.1)
+
+    pusher = threading.Thread(target=push_as_telegram_does, daemon=True)
+    pusher.start()
+    team.start("pine", shared=False)
+    team.wait_for_post("pine", "Paused.", timeout=60)
+    team.wait_for_post("pine", "counted", timeout=60)
+    (turn,) = team.turns("pine")
+    assert "how many trees?" in turn
+    assert [item["text"] for item in team.store_of("pine").all("inbox")] == ["first job"]

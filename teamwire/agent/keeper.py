@@ -1,5 +1,6 @@
 """The keeper: runs beside one agent, and is all that a host talks to."""
 
+import contextlib
 import os
 import threading
 import time
@@ -26,7 +27,7 @@ from teamwire.core.text import random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard
 from teamwire.protocol.courtesy import SILENCE
-from teamwire.protocol.homes import inherit_home
+from teamwire.protocol.homes import inherit_home, task_begun_by
 from teamwire.protocol.records import Cancel, Hold, Kind, Received, State, Turn
 from teamwire.protocol.turns import MOST_STARTS
 from teamwire.protocol.wording import open_requests_reminder
@@ -171,7 +172,9 @@ class Keeper:
         with Faults() as faults:
             with faults.set_apart(), self.guard.locked():
                 self.calls.end_abandoned()
-            if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
+            if self.display.cancels.is_undecided:  # it may mean the very work that is next
+                alarm.set(0)
+            elif self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
                 self._hand_to_host(self.host, start)
 
     def _hand_to_host(self, host: Host, start: Start) -> None:
@@ -205,6 +208,13 @@ class Keeper:
         if message and is_trusted and not message.edited and (message.in_group or verdict.about):
             self.display.overhear(Heard(message, verdict, time.time()))
             self.waits.overhear(message)
+
+    def task_begun_by(self, raw: object) -> str:
+        """The id that a person's message gives its task, for a host that delivers it late."""
+        with contextlib.suppress(ConfigError):
+            if message := self.guard.reader.read(raw):
+                return task_begun_by(message, self.team.me)
+        return ""
 
     def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
         """Add model calls and tokens to a turn's task. A result tells what was added before it."""

@@ -59,6 +59,7 @@ OPERATIONS = {
     "list_guild_roles": "GET /guilds/{guild_id}/roles",
     "list_guild_channels": "GET /guilds/{guild_id}/channels",
     "get_active_guild_threads": "GET /guilds/{guild_id}/threads/active",
+    "create_dm": "POST /users/@me/channels",
     "get_channel": "GET /channels/{channel_id}",
     "update_channel": "PATCH /channels/{channel_id}",
     "trigger_typing_indicator": "POST /channels/{channel_id}/typing",
@@ -375,6 +376,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
 
     def _create_application_command(self, call: _Call) -> Json:
         return call.params | {"id": self._new_id(), "version": "1"}
+
+    def _create_dm(self, call: _Call) -> Json:
+        return self.channels[self._direct_chat(str(call.params["recipient_id"]), call.bot)]
 
     def _trigger_typing_indicator(self, call: _Call) -> None:
         self._get_channel(call)

@@ -410,6 +410,7 @@ class DiscordGuild:
             self.channels[channel_id]["thread_metadata"]["archived"] = False
         self._by_id[message["id"]] = message
         self.messages.append(message)
+        self.channels[channel_id]["last_message_id"] = message["id"]
         if lost:
             self._lost.add(message["id"])
         self._deliver("MESSAGE_CREATE", message)

@@ -164,6 +164,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             "getchatmember": self._get_chat_member,
             "getchatadministrators": self._get_chat_administrators,
             "getwebhookinfo": self._get_webhook_info,
+            "setwebhook": self._set_webhook,
             "deletewebhook": self._delete_webhook,
             "getupdates": self._get_updates,
             "createforumtopic": self._create_forum_topic,
@@ -349,6 +350,12 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         return as_downloaded(self.file_bytes(route[2]), fault)
 
     # Polling
+
+    def _set_webhook(self, call: _Call) -> bool:
+        """Nothing is pushed: the updates wait for whoever plays Telegram's part in that."""
+        self._delete_webhook(call)
+        call.bot.webhook_url = str(call.params.get("url", ""))
+        return True
 
     def _delete_webhook(self, call: _Call) -> bool:
         call.bot.webhook_url = ""

@@ -5,7 +5,7 @@ import itertools
 import socket
 import threading
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from aiohttp import WSMsgType, web
 
@@ -35,6 +35,13 @@ class DiscordGateway:
         """Close every socket, as Discord does now and then. No session can be resumed."""
         for connection in list(self._sessions):
             self._run(connection.close(code=UNKNOWN_ERROR))
+
+    @contextmanager
+    def dropping_events(self):
+        """As a socket does that is dead, before either end has noticed."""
+        self.chat.listeners.remove(self._publish)
+        yield
+        self.chat.listeners.append(self._publish)
 
     def __enter__(self):
         listener = socket.create_server(("127.0.0.1", 0))

@@ -51,6 +51,7 @@ class Board:
         self._tasks: dict[str, Task] = {}  # the open ones, and those that this round has touched
         self._saved: dict[str, Record] = {}  # as each of those is on disk
         self._changed: set[str] = set()
+        self._queued_in_host: set[str] = set()
         self._is_loaded = False
         self._needs_review = True
         self._resumed_at = 0.0
@@ -87,6 +88,11 @@ class Board:
     def overhear(self, heard: Heard) -> None:
         """It is only put aside here, so that it cannot hold up or spoil a delivery."""
         self._unread.append(heard)
+
+    def note_queued_in_host(self, task_ids: set[str]) -> None:
+        """The tasks of people's messages that wait for a turn, but not in my inbox."""
+        self._queued_in_host = task_ids
+        self._needs_review = True
 
     def note_cancelled(self, task_id: str) -> None:
         with self._changing(task_id) as task:
@@ -294,7 +300,7 @@ class Board:
 
     def _follow_my_work(self, inbox: list[Received], turns: list[Turn]) -> None:
         """An owner's own part: what the person said, and the results that come back to it."""
-        work: dict[str, Progress] = {}
+        work = dict.fromkeys(self._queued_in_host, Progress.QUEUED)
         for item in inbox:
             if item.kind == Kind.PERSON:
                 self._own(item)

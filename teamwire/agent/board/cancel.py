@@ -10,6 +10,7 @@ from teamwire.agent.board.tasks import Task
 from teamwire.agent.notices import Notices
 from teamwire.agent.rest import Alarm, Rest
 from teamwire.protocol.clock import still_waits
+from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.records import Cancel, Kind, Status, TeamCommand
 
 OWNERS_DELAY = 1  # seconds; a backlog may hold a teammate's answer to the same command
@@ -21,6 +22,7 @@ JUST_NOW = 5  # seconds, within which a task has ended because of the command it
 class Pending(NamedTuple):
     command: TeamCommand
     at: float
+    begun_later: set[str]  # tasks that it cannot mean, though a backlog brings them with it
 
 
 class CancelDesk:
@@ -35,10 +37,18 @@ class CancelDesk:
         self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
         self._rest = Rest([board.store.root / Cancel.FOLDER])
 
+    @property
+    def is_undecided(self) -> bool:
+        """Whether a cancel that names no task has yet to be worked out."""
+        return any(not pending.command.subject for pending in list(self._pending))
+
     def overhear(self, heard: Heard) -> None:
         about = heard.verdict.about or {}
         if heard.verdict.speaker == "person" and about.get("verb") == "cancel":
-            self._pending.append(Pending(TeamCommand.from_dict(about), heard.at))
+            self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
+        elif heard.verdict.speaker == "person":
+            for pending in list(self._pending):
+                pending.begun_later.add(task_begun_by(heard.message, self.team.me))
         elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
             self._withdraw([each for each in self._pending if each.command.task == about["id"]])
         elif heard.message.text.startswith(wording.REFUSAL_OPENING):
@@ -63,7 +73,8 @@ class CancelDesk:
 
     def _tasks_meant(self, pending: Pending) -> list[Task]:
         if not pending.command.subject:
-            return self._open_tasks(pending.command)
+            tasks = self._open_tasks(pending.command)
+            return [task for task in tasks if task.id not in pending.begun_later]
         task = self.board.find(pending.command.subject)
         if not task:
             return []

@@ -3,12 +3,17 @@
 It also visits the channels in which the agent has lately asked a person, to hear their replies.
 """
 
+import heapq
+import itertools
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from teamwire.core.errors import NotDelivered, TeamError
+from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.platforms.discord.marks import ReadMarks
 from teamwire.platforms.discord.post import DiscordPoster, is_from_cloudflare, limits_every_call
 from teamwire.platforms.discord.roles import Roles
 from teamwire.platforms.http import Answer
@@ -16,9 +21,18 @@ from teamwire.platforms.interface import Poller, asked_wait
 from teamwire.platforms.questions import open_questions
 from teamwire.platforms.setbacks import Setbacks
 
+log = logging.getLogger("teamwire")
+
 POLL_SECONDS = 1
+SECONDS_BETWEEN_READS = 0.05  # a bot may make 50 calls a second, and its posts count too
 SECONDS_AFTER_REFUSAL = 600  # Discord bans an address that is refused too often
-MOST_VISITED = 5
+PAGE = 100  # messages
+FEW_THREADS = 4  # of more, it is cheaper to ask which have news than to read them all
+LISTS = "lists"  # stands for them among the places that may be closed
+NO_HISTORY = (
+    "Channel %s has had messages, but shows none. If this bot lacks Read Message History there, "
+    "it hears nothing until it has that."
+)
 
 
 class DiscordPoller(Poller):
@@ -31,11 +45,14 @@ class DiscordPoller(Poller):
         self._channels = list(dict.fromkeys(filter(None, places)))
         threads = dict.fromkeys(filter(None, map(team.topic, team.names)))
         self._others_threads = [thread for thread in threads if thread not in self._channels]
-        self._closed_until: dict[str, float] = {}  # by thread, on the monotonic clock
-        saved = team.store.load("", "listener") or {}
-        self._read_to: dict[str, str] = saved.get("read_to", {})
-        self._visited: list[str] = saved.get("visited", [])  # the latest last
-        self._questions: set[str] = set()  # the open ones whose channel is among those
+        self._marks = ReadMarks(team, self._channels + self._others_threads)
+        self._questions: set[str] = set()  # the open ones whose channel has been visited
+        self._in_turn = itertools.cycle(self._others_threads)
+        self._guild = ""
+        self._has_plain_channels = True  # until the list of them shows otherwise
+        self._listed: dict[str, str] = {}  # the latest message of each, when it was last read
+        self._closed_until: dict[str, float] = {}  # by place, on the monotonic clock
+        self._last_read_at = 0.0
         self._roles = Roles(self.poster)
         self._blocks = Setbacks(most=7, first_pause=5)
 
@@ -43,41 +60,93 @@ class DiscordPoller(Poller):
         for channel in self._channels:
             self._find_start(channel)
         for thread in self._others_threads:
-            self._overhear(thread)
+            try:
+                if thread not in self._marks:
+                    self._find_start(thread)
+            except Refused as error:
+                self._close(thread, error)
 
     def poll(self, receive: Callable[[Record], None]) -> None:
-        news = {channel: self._unread(channel) for channel in self._channels}
-        self._follow_questions()
-        news |= {place: self._overhear(place) for place in self._others_threads + self._visited}
-        messages = [(channel, message) for channel in news for message in news[channel]]
-        # In the order of saying, so that a resume in one thread follows a pause in another.
-        for channel, message in sorted(messages, key=lambda pair: int(pair[1]["id"])):
-            receive(self._roles.resolve(message))
-            self._mark_read(channel, message["id"])
-        self._blocks.note_success()
+        self._read(receive, self._threads_with_news(), despite=TeamError)
         time.sleep(POLL_SECONDS)
 
+    def poll_at_once(self, receive: Callable[[Record], None]) -> None:
+        """A thread that fails for a moment is waited for, since it may hold a pause."""
+        self._read(receive, self._others_threads, despite=Refused)
+
+    def _read(
+        self, receive: Callable[[Record], None], threads: list[str], despite: type[TeamError]
+    ) -> None:
+        self._follow_questions()
+        mine = map(self._unread, self._channels)
+        others = [self._overheard(place, despite) for place in threads + self._marks.visited]
+        # In the order of saying, so that a resume in one thread follows a pause in another.
+        for message in heapq.merge(*mine, *others, key=_id_of):
+            # History holds only a message's last wording, which is the first that I see of it.
+            receive(self._roles.resolve(message) | {"edited_timestamp": None})
+            self._marks.advance(message["channel_id"], _id_of(message))
+        self._blocks.note_success()
+
+    # --- One channel ---
+
     def _find_start(self, channel: str) -> None:
-        """What was said before the first start is not work to do."""
-        latest = self._history(channel, limit=1)
-        if channel not in self._read_to:
-            self._mark_read(channel, latest[0]["id"] if latest else "0")
+        if page := self._page(channel, limit=1):
+            latest = page[0]["id"]
+        elif latest := self._get(f"channels/{channel}", channel).get("last_message_id"):
+            log.warning(NO_HISTORY, channel)
+        self._marks.begin(channel, int(latest or 0))
 
-    def _unread(self, channel: str) -> list[Record]:
-        return self._history(channel, limit=100, after=self._read_to[channel])
+    def _unread(self, channel: str) -> Iterator[Record]:
+        if channel not in self._marks:
+            self._find_start(channel)
+        after = self._marks[channel]
+        while page := self._page(channel, limit=PAGE, after=after):
+            yield from page
+            if len(page) < PAGE:
+                return
+            after = _id_of(page[-1])
 
-    def _overhear(self, thread: str) -> list[Record]:
+    def _overheard(self, thread: str, despite: type[TeamError]) -> Iterator[Record]:
         """Somebody else's place that cannot be read must not stop my own work."""
-        if time.monotonic() < self._closed_until.get(thread, 0):
-            return []
+        if self._is_closed(thread):
+            self._listed.pop(thread, None)
+            return
         try:
-            if thread in self._read_to:
-                return self._unread(thread)
-            self._find_start(thread)
+            yield from self._unread(thread)
+        except despite as error:
+            self._close(thread, error)
+
+    # --- Which to read ---
+
+    def _threads_with_news(self) -> list[str]:
+        threads = self._others_threads
+        if len(threads) <= FEW_THREADS:
+            return threads
+        latest = self._latest_messages()
+        chosen = {next(self._in_turn)}  # the lists leave out a thread that has been archived
+        for thread in threads:
+            if thread in latest and latest[thread] != self._listed.get(thread):
+                chosen.add(thread)
+                self._listed[thread] = latest[thread]
+        return sorted(chosen)
+
+    def _latest_messages(self) -> dict[str, str]:
+        """By channel or thread. Plain channels have a list of their own, which few teams need."""
+        if self._is_closed(LISTS):
+            return {}
+        try:
+            team_channel = self._channels[0]
+            if not self._guild:
+                self._guild = self._get(f"channels/{team_channel}", team_channel).get("guild_id")
+            places = self._get(f"guilds/{self._guild}/threads/active", team_channel)["threads"]
+            if self._has_plain_channels:
+                plain = self._get(f"guilds/{self._guild}/channels", team_channel)
+                self._has_plain_channels = any(each["id"] in self._others_threads for each in plain)
+                places += plain
         except TeamError as error:
-            wait = getattr(error, "retry_after", SECONDS_AFTER_REFUSAL)
-            self._closed_until[thread] = time.monotonic() + wait
-        return []
+            self._close(LISTS, error)
+            return {}
+        return {place["id"]: place.get("last_message_id") for place in places}
 
     def _follow_questions(self) -> None:
         posted = [question for question in open_questions(self.team) if question.message_ids]
@@ -85,26 +154,30 @@ class DiscordPoller(Poller):
             channel = self.poster.channel_of(question)
             is_read_anyway = channel in self._channels + self._others_threads
             if question.key not in self._questions and not is_read_anyway:
-                is_new = channel not in self._visited
-                others = [other for other in self._visited if other != channel]
-                self._visited = [*others, channel][-MOST_VISITED:]
-                start = question.message_ids[0] if is_new else self._read_to[channel]
-                self._mark_read(channel, start)
+                self._marks.visit(channel, int(question.message_ids[0]))
         self._questions = {question.key for question in posted}
 
-    def _mark_read(self, channel: str, message_id: str) -> None:
-        read_to = self._read_to | {channel: message_id}
-        followed = self._channels + self._others_threads + self._visited
-        read_to = {each: read_to[each] for each in read_to if each in followed}
-        self.team.store.save("", {"key": "listener", "read_to": read_to, "visited": self._visited})
-        self._read_to = read_to
+    def _is_closed(self, place: str) -> bool:
+        return time.monotonic() < self._closed_until.get(place, 0)
 
-    def _history(self, channel: str, **query: int | str) -> list[Record]:
-        url = self.poster.messages_url(channel)
-        answer = self.poster.http.get(url, params=query, headers=self.poster.headers())
-        if not isinstance(answer.body, list):
+    def _close(self, place: str, error: TeamError) -> None:
+        wait = getattr(error, "retry_after", SECONDS_AFTER_REFUSAL)
+        self._closed_until[place] = time.monotonic() + wait
+        self._listed.pop(place, None)
+
+    # --- Calls ---
+
+    def _page(self, channel: str, **query: int) -> list[Record]:
+        return sorted(self._get(f"channels/{channel}/messages", channel, **query), key=_id_of)
+
+    def _get(self, path: str, channel: str, **query: int) -> Any:
+        time.sleep(max(0, self._last_read_at + SECONDS_BETWEEN_READS - time.monotonic()))
+        self._last_read_at = time.monotonic()
+        base = self.team.value("DISCORD_API_URL").rstrip("/")
+        answer = self.poster.http.get(f"{base}/{path}", params=query, headers=self.poster.headers())
+        if answer.status >= 300 or answer.body is None:
             raise self._error_of(answer, channel)
-        return sorted(answer.body, key=lambda message: int(message["id"]))
+        return answer.body
 
     def _error_of(self, answer: Answer, channel: str) -> TeamError:
         if answer.status == 429 and not limits_every_call(answer):  # so posts may go on
@@ -118,3 +191,7 @@ class DiscordPoller(Poller):
             "Stop what else calls Discord from this address, wait an hour, and start it again.",
             error.retry_after if isinstance(error, NotDelivered) else 0,
         )
+
+
+def _id_of(message: Record) -> int:
+    return int(message["id"])

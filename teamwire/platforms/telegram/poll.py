@@ -12,6 +12,8 @@ from teamwire.platforms.telegram.menu import add_to_menu
 from teamwire.platforms.telegram.post import TelegramPoster
 
 LONGEST_POLL = 30  # seconds
+PAGE = 100  # updates
+USUAL_KINDS: list[str] = []  # of update. Left unsaid, the list of the bot's last program holds
 
 
 class TelegramPoller(Poller):
@@ -33,13 +35,18 @@ class TelegramPoller(Poller):
         self._poll(receive, wait=max(1, int(allowed * 2 / 3)))
 
     def poll_at_once(self, receive: Callable[[Record], None]) -> None:
-        self._poll(receive, wait=0)
+        while self._poll(receive, wait=0) == PAGE:
+            pass
 
-    def _poll(self, receive: Callable[[Record], None], wait: int) -> None:
-        for update in self._call("getUpdates", json={"offset": self._offset, "timeout": wait}):
+    def _poll(self, receive: Callable[[Record], None], wait: int) -> int:
+        """Returns how many updates came."""
+        asked = {"offset": self._offset, "timeout": wait, "allowed_updates": USUAL_KINDS}
+        updates = self._call("getUpdates", json=asked)
+        for update in updates:
             receive(update)
             self._offset = update["update_id"] + 1
         self._conflicts.note_success()
+        return len(updates)
 
     def offer_commands(self) -> None:
         add_to_menu(self._call, int(self.team.group_id()))

@@ -5,6 +5,7 @@ It keeps it on loopback, points discord.py at a stand-in, and can rename Hermes'
 
 import ipaddress
 import os
+import socket
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 from types import CodeType
@@ -37,6 +38,16 @@ def refuse_other_hosts(event, args):
         raise ConnectionRefusedError(f"Tests stay on loopback, so {host} is refused.")
 
 
+def listen_on_loopback(look_up):
+    """Hermes's webhook asks to listen on every address."""
+
+    def getaddrinfo(host, port, family=0, type=0, proto=0, flags=0):
+        is_everywhere = flags & socket.AI_PASSIVE and host in (None, "", "0.0.0.0")
+        return look_up("127.0.0.1" if is_everywhere else host, port, family, type, proto, flags)
+
+    return getaddrinfo
+
+
 class DiscordRedirect:
     """discord.py has no setting for its addresses, so they are replaced when it is imported."""
 
@@ -51,8 +62,8 @@ class DiscordRedirect:
         with open(DISCORD_URLS) as urls:
             api_url, gateway_url = urls.read().split()
         discord.http.Route.BASE = api_url
-        socket = discord.gateway.DiscordWebSocket
-        socket.DEFAULT_GATEWAY = type(socket.DEFAULT_GATEWAY)(gateway_url)
+        gateway = discord.gateway.DiscordWebSocket
+        gateway.DEFAULT_GATEWAY = type(gateway.DEFAULT_GATEWAY)(gateway_url)
 
 
 def move_names(names):
@@ -74,6 +85,7 @@ def move_names(names):
 
 
 sys.addaudithook(refuse_other_hosts)
+socket.getaddrinfo = listen_on_loopback(socket.getaddrinfo)
 if os.path.exists(DISCORD_URLS):
     sys.meta_path.insert(0, DiscordRedirect())
 if os.path.exists(MOVED_NAMES):

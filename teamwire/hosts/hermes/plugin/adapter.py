@@ -5,13 +5,11 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.gates import Gate
 from teamwire.hosts.hermes.plugin.interrupts import IsCancelled
@@ -24,14 +22,11 @@ from teamwire.posting import take_slots
 if TYPE_CHECKING:
     from teamwire.hosts.hermes.plugin.member import Member
 
-log = logging.getLogger("teamwire")
-
 Post = Callable[..., Awaitable[Any]]
 
 WAYS_TO_POST = "send", "edit_message", "send_draft"
 CONTEXT_REFERENCE = re.compile(r"@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
 LONGEST_WAIT_FOR_ROOM = 65  # seconds: the limit on posts counts one minute
-LONGEST_WAIT_FOR_BACKLOG = 30  # seconds
 STOP_COMMANDS = "stop", "new", "reset"
 PROCESS_NOTICE = "[Background process "  # Hermes 0.19 posts one for a process that was killed
 
@@ -51,7 +46,6 @@ class AdapterHost:
         self.member = member
         self.team = member.team
         self.adapter: Any = None
-        self._backlog: asyncio.Future[None] | None = None
         self.marks_turns = start_marking()
 
     def attach(self, gate: Gate) -> None:
@@ -60,16 +54,10 @@ class AdapterHost:
         if gate.adapter is not self.adapter:
             self.adapter = gate.adapter
             self._wrap(gate.adapter)
-        if self._backlog:
-            self._backlog.cancel()
-        self._backlog = asyncio.ensure_future(self._read_backlog(gate))
+        self.member.backlog.begin(functools.partial(self._read_backlog, gate))
 
     def is_connected(self) -> bool:
         return bool(self.adapter.is_connected)
-
-    def has_read_backlog(self) -> bool:
-        """Until then, a turn might be for work that was cancelled while the bot was down."""
-        return bool(self._backlog and self._backlog.done() and not self._backlog.cancelled())
 
     def stop_cancelled(self, is_cancelled: IsCancelled) -> None:
         self.member.background.stop(is_cancelled)
@@ -111,11 +99,7 @@ class AdapterHost:
     async def _read_backlog(self, gate: Gate) -> None:
         while not self.is_connected():
             await asyncio.sleep(0.1)
-        try:
-            reading = gate.read_backlog(self.team, self.member.origins.latest_start())
-            await asyncio.wait_for(reading, LONGEST_WAIT_FOR_BACKLOG)
-        except Exception as error:  # the asker repeats a cancel, so the work still stops
-            log.warning("Teamwire could not read what it had missed: %s", redact(repr(error)))
+        await gate.read_backlog()
 
     def _new_run(self, event: Any) -> Run:
         source = event.source
@@ -164,8 +148,7 @@ class AdapterHost:
         if not event.internal:
             self._note_stop(event)
             return not self.member.approvals.take_answer(event)
-        while self._backlog and not self._backlog.done():
-            await asyncio.wait([self._backlog])
+        await self.member.backlog.wait()
         if is_resumption(event):
             return self._may_resume(self.conversation_of(event.source))
         self.member.background.stop(self.member.is_cancelled)

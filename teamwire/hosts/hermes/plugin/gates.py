@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import functools
 import time
@@ -12,6 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.hosts.hermes.plugin.backlog import Backlog, attempt
+from teamwire.hosts.hermes.plugin.discord_history import missed_messages
+from teamwire.platforms.discord.marks import id_at, last_heard, note_heard
 from teamwire.platforms.telegram.read import SHORTEST_PIECE
 
 # `admit` also overrules Hermes's own filter of topics.
@@ -31,10 +35,10 @@ TELEGRAM_HANDLER_GROUP = -16
 TELEGRAM_APPROVAL_BUTTON = "ea:"  # how its data begins
 TELEGRAM_CAPTIONED = ("photo", "video", "audio", "voice", "document")  # what Hermes fetches itself
 TELEGRAM_DESCRIBED = ("sticker", "location")  # what it has words of its own for
+KEEP_PENDING = {"drop_pending_updates": False}
 MOST_ADMITTED = 100  # Hermes handles the updates of several chats at once
-DISCORD_CATCH_UP_SECONDS = 60
-DISCORD_BACKLOG = 100  # messages of each channel
 BACKLOG_POLL_SECONDS = 0.25
+LONGEST_WAIT_FOR_BACKLOG = 30  # seconds; a busy chat is never quiet
 
 
 def before_connecting(callback: Callable[[Any], Awaitable[None]]) -> None:
@@ -67,11 +71,14 @@ class Gate:
 
     hears_menu = False  # whether a command from the bot's menu is a message that every agent gets
 
-    def __init__(self, adapter: Any, client: Any, judge: Judge, may_press: MayPress) -> None:
+    def __init__(
+        self, adapter: Any, client: Any, judge: Judge, may_press: MayPress, backlog: Backlog
+    ) -> None:
         self.adapter = adapter
         self.client = client
         self.judge = judge
         self.may_press = may_press
+        self.backlog = backlog
 
     def install(self) -> None:
         raise NotImplementedError
@@ -80,8 +87,8 @@ class Gate:
         """The fields of Hermes's session source for a topic or channel of the team."""
         raise NotImplementedError
 
-    async def read_backlog(self, team: Team, since: float) -> None:
-        """Return once the cancels that were posted while the bot was down have been judged."""
+    async def read_backlog(self) -> None:
+        """Return once all that was posted while the bot was down has been judged."""
         raise NotImplementedError
 
 
@@ -94,8 +101,10 @@ class TelegramGate(Gate):
 
         self._admitted: deque[tuple[int, int]] = deque(maxlen=MOST_ADMITTED)
         self._handler = TypeHandler(Update, self._on_update)
+        self._released: Any = None  # the update that the backlog is handing to Hermes
+        self._keep_pending_updates()
         if self.client is None:
-            self._add_handler_on_connecting()
+            self._gate_the_webhook()
         else:
             self._add_handler(self.client)
         self._overrule_topic_filter()
@@ -104,11 +113,12 @@ class TelegramGate(Gate):
     def place(self, team: Team, channel: str) -> Record:
         return {"chat_id": team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
 
-    async def read_backlog(self, team: Team, since: float) -> None:
+    async def read_backlog(self) -> None:
         """Telegram counts an update as pending until the client, having queued it, polls again."""
-        while (await self._application.bot.get_webhook_info()).pending_update_count:
-            await asyncio.sleep(BACKLOG_POLL_SECONDS)
-        await self._application.update_queue.join()
+        async with asyncio.timeout(LONGEST_WAIT_FOR_BACKLOG):
+            while (await self._application.bot.get_webhook_info()).pending_update_count:
+                await asyncio.sleep(BACKLOG_POLL_SECONDS)
+            await self._application.update_queue.join()
 
     async def _on_update(self, update: Any, _context: Any) -> None:
         from telegram.ext import ApplicationHandlerStop
@@ -116,7 +126,7 @@ class TelegramGate(Gate):
         if update.callback_query and self._is_refused(update.callback_query):
             raise ApplicationHandlerStop
         message = update.message or update.edited_message
-        if not message:
+        if not message or update is self._released:
             return
         from_bot = bool(message.from_user and message.from_user.is_bot)
         decision, content = await self.judge(update.to_dict(), from_bot)
@@ -126,6 +136,16 @@ class TelegramGate(Gate):
         if decision == "admit":
             self._admitted.append((message.chat.id, message.message_id))
             show_on_telegram(message, content)
+        if not self.backlog.is_read:
+            self.backlog.hold(update.to_dict(), functools.partial(self._release, update))
+            raise ApplicationHandlerStop
+
+    async def _release(self, update: Any) -> None:
+        """Through the library's own class, since Hermes's would take it for a double."""
+        from telegram.ext import Application
+
+        self._released = update
+        await Application.process_update(self._application, update)
 
     def _is_refused(self, press: Any) -> bool:
         """On Discord, a setting of Hermes's does this."""
@@ -139,21 +159,36 @@ class TelegramGate(Gate):
         if self._handler not in application.handlers.get(TELEGRAM_HANDLER_GROUP, ()):
             application.add_handler(self._handler, group=TELEGRAM_HANDLER_GROUP)
 
-    def _add_handler_on_connecting(self) -> None:
-        adapter = self.adapter
-        start_polling = adapter._start_polling_once
+    def _keep_pending_updates(self) -> None:
+        """Hermes would drop work and pauses: 0.19 at its start, and later ones after a conflict."""
+        if self.client and not hasattr(self.adapter, "_start_polling_once"):
+            return
+        start_polling = functools.partial(type(self.adapter)._start_polling_once, self.adapter)
 
-        async def start_behind_gate(application: Any, **options: Any) -> None:
+        async def start_behind_gate(application: Any, **options: Any) -> Any:
             self._add_handler(application)
-            options["drop_pending_updates"] = False  # work and pauses that were sent while down
-            await start_polling(application, **options)
+            return await start_polling(application, **options | KEEP_PENDING)
 
-        def mark_connected() -> None:  # with a webhook, polling never starts
-            self._add_handler(adapter._app)
-            type(adapter)._mark_connected(adapter)
+        self.adapter._start_polling_once = start_behind_gate
 
-        adapter._start_polling_once = start_behind_gate
-        adapter._mark_connected = mark_connected
+    def _gate_the_webhook(self) -> None:
+        """Hermes 0.19 starts one on an object that is yet to be made, and takes no attributes."""
+        from telegram.ext import Updater
+
+        adapter = self.adapter
+        is_reconnecting = hasattr(adapter, "teamwire_gate")
+        adapter.teamwire_gate = self
+        if is_reconnecting:
+            return
+        start_webhook = Updater.start_webhook
+
+        async def start_behind_gate(updater: Any, **options: Any) -> Any:
+            if adapter._app and adapter._app.updater is updater:
+                adapter.teamwire_gate._add_handler(adapter._app)
+                options |= KEEP_PENDING
+            return await start_webhook(updater, **options)
+
+        Updater.start_webhook = start_behind_gate
 
     def _overrule_topic_filter(self) -> None:
         """`allowed_topics` would drop a person's mention in another topic."""
@@ -173,17 +208,20 @@ class DiscordGate(Gate):
 
     def install(self) -> None:
         self._in_order = asyncio.Lock()
-        self._opened_at = time.time()
+        self._ready = asyncio.Event()
+        self._is_behind = True
+        self._waiting: dict[int, Any] = {}  # by id, until what came before them is read
+        self._known_to_hermes: set[int] = set()
         if self.client is None:
-            dispatch = functools.partial(type(self.adapter)._dispatch_discord_message, self.adapter)
-            self.adapter._dispatch_discord_message = functools.partial(self._on_message, dispatch)
+            dispatch = type(self.adapter)._dispatch_discord_message
+            self._hermes_handler = functools.partial(dispatch, self.adapter)
+            self.adapter._dispatch_discord_message = self._on_message
             return
-        self.client.on_message = functools.partial(self._on_message, self.client.on_message)
+        self._hermes_handler = self.client.on_message
+        self.client.on_message = self._on_message
         # Hermes offers the client only once it is ready, when some messages have come already.
-        recently = self._opened_at - DISCORD_CATCH_UP_SECONDS
-        received = self.client.cached_messages
-        early = [message for message in received if message.created_at.timestamp() > recently]
-        self._catching_up = asyncio.ensure_future(self._judge_in_order(early))
+        self._waiting = {message.id: message for message in self.client.cached_messages}
+        self._known_to_hermes = set(self._waiting)
 
     def place(self, team: Team, channel: str) -> Record:
         channel = channel or team.get("DISCORD_CHANNEL_ID")
@@ -193,37 +231,70 @@ class DiscordGate(Gate):
         thread = {"chat_type": "thread", "thread_id": channel, "parent_chat_id": str(parent)}
         return {"chat_id": channel, **thread}
 
-    async def read_backlog(self, team: Team, since: float) -> None:
-        """Discord sends none. Only cancels are looked up, since their senders repeat the rest."""
-        if not since:
-            return
-        ids = {team.get("DISCORD_CHANNEL_ID"), *filter(None, map(team.topic, team.names))}
-        missed = [
-            message
-            for channel in filter(None, map(self._channel, ids))
-            async for message in channel.history(limit=DISCORD_BACKLOG)
-            if since < message.created_at.timestamp() < self._opened_at
-            and "cancel" in message.content.lower()
-        ]
-        await self._judge_in_order(sorted(missed, key=lambda message: message.id))
+    async def read_backlog(self) -> None:
+        self._client().add_listener(self._on_new_session, "on_connect")
+        self._client().add_listener(self._on_ready, "on_ready")
+        self._ready.set()
+        await self._read_history()
+
+    async def _on_new_session(self) -> None:
+        """Discord repeats nothing from between two sessions."""
+        self._ready.clear()
+        self._is_behind = True
+        self.backlog.begin(self._read_history)
+
+    async def _on_ready(self) -> None:
+        self._ready.set()
+
+    async def _read_history(self) -> None:
+        await self._ready.wait()
+        await attempt(self._look_up_missed, "read what it had missed")
+        while self._waiting:
+            for message_id in sorted(self._waiting):
+                judging = functools.partial(self._pass_through, self._waiting.pop(message_id))
+                await attempt(judging, "judge a message that it had missed")
+        self._is_behind = False
+
+    async def _look_up_missed(self) -> None:
+        team = self.backlog.team
+        if after := last_heard(team.store):
+            missed = await missed_messages(self._client(), team, after)
+            self._waiting |= {message.id: message for message in missed}
+        else:  # what was said before the first start is not work to do
+            self._note_heard(id_at(time.time()))
+
+    def _client(self) -> Any:
+        return self.client or self.adapter._client
 
     def _channel(self, channel_id: str) -> Any:
-        return (self.client or self.adapter._client).get_channel(int(channel_id))
+        return self._client() and self._client().get_channel(int(channel_id))
 
-    async def _on_message(self, hermes_handler: Callable[[Any], Any], message: Any) -> Any:
+    async def _on_message(self, message: Any) -> Any:
+        if not self._is_behind:
+            return await self._pass_through(message)
+        self._waiting[message.id] = message
+        return False
+
+    async def _pass_through(self, message: Any) -> Any:
+        raw = raw_discord(message)
         async with self._in_order:
-            decision, content = await self.judge(raw_discord(message), message.author.bot)
+            decision, content = await self.judge(raw, message.author.bot)
+            await asyncio.to_thread(self._note_heard, message.id)
+        if decision == "drop" or message.id in self._known_to_hermes:
+            return False
         if decision == "admit":
             message = copy.copy(message)  # the client keeps the original, for replies to it
             message.content = content
             # Hermes knows no other way of being addressed.
-            message.mentions = [*message.mentions, (self.client or self.adapter._client).user]
-        return False if decision == "drop" else await hermes_handler(message)
+            message.mentions = [*message.mentions, self._client().user]
+        if self.backlog.is_read:
+            return await self._hermes_handler(message)
+        self.backlog.hold(raw, functools.partial(self._hermes_handler, message))
+        return False
 
-    async def _judge_in_order(self, messages: list[Any]) -> None:
-        async with self._in_order:
-            for message in messages:
-                await self.judge(raw_discord(message), message.author.bot)
+    def _note_heard(self, message_id: int) -> None:
+        with contextlib.suppress(OSError):  # the guard knows a message that is read twice
+            note_heard(self.backlog.team.store, message_id)
 
 
 def show_on_telegram(message: Any, content: str) -> None:

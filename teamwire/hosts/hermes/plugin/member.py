@@ -18,6 +18,7 @@ from teamwire.core.team import Team
 from teamwire.hosts.hermes.plugin.adapter import AdapterHost, as_plain_text
 from teamwire.hosts.hermes.plugin.approvals import Approvals
 from teamwire.hosts.hermes.plugin.background import BackgroundWork
+from teamwire.hosts.hermes.plugin.backlog import Backlog
 from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
 from teamwire.hosts.hermes.plugin.fallback import InjectingHost
 from teamwire.hosts.hermes.plugin.gates import GATES, Decision, Ruling
@@ -40,6 +41,7 @@ class Member:
     host: AdapterHost
     keeper: Keeper
     approvals: Approvals
+    backlog: Backlog
 
     def __init__(self, env_file: Path) -> None:
         self.home = env_file.parent.parent
@@ -63,7 +65,9 @@ class Member:
             self.host = self._choose_host(adapter, inject)
             self.keeper = Keeper(self.team.path, self.host)
             self.approvals = Approvals(self.keeper)
-        gate = GATES[self.team.platform](adapter, client, self.judge, self.approvals.may_press)
+            self.backlog = Backlog(self.keeper)
+        make_gate = GATES[self.team.platform]
+        gate = make_gate(adapter, client, self.judge, self.approvals.may_press, self.backlog)
         self.host.attach(gate)
         gate.install()
         self._was_connected = False
@@ -99,7 +103,7 @@ class Member:
     # --- The keeper ---
 
     def may_start_turns(self) -> bool:
-        return self.has_hooks and self.host.has_read_backlog() and not pause_file(self.home)
+        return self.has_hooks and self.backlog.is_read and not pause_file(self.home)
 
     def is_cancelled(self, turn: Record) -> bool:
         return self.keeper.guard.journal.cancel_of(Turn.from_dict(turn)) is not None

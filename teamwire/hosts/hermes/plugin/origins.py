@@ -42,10 +42,6 @@ class Origins:
     def was_stopped(self, conversation: Conversation) -> bool:
         return bool(self._last(conversation).get("stopped"))
 
-    def latest_start(self) -> float:
-        """When the last turn of all began, or 0."""
-        return float(max((last["turn"]["at"] for last in self._store.all(FOLDER)), default=0))
-
     def of_event(self, event: Any, conversation: Conversation) -> Record | None:
         """None for a message that only Hermes allows. A batch has the id of its first message."""
         if event is None:
