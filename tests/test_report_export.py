@@ -175,7 +175,7 @@ def test_a_team_file_that_was_asked_for_must_be_sound(looping):
     assert "TEAM_TASK_BUDGET" in looping.run(looping.file, expect=2)
 
 
-def test_a_team_on_a_platform_with_no_export_is_not_used(looping):
+def test_a_team_on_another_platform_is_not_used(looping):
     looping.roster("TEAM_PLATFORM=discord")
     [chat] = looping.report()["chats"]
     assert chat["replay"] is None and all(agent["guessed"] for agent in chat["agents"])

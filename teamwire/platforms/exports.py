@@ -3,8 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from teamwire.core.store import Record
+
+LAST_SECOND = 2**33  # a later date is damage
+
+
+class Account(NamedTuple):
+    name: str
+    is_bot: bool
+    username: str = ""  # as in a message's `mentions`
 
 
 @dataclass(slots=True)
@@ -22,6 +31,7 @@ class ExportedMessage:
     file: str
     forwarded: bool
     topic: int
+    as_sent: str = ""  # where a bot gets a text other than the one that people see
 
 
 @dataclass
@@ -34,14 +44,17 @@ class ExportedChat:
     messages: list[ExportedMessage]  # oldest first
     topics: dict[int, str]  # their titles
     skipped: int  # entries that are unsupported, damaged or doubled
+    accounts: dict[str, Account] | None = None  # by id, if the export says who is a bot
 
 
 class ExportFormat(ABC):
     """One platform's exports."""
 
     title: str
-    file_name: str  # in lower case, as are the next
-    html_file_names: tuple[str, ...]  # of an export that was saved for reading in a browser
+    file_name: str  # to tell people
+    file_pattern: str  # for that name in lower case, as is the next
+    html_pattern: str  # for an export that was saved for reading in a browser
+    has_file_per_topic = False
     how_to_export: str
     general_topic: int
     posts_per_minute: int  # that the platform allows a bot in a group
@@ -55,6 +68,10 @@ class ExportFormat(ABC):
     @abstractmethod
     def parse(self, text: str, on_message: Callable[[], None]) -> list[ExportedChat]:
         """Every chat in the export, with its text as it is. Raises what `json.loads` does."""
+
+    def joined(self, chats: list[ExportedChat]) -> list[ExportedChat]:
+        """The chats that all of an export's files make together."""
+        return chats
 
     @abstractmethod
     def as_received(

@@ -8,6 +8,7 @@ from teamwire.core.settings import Settings
 from teamwire.core.team import Team
 from teamwire.operator.report.finding import Finding
 from teamwire.operator.report.floods import find_bursts, find_storms
+from teamwire.operator.report.formats import FORMATS
 from teamwire.operator.report.half_written import find_half_written
 from teamwire.operator.report.handoffs import Handoff, Outcome, find_unanswered, follow_handoffs
 from teamwire.operator.report.loops import find_loops
@@ -58,7 +59,12 @@ class Report:
 
     def caveats(self) -> list[str]:
         """What the reader should know before trusting the rest."""
-        notes = [self._note_on_agents(), self._note_on_open_handoffs(), self._note_on_skipped()]
+        notes = [
+            self._note_on_agents(),
+            self._note_on_missing_threads(),
+            self._note_on_open_handoffs(),
+            self._note_on_skipped(),
+        ]
         return [note for note in notes if note]
 
     def _note_on_agents(self) -> str:
@@ -80,6 +86,19 @@ class Report:
             )
         return f"Taken for agents, by their messages: {listed(guessed)}. {advice}"
 
+    def _note_on_missing_threads(self) -> str:
+        chat = self.chat
+        all_answered = all(handoff.outcome == Outcome.ANSWERED for handoff in self.handoffs)
+        if all_answered or not chat.format.has_file_per_topic:
+            return ""
+        if team := self.participants.team:
+            threads = filter(None, map(team.topic, team.names))
+            may_lack_some = any(int(thread) not in chat.topics for thread in threads)
+        else:
+            may_lack_some = len(chat.topics) == 1
+        advice = f"An answer may be in a thread that is not here. {chat.format.how_to_export}"
+        return advice if may_lack_some else ""
+
     def _note_on_open_handoffs(self) -> str:
         still_open = [handoff for handoff in self.handoffs if handoff.outcome == Outcome.OPEN]
         if not still_open:
@@ -98,6 +117,8 @@ class Report:
 
 
 def analyse(chat: ExportedChat, team: Team | None) -> Report:
+    if team and FORMATS.get(team.platform) is not chat.format:
+        team = None
     participants = Participants(chat, team)
     settings = team or DEFAULT_SETTINGS
     posts = read_posts(chat, participants)

@@ -7,6 +7,7 @@ from teamwire.core.store import Record
 from teamwire.operator.report.analysis import Report
 from teamwire.operator.report.finding import Evidence, Finding, authors
 from teamwire.operator.report.participants import ChatAgent
+from teamwire.operator.report.posts import Post
 from teamwire.operator.report.replay import Replay
 from teamwire.setup.words import local_time, one_line, shown
 
@@ -62,8 +63,8 @@ def _finding(finding: Finding, report: Report) -> Record:
         "detail": finding.detail,
         "remedy": finding.remedy,
         "agents": authors(finding.posts),
-        "trigger": finding.trigger.message.id if finding.trigger else None,
-        "message_ids": [post.message.id for post in finding.posts],
+        "trigger": _id_of(finding.trigger) if finding.trigger else None,
+        "message_ids": [_id_of(post) for post in finding.posts],
         "evidence": [_evidence(evidence) for evidence in finding.evidence],
     }
 
@@ -72,8 +73,14 @@ def _evidence(evidence: Evidence) -> Record:
     post = evidence.post
     return {
         "label": evidence.label,
-        "id": post.message.id,
+        "id": _id_of(post),
         "date": local_time(post.message.local, "%Y-%m-%dT%H:%M:%S"),
         "from": post.author,
         "text": shown(post.text, LONGEST_QUOTE),
     }
+
+
+def _id_of(post: Post) -> int | str:
+    """Most readers of JSON would round a number as long as Discord's ids."""
+    number = post.message.id
+    return number if abs(number) < 2**53 else str(number)

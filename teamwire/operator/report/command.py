@@ -7,12 +7,10 @@ from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.files import write_whole
-from teamwire.core.settings import PLATFORM_NAMES
 from teamwire.core.team import Team
 from teamwire.operator.cli import team_file_path
 from teamwire.operator.report import as_json, export, page, source, terminal
 from teamwire.operator.report.analysis import Report, analyse
-from teamwire.operator.report.formats import FORMATS
 from teamwire.setup.teamfile import TeamFile
 
 
@@ -21,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "export",
         metavar="EXPORT",
-        help=f"Telegram Desktop's result.json, its folder or a zip; {limit}",
+        help=f"the JSON of Telegram Desktop or DiscordChatExporter, its folder or a zip; {limit}",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="also write it as one self-contained page")
@@ -68,9 +66,6 @@ def read_team(path: Path) -> Team | None:
     if not path.exists() and not was_asked_for:
         return None
     team_file = TeamFile.read(path)
-    platforms_without_export = set(PLATFORM_NAMES) - set(FORMATS)
-    if team_file.platform in platforms_without_export:
-        return None
     any_agent = team_file.agents[0].name if team_file.agents else None
     return Team(path, me=any_agent)
 

@@ -5,23 +5,33 @@ from pathlib import Path
 
 from teamwire.core.errors import ConfigError
 from teamwire.operator.report import progress, source
-from teamwire.operator.report.formats import HOW_TO_EXPORT, format_of
+from teamwire.operator.report.formats import FORMATS, format_of, how_to_export
 from teamwire.platforms.exports import ExportedChat
 from teamwire.setup.words import one_line
 
 
 def read(path: Path) -> list[ExportedChat]:
-    chats = _parse(source.read_text(path), path)
-    if not chats:
-        raise ConfigError(
-            f"{path} is JSON, but has no chat with a list of messages. {HOW_TO_EXPORT}"
-        )
+    parts = [chat for file, text in source.read_texts(path) for chat in _read_file(text, file)]
+    chats = [
+        chat
+        for known in FORMATS.values()
+        for chat in known.joined([part for part in parts if part.format is known])
+    ]
     skipped = sum(chat.skipped for chat in chats)
     if skipped and not any(chat.messages for chat in chats):
-        raise ConfigError(f"None of the {skipped} messages in {path} can be read. {HOW_TO_EXPORT}")
+        advice = chats[0].format.how_to_export
+        raise ConfigError(f"None of the {skipped} messages in {path} can be read. {advice}")
     for chat in chats:
         _make_titles_safe(chat)
     return chats
+
+
+def _read_file(text: str, path: Path) -> list[ExportedChat]:
+    if chats := _parse(text, path):
+        return chats
+    raise ConfigError(
+        f"{path} is JSON, but has no chat with a list of messages. {how_to_export(text)}"
+    )
 
 
 def _parse(text: str, path: Path) -> list[ExportedChat]:
@@ -34,7 +44,7 @@ def _parse(text: str, path: Path) -> list[ExportedChat]:
         except (ValueError, RecursionError):
             problem = "is nested too deeply or has an endless number"
     raise ConfigError(
-        f"{path} {problem}. Export the chat again, and let it finish. {HOW_TO_EXPORT}"
+        f"{path} {problem}. Export the chat again, and let it finish. {how_to_export(text)}"
     )
 
 

@@ -3,18 +3,25 @@
 They are apart from the registry of platforms, since no agent needs them.
 """
 
+from teamwire.platforms.discord.export import DiscordExport
 from teamwire.platforms.exports import ExportFormat
 from teamwire.platforms.telegram.export import TelegramExport
 
 FORMATS: dict[str, ExportFormat] = {
     "telegram": TelegramExport(),
+    "discord": DiscordExport(),
 }
 
 FILE_NAMES = [known.file_name for known in FORMATS.values()]
-HTML_FILE_NAMES = [name for known in FORMATS.values() for name in known.html_file_names]
 HOW_TO_EXPORT = " ".join(known.how_to_export for known in FORMATS.values())
 
 
 def format_of(text: str) -> ExportFormat:
     """The one that sees the most messages in this export."""
     return max(FORMATS.values(), key=lambda known: known.count_messages(text))
+
+
+def how_to_export(text: str) -> str:
+    """Advice for the platform that this text comes from, or for all if that is unclear."""
+    likeliest = format_of(text)
+    return likeliest.how_to_export if likeliest.count_messages(text) else HOW_TO_EXPORT

@@ -1,4 +1,4 @@
-"""Guesses who is a bot and what it is called, since an export has no usernames and no bot flag."""
+"""Guesses who is a bot and what it is called, where an export has no usernames and no bot flag."""
 
 import re
 from collections import Counter, defaultdict
@@ -29,7 +29,7 @@ def evident_bots(chat: ExportedChat, display_names: Mapping[str, str]) -> set[st
 def senders_by_alias(chat: ExportedChat, display_names: Mapping[str, str]) -> dict[str, str]:
     """Whom each @username and each name in an envelope stands for. Envelopes are the surer."""
     by_habits = dict(_aliases_by_habits(chat.messages, display_names))
-    return by_habits | dict(_aliases_by_envelopes(chat.messages))
+    return by_habits | dict(aliases_by_envelopes(chat.messages))
 
 
 def _gateways(messages: list[ExportedMessage]) -> Iterator[str]:
@@ -46,7 +46,7 @@ def _is_from_gateway(text: str) -> bool:
     return bool(GATEWAY_NOTICE.match(text)) or text.endswith(STREAMING_CURSORS)
 
 
-def _aliases_by_envelopes(messages: list[ExportedMessage]) -> Iterator[tuple[str, str]]:
+def aliases_by_envelopes(messages: list[ExportedMessage]) -> Iterator[tuple[str, str]]:
     """FROM names its sender, and the mention above TO is that name's username."""
     claimants: defaultdict[str, Counter[str]] = defaultdict(Counter)
     usernames = {}

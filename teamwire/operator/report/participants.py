@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from teamwire.core.team import Team
 from teamwire.operator.report import guesses
-from teamwire.platforms.exports import ExportedChat
+from teamwire.platforms.exports import Account, ExportedChat
 from teamwire.setup.words import one_line
 
 LONGEST_NAME = 40
@@ -31,7 +31,12 @@ class Participants:
             self.team = team
             self._add_team(team)
         people = re.findall(r"\d+", team.get("TEAM_HUMANS")) if team else []
-        self._add_guesses(chat, people)
+        if chat.accounts is None:
+            self._add_guesses(chat, people)
+        else:
+            self._add_bots(chat, chat.accounts, people)
+        for agent in self.agents_by_id.values():
+            self._agents_by_alias.setdefault(agent.name.lower(), agent)
 
     @property
     def agents(self) -> list[ChatAgent]:
@@ -78,8 +83,20 @@ class Participants:
         for alias, sender in new_aliases.items():
             if sender in self.agents_by_id:
                 self._add_alias(alias, self.agents_by_id[sender])
-        for agent in self.agents_by_id.values():
-            self._agents_by_alias.setdefault(agent.name.lower(), agent)
+
+    def _add_bots(
+        self, chat: ExportedChat, accounts: dict[str, Account], people: list[str]
+    ) -> None:
+        """The export says who is a bot. Only the names in envelopes are left to guess."""
+        for user_id, account in accounts.items():
+            if account.is_bot and user_id not in people and user_id not in self.agents_by_id:
+                name = one_line(account.name, LONGEST_NAME) or f"Account {user_id}"
+                self.agents_by_id[user_id] = ChatAgent(name, user_id)
+            if user_id in self.agents_by_id:
+                self._add_alias(f"@{account.username}", self.agents_by_id[user_id])
+        for alias, sender in guesses.aliases_by_envelopes(chat.messages):
+            if sender in self.agents_by_id and not self.find(alias):
+                self._add_alias(alias, self.agents_by_id[sender])
 
     def _add_alias(self, alias: str, agent: ChatAgent) -> None:
         self._agents_by_alias[alias] = agent

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from teamwire.core.store import Record
-from teamwire.platforms.exports import ExportedChat, ExportedMessage, ExportFormat
+from teamwire.platforms.exports import LAST_SECOND, ExportedChat, ExportedMessage, ExportFormat
 from teamwire.platforms.telegram.content import MOST_ENTITIES
 from teamwire.platforms.telegram.read import GENERAL_TOPIC
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
@@ -17,7 +17,6 @@ from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 GENERAL = int(GENERAL_TOPIC)  # the topic of a message that replies to nothing
 IN_ANOTHER_CHAT = 0  # an id that no message here has
 REPLAY_GROUP_ID = "-1"
-LAST_SECOND = 2**33  # a later date is damage
 CODE_AND_LINK_TYPES = ("code", "pre", "link", "text_link", "email")  # an @name there is no mention
 MENTION = re.compile(r"(?:(?<![\w/@])|(?<=^/)\w+)@(\w{4,32})\b")
 BACKSLASH_OR_HEX_ESCAPE = re.compile(r"\\\\|\\x(?=[0-9a-fA-F]{2})")
@@ -45,10 +44,12 @@ Entry = ExportedMessage | ServiceEntry
 class TelegramExport(ExportFormat):
     title = "Telegram"
     file_name = "result.json"
-    html_file_names = ("messages.html", "export_results.html")
+    file_pattern = r"result\.json"
+    html_pattern = r"(messages|export_results)\.html"
     how_to_export = (
         "In Telegram Desktop, open the chat's menu (⋮), choose Export chat history, "
-        "and set Format to Machine-readable JSON."
+        "and set Format to Machine-readable JSON. In a group with topics, first choose "
+        "View as Messages."
     )
     general_topic = GENERAL
     posts_per_minute = 20
