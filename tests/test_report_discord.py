@@ -169,6 +169,8 @@ def test_what_is_said_and_what_only_looks_so(server):
     typed, _, reply, forwarded, embedded = chat.messages
     assert reply.reply_to == typed.id and typed.local - typed.at == 7200
     assert forwarded.forwarded and embedded.text == "Approve?"
+    pin["type"] = "Unheard of"
+    assert export.read(server.write(document))[0].skipped == 1
 
 
 def test_advice_fits_the_platform(group, server):

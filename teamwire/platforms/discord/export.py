@@ -21,6 +21,7 @@ from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 NO_TOPIC = 0
 NO_SERVER = "0"  # the id that the exporter gives for direct messages
 SPOKEN_TYPES = ("Default", "Reply", "20", "23")  # the numbers are answers to commands
+SERVICE_TYPES = re.compile(r"Call|(Recipient|Channel|Guild|Thread)\w+|\d+")
 USER_MENTION = re.compile(r"(?<!\\)<@!?(\d+)>")
 MOST_MENTIONS = 100
 DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
@@ -163,8 +164,9 @@ def _name_mentions(message: ExportedMessage, accounts: dict[str, Account]) -> No
 
 
 def _read_entry(raw: Record, accounts: dict[str, Account]) -> object:
-    if str(raw.get("type", "Default")) not in SPOKEN_TYPES:
-        return SERVICE_ENTRY
+    kind = str(raw.get("type", "Default"))
+    if kind not in SPOKEN_TYPES:
+        return SERVICE_ENTRY if SERVICE_TYPES.fullmatch(kind) else None
     at, local = _times(raw["timestamp"])
     edited = raw.get("timestampEdited")
     mentioned = (raw.get("mentions") or [])[:MOST_MENTIONS]
