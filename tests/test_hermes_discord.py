@@ -119,8 +119,9 @@ def what_was_missed_is_read_before_lost_work_starts_again(team, pid_file, thread
     chat.call(pine.token, f"POST /channels/{chat.channel_id}/messages", reply)
 
     team.start("pine").wait_for_post("pine", "A person stopped this", timeout=60)
-    for words in "Paused.", "heard mended", "heard in private":
-        team.wait_for_post("pine", words, timeout=60)
+    for words in "heard mended", "heard in private":
+        team.wait_for_post("pine", words)
+    assert team.store_of("pine").exists("", "paused")
     assert len(team.turns("pine")) == turns_before + 2
     assert "second thoughts" not in str(team.turns("pine"))
 
@@ -130,7 +131,7 @@ def what_was_said_between_two_sessions_is_read(team, thread):
     with team.socket.dropping_events():
         team.chat.say(PERSON, "/team resume", thread)
     team.socket.disconnect()
-    team.wait_for_post("pine", "heard a held job", timeout=60)
+    team.wait_for_post("pine", "heard a held job")
     assert len(team.turns("pine")) == turns_before + 1
 
 
