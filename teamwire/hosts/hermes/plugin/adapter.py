@@ -164,9 +164,12 @@ class AdapterHost:
                     self.member.origins.note_turn(turn, was_stopped=True)
 
     def _may_resume(self, conversation: Conversation) -> bool:
-        """Not what was stopped, nor a turn that the keeper repeats itself."""
+        """Not what was stopped, nor a turn of the keeper's, which it repeats itself if need be.
+
+        After a crash, Hermes resumes every recent session, even one whose turn had ended.
+        """
         last_turn = self.member.origins.last_turn(conversation)
-        if last_turn and self.member.is_cancelled(last_turn):
+        if last_turn and (last_turn["item"] or self.member.is_cancelled(last_turn)):
             return False
         was_stopped = self.member.origins.was_stopped(conversation)
         return not (was_stopped or self.member.keeper.will_run_again(conversation))
