@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from collections.abc import Iterator
 
 from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
 from teamwire.core.files import surplus_files
@@ -66,10 +67,7 @@ def post_message(
         _note_word_to_person(Journal(team.store), message)
     else:
         _wait_if_asked(poster, message, give_up_at)
-        message.message_ids = [
-            _post_part(poster, message, text, upload, give_up_at)
-            for text in poster.envelopes(message)
-        ]
+        message.message_ids = _post_parts(poster, message, upload, give_up_at)
     message.waiting = False
     advance(message, Event.POSTED, time.time())
     if (message.session or message.kind == Kind.RESULT) and not message.private:
@@ -82,6 +80,29 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
     typed = Sent.from_dict(message)
     post_message(local_team(team), typed, patience)
     message.update(typed.to_dict())
+
+
+def _post_parts(
+    poster: Poster, message: Sent, upload: Upload | None, give_up_at: float
+) -> list[str]:
+    texts = poster.envelopes(message)
+    message_ids: list[str] = []
+    for text in texts:
+        with _telling_progress(len(message_ids), len(texts)):
+            message_ids.append(_post_part(poster, message, text, upload, give_up_at))
+    return message_ids
+
+
+@contextlib.contextmanager
+def _telling_progress(posted: int, total: int) -> Iterator[None]:
+    """Adds to an error which parts of a message stand in the chat."""
+    try:
+        yield
+    except TeamError as error:
+        if posted:
+            went = "Part 1" if posted == 1 else f"Parts 1 to {posted}"
+            error.args = (f"{error} {went} of {total} went, and this was part {posted + 1}.",)
+        raise
 
 
 def _post_for_person(
@@ -102,7 +123,8 @@ def _post_for_person(
         file = (message.file_names[number], files[number][1]) if number < len(files) else None
         try:
             _wait_if_asked(poster, part, give_up_at)
-            message_id = _post_part(poster, part, texts[number], file, give_up_at)
+            with _telling_progress(number, len(texts)):
+                message_id = _post_part(poster, part, texts[number], file, give_up_at)
         except NotDelivered as error:
             if not (is_last and isinstance(error, OutcomeUnknown)):
                 message.misses += 1
@@ -130,10 +152,10 @@ def _post_part(
 ) -> str:
     for _ in range(TRIES - 1):
         try:
-            return poster.post(message, text, upload)
+            return poster.post_or_move(message, text, upload)
         except NotDelivered as error:
             _sit_out(error, give_up_at)
-    return poster.post(message, text, upload)
+    return poster.post_or_move(message, text, upload)
 
 
 def _sit_out(error: NotDelivered, give_up_at: float) -> None:

@@ -173,3 +173,16 @@ def test_blank_messages_point_at_the_content_intent(team):
     team.bots["pine"].message_content = False
     team.chat.say(PERSON, "/team pause")
     assert "Message Content intent" in team.verdicts("pine")[0].reason
+
+
+def test_a_send_that_breaks_off_says_which_parts_went(team, monkeypatch):
+    create_message = team.chat._create_message
+
+    def fail_after_this(call):
+        team.chat.fail_next("create_message", (502, "Bad Gateway"))
+        return create_message(call)
+
+    monkeypatch.setattr(team.chat, "_create_message", fail_after_this)
+    done = team.run("oak", "send_to_agent.py", "pine", stdin=LONG)
+    assert done.returncode == 5
+    assert "Part 1 of 4 went, and this was part 2. Run the same command again." in done.stderr

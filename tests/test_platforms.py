@@ -7,7 +7,14 @@ import requests
 import responses
 from urllib3.exceptions import MaxRetryError
 
-from teamwire.core.errors import DownloadFailed, NotDelivered, OutcomeUnknown, Refused, TeamError
+from teamwire.core.errors import (
+    DownloadFailed,
+    NotDelivered,
+    OutcomeUnknown,
+    PlaceGone,
+    Refused,
+    TeamError,
+)
 from teamwire.core.team import Team
 from teamwire.platforms.registry import downloader_for, poller_for, poster_for
 from teamwire.protocol.records import Sent
@@ -58,7 +65,7 @@ ON_TELEGRAM = [
     (page(429, **{"Retry-After": "9"}), NotDelivered, "a wait of 9 s", 9),
     (telegram(429), NotDelivered, "a wait of 5 s", 5),
     (telegram(400, migrate_to_chat_id=-200), NotDelivered, "supergroup", 0),
-    (telegram(400, "message thread not found"), Refused, "topic 7 is gone", None),
+    (telegram(400, "message thread not found"), PlaceGone, "topic 7 is gone", None),
     (telegram(400, "TOPIC_CLOSED"), Refused, "topic 7 is closed", None),
     (telegram(400, "chat not found"), Refused, "TELEGRAM_GROUP_ID", None),
     (telegram(401, "Unauthorized"), Refused, "OAK_BOT_TOKEN is wrong", None),
@@ -74,7 +81,7 @@ ON_DISCORD = [
     (discord(403, 40333), Refused, "Cloudflare is blocking", None),
     (page(404), Refused, "DISCORD_API_URL", None),
     (discord(401), Refused, "OAK_BOT_TOKEN is wrong", None),
-    (discord(404, 10003), Refused, "Channel 7 does not exist", None),
+    (discord(404, 10003), PlaceGone, "Channel 7 does not exist", None),
     (discord(403, 50001), Refused, "no access to channel 7", None),
     (discord(403, 50013), Refused, "Attach Files in channel 7", None),
     (discord(400, 50083), Refused, "archived or locked", None),

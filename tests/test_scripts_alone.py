@@ -152,3 +152,15 @@ def test_a_malformed_env_file_names_the_cause_and_not_the_content(tmp_path, save
     with pytest.raises(send_to_agent.ConfigError, match=words) as refusal:
         send_to_agent.read_env(path)
     assert "pasted" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_only_a_home_that_apply_made_is_told_to_run_setup(team, is_applied):
+    if is_applied:
+        (team.folder / "lib/teamwire").mkdir(parents=True)
+    team.chat.delete_topic(team.topics["pine"])
+    team.chat.fail_next("sendMessage", (400, "Bad Request: something new"))
+    team.configure(ELM_USERNAME=None)
+    for peer in "pine", "pine", "elm":
+        done = team.run("oak", "send_to_agent.py", peer, "Build it")
+        assert done.returncode and ("setup_team.py" in done.stderr) == is_applied

@@ -204,7 +204,7 @@ class Courier:
             raise Refused("its file is no longer in the state folder.") from None
         message.failures = 0
         if post.kind == Kind.RECEIPT:
-            delete_later(self.journal, post)
+            delete_later(self.team, self.journal, post)
         return True
 
     def _post_from_outbox(self, message: OutboxPost, alarm: Alarm) -> None:

@@ -9,7 +9,7 @@ from teamwire.agent.rest import Alarm, Rest
 from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.team import Team
 from teamwire.journal import Journal
-from teamwire.platforms.registry import editor_for
+from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.protocol.records import Kind, Leftover, Received, Sent, Status, key_of
 
 log = logging.getLogger("teamwire")
@@ -19,10 +19,11 @@ SHORTEST_PAUSE = 30  # after a deletion that failed
 WATCHED = (Leftover.FOLDER, Received.FOLDER, Sent.FOLDER)
 
 
-def delete_later(journal: Journal, post: Sent) -> None:
+def delete_later(team: Team, journal: Journal, post: Sent) -> None:
     leftover = Leftover.copy_of(post)
     leftover.key = f"{post.key}.{post.message_ids[0]}"
     leftover.at = post.posted
+    leftover.numbering = poster_for(team).numbering()
     with contextlib.suppress(OSError):  # it is posted, and only tidiness is at stake
         journal.save(leftover)
 
@@ -69,8 +70,9 @@ class Tidier:
         return bool(request and request.wants_result and not self.journal.is_answered(request))
 
     def _delete(self, post: Leftover) -> None:
+        is_within_reach = post.numbering == poster_for(self.team).numbering()
         try:
-            for message_id in filter(str.isdecimal, post.message_ids):
+            for message_id in filter(str.isdecimal, post.message_ids if is_within_reach else ()):
                 editor_for(self.team).delete(post, message_id)
         except NotDelivered:
             raise

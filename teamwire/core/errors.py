@@ -15,6 +15,10 @@ class Refused(TeamError):
     exit_code = 3
 
 
+class PlaceGone(Refused):
+    """The topic or channel does not exist."""
+
+
 class NotDelivered(TeamError):
     """The message did not arrive, and may if it is tried again after `retry_after` seconds."""
 

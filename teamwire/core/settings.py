@@ -88,6 +88,12 @@ class Settings:
         self.path = path
         self.values = dict(values)
 
+    @property
+    def has_setup(self) -> bool:
+        """Whether advice may name setup_team.py, which someone who copied one script lacks."""
+        is_in_package = __name__.startswith("teamwire.")
+        return is_in_package or self.path.with_name("lib").joinpath("teamwire").is_dir()
+
     def get(self, key: str, default: str = "") -> str:
         """What the file itself says."""
         return self.values.get(setting_name(key)) or default
@@ -100,9 +106,10 @@ class Settings:
         value = self.value(key)
         if not re.fullmatch(pattern, value, re.ASCII):
             problem = "malformed" if value else "missing"
+            fix = "Fix the team file, and run setup_team.py apply."
             raise ConfigError(
                 f"{setting_name(key)} is {problem} in {self.path}. "
-                "Fix the team file, and run setup_team.py apply."
+                + (fix if self.has_setup else "Set it there, as agents.env.example shows.")
             )
         return value
 

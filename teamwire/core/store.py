@@ -65,7 +65,7 @@ class Store:
         if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
             raise ConfigError(
                 f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
             )
         if stored_format == STATE_FORMAT and record.get("key") == key:
             return dict(record)

@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, Refused
+from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, PlaceGone, Refused
 from teamwire.core.secrets import redact, without_token
 from teamwire.core.settings import setting_name
 from teamwire.core.store import Record
-from teamwire.core.team import Team
-from teamwire.core.text import split
+from teamwire.core.team import Team, bot_of
+from teamwire.core.text import digest, split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
 from teamwire.platforms.mentions import without_mentions
 from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
@@ -24,6 +24,9 @@ from teamwire.protocol.people import texts_for_person
 from teamwire.protocol.records import Sent
 
 MOST_POLLS_TO_CATCH_UP = 20  # a busy chat is never quiet
+CHECK_BY_HAND = "Check the settings, and this bot's rights in the chat."
+NEW_TOPIC = "Delete {}_TOPIC_ID and run `setup_team.py apply`."
+NEW_TOPIC_BY_HAND = "Make a new one, and put its id in {}_TOPIC_ID."
 LONGEST_LIMIT = 86400  # seconds, after which the platform is asked again, whatever it said
 
 
@@ -41,6 +44,7 @@ class Poster(Platform):
 
     limits: Limits
     fixes: dict[str, str]  # advice, by a word or code in the platform's error
+    place_gone: str  # the one of those words that says that a topic or channel does not exist
     drops_doubles = False  # the platform keeps a post once, however often it is tried
 
     def __init__(self, team: Team) -> None:
@@ -67,6 +71,25 @@ class Poster(Platform):
     @abstractmethod
     def common_ground(self) -> tuple[str, str]:
         """The id of the team's group, if topics need one, and of the topic that is everyone's."""
+
+    def post_or_move(self, message: Sent, text: str, upload: Upload | None) -> str:
+        """As `post`. What is for people goes to my own topic, if the one for it is gone."""
+        try:
+            return self.post(message, text, upload)
+        except PlaceGone:
+            own_topic = self.team.topic(self.team.me)
+            is_at_home = message.topic == own_topic and (own_topic or not message.channel)
+            if not message.plain or message.private or is_at_home:
+                raise
+        moved = Sent.copy_of(message)
+        moved.topic = own_topic
+        moved.channel = ""
+        return self.post(moved, text, upload)
+
+    def numbering(self) -> str:
+        """Changes with the bot or the group, after which the id of a post may be another's."""
+        group, _ = self.common_ground()
+        return digest(bot_of(self.token), group)
 
     def channel_of(self, message: Sent) -> str:
         """Where it will be posted, if the platform limits each channel apart."""
@@ -109,11 +132,17 @@ class Poster(Platform):
     def refusal(self, said: str, peer: str, place: str) -> Refused:
         """What the platform said, with the fix for it."""
         fitting = (fix for sign, fix in self.fixes.items() if sign in said.lower())
-        fix = next(fitting, "Run `setup_team.py check`.").format(
-            peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
+        has_setup = self.team.has_setup
+        fix = next(fitting, "Run `setup_team.py check`." if has_setup else CHECK_BY_HAND).format(
+            peer=peer,
+            place=place,
+            PEER=setting_name(peer),
+            ME=setting_name(self.team.me),
+            new_topic=(NEW_TOPIC if has_setup else NEW_TOPIC_BY_HAND).format(setting_name(peer)),
         )
         one_line = " ".join(without_token(said, self.token).split())
-        return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
+        error = PlaceGone if self.place_gone in said.lower() else Refused
+        return error(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
 
 
 def asked_wait(answer: Answer, stated: object = None) -> float:
@@ -202,7 +231,7 @@ class Poller(Platform):
             loud=loud,
         )
         self.poster.check_no_wait(self.poster.channel_of(message))
-        self.poster.post(message, text, upload)
+        self.poster.post_or_move(message, text, upload)
 
 
 class Editor(Platform):

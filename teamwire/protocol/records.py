@@ -259,6 +259,8 @@ class Leftover(Sent):
 
     FOLDER = "leftovers"
 
+    numbering: str = ""  # stands for the bot and the group to which its ids belong
+
 
 class Received(Message):
     """A message that reached this agent."""

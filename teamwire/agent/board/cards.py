@@ -10,7 +10,7 @@ from teamwire.agent.board.board import Board
 from teamwire.agent.board.posts import as_text, plain_post
 from teamwire.agent.board.tasks import Task
 from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
-from teamwire.platforms.registry import editor_for
+from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.posting import SLOT_SECONDS, post_message, take_slots
 from teamwire.protocol.clock import still_waits
 from teamwire.protocol.records import Keyed, OutboxPost, Sent
@@ -31,6 +31,7 @@ class Card(Keyed):
 
     task: str = ""
     message_id: str = ""
+    numbering: str = ""  # stands for the bot and the group to which that id belongs
     text: str = ""  # as it stands in the chat
     posts: int = 0
     at: float = 0  # of the last post or edit
@@ -92,6 +93,9 @@ class Cards:
         if not task or card.is_given_up:
             self._close(card)
             return
+        if card.message_id and card.numbering != poster_for(self.team).numbering():
+            card.message_id = card.text = ""
+            card.posts = 0
         now = time.time()
         text = as_text(self.team, wording.card(task, self.board.is_paused, now))
         if text != card.text:
@@ -133,6 +137,7 @@ class Cards:
                 card.posts -= 1
             raise
         card.message_id = message.message_ids[0]
+        card.numbering = poster_for(self.team).numbering()
         card.text = message.text
 
     def _edit(self, card: Card, task: Task, message: Sent) -> None:

@@ -32,9 +32,10 @@ class DiscordPoster(Poster):
         largest_file=10 * 2**20,
         altered="[\x00-\x08\x0b-\x1f\u2028-\u202e]",
     )
+    place_gone = "code 10003"
     fixes = {
         "http 401": "{ME}_BOT_TOKEN is wrong or revoked. Reset it in the Developer Portal.",
-        "code 10003": (
+        place_gone: (
             "Channel {place} does not exist. Check DISCORD_CHANNEL_ID and {PEER}_TOPIC_ID."
         ),
         "code 50001": (

@@ -25,10 +25,9 @@ class TelegramPoster(Poster):
         largest_file=20 * 2**20,
         altered="[\x00-\x09\x0b-\x1f\u2028-\u202e\u030a\u0333\u033f\u200e\u200f]",
     )
+    place_gone = "thread not found"
     fixes = {
-        "thread not found": (
-            "{peer}'s topic {place} is gone. Delete {PEER}_TOPIC_ID and run `setup_team.py apply`."
-        ),
+        place_gone: "{peer}'s topic {place} is gone. {new_topic}",
         "topic_closed": "{peer}'s topic {place} is closed. Reopen it, or change {PEER}_TOPIC_ID.",
         "chat not found": "Check TELEGRAM_GROUP_ID, and add this bot to the group.",
         "unauthorized": "{ME}_BOT_TOKEN is wrong or revoked. Copy it again from BotFather.",
