@@ -215,6 +215,12 @@ class Settings:
         self.path = path
         self.values = dict(values)
 
+    @property
+    def has_setup(self) -> bool:
+        """Whether advice may name setup_team.py, which someone who copied one script lacks."""
+        is_in_package = __name__.startswith("teamwire.")
+        return is_in_package or self.path.with_name("lib").joinpath("teamwire").is_dir()
+
     def get(self, key: str, default: str = "") -> str:
         """What the file itself says."""
         return self.values.get(setting_name(key)) or default
@@ -227,9 +233,10 @@ class Settings:
         value = self.value(key)
         if not re.fullmatch(pattern, value, re.ASCII):
             problem = "malformed" if value else "missing"
+            fix = "Fix the team file, and run setup_team.py apply."
             raise ConfigError(
                 f"{setting_name(key)} is {problem} in {self.path}. "
-                "Fix the team file, and run setup_team.py apply."
+                + (fix if self.has_setup else "Set it there, as agents.env.example shows.")
             )
         return value
 
@@ -323,7 +330,7 @@ class Store:
         if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
             raise ConfigError(
                 f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
             )
         if stored_format == STATE_FORMAT and record.get("key") == key:
             return dict(record)
@@ -1269,6 +1276,7 @@ class Incoming(NamedTuple):
     album: str = ""  # shared by files that were sent together
     may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
     joint: str = "\n"  # what stood between it and the next piece
+    numbered_by: str = ""  # the bot, where each counts the messages of one chat for itself
 
 
 def in_ascii(text: str) -> str:
@@ -1325,11 +1333,15 @@ def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
 # ==================================================================================================
 
 
-def task_begun_by(message: Incoming, me: str) -> str:
-    """The id of a person's task. In the group, every agent works out the same."""
+def mark_of(message: Incoming) -> str:
+    """A person's private chats with two bots have one id, and may number their messages alike."""
     mark = digest(message.chat, message.id)
-    # A person's private chats with two bots have one id, and may number their messages alike.
-    return (digest(mark, me) if message.private else mark)[:8]
+    return digest(mark, message.numbered_by) if message.numbered_by else mark
+
+
+def task_begun_by(message: Incoming) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    return mark_of(message)[:8]
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
@@ -2540,13 +2552,15 @@ class TelegramReader(Reader):
         quoted_from = self._teammate_of(parent)
         brings_parents_files = not is_bot and quoted_from != self.team.me
         length = len(text_field(message.get("text")).encode("utf-16-le", "surrogatepass")) // 2
+        is_private = message["chat"].get("type") == "private"
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
             topic=_telegram_topic(message),
             sender=str(author.get("id")),
             is_bot=is_bot,
-            private=message["chat"].get("type") == "private",
+            private=is_private,
+            numbered_by=self.team.bot_id(self.team.me) if is_private else "",
             in_group=chat == (new_group or group),
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
@@ -3064,10 +3078,6 @@ def woken(
 # ==================================================================================================
 
 
-def mark_of(message: Incoming) -> str:
-    return digest(message.chat, message.id)
-
-
 class People:
     def __init__(self, roster: Roster, inbox: Inbox, queue: bool) -> None:
         self.me = roster.me
@@ -3089,7 +3099,7 @@ class People:
         return Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=task_begun_by(message, self.me),
+            task=task_begun_by(message),
             chat=message.chat,
             channel="" if message.private else message.topic,
             home="" if message.private else message.topic,
@@ -3212,7 +3222,7 @@ class People:
 
     def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
         """A keeper answers it as it does a command: one agent for all."""
-        task = task_begun_by(message, self.me)
+        task = task_begun_by(message)
         command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
         return ignored(reason, command)
 
@@ -3361,6 +3371,7 @@ class Guard:
             return ignored(reason)
         item = Received.copy_of(envelope)
         item.sender = peer
+        item.chat = message.chat
         item.channel = message.topic
         item.message_id = message.id
         item.files = message.files
@@ -3391,14 +3402,18 @@ class Guard:
 
     def _check_untracked(self, item: Received) -> Verdict:
         """A hand-made message is known by its id in the chat, and briefly by its text."""
-        id_mark = digest(item.channel, item.message_id)
+        id_mark = digest(item.chat, item.channel, item.message_id)
+        released_mark = digest(item.channel, item.message_id)  # as the first release wrote it
         text_mark = digest(item.sender, item.text, item.files)
-        key_as_request = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
         with self.locked():
             now = self.journal.clock()
             seen = self.journal.seen()
             awaited = self.journal.awaited(item.sender)
-            is_known = id_mark in seen or self.journal.find(Received, key_as_request)
+            known = self._as_request(item)
+            if known and known.chat not in ("", item.chat):  # a new group counts from the start
+                item.message_id += item.chat.lstrip("-")
+                known = self._as_request(item)
+            is_known = known or id_mark in seen or released_mark in seen
             if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
                 return ignored("a repeat")
             lift_part_label(item)
@@ -3408,6 +3423,10 @@ class Guard:
                 verdict = self._admit(item)
             self.journal.remember(id_mark, text_mark)
             return verdict
+
+    def _as_request(self, item: Received) -> Received | None:
+        key = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
+        return self.journal.find(Received, key)
 
     def _add_part(self, item: Received, key: str) -> Verdict:
         if not has_valid_part(item):

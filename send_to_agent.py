@@ -57,6 +57,10 @@ class Refused(TeamError):
     exit_code = 3
 
 
+class PlaceGone(Refused):
+    """The topic or channel does not exist."""
+
+
 class NotDelivered(TeamError):
     """The message did not arrive, and may if it is tried again after `retry_after` seconds."""
 
@@ -283,6 +287,12 @@ class Settings:
         self.path = path
         self.values = dict(values)
 
+    @property
+    def has_setup(self) -> bool:
+        """Whether advice may name setup_team.py, which someone who copied one script lacks."""
+        is_in_package = __name__.startswith("teamwire.")
+        return is_in_package or self.path.with_name("lib").joinpath("teamwire").is_dir()
+
     def get(self, key: str, default: str = "") -> str:
         """What the file itself says."""
         return self.values.get(setting_name(key)) or default
@@ -295,9 +305,10 @@ class Settings:
         value = self.value(key)
         if not re.fullmatch(pattern, value, re.ASCII):
             problem = "malformed" if value else "missing"
+            fix = "Fix the team file, and run setup_team.py apply."
             raise ConfigError(
                 f"{setting_name(key)} is {problem} in {self.path}. "
-                "Fix the team file, and run setup_team.py apply."
+                + (fix if self.has_setup else "Set it there, as agents.env.example shows.")
             )
         return value
 
@@ -391,7 +402,7 @@ class Store:
         if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
             raise ConfigError(
                 f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire and run `setup_team.py apply`."
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
             )
         if stored_format == STATE_FORMAT and record.get("key") == key:
             return dict(record)
@@ -2032,6 +2043,9 @@ def _left_of(wait: Record) -> float:
 # ==================================================================================================
 
 
+CHECK_BY_HAND = "Check the settings, and this bot's rights in the chat."
+NEW_TOPIC = "Delete {}_TOPIC_ID and run `setup_team.py apply`."
+NEW_TOPIC_BY_HAND = "Make a new one, and put its id in {}_TOPIC_ID."
 LONGEST_LIMIT = 86400  # seconds, after which the platform is asked again, whatever it said
 
 
@@ -2049,6 +2063,7 @@ class Poster(Platform):
 
     limits: Limits
     fixes: dict[str, str]  # advice, by a word or code in the platform's error
+    place_gone: str  # the one of those words that says that a topic or channel does not exist
     drops_doubles = False  # the platform keeps a post once, however often it is tried
 
     def __init__(self, team: Team) -> None:
@@ -2075,6 +2090,25 @@ class Poster(Platform):
     @abstractmethod
     def common_ground(self) -> tuple[str, str]:
         """The id of the team's group, if topics need one, and of the topic that is everyone's."""
+
+    def post_or_move(self, message: Sent, text: str, upload: Upload | None) -> str:
+        """As `post`. What is for people goes to my own topic, if the one for it is gone."""
+        try:
+            return self.post(message, text, upload)
+        except PlaceGone:
+            own_topic = self.team.topic(self.team.me)
+            is_at_home = message.topic == own_topic and (own_topic or not message.channel)
+            if not message.plain or message.private or is_at_home:
+                raise
+        moved = Sent.copy_of(message)
+        moved.topic = own_topic
+        moved.channel = ""
+        return self.post(moved, text, upload)
+
+    def numbering(self) -> str:
+        """Changes with the bot or the group, after which the id of a post may be another's."""
+        group, _ = self.common_ground()
+        return digest(bot_of(self.token), group)
 
     def channel_of(self, message: Sent) -> str:
         """Where it will be posted, if the platform limits each channel apart."""
@@ -2117,11 +2151,17 @@ class Poster(Platform):
     def refusal(self, said: str, peer: str, place: str) -> Refused:
         """What the platform said, with the fix for it."""
         fitting = (fix for sign, fix in self.fixes.items() if sign in said.lower())
-        fix = next(fitting, "Run `setup_team.py check`.").format(
-            peer=peer, place=place, PEER=setting_name(peer), ME=setting_name(self.team.me)
+        has_setup = self.team.has_setup
+        fix = next(fitting, "Run `setup_team.py check`." if has_setup else CHECK_BY_HAND).format(
+            peer=peer,
+            place=place,
+            PEER=setting_name(peer),
+            ME=setting_name(self.team.me),
+            new_topic=(NEW_TOPIC if has_setup else NEW_TOPIC_BY_HAND).format(setting_name(peer)),
         )
         one_line = " ".join(without_token(said, self.token).split())
-        return Refused(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
+        error = PlaceGone if self.place_gone in said.lower() else Refused
+        return error(f'{self.title} said "{redact(one_line)[:200]}". {fix}')
 
 
 def asked_wait(answer: Answer, stated: object = None) -> float:
@@ -2176,9 +2216,10 @@ class DiscordPoster(Poster):
         largest_file=10 * 2**20,
         altered="[\x00-\x08\x0b-\x1f\u2028-\u202e]",
     )
+    place_gone = "code 10003"
     fixes = {
         "http 401": "{ME}_BOT_TOKEN is wrong or revoked. Reset it in the Developer Portal.",
-        "code 10003": (
+        place_gone: (
             "Channel {place} does not exist. Check DISCORD_CHANNEL_ID and {PEER}_TOPIC_ID."
         ),
         "code 50001": (
@@ -2376,10 +2417,9 @@ class TelegramPoster(Poster):
         largest_file=20 * 2**20,
         altered="[\x00-\x09\x0b-\x1f\u2028-\u202e\u030a\u0333\u033f\u200e\u200f]",
     )
+    place_gone = "thread not found"
     fixes = {
-        "thread not found": (
-            "{peer}'s topic {place} is gone. Delete {PEER}_TOPIC_ID and run `setup_team.py apply`."
-        ),
+        place_gone: "{peer}'s topic {place} is gone. {new_topic}",
         "topic_closed": "{peer}'s topic {place} is closed. Reopen it, or change {PEER}_TOPIC_ID.",
         "chat not found": "Check TELEGRAM_GROUP_ID, and add this bot to the group.",
         "unauthorized": "{ME}_BOT_TOKEN is wrong or revoked. Copy it again from BotFather.",
@@ -2940,10 +2980,7 @@ def post_message(
         _note_word_to_person(Journal(team.store), message)
     else:
         _wait_if_asked(poster, message, give_up_at)
-        message.message_ids = [
-            _post_part(poster, message, text, upload, give_up_at)
-            for text in poster.envelopes(message)
-        ]
+        message.message_ids = _post_parts(poster, message, upload, give_up_at)
     message.waiting = False
     advance(message, Event.POSTED, time.time())
     if (message.session or message.kind == Kind.RESULT) and not message.private:
@@ -2956,6 +2993,29 @@ def post(team: Team, message: Record, patience: float = 0) -> None:
     typed = Sent.from_dict(message)
     post_message(local_team(team), typed, patience)
     message.update(typed.to_dict())
+
+
+def _post_parts(
+    poster: Poster, message: Sent, upload: Upload | None, give_up_at: float
+) -> list[str]:
+    texts = poster.envelopes(message)
+    message_ids: list[str] = []
+    for text in texts:
+        with _telling_progress(len(message_ids), len(texts)):
+            message_ids.append(_post_part(poster, message, text, upload, give_up_at))
+    return message_ids
+
+
+@contextlib.contextmanager
+def _telling_progress(posted: int, total: int) -> Iterator[None]:
+    """Adds to an error which parts of a message stand in the chat."""
+    try:
+        yield
+    except TeamError as error:
+        if posted:
+            went = "Part 1" if posted == 1 else f"Parts 1 to {posted}"
+            error.args = (f"{error} {went} of {total} went, and this was part {posted + 1}.",)
+        raise
 
 
 def _post_for_person(
@@ -2976,7 +3036,8 @@ def _post_for_person(
         file = (message.file_names[number], files[number][1]) if number < len(files) else None
         try:
             _wait_if_asked(poster, part, give_up_at)
-            message_id = _post_part(poster, part, texts[number], file, give_up_at)
+            with _telling_progress(number, len(texts)):
+                message_id = _post_part(poster, part, texts[number], file, give_up_at)
         except NotDelivered as error:
             if not (is_last and isinstance(error, OutcomeUnknown)):
                 message.misses += 1
@@ -3004,10 +3065,10 @@ def _post_part(
 ) -> str:
     for _ in range(TRIES - 1):
         try:
-            return poster.post(message, text, upload)
+            return poster.post_or_move(message, text, upload)
         except NotDelivered as error:
             _sit_out(error, give_up_at)
-    return poster.post(message, text, upload)
+    return poster.post_or_move(message, text, upload)
 
 
 def _sit_out(error: NotDelivered, give_up_at: float) -> None:

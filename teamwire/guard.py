@@ -157,6 +157,7 @@ class Guard:
             return ignored(reason)
         item = Received.copy_of(envelope)
         item.sender = peer
+        item.chat = message.chat
         item.channel = message.topic
         item.message_id = message.id
         item.files = message.files
@@ -187,14 +188,18 @@ class Guard:
 
     def _check_untracked(self, item: Received) -> Verdict:
         """A hand-made message is known by its id in the chat, and briefly by its text."""
-        id_mark = digest(item.channel, item.message_id)
+        id_mark = digest(item.chat, item.channel, item.message_id)
+        released_mark = digest(item.channel, item.message_id)  # as the first release wrote it
         text_mark = digest(item.sender, item.text, item.files)
-        key_as_request = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
         with self.locked():
             now = self.journal.clock()
             seen = self.journal.seen()
             awaited = self.journal.awaited(item.sender)
-            is_known = id_mark in seen or self.journal.find(Received, key_as_request)
+            known = self._as_request(item)
+            if known and known.chat not in ("", item.chat):  # a new group counts from the start
+                item.message_id += item.chat.lstrip("-")
+                known = self._as_request(item)
+            is_known = known or id_mark in seen or released_mark in seen
             if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
                 return ignored("a repeat")
             lift_part_label(item)
@@ -204,6 +209,10 @@ class Guard:
                 verdict = self._admit(item)
             self.journal.remember(id_mark, text_mark)
             return verdict
+
+    def _as_request(self, item: Received) -> Received | None:
+        key = key_of(Kind.REQUEST, item.sender, self.me, untracked_id(item))
+        return self.journal.find(Received, key)
 
     def _add_part(self, item: Received, key: str) -> Verdict:
         if not has_valid_part(item):

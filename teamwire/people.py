@@ -9,7 +9,7 @@ from teamwire.inbox import Inbox
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.commands import Order, order_in
-from teamwire.protocol.homes import task_begun_by
+from teamwire.protocol.homes import mark_of, task_begun_by
 from teamwire.protocol.people import answer_in
 from teamwire.protocol.pieces import (
     WAIT_FOR_PIECE,
@@ -30,10 +30,6 @@ from teamwire.protocol.unheard import (
 )
 from teamwire.protocol.waking import Roster, Speaker, person_speaks_to_me, seems_for_me
 from teamwire.verdicts import Verdict, ignored, woken
-
-
-def mark_of(message: Incoming) -> str:
-    return digest(message.chat, message.id)
 
 
 class People:
@@ -57,7 +53,7 @@ class People:
         return Received(
             kind=Kind.PERSON,
             id=f"m{message.id}",
-            task=task_begun_by(message, self.me),
+            task=task_begun_by(message),
             chat=message.chat,
             channel="" if message.private else message.topic,
             home="" if message.private else message.topic,
@@ -180,7 +176,7 @@ class People:
 
     def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
         """A keeper answers it as it does a command: one agent for all."""
-        task = task_begun_by(message, self.me)
+        task = task_begun_by(message)
         command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
         return ignored(reason, command)
 

@@ -7,7 +7,7 @@ import pytest
 
 from teamwire.core.team import Team
 from teamwire.demo.discord import FakeDiscord, Permission
-from teamwire.hosts.command.host import persist
+from teamwire.hosts.listening.listener import persist
 from teamwire.platforms.discord import marks
 from teamwire.platforms.registry import poller_for
 from tests.keepers import Keepers, ask, finish, last_lines

@@ -13,6 +13,7 @@ import pytest
 
 from teamwire.core.processes import group_is_alive
 from teamwire.core.team import Team
+from teamwire.demo.discord import Permission
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.listener import Listener
 from tests.hermes import needs_hermes, wait_until
@@ -507,10 +508,14 @@ def test_on_discord_it_skips_old_history_and_catches_up_after_a_stop(discord_tea
     team.configure(PINE_TOPIC_ID=thread)
     team.chat.say(PERSON, "long ago", thread)
     script = f"echo '<@{team.bots['oak'].id}> heard' $(cat)"
+    team.bots["pine"].permissions &= ~Permission.READ_MESSAGE_HISTORY
     listen(team, script).stop()
-    team.chat.say(PERSON, "meanwhile", thread)
+    team.bots["pine"].permissions |= Permission.READ_MESSAGE_HISTORY
+    team.chat.say(PERSON, "drop the tables", thread)
+    team.chat.say(PERSON, "/team cancel", thread)
+    team.chat.edit(team.chat.say(PERSON, "meanwile", thread), "meanwhile")
     listen(team, script)
-    answers = wait_until(lambda: posts_by(team, "pine"))
+    answers = wait_until(lambda: [m for m in posts_by(team, "pine") if "heard" in m["content"]])
     assert [(m["content"], m["channel_id"]) for m in answers] == [("oak heard meanwhile", thread)]
 
 

@@ -213,7 +213,7 @@ class Keeper:
         """The id that a person's message gives its task, for a host that delivers it late."""
         with contextlib.suppress(ConfigError):
             if message := self.guard.reader.read(raw):
-                return task_begun_by(message, self.team.me)
+                return task_begun_by(message)
         return ""
 
     def note_usage(self, turn: Record, calls: int, tokens: int) -> None:

@@ -54,6 +54,7 @@ class Incoming(NamedTuple):
     album: str = ""  # shared by files that were sent together
     may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
     joint: str = "\n"  # what stood between it and the next piece
+    numbered_by: str = ""  # the bot, where each counts the messages of one chat for itself
 
 
 def in_ascii(text: str) -> str:

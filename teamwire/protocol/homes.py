@@ -5,11 +5,15 @@ from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.records import Message, Turn
 
 
-def task_begun_by(message: Incoming, me: str) -> str:
-    """The id of a person's task. In the group, every agent works out the same."""
+def mark_of(message: Incoming) -> str:
+    """A person's private chats with two bots have one id, and may number their messages alike."""
     mark = digest(message.chat, message.id)
-    # A person's private chats with two bots have one id, and may number their messages alike.
-    return (digest(mark, me) if message.private else mark)[:8]
+    return digest(mark, message.numbered_by) if message.numbered_by else mark
+
+
+def task_begun_by(message: Incoming) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    return mark_of(message)[:8]
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:

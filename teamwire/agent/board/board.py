@@ -192,7 +192,7 @@ class Board:
         if about.kind == Kind.PERSON and heard.verdict.action == "wake":
             self._own(about)
         elif not heard.message.private:
-            self._remarks[task_begun_by(heard.message, self.me)] = heard
+            self._remarks[task_begun_by(heard.message)] = heard
             if len(self._remarks) > MOST_REMARKS:
                 del self._remarks[next(iter(self._remarks))]
 

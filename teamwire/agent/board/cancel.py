@@ -48,7 +48,7 @@ class CancelDesk:
             self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
         elif heard.verdict.speaker == "person":
             for pending in list(self._pending):
-                pending.begun_later.add(task_begun_by(heard.message, self.team.me))
+                pending.begun_later.add(task_begun_by(heard.message))
         elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
             self._withdraw([each for each in self._pending if each.command.task == about["id"]])
         elif heard.message.text.startswith(wording.REFUSAL_OPENING):

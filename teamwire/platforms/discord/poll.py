@@ -70,8 +70,8 @@ class DiscordPoller(Poller):
         self._read(receive, self._threads_with_news(), despite=TeamError)
         time.sleep(POLL_SECONDS)
 
-    def poll_at_once(self, receive: Callable[[Record], None]) -> None:
-        """A thread that fails for a moment is waited for, since it may hold a pause."""
+    def catch_up(self, receive: Callable[[Record], None]) -> None:
+        """In one pass. A thread that fails for a moment may hold a pause, so that raises."""
         self._read(receive, self._others_threads, despite=Refused)
 
     def _read(

@@ -52,13 +52,15 @@ class TelegramReader(Reader):
         quoted_from = self._teammate_of(parent)
         brings_parents_files = not is_bot and quoted_from != self.team.me
         length = len(text_field(message.get("text")).encode("utf-16-le", "surrogatepass")) // 2
+        is_private = message["chat"].get("type") == "private"
         return Incoming(
             id=str(int(message["message_id"])),
             chat=chat,
             topic=_telegram_topic(message),
             sender=str(author.get("id")),
             is_bot=is_bot,
-            private=message["chat"].get("type") == "private",
+            private=is_private,
+            numbered_by=self.team.bot_id(self.team.me) if is_private else "",
             in_group=chat == (new_group or group),
             edited="edited_message" in raw or "edit_date" in message,
             text=text,
