@@ -387,7 +387,7 @@ def run_program(
         finally:
             stop_program(process)
         was_cut = output.seek(0, os.SEEK_END) > most_bytes
-        return Finished(status, _end_of(output, most_bytes), _end_of(errors, most_bytes), was_cut)
+        return Finished(status, end_of(output, most_bytes), end_of(errors, most_bytes), was_cut)
 
 
 def stop_program(process: subprocess.Popen[bytes]) -> None:
@@ -412,7 +412,7 @@ def signal_group(group: int, how: int) -> bool:
     return True
 
 
-def _end_of(file: IO[bytes], most_bytes: int) -> bytes:
+def end_of(file: IO[bytes], most_bytes: int) -> bytes:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - most_bytes))
     return file.read(min(size, most_bytes))

@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from teamwire.core.settings import read_env
 from teamwire.hosts.setups import HOSTS
 from tests.hermes import wait_until
+from tests.machine import Machine
 from tests.teams import PERSON
 
 
@@ -50,7 +53,7 @@ def test_a_change_of_host_takes_hermes_out_of_the_home(site):
 @pytest.mark.parametrize("command", ["apply", "check", "up", "down", "logs"])
 def test_an_unknown_host_is_refused_with_the_choices(site, command):
     site.add("PINE_HOST=hermse")
-    assert "PINE_HOST is 'hermse'. Choose one of: hermes, command." in site.refuses(command)
+    assert "PINE_HOST is 'hermse'. Choose one of: hermes, claude, " in site.refuses(command)
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -72,3 +75,32 @@ def test_check_warns_of_a_home_that_lets_everybody_in(site, line):
     site.put("pine", ".env", f"{line}\n")
     site.run("apply")
     assert site.run("check").count(f"{line.partition('=')[0]} lets everybody in") == 1
+
+
+def test_init_names_the_hosts_that_it_finds_and_writes_those_chosen(bare_site):
+    program = bare_site.root / "bin/claude"
+    program.parent.mkdir()
+    program.touch(mode=0o755)
+    assert "the hosts hermes, claude" in bare_site.refuses("init", "--hosts", "elm:cluade")
+    assert "Also found here: claude." in bare_site.run("init")
+    bare_site.file.unlink()
+    bare_site.run("init", "--hosts", "Elm: Codex, oak=hermes")
+    chosen = {key: value for key, value in read_env(bare_site.file).items() if "HOST" in key}
+    assert chosen == {"ELM_HOST": "codex"}
+
+
+def test_a_command_runs_as_a_service_and_is_told_its_conversation(hosted, tmp_path):
+    team = hosted("command", ["WORD=in", "sh", "-c", "echo $WORD $TEAMWIRE_CONVERSATION $PWD"])
+    machine = SimpleNamespace(folder=team.user, env=team.environment)
+    calls = Machine.add_systemd(machine)
+    try:
+        code, output = team.operate("up", "pine", "--service")
+        assert code == 0 and "Started pine's listener as a service" in output
+        task = team.ask("Who are you?")["task"]
+        assert team.hear().text.endswith(f"in task-{task} {team.home}")
+        team.chat.say(PERSON, "And now?", private_to=team.bots["pine"])
+        team.post_with(f"in private-{PERSON}")
+    finally:
+        assert "Removed the service" in team.operate("down")[1]
+    assert "--user enable teamwire-pine-" in calls.read_text()
+    assert not list(team.user.rglob("*.service"))

@@ -6,7 +6,7 @@ from teamwire.core.text import clip, random_id
 from teamwire.journal import Journal
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.people import Need, runs_at_home
-from teamwire.protocol.records import Call, Turn
+from teamwire.protocol.records import PERSON, Call, Kind, Turn, key_of
 
 LONGEST_CALL = 600  # the rest is where the link leads
 
@@ -18,16 +18,22 @@ class Calls:
         self.answers = answers
 
     def begin(self, turn: Turn, text: str) -> None:
-        call = Call.copy_of(turn)
-        call.key = turn.id
-        call.about = clip(self.answers.sendable(text), LONGEST_CALL)
-        self.journal.save(call)
+        call = self._record(turn, text)
         if not runs_at_home(turn):
             link = poster_for(self.team).link_to(turn.channel) if turn.channel else ""
             words = f"{call.about}\n{link}".strip()
             self.answers.tell_person(turn, random_id(10), words, need=Need.APPROVAL)
         else:  # the host's own prompt calls them
             self._tell_owner(turn, Need.APPROVAL)
+
+    def ask(self, turn: Turn, question_id: str, text: str) -> None:
+        """Where a host has no prompt of its own, the call is a question."""
+        self._record(turn, text, key_of(Kind.NOTE, self.team.me, PERSON, question_id))
+        self.answers.tell_person(turn, question_id, text, need=Need.ANSWER)
+
+    def note_answer(self, turn: Turn) -> None:
+        """Teammates have seen the reply too, so they need no word of it."""
+        self.journal.drop(Call(key=turn.id))
 
     def end(self, turn: Turn) -> None:
         if call := self.journal.load(Call, turn.id):
@@ -39,6 +45,14 @@ class Calls:
         for call in self.journal.all(Call):
             if not any(turn.id == call.id for turn in self.journal.all(Turn)):
                 self.end(call)
+
+    def _record(self, turn: Turn, text: str, question: str = "") -> Call:
+        call = Call.copy_of(turn)
+        call.key = turn.id
+        call.question = question
+        call.about = clip(self.answers.sendable(text), LONGEST_CALL)
+        self.journal.save(call)
+        return call
 
     def _tell_owner(self, turn: Turn, need: Need) -> None:
         """The agent that keeps the task's card reads this line, wherever it runs."""

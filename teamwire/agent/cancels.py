@@ -33,7 +33,7 @@ class Cancels:
         answers: Answers,
         schedule: Schedule,
         host: Host | None,
-        warn: Callable[[str], None],
+        warn: Callable[[str, str], None],
     ) -> None:
         self.me = guard.me
         self.journal = guard.journal
@@ -41,7 +41,7 @@ class Cancels:
         self.answers = answers
         self.schedule = schedule
         self.host = host
-        self._warn = warn  # the next turn, whose history may hold the cancelled work
+        self._warn = warn  # a conversation, whose history may hold the cancelled work
 
     def carry_out(self, alarm: Alarm) -> None:
         cancelled = self.journal.cancelled()
@@ -81,7 +81,7 @@ class Cancels:
         if item.wants_result and not item.untracked and not self.journal.is_answered(item):
             self.answers.fail(item, cancelled_result(item, cancel.by), cancel.by)
         if item.starts and item.kind in (Kind.REQUEST, Kind.PERSON):
-            self._warn(cancelled_warning(item))
+            self._warn(item.conversation, cancelled_warning(item))
         self.journal.apply(item, Event.CANCELLED)
 
     def _withdraw(

@@ -13,10 +13,12 @@ class Conversation(NamedTuple):
 class Host(Protocol):
     """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them.
 
-    A host may have four more members:
+    A host may have these further members:
 
     `runs_a_model` is true if a conversation has a model that remembers it. A final answer that
     looks like a slip then earns it a reminder. Such a host should call `Keeper.note_work`.
+
+    `keeps_histories_apart` is true if no conversation may hear of another's work.
 
     `marks_turns` is true if every program that a turn runs gets the turn's mark, as
     `protocol/origin.py` has it. A send with no mark then belongs to no turn. Without it, the

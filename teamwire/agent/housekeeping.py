@@ -19,6 +19,7 @@ KEPT_FOR = {
     "last-turns": 30 * DAY,
     "damaged": 30 * DAY,
     "usage": 30 * DAY,
+    "sessions": 90 * DAY,
     "unsure": DAY,
     "parts": DAY,
     "pieces": DAY,

@@ -325,6 +325,16 @@ class Keeper:
             self.calls.end(Turn.from_dict(turn))
         self._nudge()
 
+    def ask_approval(self, turn: Record, question_id: str, text: str) -> None:
+        """`call_person` as a question. The host keeps the reply from `receive`."""
+        with self.guard.locked():
+            self.calls.ask(Turn.from_dict(turn), question_id, text)
+        self._nudge()
+
+    def approval_answered(self, turn: Record) -> None:
+        self.calls.note_answer(Turn.from_dict(turn))
+        self._nudge()
+
     def will_run_again(self, conversation: Conversation) -> bool:
         """Whether a turn of this conversation was cut short, and is mine to repeat."""
         return any(

@@ -1,6 +1,7 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ RESTORED = (
     "My state was restored from a backup, moved, or given other permissions. If it is a backup, "
     "I may repeat work that I finished after it was made."
 )
-LONGEST_WARNING = 2000
+MOST_WARNINGS = 10
 REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
 
 
@@ -71,7 +72,7 @@ class TurnQueue:
         self.finals = FinalAnswers(self.journal, self.answers, self.life)
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
-        self._warning = ""  # for the next turn
+        self._untold: deque[tuple[str, str]] = deque(maxlen=MOST_WARNINGS)  # by conversation
         self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self._warn)
 
     def recover(self) -> None:
@@ -179,7 +180,8 @@ class TurnQueue:
         self.journal.apply(item, ending_of(item))
 
     def _begin(self, item: Received, conversation: Conversation) -> Start:
-        item.notes += self.take_notes()
+        is_apart = getattr(self.life.host, "keeps_histories_apart", False)
+        item.notes += self.take_notes(only_for=conversation.name if is_apart else "")
         briefing = briefing_of(item, self._warnings(item))
         turn = Turn(
             key=digest(conversation.name),
@@ -224,14 +226,17 @@ class TurnQueue:
         others = [work for work in self.journal.open_work() if work.key != item.key]
         return owners_next_step(any(work.task == item.task for work in others))
 
-    def _warn(self, warning: str) -> None:
-        self._warning = (self._warning + warning)[-LONGEST_WARNING:]
+    def _warn(self, conversation: str, warning: str) -> None:
+        self._untold.append((conversation, warning))
 
-    def take_notes(self) -> str:
+    def take_notes(self, only_for: str = "") -> str:
+        """A warning quotes earlier work, so it can be kept to that work's conversation."""
         with self.inbox.locked():
-            notes = self._warning + self.inbox.take_notes(wait_for_files=self._files_are_fetched)
-            self._warning = ""
-            return notes
+            notes = self.inbox.take_notes(wait_for_files=self._files_are_fetched)
+            due = [each for each in self._untold if only_for in ("", each[0])]
+            for each in due:
+                self._untold.remove(each)
+            return "".join(warning for _, warning in due) + notes
 
     def reminder(self, request_key: str, woken_by: str = "") -> str:
         request = self.journal.unanswered(request_key)
@@ -272,7 +277,7 @@ class TurnQueue:
         """What was kept back for a reminder is better than word of a failure."""
         if not (is_reminded(turn) and self.answers.give_put_off(request)):
             self.answers.fail(request, failed_turn_result(self.me, cause))
-            self._warn(reported_failed_warning(request))  # it may stand in the model's history
+            self._warn(turn.conversation, reported_failed_warning(request))  # it may remember it
 
 
 def name_of(item: Received) -> str:

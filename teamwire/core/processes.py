@@ -62,7 +62,22 @@ def run_program(
         finally:
             stop_program(process)
         was_cut = output.seek(0, os.SEEK_END) > most_bytes
-        return Finished(status, _end_of(output, most_bytes), _end_of(errors, most_bytes), was_cut)
+        return Finished(status, end_of(output, most_bytes), end_of(errors, most_bytes), was_cut)
+
+
+def start_program(
+    command: Sequence[str], env: Mapping[str, str], cwd: Path, errors: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """A program to talk with, through pipes. End it with `stop_program`."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        env=env,
+        cwd=cwd,
+        start_new_session=True,
+    )
 
 
 def stop_program(process: subprocess.Popen[bytes]) -> None:
@@ -118,7 +133,7 @@ def _groups_of_live_processes() -> Iterator[int]:
             yield int(group)
 
 
-def _end_of(file: IO[bytes], most_bytes: int) -> bytes:
+def end_of(file: IO[bytes], most_bytes: int) -> bytes:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - most_bytes))
     return file.read(min(size, most_bytes))

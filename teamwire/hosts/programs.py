@@ -1,13 +1,17 @@
 """The programs that the listener runs, by the value of NAME_HOST."""
 
 from collections.abc import Callable
+from functools import partial
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.team import Team
+from teamwire.hosts.acp.agent import AcpAgent
+from teamwire.hosts.acp.quirks import QUIRKS
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.program import Program
 
 PROGRAMS: dict[str, Callable[[Team, float], Program]] = {
+    **{name: partial(AcpAgent, quirks) for name, quirks in QUIRKS.items()},
     "command": Command.from_settings,
 }
 

@@ -7,6 +7,7 @@ from typing import Protocol
 from teamwire.setup.findings import Finding
 
 UP_LOCK = "teamwire-up.lock"  # in a runner's log folder; held by the process that `up` started
+UP_LOG = "teamwire-up.log"  # there too: that process's output
 
 
 @dataclass(frozen=True)

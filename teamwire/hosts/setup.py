@@ -37,6 +37,10 @@ class HostSetup(ABC):
 
     # --- Installing ---
 
+    def is_installed(self) -> bool:
+        """Whether `init` should offer it."""
+        return False
+
     def files(self, agent: Agent) -> dict[str, File]:
         """What it adds to a home, by path."""
         return {}

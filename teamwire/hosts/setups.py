@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from teamwire.hosts.acp.quirks import QUIRKS
+from teamwire.hosts.acp.setup import AcpSetup
 from teamwire.hosts.command.setup import CommandSetup
 from teamwire.hosts.hermes.setup import HermesSetup
 from teamwire.hosts.setup import HostSetup
@@ -9,6 +11,7 @@ from teamwire.setup.teamfile import Agent, TeamFile
 
 HOSTS: dict[str, HostSetup] = {
     "hermes": HermesSetup(),
+    **{name: AcpSetup(quirks) for name, quirks in QUIRKS.items()},
     "command": CommandSetup(),
 }
 

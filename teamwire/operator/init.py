@@ -14,13 +14,14 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
 from teamwire.core.settings import DEFAULTS, setting_name, split_list
+from teamwire.hosts.setups import HOSTS
 from teamwire.operator.generated import render
 from teamwire.operator.invocation import as_typed
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.platforms.setups import SETUPS
 from teamwire.setup.documents import TextFile
 from teamwire.setup.team_problems import name_problems
-from teamwire.setup.teamfile import ROLES, TeamFile, is_id
+from teamwire.setup.teamfile import DEFAULT_HOST, ROLES, TeamFile, is_id
 
 DEFAULT_PLATFORM = DEFAULTS["TEAM_PLATFORM"]
 DEFAULT_AGENTS = "oak:dispatcher,pine:designer,elm:programmer,ash:tester"
@@ -35,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--agents",
         metavar="NAME[:ROLE],...",
         help=f"roles: {', '.join(ROLES)}, or a file (default: {DEFAULT_AGENTS})",
+    )
+    parser.add_argument(
+        "--hosts",
+        metavar="NAME:HOST,...",
+        help=f"what runs each agent: {', '.join(HOSTS)} (default: {DEFAULT_HOST})",
     )
     parser.add_argument(
         "--group", "--channel", dest="chat", metavar="ID_OR_LINK", help="where the team meets"
@@ -67,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
     platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULT_PLATFORM)]
     question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE"
     roles = answer(args.agents, question, parse_agents, DEFAULT_AGENTS)
+    found = [name for name, host in HOSTS.items() if host.is_installed()]
+    hosts = choose_hosts(args.hosts, list(roles), found)
     hub = choose_hub(args.hub, roles)
     question = f"{platform.chat_help}\nId or link"
     chat = answer(args.chat, question, partial(parse_chat, platform))
@@ -74,13 +82,21 @@ def run(args: argparse.Namespace) -> int:
     humans = answer(args.humans, question, parse_humans)
     tokens = collect_tokens(platform, list(roles), args.tokens)
     agents = [
-        {"name": name, "prefix": setting_name(name), "role": role, "token": tokens[name]}
+        {
+            "name": name,
+            "prefix": setting_name(name),
+            "role": role,
+            "token": tokens[name],
+            "host": hosts.get(name, DEFAULT_HOST),
+        }
         for name, role in roles.items()
     ]
     text = render(
         "agents.env.txt",
         platform=platform,
         agents=agents,
+        hosts=list(HOSTS),
+        default_host=DEFAULT_HOST,
         hub=hub,
         chat=chat,
         humans=humans,
@@ -96,6 +112,8 @@ def run(args: argparse.Namespace) -> int:
     first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
     steps = "run `setup_team.py up` to start the team. To only set it up, run `setup_team.py apply`"
     print(as_typed(f"Wrote {args.env}. {first} {steps}."))
+    if found and not hosts:
+        print(f"Also found here: {', '.join(found)}. NAME_HOST in that file puts an agent on one.")
     return 0
 
 
@@ -131,11 +149,17 @@ def parse_platform(text: str) -> str:
     return text.lower()
 
 
+def named_values(text: str) -> list[tuple[str, str]]:
+    """Of a list of NAME:VALUE."""
+    with_colons = re.sub(r"\s*[:=]\s*", ":", text)
+    entries = (entry.partition(":") for entry in split_list(with_colons))
+    return [(name, value) for name, _, value in entries]
+
+
 def parse_agents(text: str) -> dict[str, str]:
     """Each agent's role, by name. It is empty where none was given."""
-    with_colons = re.sub(r"\s*[:=]\s*", ":", text)
-    entries = [entry.partition(":") for entry in split_list(with_colons)]
-    names = [name.lower() for name, _, _ in entries]
+    entries = named_values(text)
+    names = [name.lower() for name, _ in entries]
     team = TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})
     problems = list(name_problems(team))
     if problems:
@@ -144,7 +168,7 @@ def parse_agents(text: str) -> dict[str, str]:
         raise ConfigError(
             "A role has no name before it. Write each agent as NAME:ROLE, as in oak:dispatcher."
         )
-    return {name: parse_role(role) for name, (_, _, role) in zip(names, entries, strict=True)}
+    return {name: parse_role(role) for name, (_, role) in zip(names, entries, strict=True)}
 
 
 def parse_role(text: str) -> str:
@@ -157,6 +181,28 @@ def parse_role(text: str) -> str:
             f"Give a Markdown file or one of: {', '.join(ROLES)}."
         )
     return os.path.abspath(path)
+
+
+def choose_hosts(given: str | None, names: list[str], found: list[str]) -> dict[str, str]:
+    """By name, for those that have not the default. It asks only if another host was found."""
+    if given is not None or not found:
+        return parse_hosts(names, given or "")
+    question = (
+        f"Agents run on {DEFAULT_HOST}. Also found here: {', '.join(found)}.\n"
+        f"Agents to run on those, as in {names[-1]}:{found[0]}"
+    )
+    return answer(None, question, partial(parse_hosts, names), default="none")
+
+
+def parse_hosts(names: list[str], text: str) -> dict[str, str]:
+    entries = [] if text.lower() == "none" else named_values(text.lower())
+    for name, host in entries:
+        if name not in names or host not in HOSTS:
+            raise ConfigError(
+                f"Write each host as NAME:HOST. The names are {', '.join(names)}, "
+                f"and the hosts {', '.join(HOSTS)}."
+            )
+    return {name: host for name, host in entries if host != DEFAULT_HOST}
 
 
 def choose_hub(given: str | None, roles: dict[str, str]) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from teamwire.hosts.runner import UP_LOCK, Runner
+from teamwire.hosts.runner import UP_LOCK, UP_LOG, Runner
 from teamwire.setup import locks
 
 FIRST_DELAY = 1.0
@@ -15,7 +15,7 @@ STEADY_SECONDS = 60  # a run this long is no part of a crash loop
 
 def output_file(runner: Runner) -> Path:
     """A file and not a pipe, so that the process loses nothing if `up` is killed."""
-    return runner.log_folder / "teamwire-up.log"
+    return runner.log_folder / UP_LOG
 
 
 def _lock_file(runner: Runner) -> Path:

@@ -64,6 +64,7 @@ class Proxy(ThreadingTCPServer):
     def __init__(self, to: str, account: Account | None, port: int = 0) -> None:
         self.upstream = Upstream(to)
         self.account = account
+        self.model_calls = 0  # so far
         self.relays: set[Relay] = set()
         if self.upstream.host in (LOOPBACK, "localhost") and self.upstream.port == port:
             raise ConfigError("The proxy would forward to itself. Give the provider's address.")
@@ -184,6 +185,8 @@ class Relay(BaseHTTPRequestHandler):
         self.link.open()
         if time.monotonic() - granted > NOTICEABLE_DELAY:
             call.start()
+        if is_model_call:
+            self.server.model_calls += 1
         headers = _passed_on(self.headers, HEADERS_SET_ANEW)
         with self.link.send(self.command, path, headers, body) as answer:
             try:

@@ -16,6 +16,7 @@ from teamwire.protocol.records import PERSON, Kind, Received, Sent, Turn, key_of
 MOST_POSTS_OF_TEXT = 3  # a longer text goes as a file
 MOST_FILES = 10  # each is a post
 WORD_JOINER = "\u2060"
+APPROVAL_PREFIX = "may"  # opens the id of a question that a running turn waits for
 
 
 class Need(StrEnum):

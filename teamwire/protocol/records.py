@@ -426,6 +426,8 @@ class Call(Turn):
 
     FOLDER = "calls"
 
+    question: str = ""  # the key of the post that the person is to reply to, if any
+
 
 class Unsaid(Turn):
     """What a turn was woken by, until the task's person has had word. Its key is the task."""

@@ -1,4 +1,4 @@
-"""The three model APIs. Each reads a request in the chat completions form, and writes an answer.
+"""The four model APIs. Each reads a request in the chat completions form, and writes an answer.
 
 An answer is a list of texts and tool calls.
 """
@@ -232,9 +232,52 @@ class Responses:
         ]
 
 
+class Gemini:
+    name = "gemini"
+
+    def messages(self, body):
+        instructions = body.get("systemInstruction", {}).get("parts")
+        found = [{"role": "system", "content": text_of(instructions)}]
+        for content in body["contents"]:
+            role = "assistant" if content["role"] == "model" else "user"
+            for part in content["parts"]:
+                if result := part.get("functionResponse"):
+                    found.append({"role": "tool", "content": json.dumps(result["response"])})
+            if text := text_of(content["parts"]):
+                found.append({"role": role, "content": text})
+        return found
+
+    def tools(self, body):
+        groups = body.get("tools") or []
+        return [tool["name"] for group in groups for tool in group.get("functionDeclarations", [])]
+
+    def response(self, body, parts):
+        written = [
+            {"text": part}
+            if isinstance(part, str)
+            else {"functionCall": {"name": part.name, "args": part.arguments}}
+            for part in parts
+        ]
+        whole = {
+            "candidates": [
+                {"content": {"role": "model", "parts": written}, "finishReason": "STOP"}
+            ],
+            "usageMetadata": {
+                "promptTokenCount": USAGE["input_tokens"],
+                "candidatesTokenCount": USAGE["output_tokens"],
+                "totalTokenCount": USAGE["total_tokens"],
+            },
+        }
+        if body.get("alt") != "sse":
+            return Response(200, whole)
+        return _stream([f"data: {json.dumps(whole)}\n\n"])
+
+
 # By the end of a request's path. What comes before it is the client's own choice.
 DIALECTS = {
     "/chat/completions": ChatCompletions(),
     "/v1/messages": Messages(),
     "/responses": Responses(),
+    ":generateContent": Gemini(),
+    ":streamGenerateContent": Gemini(),
 }

@@ -1,4 +1,4 @@
-"""A scripted model behind the chat completions, Anthropic Messages and Responses APIs."""
+"""A scripted model behind the chat completions, Anthropic Messages, Responses and Gemini APIs."""
 
 import math
 import threading
@@ -140,7 +140,7 @@ class FakeModel(LoopbackService):
 
     def _record(self, request, dialect):
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        key = request.headers.get("x-api-key") or bearer
+        key = request.headers.get("x-api-key") or request.headers.get("x-goog-api-key") or bearer
         agent = key.removeprefix(KEY_PREFIX) or request.params["model"]
         with self._lock:
             call = Call(agent, request.params, time.monotonic(), dialect)

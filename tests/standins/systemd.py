@@ -21,10 +21,10 @@ elif verb == "is-active":
     print("active" if started.exists() else "inactive")
 elif verb == "start" and not started.exists():
     unit = Path(os.environ["XDG_CONFIG_HOME"], f"systemd/user/{names[0]}.service").read_text()
-    home = re.search('HERMES_HOME=(.*)"', unit)[1]
+    variables = dict(re.findall(r'^Environment="(HERMES_HOME)=(.*)"', unit, re.MULTILINE))
     process = subprocess.Popen(
         shlex.split(re.search("ExecStart=(.*)", unit)[1]),
-        env=os.environ | {"HERMES_HOME": home, "INVOCATION_ID": "1"},
+        env=os.environ | variables | {"INVOCATION_ID": "1"},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,

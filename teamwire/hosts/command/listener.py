@@ -5,17 +5,22 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 if not __package__:  # run as a file, from a home's scripts/lib/
-    sys.path[0] = str(Path(__file__).resolve().parents[3])
+    library = Path(__file__).resolve().parents[3]
+    sys.path[0] = str(library)
+    sys.path.append(str(library.parent))  # for rate_limit.py
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team
 from teamwire.hosts.command.program import Command
-from teamwire.hosts.listening.listener import Listener
+from teamwire.hosts.listening.listener import FAILED_START, Listener
 from teamwire.hosts.listening.program import DEFAULT_TIMEOUT
 from teamwire.hosts.programs import program_for
 
@@ -62,16 +67,26 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)
     try:
-        team = Team(env_file, args.me)
-        timeout = args.timeout or team.number(f"{team.me}_TIMEOUT_SECONDS", DEFAULT_TIMEOUT)
-        program = Command(args.words, timeout, team) if args.words else program_for(team, timeout)
-        Listener(team, program, args.bare).serve()
+        serve(Team(env_file, args.me), args)
     except KeyboardInterrupt:
         log.info("Stopped. Unfinished work goes on at the next start.")
         return 0
     except (TeamError, OSError) as error:
         print(redact(str(error)), file=sys.stderr)
         return getattr(error, "exit_code", ConfigError.exit_code)
+
+
+def serve(team: Team, args: argparse.Namespace) -> NoReturn:
+    timeout = args.timeout or team.number(f"{team.me}_TIMEOUT_SECONDS", DEFAULT_TIMEOUT)
+    try:
+        program = Command(args.words, timeout, team) if args.words else program_for(team, timeout)
+        Listener(team, program, args.bare).serve()
+    except TeamError as error:
+        if not args.words:
+            with suppress(OSError):
+                failure = {"key": FAILED_START, "text": redact(str(error)), "at": time.time()}
+                team.store.save("", failure)
+        raise
 
 
 def main(argv: Sequence[str] | None = None) -> int:

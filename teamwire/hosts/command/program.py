@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -35,6 +34,7 @@ CONVERSATION_VARIABLE = "TEAMWIRE_CONVERSATION"
 
 
 class Command(Program):
+    runs_a_model = False
     takes_any_length = True  # it has no context to fill
 
     def __init__(
@@ -50,6 +50,7 @@ class Command(Program):
         self.name = Path(words[0]).name
         self.jobs = Jobs(team.store)
         self.environment = with_scripts(team, environment)
+        self.environment.pop(tether.BRAND_VARIABLE, None)  # its jobs may outlive its turn
         self.folder = folder
         self._lock_file = team.store.root.absolute() / "command.lock"
         self._running: tuple[Prompt, subprocess.Popen[bytes]] | None = None
@@ -69,9 +70,8 @@ class Command(Program):
         longest_output = poster_for(self.team).limits.largest_file
         marks = {TURN_VARIABLE: mark_of(turn), CONVERSATION_VARIABLE: prompt.conversation}
         self._lock_file.write_bytes(b"")  # so that a group that is named there is this turn's
-        tethered = [sys.executable, "-IS", tether.__file__, str(os.getpid()), str(self._lock_file)]
         done = run_program(
-            [*tethered, *self.words],
+            tether.command_for(self.words, self._lock_file),
             self.timeout,
             stdin=prompt.text.encode(errors="replace"),
             env=self.environment | marks,

@@ -1,26 +1,18 @@
 """The systemd or launchd service that Hermes itself writes for a gateway."""
 
-import getpass
 import html
-import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.processes import run_program
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.profiles import is_profile
-from teamwire.setup.findings import Finding, fault
+from teamwire.hosts.systemd import WITHOUT_A_SERVICE, linger, output_of, systemd_works, user_units
+from teamwire.setup.findings import Finding
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 HOME_IN_UNIT = re.compile(r'HERMES_HOME=([^"\n]+)|<key>HERMES_HOME</key>\s*<string>(.*?)</string>')
-SYSTEMD_WORKS = ("running", "degraded", "starting", "initializing")
-WITHOUT_A_SERVICE = (
-    "Run `setup_team.py up` without --service, under something that keeps it running: "
-    "tmux, a container's restart policy, or your own supervisor."
-)
 
 
 class GatewayService:
@@ -35,18 +27,18 @@ class GatewayService:
         if not unit:
             return False
         if unit.suffix == ".plist":
-            return '"PID"' in _output("launchctl", "list", unit.stem)
+            return '"PID"' in output_of("launchctl", "list", unit.stem)
         scope = self._scope() or ["--user"]
-        return _output("systemctl", *scope, "is-active", unit.name) == "active"
+        return output_of("systemctl", *scope, "is-active", unit.name) == "active"
 
     def install(self) -> Finding | None:
         has_launchd = sys.platform == "darwin"
-        if not has_launchd and _output("systemctl", "is-system-running") not in SYSTEMD_WORKS:
+        if not has_launchd and not systemd_works():
             raise ConfigError(f"Neither systemd nor launchd runs here. {WITHOUT_A_SERVICE}")
         if self._scope():
             return None
         self._refuse_a_shared_name()
-        problem = None if has_launchd else _linger()  # first, since it starts the user's systemd
+        problem = None if has_launchd else linger()
         said = homes.run(self.home, "gateway", "install", "--no-start-now", "--start-on-login")
         if not self.exists():  # some refusals exit with 0
             raise TeamError(f"Hermes installed no service:\n{said.strip()}\n{WITHOUT_A_SERVICE}")
@@ -72,9 +64,8 @@ class GatewayService:
 
     def _unit(self) -> Path | None:
         """Found by the home that it names, since each Hermes has its own rule for file names."""
-        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         units = [
-            *config.glob("systemd/user/hermes-gateway*.service"),
+            *user_units().glob("hermes-gateway*.service"),
             *Path.home().glob("Library/LaunchAgents/ai.hermes.gateway*.plist"),
             *SYSTEM_UNITS.glob("hermes-gateway*.service"),
         ]
@@ -83,20 +74,3 @@ class GatewayService:
                 if Path(plain or html.unescape(escaped)) == self.home.resolve():
                     return unit
         return None
-
-
-def _linger() -> Finding | None:
-    user = getpass.getuser()
-    _output("loginctl", "--no-ask-password", "enable-linger", user)
-    if _output("loginctl", "show-user", user, "--property=Linger", "--value") == "yes":
-        return None
-    return fault(
-        "The service will stop when you log out, and will not start at boot.",
-        f"Let your services linger:\n  sudo loginctl enable-linger {user}",
-    )
-
-
-def _output(*command: str) -> str:
-    if not shutil.which(command[0]):
-        return ""
-    return run_program(command, homes.COMMAND_SECONDS).output.decode(errors="replace").strip()

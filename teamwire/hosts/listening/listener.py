@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import clip, split, units
+from teamwire.hosts.listening.approvals import Approvals
 from teamwire.hosts.listening.program import Outcome, Program, Prompt
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
@@ -27,6 +29,7 @@ from teamwire.protocol.wording import long_text_remark
 
 log = logging.getLogger("teamwire")
 
+FAILED_START = "failed-start"  # the key of the record that tells `up` and `check` why
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
 MOST_POSTS = 3  # a longer answer to a person goes as a file
 PASSING_FAULTS = (NotDelivered, OSError)  # of the network and the disk
@@ -55,10 +58,9 @@ def explained(error: Exception) -> str:
     return redact(f"{error!r} at {place.filename}:{place.lineno}")
 
 
-def conversation_of(turn: Turn) -> str:
+def conversation_of(place: Record, task: str) -> str:
     """A private chat has one history for all its tasks. Any other task has one of its own."""
-    private_chat = (turn.session or {}).get("private")
-    return f"private-{private_chat}" if private_chat else f"task-{turn.task}"
+    return f"private-{place['private']}" if place.get("private") else f"task-{task}"
 
 
 class Listener:
@@ -70,9 +72,12 @@ class Listener:
         self.team = team
         self.program = program
         self.bare = bare
+        self.runs_a_model = self.keeps_histories_apart = program.runs_a_model
         self.poller = poller_for(team)
         self.limits = self.poller.poster.limits
         self.keeper = Keeper(team.path, self, team.me)
+        self.approvals = Approvals(self.keeper, program.timeout)
+        program.announce = self.keeper.courier.notices.announce
         self._has_caught_up = False
         self._stopping = False
         self._prompt: Prompt | None = None  # of the latest turn
@@ -89,6 +94,7 @@ class Listener:
         persist(self.poller.open)
         self._offer_commands()
         self.keeper.start()
+        team.store.drop("", FAILED_START)
         try:
             log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", team.me, team.path)
             # Work that was cancelled or paused while this was down must not start again.
@@ -110,6 +116,8 @@ class Listener:
 
     def _receive(self, raw: Record) -> None:
         try:
+            if self.approvals.take(raw):
+                return
             verdict = self.keeper.receive(raw, queue_people=True)
         except OSError:
             raise  # so it is not confirmed, and the platform gives it again
@@ -130,7 +138,9 @@ class Listener:
             "topic": message.channel or self.team.topic(self.team.me),
             "private": message.chat if is_private else "",
         }
-        return Conversation("listener", place | (message.session or {}))
+        place |= message.session or {}
+        name = conversation_of(place, message.task) if self.keeps_histories_apart else "listener"
+        return Conversation(name, place)
 
     def is_idle(self, conversation: Conversation) -> bool:
         return self._has_caught_up and not self._stopping
@@ -138,7 +148,9 @@ class Listener:
     def start(self, turn: Record, item: Record, text: str) -> bool:
         begun = Turn.from_dict(turn)
         deadline = time.monotonic() + self.program.timeout
-        self._prompt = Prompt(begun, text, conversation_of(begun), deadline)
+        conversation = conversation_of(begun.session or {}, begun.task)
+        note_work = partial(self.keeper.note_work, turn)
+        self._prompt = Prompt(begun, text, conversation, deadline, self.approvals.ask, note_work)
         job = self._prompt, Received.from_dict(item)
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
         return True
@@ -161,7 +173,7 @@ class Listener:
         if self._stopping:
             return  # the turn stays on disk, and the next start runs it again
         result = outcome.text
-        if turn.serves and not result:
+        if turn.serves and not (result or self.runs_a_model):
             result = f"{self.program.name} finished, and printed nothing."
         try:
             persist(lambda: self._say_unless_returned(turn, item, outcome, result))

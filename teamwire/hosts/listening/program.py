@@ -1,5 +1,7 @@
 """What the listener needs of whatever does an agent's thinking, and what it gives in return."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
@@ -11,11 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from rate_limit import RateLimitError
 from teamwire.core.errors import ConfigError
 from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings, setting_name
 from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
+from teamwire.pacing.calls import Account
+from teamwire.pacing.queues import clear_command, queue_for
 from teamwire.protocol.records import Turn
 
 DEFAULT_TIMEOUT = 1800
@@ -39,7 +44,14 @@ class Prompt:
     text: str
     conversation: str  # the same for all turns of one task, or of one private chat
     deadline: float  # by the monotonic clock
+    ask: Callable[[Prompt, str], str]
+    note_work: Callable[[], None]  # as `Keeper` has it
+    went_unanswered: bool = False  # a question to the person
     withdrawn: threading.Event = field(default_factory=threading.Event)  # by a cancel or a stop
+
+    def ask_permission(self, what: str) -> str:
+        """Waits for the person's reply, while the turn's own time stands still."""
+        return self.ask(self, what)
 
     def must_stop(self) -> bool:
         return self.withdrawn.is_set() or time.monotonic() >= self.deadline
@@ -56,11 +68,13 @@ class Program(ABC):
     """It runs one turn at a time. A TeamError from `run` fails the turn, in its own words."""
 
     name: str  # as people are told of it
+    runs_a_model: ClassVar[bool] = True  # with a history for each conversation
     takes_any_length: ClassVar[bool] = False  # else a very long text comes as a file's path
 
     def __init__(self, team: Team, timeout: float) -> None:
         self.team = team
         self.timeout = timeout
+        self.announce: Callable[[str], object] | None = None  # in the chat; the listener sets it
 
     def open(self) -> None:  # noqa: B027
         """Before the chat is read. A ConfigError ends the listener, and requests wait for it."""
@@ -80,9 +94,22 @@ class Program(ABC):
         """As `Host` has it."""
         return False
 
+    def account(self) -> Account | None:
+        """For a proxy in front of its provider. None if its rate is off."""
+        try:
+            queue = queue_for(self.team.values | {"AGENT_NAME": self.team.me})
+        except RateLimitError as error:
+            raise ConfigError(str(error)) from None
+        return Account(lambda: queue, clear_command, self.announce) if queue else None
+
     def stopped(self, prompt: Prompt) -> Outcome:
-        when = "" if prompt.withdrawn.is_set() else f" after {self.timeout:g} s, its time limit"
-        return Outcome(f"{self.name} was stopped{when}.", failed=True)
+        if prompt.withdrawn.is_set():
+            why = ""
+        elif prompt.went_unanswered:
+            why = f", since nobody answered its request for permission in {self.timeout:g} s"
+        else:
+            why = f" after {self.timeout:g} s, its time limit"
+        return Outcome(f"{self.name} was stopped{why}.", failed=True)
 
     def masked_tail(self, output: bytes) -> str:
         """For the log. It is cut after masking, since half a token is not recognised."""

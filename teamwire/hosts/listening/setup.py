@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from teamwire.hosts.listening.runner import ListenerRunner
+from teamwire.hosts.listening.runner import ListenerRunner, failed_start
 from teamwire.hosts.runner import Runner
 from teamwire.hosts.setup import HostSetup
 from teamwire.setup.findings import UP, Finding, fault, guarded, warning
@@ -30,7 +30,9 @@ class ListenerSetup(HostSetup):
             yield f"Start {agent.name}, or start it again. {self.how_to_start(agent)}"
 
     def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterator[Finding]:
-        if has_run:
+        if failure := failed_start(agent):
+            yield fault(f"Its listener could not start. {failure.what}", self.how_to_start(agent))
+        elif has_run:
             yield fault("Its listener is down.", self.how_to_start(agent))
         else:
             yield warning(

@@ -14,11 +14,16 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 SECONDS_TO_STOP = 2  # less than the listener gives the tether
 SECONDS_BETWEEN_LOOKS = 0.02
 COULD_NOT_RUN = 127  # as a shell has it
+BRAND_VARIABLE = "TEAMWIRE_BRAND"  # if it is set, all processes that have its value are ended too
+
+
+def command_for(words: Sequence[str], lock_file: os.PathLike[str]) -> list[str]:
+    return [sys.executable, "-IS", __file__, str(os.getpid()), os.fspath(lock_file), *words]
 
 
 def start(words: tuple[str, ...]) -> int:
@@ -49,6 +54,16 @@ def end_group(command: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError, ChildProcessError):
             os.killpg(command, how)
             wait_for(command, for_seconds(SECONDS_TO_STOP))
+
+
+def end_branded(brand: str) -> None:
+    """An agent's shell tool starts groups of its own. This finds them, where there is a /proc."""
+    wanted = f"{BRAND_VARIABLE}={brand}".encode()
+    pids = filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else [])
+    for pid in set(map(int, pids)) - {os.getpid()}:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+            if wanted in environment.read().split(b"\0"):
+                os.kill(pid, signal.SIGKILL)
 
 
 def for_seconds(seconds: float) -> Callable[[], bool]:
@@ -83,6 +98,8 @@ def main(listener_pid: str, lock_file: str, *words: str) -> None:
     if status is None:
         end_group(command)
         status = -signal.SIGTERM
+    if brand := os.environ.get(BRAND_VARIABLE):
+        end_branded(brand)
     end_as(status)
 
 

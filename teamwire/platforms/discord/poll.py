@@ -18,7 +18,7 @@ from teamwire.platforms.discord.post import DiscordPoster, is_from_cloudflare, l
 from teamwire.platforms.discord.roles import Roles
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poller, asked_wait
-from teamwire.platforms.questions import open_questions
+from teamwire.platforms.questions import open_approvals, open_questions
 from teamwire.platforms.setbacks import Setbacks
 
 log = logging.getLogger("teamwire")
@@ -149,7 +149,8 @@ class DiscordPoller(Poller):
         return {place["id"]: place.get("last_message_id") for place in places}
 
     def _follow_questions(self) -> None:
-        posted = [question for question in open_questions(self.team) if question.message_ids]
+        asked = open_questions(self.team) + open_approvals(self.team)
+        posted = [question for question in asked if question.message_ids]
         for question in posted:
             channel = self.poster.channel_of(question)
             is_read_anyway = channel in self._channels + self._others_threads
