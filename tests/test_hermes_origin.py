@@ -85,7 +85,7 @@ def test_all_that_a_turn_runs_keeps_its_task_and_nothing_else_gets_it(hermes_tea
             return "APPROVE"
         if heard.startswith("tally"):
             assert has_ended.wait(120)
-            by_tool = tool("elm", "subagent-tool", kind="no-reply")
+            by_tool = tool("elm", "subagent-tool", kind="no-reply", end_turn=True)
             if by_tool.name not in call.tools:  # hidden, and a subagent has no SOUL.md to say so
                 by_tool = ToolCall("tool_call", {"calls": [vars(by_tool)]})
             return steps(call, terminal(send("subagent-shell")), by_tool, "42 trees")
@@ -93,9 +93,9 @@ def test_all_that_a_turn_runs_keeps_its_task_and_nothing_else_gets_it(hermes_tea
             return "It is 42."
         if "Have the build checked" in heard:
             wait_until(began.exists)
-            by_tool = tool("elm", "cron-tool")
+            by_tool = tool("elm", "cron-tool", end_turn=True)
             report = "Build checked, 4 left out.\n\nNO_REPLY"
-            return steps(call, terminal(send("cron-shell")), by_tool, report)
+            return steps(call, terminal(send("cron-shell")), [report, by_tool])
         if "Result from elm" in heard:
             return "All is well."
         if "a word in private" in heard:
@@ -154,6 +154,7 @@ def test_all_that_a_turn_runs_keeps_its_task_and_nothing_else_gets_it(hermes_tea
     assert {way: task_of(team, "pine", way) for way in ways} == dict.fromkeys(ways, task)
     assert len({task, *others, "inherited"}) == 5
     team.wait_for_post("pine", "It is 42.")
+    assert "42 trees" in "".join(team.turns("pine")), "end_turn silenced a subagent"
     assert [post.splitlines()[-1] for post in results_of(team, "pine")] == ["It is 42."]
     assert not has_work_for(team, "What is 6 x 7?")
 

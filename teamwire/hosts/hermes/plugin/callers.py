@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from teamwire.core.store import Record
 
@@ -13,9 +14,11 @@ if TYPE_CHECKING:
 MOST_KEPT = 1000  # Hermes does not report every end, so the oldest are forgotten
 
 
-class Caller(NamedTuple):
+@dataclass
+class Caller:
     member: Member
     turn: Record
+    last_words: str = ""  # of its own model's latest answer, even one that calls a tool
 
 
 # Set for as long as a tool runs.

@@ -233,9 +233,8 @@ def end_turn_if_asked(
     caller = caller_of(turn_id)
     if not caller or platform == "subagent":
         return next_call(request)
-    run = run_on(platform)
     # What the model wrote beside its send may be its answer to the person.
-    said = run.last_words if run and is_own_turn(caller.turn) else ""
+    said = caller.last_words if is_own_turn(caller.turn) else ""
     return answer_without_call(request, api_mode, said or HERMES_SILENCE) or next_call(request)
 
 
@@ -292,12 +291,12 @@ def model_answered(
     **_: Any,
 ) -> None:
     """Told call by call, so that a turn that dies, and a subagent that outlasts it, count too."""
-    if response_model == NO_MODEL:
+    caller = caller_of(turn_id)
+    if not caller or response_model == NO_MODEL:
         return
-    if run := run_on(platform):
-        run.last_words = words_in(assistant_message)
-    if caller := caller_of(turn_id):
-        caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
+    if platform != "subagent":
+        caller.last_words = words_in(assistant_message)
+    caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
 
 
 @logged

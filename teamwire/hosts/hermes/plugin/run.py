@@ -33,7 +33,6 @@ class Run:
     event: Any  # the one that Hermes took up last, until its turn begins
     turn: Record | None = None
     model_started: bool = False
-    last_words: str = ""  # of the model's latest answer, even one that calls a tool
     answer: str = ""
     shown: str = ""  # the answer as Hermes was given it to post
     added: str = ""  # what Hermes then put after it

@@ -45,7 +45,8 @@ def _call_as_this_turn(arguments: Record) -> Record:
 
 def _reason_to_go_on(caller: Caller, message: Sent) -> str:
     """A turn that ends in silence must leave nobody waiting in vain."""
-    member, turn = caller
+    member = caller.member
+    turn = caller.turn
     if member.keeper.owes_result(turn) and not member.background.runs_for(turn["serves"]):
         return RESULT_IS_OWED
     is_shown = message.is_for_person or message.kind == Kind.REQUEST  # a handoff gets a card
