@@ -34,15 +34,16 @@ def test_hermes_gets_all_that_a_person_sent(hermes_team, tmp_path):
     def sent(content, place=topic, **options):
         return heard_after(team, lambda: chat.send(PERSON, content, place, **options))
 
-    assert samples.RICH_WORDS.replace("@pine_bot ", "") in sent(
-        {"rich_message": {"blocks": samples.RICH_BLOCKS}}, None
-    ).replace("@pine_bot ", "")
+    rich = sent({"rich_message": {"blocks": samples.RICH_BLOCKS}}, None)
+    assert samples.RICH_WORDS.partition("@pine_bot ")[2] in rich
     for field in "poll", "contact":
         value, words, _ = samples.TELEGRAM[field]
         assert words in sent({field: value})
     circle = sent({"video_note": chat.upload(b"a film") | {"length": 9, "duration": 7}})
     assert "[Video message, 7 s]" in circle and ".mp4" in circle
 
+    assert "32.5" in sent({"location": samples.PLACE | {"live_period": 900}})
+    chat.edit(chat.messages[-2], "")  # as each step of a live location comes
     chat.pin(PERSON, chat.messages[-1])
     chat.rename_topic(PERSON, topic, "builds")
     paste = long_paste(100) + "\n" + "x" * 2000 + "\n/tmp is full"
