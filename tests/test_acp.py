@@ -7,8 +7,11 @@ import sys
 
 import pytest
 
+from teamwire.core.errors import ConfigError
 from teamwire.core.store import Store
+from teamwire.core.team import Team
 from teamwire.demo.discord import FakeDiscord
+from teamwire.hosts.programs import program_for
 from tests.hermes import wait_until
 from tests.hosted import is_running
 from tests.teams import PERSON, ROOT
@@ -141,12 +144,15 @@ def test_a_cancel_or_a_kill_leaves_nothing_running(sdk_team, agent):
     assert not (team.home / "SOUL.md").exists() and not (team.home / "scripts/listen.sh").exists()
 
 
-def test_the_time_limit_ends_a_turn(sdk_team, agent):
-    team = sdk_team(PINE_TIMEOUT_SECONDS=20)
+def test_the_time_limit_ends_a_turn_and_a_wait_for_permission(sdk_team, agent):
+    team = sdk_team("none", PINE_TIMEOUT_SECONDS=8)
     team.up()
-    team.ask(">> hang deaf")
-    pids = hanging(agent)
-    assert "stopped after 20 s" in team.hear().text and not any(map(is_running, pids))
+    team.ask(">> hang politely")
+    program, job = hanging(agent)
+    assert "stopped after 8 s" in team.hear().text
+    assert is_running(program) and not is_running(job), "it alone has the other sessions"
+    heard = team.result_of(">> run reboot")
+    assert heard.startswith("[FAILED result") and "nobody answered" in heard
 
 
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
@@ -182,18 +188,27 @@ def test_permissions_go_to_the_person(sdk_team, platform):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        (["no-such-program"], "`npm install -g @agentclientprotocol/codex-acp`"),
-        (["sleep", "600"], "Codex did not start within 3 s"),
+        (["sleep", "600"], "Codex did not start within 2 s"),
         (["yes"], "Codex printed something other than ACP"),
         (["cat", "/dev/zero"], "Codex printed a line of over 32 MiB"),
         (["sh", "-c", "exit 9"], "Codex exited with status 9"),
     ],
 )
-def test_a_program_that_cannot_start_is_named_with_what_to_do(hosted, command, words):
-    team = hosted("codex", command, PINE_TIMEOUT_SECONDS=3 if "sleep" in command else 120)
+def test_a_program_that_cannot_start_is_named_with_what_to_do(hosted, monkeypatch, command, words):
+    team = hosted("codex", command, TEAM_RATE="off")
+    if "sleep" in command:
+        monkeypatch.setattr("teamwire.hosts.acp.agent.SECONDS_TO_START", 2)
+    program = program_for(Team(team.env, "pine"), timeout=1800)
+    with pytest.raises(ConfigError, match=f"{words}.*npm install"):
+        program.open()
+    program.stop()
+
+
+def test_a_program_that_is_not_installed_starts_nothing(hosted):
+    team = hosted("codex", ["no-such-program"])
     for order in ("up", "pine"), ("check",):
         code, output = team.operate(*order)
-        assert code and words in output and "npm install" in output
+        assert code and "`npm install -g @agentclientprotocol/codex-acp`" in output
 
 
 def test_a_request_waits_for_a_login(sdk_team, agent):
@@ -203,6 +218,7 @@ def test_a_request_waits_for_a_login(sdk_team, agent):
     code, output = team.operate("up", "pine")
     assert code == 1 and "is not logged in" in output
     (agent / "logged-out").unlink()
+    assert "could not start" in team.operate("check")[1]
     team.up()
     assert team.hear().text.endswith("Done.")
     assert "logged in" not in team.operate("check")[1]

@@ -77,11 +77,11 @@ def test_the_provider_is_told_from_the_hosts_own_settings(
     [
         ("claude", {}, {}, "subscription"),
         ("claude", {}, {"ANTHROPIC_API_KEY": "k", "CLAUDE_CODE_USE_BEDROCK": "1"}, "cloud"),
-        ("claude", {CLAUDE: '{"env": '}, {"ANTHROPIC_API_KEY": "k"}, "cannot be read"),
+        ("claude", {CLAUDE: '{"env": '}, {"ANTHROPIC_API_KEY": "k"}, "not a JSON object"),
         ("codex", {".codex/auth.json": '{"OPENAI_API_KEY": null}'}, {}, "subscription"),
         ("codex", {CODEX: 'model_provider = "ollama"'}, {}, "no base_url"),
         ("gemini", {GEMINI: BY_KEY.replace("gemini-api-key", "oauth-personal")}, {}, "API key"),
-        ("opencode", {OPENCODE: "[]"}, {}, "cannot be read"),
+        ("opencode", {OPENCODE: "[]"}, {}, "not a JSONC object"),
         ("opencode", {}, {}, "no .model"),
         (
             "opencode",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from teamwire.hosts.acp.quirks import QUIRKS
 from tests import real_hosts
 from tests.hermes import needs_hermes, wait_until
 from tests.real_hosts import send, shell, write_file
@@ -19,7 +20,7 @@ HOSTS = [
     pytest.param(name, marks=pytest.mark.hosts(name))
     for name in ("claude", "codex", "gemini", "opencode")
 ]
-GAP = 1.5  # seconds between calls: more than any host takes to run our tool
+GAP = 2  # seconds between calls: over twice what an idle machine takes to run our tool
 
 
 def processes_in(folder):
@@ -70,6 +71,7 @@ def test_a_host_is_a_full_teammate(hosted, host):
         team.send("oak", "pine", "Green.", request_id=question.about["id"])
         result = team.hear()
         assert result.text.endswith("The shed is green.") and int(result.about["tokens"]) >= 110
+        assert 4 <= int(result.about["calls"]) <= len(model.calls), "as counted by the proxy"
         assert (team.shared / "shed.txt").read_text() == "green" and not team.posts("May I")
 
         request = team.ask("Work for ever.")
@@ -90,7 +92,7 @@ def test_a_host_is_a_full_teammate(hosted, host):
         assert failure.startswith("[FAILED result") and "No such model" in failure
 
     gaps = [later.at - call.at for call, later in itertools.pairwise(model.calls)]
-    assert min(gaps) > 0.8 * GAP
+    assert min(gaps) > GAP / 2
     assert all(path.read_bytes() == content for path, content in own_settings.items())
 
 
@@ -147,3 +149,14 @@ def test_hermes_claude_and_codex_finish_the_four_agent_task(hermes_team, tmp_pat
     turns = [call.agent for call in team.model.turns]
     assert turns == ["oak", "ash", "oak", "pine", "oak", "elm", "oak"]
     assert "I see the button: True" in str(team.posts()) and not team.model.refused
+
+
+@pytest.mark.parametrize("host", HOSTS[:3])  # OpenCode needs none
+def test_a_missing_login_is_named_with_its_command(hosted, host):
+    team = hosted(host)
+    if host == "claude":  # which says so only when it is given work
+        team.up()
+        words = team.result_of("Hello.")
+    else:
+        words = team.operate("up", "pine")[1]
+    assert f"is not logged in. {QUIRKS[host].login}" in words

@@ -48,14 +48,12 @@ class AcpAgent(Program):
 
     def open(self) -> None:
         """Start it once, so that whoever starts the listener learns at once what is wrong."""
-        give_up = after(self._seconds_to_start)
+        give_up = after(SECONDS_TO_START)
         try:
             client = self._start({}, give_up)
             client.new_session("Teamwire's test", self._instructions(), give_up)
         except (Broken, GaveUp, Refused) as error:
             raise ConfigError(self._bad_start(error)) from None
-        if client.says_logged_out and client.why_unpaced:
-            raise ConfigError(self._not_logged_in())
         if client.why_unpaced:
             log.warning("Its model calls are not paced: %s.", client.why_unpaced.rstrip("."))
         self._stays = not client.way_to_reopen
@@ -79,15 +77,12 @@ class AcpAgent(Program):
             client.close(at_once=True)
 
     def _end_run(self) -> None:
-        if self._client and not (self._stays and self._client.connection.is_ready):
-            self._client.close()
+        client = self._client  # `stop` may take it at any moment
+        if client and not (self._stays and client.connection.is_ready):
+            client.close()
             self._client = None
 
     # --- Starting ---
-
-    @property
-    def _seconds_to_start(self) -> float:
-        return min(SECONDS_TO_START, self.timeout)
 
     def _start(self, marks: dict[str, str], give_up: GiveUp) -> Client:
         line = self.line._replace(environment=self.line.environment | marks)
@@ -125,7 +120,7 @@ class AcpAgent(Program):
     # --- A turn ---
 
     def _take_turn(self, prompt: Prompt) -> Outcome:
-        is_late = after(self._seconds_to_start)
+        is_late = after(SECONDS_TO_START)
 
         def give_up() -> bool:
             return is_late() or prompt.must_stop()
@@ -135,14 +130,16 @@ class AcpAgent(Program):
             client = self._client or self._start(marks, give_up)
             record, preface = self._open_session(client, prompt, give_up)
         except (Broken, GaveUp, Refused) as error:
-            if prompt.withdrawn.is_set():
+            if prompt.must_stop():
                 return self.stopped(prompt)
             return Outcome(self._bad_start(error), failed=True)
         text = f"{preface}\n\n{prompt.text}".strip()
+        older_processes = client.connection.processes()
         try:
             outcome = self._converse(client, prompt, record["session"], text)
         except GaveUp:
             self._cancel(client, record["session"])
+            client.connection.end_all_but(older_processes)  # the program itself may stay
             return self.stopped(prompt)
         except Refused as refusal:
             return self._failure(refusal)
@@ -189,7 +186,7 @@ class AcpAgent(Program):
 
     def _failure(self, reason: Refused | str) -> Outcome:
         if isinstance(reason, Refused) and reason.is_for_login:
-            words = self._not_logged_in()
+            words = f"{self.name} is not logged in. {self.quirks.login}."
         else:
             first_line = redact(str(reason)).partition("\n")[0]
             words = f"{self.name} failed: {clip(first_line, LONGEST_REASON).rstrip('.')}."
@@ -199,14 +196,11 @@ class AcpAgent(Program):
     def _bad_start(self, error: Broken | GaveUp | Refused) -> str:
         if isinstance(error, Refused):
             return self._failure(error).text
-        problem = str(error) or f"did not start within {self._seconds_to_start:g} s"
+        problem = str(error) or f"did not start within {SECONDS_TO_START:g} s"
         if self._client and self._client.connection.speaks_something_else:
             problem = "printed something other than ACP"
         advice = f"{self.quirks.how_to_install()}, and see that it runs in a terminal."
         return f"{self.name} {problem}. {advice} {self._log_output()}"
-
-    def _not_logged_in(self) -> str:
-        return f"{self.name} is not logged in. {self.quirks.login}."
 
     def _log_output(self) -> str:
         """Its output stays out of the chat: it may be a transcript. Returns where to find it."""

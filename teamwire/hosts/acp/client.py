@@ -47,7 +47,6 @@ class Client:
         self.sessions: set[str] = set()  # those that are open in this run
         self.proxy: Proxy | None = None
         self.why_unpaced = ""
-        self.says_logged_out = False
         self._about: Record = {}
         self._session_meta: Record = {}
         folders.make()
@@ -161,9 +160,5 @@ class Client:
             self._call("session/set_mode", {"sessionId": session, "modeId": wanted}, give_up)
 
     def _call(self, method: str, params: Record, give_up: GiveUp) -> Record:
-        return self.connection.call(method, params, self._overhear, give_up)
-
-    def _overhear(self, method: str, params: Record) -> None:
-        """All else is dropped, such as the old messages that a load replays."""
-        if kind := text_at(params, "authStatus", "kind"):
-            self.says_logged_out = kind == "none"
+        """What it says meanwhile is dropped, such as the old messages that a load replays."""
+        return self.connection.call(method, params, lambda method, params: None, give_up)

@@ -170,8 +170,10 @@ def _files(*paths: Path) -> Record:
             settings = merged(settings, parse(path.read_text("utf-8-sig")))
         except (FileNotFoundError, NotADirectoryError):
             continue
-        except (OSError, ValueError, RecursionError):
-            raise Untold(f"{path} cannot be read") from None
+        except OSError as error:
+            raise Untold(f"{path} cannot be read ({error.strerror})") from None
+        except (ValueError, RecursionError):  # their text may quote a key
+            raise Untold(f"{path} is not a {path.suffix[1:].upper()} object in UTF-8") from None
     return settings
 
 

@@ -112,6 +112,12 @@ class Connection:
     def error_output(self) -> bytes:
         return end_of(self._errors, 2 * LOGGED_TAIL)
 
+    def processes(self) -> set[int]:
+        return tether.branded(self._brand)
+
+    def end_all_but(self, spared: set[int]) -> None:
+        tether.end_branded(self._brand, spared)
+
     def close(self, at_once: bool) -> None:
         """End the program and all that it started."""
         self._outgoing.put(b"")

@@ -14,7 +14,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 SECONDS_TO_STOP = 2  # less than the listener gives the tether
 SECONDS_BETWEEN_LOOKS = 0.02
@@ -56,13 +56,21 @@ def end_group(command: int) -> None:
             wait_for(command, for_seconds(SECONDS_TO_STOP))
 
 
-def end_branded(brand: str) -> None:
+def branded(brand: str) -> set[int]:
     """An agent's shell tool starts groups of its own. This finds them, where there is a /proc."""
     wanted = f"{BRAND_VARIABLE}={brand}".encode()
-    pids = filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else [])
-    for pid in set(map(int, pids)) - {os.getpid()}:
+    found = set()
+    for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else []):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
             if wanted in environment.read().split(b"\0"):
+                found.add(int(pid))
+    return found
+
+
+def end_branded(brand: str, spared: Set[int] = frozenset()) -> None:
+    for _ in range(2):  # one may have started another meanwhile
+        for pid in branded(brand) - spared - {os.getpid()}:
+            with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
 

@@ -88,15 +88,14 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
     if probe.refusal:
         return fault(probe.refusal)
     if receiver.down:
-        return fault(f"{receiver.name}'s gateway is not running.", "Start it, and probe again.")
+        return fault(f"{receiver.name} is not running.", "Start it, and probe again.")
     if not probe.visible:
         fix = "Run this where one of them runs, or look in the chat for an echo after each probe."
         return warning("posted, but whether it arrived cannot be seen from this machine.", fix)
     if _hears(receiver, probes):
         return fault(
             f"{receiver.name} hears others, but not this.",
-            "Probe again. "
-            f"If it stays so, run apply where {receiver.name} lives, and restart its gateway.",
+            f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart it.",
         )
     if receiver.listens:
         return fault(f"{receiver.name} runs, but hears no teammate.", _fix_for_deafness([receiver]))
@@ -106,7 +105,7 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
         suspects.append(sender)
     return fault(
         f"no echo came from {receiver.name}, which does not run on this machine.",
-        "Start its gateway, or run check where it lives. If it runs there, it is deaf. "
+        "Start it, or run check where it lives. If it runs there, it is deaf. "
         f"{_fix_for_deafness(suspects)}",
     )
 
