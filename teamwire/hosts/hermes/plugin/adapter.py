@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from teamwire.agent.keeper import Conversation
 from teamwire.core.store import Record
-from teamwire.hosts.hermes.plugin.gates import Gate
+from teamwire.hosts.hermes.plugin.gate import Gate
 from teamwire.hosts.hermes.plugin.interrupts import IsCancelled
 from teamwire.hosts.hermes.plugin.marking import start_marking
 from teamwire.hosts.hermes.plugin.origins import is_resumption, is_same_place

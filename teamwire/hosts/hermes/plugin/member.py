@@ -21,7 +21,8 @@ from teamwire.hosts.hermes.plugin.background import BackgroundWork
 from teamwire.hosts.hermes.plugin.backlog import Backlog
 from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
 from teamwire.hosts.hermes.plugin.fallback import InjectingHost
-from teamwire.hosts.hermes.plugin.gates import GATES, Decision, Ruling
+from teamwire.hosts.hermes.plugin.gate import Decision, Ruling
+from teamwire.hosts.hermes.plugin.gates import GATES
 from teamwire.hosts.hermes.plugin.interrupts import Interrupts
 from teamwire.hosts.hermes.plugin.origins import Origins
 from teamwire.hosts.hermes.profiles import pause_file

@@ -1,0 +1,150 @@
+"""The gate in front of Hermes's Discord adapter."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+import functools
+import time
+from typing import Any
+
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.hosts.hermes.plugin.backlog import attempt
+from teamwire.hosts.hermes.plugin.discord_history import missed_messages
+from teamwire.hosts.hermes.plugin.gate import Gate
+from teamwire.platforms.discord.marks import id_at, last_heard, note_heard
+
+
+class DiscordGate(Gate):
+    """A listener on the client could only watch, so this takes the place of Hermes's handler."""
+
+    def install(self) -> None:
+        self._in_order = asyncio.Lock()
+        self._ready = asyncio.Event()
+        self._is_behind = True
+        self._waiting: dict[int, Any] = {}  # by id, until what came before them is read
+        self._known_to_hermes: set[int] = set()
+        if self.client is None:
+            dispatch = type(self.adapter)._dispatch_discord_message
+            self._hermes_handler = functools.partial(dispatch, self.adapter)
+            self.adapter._dispatch_discord_message = self._on_message
+            return
+        self._hermes_handler = self.client.on_message
+        self.client.on_message = self._on_message
+        # Hermes offers the client only once it is ready, when some messages have come already.
+        self._waiting = {message.id: message for message in self.client.cached_messages}
+        self._known_to_hermes = set(self._waiting)
+
+    def place(self, team: Team, channel: str) -> Record:
+        channel = channel or team.get("DISCORD_CHANNEL_ID")
+        parent = getattr(self._channel(channel), "parent_id", None)
+        if not parent:
+            return {"chat_id": channel, "chat_type": "group"}
+        thread = {"chat_type": "thread", "thread_id": channel, "parent_chat_id": str(parent)}
+        return {"chat_id": channel, **thread}
+
+    async def read_backlog(self) -> None:
+        self._client().add_listener(self._on_new_session, "on_connect")
+        self._client().add_listener(self._on_ready, "on_ready")
+        self._ready.set()
+        await self._read_history()
+
+    async def _on_new_session(self) -> None:
+        """Discord repeats nothing from between two sessions."""
+        self._ready.clear()
+        self._is_behind = True
+        self.backlog.begin(self._read_history)
+
+    async def _on_ready(self) -> None:
+        self._ready.set()
+
+    async def _read_history(self) -> None:
+        await self._ready.wait()
+        await attempt(self._look_up_missed, "read what it had missed")
+        while self._waiting:
+            for message_id in sorted(self._waiting):
+                judging = functools.partial(self._pass_through, self._waiting.pop(message_id))
+                await attempt(judging, "judge a message that it had missed")
+        self._is_behind = False
+
+    async def _look_up_missed(self) -> None:
+        team = self.backlog.team
+        if after := last_heard(team.store):
+            missed = await missed_messages(self._client(), team, after)
+            self._waiting |= {message.id: message for message in missed}
+        else:  # what was said before the first start is not work to do
+            self._note_heard(id_at(time.time()))
+
+    def _client(self) -> Any:
+        return self.client or self.adapter._client
+
+    def _channel(self, channel_id: str) -> Any:
+        return self._client() and self._client().get_channel(int(channel_id))
+
+    async def _on_message(self, message: Any) -> Any:
+        if not self._is_behind:
+            return await self._pass_through(message)
+        self._waiting[message.id] = message
+        return False
+
+    async def _pass_through(self, message: Any) -> Any:
+        raw = raw_discord(message)
+        async with self._in_order:
+            decision, content = await self.judge(raw, message.author.bot)
+            await asyncio.to_thread(self._note_heard, message.id)
+        if decision == "drop" or message.id in self._known_to_hermes:
+            return False
+        if decision == "admit":
+            message = copy.copy(message)  # the client keeps the original, for replies to it
+            message.content = content
+            # Hermes knows no other way of being addressed.
+            message.mentions = [*message.mentions, self._client().user]
+        if self.backlog.is_read:
+            return await self._hermes_handler(message)
+        self.backlog.hold(raw, functools.partial(self._hermes_handler, message))
+        return False
+
+    def _note_heard(self, message_id: int) -> None:
+        with contextlib.suppress(OSError):  # the guard knows a message that is read twice
+            note_heard(self.backlog.team.store, message_id)
+
+
+def raw_discord(message: Any) -> Record:
+    """discord.py keeps no raw form of a message, so this rebuilds what the guard reads."""
+    author = message.author
+    roles = [role for role in getattr(message.guild, "roles", ()) if role.is_bot_managed()]
+    raw = raw_discord_content(message) | {
+        "id": message.id,
+        "type": message.type.value,
+        "channel_id": message.channel.id,
+        "channel_type": 0 if message.guild else 1,
+        "author": {"id": author.id, "username": author.name, "bot": author.bot},
+        "webhook_id": message.webhook_id,
+        "message_snapshots": [
+            {"message": raw_discord_content(snapshot)} for snapshot in message.message_snapshots
+        ],
+        "resolved": {
+            "roles": {str(role.id): {"tags": {"bot_id": role.tags.bot_id}} for role in roles}
+        },
+    }
+    quoted: Any = getattr(message.reference, "resolved", None)
+    if hasattr(quoted, "content") and not message.message_snapshots:
+        quoted_author = {"id": quoted.author.id, "username": quoted.author.name}
+        raw["referenced_message"] = raw_discord_content(quoted) | {"author": quoted_author}
+    return raw
+
+
+def raw_discord_content(message: Any) -> Record:
+    """Of a message, or of the copy of one in a forward, which holds no poll."""
+    poll = getattr(message, "poll", None)
+    return {
+        "content": message.content,
+        "attachments": [file.to_dict() for file in message.attachments],
+        "embeds": [embed.to_dict() for embed in message.embeds],
+        "components": [component.to_dict() for component in message.components],
+        "sticker_items": [{"name": sticker.name} for sticker in message.stickers],
+        "activity": getattr(message, "activity", None),
+        "poll": poll._to_dict() if poll is not None else None,
+    }
