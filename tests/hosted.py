@@ -62,7 +62,7 @@ class HostedTeam(ScriptTeam):
                 self._command("up", "pine"), env=self.environment, stdout=log, stderr=log
             )
         wait_until(
-            lambda: "logs follow" in self.output or self.process.poll() is not None, 300, "up"
+            lambda: "logs follow" in self.output or self.process.poll() is not None, 400, "up"
         )
         assert "pine is up" in self.output, self.output
 

@@ -66,13 +66,17 @@ def run_program(
 
 
 def start_program(
-    command: Sequence[str], env: Mapping[str, str], cwd: Path, errors: IO[bytes]
+    command: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path,
+    errors: IO[bytes],
+    output: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """A program to talk with, through pipes. End it with `stop_program`."""
+    """A program to talk with, through pipes or into `output`. End it with `stop_program`."""
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
+        stdout=output or subprocess.PIPE,
         stderr=errors,
         env=env,
         cwd=cwd,

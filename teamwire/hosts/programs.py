@@ -9,9 +9,11 @@ from teamwire.hosts.acp.agent import AcpAgent
 from teamwire.hosts.acp.quirks import QUIRKS
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.program import Program
+from teamwire.hosts.openclaw.agent import OpenClaw
 
 PROGRAMS: dict[str, Callable[[Team, float], Program]] = {
     **{name: partial(AcpAgent, quirks) for name, quirks in QUIRKS.items()},
+    "openclaw": OpenClaw,
     "command": Command.from_settings,
 }
 

@@ -30,6 +30,8 @@ class HostSetup(ABC):
     has_send_tool: ClassVar[bool] = False  # else its model is taught the scripts
     ends_turns: ClassVar[bool] = False  # whether that tool takes `end_turn`
     may_hide_tool: ClassVar[bool] = False  # behind one named `tool_call`
+    nothing_yet: ClassVar[str] = "NO_REPLY"  # the answer that its model is taught for that
+    start_seconds: ClassVar[float] = 180  # how long `up` waits for its agents
     brings_letters: ClassVar[bool] = False  # whether it wakes an agent for the mailbox
     settings_files: ClassVar[tuple[str, ...]] = ()
     private_files: ClassVar[tuple[str, ...]] = ()  # those that hold a token

@@ -6,12 +6,14 @@ from teamwire.hosts.acp.quirks import QUIRKS
 from teamwire.hosts.acp.setup import AcpSetup
 from teamwire.hosts.command.setup import CommandSetup
 from teamwire.hosts.hermes.setup import HermesSetup
+from teamwire.hosts.openclaw.setup import OpenClawSetup
 from teamwire.hosts.setup import HostSetup
 from teamwire.setup.teamfile import Agent, TeamFile
 
 HOSTS: dict[str, HostSetup] = {
     "hermes": HermesSetup(),
     **{name: AcpSetup(quirks) for name, quirks in QUIRKS.items()},
+    "openclaw": OpenClawSetup(),
     "command": CommandSetup(),
 }
 

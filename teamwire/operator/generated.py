@@ -77,7 +77,9 @@ def _known_pythons() -> list[str]:
 
 def soul_text(me: Agent) -> str:
     """The agent's standing instructions. Every model call pays for them, so they are short."""
-    return _instructions("instructions.md", me, host_of(me).has_send_tool)
+    host = host_of(me)
+    text = _instructions("instructions.md", me, host.has_send_tool)
+    return text.replace("NO_REPLY", host.nothing_yet)
 
 
 def skill_text(me: Agent) -> str:

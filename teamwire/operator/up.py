@@ -22,7 +22,6 @@ from teamwire.setup.residents import Resident, find_resident
 from teamwire.setup.teamfile import Agent, TeamFile
 from teamwire.setup.words import listed
 
-START_SECONDS = 180
 GATE_SECONDS = 5  # from a bot's connecting to its gate, and from a reload to the gate
 SKIPPED_SECONDS = 15  # longer than a restart of one agent takes
 MOST_CRASHES = 3  # before `up` stops waiting for a first start
@@ -255,7 +254,8 @@ class Watch:
 
     def _wait_until_up(self) -> int:
         """Returns the number of agents that did not come up."""
-        deadline = time.monotonic() + START_SECONDS
+        seconds = max((host_of(each.agent).start_seconds for each in self._watched), default=0)
+        deadline = time.monotonic() + seconds
         waiting = list(self._watched)
         failures = 0
         while waiting and not self._stopping:

@@ -56,9 +56,9 @@ def end_group(command: int) -> None:
             wait_for(command, for_seconds(SECONDS_TO_STOP))
 
 
-def branded(brand: str) -> set[int]:
+def branded(brand: str, variable: str = BRAND_VARIABLE) -> set[int]:
     """An agent's shell tool starts groups of its own. This finds them, where there is a /proc."""
-    wanted = f"{BRAND_VARIABLE}={brand}".encode()
+    wanted = f"{variable}={brand}".encode()
     found = set()
     for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else []):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
@@ -67,9 +67,9 @@ def branded(brand: str) -> set[int]:
     return found
 
 
-def end_branded(brand: str, spared: Set[int] = frozenset()) -> None:
+def end_branded(brand: str, spared: Set[int] = frozenset(), variable: str = BRAND_VARIABLE) -> None:
     for _ in range(2):  # one may have started another meanwhile
-        for pid in branded(brand) - spared - {os.getpid()}:
+        for pid in branded(brand, variable) - spared - {os.getpid()}:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -1,0 +1,94 @@
+"""The operator's side of OpenClaw. Nothing is written outside the agent's home."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from teamwire.core.errors import ConfigError
+from teamwire.hosts.listening.setup import ListenerSetup
+from teamwire.hosts.openclaw.agent import SECONDS_TO_START
+from teamwire.hosts.openclaw.exchange import NOTHING_YET
+from teamwire.hosts.openclaw.installation import Installation
+from teamwire.hosts.openclaw.providers import Provider, login_command, providers_of
+from teamwire.hosts.openclaw.settings import PLUGIN_FOLDER, agent_settings
+from teamwire.hosts.setup import ModelAccount
+from teamwire.hosts.shapes import merged, record_at, text_at, value_at
+from teamwire.setup.findings import Finding, fault, ok, warning
+from teamwire.setup.plan import File
+from teamwire.setup.teamfile import Agent
+
+PLUGIN_FILES = ("index.js", "openclaw.plugin.json", "package.json")
+MANUAL = "See docs/openclaw.md."
+
+
+class OpenClawSetup(ListenerSetup):
+    reads_soul = True
+    has_send_tool = True
+    nothing_yet = NOTHING_YET
+    start_seconds = SECONDS_TO_START + 20  # so that the listener can say what went wrong
+
+    def is_installed(self) -> bool:
+        return bool(shutil.which("openclaw"))
+
+    def files(self, agent: Agent) -> dict[str, File]:
+        source = Path(__file__).with_name("plugin")
+        return {
+            f"{PLUGIN_FOLDER}/{name}": File((source / name).read_bytes()) for name in PLUGIN_FILES
+        }
+
+    def examine_program(self, agent: Agent) -> Iterator[Finding]:
+        installation = Installation(agent.team, agent.name, agent.home)
+        yield from _models(agent, installation)
+        yield from _rights(installation)
+
+    def model_account(self, agent: Agent) -> ModelAccount:
+        try:
+            providers = providers_of(Installation(agent.team, agent.name, agent.home))
+        except ConfigError:
+            return ModelAccount()
+        return ModelAccount(urlsplit(providers[0].url).netloc.lower() if providers else "")
+
+
+def _models(agent: Agent, installation: Installation) -> Iterator[Finding]:
+    providers = providers_of(installation)
+    if not providers:
+        yield fault(
+            f"No model is chosen for OpenClaw, here or in {installation.users_file}.",
+            f"Run {installation.command('models', 'set', 'PROVIDER/MODEL')}.",
+        )
+    elif not providers[0].has_login:
+        yield warning(
+            f"It has no key for {providers[0].name} that Teamwire can see. "
+            "Logins of your own OpenClaw are not shared with it.",
+            f"Run {login_command(installation)}.",
+        )
+    if (agent.get("RATE") or agent.team.get("TEAM_RATE")).lower() != "off":
+        yield from (_pacing(agent, provider) for provider in providers)
+
+
+def _pacing(agent: Agent, provider: Provider) -> Finding:
+    if provider.url:
+        return ok(f"Its listener paces each model call to {urlsplit(provider.url).hostname}.")
+    return warning(
+        f"Its calls to {provider.name} are not paced: {provider.why_unpaced}.",
+        f"{MANUAL} To have no pacing for it, and no such warning, set {agent.key('RATE')}=off.",
+    )
+
+
+def _rights(installation: Installation) -> Iterator[Finding]:
+    own = agent_settings(installation.settings)
+    tools = merged(record_at(installation.settings, "tools"), record_at(own, "tools"))
+    policy = text_at(tools, "exec", "mode") or text_at(tools, "exec", "security") or "full"
+    standing = "OpenClaw takes whatever teammates and listed people write as its operator's word"
+    if policy == "full" and text_at(tools, "exec", "ask") != "always":
+        yield warning(
+            f"{standing}, and runs commands without asking.",
+            f"To be asked in the chat, run "
+            f"{installation.command('config', 'set', 'tools.exec.mode', 'ask')}.",
+        )
+    else:
+        yield warning(f"{standing}.", MANUAL)
+    is_sandboxed = text_at(own, "sandbox", "mode") not in ("", "off")
+    if is_sandboxed or value_at(tools, "fs", "workspaceOnly"):
+        yield warning("Its settings may keep it from writing to the shared folder.", MANUAL)
