@@ -847,6 +847,7 @@ class Received(Message):
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
     starts: int = 0
+    woken_by: Record | None = None  # of a reminder: what woke the turn that slipped
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
@@ -2821,6 +2822,7 @@ class Journal:
         stored = message.to_dict()
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
+            stored.pop("woken_by", None)
         self.store.close(message.FOLDER, stored)
 
 

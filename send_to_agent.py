@@ -906,6 +906,7 @@ class Received(Message):
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
     starts: int = 0
+    woken_by: Record | None = None  # of a reminder: what woke the turn that slipped
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
@@ -1466,6 +1467,8 @@ def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) ->
     if not turn.runs:
         is_same_origin = turn.task in ("", earlier.task) and turn.id in ("", earlier.turn)
         return is_pending and is_same_origin
+    if turn.id == earlier.turn:  # sent by its background job, perhaps, between two of its starts
+        return True
     is_awaited = earlier.wants_result and not is_answered
     return is_awaited and (turn.task, turn.serves) == (earlier.task, earlier.serves)
 
@@ -2923,6 +2926,7 @@ class Journal:
         stored = message.to_dict()
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
+            stored.pop("woken_by", None)
         self.store.close(message.FOLDER, stored)
 
 
@@ -3487,7 +3491,7 @@ def _what_woke(sender: Sender, turn: Turn) -> Received:
     item = sender.journal.load(Received, turn.item) if turn.item else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
-    return item
+    return Received.from_dict(item.woken_by) if item.woken_by else item
 
 
 def _whole_of(team: Team, item: Received) -> Whole:

@@ -1,7 +1,7 @@
 """10,000 handoffs among 8 agents, under faults.
 
-The faults are drops, duplicates, reordering, 429s, 5xx, kills, holds, pauses, failing downloads,
-full disks and clock steps.
+The faults are drops, duplicates, reordering, 429s, 5xx, kills, holds, pauses, cancels, failing
+downloads, full disks and clock steps.
 """
 
 import argparse

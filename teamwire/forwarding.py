@@ -51,7 +51,7 @@ def _what_woke(sender: Sender, turn: Turn) -> Received:
     item = sender.journal.load(Received, turn.item) if turn.item else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
-    return item
+    return Received.from_dict(item.woken_by) if item.woken_by else item
 
 
 def _whole_of(team: Team, item: Received) -> Whole:

@@ -202,4 +202,5 @@ class Journal:
         stored = message.to_dict()
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
+            stored.pop("woken_by", None)
         self.store.close(message.FOLDER, stored)

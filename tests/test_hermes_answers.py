@@ -1,5 +1,6 @@
 """Each way in which a turn can end, and what the chat and the asker then get, on real Hermes."""
 
+import re
 import threading
 import time
 
@@ -54,7 +55,7 @@ class Pine:
     def chat(self):
         """What it has posted for people, without Telegram's escapes."""
         posts = [post.replace("\\", "") for post in self.team.posts("pine")]
-        return [post for post in posts if "REF: " not in post]
+        return [post for post in posts if "REF: " not in post and "Team status" not in post]
 
 
 def test_every_ending_reaches_whom_it_should_and_no_token_is_shown(hermes_team):
@@ -63,6 +64,7 @@ def test_every_ending_reaches_whom_it_should_and_no_token_is_shown(hermes_team):
     only_a_bare_token_is_silence(pine)
     a_warning_from_hermes_uncovers_no_token(pine)
     a_background_process_reports_to_the_asker(pine)
+    slips_end_well(pine)
     a_stopped_turn_is_final(pine)
     a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine)
     a_dead_or_empty_turn_is_a_failure(pine)
@@ -70,8 +72,8 @@ def test_every_ending_reaches_whom_it_should_and_no_token_is_shown(hermes_team):
     shown = [str(fields.get("text")) for _, _, fields in pine.team.chat.calls]
     for token in "NO_RE", "HEARTBEAT", "(no response)", "(empty)":
         assert not [text for text in shown if token in text.replace("\\", "")]
-    assert not [post for post in pine.team.posts("pine") if "REF: request" in post]
-    assert len(results_of(pine.team, "pine")) == 6
+    requests = set(re.findall(r"REF: request (\w+)", "".join(pine.team.posts("pine"))))
+    assert len(requests) == 2 and len(results_of(pine.team, "pine")) == 8
 
 
 def a_result_is_posted_once_and_remembered(pine):
@@ -124,6 +126,36 @@ def a_background_process_reports_to_the_asker(pine):
     wait_until(lambda: pine.team.model.calls[-1].answer == "NO_REPLY")
 
 
+def slips_end_well(pine):
+    team = pine.team
+    page = team.folder / "page.html"
+    page.write_text("<h1>")
+
+    def promises_first(call):
+        is_reminded = "only says what you will do" in call.last_user
+        return f"Built.\nMEDIA:{page}" if is_reminded else "I'll start on that now."
+
+    assert pine.ask("make a page", promises_first)().endswith("CONTENT:\nBuilt.")
+    (upload,) = [post["document"] for post in team.chat.messages if "document" in post]
+    assert team.chat.file_bytes(upload["file_id"]) == b"<h1>"
+
+    early = tool("oak", "Half is done."), terminal("true"), "All is done."
+    pine.ask("make two pages", lambda call: steps(call, *early))()
+    assert "reply no" in team.wait_for_post("pine", "All is done.")
+
+    def hands_over_in_words(call):
+        if "speaks to oak" not in call.last_user:
+            return "@oak please plan it"
+        return steps(call, tool("oak", "", kind="forward"), "NO_REPLY")
+
+    pine.script = hands_over_in_words
+    team.say("plan a  *site*", to="pine")
+    assert team.wait_for_post("pine", "CONTENT:\nplan a").endswith("plan a  *site*")
+    wait_until(lambda: not team.running_turns("pine"), what="the turn's end")
+    team.operate("cancel", "--all")  # oak is down, and would be missed in the chat
+    wait_until(lambda: "Cancelled: plan" in str(pine.chat()), what="the cancel")
+
+
 def a_stopped_turn_is_final(pine):
     stopped = threading.Event()
 
@@ -170,7 +202,7 @@ def a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine):
     time.sleep(7)  # Hermes looks at its background work every five seconds
     (follow_up,) = team.model.calls[calls:]
     assert "was cancelled" in follow_up.last_user
-    assert [post for post in pine.chat()[posts:] if turn["task"] not in post] == ["It is sunny."]
+    assert sorted(pine.chat()[posts:]) == ["Cancelled: dig a hole", "It is sunny."]
     (last,) = team.store_of("pine").all("last-turns")
     assert last["turn"]["task"] == digest(str(team.chat.group_id), str(asked["message_id"]))[:8]
 

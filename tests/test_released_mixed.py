@@ -167,6 +167,27 @@ def test_a_released_keeper_ignores_a_query_and_gets_the_repeat(
     assert (team.folder / "heard").read_text() == "build it"
 
 
+def test_a_released_teammate_is_shown_a_cancel_and_the_person_told_that_it_may_go_on(
+    team, released_code, monkeypatch
+):
+    crew = Keepers(team, monkeypatch)
+    crew.agents.remove(crew.pine)
+    crew.say("Make the page", to="oak")
+    asked = crew.oak.send("pine", "build it")
+    crew.oak.finish()
+    crew.say("/team cancel")
+    crew.wait(40, step=1)
+    assert crew.posts("may go on:\n• pine: build it")
+
+    team.chat.say(PERSON, "What now?", topic=team.topics["pine"])
+    verdicts = check(released_code, team, "pine", team.chat.take_updates(team.bots["pine"]))
+    request, question = [line["text"] for line in verdicts if line["action"] == "wake"]
+    assert request.endswith("build it") and "Stop work on it." in question
+    send(released_code, team, "pine", "oak", "built", "--result", asked["id"])
+    crew.wait(100)
+    assert len(crew.oak.heard) == 1
+
+
 def test_both_versions_keep_one_pacers_queue(tmp_path, versions):
     def pacer(code, *arguments):
         script = [sys.executable, code / "rate_limit.py", *arguments, "--file", tmp_path / "queue"]

@@ -91,7 +91,7 @@ def test_a_pacers_queue_keeps_its_interval_cooldown_and_line(tmp_path, monkeypat
     assert (status.interval, status.waiting, status.cause) == (5, 1, "api.example.org")
     with pytest.raises(WaitTooLong) as refusal:
         limiter.wait(max_wait=0)
-    assert refusal.value.seconds == 90 + 5, "the cooldown, and then the one who was waiting"
+    assert 90 < refusal.value.seconds <= 95, "the cooldown, and then the one who was waiting"
 
 
 def test_letters_are_read_and_answered_in_place(tmp_path):

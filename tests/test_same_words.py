@@ -77,6 +77,18 @@ def test_outside_a_turn_only_a_prompt_rerun_is_the_same(crew, seconds_later, wak
     assert len(crew.pine.heard) == wakes
 
 
+def test_a_background_jobs_rerun_is_the_same_when_its_turn_has_begun_again(crew, monkeypatch):
+    crew.say("watch the build", to="oak")
+    monkeypatch.setenv("TEAMWIRE_TURN", f"{crew.oak.turn['id']}.{crew.oak.turn['task']}")
+    crew.oak.finish(interrupted=True)
+    crew.team.chat.fail_next("sendMessage", BAD_GATEWAY)
+    order(crew.oak, "Still red", "no-reply")
+    crew.wait(40)
+    assert crew.oak.turn
+    order(crew.oak, "Still red", "no-reply")
+    assert len(crew.posts("Still red")) == 1
+
+
 @pytest.mark.parametrize("dies_in", ["Sender._record_post", "report"])
 @pytest.mark.parametrize("flag", ["--ask", "--no-reply"])
 def test_a_sender_killed_after_its_post_and_run_again_wakes_once(crew, dies_in, flag):

@@ -6,6 +6,7 @@ from teamwire import sender
 from teamwire.agent import downloads
 from teamwire.agent.life import Life
 from teamwire.guard import Guard
+from teamwire.journal import Journal
 from teamwire.protocol import budgets
 from teamwire.protocol.records import Turn
 from tests.simulation import World
@@ -19,6 +20,9 @@ EVERY_FAULT = (
     "questions back",
     "questions to the person",
     "answers after the deadline",
+    "cancels",
+    "turns stopped",
+    "relays",
     "repeated texts",
     "sends outside a turn",
     "sends after a turn",
@@ -55,6 +59,7 @@ BREAKS = {
     "lost their task": (sender.Sender, "current_turn", forget_the_turn),
     "loops not held": (budgets, "is_spent", lambda *_: False),
     "run on a fragment": (downloads, "_try_fetch", run_on_the_opening),
+    "run when cancelled": (Journal, "cancel", lambda *_: None),
     "called failed": (Life, "is_in", lambda *_: False),
 }
 

@@ -75,11 +75,11 @@ def test_a_handoff_does_not_go_back_as_the_answer_to_a_question(models):
     ask(crew, crew.pine, crew.oak, "Which colour?")
     finish(crew, crew.pine)
     finish(crew, crew.oak, "@elm which colour? Tell me.")
-    ask(crew, crew.oak, crew.elm, "Which colour?")
+    send_to_agent.forward(crew.oak.keeper.team, "elm")
     finish(crew, crew.oak)
     finish(crew, crew.elm, "@oak Blue.")
-    finish(crew, crew.oak, "Blue.")
-    assert last_lines(crew.pine) == ["Build it", "Blue."]
+    assert last_lines(crew.elm) == ["Which colour?"]
+    assert last_lines(crew.pine) == ["Build it", "@oak Blue."]
 
 
 # --- A promise or a question in place of a result ---

@@ -131,6 +131,8 @@ def means_kept(earlier: Sent, is_answered: bool, turn: Turn, is_recent: bool) ->
     if not turn.runs:
         is_same_origin = turn.task in ("", earlier.task) and turn.id in ("", earlier.turn)
         return is_pending and is_same_origin
+    if turn.id == earlier.turn:  # sent by its background job, perhaps, between two of its starts
+        return True
     is_awaited = earlier.wants_result and not is_answered
     return is_awaited and (turn.task, turn.serves) == (earlier.task, earlier.serves)
 

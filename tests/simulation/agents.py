@@ -8,20 +8,22 @@ import contextlib
 import os
 import random
 import re
+import time
 from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
-from teamwire import sender
+from teamwire import forwarding, sender
 from teamwire.agent import keeper
-from teamwire.core.errors import NotDelivered
+from teamwire.core.errors import NotDelivered, Refused
 from teamwire.core.team import Team
 from teamwire.protocol.origin import TURN_VARIABLE
-from tests.simulation.faults import Killed, Machine
+from tests.simulation.faults import Killed, Machine, message_in
 
 LONGER_THAN_THE_DEADLINE = 4500
 STANDING_ORDER = "Re-index the shard"  # the same words in many tasks
 NEEDS_A_FILE = "\tneeds a file"  # the chat would alter the tab
+PROMPTLY = 55  # seconds, just within TEAM_REPEAT_SECONDS
 BUDGET = 6
 HOPS = 20  # a loop that is resumed after every hold must end by itself
 
@@ -30,6 +32,7 @@ class Running(NamedTuple):
     turn: dict
     item: dict
     ends_at: float
+    is_stopped: bool = False
 
 
 class Job(NamedTuple):
@@ -41,6 +44,10 @@ class Job(NamedTuple):
     text: str
     kind: str
     serves: str = ""
+
+    @property
+    def task(self):
+        return self.mark.partition(".")[2]
 
 
 class Agent:
@@ -57,6 +64,8 @@ class Agent:
         self.back_at = 0
         self.jobs = []
         self._jobs_begun = set()
+        self._left_to_keeper = {}  # when, by job
+        self._cancels_heard = set()
         self._loop_wakes = Counter()  # since the last resume
 
     # --- What the keeper calls ---
@@ -70,8 +79,18 @@ class Agent:
     def has_work_for(self, request_key):
         return any(job.serves == request_key for job in self.jobs)
 
+    def stop_cancelled(self, is_cancelled):
+        self.jobs = [job for job in self.jobs if not is_cancelled({"task": job.task})]
+        if self.running and is_cancelled(self.running.turn):
+            self.world.counts["turns stopped"] += 1
+            self.running = self.running._replace(ends_at=0, is_stopped=True)
+
     def start(self, turn, item, text):
         self.world.counts["turns"] += 1
+        if turn["task"] in self._cancels_heard:
+            self.ledger.after_cancel.append(item["key"])
+        if item["kind"] == "person":
+            self.ledger.task_ids[item["text"].split()[1]] = turn["task"]
         seconds = self.world.random.choice([0, 0, 5, 20, 90])
         if "may have started this before" in text:
             self.world.counts["turns run again"] += 1
@@ -118,9 +137,11 @@ class Agent:
 
     def _listen(self):
         for update in self.world.faults.arrivals(self.bot):
-            if update["message"].get("text") == "/team resume":
+            if message_in(update).get("text") == "/team resume":
                 self._loop_wakes.clear()
             verdict = self.keeper.receive(update, queue_people=True)
+            if verdict.about and verdict.about.get("verb") == "cancel":
+                self._cancels_heard.add(verdict.about["subject"])
             if verdict.speaker == "teammate" and verdict.action != "ignore":
                 self._note_admission(verdict.about)
 
@@ -138,30 +159,41 @@ class Agent:
     def _take_turn(self):
         self.keeper.run_turns()
         if self.running and self.world.now >= self.running.ends_at:
-            turn, item, _ = self.running
-            self.keeper.end_turn(turn, self._think(turn, item))
+            turn, item, _, is_stopped = self.running
+            self.keeper.end_turn(turn, "" if is_stopped else self._think(turn, item))
             self.running = None
 
     def _post(self):
         self.keeper.run_posts()
         self.keeper.tidier.run_round()
+        if self.world.random.random() < 0.1:  # cards are in no hurry, and cost the most time
+            self.keeper.run_board()
 
     def _run_job(self, job):
-        """As a script would: it runs the command again until that says "posted"."""
+        """As a script would: it runs the command again until that says "posted".
+
+        Once the keeper has the message, it does so only promptly, as the manual says.
+        """
+        if abs(time.time() - self._left_to_keeper.get(job, time.time())) >= PROMPTLY:
+            self.jobs.remove(job)
+            return
         team = Team(self.world.env, self.name)
         with (
-            contextlib.suppress(Killed, NotDelivered, OSError),
+            contextlib.suppress(Killed, OSError),
             mock.patch.dict(os.environ, {TURN_VARIABLE: job.mark}),
         ):
-            sender.send(team, job.peer, job.text, kind=job.kind)
-            self.jobs.remove(job)
+            try:
+                self._unless_cancelled(sender.send, team, job.peer, job.text, kind=job.kind)
+                self.jobs.remove(job)
+            except NotDelivered:
+                self._left_to_keeper[job] = time.time()
 
     # --- The script ---
 
     def _think(self, turn, item):
         text = item["text"]
         if item["kind"] == "overdue" or item.get("status") == "failed":
-            self.ledger.failures.append(text)
+            self.ledger.failures.append((item["task"], text))
         elif item["kind"] == "result":
             job = text.removeprefix("done ")
             asked = re.sub(r"^job (\S+).*", r"\1", item["asked"])
@@ -180,12 +212,15 @@ class Agent:
         return random.Random(f"{self.world.seed} {job}")
 
     def _work(self, turn, item):
-        """True if a job in the background will answer."""
+        """True if another, or a job in the background, will answer."""
         job = re.search(r"job (\S+)", item["text"])[1]
         plan = self._plan(job)
         is_request = item["kind"] == "request"
         if "needs" in item["text"] and not item["text"].endswith(NEEDS_A_FILE):
             self.ledger.fragments.append(job)
+        if is_request and plan.random() < 0.1 and self.ledger.asked[job][1] == self.name:
+            self._relay(turn, item, job)
+            return True
         children = plan.choice([0, 1, 1, 2, 3]) if job.count(".") < 3 else 0
         for number in range(children if is_request else max(children, 1)):
             asks_back = is_request and plan.random() < 0.25
@@ -199,6 +234,13 @@ class Agent:
         elif not children:
             return self._answer_early_or_late(turn, item, job, plan.random())
         return False
+
+    def _relay(self, turn, item, job):
+        self.world.counts["relays"] += 1
+        others = [name for name in self.world.agents if name not in (self.name, item["from"])]
+        peer = self._plan(job).choice(others)
+        with contextlib.suppress(NotDelivered):
+            self._unless_cancelled(forwarding.forward, self.keeper.team, peer, turn_id=turn["id"])
 
     def _answer_early_or_late(self, turn, item, job, luck):
         if luck < 0.4:
@@ -261,7 +303,14 @@ class Agent:
         """As a model would: after a failure it may send again, or trust the keeper."""
         for _ in range(self.world.random.choice([1, 2])):
             try:
-                sender.send(self.keeper.team, peer, text, kind=kind, turn_id=turn["id"])
+                team = self.keeper.team
+                self._unless_cancelled(sender.send, team, peer, text, kind=kind, turn_id=turn["id"])
                 return
             except NotDelivered:
                 self.world.counts["unconfirmed sends"] += 1
+
+    def _unless_cancelled(self, send, *arguments, **options):
+        try:
+            send(*arguments, **options)
+        except Refused as refusal:
+            assert "cancelled" in str(refusal)

@@ -138,4 +138,8 @@ class Faults:
 
 
 def is_from_bot(update):
-    return update["message"]["from"]["is_bot"]
+    return message_in(update)["from"]["is_bot"]
+
+
+def message_in(update):
+    return update.get("message") or update["edited_message"]

@@ -11,7 +11,7 @@ class Ledger:
         self.orders_heard = {}
         self.admitted = Counter()
         self.fresh_starts = Counter()
-        self.failures = []
+        self.failures = []  # each with its task
         self.fragments = []
         self.loops = defaultdict(set)  # by loop: the tasks that its hops came in
         self.overruns = []  # loops that woke one agent too often between two resumes
@@ -19,13 +19,23 @@ class Ledger:
         self.cron_tasks = set()
         self.tasks_given = set()  # by the person, as their jobs
         self.tasks_ended = set()  # those whose last result came back to where they were given
+        self.task_ids = {}  # by job
+        self.cancelled = {}  # the same, for those that the person has cancelled
+        self.after_cancel = []  # turns begun by an agent that had heard the cancel
 
     @property
     def handoffs(self):
         return len(self.asked) + len(self.orders)
 
+    def unanswered(self):
+        jobs = self.asked.keys() - self.answered
+        return [job for job in jobs if job.partition(".")[0] not in self.cancelled]
+
     def faults(self):
         """Every list is empty in a sound run."""
+        cancelled_ids = set(self.cancelled.values())
+        unheard = self.orders.keys() - self.orders_heard
+        unended = self.tasks_given - self.tasks_ended
         misanswered = [
             job
             for job, heard in self.answered.items()
@@ -37,13 +47,14 @@ class Ledger:
         once_each = self.admitted + self.fresh_starts
         return {
             "lost": [
-                *(self.asked.keys() - self.answered),
-                *(self.orders.keys() - self.orders_heard),
+                *self.unanswered(),
+                *(order for order in unheard if order[2] not in cancelled_ids),
             ],
-            "never ended": list(self.tasks_given - self.tasks_ended),
+            "never ended": [job for job, _ in unended if job not in self.cancelled],
+            "run when cancelled": self.after_cancel,
             "misrouted": misanswered + misheard,
             "admitted twice": [key for key, times in once_each.items() if times > 1],
-            "called failed": self.failures,
+            "called failed": [text for task, text in self.failures if task not in cancelled_ids],
             "run on a fragment": self.fragments,
             "lost their task": [loop for loop, tasks in self.loops.items() if len(tasks) > 1],
             "loops not held": self.overruns,

@@ -84,6 +84,7 @@ class World:
         for post in news:
             self._person_reads(post)
         self._person_answers()
+        self._person_cancels()
         heard_of_hold = any("status held\nCONTENT:\nHeld" in post.get("text", "") for post in news)
         if heard_of_hold and not self._resume_at:
             self._resume_at = self.now + self.random.uniform(10, 300)
@@ -93,7 +94,7 @@ class World:
         if self._resume_at and self.now >= self._resume_at:
             self.chat.say(PERSON, "/team resume")
             self._resume_at = None
-        if wants_more and len(self.ledger.asked) - len(self.ledger.answered) < MOST_OPEN:
+        if wants_more and len(self.ledger.unanswered()) < MOST_OPEN:
             self._start_work()
 
     def _person_reads(self, post):
@@ -115,6 +116,14 @@ class World:
             if due_at <= self.now:
                 self.chat.say(PERSON, text, reply_to=post)
         self._answers = [answer for answer in self._answers if answer[0] > self.now]
+
+    def _person_cancels(self):
+        """Every eighth task, at some time after it has begun."""
+        for job, task in self.ledger.task_ids.items():
+            is_unwanted = int(job) % 8 == 3 and job not in self.ledger.cancelled
+            if is_unwanted and self.faults.chance(0.05, "cancels"):
+                self.ledger.cancelled[job] = task
+                self.chat.say(PERSON, f"/team cancel {task}")
 
     def _start_work(self):
         name = self.random.choice(list(self.agents))
