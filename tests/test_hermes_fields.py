@@ -5,7 +5,7 @@ from tests.hermes import HERMES_MARKS, wait_until
 from tests.samples import long_paste
 from tests.teams import PERSON
 from tests.test_hermes_faults import PAIR
-from tests.test_hermes_team import steps, terminal
+from tests.test_hermes_team import steps, terminal, tool
 
 pytestmark = HERMES_MARKS
 
@@ -26,6 +26,8 @@ def test_hermes_gets_all_that_a_person_sent(hermes_team, tmp_path):
             return "ESCALATE"
         if "clean up" in call.last_user:
             return steps(call, terminal(f"rm -rf {tmp_path}/build"), "Finished.")
+        if "/tmp is full" in call.last_user:
+            return steps(call, tool("oak", "", kind="forward"), "Seen.")
         return "Seen."
 
     team = hermes_team(script, PAIR, flood_limit=None, TEAM_POSTS_PER_MINUTE=100).start("pine")
@@ -48,6 +50,8 @@ def test_hermes_gets_all_that_a_person_sent(hermes_team, tmp_path):
     chat.rename_topic(PERSON, topic, "builds")
     paste = long_paste(100) + "\n" + "x" * 2000 + "\n/tmp is full"
     assert paste.removeprefix("@pine_bot ") in heard_after(team, lambda: chat.say(PERSON, paste))
+    forwarded = next(post for post in chat.messages if "TO: oak" in post.get("caption", ""))
+    assert chat.file_bytes(forwarded["document"]["file_id"]).decode() == paste
     assert "修复构建" in heard_after(team, lambda: chat.say(PERSON, "请@pine_bot修复构建"))
 
     draft = "Draft A\n" + "and so on, " * 90 + "\nin blue"

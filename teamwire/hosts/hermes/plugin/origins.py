@@ -7,6 +7,7 @@ from teamwire.core.store import Record, Store
 from teamwire.core.text import digest
 
 FOLDER = "last-turns"
+SAME_IN_BATCH = "chat", "channel", "person"
 MOST_KEPT = 1000  # Hermes merges some messages and answers others itself, so not all get a turn
 
 
@@ -49,7 +50,22 @@ class Origins:
         if is_resumption(event):
             cut_off = self.last_turn(conversation)
             return cut_off if cut_off and not cut_off["item"] else None
-        return self._admitted.get((str(event.source.chat_id), f"m{event.message_id}"))
+        first = self._admitted.get((str(event.source.chat_id), f"m{event.message_id}"))
+        return first and self._with_rest_of_batch(first, event)
+
+    def _with_rest_of_batch(self, first: Record, event: Any) -> Record:
+        """So that a forward passes on all that Hermes has joined into this event."""
+        texts, files = [first["text"]], list(first["files"])
+        for later in list(self._admitted.values()):
+            is_from_there = all(later[name] == first[name] for name in SAME_IN_BATCH)
+            if not is_from_there or later["at"] <= first["at"]:
+                continue
+            words = later["text"].removeprefix(later.get("context", ""))
+            has_its_files = later["files"] and len(files) < len(event.media_urls)
+            if has_its_files or (words and not later["files"] and words in event.text):
+                texts.append(words)
+                files += later["files"]
+        return first | {"text": "\n".join(filter(None, texts)), "files": files}
 
     def missing_context(self, event: Any, given: str) -> str:
         """What a person replies to, unless Hermes has `given` it all. It may cut or miss that."""
