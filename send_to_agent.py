@@ -21,6 +21,7 @@ from __future__ import annotations
 import argparse
 import binascii
 import contextlib
+import functools
 import gc
 import hashlib
 import io
@@ -720,6 +721,12 @@ def _sort_of(default: object) -> type | tuple[type, ...]:
     return (int, float) if type(default) in (int, float) else object
 
 
+@functools.cache
+def _sorts_by_stored_name(record_class: type) -> dict[str, type | tuple[type, ...]]:
+    sorts = {name: _sort_of(getattr(record_class, name)) for name in dir(record_class)}
+    return {SWAPPED_NAMES.get(name, name): sort for name, sort in sorts.items()}
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Stored:
     """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
@@ -745,9 +752,9 @@ class Stored:
     @classmethod
     def is_sound(cls, stored: Record) -> bool:
         """Whether it has what is required, and each field is of the same sort as its default."""
+        sorts = _sorts_by_stored_name(cls)
         for name, value in stored.items():
-            default = getattr(cls, SWAPPED_NAMES.get(name, name), None)
-            if value is not None and not isinstance(value, _sort_of(default)):
+            if value is not None and not isinstance(value, sorts.get(name, object)):
                 return False
         return all(stored.get(name) is not None for name in cls.REQUIRED)
 

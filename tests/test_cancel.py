@@ -246,6 +246,9 @@ def test_the_only_open_task_is_cancelled_and_the_person_told_what_was_done(any_c
         "Never begun:\n• elm: Draw the banner",
     ]
     assert "Make the page" in report and len(crew.posts("Cancelling: ")) == 1
+    assert len(crew.posts("A person stopped this")) == 3
+    crew.wait(70)
+    assert not crew.posts("A person stopped this")
 
 
 def test_with_several_open_none_is_cancelled_until_one_is_tapped(crew):

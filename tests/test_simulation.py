@@ -62,9 +62,11 @@ BREAKS = {
     "run when cancelled": (Journal, "cancel", lambda *_: None),
     "called failed": (Life, "is_in", lambda *_: False),
 }
+OF_THE_FIRST_TASKS_LOOP = "lost their task", "loops not held"
 
 
 @pytest.mark.parametrize("fault", BREAKS)
 def test_the_simulation_notices(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(*BREAKS[fault])
-    assert World(tmp_path, seed=1, size=3).run(handoffs=40, until=fault)[fault]
+    handoffs = 1 if fault in OF_THE_FIRST_TASKS_LOOP else 25
+    assert World(tmp_path, seed=1, size=3).run(handoffs, until=fault)[fault]

@@ -16,7 +16,7 @@ from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
 from teamwire.agent.replies import Replies
 from teamwire.agent.rest import Alarm, Rest
-from teamwire.agent.tidying import delete_later
+from teamwire.agent.tidying import delete_later, is_only_for_keepers
 from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
@@ -203,7 +203,7 @@ class Courier:
         except FileNotFoundError:
             raise Refused("its file is no longer in the state folder.") from None
         message.failures = 0
-        if post.kind == Kind.RECEIPT:
+        if is_only_for_keepers(self.journal, post):
             delete_later(self.team, self.journal, post)
         return True
 

@@ -1,4 +1,4 @@
-"""Deletes my queries and receipts from the chat, once they have served."""
+"""Deletes from the chat what I posted only for other keepers, once it has served."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.team import Team
 from teamwire.journal import Journal
 from teamwire.platforms.registry import editor_for, poster_for
+from teamwire.protocol.people import Need
 from teamwire.protocol.records import Kind, Leftover, Received, Sent, Status, key_of
 
 log = logging.getLogger("teamwire")
@@ -17,6 +18,12 @@ log = logging.getLogger("teamwire")
 SHORTEST_STAY = 30  # seconds
 SHORTEST_PAUSE = 30  # after a deletion that failed
 WATCHED = (Leftover.FOLDER, Received.FOLDER, Sent.FOLDER)
+
+
+def is_only_for_keepers(journal: Journal, post: Sent) -> bool:
+    """Queries and receipts, and word that cancelled work or a wait for an approval is over."""
+    confirms_cancel = bool(post.cancelled) and journal.is_cancelled(post.task)
+    return post.kind == Kind.RECEIPT or confirms_cancel or post.status == Need.NO_MORE
 
 
 def delete_later(team: Team, journal: Journal, post: Sent) -> None:

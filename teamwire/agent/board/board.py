@@ -70,6 +70,11 @@ class Board:
         """A task, whether open or finished."""
         with self._lock:
             self.catch_up()
+            return self.as_last_seen(task_id)
+
+    def as_last_seen(self, task_id: str) -> Task | None:
+        """The same without catching up, for a caller that has just done so."""
+        with self._lock:
             return copy.deepcopy(self._tasks.get(task_id)) or self._load(task_id)
 
     def last_finished(self) -> list[Task]:

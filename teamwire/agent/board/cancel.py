@@ -109,8 +109,9 @@ class CancelDesk:
         if self._pending:  # the confirmation comes first
             alarm.set(0)
             return
+        self.board.catch_up()
         for cancel in self.journal.all(Cancel):
-            task = None if cancel.reported else self.board.find(cancel.key)
+            task = None if cancel.reported else self.board.as_last_seen(cancel.key)
             is_mine_to_tell = task and (task.is_mine or task.id in self._confirmed)
             if task and task.is_cancelled and is_mine_to_tell:
                 self._report(task, cancel, alarm)

@@ -89,7 +89,7 @@ class Cards:
         self._due[task.id] = self._cards[task.id].at + pause
 
     def _bring_up_to_date(self, card: Card) -> None:
-        task = self.board.find(card.task)
+        task = self.board.as_last_seen(card.task)
         if not task or card.is_given_up:
             self._close(card)
             return

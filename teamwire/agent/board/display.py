@@ -30,7 +30,7 @@ class Display:
     def show_changes(self) -> None:
         """A task gets a card and a file from the agent that was given it, at its first handoff."""
         self.board.catch_up()
-        changed = filter(None, map(self.board.find, self.board.take_changed()))
+        changed = filter(None, map(self.board.as_last_seen, self.board.take_changed()))
         mine = [task for task in changed if task.is_mine and task.owner == self.board.me]
         shown = sorted((task for task in mine if task.handoffs), key=lambda task: task.began_at)
         write_task_files(self.board.team, shown)

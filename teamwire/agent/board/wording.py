@@ -87,7 +87,8 @@ def ending(task: Task) -> str:
 def tally(task: Task) -> str:
     states = Counter(handoff.state for handoff in task.handoffs)
     total = _counted(len(task.handoffs), "handoff")
-    if states[Progress.DONE] == len(task.handoffs):
+    ended_alike = not task.is_open and states[task.outcome] == len(task.handoffs)
+    if ended_alike or states[Progress.DONE] == len(task.handoffs):
         agents = list(dict.fromkeys(handoff.receiver for handoff in task.handoffs))
         return f"{total}: {shorten(', '.join(agents), TEXT_ROOM)}"
     counts = {
