@@ -21,7 +21,6 @@ from __future__ import annotations
 import argparse
 import binascii
 import contextlib
-import functools
 import gc
 import hashlib
 import io
@@ -721,12 +720,6 @@ def _sort_of(default: object) -> type | tuple[type, ...]:
     return (int, float) if type(default) in (int, float) else object
 
 
-@functools.cache
-def _sorts_by_stored_name(record_class: type) -> dict[str, type | tuple[type, ...]]:
-    sorts = {name: _sort_of(getattr(record_class, name)) for name in dir(record_class)}
-    return {SWAPPED_NAMES.get(name, name): sort for name, sort in sorts.items()}
-
-
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Stored:
     """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
@@ -737,6 +730,12 @@ class Stored:
 
     FOLDER: ClassVar[str] = ""
     REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
+    SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}  # the same
+
+    def __init_subclass__(cls) -> None:
+        cls.SORTS = {
+            SWAPPED_NAMES.get(name, name): _sort_of(getattr(cls, name)) for name in dir(cls)
+        }
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -752,9 +751,8 @@ class Stored:
     @classmethod
     def is_sound(cls, stored: Record) -> bool:
         """Whether it has what is required, and each field is of the same sort as its default."""
-        sorts = _sorts_by_stored_name(cls)
         for name, value in stored.items():
-            if value is not None and not isinstance(value, sorts.get(name, object)):
+            if value is not None and not isinstance(value, cls.SORTS.get(name, object)):
                 return False
         return all(stored.get(name) is not None for name in cls.REQUIRED)
 

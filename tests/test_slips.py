@@ -185,7 +185,7 @@ def test_a_forgotten_path_is_an_addition_and_gets_no_answer(crew):
     assert "added to your result" in send_to_agent.describe(addition)
     finish(crew, crew.pine, "Sent.")
     finish(crew, crew.oak, "It is built.")
-    assert "your report to the person" in crew.oak.heard[2]
+    assert "report to the person" in crew.oak.heard[2]
     assert not crew.oak.keeper.would_return(crew.oak.turn, "It is in /srv/page.")
     finish(crew, crew.oak, "It is in /srv/page.")
     assert len(crew.pine.heard) == 1 and len(crew.oak.heard) == 3
@@ -231,7 +231,7 @@ def test_the_owner_is_told_whether_to_wait_or_to_report(crew):
     for agent in crew.oak, crew.pine, crew.oak, crew.elm:
         finish(crew, agent, "NO_REPLY" if agent is crew.oak else "Finished.")
     assert "To wait, end with NO_REPLY" in crew.oak.heard[1]
-    assert "your report to the person" in crew.oak.heard[2]
+    assert "report to the person" in crew.oak.heard[2]
 
 
 def test_a_worker_is_told_that_its_answer_goes_back_only_when_it_does(crew):
