@@ -49,6 +49,8 @@ def _what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None
+    if item and item.kind == Kind.REMINDER:  # which is for this agent alone
+        item = Received.from_dict(item.woken_by) if item.woken_by else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
     return Received.from_dict(item.woken_by) if item.woken_by else item

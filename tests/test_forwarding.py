@@ -172,3 +172,19 @@ def test_what_cannot_be_forwarded_is_refused(team, capsys, words, problem):
     team.wakes("oak")
     assert send_to_agent.main(["--env", str(team.env), "--as", "oak", *words]) == 2
     assert problem in capsys.readouterr().err and len(team.chat.messages) == 1
+
+
+@pytest.mark.parametrize("has_question", [True, False])
+def test_after_a_reminder_it_is_the_first_message_that_is_forwarded(crew, has_question):
+    crew.oak.runs_a_model = True
+    if has_question:
+        question_at_the_hub(crew, AWKWARD * 20)
+    else:
+        crew.say("Make the page", to="oak")
+    finish(crew, crew.oak, "@elm over to you")
+    assert "it sent nothing" in crew.oak.heard[-1]
+    forward(crew, crew.oak, "elm")
+    finish(crew, crew.oak)
+    assert crew.elm.heard[0].endswith(AWKWARD * 20 if has_question else "Make the page")
+    finish(crew, crew.elm, "Blue.")
+    assert last_lines(crew.pine if has_question else crew.oak)[-1] == "Blue."

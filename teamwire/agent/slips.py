@@ -78,6 +78,7 @@ class Slips:
 
     def _remind(self, turn: Turn, text: str) -> None:
         me = self.team.me
+        item = self.journal.load(Received, turn.item) if turn.item else None
         reminder = Received(
             key=key_of(Kind.REMINDER, me, me, turn.id),
             kind=Kind.REMINDER,
@@ -89,6 +90,7 @@ class Slips:
             channel=turn.channel,
             session=turn.session,
             text=text,
+            woken_by=item.to_dict() if item else turn.woken_by,
             at=self.journal.clock(),
             order=1,  # first in the queue, while the answer is still the last thing said
         )

@@ -282,6 +282,7 @@ class Received(Message):
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
