@@ -276,6 +276,28 @@ def test_a_cancelled_question_is_closed_and_its_answer_wakes_nobody(crew, by):
     assert [len(agent.heard) for agent in crew.agents] == [1, 1, 0]
 
 
+def test_a_question_is_taken_back_with_the_request_that_it_was_asked_for(any_crew):
+    crew = any_crew
+    request = hand_down(crew)
+    question = ask_person(crew, crew.pine)
+    send_to_agent.withdraw(crew.oak.keeper.team, "pine")
+    crew.wait(100)
+    assert place_of(the_post(crew.team, "Never mind")) == place_of(question)
+    assert not crew.oak.keeper.board.find(request["task"]).waiting
+
+
+def test_an_agent_is_told_what_to_do_with_an_answer_that_is_no_reply(crew):
+    request = hand_down(crew)
+    ask_person(crew, crew.pine)
+    crew.say("example.org", to="pine")
+    assert f"cancel it. oak then needs your result, with id {request['id']}" in crew.pine.heard[1]
+    send_to_agent.withdraw(crew.pine.keeper.team, "person")
+    crew.pine.send("oak", "It is at example.org.", request_id=request["id"])
+    finish(crew, crew.pine)
+    assert last_lines(crew.oak)[1:] == ["It is at example.org."]
+    assert not crew.oak.keeper.board.find(request["task"]).waiting
+
+
 def test_the_bare_scripts_ask_and_hear_the_answer(any_team):
     team = any_team
     done = team.run("pine", "send_to_agent.py", "person", "Which domain?", "--ask")

@@ -9,6 +9,7 @@ from teamwire.agent.rest import Alarm
 from teamwire.guard import Guard
 from teamwire.protocol.cancelling import cancel_note, covering
 from teamwire.protocol.lifecycle import Event, advance
+from teamwire.protocol.people import word_as_withdrawn_question
 from teamwire.protocol.receipts import result_again
 from teamwire.protocol.records import (
     Cancel,
@@ -89,8 +90,11 @@ class Cancels:
     ) -> None:
         """It stays open until the peer's result shows that the work has stopped."""
         has_waited_enough = alarm.has_come(cancel.at + self.schedule.deadline_seconds)
+        is_answered = self.journal.is_answered(request)
+        if request.is_for_person and request.attempts and not is_answered:
+            self._take_back_question(request, cancel)
         nobody_works = request.is_for_person or not request.attempts
-        if has_waited_enough or nobody_works or self.journal.is_answered(request):
+        if has_waited_enough or nobody_works or is_answered:
             self.journal.apply(request, Event.CANCELLED)
             return
         if request.waiting:  # or later posts to this peer would wait behind it
@@ -99,6 +103,14 @@ class Cancels:
         if (request.receiver, cancel.key) not in told:
             told.add((request.receiver, cancel.key if cancel.key == request.task else request.key))
             self._tell_peer(request, cancel, alarm)
+
+    def _take_back_question(self, question: Sent, cancel: Cancel) -> None:
+        """Or the person would answer in vain. Of any other cancel they are told anyway."""
+        if cancel.key == question.serves:
+            note = cancel_note(question, time.time())
+            word_as_withdrawn_question(note, question)
+            if not self.journal.find(Sent, note.key):
+                self.journal.save(note)
 
     def _tell_peer(self, request: Sent, cancel: Cancel, alarm: Alarm) -> None:
         note = OutboxPost.copy_of(cancel_note(request, time.time(), cancel.key == request.task))

@@ -189,10 +189,21 @@ def open_requests_reminder(requests: Sequence[Sent]) -> str:
     """For a person's turn, since they may have changed their mind."""
     if not requests:
         return ""
+    questions = [request for request in requests[-MOST_LISTED:] if request.is_for_person]
     return (
         "[Your open requests, oldest first. If the person withdraws one, cancel it by its id. "
-        f"If they change one, cancel it and send a new one.\n{list_of_requests(requests)}]\n"
+        f"If they change one, cancel it and send a new one.\n{list_of_requests(requests)}"
+        f"{''.join(map(_advice_on_question, questions))}]\n"
     )
+
+
+def _advice_on_question(question: Sent) -> str:
+    """An answer that is no Reply begins a new task, and would leave the old one waiting."""
+    advice = f"If this message answers your question {question.id}, cancel it."
+    if question.serves:
+        _, asker, *_, request_id = question.serves.split(".")
+        advice += f" {asker} then needs your result, with id {request_id}."
+    return f"{advice}\n"
 
 
 def cancelled_warning(item: Received) -> str:
