@@ -273,6 +273,42 @@ def test_a_reply_to_a_handoff_cancels_its_task(crew):
     assert crew.elm.stopped and not crew.oak.stopped
 
 
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_reply_to_the_persons_own_request_means_that_task_and_no_other(any_crew, is_finished):
+    crew = any_crew
+    begin(crew)
+    crew.say("Write a poem", to="oak")
+    [poem] = [m for m in crew.team.chat.messages if "poem" in (m.get("text") or m["content"])]
+    if is_finished:
+        finish(crew, crew.oak, "Roses are red.")
+    crew.wait(20)
+    crew.say("/team cancel", reply_to=poem)
+    crew.wait(30, step=1)
+    assert not crew.elm.stopped and bool(crew.oak.stopped) != is_finished
+    assert len(said(crew, "Nothing was cancelled" if is_finished else "Cancelled: Write")) == 1
+
+
+def test_a_task_that_only_its_owner_sees_counts_among_the_open_ones(crew):
+    begin(crew)
+    crew.say("Write a poem", to="pine")
+    crew.say("/team cancel")
+    crew.wait(30, step=1)
+    (refusal,) = said(crew, "Nothing was cancelled: several")
+    assert "Write a poem" in refusal and not any(agent.stopped for agent in crew.agents)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_task_is_open_while_an_order_that_wants_no_answer_is_at_work(crew, is_named):
+    crew.say("Clean up", to="oak")
+    task = ask(crew, crew.oak, crew.elm, "Delete the drafts", kind="no-reply")["task"]
+    finish(crew, crew.oak)
+    crew.wait(20)
+    crew.say(f"/team cancel {task if is_named else ''}")
+    crew.wait(30, step=1)
+    assert crew.elm.stopped and not said(crew, "Nothing was cancelled")
+    assert len(said(crew, "Cancelled: ")) == 1
+
+
 @pytest.mark.parametrize("which", ["finished", "deadbeef", "logo"])
 def test_a_cancel_of_no_open_task_says_so_and_lists_the_open_ones(crew, which):
     crew.say("What time is it?", to="oak")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from teamwire.protocol.addressing import Incoming, in_ascii
 from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.envelope import MENTION, read_envelope
+from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.records import Envelope, Kind, Status
 
 # A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
@@ -38,7 +39,7 @@ def order_in(message: Incoming) -> Order | None:
         verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
         verb = VERBS.get(verb, verb)
         if verb == "cancel":
-            return Order(verb, _task_named(rest) or task_of(message.quoted))
+            return Order(verb, _task_named(rest) or _task_replied_to(message))
         return Order(verb)
     quoted = read_envelope(message.quoted)
     if quoted and tells_of_hold(quoted):
@@ -49,6 +50,12 @@ def order_in(message: Incoming) -> Order | None:
 def _task_named(words: list[str]) -> str:
     """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
     return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
+
+
+def _task_replied_to(message: Incoming) -> str:
+    if message.replies_to_person:
+        return task_begun_by(message._replace(id=message.replies_to_person))
+    return task_of(message.quoted)
 
 
 def task_of(post: str) -> str:

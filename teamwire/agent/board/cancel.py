@@ -6,15 +6,16 @@ from typing import NamedTuple
 from teamwire.agent.board import cancel_wording as wording
 from teamwire.agent.board.board import Board, Heard
 from teamwire.agent.board.posts import as_text, plain_post
-from teamwire.agent.board.tasks import Task
+from teamwire.agent.board.tasks import OPEN, Progress, Task
 from teamwire.agent.notices import Notices
 from teamwire.agent.rest import Alarm, Rest
 from teamwire.protocol.clock import still_waits
 from teamwire.protocol.homes import task_begun_by
-from teamwire.protocol.records import Cancel, Kind, Status, TeamCommand
+from teamwire.protocol.records import Cancel, Kind, Received, Status, TeamCommand
 
 OWNERS_DELAY = 1  # seconds; a backlog may hold a teammate's answer to the same command
-OTHERS_DELAY = 3  # their view is hearsay, so they answer only if no owner has
+GUESS_DELAY = 2.5  # before "the only open one", since a teammate may know of another
+OTHERS_DELAY = 4  # their view is hearsay, so they answer only if no owner has
 SECONDS_TO_CONFIRM = 20
 JUST_NOW = 5  # seconds, within which a task has ended because of the command itself
 
@@ -86,9 +87,20 @@ class CancelDesk:
         return [task for task in tasks if task.is_mine or not command.home_chat]
 
     def _delay(self, command: TeamCommand, meant: list[Task]) -> float:
-        if command.home_chat or (len(meant) == 1 and meant[0].is_mine):
+        sees_more = any(map(self._is_hidden, meant))
+        if command.home_chat or (len(meant) > 1 and sees_more):
             return OWNERS_DELAY
+        if len(meant) == 1 and (meant[0].is_mine or sees_more):
+            return OWNERS_DELAY if command.subject else GUESS_DELAY
         return OTHERS_DELAY + self.notices.delay
+
+    def _is_hidden(self, task: Task) -> bool:
+        """Teammates do not see an owner's own work, nor work on an order that wants no answer."""
+        handoffs = [each for each in task.handoffs if each.state in (*OPEN, Progress.CANCELLED)]
+        if not handoffs:
+            return task.is_mine and not task.waiting
+        requests = (self.journal.find(Received, each.key) for each in handoffs)
+        return all(each and each.receiver == self.board.me and each.reply for each in requests)
 
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
