@@ -145,19 +145,23 @@ class People:
     # --- What reaches nobody ---
 
     def check_skipped(self, message: Incoming, speaker: Speaker) -> Verdict | None:
-        """None, unless the chat should hear why it is skipped."""
-        if message.is_service or not message.in_group:
+        """None, unless the chat should hear why it is skipped, or a host must not act on it."""
+        if message.is_service or not (message.in_group or message.private):
             return None
-        if message.anonymous and not message.edited and tries_any_agent(message, self.roster):
+        if message.edited:
+            return self._check_edit(message) if speaker == "person" else None
+        if message.anonymous and message.in_group and tries_any_agent(message, self.roster):
             return self._check_anonymous(message)
-        if speaker == "person" and is_recent_edit_for_me(
-            message, self.roster, self.journal.clock()
-        ):
+        return None
+
+    def _check_edit(self, message: Incoming) -> Verdict:
+        """Left to itself, Hermes would run the order again."""
+        if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
             with self.inbox.locked():
                 if mark_of(message) not in self.journal.seen():  # the edit brought the mention
                     self.journal.remember(mark_of(message))
                     return self._explained("an edit", message, EDITED)
-        return None
+        return ignored("an edit", self._item_of(message))
 
     def _check_anonymous(self, message: Incoming) -> Verdict:
         """Only an admin can write in the group's name, and stopping is safe whoever asks."""

@@ -3,6 +3,7 @@
 import pytest
 
 from teamwire.core.team import Team
+from teamwire.hosts.hermes.plugin.member import decision_for
 from teamwire.platforms.mentions import without_mentions
 from teamwire.platforms.registry import poller_for
 from teamwire.protocol.addressing import Incoming
@@ -69,6 +70,9 @@ def test_on_discord_a_reply_wakes_with_or_without_its_ping(discord_team):
         ("@oak_botと@pine_botで調べて", "oak pine"),
         ("@oak_bot и @pine_bot, посмотрите", "oak pine"),
         ("@oak_bot, пиши план… — @pine_bot, чини сборку", "oak pine"),
+        ("1) @oak_bot spec\n2) @pine_bot build\n👉 @elm_bot test", "oak pine elm"),
+        ("1、@oak_bot写规格\n2、@pine_bot构建\n（3）@elm_bot测试", "oak pine elm"),
+        ("@oak_bot read this\n12:03:01 @pine_bot failed\nask @elm_bot", "oak"),
         ("@oak_bot 问问@pine_bot", "oak"),
         ("@oak_bot спроси у @pine_bot", "oak"),
         ("看https://example.org/a，@pine_bot处理", "pine"),
@@ -201,6 +205,19 @@ def test_a_mention_that_is_edited_in_gets_one_answer(crew):
         chat.edit(unheard, "@elm_bot test it")
         crew.wait(20, step=1)
     assert len(crew.posts("An edit wakes nobody")) == 1 and not crew.elm.heard
+
+
+def test_hermes_is_kept_from_running_an_edited_order_again(team):
+    orders = [team.chat.say(who, "deplyo", team.topics["pine"]) for who in (PERSON, 77)]
+    for order in orders:
+        team.chat.edit(order, "deploy")
+    decisions = [decision_for(verdict) for verdict in team.verdicts("pine")]
+    assert decisions == ["admit", "pass", "drop", "pass"], "whom else it allows is up to Hermes"
+
+
+def test_a_new_message_is_no_edit_though_it_has_the_date_of_one(team):
+    message = team.chat.say(PERSON, "@pine_bot go") | {"edit_date": 1}
+    assert team.guard("pine").check({"update_id": 1, "message": message}).action == "wake"
 
 
 # --- A teammate without Teamwire ---

@@ -19,6 +19,7 @@ ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 ASCII_FORMS |= str.maketrans("。｡।۔…؟؛、､،・\u3000\xa0", ".....?;,,,,  ")
 SENTENCE_ENDS = tuple(".!?;\n")
 OPENING_MARKS = " -*#—–•·¿¡«「("
+LIST_MARKER = re.compile(r"\n *+(?:\W|\d){1,4}\Z")  # such as "2)", or an emoji
 LISTING = re.compile(
     r"(?i)(?:[\s,&+/]|and|und|et|[eiyиійو]|та|还有|以及|[和与與及跟とや와과]|および)*+"
 )
@@ -98,7 +99,8 @@ def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
         between = in_ascii(message.text[previous_end:start])
         is_first = previous_end == 0 and not (after_mention and between)
         is_listed = is_addressed and bool(LISTING.fullmatch(between))
-        opens_sentence = between.rstrip(OPENING_MARKS).endswith(SENTENCE_ENDS)
+        before = between.rstrip(OPENING_MARKS)
+        opens_sentence = before.endswith(SENTENCE_ENDS) or bool(LIST_MARKER.search(before))
         is_addressed = is_first or is_listed or opens_sentence
         if is_addressed:
             names.append(name)

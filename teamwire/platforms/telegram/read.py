@@ -62,7 +62,7 @@ class TelegramReader(Reader):
             private=is_private,
             numbered_by=self.team.bot_id(self.team.me) if is_private else "",
             in_group=chat == (new_group or group),
-            edited="edited_message" in raw or "edit_date" in message,
+            edited="edited_message" in raw or "edit_date" in raw,
             text=text,
             mentions=self._mentions(message, text, is_bot),
             quoted=text_of(parent) if quoted_from else "",
