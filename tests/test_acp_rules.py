@@ -130,6 +130,8 @@ def test_only_work_on_shared_files_needs_no_question(tmp_path, kind, paths, is_a
 
 def test_only_a_plain_yes_allows():
     assert all(map(is_yes, ["yes", " Yes. ", "OK!", "Yes, please", "👍"]))
+    assert all(map(is_yes, ["Да.", "好的。", "はい！", "ＯＫ"]))
+    assert not any(map(is_yes, ["да?", "不可以", "好的，但是别删", "да нет"]))
     assert not any(map(is_yes, ["", "no", "yes?", "yesterday", "yes but not that", "not ok"]))
 
 

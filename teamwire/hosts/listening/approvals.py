@@ -9,7 +9,7 @@ from teamwire.agent.keeper import Keeper
 from teamwire.core.store import Record
 from teamwire.core.text import digest, random_id
 from teamwire.hosts.listening.program import Prompt
-from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.addressing import Incoming, in_ascii
 from teamwire.protocol.commands import order_in
 from teamwire.protocol.people import APPROVAL_PREFIX, answer_in
 from teamwire.protocol.records import Turn
@@ -17,14 +17,18 @@ from teamwire.protocol.waking import speaker_of
 
 log = logging.getLogger("teamwire")
 
-WORDS_FOR_YES = ("yes", "y", "yes please", "ok", "okay", "allow", "approve", "approved", "👍")
+WORDS_FOR_YES = (
+    *("yes", "y", "yes please", "ok", "okay", "allow", "approve", "approved", "👍"),
+    *("да", "разрешаю", "是", "好", "好的", "可以", "同意", "允许", "允許", "はい"),
+)
 QUESTION = "May I do this?\n\n{}\n\nAnswer yes to allow it once. Anything else refuses it."
 TOO_LATE = "That question is no longer open, so your answer changed nothing."
 
 
 def is_yes(reply: str) -> bool:
     """The whole reply, since "yes, but not that file" allows less than was asked."""
-    return " ".join(reply.lower().replace(",", " ").split()).rstrip(".!") in WORDS_FOR_YES
+    words = in_ascii(reply).lower().replace(",", " ").split()
+    return " ".join(words).rstrip(".!") in WORDS_FOR_YES
 
 
 @dataclass
