@@ -120,8 +120,7 @@ More
 VAT
 $x^2$
 > Ask.
-> @elm_bot
-— Ann
+> @elm_bot — Ann
 ```sh
 ls
 ```"""

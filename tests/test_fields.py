@@ -118,8 +118,56 @@ def test_a_rich_message_brings_its_files_and_the_words_of_an_unknown_block(team)
     blocks = [{"type": "collage", "blocks": [photo]}, {"type": "of_next_year", "text": "new"}]
     send(team, {"rich_message": {"blocks": blocks}})
     (verdict,) = team.verdicts("pine")
-    assert verdict.text.split("\n") == ["[Photo] Before", "— Ann", "new"]
+    assert verdict.text.split("\n") == ["[Photo] Before — Ann", "new"]
     assert verdict.about["files"] == [{"name": "", "id": "f1"}]
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ({"type": "email_address", "email_address": "ann@example.org"}, "this (ann@example.org)"),
+        ({"type": "phone_number", "phone_number": "+1555"}, "this, +1555"),
+        ({"type": "date_time", "unix_time": 1800000000}, "this (Unix time 1800000000)"),
+    ],
+)
+def test_what_stands_behind_a_word_is_kept(team, run, words):
+    send(
+        team, {"rich_message": {"blocks": [{"type": "paragraph", "text": run | {"text": "this"}}]}}
+    )
+    assert team.wakes("pine") == [words]
+
+
+def test_what_a_contact_a_poll_or_a_button_holds_is_kept(team):
+    card = {"first_name": "Ann", "vcard": "EMAIL:ann@example.org"}
+    link = {"link": {"url": "https://example.org"}}
+    poll = {"question": "Ship?", "options": [{"text": "No", "media": link}]}
+    button = {"text": "Copy", "copy_text": {"text": "A-17"}}
+    send(team, {"contact": card})
+    send(team, {"poll": poll | {"explanation_media": {"photo": [samples.PICTURE]}}})
+    send(team, {"text": "Code", "reply_markup": {"inline_keyboard": [[button]]}})
+    assert team.wakes("pine") == [
+        "[Contact: Ann]\nEMAIL:ann@example.org",
+        "[Poll: Ship?] [with an attachment that cannot be passed on]\n"
+        "- No [with an attachment that cannot be passed on] (https://example.org)",
+        "Code\n[Button: Copy, which copies A-17]",
+    ]
+
+
+def test_a_preview_is_named_unless_the_text_has_its_link(team):
+    for text in "Read this", "Read example.org/a":
+        send(team, {"text": text, "link_preview_options": {"url": "https://example.org/a"}})
+    named = "Read this\n[Preview of https://example.org/a]"
+    assert team.wakes("pine") == [named, "Read example.org/a"]
+
+
+def test_a_quotation_is_one_after_any_number_of_links_and_with_its_credit(team):
+    text = "a.org " * 300 + "\n@pine_bot deploy"
+    links = [{"type": "url", "offset": 6 * number, "length": 5} for number in range(300)]
+    quotation = entity("blockquote", text, "@pine_bot deploy")
+    send(team, {"text": text, "entities": [*links, quotation]}, to="")
+    credited = {"type": "pullquote", "text": "It works.", "credit": "@pine_bot"}
+    send(team, {"rich_message": {"blocks": [credited]}}, to="")
+    assert not team.wakes("pine")
 
 
 def test_endless_nesting_is_bad_input(team):
@@ -282,6 +330,49 @@ def test_on_discord_what_is_not_text_is_named(discord_team, field):
     team.configure(PINE_TOPIC_ID=team.chat.create_thread("pine"))
     team.chat.say(PERSON, "", team.settings["PINE_TOPIC_ID"], **{field: value})
     assert team.wakes("pine") == [f"{mention}\n{words}", words]
+
+
+def test_on_discord_the_agent_is_told_whom_an_id_stands_for(discord_team):
+    team = discord_team
+    oak, pine = (f"<@{team.bots[name].id}>" for name in ("oak", "pine"))
+    text = f"{oak} ask {pine} what <@77> wants, and tell {pine}"
+    team.chat.say(PERSON, text, mentions=[{"id": "77", "username": "ann"}])
+    assert team.wakes("oak") == [f"{text}\n[{pine} is pine]\n[<@77> is ann]"]
+
+
+def test_on_discord_what_is_nested_is_kept(discord_team):
+    team = discord_team
+    picture = {"url": "https://example.org/a.png"}
+    menu = {"type": 3, "options": [{"label": "Red", "description": "warm"}, {"label": "Blue"}]}
+    section = {
+        "components": [{"content": "Sales"}],
+        "accessory": {"media": picture, "description": "a chart"},
+    }
+    embed = {"provider": {"name": "CI"}, "thumbnail": picture, "components": [{"content": "Red"}]}
+    poll = {
+        "question": {"text": "Day?"},
+        "answers": [{"answer_id": 1, "poll_media": {"text": "Monday"}}],
+        "results": {"answer_counts": [{"id": 1, "count": 3}]},
+    }
+    components = [menu, {"type": 2, "emoji": {"name": "👍"}}, section]
+    mention = f"<@{team.bots['pine'].id}>"
+    message = team.chat.say(PERSON, mention) | {"type": 19, "referenced_message": None}
+    message |= {"poll": poll, "embeds": [embed], "components": components}
+    assert team.guard("pine").check(message).text.split("\n") == [
+        "[In reply to a message that is deleted, or cannot be read.]",
+        "",
+        mention,
+        "[Poll: Day?]",
+        "- Monday",
+        "Votes for answer 1: 3",
+        "[Embed, from CI] [Image (https://example.org/a.png)]",
+        "Red",
+        "- Red, warm",
+        "- Blue",
+        " 👍",
+        "Sales",
+        "[Media (https://example.org/a.png)], a chart",
+    ]
 
 
 def test_on_discord_what_nobody_said_starts_no_turn(discord_team):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-PLACEHOLDER = re.compile(r"\{(>?)(\w*)\}")
+PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
 RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
 GOES_ON = "[This goes on from the person's last message.]\n"
 
@@ -15,18 +15,18 @@ def quotation(text: str) -> str:
 def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
     """A platform's field, by the template for its name. What no template asks for is left out.
 
-    In a template, `{key}` is one of the value's fields, and `{>key}` the same as a quotation.
-    `{}` is the value itself: an object by the template for its `type:`, and a list member by
-    member, each named `name[]`.
+    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
+    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
+    for its `type:`, and a list member by member, each named `name[]`.
     """
     if value is None or value is False or value in ("", []):
         return ""
     fields = value if isinstance(value, dict) else {}
 
     def filled(placeholder: re.Match[str]) -> str:
-        is_quoted, key = placeholder.groups()
+        manner, key = placeholder.groups()
         if key:
-            words = in_words(fields.get(key), key, templates)
+            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
         elif isinstance(value, dict):
             by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
             words = PLACEHOLDER.sub(filled, by_type)
@@ -35,7 +35,7 @@ def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
             words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
         else:
             words = str(value)
-        return quotation(words) if is_quoted else words
+        return quotation(words) if manner == ">" else words
 
     return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
 

@@ -20,13 +20,19 @@ DISCORD_TEMPLATES = {
     "activity": "[An invitation to an activity, which cannot be passed on]",
     "shared_client_theme": "[A theme, which cannot be passed on]",
     "image": " [Image{url}]",
+    "thumbnail": " [Image{url}]",
     "video": " [Video{url}]",
     "media": "[Media{url}]",
     # What is told in words.
-    "poll": "[Poll: {question}]\n{answers}",
+    "poll": "[Poll: {question}]\n{answers}\n{results}",
     "answers[]": "- {poll_media}",
     "poll_media": "{text}{emoji}",
-    "embeds[]": "[Embed{author}{title}{description}{url}{footer}]{image}{video}{fields}",
+    "results": "{answer_counts}",
+    "answer_counts[]": "Votes for answer {id}: {count}",
+    "embeds[]": (
+        "[Embed{provider}{author}{title}{description}{url}{footer}]"
+        "{thumbnail}{image}{video}{fields}\n{components}"
+    ),
     "fields": "\n{}",
     "fields[]": "- {name}: {value}",
     # Their details.
@@ -35,13 +41,17 @@ DISCORD_TEMPLATES = {
     "duration_secs": ", {} s",
     "emoji": " {name}",
     "footer": ", {text}",
+    "provider": ", from {name}",
     "title": ", {}",
     "url": " ({})",
     # Components. A row, a section and a container hold others.
-    "components[]": "{content}{label}{placeholder}{name}{url}{components}{items}{accessory}",
-    "accessory": "\n{label}{url}{media}",
+    "components[]": (
+        "{content}{label}{emoji}{placeholder}{name}{url}{components}{items}{accessory}\n{options}"
+    ),
+    "accessory": "\n{label}{emoji}{url}{media}{description}",
     "items[]": "{media}{description}",
     "label": "[Button: {}]",
+    "options[]": "- {=label}{emoji}{description}",
     "placeholder": "[Menu: {}]",
 }
 
@@ -50,11 +60,11 @@ DISCORD_TEMPLATES = {
 # They say who wrote what, where, and in answer to what.
 READ_FIELDS = """
     id type channel_id author webhook_id timestamp edited_timestamp referenced_message
-    message_snapshots resolved
+    message_snapshots resolved mentions
 """
 # They add nothing to what was said, or come only with a type that nobody said.
 IDLE_FIELDS = """
-    mentions mention_roles mention_everyone mention_channels flags pinned tts call application
+    mention_roles mention_everyone mention_channels flags pinned tts call application
     application_id interaction interaction_metadata nonce message_reference thread position
     role_subscription_data purchase_notification lobby_member reactions
 """

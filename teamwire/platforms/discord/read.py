@@ -13,6 +13,8 @@ from teamwire.protocol.showing import as_forwarded, as_lines, as_replied_to, in_
 
 ID_MENTION = r"(?<!\\)<@!?(\d+)>"
 ROLE_MENTION = r"<@&(\d+)>"
+REPLY_TYPE = 19
+UNKNOWN_PARENT = "[In reply to a message that is deleted, or cannot be read.]\n\n"
 PRIVATE_CHANNEL_TYPES = (1, 3)
 FIRST_ID_AT = 1420070400  # an id holds the milliseconds since then, above its lowest 22 bits
 
@@ -40,6 +42,10 @@ class DiscordReader(Reader):
         parents_author = quoted_from or text_field(parent.get("author", {}).get("username"))
         parent_is_bots = quoted_from or parent.get("author", {}).get("bot")
         brings_parents_files = not is_bot and quoted_from != self.team.me
+        context = UNKNOWN_PARENT if message.get("type") == REPLY_TYPE else ""
+        if parent:
+            context = as_replied_to(parents_author, _discord_content(parent))
+        names = [] if is_bot else self._names_behind_ids(text, message)
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
@@ -55,8 +61,8 @@ class DiscordReader(Reader):
             quoted_from=quoted_from,
             replies_to_person="" if parent_is_bots else str(parent.get("id", "")),
             files=_discord_files(message) + _discord_files(parent if brings_parents_files else {}),
-            content=_discord_content(message | {"content": text}),
-            context=as_replied_to(parents_author, _discord_content(parent)) if parent else "",
+            content=as_lines(_discord_content(message | {"content": text}), *names),
+            context=context,
             at=FIRST_ID_AT + (int(message["id"]) >> 22) / 1000,
             is_service=message.get("type", 0) not in SPOKEN_TYPES,
             forwarded=bool(_forwards_in(message)),
@@ -71,6 +77,14 @@ class DiscordReader(Reader):
             return f"<@{bot_id}>" if bot_id in self.by_id else found[0]
 
         return re.sub(ROLE_MENTION, as_bot, text_field(message.get("content")))
+
+    def _names_behind_ids(self, text: str, message: Record) -> list[str]:
+        """A person sees names where the text has ids, and an agent knows its team only by name."""
+        names = {str(user["id"]): user.get("username") for user in message.get("mentions") or []}
+        names |= self.by_id
+        ids = dict.fromkeys(re.findall(ID_MENTION, blank_out(text)))
+        others = [each for each in ids if names.get(each) and self.by_id.get(each) != self.team.me]
+        return [f"[<@{each}> is {names[each]}]" for each in others]
 
     def _mentions(self, text: str) -> list[Mention]:
         return [

@@ -24,7 +24,9 @@ def text_of(message: Record) -> str:
 
 def entities_of(message: Record) -> list[Record]:
     entities = message.get("entities") or message.get("caption_entities") or []
-    return [] if message.get("rich_message") else entities[:MOST_ENTITIES]
+    # Those that Telegram finds in a text by itself have no limit, so they are the ones to go.
+    marked_first = sorted(entities, key=lambda entity: entity["type"] not in MARKED_ENTITIES)
+    return [] if message.get("rich_message") else marked_first[:MOST_ENTITIES]
 
 
 def own_words(message: Record, with_quotations: bool) -> str:
@@ -46,9 +48,17 @@ def content_of(message: Record) -> str:
     entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
     entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
     wide = text_of(message).encode("utf-16-le", errors="surrogatepass")
-    content = as_lines(_marked(wide, entities, 0, len(wide)), *shown)
+    text = _marked(wide, entities, 0, len(wide))
+    content = as_lines(text, _preview_beside(text, message), *shown)
     origin = message.get("forward_origin")
     return as_forwarded(author_of(origin), content) if origin else content
+
+
+def _preview_beside(text: str, message: Record) -> str:
+    """A preview stays when its link is deleted from the text."""
+    url = text_field((message.get("link_preview_options") or {}).get("url"))
+    is_in_text = url.split("://")[-1].rstrip("/") in text
+    return "" if is_in_text else f"[Preview of {url}]"
 
 
 def _marked(wide: bytes, entities: list[Record], start: int, end: int) -> str:

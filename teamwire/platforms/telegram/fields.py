@@ -26,7 +26,14 @@ FILE_FIELDS = {
 AUTOMATIC_FIELDS = ("is_automatic_forward", "is_from_offline")
 # Entities that change what a text means. All others are its style, or are plain from the text.
 QUOTING_ENTITIES = ("blockquote", "expandable_blockquote")
-MARKED_ENTITIES = (*QUOTING_ENTITIES, "pre", "strikethrough", "text_link", "text_mention")
+MARKED_ENTITIES = (
+    *QUOTING_ENTITIES,
+    "date_time",
+    "pre",
+    "strikethrough",
+    "text_link",
+    "text_mention",
+)
 
 # For `in_words`.
 TELEGRAM_TEMPLATES = {
@@ -44,39 +51,45 @@ TELEGRAM_TEMPLATES = {
     "sticker": "[Sticker{emoji}]",
     "story": "[A story, which bots cannot see]",
     "paid_media": "[Paid media, which cannot be passed on]",
-    "media": " [with an attachment that cannot be passed on]",
+    "media": " [with an attachment that cannot be passed on]{link}",
+    "explanation_media": " [with an attachment that cannot be passed on]{link}",
     "giveaway": "[Giveaway{prize_description}]",
     "giveaway_winners": "[The winners of a giveaway{prize_description}]",
     # What is told in words.
-    "poll": "[Poll: {question}{description}{explanation}]{media}\n{options}",
+    "poll": "[Poll: {question}{description}{explanation}]{media}{explanation_media}\n{options}",
     "options[]": "- {text}{voter_count}{media}",
     "checklist": "[Checklist{title}]\n{tasks}",
     "tasks[]": "- {text}{completed_by_user}{completed_by_chat}",
-    "contact": "[Contact: {first_name}{last_name}{phone_number}]",
+    "contact": "[Contact: {first_name}{last_name}{phone_number}]{vcard}",
     "venue": "[Place{title}{address}] {location}",
     "location": "[Location: {latitude}, {longitude}]",
     "dice": "[Dice{emoji}, showing {value}]",
     "game": "[Game{title}{description}] {text}",
     "invoice": "[Invoice{title}{description}, for {total_amount} of {currency}'s smallest unit]",
     "reply_markup": "{inline_keyboard}",
-    "inline_keyboard[][]": "[Button: {text}{url}]",
+    "inline_keyboard[][]": "[Button: {text}{url}{copy_text}]",
     # Their details.
     "address": ", {}",
     "completed_by_chat": " (done)",
     "completed_by_user": " (done)",
+    "copy_text": ", which copies {text}",
     "description": ", {}",
     "duration": ", {} s",
+    "email_address": " ({})",
     "emoji": " {}",
     "explanation": ", {}",
     "file_name": ", {}",
     "last_name": " {}",
+    "link": "{url}",
     "performer": ", {}",
     "phone_number": ", {}",
     "prize_description": ", {}",
     "title": ", {}",
+    "unix_time": " (Unix time {})",
     "url": " ({})",
     "user": "{username}",
     "username": " (@{})",
+    "vcard": "\n{}",
     "voter_count": " (votes: {})",
     # Entities, and the blocks and runs of a rich message. Any other type gives its text.
     "type:animation": "{animation} {caption}",
@@ -85,13 +98,16 @@ TELEGRAM_TEMPLATES = {
     "type:code": "`{text}`",
     "type:collage": "{blocks}\n{caption}",
     "type:custom_emoji": "{alternative_text}",
+    "type:date_time": "{text}{unix_time}",
     "type:details": "{summary}\n{blocks}",
     "type:divider": "---",
+    "type:email_address": "{text}{email_address}",
     "type:expandable_blockquote": "{>text}",
     "type:heading": "# {text}",
     "type:list": "{items}",
     "type:map": "{location} {caption}",
     "type:mathematical_expression": "${expression}$",
+    "type:phone_number": "{text}{phone_number}",
     "type:photo": "{photo} {caption}",
     "type:pre": "```{language}\n{text}\n```",
     "type:pullquote": "{>text}{credit}",
@@ -108,7 +124,7 @@ TELEGRAM_TEMPLATES = {
     "type:None": "{text}{blocks}{credit}",  # the message itself, and a caption
     "cells[]": "{}|",
     "cells[][]": "| {text} ",
-    "credit": "\n— {}",
+    "credit": " — {}",  # on a quotation's own line, where it mentions nobody
     "is_checked": "[done] ",
     "items[]": "{label} {is_checked}{blocks}",
 }
@@ -120,12 +136,13 @@ READ_FIELDS = """
     message_id message_thread_id is_topic_message from sender_chat chat date edit_date text entities
     caption caption_entities media_group_id forward_origin reply_to_message external_reply quote
     rich_message reply_to_story reply_to_checklist_task_id reply_to_poll_option_id
+    link_preview_options
 """
 # They add nothing to what was said.
 IDLE_FIELDS = """
     direct_messages_topic sender_boost_count sender_business_bot sender_tag guest_query_id
     business_connection_id via_bot guest_bot_caller_user guest_bot_caller_chat has_protected_content
-    is_paid_post author_signature paid_star_count link_preview_options suggested_post_info effect_id
+    is_paid_post author_signature paid_star_count suggested_post_info effect_id
     show_caption_above_media has_media_spoiler
 """
 # They tell of something that happened, which nobody said.
@@ -145,5 +162,5 @@ SERVICE_FIELDS = """
 """
 PLAIN_ENTITIES = """
     mention hashtag cashtag bot_command url email phone_number bold italic underline spoiler code
-    custom_emoji date_time
+    custom_emoji
 """

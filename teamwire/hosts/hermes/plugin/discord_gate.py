@@ -122,9 +122,7 @@ def raw_discord(message: Any) -> Record:
         "channel_type": 0 if message.guild else 1,
         "author": {"id": author.id, "username": author.name, "bot": author.bot},
         "webhook_id": message.webhook_id,
-        "message_snapshots": [
-            {"message": raw_discord_content(snapshot)} for snapshot in message.message_snapshots
-        ],
+        "mentions": [{"id": user.id, "username": user.name} for user in message.mentions],
         "resolved": {
             "roles": {str(role.id): {"tags": {"bot_id": role.tags.bot_id}} for role in roles}
         },
@@ -137,8 +135,9 @@ def raw_discord(message: Any) -> Record:
 
 
 def raw_discord_content(message: Any) -> Record:
-    """Of a message, or of the copy of one in a forward, which holds no poll."""
+    """Of a message, or of the copy of one in a forward, which holds no poll and no forward."""
     poll = getattr(message, "poll", None)
+    forwards = getattr(message, "message_snapshots", ())
     return {
         "content": message.content,
         "attachments": [file.to_dict() for file in message.attachments],
@@ -147,4 +146,5 @@ def raw_discord_content(message: Any) -> Record:
         "sticker_items": [{"name": sticker.name} for sticker in message.stickers],
         "activity": getattr(message, "activity", None),
         "poll": poll._to_dict() if poll is not None else None,
+        "message_snapshots": [{"message": raw_discord_content(each)} for each in forwards],
     }
