@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from statistics import median
 
-from benchmarks.timing import ROOT, medians
+from benchmarks.timing import ROOT, timings
 
 REQUEST = json.dumps({"model": "m", "messages": [{"content": "word " * 100}] * 100}).encode()
 EVENTS = [b'data: {"choices": [{"delta": {"content": "word "}}]}\n\n'] * 20
@@ -42,15 +43,16 @@ def caller(url: str, keeps_connection: bool) -> Callable[[], None]:
 
 
 def compare(direct: str, proxied: str, keeps_connection: bool) -> float:
-    """Prints one row, and returns the milliseconds added."""
-    actions = {url: caller(url, keeps_connection) for url in (direct, proxied)}
-    times = medians(actions, ROUNDS)
-    without, through = times[direct] * 1000, times[proxied] * 1000
-    print(
-        f"{'kept' if keeps_connection else 'new':4} connection: direct {without:.2f} ms, "
-        f"proxied {through:.2f} ms, added {through - without:.2f} ms, ratio {through / without:.1f}"
-    )
-    return through - without
+    """Returns the median milliseconds added. On a busy machine, the fastest call says more."""
+    times = timings({url: caller(url, keeps_connection) for url in (direct, proxied)}, ROUNDS)
+    for title, pick in ("fastest", min), ("median", median):
+        without, through = (pick(times[url]) * 1000 for url in (direct, proxied))
+        print(
+            f"{'kept' if keeps_connection else 'new':4} connection, {title:7}: "
+            f"direct {without:.2f} ms, added {through - without:.2f} ms, "
+            f"ratio {through / without:.1f}"
+        )
+    return (median(times[proxied]) - median(times[direct])) * 1000
 
 
 def main() -> int:

@@ -14,7 +14,11 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def medians(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median seconds of each action. They run in random turns, so a busy moment costs all alike."""
+    return {name: statistics.median(times) for name, times in timings(actions, rounds).items()}
+
+
+def timings(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """The seconds of each action. They run in random turns, so a busy moment costs all alike."""
     samples: dict[str, list[float]] = {name: [] for name in actions}
     for _ in range(rounds + 1):
         for name, action in random.sample(list(actions.items()), len(actions)):
@@ -22,7 +26,7 @@ def medians(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[st
             action()
             samples[name].append(time.perf_counter() - started)
     # The first round only fills caches.
-    return {name: statistics.median(times[1:]) for name, times in samples.items()}
+    return {name: times[1:] for name, times in samples.items()}
 
 
 def run(command: Sequence[str | Path], folder: Path, stdin: bytes = b"") -> str:
