@@ -842,6 +842,7 @@ class Received(Message):
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -852,7 +853,6 @@ class Received(Message):
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
     starts: int = 0
-    woken_by: Record | None = None  # of a reminder: what woke the turn that slipped
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
@@ -1247,6 +1247,7 @@ ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 ASCII_FORMS |= str.maketrans("。｡।۔…؟؛、､،・\u3000\xa0", ".....?;,,,,  ")
 SENTENCE_ENDS = tuple(".!?;\n")
 OPENING_MARKS = " -*#—–•·¿¡«「("
+LIST_MARKER = re.compile(r"\n *+(?:\W|\d){1,4}\Z")  # such as "2)", or an emoji
 LISTING = re.compile(
     r"(?i)(?:[\s,&+/]|and|und|et|[eiyиійو]|та|还有|以及|[和与與及跟とや와과]|および)*+"
 )
@@ -1273,6 +1274,7 @@ class Incoming(NamedTuple):
     files: list[Record]
     new_group_id: str = ""  # if this message shows that the team's group has moved
     quoted_from: str = ""  # the teammate who wrote what is quoted
+    replies_to_person: str = ""  # the id of a person's message in this chat, if it replies to one
     content: str = ""  # all that a person can see in it, in words for a model
     context: str = ""  # the same for what it replies to
     at: float = 0  # when it was sent, by the chat's clock
@@ -1325,7 +1327,8 @@ def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
         between = in_ascii(message.text[previous_end:start])
         is_first = previous_end == 0 and not (after_mention and between)
         is_listed = is_addressed and bool(LISTING.fullmatch(between))
-        opens_sentence = between.rstrip(OPENING_MARKS).endswith(SENTENCE_ENDS)
+        before = between.rstrip(OPENING_MARKS)
+        opens_sentence = before.endswith(SENTENCE_ENDS) or bool(LIST_MARKER.search(before))
         is_addressed = is_first or is_listed or opens_sentence
         if is_addressed:
             names.append(name)
@@ -1799,7 +1802,7 @@ def order_in(message: Incoming) -> Order | None:
         verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
         verb = VERBS.get(verb, verb)
         if verb == "cancel":
-            return Order(verb, _task_named(rest) or task_of(message.quoted))
+            return Order(verb, _task_named(rest) or _task_replied_to(message))
         return Order(verb)
     quoted = read_envelope(message.quoted)
     if quoted and tells_of_hold(quoted):
@@ -1810,6 +1813,12 @@ def order_in(message: Incoming) -> Order | None:
 def _task_named(words: list[str]) -> str:
     """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
     return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
+
+
+def _task_replied_to(message: Incoming) -> str:
+    if message.replies_to_person:
+        return task_begun_by(message._replace(id=message.replies_to_person))
+    return task_of(message.quoted)
 
 
 def task_of(post: str) -> str:
@@ -1902,7 +1911,7 @@ def answer_in(message: Incoming) -> Received | None:
 # ==================================================================================================
 
 
-PLACEHOLDER = re.compile(r"\{(>?)(\w*)\}")
+PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
 RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
 GOES_ON = "[This goes on from the person's last message.]\n"
 
@@ -1914,18 +1923,18 @@ def quotation(text: str) -> str:
 def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
     """A platform's field, by the template for its name. What no template asks for is left out.
 
-    In a template, `{key}` is one of the value's fields, and `{>key}` the same as a quotation.
-    `{}` is the value itself: an object by the template for its `type:`, and a list member by
-    member, each named `name[]`.
+    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
+    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
+    for its `type:`, and a list member by member, each named `name[]`.
     """
     if value is None or value is False or value in ("", []):
         return ""
     fields = value if isinstance(value, dict) else {}
 
     def filled(placeholder: re.Match[str]) -> str:
-        is_quoted, key = placeholder.groups()
+        manner, key = placeholder.groups()
         if key:
-            words = in_words(fields.get(key), key, templates)
+            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
         elif isinstance(value, dict):
             by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
             words = PLACEHOLDER.sub(filled, by_type)
@@ -1934,7 +1943,7 @@ def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
             words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
         else:
             words = str(value)
-        return quotation(words) if is_quoted else words
+        return quotation(words) if manner == ">" else words
 
     return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
 
@@ -2186,13 +2195,19 @@ DISCORD_TEMPLATES = {
     "activity": "[An invitation to an activity, which cannot be passed on]",
     "shared_client_theme": "[A theme, which cannot be passed on]",
     "image": " [Image{url}]",
+    "thumbnail": " [Image{url}]",
     "video": " [Video{url}]",
     "media": "[Media{url}]",
     # What is told in words.
-    "poll": "[Poll: {question}]\n{answers}",
+    "poll": "[Poll: {question}]\n{answers}\n{results}",
     "answers[]": "- {poll_media}",
     "poll_media": "{text}{emoji}",
-    "embeds[]": "[Embed{author}{title}{description}{url}{footer}]{image}{video}{fields}",
+    "results": "{answer_counts}",
+    "answer_counts[]": "Votes for answer {id}: {count}",
+    "embeds[]": (
+        "[Embed{provider}{author}{title}{description}{url}{footer}]"
+        "{thumbnail}{image}{video}{fields}\n{components}"
+    ),
     "fields": "\n{}",
     "fields[]": "- {name}: {value}",
     # Their details.
@@ -2201,13 +2216,17 @@ DISCORD_TEMPLATES = {
     "duration_secs": ", {} s",
     "emoji": " {name}",
     "footer": ", {text}",
+    "provider": ", from {name}",
     "title": ", {}",
     "url": " ({})",
     # Components. A row, a section and a container hold others.
-    "components[]": "{content}{label}{placeholder}{name}{url}{components}{items}{accessory}",
-    "accessory": "\n{label}{url}{media}",
+    "components[]": (
+        "{content}{label}{emoji}{placeholder}{name}{url}{components}{items}{accessory}\n{options}"
+    ),
+    "accessory": "\n{label}{emoji}{url}{media}{description}",
     "items[]": "{media}{description}",
     "label": "[Button: {}]",
+    "options[]": "- {=label}{emoji}{description}",
     "placeholder": "[Menu: {}]",
 }
 
@@ -2220,6 +2239,8 @@ DISCORD_TEMPLATES = {
 
 ID_MENTION = r"(?<!\\)<@!?(\d+)>"
 ROLE_MENTION = r"<@&(\d+)>"
+REPLY_TYPE = 19
+UNKNOWN_PARENT = "[In reply to a message that is deleted, or cannot be read.]\n\n"
 PRIVATE_CHANNEL_TYPES = (1, 3)
 FIRST_ID_AT = 1420070400  # an id holds the milliseconds since then, above its lowest 22 bits
 
@@ -2245,7 +2266,12 @@ class DiscordReader(Reader):
         parent = message.get("referenced_message") or {}
         quoted_from = self.by_id.get(str(parent.get("author", {}).get("id")), "")
         parents_author = quoted_from or text_field(parent.get("author", {}).get("username"))
+        parent_is_bots = quoted_from or parent.get("author", {}).get("bot")
         brings_parents_files = not is_bot and quoted_from != self.team.me
+        context = UNKNOWN_PARENT if message.get("type") == REPLY_TYPE else ""
+        if parent:
+            context = as_replied_to(parents_author, _discord_content(parent))
+        names = [] if is_bot else self._names_behind_ids(text, message)
         return Incoming(
             id=str(int(message["id"])),
             chat=channel,
@@ -2259,9 +2285,10 @@ class DiscordReader(Reader):
             mentions=self._mentions(text),
             quoted=text_field(parent.get("content")) if quoted_from else "",
             quoted_from=quoted_from,
+            replies_to_person="" if parent_is_bots else str(parent.get("id", "")),
             files=_discord_files(message) + _discord_files(parent if brings_parents_files else {}),
-            content=_discord_content(message | {"content": text}),
-            context=as_replied_to(parents_author, _discord_content(parent)) if parent else "",
+            content=as_lines(_discord_content(message | {"content": text}), *names),
+            context=context,
             at=FIRST_ID_AT + (int(message["id"]) >> 22) / 1000,
             is_service=message.get("type", 0) not in SPOKEN_TYPES,
             forwarded=bool(_forwards_in(message)),
@@ -2276,6 +2303,14 @@ class DiscordReader(Reader):
             return f"<@{bot_id}>" if bot_id in self.by_id else found[0]
 
         return re.sub(ROLE_MENTION, as_bot, text_field(message.get("content")))
+
+    def _names_behind_ids(self, text: str, message: Record) -> list[str]:
+        """A person sees names where the text has ids, and an agent knows its team only by name."""
+        names = {str(user["id"]): user.get("username") for user in message.get("mentions") or []}
+        names |= self.by_id
+        ids = dict.fromkeys(re.findall(ID_MENTION, blank_out(text)))
+        others = [each for each in ids if names.get(each) and self.by_id.get(each) != self.team.me]
+        return [f"[<@{each}> is {names[each]}]" for each in others]
 
     def _mentions(self, text: str) -> list[Mention]:
         return [
@@ -2345,7 +2380,14 @@ FILE_FIELDS = {
 AUTOMATIC_FIELDS = ("is_automatic_forward", "is_from_offline")
 # Entities that change what a text means. All others are its style, or are plain from the text.
 QUOTING_ENTITIES = ("blockquote", "expandable_blockquote")
-MARKED_ENTITIES = (*QUOTING_ENTITIES, "pre", "strikethrough", "text_link", "text_mention")
+MARKED_ENTITIES = (
+    *QUOTING_ENTITIES,
+    "date_time",
+    "pre",
+    "strikethrough",
+    "text_link",
+    "text_mention",
+)
 
 # For `in_words`.
 TELEGRAM_TEMPLATES = {
@@ -2363,39 +2405,45 @@ TELEGRAM_TEMPLATES = {
     "sticker": "[Sticker{emoji}]",
     "story": "[A story, which bots cannot see]",
     "paid_media": "[Paid media, which cannot be passed on]",
-    "media": " [with an attachment that cannot be passed on]",
+    "media": " [with an attachment that cannot be passed on]{link}",
+    "explanation_media": " [with an attachment that cannot be passed on]{link}",
     "giveaway": "[Giveaway{prize_description}]",
     "giveaway_winners": "[The winners of a giveaway{prize_description}]",
     # What is told in words.
-    "poll": "[Poll: {question}{description}{explanation}]{media}\n{options}",
+    "poll": "[Poll: {question}{description}{explanation}]{media}{explanation_media}\n{options}",
     "options[]": "- {text}{voter_count}{media}",
     "checklist": "[Checklist{title}]\n{tasks}",
     "tasks[]": "- {text}{completed_by_user}{completed_by_chat}",
-    "contact": "[Contact: {first_name}{last_name}{phone_number}]",
+    "contact": "[Contact: {first_name}{last_name}{phone_number}]{vcard}",
     "venue": "[Place{title}{address}] {location}",
     "location": "[Location: {latitude}, {longitude}]",
     "dice": "[Dice{emoji}, showing {value}]",
     "game": "[Game{title}{description}] {text}",
     "invoice": "[Invoice{title}{description}, for {total_amount} of {currency}'s smallest unit]",
     "reply_markup": "{inline_keyboard}",
-    "inline_keyboard[][]": "[Button: {text}{url}]",
+    "inline_keyboard[][]": "[Button: {text}{url}{copy_text}]",
     # Their details.
     "address": ", {}",
     "completed_by_chat": " (done)",
     "completed_by_user": " (done)",
+    "copy_text": ", which copies {text}",
     "description": ", {}",
     "duration": ", {} s",
+    "email_address": " ({})",
     "emoji": " {}",
     "explanation": ", {}",
     "file_name": ", {}",
     "last_name": " {}",
+    "link": "{url}",
     "performer": ", {}",
     "phone_number": ", {}",
     "prize_description": ", {}",
     "title": ", {}",
+    "unix_time": " (Unix time {})",
     "url": " ({})",
     "user": "{username}",
     "username": " (@{})",
+    "vcard": "\n{}",
     "voter_count": " (votes: {})",
     # Entities, and the blocks and runs of a rich message. Any other type gives its text.
     "type:animation": "{animation} {caption}",
@@ -2404,13 +2452,16 @@ TELEGRAM_TEMPLATES = {
     "type:code": "`{text}`",
     "type:collage": "{blocks}\n{caption}",
     "type:custom_emoji": "{alternative_text}",
+    "type:date_time": "{text}{unix_time}",
     "type:details": "{summary}\n{blocks}",
     "type:divider": "---",
+    "type:email_address": "{text}{email_address}",
     "type:expandable_blockquote": "{>text}",
     "type:heading": "# {text}",
     "type:list": "{items}",
     "type:map": "{location} {caption}",
     "type:mathematical_expression": "${expression}$",
+    "type:phone_number": "{text}{phone_number}",
     "type:photo": "{photo} {caption}",
     "type:pre": "```{language}\n{text}\n```",
     "type:pullquote": "{>text}{credit}",
@@ -2427,7 +2478,7 @@ TELEGRAM_TEMPLATES = {
     "type:None": "{text}{blocks}{credit}",  # the message itself, and a caption
     "cells[]": "{}|",
     "cells[][]": "| {text} ",
-    "credit": "\n— {}",
+    "credit": " — {}",  # on a quotation's own line, where it mentions nobody
     "is_checked": "[done] ",
     "items[]": "{label} {is_checked}{blocks}",
 }
@@ -2450,7 +2501,9 @@ def text_of(message: Record) -> str:
 
 def entities_of(message: Record) -> list[Record]:
     entities = message.get("entities") or message.get("caption_entities") or []
-    return [] if message.get("rich_message") else entities[:MOST_ENTITIES]
+    # Those that Telegram finds in a text by itself have no limit, so they are the ones to go.
+    marked_first = sorted(entities, key=lambda entity: entity["type"] not in MARKED_ENTITIES)
+    return [] if message.get("rich_message") else marked_first[:MOST_ENTITIES]
 
 
 def own_words(message: Record, with_quotations: bool) -> str:
@@ -2472,9 +2525,17 @@ def content_of(message: Record) -> str:
     entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
     entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
     wide = text_of(message).encode("utf-16-le", errors="surrogatepass")
-    content = as_lines(_marked(wide, entities, 0, len(wide)), *shown)
+    text = _marked(wide, entities, 0, len(wide))
+    content = as_lines(text, _preview_beside(text, message), *shown)
     origin = message.get("forward_origin")
     return as_forwarded(author_of(origin), content) if origin else content
+
+
+def _preview_beside(text: str, message: Record) -> str:
+    """A preview stays when its link is deleted from the text."""
+    url = text_field((message.get("link_preview_options") or {}).get("url"))
+    is_in_text = url.split("://")[-1].rstrip("/") in text
+    return "" if is_in_text else f"[Preview of {url}]"
 
 
 def _marked(wide: bytes, entities: list[Record], start: int, end: int) -> str:
@@ -2568,11 +2629,12 @@ class TelegramReader(Reader):
             private=is_private,
             numbered_by=self.team.bot_id(self.team.me) if is_private else "",
             in_group=chat == (new_group or group),
-            edited="edited_message" in raw or "edit_date" in message,
+            edited="edited_message" in raw or "edit_date" in raw,
             text=text,
             mentions=self._mentions(message, text, is_bot),
             quoted=text_of(parent) if quoted_from else "",
             quoted_from=quoted_from,
+            replies_to_person=_id_if_persons(parent),
             files=files_in([message, parent if brings_parents_files else {}]),
             new_group_id=new_group,
             content=content,
@@ -2628,6 +2690,12 @@ def _parent_of(message: Record) -> Record:
         return {"story": story}
     parent: Record = message.get("reply_to_message") or {}
     return message.get("external_reply") or (parent if content_of(parent) else {})
+
+
+def _id_if_persons(parent: Record) -> str:
+    """One in another chat has no `from`."""
+    is_persons = parent.get("from") and not parent["from"].get("is_bot")
+    return str(parent.get("message_id", "")) if is_persons else ""
 
 
 def _telegram_topic(message: Record) -> str:
@@ -3198,19 +3266,23 @@ class People:
     # --- What reaches nobody ---
 
     def check_skipped(self, message: Incoming, speaker: Speaker) -> Verdict | None:
-        """None, unless the chat should hear why it is skipped."""
-        if message.is_service or not message.in_group:
+        """None, unless the chat should hear why it is skipped, or a host must not act on it."""
+        if message.is_service or not (message.in_group or message.private):
             return None
-        if message.anonymous and not message.edited and tries_any_agent(message, self.roster):
+        if message.edited:
+            return self._check_edit(message) if speaker == "person" else None
+        if message.anonymous and message.in_group and tries_any_agent(message, self.roster):
             return self._check_anonymous(message)
-        if speaker == "person" and is_recent_edit_for_me(
-            message, self.roster, self.journal.clock()
-        ):
+        return None
+
+    def _check_edit(self, message: Incoming) -> Verdict:
+        """Left to itself, Hermes would run the order again."""
+        if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
             with self.inbox.locked():
                 if mark_of(message) not in self.journal.seen():  # the edit brought the mention
                     self.journal.remember(mark_of(message))
                     return self._explained("an edit", message, EDITED)
-        return None
+        return ignored("an edit", self._item_of(message))
 
     def _check_anonymous(self, message: Incoming) -> Verdict:
         """Only an admin can write in the group's name, and stopping is safe whoever asks."""

@@ -901,6 +901,7 @@ class Received(Message):
     asked: str = ""  # the opening of my request that it answers, adds to or asks about
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -911,7 +912,6 @@ class Received(Message):
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
     starts: int = 0
-    woken_by: Record | None = None  # of a reminder: what woke the turn that slipped
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
@@ -3494,9 +3494,11 @@ def _what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None
+    if item and item.kind == Kind.REMINDER:  # which is for this agent alone
+        item = Received.from_dict(item.woken_by) if item.woken_by else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
-    return Received.from_dict(item.woken_by) if item.woken_by else item
+    return item
 
 
 def _whole_of(team: Team, item: Received) -> Whole:

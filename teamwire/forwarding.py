@@ -53,7 +53,7 @@ def _what_woke(sender: Sender, turn: Turn) -> Received:
         item = Received.from_dict(item.woken_by) if item.woken_by else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")
-    return Received.from_dict(item.woken_by) if item.woken_by else item
+    return item
 
 
 def _whole_of(team: Team, item: Received) -> Whole:

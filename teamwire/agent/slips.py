@@ -95,8 +95,6 @@ class Slips:
             order=1,  # first in the queue, while the answer is still the last thing said
         )
         inherit_home(reminder, turn)
-        item = self.journal.load(Received, turn.item) if turn.item else None
-        reminder.woken_by = item.to_dict() if item else turn.woken_by
         self.journal.apply(reminder, Event.ADMITTED)
 
     def _tell_person(self, turn: Turn, text: str) -> None:

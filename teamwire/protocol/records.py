@@ -293,7 +293,6 @@ class Received(Message):
     whole_text: str = ""  # the path of a text that is too long to hand over
     # Its turns.
     starts: int = 0
-    woken_by: Record | None = None  # of a reminder: what woke the turn that slipped
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
