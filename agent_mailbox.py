@@ -211,6 +211,16 @@ class Settings:
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
 
+    def lives_elsewhere(self, name: str) -> bool:
+        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
+        return bool(local_agents) and name not in local_agents
+
+    @property
+    def former_names(self) -> dict[str, str]:
+        """The present name of each agent that was renamed, by each name that it has had."""
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
+
 
 # ==================================================================================================
 # teamwire/core/version.py

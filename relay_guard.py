@@ -270,6 +270,16 @@ class Settings:
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
 
+    def lives_elsewhere(self, name: str) -> bool:
+        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
+        return bool(local_agents) and name not in local_agents
+
+    @property
+    def former_names(self) -> dict[str, str]:
+        """The present name of each agent that was renamed, by each name that it has had."""
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
+
 
 # ==================================================================================================
 # teamwire/core/store.py
@@ -486,6 +496,8 @@ class Team(Settings):
         bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
         if bare in self.names:
             return bare
+        if renamed := self.former_names.get(bare):  # a model's history still holds the old name
+            return renamed
         for name in self.names if bare else ():
             username = self.get(f"{name}_USERNAME").lstrip("@").lower()
             with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id
@@ -1469,6 +1481,13 @@ PART = re.compile(
     r"^[\[(*_ ]{0,4}Part (\d\d?)(?:/| of (?=\d+(?:[\])*:]|$)))(\d\d?)\b[\])*_:.]{0,5} ?\n?",
     re.I | re.M,
 )
+
+
+def with_present_names(envelope: Envelope, former_names: Mapping[str, str]) -> Envelope:
+    """For one that was posted before an agent was renamed."""
+    envelope.sender = former_names.get(envelope.sender, envelope.sender)
+    envelope.receiver = former_names.get(envelope.receiver, envelope.receiver)
+    return envelope
 
 
 def read_envelope(text: str) -> Envelope | None:
@@ -3378,6 +3397,7 @@ class Guard:
         self.store = team.store
         self.queue = queue
         self.reader = reader_for(team)
+        self.former_names = team.former_names
         self.roster = Roster(
             me=team.me,
             names=team.names,
@@ -3446,6 +3466,7 @@ class Guard:
         envelope = read_envelope(message.text) or Envelope(
             sender=peer, receiver=self.me, text=without_opening_mention(message, self.me)
         )
+        envelope = with_present_names(envelope, self.former_names)
         if reason := reason_to_distrust(envelope, peer, self.roster):
             return ignored(reason)
         item = Received.copy_of(envelope)

@@ -342,6 +342,16 @@ class Settings:
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
 
+    def lives_elsewhere(self, name: str) -> bool:
+        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
+        return bool(local_agents) and name not in local_agents
+
+    @property
+    def former_names(self) -> dict[str, str]:
+        """The present name of each agent that was renamed, by each name that it has had."""
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
+
 
 # ==================================================================================================
 # teamwire/core/store.py
@@ -509,6 +519,8 @@ class Team(Settings):
         bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
         if bare in self.names:
             return bare
+        if renamed := self.former_names.get(bare):  # a model's history still holds the old name
+            return renamed
         for name in self.names if bare else ():
             username = self.get(f"{name}_USERNAME").lstrip("@").lower()
             with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id
@@ -2671,6 +2683,19 @@ def saved_whole(store: Store, item: Received) -> Whole:
 # ==================================================================================================
 
 
+def with_named_deliverables(team: Team, peer: str, text: str, attach: Sequence[str]) -> list[str]:
+    """A teammate on another machine cannot open the shared folder, so it is sent what is named."""
+    name = team.known_as(peer)
+    if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
+        return list(attach)
+    shared = team.resolve(team.get("TEAM_SHARED_DIR"))
+    named = re.findall(re.escape(f"{shared}/") + r"""[^\s`'"<>()\[\]*,;]+""", text)
+    paths = dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named)
+    attached = [os.path.realpath(os.path.expanduser(path)) for path in attach]
+    inside = [path for path in paths if shared.resolve() in Path(path).parents]
+    return [*attach, *(path for path in inside if os.path.exists(path) and path not in attached)]
+
+
 def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
     files: list[Upload] = []
     for path in map(str, paths):
@@ -3146,6 +3171,7 @@ def send(
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
+    attach = with_named_deliverables(team, peer, text, attach)
     draft, upload = make_draft(team, peer, text, attach, failed)
     if relays:
         draft.relays = True

@@ -2,12 +2,26 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.team import Team, without_tokens
 from teamwire.protocol.packing import Upload
+
+
+def with_named_deliverables(team: Team, peer: str, text: str, attach: Sequence[str]) -> list[str]:
+    """A teammate on another machine cannot open the shared folder, so it is sent what is named."""
+    name = team.known_as(peer)
+    if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
+        return list(attach)
+    shared = team.resolve(team.get("TEAM_SHARED_DIR"))
+    named = re.findall(re.escape(f"{shared}/") + r"""[^\s`'"<>()\[\]*,;]+""", text)
+    paths = dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named)
+    attached = [os.path.realpath(os.path.expanduser(path)) for path in attach]
+    inside = [path for path in paths if shared.resolve() in Path(path).parents]
+    return [*attach, *(path for path in inside if os.path.exists(path) and path not in attached)]
 
 
 def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:

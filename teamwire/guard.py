@@ -16,7 +16,7 @@ from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.budgets import Budget, count_wakes
 from teamwire.protocol.commands import is_signed
 from teamwire.protocol.courtesy import is_silence
-from teamwire.protocol.envelope import WAKING_KINDS, read_envelope
+from teamwire.protocol.envelope import WAKING_KINDS, read_envelope, with_present_names
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.parts import (
     has_valid_part,
@@ -85,6 +85,7 @@ class Guard:
         self.store = team.store
         self.queue = queue
         self.reader = reader_for(team)
+        self.former_names = team.former_names
         self.roster = Roster(
             me=team.me,
             names=team.names,
@@ -153,6 +154,7 @@ class Guard:
         envelope = read_envelope(message.text) or Envelope(
             sender=peer, receiver=self.me, text=without_opening_mention(message, self.me)
         )
+        envelope = with_present_names(envelope, self.former_names)
         if reason := reason_to_distrust(envelope, peer, self.roster):
             return ignored(reason)
         item = Received.copy_of(envelope)

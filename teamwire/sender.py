@@ -7,7 +7,12 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from teamwire.attachments import read_attachments, read_limited, refuse_tokens
+from teamwire.attachments import (
+    read_attachments,
+    read_limited,
+    refuse_tokens,
+    with_named_deliverables,
+)
 from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.processes import process_exists
@@ -78,6 +83,7 @@ def send(
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
+    attach = with_named_deliverables(team, peer, text, attach)
     draft, upload = make_draft(team, peer, text, attach, failed)
     if relays:
         draft.relays = True

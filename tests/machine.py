@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from send_to_agent import read_env
+from teamwire.core.settings import setting_name
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.setup import locks
 from tests.hermes import (
@@ -25,20 +26,22 @@ from tests.teams import PERSON, ROOT
 
 
 class Machine:
-    """An operator's machine with Hermes on it, and a team file that `init` wrote."""
+    """An operator's machine with Hermes on it, in reach of a chat and a model."""
 
-    def __init__(self, folder, stack, script, agents):
+    def __init__(self, folder, stack, chat, model, bots):
         self.folder, self.root, self._stack = folder, folder / ".hermes", stack
-        self.chat = stack.enter_context(FakeTelegram())
-        self.chat.longest_poll = 1  # newer Hermes waits out each bot's first poll
-        self.model = stack.enter_context(FakeModel(script))
-        self.bots = {name: self.chat.add_bot(name) for name in re.findall(r"(\w+):", agents)}
+        self.chat, self.model, self.bots = chat, model, bots
         self.homes = {name: self.root / "profiles" / name for name in self.bots}
         self.env = offline_environment(folder) | {"PATH": f"{HERMES.parent}:/usr/bin:/bin"}
         self.command = [sys.executable, ROOT / "setup_team.py", "--env", folder / "agents.env"]
         self._ups = 0
         stack.callback(self._kill_gateways)
         keep_root_offline(self.root)
+
+    def another(self, folder):
+        return Machine(folder, self._stack, self.chat, self.model, self.bots)
+
+    def init(self, agents):
         flags = f"--group={self.chat.group_id} --humans {PERSON} --api-url {self.chat.url}"
         tokens = "\n".join(bot.token for bot in self.bots.values())
         self.run("init", "--agents", agents, "--tokens", "-", *flags.split(), stdin=tokens)
@@ -79,9 +82,9 @@ class Machine:
         assert not any(bot.token in output for bot in self.bots.values())
         return output
 
-    def choose_models(self):
-        for name, home in self.homes.items():
-            keep_offline(home, name, self.model, self.chat)
+    def choose_models(self, *names):
+        for name in names or self.homes:
+            keep_offline(self.homes[name], name, self.model, self.chat)
 
     def up(self, *arguments):
         """Start `up`, and wait until all its agents are up. `said` gives its output so far."""
@@ -114,9 +117,9 @@ class Machine:
         agents = json.loads(self.run("status", "--json"))["agents"]
         return {agent["name"]: agent[field] for agent in agents}
 
-    def say(self, text, to):
-        topic = read_env(self.folder / "agents.env")[f"{to.upper()}_TOPIC_ID"]
-        self.chat.say(PERSON, text, topic=int(topic))
+    def say(self, text, to, speaker=PERSON):
+        topic = read_env(self.folder / "agents.env")[setting_name(f"{to}_TOPIC_ID")]
+        self.chat.say(speaker, text, topic=int(topic))
 
     def wait_for_post(self, words):
         wait_until(
@@ -138,7 +141,16 @@ def ask_pine(call):
 def machine(tmp_path):
     with ExitStack() as stack:
 
-        def make(script=ask_pine, agents="oak:dispatcher,pine:programmer", folder=tmp_path):
-            return Machine(folder, stack, script, agents)
+        def make(
+            script=ask_pine, agents="oak:dispatcher,pine:programmer", folder=tmp_path, init=True
+        ):
+            chat = stack.enter_context(FakeTelegram())
+            chat.longest_poll = 1  # newer Hermes waits out each bot's first poll
+            model = stack.enter_context(FakeModel(script))
+            bots = {name: chat.add_bot(name) for name in re.findall(r"(\w+):", agents)}
+            here = Machine(folder, stack, chat, model, bots)
+            if init:
+                here.init(agents)
+            return here
 
         yield make

@@ -85,6 +85,7 @@ def bare_site(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.delenv("AGENTS_ENV", raising=False)
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     return Site(tmp_path, capsys)
 
 

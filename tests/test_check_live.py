@@ -57,6 +57,17 @@ def test_every_allowed_path_is_timed_and_nobody_wakes(make_site, platform):
     assert "getUpdates" not in {method for _, method, _ in site.chat.calls}
 
 
+def test_a_step_is_no_longer_asked_for_once_it_is_proven(make_site):
+    site = make_site()
+    site.bots["elm"].bot_to_bot = False
+    assert "Mode for @oak_bot, @pine_bot, @elm_bot." in site.run("apply")
+    site.run("check", "--live", "--wait", "3", expect=1)
+    assert "Mode for @elm_bot." in site.run("apply")
+    site.bots["elm"].bot_to_bot = True
+    site.run("check", "--live")
+    assert "only a person" not in site.run("apply")
+
+
 def test_the_bot_whose_mode_is_off_is_the_one_blamed(make_site):
     site = make_site()
     site.bots["pine"].bot_to_bot = False

@@ -53,6 +53,8 @@ def test_apply_upgrades_a_home_and_keeps_what_is_the_users(bare_site, home):
     assert not (folder / "skills/teamwire").exists()
     assert len(json.loads(files["cron/jobs.json"])["jobs"]) == 1
     assert bare_site.env("oak")["TELEGRAM_ALLOWED_USERS"] == "7, 42", "as before the release"
+    assert "nudge_interval" in home["after"]["config.yaml"]
+    assert b"nudge_interval: 0" not in files["config.yaml"], "learning is given back"
     assert "Nothing to change" in bare_site.run("apply")
     sent = bare_site.script("oak", "send_to_pine.sh", "--turn", "new", "Build it")
     assert sent.code == 0, sent.output

@@ -63,19 +63,23 @@ def test_bad_flags(bare_site, flags, words):
     assert words in output and "AAnotafile" not in output
 
 
-def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(tmp_path):
-    token = "1000001:AAhiddenAAhidden"
+def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(site, tmp_path):
+    bot = site.bots["oak"]
+    token = bot.token
     dialogue = [
         ("Platform", ""),
-        ("Agents", "oak:peer"),
-        ("Id or link", "my group"),
-        ("Id or link", "t.me/c/987654321/5"),
+        ("Token of bot 1", "my bot"),
+        ("Token of bot 1", token),
+        ("Token of bot 2", ""),
+        (r"Agents.*\[oak:peer", "oak,pine"),
+        ("Agents", "oak:tester"),
     ]
-    dialogue += [("User ids", "42"), ("Token of oak", token)]
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     process = subprocess.Popen(
-        [*COMMAND, "init", "--env", tmp_path / "team.env"], start_new_session=True, **streams
+        [*COMMAND, "init", "--env", tmp_path / "team.env", "--api-url", site.chat.url],
+        start_new_session=True,
+        **streams,
     )
 
     def read_until(pattern):
@@ -87,8 +91,10 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(tmp_path):
 
     try:
         for question, reply in dialogue:
-            read_until(rf"{question}.*\]: $")
+            assert token not in read_until(rf"{question}.*\]: $")
             os.write(ours, f"{reply}\n".encode())
+        read_until("No group is in sight")
+        site.chat.admit(bot)
         assert token not in read_until("Next, run .* apply")
         assert process.wait(60) == 0
     finally:
@@ -96,7 +102,8 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(tmp_path):
         os.close(ours)
         os.close(theirs)
     team = read_env(tmp_path / "team.env")
-    assert (team["OAK_BOT_TOKEN"], team["TELEGRAM_GROUP_ID"]) == (token, "-1000987654321")
+    assert (team["OAK_BOT_TOKEN"], team["TELEGRAM_GROUP_ID"]) == (token, str(site.chat.group_id))
+    assert team["OAK_ROLE"] == "tester"
 
 
 @pytest.mark.parametrize(
@@ -127,7 +134,7 @@ def test_the_team_file_is_named_before_or_after_the_command_or_by_default(bare_s
     )
     monkeypatch.setenv("AGENTS_ENV", "named.env")
     assert main(["init"]) == 0
-    assert sorted(path.stem for path in bare_site.root.iterdir()) == [
+    assert sorted(path.stem for path in bare_site.root.glob("*.env")) == [
         "after",
         "agents",
         "before",

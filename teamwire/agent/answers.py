@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from teamwire.agent.notices import Notices
+from teamwire.attachments import with_named_deliverables
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team, without_tokens
@@ -124,6 +125,7 @@ class Answers:
     ) -> tuple[Sent, Upload | None]:
         """Files that cannot be sent must not cost the asker the words."""
         text = self.sendable(text)
+        attach = with_named_deliverables(self.team, request.sender, text, attach)
         try:
             return make_draft(self.team, request.sender, text, attach, failed)
         except TeamError as error:

@@ -60,6 +60,8 @@ class Team(Settings):
         bare = handle.strip().lower().removeprefix("<").removesuffix(">").lstrip("@!")
         if bare in self.names:
             return bare
+        if renamed := self.former_names.get(bare):  # a model's history still holds the old name
+            return renamed
         for name in self.names if bare else ():
             username = self.get(f"{name}_USERNAME").lstrip("@").lower()
             with contextlib.suppress(ConfigError):  # a lone sender needs no teammate's id

@@ -130,6 +130,19 @@ class TelegramGroup:
         self.bots[bot_id] = Bot(bot_id, name, f"{name}_bot", f"{bot_id}:AA{secret}")
         return self.bots[bot_id]
 
+    def admit(self, bot: Bot) -> None:
+        """The owner adds a bot to the group, as its link does."""
+        bot.member = True
+        change = {
+            "chat": self._chat(self.group_id),
+            "from": person(OWNER_ID),
+            "date": int(self._clock()),
+            "old_chat_member": {"status": "left", "user": bot.user},
+            "new_chat_member": {"status": "member", "user": bot.user},
+        }
+        with self._changed:
+            self._deliver("my_chat_member", change, [bot])
+
     def create_topic(self, name: str) -> int:
         return self._open_topic(name, person(OWNER_ID))
 

@@ -8,26 +8,33 @@ from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError, NotDelivered
 from teamwire.hosts.setups import by_host, host_of, set_jobs
+from teamwire.operator import former_names
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.loading import load_team
+from teamwire.operator.loading import checked
 from teamwire.operator.plan import plan_home
+from teamwire.operator.state import has_run_here
 from teamwire.platforms.setup import PlatformSetup
-from teamwire.setup import edits
+from teamwire.setup import edits, notebook
 from teamwire.setup.drift import Drift, find_drift
+from teamwire.setup.ownership import other_team_of
+from teamwire.setup.record import RECORD
 from teamwire.setup.residents import find_resident
-from teamwire.setup.team_problems import team_problems
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.team_problems import read_team, team_problems
+from teamwire.setup.teamfile import LOCAL_AGENTS, OWN_SETTINGS, Agent, TeamFile
 
 PARALLEL_CALLS = 8
 TOPIC_TO_COME = "0"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="this machine's agents, if others live elsewhere"
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the changes and make none")
     parser.add_argument(
         "--replace-token",
         action="store_true",
-        help="take over a home that runs another bot; remove gives it back",
+        help="take over a home that runs another bot, or is in another team",
     )
 
 
@@ -47,31 +54,53 @@ class Outcome(NamedTuple):
 
 
 def run(args: argparse.Namespace) -> int:
-    team, platform = load_team(args.env)
+    team = read_team(args.env)
+    if args.names:
+        choose_local_agents(team, args.names)
+    platform = checked(team)
     changes = work_out(platform, args.replace_token)
     if args.dry_run:
         preview(team, changes)
         return 0
-    outcome = carry_out(platform, changes)
-    steps = outcome.steps if outcome.changed else [*platform.manual_steps(), *outcome.steps]
-    print("\nWhat only a person can do:")
-    for number, step in enumerate([*steps, *steps_to_start(outcome.changed)], 1):
-        print(f"  {number}. {as_typed(step)}")
+    show_steps(platform, carry_out(platform, changes))
     return 0
+
+
+def choose_local_agents(team: TeamFile, names: list[str]) -> None:
+    """An agent that is known to live here stays, so naming one never strands another."""
+    named = [team.agent_named(name) for name in names]
+    were_listed = bool(team.get(LOCAL_AGENTS))
+    set_up_here = [agent for agent in team.members if (agent.home / RECORD).exists()]
+    staying = [agent for agent in set_up_here if were_listed or has_run_here(agent)]
+    local = [agent for agent in team.agents if agent in named or agent in staying]
+    if any(agent.has_toolkit and agent not in local for agent in team.agents):
+        team.change_later({LOCAL_AGENTS: ",".join(agent.name for agent in local)})
+    elif were_listed:
+        team.change_later({LOCAL_AGENTS: None})
+
+
+def show_steps(platform: PlatformSetup, outcome: Outcome) -> None:
+    steps = outcome.steps if outcome.changed else [*platform.manual_steps(), *outcome.steps]
+    steps += steps_to_start(outcome.changed)
+    if steps:
+        print("\nWhat only a person can do:")
+    for number, step in enumerate(steps, 1):
+        print(f"  {number}. {as_typed(step)}")
 
 
 def work_out(platform: PlatformSetup, replace_token: bool = False) -> Changes:
     """Writes nothing, and raises for whatever would stop the writing."""
     team = platform.team
     found, todo = survey(platform)
-    team.values.update(found)
+    team.change_later(found)
+    former_names.refuse_while_running(team)
     team.refuse(team_problems(team))  # the ids just learnt may clash
     new_topics = platform.lacking_topics()
     new_homes = [agent for agent in team.members if host_of(agent).must_make_home(agent)]
     team.values.update({agent.key("TOPIC_ID"): TOPIC_TO_COME for agent in new_topics})
     drifts = {agent: inspect_home(platform, agent, replace_token) for agent in team.members}
     edits.check_writable(team.shared_dir)
-    if found or new_topics:
+    if team.unsaved or new_topics:
         edits.check_writable(team.path.resolve().parent)
     return Changes(found, new_topics, new_homes, drifts, todo)
 
@@ -79,6 +108,7 @@ def work_out(platform: PlatformSetup, replace_token: bool = False) -> Changes:
 def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
     team = platform.team
     team.remember(changes.found)
+    notebook.note_team(team.path)
     for agent in changes.new_topics:
         team.remember({agent.key("TOPIC_ID"): platform.create_topic(agent)})
         print(f"Created topic {agent.topic_id} for {agent.name}.")
@@ -91,12 +121,16 @@ def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
     for agent, drift in changes.drifts.items():
         if changes.new_topics or changes.new_homes:
             drift = find_drift(plan_home(agent))
+        former_names.bring_state_up_to_date(agent)
         write_home(agent, drift)
         job_change = set_jobs(agent)
         report(agent, drift, job_change, dry_run=False)
         if drift.edits:
             changed.append(agent)
         jobs_changed |= bool(job_change)
+    for agent in team.agents:
+        if agent.has_toolkit and agent.lives_elsewhere:
+            print(f"{agent.name}: lives elsewhere, since {LOCAL_AGENTS} does not name it")
     if changed or jobs_changed:
         print(f"Deliverables go in {team.shared_dir}.")
     else:
@@ -118,16 +152,16 @@ def survey(platform: PlatformSetup) -> tuple[dict[str, str], list[str]]:
     team = platform.team
     try:
         with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
-            bots = list(pool.map(platform.survey, team.members))
+            bots = list(pool.map(platform.survey, team.with_tokens))
     except NotDelivered as error:
         if not is_complete(platform):
             raise
-        ids = {agent.key("BOT_ID"): platform.bot_id_in(agent.token) for agent in team.members}
+        ids = {agent.key("BOT_ID"): platform.bot_id_in(agent.token) for agent in team.with_tokens}
         found = {key: bot_id for key, bot_id in ids.items() if bot_id and bot_id != team.get(key)}
         return found, [f"Run apply again later to have the bots checked. {error}"]
     platform.check_bots(bots)
     found = chat_found(platform)
-    for agent, bot in zip(team.members, bots, strict=True):
+    for agent, bot in zip(team.with_tokens, bots, strict=True):
         if bot.id != agent.bot_id:
             found[agent.key("BOT_ID")] = bot.id
         if bot.username != agent.username:
@@ -163,13 +197,24 @@ def inspect_home(platform: PlatformSetup, agent: Agent, replace_token: bool) -> 
     for folder in {(agent.home / edit.name).parent for edit in drift.edits}:
         edits.check_writable(folder)
     if not replace_token:
+        refuse_another_team(agent)
         host.refuse_another_bot(platform, agent)
     return drift
 
 
+def refuse_another_team(agent: Agent) -> None:
+    other = other_team_of(agent)
+    if other:
+        raise ConfigError(
+            f"Nothing was changed: {agent.home} belongs to the team in {other}, which would lose "
+            f"it. To give {agent.name} a home of its own, set {agent.key('HOME')}. To move it to "
+            "this team, take it out of that file, or run `setup_team.py apply --replace-token`."
+        )
+
+
 def preview(team: TeamFile, changes: Changes) -> None:
-    for key, value in changes.found.items():
-        print(f"Would write {key}={value} in {team.path}.")
+    for key, value in team.unsaved.items():
+        print(f"Would write {key}={value or ''} in {team.path}.")
     for agent in changes.new_topics:
         print(f"Would create a topic for {agent.name} (its id is shown below as {TOPIC_TO_COME}).")
     for agent in changes.new_homes:

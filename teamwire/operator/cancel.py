@@ -5,7 +5,7 @@ import re
 
 from teamwire.core.errors import ConfigError
 from teamwire.journal import Journal
-from teamwire.operator.orders import obey_here, post_to_all, signed_order
+from teamwire.operator.orders import obey_here, post_to_all, say_who_heard, signed_order
 from teamwire.protocol.cancelling import TASK_ID
 from teamwire.setup.residents import find_resident
 from teamwire.setup.team_problems import read_team
@@ -31,12 +31,12 @@ def run(args: argparse.Namespace) -> int:
     if reached:
         print(f"Cancelled {what} on this machine: {', '.join(reached)}.")
     post_to_all(team, order)
-    print("Posted that in the chat, for agents on other machines.")
+    say_who_heard(team, order)
     return 0
 
 
 def _task_meant(team: TeamFile, named: str) -> str:
-    residents = [find_resident(agent) for agent in team.members]
+    residents = [find_resident(agent) for agent in team.agents if agent.has_toolkit]
     openings: dict[str, str] = {}  # by task
     for resident in filter(None, residents):
         for work in Journal(resident.store).open_work():

@@ -7,6 +7,7 @@ path of the team file.
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -17,10 +18,13 @@ from teamwire import __version__
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
 from teamwire.operator import invocation
+from teamwire.setup import notebook
 
 COMMANDS = {
-    "init": ("teamwire.operator.init", "write a team file, asking for what it needs"),
+    "init": ("teamwire.operator.init", "write a team file, from the bots' tokens"),
     "apply": ("teamwire.operator.apply", "set up every agent's home from the team file"),
+    "add": ("teamwire.operator.add", "add an agent to the team, and set it up"),
+    "rename": ("teamwire.operator.rename", "rename an agent, keeping its home and its open work"),
     "up": ("teamwire.operator.up", "apply, start this machine's agents, and keep them running"),
     "down": ("teamwire.operator.down", "stop this machine's agents"),
     "logs": ("teamwire.operator.logs", "show the agents' logs"),
@@ -47,8 +51,10 @@ COMMANDS = {
     ),
     "demo": ("teamwire.demo.command", "watch a team at work, beside the same team unguarded"),
 }
+WORK_WITHOUT_A_TEAM = ("init", "demo", "report", "proxy")
 ENV_HELP = (
-    "the team file (default: $AGENTS_ENV, else agents.env in this folder, else beside this command)"
+    "the team file (default: $AGENTS_ENV, else agents.env in this folder or beside this command, "
+    "else, if installed, the one team that was set up here)"
 )
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -85,13 +91,24 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def team_file_path(given: str | None) -> Path:
+def team_file_path(given: str | None, needs_team: bool = False) -> Path:
     named = given or os.environ.get("AGENTS_ENV")
     if named:
         return Path(os.path.abspath(os.path.expanduser(named)))
     here = Path.cwd() / "agents.env"
     beside = Path(sys.argv[0]).absolute().parent / "agents.env"
-    return beside if beside.exists() and not here.exists() else here
+    found = next(filter(Path.exists, (here, beside)), None)
+    if not found and needs_team and invocation.is_installed():
+        found = only_known_team()
+    return found or here
+
+
+def only_known_team() -> Path | None:
+    teams = notebook.known_teams()
+    if len(teams) > 1:
+        choices = "".join(f"\n  --env {shlex.quote(str(path))}" for path in teams)
+        raise ConfigError(f"This machine has several teams. Say which:{choices}")
+    return teams[0] if teams else None
 
 
 def fail(message: str, exit_code: int) -> int:
@@ -103,7 +120,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = build_parser(chosen_command(argv)).parse_args(argv)
         invocation.remember(args.env)
-        args.env = team_file_path(args.env)
+        args.env = team_file_path(args.env, args.command not in WORK_WITHOUT_A_TEAM)
         exit_code: int = args.run(args)
         sys.stdout.flush()
         return exit_code

@@ -1,31 +1,28 @@
-"""`init`: write a commented team file, from flags or from answers given on a terminal."""
+"""`init`: write a commented team file from the bots' tokens, and find the rest in the chat."""
 
 import argparse
-import getpass
-import os
-import re
 import sys
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
-from teamwire.core.errors import ConfigError
+from teamwire.core.errors import ConfigError, NotDelivered, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
 from teamwire.core.settings import DEFAULTS, setting_name, split_list
 from teamwire.hosts.setups import HOSTS
+from teamwire.operator import finding_chat, roster
+from teamwire.operator.asking import answer
 from teamwire.operator.generated import render
-from teamwire.operator.invocation import as_typed
+from teamwire.operator.running import say
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.platforms.setups import SETUPS
-from teamwire.setup.documents import TextFile
-from teamwire.setup.team_problems import name_problems
+from teamwire.setup import notebook
+from teamwire.setup.team_problems import read_team
 from teamwire.setup.teamfile import DEFAULT_HOST, ROLES, TeamFile, is_id
 
 DEFAULT_PLATFORM = DEFAULTS["TEAM_PLATFORM"]
 DEFAULT_AGENTS = "oak:dispatcher,pine:designer,elm:programmer,ash:tester"
-T = TypeVar("T")
+WAIT_ON_A_TERMINAL = 600  # seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--agents",
         metavar="NAME[:ROLE],...",
-        help=f"roles: {', '.join(ROLES)}, or a file (default: {DEFAULT_AGENTS})",
+        help=f"roles: {', '.join(ROLES)}, or a file (default: by the bots' names)",
     )
     parser.add_argument(
         "--hosts",
@@ -43,10 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"what runs each agent: {', '.join(HOSTS)} (default: {DEFAULT_HOST})",
     )
     parser.add_argument(
-        "--group", "--channel", dest="chat", metavar="ID_OR_LINK", help="where the team meets"
+        "--group",
+        "--channel",
+        dest="chat",
+        metavar="ID_OR_LINK",
+        help="where the team meets (default: where its bots are)",
     )
     parser.add_argument(
-        "--humans", metavar="ID,...", help="user ids of the people who may instruct the team"
+        "--humans",
+        metavar="ID,...",
+        help="user ids of those who may instruct the team (default: the owner)",
     )
     parser.add_argument(
         "--hub",
@@ -61,26 +64,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--api-url", metavar="URL", help="the platform's API, if not the official one"
     )
+    parser.add_argument(
+        "--wait",
+        metavar="SECONDS",
+        type=int,
+        help=f"for the bots to be added (default: {WAIT_ON_A_TERMINAL} on a terminal, else 0)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.env.exists():
-        raise ConfigError(
-            f"{args.env} exists already, and was left alone. "
-            "Edit it, or name a new file with --env."
-        )
+    team = unfinished_team(args) if args.env.exists() else write_team(args)
+    notebook.note_team(team.path)
+    show_team(team)
+    platform = SETUPS[team.platform](team)
+    if all(agent.token for agent in team.members):
+        usual_wait = WAIT_ON_A_TERMINAL if sys.stdin.isatty() else 0
+        look_in_chat(platform, usual_wait if args.wait is None else args.wait)
+    show_next_steps(platform)
+    return 0
+
+
+def unfinished_team(args: argparse.Namespace) -> TeamFile:
+    """One whose chat or people an earlier run did not find. The flags may give those."""
+    describes_team = args.platform or args.agents or args.hosts or args.tokens or args.api_url
+    if not describes_team and args.hub is None:
+        team = read_team(args.env)
+        platform = SETUPS.get(team.platform)
+        missing = set(blanks(platform(team))) if platform else set()
+        if platform and missing and missing <= {platform.chat_key, "TEAM_HUMANS"}:
+            given = {
+                platform.chat_key: parse_chat(platform, args.chat or ""),
+                "TEAM_HUMANS": parse_humans(args.humans or ""),
+            }
+            team.remember({key: given[key] for key in missing if given[key]})
+            return team
+    raise ConfigError(
+        f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
+    )
+
+
+def write_team(args: argparse.Namespace) -> TeamFile:
     question = f"Platform ({' or '.join(SETUPS)})"
     platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULT_PLATFORM)]
-    question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE"
-    roles = answer(args.agents, question, parse_agents, DEFAULT_AGENTS)
+    chat = parse_chat(platform, (args.chat or "").strip())
+    humans = parse_humans(args.humans or "")
+    roles, tokens = choose_agents(platform, args)
     found = [name for name, host in HOSTS.items() if host.is_installed()]
-    hosts = choose_hosts(args.hosts, list(roles), found)
-    hub = choose_hub(args.hub, roles)
-    question = f"{platform.chat_help}\nId or link"
-    chat = answer(args.chat, question, partial(parse_chat, platform))
-    question = f"Who may instruct the team? {platform.humans_help}\nUser ids"
-    humans = answer(args.humans, question, parse_humans)
-    tokens = collect_tokens(platform, list(roles), args.tokens)
+    hosts = roster.choose_hosts(args.hosts, list(roles), found)
+    hub = roster.choose_hub(args.hub, roles)
     agents = [
         {
             "name": name,
@@ -103,117 +134,82 @@ def run(args: argparse.Namespace) -> int:
         url=args.api_url,
         defaults=DEFAULTS,
     )
-    args.env.parent.mkdir(parents=True, exist_ok=True)
     write_whole(args.env, text.encode())
-
-    needed = {platform.chat_key: chat, "TEAM_HUMANS": humans}
-    needed |= {setting_name(f"{name}_BOT_TOKEN"): token for name, token in tokens.items()}
-    blanks = [key for key, value in needed.items() if not value]
-    first = f"Fill in {', '.join(blanks)}, then" if blanks else "Next,"
-    steps = "run `setup_team.py up` to start the team. To only set it up, run `setup_team.py apply`"
-    print(as_typed(f"Wrote {args.env}. {first} {steps}."))
+    print(f"Wrote {args.env}.")
     if found and not hosts:
         print(f"Also found here: {', '.join(found)}. NAME_HOST in that file puts an agent on one.")
-    return 0
+    return TeamFile.read(args.env)
 
 
-def answer(
-    given: str | None,
-    question: str,
-    parse: Callable[[str], T],
-    default: str = "",
-    secret: bool = False,
-) -> T:
-    """The flag's value. Without one: on a terminal an answer that parses, elsewhere the default."""
-    if given is not None:
-        return parse(given.strip())
-    if not sys.stdin.isatty():
-        return parse(default)
-    *explanation, label = question.split("\n")
-    for line in explanation:
-        print(line)
-    prompt = f"{label} [{default or 'fill in later'}]: "
-    ask = getpass.getpass if secret else input
-    while True:
-        try:
-            return parse(ask(prompt).strip() or default)
-        except ConfigError as error:
-            print(redact(str(error)))
-        except EOFError:
-            raise ConfigError("\nThe input ended, so nothing was written.") from None
+def choose_agents(
+    platform: type[PlatformSetup], args: argparse.Namespace
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Their roles and their tokens, by name."""
+    given = roster.read_tokens(args.tokens) if args.tokens else []
+    if args.agents is not None:
+        roles = roster.parse_agents(args.agents)
+        return roles, roster.tokens_for(platform, list(roles), given)
+    given = roster.collect_tokens(platform, given)
+
+    def parse(text: str) -> tuple[dict[str, str], dict[str, str]]:
+        roles = roster.parse_agents(text)
+        return roles, roster.tokens_for(platform, list(roles), given or [""] * len(roles))
+
+    question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE, in the order of their tokens"
+    return answer(None, question, parse, suggested_agents(platform, given, args.api_url))
+
+
+def suggested_agents(platform: type[PlatformSetup], tokens: list[str], api_url: str | None) -> str:
+    """After their bots. Four bots whose names do not all tell a role are the usual four."""
+    names = []
+    with suppress(NotDelivered):
+        for token in tokens:
+            values = {"TEAM_AGENTS": "new", "NEW_BOT_TOKEN": token, platform.url_key: api_url or ""}
+            team = TeamFile(Path(), values)
+            names.append(roster.name_for_bot(platform(team).identify(team.agents[0]).username))
+    roles = [roster.guess_role(name) for name in names]
+    are_usual = len(tokens) == len(split_list(DEFAULT_AGENTS)) and not all(roles)
+    if are_usual or not tokens or len(names) < len(tokens):
+        return DEFAULT_AGENTS
+    return ",".join(f"{name}:{role or 'peer'}" for name, role in zip(names, roles, strict=True))
+
+
+def show_team(team: TeamFile) -> None:
+    width = max(len(agent.name) for agent in team.agents)
+    for agent in team.agents:
+        hub = "; the others talk only to it" if agent.name == team.hub else ""
+        say(f"  {agent.name:{width}}  {agent.role}, on {agent.host}{hub}")
+
+
+def look_in_chat(platform: PlatformSetup, patience: float) -> None:
+    """What is not found stays blank, and the file is good for another run."""
+    try:
+        if not platform.chat_id:
+            finding_chat.fill_in_chat(platform, patience)
+        if platform.chat_id and not platform.team.humans:
+            finding_chat.fill_in_owner(platform)
+    except TeamError as error:
+        say(redact(str(error)))
+
+
+def blanks(platform: PlatformSetup) -> list[str]:
+    team = platform.team
+    needed = [platform.chat_key, "TEAM_HUMANS", *(one.key("BOT_TOKEN") for one in team.members)]
+    return [key for key in needed if not team.get(key)]
+
+
+def show_next_steps(platform: PlatformSetup) -> None:
+    missing = blanks(platform)
+    first = f"Fill in {', '.join(missing)}, then" if missing else "Next,"
+    say(f"{first} run `setup_team.py up`. To only set the team up, run `setup_team.py apply`.")
+    if platform.chat_key in missing:
+        say("With the tokens in the file, `setup_team.py init` looks for the chat and its owner.")
 
 
 def parse_platform(text: str) -> str:
     if text.lower() not in SETUPS:
         raise ConfigError(f"Choose one of: {', '.join(SETUPS)}.")
     return text.lower()
-
-
-def named_values(text: str) -> list[tuple[str, str]]:
-    """Of a list of NAME:VALUE."""
-    with_colons = re.sub(r"\s*[:=]\s*", ":", text)
-    entries = (entry.partition(":") for entry in split_list(with_colons))
-    return [(name, value) for name, _, value in entries]
-
-
-def parse_agents(text: str) -> dict[str, str]:
-    """Each agent's role, by name. It is empty where none was given."""
-    entries = named_values(text)
-    names = [name.lower() for name, _ in entries]
-    team = TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})
-    problems = list(name_problems(team))
-    if problems:
-        raise ConfigError(" ".join(problems))
-    if "" in names:
-        raise ConfigError(
-            "A role has no name before it. Write each agent as NAME:ROLE, as in oak:dispatcher."
-        )
-    return {name: parse_role(role) for name, (_, role) in zip(names, entries, strict=True)}
-
-
-def parse_role(text: str) -> str:
-    if text.lower() in ("", *ROLES):
-        return text.lower()
-    path = os.path.expanduser(text)
-    if not os.path.isfile(path):
-        raise ConfigError(
-            f"{text!r} is neither a role nor a file. "
-            f"Give a Markdown file or one of: {', '.join(ROLES)}."
-        )
-    return os.path.abspath(path)
-
-
-def choose_hosts(given: str | None, names: list[str], found: list[str]) -> dict[str, str]:
-    """By name, for those that have not the default. It asks only if another host was found."""
-    if given is not None or not found:
-        return parse_hosts(names, given or "")
-    question = (
-        f"Agents run on {DEFAULT_HOST}. Also found here: {', '.join(found)}.\n"
-        f"Agents to run on those, as in {names[-1]}:{found[0]}"
-    )
-    return answer(None, question, partial(parse_hosts, names), default="none")
-
-
-def parse_hosts(names: list[str], text: str) -> dict[str, str]:
-    entries = [] if text.lower() == "none" else named_values(text.lower())
-    for name, host in entries:
-        if name not in names or host not in HOSTS:
-            raise ConfigError(
-                f"Write each host as NAME:HOST. The names are {', '.join(names)}, "
-                f"and the hosts {', '.join(HOSTS)}."
-            )
-    return {name: host for name, host in entries if host != DEFAULT_HOST}
-
-
-def choose_hub(given: str | None, roles: dict[str, str]) -> str:
-    if given is None:
-        dispatchers = [name for name, role in roles.items() if (role or name) == "dispatcher"]
-        return dispatchers[0] if len(dispatchers) == 1 else ""
-    if given and given.lower() not in roles:
-        raise ConfigError(
-            f"The hub {given!r} is not in the team. Choose one of: {', '.join(roles)}."
-        )
-    return given.lower()
 
 
 def parse_chat(platform: type[PlatformSetup], text: str) -> str:
@@ -231,45 +227,3 @@ def parse_humans(text: str) -> str:
             "People are given by their numeric user ids, as in 42,43, not by their usernames."
         )
     return ",".join(split_list(text))
-
-
-def collect_tokens(
-    platform: type[PlatformSetup], names: list[str], source: str | None
-) -> dict[str, str]:
-    tokens: dict[str, str] = {}
-
-    def parse(name: str, token: str) -> str:
-        if token and not platform.bot_id_in(token):
-            raise ConfigError(
-                f"{name}'s token is not a {platform.name.title()} bot token. {platform.token_help}"
-            )
-        if token and token in tokens.values():
-            raise ConfigError(
-                f"{name}'s token is the same as another agent's. Each agent needs its own bot."
-            )
-        return token
-
-    from_file = [] if source is None else read_tokens(source, len(names))
-    given = dict(zip(names, from_file, strict=False))
-    for name in names:
-        question = f"Token of {name}'s bot (not shown)"
-        tokens[name] = answer(given.get(name), question, partial(parse, name), secret=True)
-    return tokens
-
-
-def read_tokens(source: str, count: int) -> list[str]:
-    if source == "-":
-        text = sys.stdin.read().removeprefix("\ufeff")
-    elif Path(source).exists():
-        text = TextFile(Path(source)).text
-    else:
-        raise ConfigError(
-            "--tokens takes a file, or - for standard input, and that file was not found."
-        )
-    tokens = text.split()
-    if len(tokens) != count:
-        raise ConfigError(
-            f"There are {count} agents but {len(tokens)} tokens. "
-            "Give one a line, in the agents' order."
-        )
-    return tokens

@@ -24,6 +24,11 @@ def program() -> list[str]:
     return [_shortest(sys.argv[0])]
 
 
+def is_installed() -> bool:
+    """A checkout has a team of its own, and must not act on another's."""
+    return os.path.basename(sys.argv[0]) == "teamwire"
+
+
 def _shortest(path: str) -> str:
     name = os.path.basename(path)
     return name if shutil.which(name) == path else path

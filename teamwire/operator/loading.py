@@ -5,15 +5,20 @@ from pathlib import Path
 from teamwire.hosts.setups import host_problems
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.platforms.setups import SETUPS
-from teamwire.setup.team_problems import read_team, team_problems
+from teamwire.setup.team_problems import name_problems, team_problems
 from teamwire.setup.teamfile import TeamFile
 
 
 def load_team(path: Path) -> tuple[TeamFile, PlatformSetup]:
     """Uses no network. Raises ConfigError, listing every problem found."""
-    team = read_team(path)
+    team = TeamFile.read(path)
+    return team, checked(team)
+
+
+def checked(team: TeamFile) -> PlatformSetup:
+    team.refuse(name_problems(team))
     if team.platform not in SETUPS:
         team.refuse([f"TEAM_PLATFORM is {team.platform!r}. Choose one of: {', '.join(SETUPS)}."])
     platform = SETUPS[team.platform](team)
     team.refuse([*platform.problems(), *team_problems(team), *host_problems(team)])
-    return team, platform
+    return platform

@@ -9,6 +9,7 @@ from teamwire.posting import LONGEST_WAIT, post_message
 from teamwire.protocol.commands import signature
 from teamwire.protocol.records import Kind, Sent
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.words import listed
 
 POSTERS = 2  # because a bot never receives its own messages
 MOST_FAILURES = 3
@@ -16,7 +17,7 @@ MOST_FAILURES = 3
 
 def signed_order(team: TeamFile, verb: str, words: str) -> Sent:
     stamp = str(time.time_ns() // 1_000_000)
-    signatures = [signature(agent.token, verb, stamp) for agent in team.members if agent.token]
+    signatures = [signature(agent.token, verb, stamp) for agent in team.with_tokens]
     return Sent(
         key=f"{Kind.CONTROL}.{stamp}",
         kind=Kind.CONTROL,
@@ -67,4 +68,19 @@ def post_to_all(team: TeamFile, order: Sent) -> None:
         raise type(failures[0])(
             f"Could not post in the chat: {failures[0]} Agents on other machines may not know. "
             f"Run this again, or send /team {order.status} in the chat."
+        )
+
+
+def say_who_heard(team: TeamFile, order: Sent) -> None:
+    """After `post_to_all`. An agent obeys only an order that is signed with its own token."""
+    unsigned = [one.name for one in team.agents if one.has_toolkit and not one.token]
+    if unsigned:
+        print(
+            f"This file has no token for {listed(unsigned)}, who will not obey. "
+            f"Send /team {order.status} in the chat, which reaches every agent."
+        )
+    else:
+        print(
+            f"Posted the {order.status} in the chat, for agents on other machines. "
+            "Send /team status there to confirm."
         )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from teamwire.operator.orders import obey_here, post_to_all, signed_order
+from teamwire.operator.orders import obey_here, post_to_all, say_who_heard, signed_order
 from teamwire.setup.team_problems import read_team
 
 SAID = {
@@ -19,8 +19,5 @@ def run(args: argparse.Namespace) -> int:
     if reached:
         print(f"{verb.title()}d on this machine: {', '.join(reached)}.")
     post_to_all(team, order)
-    print(
-        f"Posted the {verb} in the chat, for agents on other machines. "
-        "Send /team status there to confirm."
-    )
+    say_who_heard(team, order)
     return 0

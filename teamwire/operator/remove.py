@@ -6,6 +6,7 @@ from teamwire.hosts.setups import set_jobs
 from teamwire.operator.invocation import as_typed
 from teamwire.setup import edits
 from teamwire.setup.drift import Drift, find_drift
+from teamwire.setup.ownership import other_team_of
 from teamwire.setup.plan import HomePlan
 from teamwire.setup.residents import LAST_APPLY
 from teamwire.setup.team_problems import name_problems
@@ -32,7 +33,10 @@ def run(args: argparse.Namespace) -> int:
     agents = team.agents if args.names else team.members
     drifts = {agent: find_drift(HomePlan(agent.home)) for agent in agents}
     for agent, drift in drifts.items():
-        remove_from(agent, drift, args.dry_run)
+        if other := other_team_of(agent):
+            print(f"{agent.name}: left alone, since {agent.home} belongs to the team in {other}")
+        else:
+            remove_from(agent, drift, args.dry_run)
     if args.dry_run:
         print("This was a dry run: nothing was changed.")
     elif any(drift.edits for drift in drifts.values()):

@@ -19,6 +19,10 @@ def chosen(team: TeamFile, names: Sequence[str]) -> list[Agent]:
     members = {agent.name: agent for agent in team.members}
     wanted = dict.fromkeys(name.lower() for name in names) or members
     for name in wanted:
+        if name not in members and Agent(team, name) in team.agents and team.lives_elsewhere(name):
+            raise ConfigError(
+                f"{name} lives elsewhere. To bring it here, run `setup_team.py apply {name}`."
+            )
         if name not in members:
             raise ConfigError(
                 f"No agent named {name!r} runs with Teamwire. Choose from: {', '.join(members)}."

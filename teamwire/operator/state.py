@@ -35,6 +35,6 @@ def runs_as_listener(agent: Agent) -> bool:
 
 
 def has_run_here(agent: Agent) -> bool:
-    """A home proves nothing, since `apply` makes every home on every machine."""
+    """A home proves nothing, since `apply` makes every home unless it is given names."""
     resident = find_resident(agent)
     return bool(resident and resident.has_had_keeper) or host_of(agent).has_run(agent)

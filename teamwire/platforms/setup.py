@@ -5,12 +5,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
 from teamwire.core.errors import NotDelivered
 from teamwire.core.secrets import without_token
 from teamwire.platforms.http import Answer, Http
+from teamwire.setup import notebook
 from teamwire.setup.findings import APPLY, Finding, fault
 from teamwire.setup.teamfile import Agent, TeamFile
 
@@ -26,6 +27,24 @@ class Bot:
     username: str
     in_chat: bool = True
     todo: list[str] = field(default_factory=list)
+
+
+class Chat(NamedTuple):
+    id: str
+    title: str
+
+
+class Owner(NamedTuple):
+    id: str
+    name: str
+
+
+@dataclass
+class Search:
+    """The chats in which the team could meet or, while there are none, what is still lacking."""
+
+    chats: list[Chat]
+    hint: str = ""
 
 
 class Client(ABC):
@@ -86,6 +105,7 @@ class PlatformSetup(ABC):
     chat_help: ClassVar[str]
     token_help: ClassVar[str]
     humans_help: ClassVar[str]
+    how_to_invite: ClassVar[str]
     needs_usernames: ClassVar[bool]  # whether a mention is made of the username, not the id
     token_pattern: ClassVar[str]
 
@@ -104,12 +124,27 @@ class PlatformSetup(ABC):
         """The id that a token carries, or None if it is not shaped like a token."""
 
     @abstractmethod
+    def identify(self, agent: Agent) -> Bot:
+        """Whose token it has."""
+
+    @abstractmethod
+    def invitation(self, agent: Agent) -> str:
+        """A link that adds its bot to a chat, with the rights that it needs."""
+
+    @abstractmethod
+    def find_chats(self) -> Search:
+        """Disturbs no program that is using one of the bots."""
+
+    @abstractmethod
+    def find_owner(self) -> Owner | None: ...
+
+    @abstractmethod
     def survey(self, agent: Agent) -> Bot:
         """Ask about an agent's bot and its place in the chat, changing nothing."""
 
     @abstractmethod
-    def manual_steps(self) -> list[str]:
-        """What a person must do that no call can confirm."""
+    def steps_for(self, agents: list[Agent]) -> list[str]:
+        """What a person must do for these agents' bots, that no call can confirm."""
 
     @abstractmethod
     def examine_standing(self, agent: Agent, bot: Bot) -> Iterator[Finding]:
@@ -118,6 +153,12 @@ class PlatformSetup(ABC):
     @abstractmethod
     def fix_for_deafness(self, agents: list[Agent]) -> str:
         """What to do when one of these runs, but hears no teammate."""
+
+    def manual_steps(self) -> list[str]:
+        """Until `check --live` has shown that they were taken."""
+        proven = notebook.proven_bots()
+        unproven = [agent for agent in self.team.agents if agent.bot_id not in proven]
+        return self.steps_for(unproven) if unproven else []
 
     def posts_since(self, author: Agent, topic: str, message_id: str) -> list[str] | None:
         """An agent's posts in a topic after that one. None where a bot cannot read history."""
@@ -148,7 +189,7 @@ class PlatformSetup(ABC):
         if not self.chat_id:
             state = "is not usable" if self.team.get(self.chat_key) else "is missing"
             yield f"{self.chat_key} {state}. {self.chat_help}"
-        for agent in self.team.members:
+        for agent in self.team.with_tokens:
             if agent.token and not re.fullmatch(self.token_pattern, agent.token, re.ASCII):
                 key = agent.key("BOT_TOKEN")
                 yield f"{key} is not a {self.name.title()} bot token. {self.token_help}"
@@ -158,7 +199,7 @@ class PlatformSetup(ABC):
     def _username_problems(self) -> Iterator[str]:
         for agent in self.team.agents:
             key = agent.key("USERNAME")
-            if not agent.has_toolkit and not agent.username:
-                yield f"{key} is missing. An agent with TOOLKIT=no needs its bot's username."
+            if agent.must_be_described and not agent.username:
+                yield f"{key} is missing. {agent.must_be_described} needs its bot's username."
             elif not re.fullmatch(r"\w*", agent.username, re.ASCII):
                 yield f"{key} is not a username. Write it as in oak_bot."

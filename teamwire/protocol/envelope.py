@@ -1,6 +1,7 @@
 """The text on the wire: writing a message's header, and reading one."""
 
 import re
+from collections.abc import Mapping
 
 from teamwire.core.store import Record
 from teamwire.core.text import split
@@ -77,6 +78,13 @@ def header_span(envelope_text: str) -> tuple[int, int] | None:
     """Where the header of a text from `write_envelope` starts and ends, without its mention."""
     header = re.search(r"(?ms)^FROM: .*?^CONTENT:", envelope_text)
     return header.span() if header else None
+
+
+def with_present_names(envelope: Envelope, former_names: Mapping[str, str]) -> Envelope:
+    """For one that was posted before an agent was renamed."""
+    envelope.sender = former_names.get(envelope.sender, envelope.sender)
+    envelope.receiver = former_names.get(envelope.receiver, envelope.receiver)
+    return envelope
 
 
 def read_envelope(text: str) -> Envelope | None:

@@ -98,6 +98,10 @@ class EnvDocument:
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         self.respell(key, env_value(text))
 
+    def delete(self, key: Key) -> None:
+        while self._find(key) is not None:
+            self.respell(key, None)
+
     def spelling(self, key: Key) -> str | None:
         index = self._find(key)
         return None if index is None else _split(self._lines[index])[1]
@@ -251,7 +255,7 @@ def _plain(value: Any) -> Any:
 
 def _styled(value: Any) -> Any:
     if isinstance(value, dict):
-        return CommentedMap(value)
+        return CommentedMap({key: _styled(item) for key, item in value.items()})
     if isinstance(value, list):
         items = CommentedSeq(map(_styled, value))
         items.fa.set_flow_style()

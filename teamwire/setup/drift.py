@@ -13,12 +13,11 @@ from teamwire.setup import merging
 from teamwire.setup.documents import TextFile, open_document
 from teamwire.setup.plan import PRIVATE, READABLE, SOUL, File, HomePlan
 from teamwire.setup.record import RECORD, SetupRecord
+from teamwire.setup.soul_block import BEGIN, BLOCK, END
 
 ASIDE = ".before-teamwire"
-BEGIN = "<!-- teamwire:begin (apply rewrites this block; write your own text outside it) -->"
-END = "<!-- teamwire:end -->"
 MARKER = re.compile(r"<!-- teamwire:(begin|end)\b")
-BLOCK = re.compile(r"(\n?)<!-- teamwire:begin\b.*<!-- teamwire:end -->\n?", re.DOTALL)
+BLOCK_AND_GAPS = re.compile(rf"(\n?){BLOCK.pattern}\n?", re.DOTALL)
 
 FileKind = Literal["ours", "settings", "soul"]  # the user writes in the last two as well
 
@@ -65,7 +64,7 @@ def with_block(soul: TextFile, block: str) -> str:
         if not block:
             return soul.text
         return f"{soul.text}\n{marked}" if soul.text else marked
-    found = BLOCK.search(soul.text)
+    found = BLOCK_AND_GAPS.search(soul.text)
     if markers != ["begin", "end"] or not found:
         raise ConfigError(
             f"{soul.path} should have one teamwire:begin line, then one teamwire:end. "

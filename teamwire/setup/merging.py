@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.team import bot_of
 from teamwire.setup.documents import Document, Key
 
 
@@ -37,6 +38,12 @@ class Change:
     def key(self) -> Key:
         return tuple(self.name.split("."))
 
+    @property
+    def renews_token(self) -> bool:
+        """A bot has one token, so the one before is revoked, and must never be put back."""
+        before = (self.before or "").strip("'\" ")
+        return self.name.endswith("_BOT_TOKEN") and bot_of(before) == bot_of(self.after)
+
 
 def items(value: Any) -> list[Any]:
     """A list setting in any of the forms that Hermes accepts."""
@@ -51,7 +58,7 @@ def undo(document: Document, changes: Sequence[Change]) -> None:
     """Put back what was there. A value that the user has changed since is theirs, and stays."""
     for change in sorted(changes, key=lambda change: -len(change.key)):
         current = document.get(change.key)
-        if current == change.after:
+        if current == change.after and not change.renews_token:
             document.respell(change.key, change.before)
         elif change.added and current is not None:
             theirs = [item for item in items(current) if str(item) not in change.added]
@@ -68,7 +75,7 @@ def merge(
     known = {change.name: change for change in earlier}
     changes = [_open_section(document, name, known.get(name)) for name in sections]
     changes += [_merge_one(document, setting, known.get(setting.name)) for setting in settings]
-    return [change for change in changes if change]
+    return [change for change in changes if change and not change.renews_token]
 
 
 def _sections(settings: Iterable[Setting]) -> list[str]:

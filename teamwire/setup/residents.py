@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from teamwire.core.settings import Settings, read_env
 from teamwire.core.store import Record, Store
 from teamwire.core.team import Team
 from teamwire.setup.locks import is_locked
@@ -82,8 +83,16 @@ class Resident:
 
 def find_resident(agent: Agent) -> Resident | None:
     """Its state lies in its home, or beside the team file if it is run by hand."""
+    if agent.lives_elsewhere:
+        return None
+    names = [agent.name, *agent.team.items(agent.key("FORMERLY"))]
     for path in filter(Path.is_file, (agent.home / OWN_SETTINGS, agent.team.path)):
-        settings = Team(path, agent.name)
+        # Until a rename is applied, a file may know the agent by a former name, or not at all.
+        known = Settings(path, read_env(path)).items("TEAM_AGENTS")
+        name = next((name for name in names if name in map(str.lower, known)), None)
+        if not name and path == agent.team.path:
+            continue
+        settings = Team(path, name or agent.name)
         if any((settings.store.root / name).exists() for name in SIGNS_OF_LIFE):
             return Resident(agent, settings, ReadOnlyStore(settings.store.root))
     return None

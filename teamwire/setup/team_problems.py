@@ -17,6 +17,7 @@ from teamwire.core.settings import (
 from teamwire.core.team import AGENT_NAME_PATTERN
 from teamwire.setup.teamfile import (
     COUNT_KEYS,
+    LOCAL_AGENTS,
     ROLES,
     SECONDS_KEYS,
     TEAM_PREFIXES,
@@ -65,9 +66,16 @@ def team_problems(team: TeamFile) -> Iterator[str]:
     if team.hub and team.hub not in names:
         choices = ", ".join(names)
         yield f"TEAM_HUB is {team.hub!r}, who is not in the team. Choose one of: {choices}."
+    for name in team.items(LOCAL_AGENTS):
+        if name.lower() not in names:
+            yield f"{LOCAL_AGENTS} holds {name!r}, who is not in the team. Take that name out."
+    for former, present in team.former_names.items():
+        if former in names:
+            key = Agent(team, present).key("FORMERLY")
+            yield f"{former} is a former name of {present}. To use it again, take it out of {key}."
     if not team.members:
         yield (
-            "Every agent has TOOLKIT=no, so there is nothing to set up. "
+            "Every agent here has TOOLKIT=no, so there is nothing to set up. "
             "Delete that line for at least one."
         )
     for human in team.humans:
@@ -85,12 +93,15 @@ def team_problems(team: TeamFile) -> Iterator[str]:
 def _agent_problems(agent: Agent) -> Iterator[str]:
     if agent.get("TOOLKIT").lower() not in YES_OR_NO:
         yield f"{agent.key('TOOLKIT')} should be yes or no."
-    if agent.has_toolkit and not agent.token:
-        yield f"{agent.key('BOT_TOKEN')} is missing. Add the token of {agent.name}'s bot."
-    if not agent.has_toolkit and not agent.bot_id:
+    if not agent.token and not agent.must_be_described:
+        yield (
+            f"{agent.key('BOT_TOKEN')} is missing. Add the token of {agent.name}'s bot. "
+            "If it lives elsewhere, name this machine's agents: `setup_team.py apply NAME...`"
+        )
+    if agent.must_be_described and not agent.bot_id:
         yield (
             f"{agent.key('BOT_ID')} is missing. "
-            "An agent with TOOLKIT=no needs its bot's numeric id."
+            f"{agent.must_be_described} needs its bot's numeric id."
         )
     for suffix in "BOT_ID", "TOPIC_ID":
         if agent.get(suffix) and not is_id(agent.get(suffix)):

@@ -18,7 +18,9 @@ ROLES = ("dispatcher", "designer", "programmer", "tester", "peer")
 DEFAULT_HOST = "hermes"
 
 TEAM_PREFIXES = ("TEAM", "TELEGRAM", "DISCORD", "AGENT")
-ROSTER_KEYS = ("USERNAME", "BOT_ID", "TOPIC_ID", "ROLE", "TOOLKIT")  # what teammates are told
+LOCAL_AGENTS = "TEAM_LOCAL_AGENTS"
+# What teammates are told of an agent.
+ROSTER_KEYS = ("USERNAME", "BOT_ID", "TOPIC_ID", "ROLE", "TOOLKIT", "FORMERLY")
 PATH_KEYS = ("TEAM_SHARED_DIR", "TEAM_RATE_FILE", "TEAM_MAILBOX", "AGENT_STATE_DIR")
 COUNT_KEYS = (
     "TEAM_TASK_BUDGET",
@@ -72,12 +74,27 @@ class Agent:
         return self.team.has_toolkit(self.name)
 
     @property
+    def lives_elsewhere(self) -> bool:
+        return self.team.lives_elsewhere(self.name)
+
+    @property
+    def must_be_described(self) -> str:
+        """Why the team file must say what its bot is, where no token can be used to ask."""
+        if not self.has_toolkit:
+            return "An agent with TOOLKIT=no"
+        return "An agent on another machine" if self.lives_elsewhere and not self.token else ""
+
+    @property
     def host(self) -> str:
         return self.get("HOST").lower() or DEFAULT_HOST
 
     @property
+    def default_home(self) -> str:
+        return f"~/.hermes/profiles/{self.name}"
+
+    @property
     def home(self) -> Path:
-        return self.team.resolve(self.get("HOME") or f"~/.hermes/profiles/{self.name}")
+        return self.team.resolve(self.get("HOME") or self.default_home)
 
     @property
     def role(self) -> str:
@@ -110,6 +127,10 @@ class TeamFile(Settings):
 
     def __init__(self, path: Path, values: Mapping[str, str]) -> None:
         super().__init__(path, {key: value.strip() for key, value in values.items()})
+        self.unsaved: dict[str, str | None] = {}
+        self._read_roster()
+
+    def _read_roster(self) -> None:
         self.agents = [Agent(self, name.lower()) for name in self.items("TEAM_AGENTS")]
         self.hub = self.get("TEAM_HUB").lower()
         self.humans = list(dict.fromkeys(self.items("TEAM_HUMANS")))
@@ -126,7 +147,19 @@ class TeamFile(Settings):
     @property
     def members(self) -> list[Agent]:
         """The agents whose homes we look after."""
-        return [agent for agent in self.agents if agent.has_toolkit]
+        return [agent for agent in self.agents if agent.has_toolkit and not agent.lives_elsewhere]
+
+    @property
+    def with_tokens(self) -> list[Agent]:
+        """Those whose bots we can speak for, wherever they live."""
+        return [agent for agent in self.agents if agent.has_toolkit and agent.token]
+
+    def agent_named(self, name: str) -> Agent:
+        agent = Agent(self, name.lower())
+        if agent not in self.agents:
+            choices = ", ".join(one.name for one in self.agents)
+            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
+        return agent
 
     @property
     def shared_dir(self) -> Path:
@@ -144,15 +177,26 @@ class TeamFile(Settings):
                 return self._by_prefix[key]
         return None
 
+    def change_later(self, changes: Mapping[str, str | None]) -> None:
+        """They count at once, and are written by the next `remember`. None deletes a key."""
+        self.unsaved |= changes
+        merged = {**self.values, **changes}
+        self.values = {key: value for key, value in merged.items() if value is not None}
+        self._read_roster()
+
     def remember(self, found: Mapping[str, str]) -> None:
         """Write values into the file, leaving every other line as it is."""
-        if not found:
+        self.change_later(found)
+        if not self.unsaved:
             return
-        self.values.update(found)
         document = EnvDocument(self.path, any_case=True)
-        for key, value in found.items():
-            document.set((key,), value)
+        for key, value in self.unsaved.items():
+            if value is None:
+                document.delete((key,))
+            else:
+                document.set((key,), value)
         write_whole(self.path.resolve(), document.file.encode(document.text()))
+        self.unsaved = {}
 
     def refuse(self, problems: Iterable[str]) -> None:
         listed = "".join(f"\n  - {problem}" for problem in problems)

@@ -16,7 +16,7 @@ from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
 from teamwire.guard import Guard
 from teamwire.protocol.addressing import Incoming, break_mentions
-from teamwire.protocol.envelope import MENTION, read_envelope
+from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
 from teamwire.protocol.homes import task_begun_by
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Usage, key_of
 from teamwire.verdicts import Verdict
@@ -185,6 +185,7 @@ class Board:
             self._hear_person(heard)
             return
         envelope = read_envelope(without_tokens(self.team, heard.message.text))
+        envelope = envelope and with_present_names(envelope, self.team.former_names)
         if not envelope or envelope.receiver not in self.team.names:
             return
         is_later_part = bool(envelope.part) and envelope.part[0] != 1

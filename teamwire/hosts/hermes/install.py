@@ -1,16 +1,11 @@
-"""Making an agent's Hermes profile, and the plugins that go into it."""
+"""The plugins that go into a Hermes home, and whether the home is free for the agent's bot."""
 
-import re
-import shutil
 from pathlib import Path
 
 import reaction_feedback
-from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.team import AGENT_NAME_PATTERN
+from teamwire.core.errors import ConfigError
 from teamwire.core.version import VERSION
-from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.homes import ENV
-from teamwire.hosts.hermes.profiles import is_profile, root_of
 from teamwire.hosts.hermes.settings import token_key
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.setup.documents import EnvDocument
@@ -19,7 +14,6 @@ from teamwire.setup.record import SetupRecord
 from teamwire.setup.teamfile import Agent
 
 TEMPLATES = Path(__file__).with_name("templates")
-RESERVED_PROFILES = ("hermes", "default", "test", "tmp", "root", "sudo")
 # It tells our copy from that of the plugin's own `install`, which `remove` then puts back.
 MARK = "# Written by Teamwire: apply replaces any edits.\n"
 
@@ -39,26 +33,6 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def needs_profile(agent: Agent) -> bool:
-    home = agent.home
-    can_be_profile = is_profile(home) and re.fullmatch(AGENT_NAME_PATTERN, home.name)
-    if home.exists() or not can_be_profile or not shutil.which("hermes"):
-        return False
-    if home.name in RESERVED_PROFILES:
-        raise ConfigError(
-            f"Hermes reserves the profile name {home.name!r}. Rename the agent, or set "
-            f"{agent.key('HOME')} to another folder (~/.hermes is Hermes's default profile)."
-        )
-    return True
-
-
-def create_profile(home: Path) -> None:
-    try:
-        homes.run(root_of(home), "profile", "create", home.name, "--no-alias")
-    except TeamError as error:
-        raise TeamError(f"{error}\nCreate {home} yourself, then run apply again.") from None
-
-
 def refuse_another_bot(platform: PlatformSetup, agent: Agent) -> None:
     """A home runs one bot, so replacing its token would silence one that someone may rely on."""
     token = EnvDocument(agent.home / ENV).get((token_key(agent),))
@@ -67,7 +41,8 @@ def refuse_another_bot(platform: PlatformSetup, agent: Agent) -> None:
     if we_wrote_it and record.team_file == str(agent.team.path):
         return
     present = platform.bot_id_in(token or "")
-    if present and present not in (member.bot_id for member in agent.team.members):
+    ours = [one.bot_id for one in agent.team.agents if one.has_toolkit]
+    if present and present not in ours:
         raise ConfigError(
             f"Nothing was changed: {agent.home} already runs another bot (id {present}), which "
             f"would go silent. To keep that bot as {agent.name}, copy its token from {ENV} there "

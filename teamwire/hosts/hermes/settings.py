@@ -159,8 +159,6 @@ def _behaviour(agent: Agent) -> list[Setting]:
         Setting("display.busy_text_mode", "interrupt"),
         # No model calls that nobody asked for.
         Setting("auxiliary.title_generation.enabled", False),
-        Setting("memory.nudge_interval", 0),
-        Setting("skills.creation_nudge_interval", 0),
         Setting("onboarding.profile_build", "off"),
         # While clarify waits for a person, it would take a teammate's message as the answer.
         Setting("agent.disabled_toolsets", ["clarify"], "add"),

@@ -4,7 +4,16 @@ import shutil
 from collections.abc import Iterator
 
 from teamwire.hosts.command.setup import CommandSetup, listen_command
-from teamwire.hosts.hermes import cron, gateways, homes, install, logins, problems, settings
+from teamwire.hosts.hermes import (
+    cron,
+    gateways,
+    homes,
+    install,
+    logins,
+    new_profile,
+    problems,
+    settings,
+)
 from teamwire.hosts.hermes.gateways import Gateway
 from teamwire.hosts.hermes.homes import CONFIG, ENV
 from teamwire.hosts.hermes.runner import launching_home, runners
@@ -56,10 +65,10 @@ class HermesSetup(HostSetup):
         install.refuse_another_bot(platform, agent)
 
     def must_make_home(self, agent: Agent) -> bool:
-        return install.needs_profile(agent)
+        return new_profile.needs_profile(agent)
 
     def make_home(self, agent: Agent) -> None:
-        install.create_profile(agent.home)
+        new_profile.create_profile(agent.home)
 
     def set_jobs(self, agent: Agent, wanted: bool, dry_run: bool) -> str:
         return cron.set_job(agent.home, cron.job_for(agent) if wanted else None, dry_run)

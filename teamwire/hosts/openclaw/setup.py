@@ -19,7 +19,7 @@ from teamwire.setup.plan import File
 from teamwire.setup.teamfile import Agent
 
 PLUGIN_FILES = ("index.js", "openclaw.plugin.json", "package.json")
-MANUAL = "See docs/openclaw.md."
+MANUAL = "See docs/other-agents.md."
 
 
 class OpenClawSetup(ListenerSetup):

@@ -20,7 +20,8 @@ from teamwire.operator.invocation import as_typed
 from teamwire.operator.loading import load_team
 from teamwire.operator.terminal import open_console
 from teamwire.platforms.setup import PlatformSetup
-from teamwire.setup.findings import Finding, fault, guarded, warning
+from teamwire.setup import notebook
+from teamwire.setup.findings import Finding, fault, guarded, ok, warning
 from teamwire.setup.record import SetupRecord
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent
 from teamwire.setup.words import counted
@@ -110,6 +111,8 @@ def examine_team(platform: PlatformSetup) -> Iterator[Finding]:
     for agent in team.agents:
         if not agent.has_toolkit:
             yield warning(f"{agent.name} runs without Teamwire, so nothing of it was checked.")
+        elif agent.lives_elsewhere:
+            yield ok(f"{agent.name} lives elsewhere. Run check there for its home.")
     yield from guarded(pacers.examine(team))
     for host, agents in by_host(team.members):
         yield from map(fault, host.ignored_instructions(agents))
@@ -128,6 +131,7 @@ def probe_paths(console: Console, prober: Prober) -> list[Finding]:
         task = progress.add_task("")
         prober.run(lambda done, total: progress.update(task, completed=done, total=total))
     view.show_grid(console, [end.name for end in prober.ends], prober.probes)
+    notebook.note_proven(end.agent.bot_id for end in prober.ends if paths.hears(end, prober.probes))
     findings = list(paths.examine(prober.ends, prober.probes))
     findings += paths.examine_files(prober.file_probes)
     view.show_findings(console, findings)

@@ -49,6 +49,12 @@ def examine(team: TeamFile) -> Iterator[Finding]:
             yield _sharing(provider, callers)
     for queue, redis_url in by_queue.values():
         yield from _queue_problems(queue, redis_url)
+    is_spread = any(agent.has_toolkit and agent.lives_elsewhere for agent in team.agents)
+    if is_spread and by_queue and not team.get("TEAM_REDIS_URL"):
+        yield warning(
+            "Agents on other machines do not share this machine's queue for model calls.",
+            "If they use the same account, set TEAM_REDIS_URL on each machine.",
+        )
 
 
 def _caller(agent: Agent) -> Caller | None:

@@ -92,7 +92,7 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
     if not probe.visible:
         fix = "Run this where one of them runs, or look in the chat for an echo after each probe."
         return warning("posted, but whether it arrived cannot be seen from this machine.", fix)
-    if _hears(receiver, probes):
+    if hears(receiver, probes):
         return fault(
             f"{receiver.name} hears others, but not this.",
             f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart it.",
@@ -101,7 +101,7 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
         return fault(f"{receiver.name} runs, but hears no teammate.", _fix_for_deafness([receiver]))
     # Only the echo could have shown it, and the sender may have missed that.
     suspects = [receiver]
-    if sender.listens and not _hears(sender, probes):
+    if sender.listens and not hears(sender, probes):
         suspects.append(sender)
     return fault(
         f"no echo came from {receiver.name}, which does not run on this machine.",
@@ -110,7 +110,7 @@ def _cause(probe: Probe, probes: list[Probe]) -> Finding:
     )
 
 
-def _hears(end: End, probes: list[Probe]) -> bool:
+def hears(end: End, probes: list[Probe]) -> bool:
     heard_a_probe = any(probe.receiver is end and probe.heard for probe in probes)
     heard_an_echo = any(probe.sender is end and probe.round_trip is not None for probe in probes)
     return heard_a_probe or heard_an_echo

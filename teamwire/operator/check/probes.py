@@ -75,6 +75,8 @@ def end_of(agent: Agent, can_post: bool) -> End:
         return End(agent, excuse="it runs without Teamwire, so a probe would wake its model")
     if not can_post:
         return End(agent, excuse="its bot has a fault")
+    if agent.lives_elsewhere:
+        return End(agent)
     try:
         resident = find_resident(agent)
         standing = standing_of(agent)
@@ -106,7 +108,9 @@ class Prober:
         for step in range(1, len(self.ends)):
             receivers = self.ends[step:] + self.ends[:step]
             for sender, receiver in zip(self.ends, receivers, strict=True):
-                if receiver.agent in sender.agent.peers:
+                # Without its token, the way from an agent is shown by its echoes.
+                lacks_token = sender.agent.lives_elsewhere and not sender.agent.token
+                if receiver.agent in sender.agent.peers and not lacks_token:
                     self.probes.append(Probe(sender, receiver, random_id(10)))
         self._allowance = max(1, int(team.count("TEAM_POSTS_PER_MINUTE") * SHARE))
         self._posts: dict[End, list[float]] = defaultdict(list)

@@ -44,6 +44,9 @@ class Observer:
             if not agent.has_toolkit:
                 unseen.append({"name": agent.name, "reason": "runs without Teamwire"})
                 continue
+            if agent.lives_elsewhere:
+                unseen.append({"name": agent.name, "reason": "lives elsewhere"})
+                continue
             try:
                 resident = find_resident(agent)
                 if not resident:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from teamwire.core.errors import Refused
-from teamwire.platforms.discord import check
+from teamwire.platforms.discord import check, discovery
 from teamwire.platforms.discord.check import PERMISSION_BITS
 from teamwire.platforms.discord.client import (
     NO_ACCESS,
@@ -13,7 +13,7 @@ from teamwire.platforms.discord.client import (
     DiscordClient,
     DiscordRefusal,
 )
-from teamwire.platforms.setup import Bot, PlatformSetup
+from teamwire.platforms.setup import Bot, Owner, PlatformSetup, Search
 from teamwire.setup.findings import Finding
 from teamwire.setup.teamfile import Agent, is_id
 
@@ -38,6 +38,7 @@ class DiscordSetup(PlatformSetup):
         "three parts joined by dots."
     )
     humans_help = "With Developer Mode on, right-click a person and choose Copy User ID."
+    how_to_invite = "Invite each bot to your server by its link:"
     needs_usernames = False
     token_pattern = r"[\w.=-]+"  # the exact shape is not documented, so Discord is left to judge it
 
@@ -58,14 +59,31 @@ class DiscordSetup(PlatformSetup):
             return None
         return bot_id if is_id(bot_id) else None
 
-    def survey(self, agent: Agent) -> Bot:
-        client = DiscordClient(agent)
+    def identify(self, agent: Agent) -> Bot:
         try:
-            me = client.get("/users/@me")
+            me = DiscordClient(agent).get("/users/@me")
         except DiscordRefusal as refusal:
             key = agent.key("BOT_TOKEN")
             raise Refused(f"{key} does not work. {refusal} {self.token_help}") from None
-        bot = Bot(str(me["id"]), me["username"])
+        return Bot(str(me["id"]), me["username"])
+
+    def invitation(self, agent: Agent) -> str:
+        return invite_link(self.identify(agent).id)
+
+    def find_chats(self) -> Search:
+        return discovery.find_channels(self.team.members)
+
+    def find_owner(self) -> Owner | None:
+        """Of the bot, and not of the server, which may be someone else's."""
+        application = DiscordClient(self.team.members[0]).get("/applications/@me")
+        if application.get("team"):  # its `owner` is then no person
+            return Owner(str(application["team"]["owner_user_id"]), application["team"]["name"])
+        owner = application.get("owner")
+        return Owner(str(owner["id"]), owner["username"]) if owner else None
+
+    def survey(self, agent: Agent) -> Bot:
+        client = DiscordClient(agent)
+        bot = self.identify(agent)
         try:
             application = client.get("/applications/@me")
         except DiscordRefusal:  # a proxy may not pass this call, which only gives advice
@@ -108,11 +126,12 @@ class DiscordSetup(PlatformSetup):
             )
         return True
 
-    def manual_steps(self) -> list[str]:
+    def steps_for(self, agents: list[Agent]) -> list[str]:
         rights = ", ".join(PERMISSION_BITS)
-        links = ""
-        for agent in self.team.members:
-            links += f"\n       {agent.name}: {invite_link(agent.bot_id)}"
+        ours = [agent for agent in agents if agent.has_toolkit]
+        links = "".join(f"\n       {one.name}: {invite_link(one.bot_id)}" for one in ours)
+        if not links:
+            return []
         return [f"See that each bot may: {rights}. These links grant just that:{links}"]
 
     def examine_standing(self, agent: Agent, bot: Bot) -> Iterator[Finding]:

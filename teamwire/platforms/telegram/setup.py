@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from teamwire.core.errors import NotDelivered, Refused
-from teamwire.platforms.setup import Bot, PlatformSetup
-from teamwire.platforms.telegram import check
+from teamwire.platforms.setup import Bot, Owner, PlatformSetup, Search
+from teamwire.platforms.telegram import check, discovery
 from teamwire.platforms.telegram.client import TelegramClient, TelegramRefusal
 from teamwire.setup.findings import Finding, fault
 from teamwire.setup.teamfile import Agent
@@ -13,6 +13,11 @@ from teamwire.setup.words import listed
 
 SUPERGROUP_BASE = 10**12
 SITE = r"(?:https?://)?(?:t|telegram)\.me"
+INVITATION = "https://t.me/{}?startgroup&admin=manage_topics"
+BOT_TO_BOT = (
+    "In BotFather's Mini App (https://t.me/BotFather?startapp), open each bot's settings and "
+    "switch on Bot-to-Bot Communication Mode for {}."
+)
 NOT_A_FORUM = (
     "The group has no topics, and each agent needs one. Switch on Topics in the group's settings. "
     "If that gives the group a new id, put it in TELEGRAM_GROUP_ID."
@@ -31,6 +36,7 @@ class TelegramSetup(PlatformSetup):
         "Copy it whole from @BotFather (/newbot or /mybots): digits, a colon, then letters."
     )
     humans_help = "@userinfobot tells you yours."
+    how_to_invite = "Make a group, switch on its Topics, and add each bot as an admin by its link:"
     needs_usernames = True
     token_pattern = r"([1-9][0-9]{0,19}):[\w-]+"
 
@@ -52,28 +58,45 @@ class TelegramSetup(PlatformSetup):
         match = re.fullmatch(TelegramSetup.token_pattern, token, re.ASCII)
         return match[1] if match else None
 
-    def survey(self, agent: Agent) -> Bot:
-        client = TelegramClient(agent)
+    def identify(self, agent: Agent) -> Bot:
         try:
-            me = client.call("getMe")
+            me = TelegramClient(agent).call("getMe")
         except TelegramRefusal as refusal:
             raise Refused(
                 f"Telegram does not accept {agent.key('BOT_TOKEN')} ({refusal.description}). "
                 f"{self.token_help}"
             ) from None
         bot = Bot(str(me["id"]), me["username"])
-        status = self._status_in_group(client, bot)
-        if status in ("left", "kicked"):
-            bot.in_chat = False
-            bot.todo.append(f"Add @{bot.username} to the group, as an admin.")
-        elif status != "administrator":
-            bot.todo.append(
-                f"Make @{bot.username} an admin of the group, so that it hears its teammates."
-            )
         if not me.get("can_read_all_group_messages"):
             bot.todo.append(
                 f"Turn off Group Privacy for @{bot.username} (@BotFather, /setprivacy), "
                 "then remove it from the group and add it again."
+            )
+        return bot
+
+    def invitation(self, agent: Agent) -> str:
+        return INVITATION.format(self.identify(agent).username)
+
+    def find_chats(self) -> Search:
+        return discovery.find_groups(self.team.members)
+
+    def find_owner(self) -> Owner | None:
+        client = TelegramClient(self.team.members[0])
+        for admin in client.call("getChatAdministrators", chat_id=self.chat_id):
+            if admin["status"] == "creator":
+                return Owner(str(admin["user"]["id"]), admin["user"]["first_name"])
+        return None
+
+    def survey(self, agent: Agent) -> Bot:
+        bot = self.identify(agent)
+        status = self._status_in_group(TelegramClient(agent), bot)
+        if status in ("left", "kicked"):
+            bot.in_chat = False
+            link = INVITATION.format(bot.username)
+            bot.todo.insert(0, f"Add @{bot.username} to the group, as an admin: {link}")
+        elif status != "administrator":
+            bot.todo.insert(
+                0, f"Make @{bot.username} an admin of the group, so that it hears its teammates."
             )
         return bot
 
@@ -106,7 +129,7 @@ class TelegramSetup(PlatformSetup):
     def create_topic(self, agent: Agent) -> str:
         """Any bot with the right will do. Its own is best: posts there count as replies to it."""
         key = agent.key("TOPIC_ID")
-        for creator in sorted(self.team.members, key=lambda member: member.name != agent.name):
+        for creator in sorted(self.team.with_tokens, key=lambda member: member.name != agent.name):
             client = TelegramClient(creator)
             try:
                 topic = client.call("createForumTopic", chat_id=self.chat_id, name=agent.name)
@@ -123,12 +146,9 @@ class TelegramSetup(PlatformSetup):
             f"with the Manage Topics right, or create the topic yourself and put its id in {key}."
         )
 
-    def manual_steps(self) -> list[str]:
-        names = ", ".join(f"@{agent.username}" for agent in self.team.agents)
-        return [
-            f"In @BotFather, switch on Bot-to-Bot Communication Mode for {names}. "
-            "Without it no bot hears another."
-        ]
+    def steps_for(self, agents: list[Agent]) -> list[str]:
+        names = ", ".join(f"@{agent.username}" for agent in agents)
+        return [f"{BOT_TO_BOT.format(names)} Without it no bot hears another."]
 
     def examine_standing(self, agent: Agent, bot: Bot) -> Iterator[Finding]:
         if bot.in_chat:
@@ -142,7 +162,7 @@ class TelegramSetup(PlatformSetup):
     def fix_for_deafness(self, agents: list[Agent]) -> str:
         names = listed(f"@{agent.username}" for agent in agents)
         return (
-            f"In @BotFather, switch on Bot-to-Bot Communication Mode for {names}. "
+            f"{BOT_TO_BOT.format(names)} "
             "If it is on, see that no other program polls with the same token."
         )
 

@@ -21,8 +21,9 @@ from teamwire.hosts.hermes.plugin.approvals import Wait
 from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
 from teamwire.hosts.hermes.plugin.end_turn import NO_MODEL, answer_without_call, words_in
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
+from teamwire.hosts.hermes.plugin.instructions import with_current_block
 from teamwire.hosts.hermes.plugin.marking import forget_inherited_mark
-from teamwire.hosts.hermes.plugin.member import member_of, note_hooks
+from teamwire.hosts.hermes.plugin.member import current_home, member_of, note_hooks
 from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
 from teamwire.hosts.hermes.plugin.silence import HERMES_SILENCE, for_hermes
 from teamwire.hosts.hermes.plugin.tool import TOOL, is_own_turn, send_tool
@@ -61,6 +62,7 @@ def register(ctx: Any, home: Path) -> None:
     # These come before the pacer: a cancel must end its wait, and a call not made takes no slot.
     ctx.register_middleware("llm_execution", call_model)
     ctx.register_middleware("llm_execution", end_turn_if_asked)
+    ctx.register_middleware("llm_execution", give_instructions)
     pacer.register(ctx, current_settings, tell_people)
     menu.offer_commands(ctx, home)
     note_hooks(home, present=True)
@@ -121,13 +123,22 @@ def skip_teammates(event: Any, **_: Any) -> Record | None:
 # --- Turns ---
 
 
-def logged(hook: Callable[..., Any]) -> Callable[..., Any]:
-    """Hermes would log a hook's exception as it is. Ours are cleaned of tokens first."""
+def is_learning() -> bool:
+    """Hermes 0.19 learns from a turn in a copy of it, which calls the hooks as if it were one."""
+    try:
+        from tools.skill_provenance import is_background_review
+    except ImportError:
+        return False
+    return bool(is_background_review())
+
+
+def turn_hook(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Only for real turns. Hermes would log an exception as it is, so we take tokens out first."""
 
     @functools.wraps(hook)
     def guarded(**fields: Any) -> Any:
         try:
-            return hook(**fields)
+            return None if is_learning() else hook(**fields)
         except Exception as error:
             log.error("Teamwire's %s failed: %s", hook.__name__, redact(repr(error)))
             return None
@@ -141,7 +152,7 @@ def run_on(platform: str) -> Run | None:
     return run if run and platform == run.member.team.platform else None
 
 
-@logged
+@turn_hook
 def turn_began(
     session_id: str = "", turn_id: str = "", platform: str = "", user_message: object = "", **_: Any
 ) -> Record | None:
@@ -238,6 +249,13 @@ def end_turn_if_asked(
     return answer_without_call(request, api_mode, said or HERMES_SILENCE) or next_call(request)
 
 
+def give_instructions(
+    request: Any, next_call: Callable[[Any], Any], platform: str = "", **_: Any
+) -> Any:
+    is_team_chat = run_on(platform) and isinstance(request, dict)
+    return next_call(with_current_block(request, current_home()) if is_team_chat else request)
+
+
 def refuse_if_cancelled(turn_id: str = "", **_: Any) -> Record | None:
     """A profile that is stopped in mid-turn leaves the turn's thread running, beside its repeat."""
     run = current_run.get()
@@ -265,7 +283,7 @@ def run_tool(
     return result
 
 
-@logged
+@turn_hook
 def approval_asked(
     turn_id: str = "", session_key: str = "", surface: str = "", description: str = "", **_: Any
 ) -> None:
@@ -274,14 +292,14 @@ def approval_asked(
         caller.member.approvals.begin(Wait(caller.turn, session_key), description)
 
 
-@logged
+@turn_hook
 def approval_ended(turn_id: str = "", session_key: str = "", surface: str = "", **_: Any) -> None:
     caller = caller_of(turn_id)
     if caller and surface != JUDGED_BY_MODEL:
         caller.member.approvals.end(Wait(caller.turn, session_key))
 
 
-@logged
+@turn_hook
 def model_answered(
     turn_id: str = "",
     platform: str = "",
@@ -299,7 +317,7 @@ def model_answered(
     caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
 
 
-@logged
+@turn_hook
 def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str | None:
     """What this returns is also what the model remembers, so a result is not silenced here."""
     member = member_of()
@@ -314,13 +332,13 @@ def turn_answered(response_text: str = "", platform: str = "", **_: Any) -> str 
     return shown if shown != response_text else None
 
 
-@logged
+@turn_hook
 def answer_finished(assistant_response: str = "", platform: str = "", **_: Any) -> None:
     if run := run_on(platform):
         run.note_addition(assistant_response)
 
 
-@logged
+@turn_hook
 def turn_ended(
     session_id: str = "",
     platform: str = "",

@@ -1,0 +1,119 @@
+"""`init` works out from the tokens what it can: names, roles, the chat and its owner."""
+
+import sys
+import threading
+
+import pytest
+import requests
+
+from send_to_agent import read_env
+from teamwire.demo.discord import FakeDiscord
+from teamwire.demo.telegram import FakeTelegram
+from teamwire.demo.telegram_group import OWNER_ID
+from teamwire.operator import roster
+from teamwire.operator.cli import main
+from teamwire.platforms.telegram import discovery
+
+BOTS = "agent_watch", "agent_design", "agent_code", "agent_test"
+
+
+@pytest.fixture
+def new(bare_site, monkeypatch):
+    """Four bots that are in no group yet."""
+    monkeypatch.setattr(discovery, "READER_SECONDS", 0.5)
+    with FakeTelegram() as chat:
+        yield with_bots(bare_site, chat)
+
+
+def with_bots(site, chat):
+    site.chat, site.bots = chat, {name: chat.add_bot(name) for name in BOTS}
+    for bot in site.bots.values():
+        bot.member = False
+    (site.root / "tokens").write_text("\n".join(bot.token for bot in site.bots.values()))
+    return site
+
+
+def init(site, *flags):
+    tokens = str(site.root / "tokens")
+    return site.run("init", "--tokens", tokens, "--api-url", site.chat.url, *flags)
+
+
+def test_it_links_the_bots_waits_for_all_and_takes_no_update(new):
+    output = init(new)
+    assert "https://t.me/agent_code_bot?startgroup&admin=manage_topics" in output
+    assert "agent-watch   dispatcher, on hermes; the others talk only to it" in output
+    assert "agent-test    tester" in output and "Fill in TELEGRAM_GROUP_ID" in output
+
+    *early, late = new.bots.values()
+    for bot in early:
+        new.chat.admit(bot)
+    assert "Team still lacks the bot of agent-test" in new.run("init")
+    new.chat.admit(late)
+    new.chat.migrate()
+    assert "Next, run" in new.run("init")
+    team = read_env(new.file)
+    assert team["TELEGRAM_GROUP_ID"] == str(new.chat.group_id)
+    assert team["TEAM_HUMANS"] == str(OWNER_ID)
+    assert [len(bot.updates) for bot in new.bots.values()] == [1] * 4
+    assert "exists already" in new.refuses("init")
+    assert "BotFather's Mini App" in new.run("apply")
+
+
+def test_a_bot_that_something_else_reads_is_never_polled(new):
+    polled, hooked, *others = new.bots.values()
+    hooked.webhook_url = "https://example.org/hook"
+    for bot in others:
+        bot.member = True
+    new.chat.admit(polled)
+    new.chat.admit(hooked)
+    url = f"{new.chat.url}/bot{polled.token}/getUpdates"
+    reader = threading.Timer(0.2, requests.get, [url, {"offset": 2}], {"timeout": 10})
+    reader.start()
+    assert "give the group with --group" in init(new)
+    reader.join()
+    assert [method for _, method, _ in new.chat.calls].count("getUpdates") == 1, "the reader's"
+
+    new.run("init", f"--group={new.chat.group_id}")
+    assert read_env(new.file)["TEAM_HUMANS"] == str(OWNER_ID)
+
+
+def test_on_discord_it_finds_the_only_channel_or_lists_them(bare_site):
+    with FakeDiscord() as chat:
+        site = with_bots(bare_site, chat)
+        output = init(site, "--platform", "discord")
+        assert output.count("discord.com/oauth2/authorize") == 4 and "No server has" in output
+        for bot in site.bots.values():
+            bot.member = True
+        site.run("init")
+        assert read_env(site.file)["DISCORD_CHANNEL_ID"] == chat.channel_id
+        site.run("apply")
+
+        site.file.unlink()
+        other = chat.create_channel("random")
+        assert f"2. #random of Team ({other})" in init(site, "--platform", "discord")
+        assert not read_env(site.file)["DISCORD_CHANNEL_ID"]
+
+
+@pytest.mark.parametrize(
+    ("username", "name", "role"),
+    [
+        ("Agent_Watch_Bot", "agent-watch", "dispatcher"),
+        ("code_test_bot", "code-test", "tester"),
+        ("Claude Code", "claude-code", "programmer"),
+        ("latest2bot", "latest2", ""),
+    ],
+)
+def test_a_bots_name_suggests_its_agents(username, name, role):
+    assert (roster.name_for_bot(username), roster.guess_role(name)) == (name, role)
+
+
+def test_an_installed_command_finds_the_one_team_from_any_folder(site, monkeypatch, capsys):
+    site.run("apply")
+    monkeypatch.chdir(site.home("oak"))
+    assert main(["status"]) == 2, "a checkout keeps to its own"
+    monkeypatch.setattr(sys, "argv", [str(site.root / "bin/teamwire")])
+    assert main(["status"]) == 0 and "pine" in capsys.readouterr().out
+
+    assert main(["init", "--env", "second.env"]) == 0
+    assert main(["status"]) == 2
+    assert f"--env {site.file}\n" in capsys.readouterr().err
