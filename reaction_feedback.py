@@ -43,7 +43,7 @@ __all__ = [
     "register",
 ]
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 PLUGIN = "teamwire-reactions"
 MANIFEST = f"""\
 name: {PLUGIN}

@@ -565,7 +565,7 @@ def local_team(team: Team) -> Team:
 # ==================================================================================================
 
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def script_version(script: Path) -> str:

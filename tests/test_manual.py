@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -44,6 +45,10 @@ def test_the_readmes_commands_run(machine, tmp_path, monkeypatch):
     for command in commands:
         if command in ("test", "bench"):  # this suite is the one, and the other takes minutes
             assert f"\n{command})" in (ROOT / "run").read_text()
+        elif command.startswith(("add ", "rename ")):  # test_setup_changes.py runs them
+            assert here.run(command.split()[0], "--help")
+        elif command == "cancel":
+            assert "No task is open" in here.run(command, expect=2)
         elif command == "up":
             assert "hermes -p oak model" in here.run("up", expect=2)
             here.choose_models()
@@ -52,6 +57,18 @@ def test_the_readmes_commands_run(machine, tmp_path, monkeypatch):
             assert "already running" in here.run(*command.split(), expect=2)
         elif command != "init":
             assert here.run(*shlex.split(command))
+
+
+def test_the_plainest_use_works_as_shown(tmp_path):
+    readme = PAGES[0].read_text()
+    settings = re.search(r"```ini\n(.*?)```", readme, re.S)[1]
+    script, *arguments = shlex.split(re.search(r"Then `uv run ([^`]*)`", readme)[1])
+    with FakeTelegram() as chat:
+        settings = settings.replace("the token of oak's bot", chat.add_bot("oak").token)
+        (tmp_path / "agents.env").write_text(f"{settings}TELEGRAM_API_URL={chat.url}\n")
+        copy = shutil.copy(ROOT / script, tmp_path)
+        subprocess.run([sys.executable, copy, *arguments], env={}, cwd="/", check=True)
+        assert chat.messages[-1]["text"].startswith("@pine_bot\nFROM: oak\nTO: pine")
 
 
 def test_the_wheel_sets_up_a_team_outside_the_checkout(tmp_path):

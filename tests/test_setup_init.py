@@ -76,11 +76,8 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(site, tmp_pat
     ]
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    process = subprocess.Popen(
-        [*COMMAND, "init", "--env", tmp_path / "team.env", "--api-url", site.chat.url],
-        start_new_session=True,
-        **streams,
-    )
+    command = [*COMMAND, "init", "--env", tmp_path / "team.env", "--api-url", site.chat.url]
+    process = subprocess.Popen(command, start_new_session=True, **streams)
 
     def read_until(pattern):
         shown = ""
