@@ -369,6 +369,7 @@ def test_a_working_team_passes_and_nothing_is_posted_polled_or_written(site):
     assert {method for _, method, _ in site.chat.calls} == {
         "getMe",
         "getChat",
+        "getChatAdministrators",
         "getChatMember",
         "getWebhookInfo",
     }

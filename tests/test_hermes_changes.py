@@ -101,7 +101,7 @@ def test_a_role_reaches_old_conversations_once_and_learning_ends_no_turn(hermes_
         role.write_text(f"Poet\n\n{words}\n")
         assert team.operate("apply").returncode == 0
         for prompt in prompts_after(f"about {words[6:]}"):
-            assert re.findall(r"Write (?:sonnets|limericks)\.", prompt) == [words]
+            assert re.findall(r"Write (?:sonnets|limericks)\.", prompt) == [words], prompt[:300] + prompt[-300:]
             assert prompt.count("Be kind.") == prompt.count("teamwire:begin") == 1
 
     wait_until(lambda: any(call.answer == "Nothing to save." for call in team.model.calls))
@@ -138,7 +138,7 @@ def test_two_machines_share_only_the_chat_and_redis(machine, tmp_path, server): 
     first.wait_for_post("It says A PLAN")
     checked = second.run("check", "--live")
     assert "oak lives elsewhere" in checked and "1 of 1 paths are proven" in checked
-    assert server.client.keys() and not list(tmp_path.glob("*/.hermes/api_rate_limit*"))
+    assert server.client.keys() == [b"teamwire:rate"]
 
 
 def test_up_alone_upgrades_a_team_of_the_first_release_and_finishes_its_work(

@@ -40,7 +40,8 @@ def test_a_host_is_told_briefly_and_only_what_applies_to_it(name, tmp_path, monk
         assert ("end_turn" in text) == host.ends_turns
         assert ("tool_call" in text) == host.may_hide_tool
         assert ("--file" in text) != host.has_send_tool
-        assert all(word in text for word in ("person", "attach", "forward", "cancel", "NO_REPLY"))
+        needed = "person", "attach", "forward", "cancel", host.nothing_yet
+        assert all(word in text for word in needed)
         if host.has_send_tool:
             arguments = schema["parameters"]["properties"]
             assert all(f"`{word}`" in text for word in [*arguments, *arguments["kind"]["enum"]])

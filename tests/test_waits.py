@@ -19,7 +19,8 @@ class Clocks:
     """The wall clock, which can be set, and the steady one, which cannot."""
 
     def __init__(self):
-        self.wall, self.steady = time.time(), time.monotonic()
+        # In whole seconds, so that sums of them are exact.
+        self.wall, self.steady = round(time.time()), round(time.monotonic())
 
     def sleep(self, seconds):
         self.wall += seconds
