@@ -82,7 +82,7 @@ def test_a_role_reaches_old_conversations_once_and_learning_ends_no_turn(hermes_
     merge_config(team.homes["oak"], {"memory": {"nudge_interval": 1}})
     for home in team.homes.values():  # so that the chats begin without the team
         (home / "SOUL.md").write_text("Be kind.\n")
-    team.start(shared=True)
+    team.start()
 
     def prompts_after(words):
         answers = team.posts().count("Noted.")
@@ -101,7 +101,7 @@ def test_a_role_reaches_old_conversations_once_and_learning_ends_no_turn(hermes_
         role.write_text(f"Poet\n\n{words}\n")
         assert team.operate("apply").returncode == 0
         for prompt in prompts_after(f"about {words[6:]}"):
-            assert re.findall(r"Write (?:sonnets|limericks)\.", prompt) == [words], prompt[:300] + prompt[-300:]
+            assert re.findall(r"Write (?:sonnets|limericks)\.", prompt) == [words]
             assert prompt.count("Be kind.") == prompt.count("teamwire:begin") == 1
 
     wait_until(lambda: any(call.answer == "Nothing to save." for call in team.model.calls))
