@@ -26,6 +26,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import unicodedata
 from collections import defaultdict
@@ -426,6 +427,34 @@ def end_of(file: IO[bytes], most_bytes: int) -> bytes:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - most_bytes))
     return file.read(min(size, most_bytes))
+
+
+# ==================================================================================================
+# teamwire/core/stopping.py
+# Makes a signal stop a program as Ctrl+C does, so that its clean-up runs.
+# ==================================================================================================
+
+
+SECONDS_TO_LEAVE_A_FINALIZER = 0.05
+
+
+def interrupt_on(*stops: signal.Signals) -> None:
+    """From now on, these and SIGTERM raise KeyboardInterrupt in the main thread."""
+    for stop in stops:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finalizer, and the program would run on."""
+    if lost.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(lost)
+        return
+    again = threading.Timer(SECONDS_TO_LEAVE_A_FINALIZER, os.kill, [os.getpid(), signal.SIGTERM])
+    again.daemon = True
+    again.start()
 
 
 # ==================================================================================================
@@ -1608,7 +1637,7 @@ def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
         raise ConfigError(
             "--interval and --timeout take a number of seconds above 0 and below a million."
         )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on()
     if box.join():  # or a misspelt --root or --as would wait in silence for ever
         box.warn(
             f"{box.me} is new to the mailbox at {box.root}. "

@@ -364,6 +364,7 @@ def test_a_strangers_cancel_does_nothing(crew):
 
 @pytest.mark.parametrize("words", [[], ["TASK"], ["--all"]])
 def test_the_operator_cancels_even_an_agent_that_is_down(crew, words):
+    crew.now -= 60  # the operator's process reads the real clock, which must not be behind
     task = begin(crew)["task"]
     crew.elm.up = False
     done = crew.team.operate("cancel", *(task if word == "TASK" else word for word in words))

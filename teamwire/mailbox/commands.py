@@ -4,12 +4,12 @@ import argparse
 import json
 import os
 import shutil
-import signal
 import sys
 from functools import partial
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.processes import run_program
+from teamwire.core.stopping import interrupt_on
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.front_matter import BOM, LARGEST_FILE, lines_of
 from teamwire.mailbox.letters import Letter, utc_timestamp
@@ -84,7 +84,7 @@ def do_watch(box: Mailbox, args: argparse.Namespace) -> int:
         raise ConfigError(
             "--interval and --timeout take a number of seconds above 0 and below a million."
         )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on()
     if box.join():  # or a misspelt --root or --as would wait in silence for ever
         box.warn(
             f"{box.me} is new to the mailbox at {box.root}. "

@@ -118,10 +118,12 @@ class World:
         self._answers = [answer for answer in self._answers if answer[0] > self.now]
 
     def _person_cancels(self):
-        """Every eighth task, at some time after it has begun."""
+        """Every eighth task, at some time after it has begun, and often in mid-turn."""
         for job, task in self.ledger.task_ids.items():
             is_unwanted = int(job) % 8 == 3 and job not in self.ledger.cancelled
-            if is_unwanted and self.faults.chance(0.05, "cancels"):
+            turns = [agent.running.turn for agent in self.agents.values() if agent.running]
+            is_at_work = any(turn["task"] == task for turn in turns)
+            if is_unwanted and self.faults.chance(0.3 if is_at_work else 0.03, "cancels"):
                 self.ledger.cancelled[job] = task
                 self.chat.say(PERSON, f"/team cancel {task}")
 

@@ -18,6 +18,7 @@ if not __package__:  # run as a file, from a home's scripts/lib/
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
+from teamwire.core.stopping import interrupt_on
 from teamwire.core.team import Team
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.listener import FAILED_START, Listener
@@ -63,9 +64,7 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
     """Serve until stopped, and return the exit code."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     log.setLevel(logging.INFO)
-    for stop in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+    interrupt_on(signal.SIGHUP)
     try:
         serve(Team(env_file, args.me), args)
     except KeyboardInterrupt:
