@@ -111,6 +111,19 @@ def test_a_renamed_agent_keeps_its_home_and_its_open_work(site):
     assert read_env(site.file)["OAK_FORMERLY"] == "birch"
 
 
+def test_a_rename_takes_no_note_of_a_post_for_a_damaged_record(site):
+    site.run("apply")
+    assert site.script("oak", "send_to_pine.sh", "Design it").code == 0
+    deliver(site, "pine", "pine")
+    assert site.script("pine", "send_to_oak.sh", "Here is the design").code == 0
+    root = state(site, "pine").root
+    posted = [path.name for path in root.glob("posted/*")]
+    assert posted
+
+    assert "damaged" not in site.run("rename", "oak", "birch")
+    assert [path.name for path in root.glob("posted/*")] == posted
+
+
 def test_a_rename_that_cannot_be_done_changes_nothing(site):
     site.run("apply")
     assert "Choose one of" in site.refuses("rename", "ash", "fir")

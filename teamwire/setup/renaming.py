@@ -11,7 +11,7 @@ from teamwire.core.team import AGENT_NAME_PATTERN
 NAME_FIELDS = ("from", "to", "sender", "receiver", "owner")
 FIELDS_BY_NAME = ("waiting", "usage")  # of a task: a value for each agent
 FOLDER_BY_NAME = "latest"
-NOT_RECORDS = ("closed", "damaged", "files", "uploads")
+NOT_RECORDS = ("closed", "damaged", "files", "posted", "uploads")
 MESSAGE_KEY = re.compile(rf"([a-z]+)\.({AGENT_NAME_PATTERN})\.({AGENT_NAME_PATTERN})\.([\w.]+)")
 
 
