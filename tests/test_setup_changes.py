@@ -7,6 +7,7 @@ import pytest
 from send_to_agent import read_env
 from teamwire.core.team import Team
 from teamwire.guard import Guard
+from teamwire.operator import roster
 from teamwire.setup import locks
 
 
@@ -76,6 +77,16 @@ def test_add_sets_up_one_more_and_tells_the_others(site):
     assert site.env("oak", "scripts/agents.env")["ASH_TEST_ROLE"] == "tester"
     assert site.script("oak", "send_to_ash-test.sh", "Test it").code == 0
     assert deliver(site, "ash-test", "ash-test")[-1] == "wake"
+
+
+def test_add_guesses_nothing_that_the_team_file_says(site, monkeypatch):
+    monkeypatch.setattr(roster, "guess_host", lambda name: "codex")
+    site.bots["ash-test"] = site.chat.add_bot("ash")
+    site.add(f"ASH_TEST_BOT_TOKEN={site.bots['ash-test'].token}")
+    site.add("ASH_TEST_ROLE=designer", "ASH_TEST_HOST=hermes")
+    site.run("add", "ash-test")
+    team = read_env(site.file)
+    assert (team["ASH_TEST_ROLE"], team["ASH_TEST_HOST"]) == ("designer", "hermes")
 
 
 def test_a_renamed_agent_keeps_its_home_and_its_open_work(site):

@@ -37,11 +37,14 @@ def run(args: argparse.Namespace) -> int:
     if not token:
         raise ConfigError(f"{name} needs a bot's token: use --tokens FILE. {platform.token_help}")
 
+    [(_, given_role)] = roster.named_values(args.agent)
+    if agent.get("ROLE") and not given_role:  # the file counts for more than a guess
+        role = agent.get("ROLE")
     changes = {
         "TEAM_AGENTS": ",".join([*team.items("TEAM_AGENTS"), name]),
         agent.key("BOT_TOKEN"): token,
         agent.key("ROLE"): role,
-        agent.key("HOST"): args.host or roster.guess_host(name),
+        agent.key("HOST"): args.host or agent.get("HOST") or roster.guess_host(name),
     }
     if team.get(LOCAL_AGENTS):
         changes[LOCAL_AGENTS] = ",".join([*team.items(LOCAL_AGENTS), name])
