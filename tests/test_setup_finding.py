@@ -59,6 +59,13 @@ def test_it_links_the_bots_waits_for_all_and_takes_no_update(new):
     assert "BotFather's Mini App" in new.run("apply")
 
 
+def test_a_token_that_is_refused_is_named_by_its_place(new):
+    tokens = new.root / "tokens"
+    tokens.write_text(f"{tokens.read_text()}\n7000000099:AAunknownAAunknown")
+    output = new.refuses("init", "--tokens", str(tokens), "--api-url", new.chat.url, expect=3)
+    assert "does not accept token 5" in output and "NEW_BOT_TOKEN" not in output
+
+
 def test_a_bot_that_something_else_reads_is_never_polled(new):
     polled, hooked, *others = new.bots.values()
     hooked.webhook_url = "https://example.org/hook"

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from teamwire.core.errors import ConfigError, NotDelivered, TeamError
+from teamwire.core.errors import ConfigError, NotDelivered, Refused, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
 from teamwire.core.settings import DEFAULTS, setting_name, split_list
@@ -163,15 +163,25 @@ def suggested_agents(platform: type[PlatformSetup], tokens: list[str], api_url: 
     """After their bots. Four bots whose names do not all tell a role are the usual four."""
     names = []
     with suppress(NotDelivered):
-        for token in tokens:
-            values = {"TEAM_AGENTS": "new", "NEW_BOT_TOKEN": token, platform.url_key: api_url or ""}
-            team = TeamFile(Path(), values)
-            names.append(roster.name_for_bot(platform(team).identify(team.agents[0]).username))
+        for number, token in enumerate(tokens, 1):
+            names.append(roster.name_for_bot(bot_username(platform, token, number, api_url)))
     roles = [roster.guess_role(name) for name in names]
     are_usual = len(tokens) == len(split_list(DEFAULT_AGENTS)) and not all(roles)
     if are_usual or not tokens or len(names) < len(tokens):
         return DEFAULT_AGENTS
     return ",".join(f"{name}:{role or 'peer'}" for name, role in zip(names, roles, strict=True))
+
+
+def bot_username(
+    platform: type[PlatformSetup], token: str, number: int, api_url: str | None
+) -> str:
+    """No file holds the token yet, so a refusal names it by its number."""
+    values = {"TEAM_AGENTS": "new", "NEW_BOT_TOKEN": token, platform.url_key: api_url or ""}
+    team = TeamFile(Path(), values)
+    try:
+        return platform(team).identify(team.agents[0]).username
+    except Refused as refusal:
+        raise Refused(str(refusal).replace("NEW_BOT_TOKEN", f"token {number}")) from None
 
 
 def show_team(team: TeamFile) -> None:
