@@ -1,6 +1,7 @@
 """The board: what each keeper knows of every task, and how that heals."""
 
 from teamwire.agent.board.tasks import Progress
+from teamwire.protocol.records import Cancel
 from tests.keepers import ask, finish
 
 
@@ -37,7 +38,8 @@ def test_every_keeper_follows_a_task_from_the_person_to_its_end(crew):
 def test_a_cancelled_task_stays_closed_through_repeats_and_restarts(crew):
     crew.pine.up = False
     task = ask(crew, crew.oak, crew.pine, "build it")["task"]
-    crew.elm.keeper.board.note_cancelled(task)
+    crew.elm.keeper.guard.journal.cancel(Cancel(key=task, by="person"))
+    crew.elm.step()
     crew.elm.restart()
     crew.wait(300)
     assert crew.elm.keeper.board.open_tasks() == []

@@ -140,6 +140,11 @@ def test_a_rename_that_cannot_be_done_changes_nothing(site):
     assert "Choose one of" in site.refuses("rename", "ash", "fir")
     assert "already" in site.refuses("rename", "oak", "pine")
     assert "cannot be a name" in site.refuses("rename", "oak", "../fir")
+    site.add("YEW_HOST=codex")
+    assert "still has YEW_HOST" in site.refuses("rename", "oak", "yew")
+    assert site.script("oak", "send_to_pine.sh", "Design it").code == 0
+    state(site, "oak").root.with_name("larch").mkdir()
+    assert "another agent's state" in site.refuses("rename", "oak", "larch")
     site.run("rename", "oak", "birch")
     assert "former name of birch" in site.refuses("rename", "pine", "oak")
     store = state(site, "elm")

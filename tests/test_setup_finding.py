@@ -66,6 +66,19 @@ def test_a_token_that_is_refused_is_named_by_its_place(new):
     assert "does not accept token 5" in output and "NEW_BOT_TOKEN" not in output
 
 
+def test_a_bot_whose_name_no_agent_can_have_gets_a_plain_one(new):
+    bots = [new.chat.add_bot(name) for name in ("team", "coder")]
+    (new.root / "tokens").write_text("\n".join(bot.token for bot in bots))
+    init(new)
+    assert read_env(new.file)["TEAM_AGENTS"] == "agent1,coder"
+
+
+def test_a_second_run_takes_every_flag_that_it_is_given(new):
+    init(new, "--humans", "7")
+    new.run("init", "--humans", "8", "--group", "-1001234567890")
+    assert read_env(new.file)["TEAM_HUMANS"] == "8"
+
+
 def test_a_bot_that_something_else_reads_is_never_polled(new):
     polled, hooked, *others = new.bots.values()
     hooked.webhook_url = "https://example.org/hook"

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, NotDelivered, Refused, TeamError
@@ -96,7 +95,7 @@ def unfinished_team(args: argparse.Namespace) -> TeamFile:
                 platform.chat_key: parse_chat(platform, args.chat or ""),
                 "TEAM_HUMANS": parse_humans(args.humans or ""),
             }
-            team.remember({key: given[key] for key in missing if given[key]})
+            team.remember({key: value for key, value in given.items() if value})
             return team
     raise ConfigError(
         f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
@@ -161,10 +160,13 @@ def choose_agents(
 
 def suggested_agents(platform: type[PlatformSetup], tokens: list[str], api_url: str | None) -> str:
     """After their bots. Four bots whose names do not all tell a role are the usual four."""
-    names = []
-    with suppress(NotDelivered):
+    names: list[str] = []
+    try:
         for number, token in enumerate(tokens, 1):
-            names.append(roster.name_for_bot(bot_username(platform, token, number, api_url)))
+            name = roster.name_for_bot(bot_username(platform, token, number, api_url))
+            names.append(name if roster.are_sound([*names, name]) else f"agent{number}")
+    except NotDelivered as error:
+        say(f"Could not learn the bots' names, which --agents can give: {redact(str(error))}")
     roles = [roster.guess_role(name) for name in names]
     are_usual = len(tokens) == len(split_list(DEFAULT_AGENTS)) and not all(roles)
     if are_usual or not tokens or len(names) < len(tokens):

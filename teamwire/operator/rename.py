@@ -7,7 +7,9 @@ from teamwire.core.settings import setting_name
 from teamwire.operator import apply, down, running
 from teamwire.operator.loading import checked, load_team
 from teamwire.protocol.records import PERSON
-from teamwire.setup.teamfile import LOCAL_AGENTS, Agent, TeamFile
+from teamwire.setup.residents import find_resident
+from teamwire.setup.teamfile import LOCAL_AGENTS, TEAM_PREFIXES, Agent, TeamFile
+from teamwire.setup.words import listed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"{PERSON!r} stands for people, so no agent is renamed to or from it.")
     if args.new in (one.name for one in team.agents):
         raise ConfigError(f"The team has an agent named {args.new} already. Choose another name.")
+    refuse_leftovers(agent, args.new)
     refuse_while_up(team)
     team.change_later(changes_for(agent, args.new))
     platform = checked(team)
@@ -32,6 +35,20 @@ def run(args: argparse.Namespace) -> int:
     if team.get("TEAM_MAILBOX"):
         print(f"Letters to {args.old} no longer reach it. Tell those who write to it.")
     return 0
+
+
+def refuse_leftovers(agent: Agent, new: str) -> None:
+    """Or it would take over what an earlier agent of that name left behind."""
+    team = agent.team
+    prefix = setting_name(f"{new}_")
+    keys = [key for key in team.values if key.startswith(prefix) and not team.owner(key)]
+    if keys and prefix[:-1] not in TEAM_PREFIXES:
+        raise ConfigError(f"{team.path} still has {listed(keys)}. Delete those lines first.")
+    resident = find_resident(agent)
+    if resident:
+        folder = resident.store.root.parent / new
+        if folder.name == new and folder.exists() and not folder.is_symlink():
+            raise ConfigError(f"{folder} holds another agent's state. Move it away first.")
 
 
 def refuse_while_up(team: TeamFile) -> None:

@@ -49,6 +49,10 @@ def name_for_bot(username: str) -> str:
     return "-".join(words).lstrip("-0123456789")
 
 
+def are_sound(names: list[str]) -> bool:
+    return all(names) and not any(name_problems(TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})))
+
+
 def named_values(text: str) -> list[tuple[str, str]]:
     """Of a list of NAME:VALUE."""
     with_colons = re.sub(r"\s*[:=]\s*", ":", text)

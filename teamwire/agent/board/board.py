@@ -99,10 +99,6 @@ class Board:
         self._queued_in_host = task_ids
         self._needs_review = True
 
-    def note_cancelled(self, task_id: str) -> None:
-        with self._changing(task_id) as task:
-            rules.cancel(task, time.time())
-
     def note_waiting(self, task_id: str, agent: str, what: str) -> None:
         """`what` is the question, or a few words on what needs approval."""
         with self._changing(task_id) as task:

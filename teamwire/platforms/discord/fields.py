@@ -55,7 +55,7 @@ DISCORD_TEMPLATES = {
     "placeholder": "[Menu: {}]",
 }
 
-# The rest is the record of what else there is. Tests hold the reader to it.
+# The rest is the record of what else there is. Tests show that the idle ones change nothing.
 
 # They say who wrote what, where, and in answer to what.
 READ_FIELDS = """

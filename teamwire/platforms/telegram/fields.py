@@ -129,7 +129,7 @@ TELEGRAM_TEMPLATES = {
     "items[]": "{label} {is_checked}{blocks}",
 }
 
-# The rest is the record of what else there is. Tests hold the reader to it.
+# The rest is the record of what else there is. Tests show that the idle ones change nothing.
 
 # They say who wrote what, where, and in answer to what.
 READ_FIELDS = """
