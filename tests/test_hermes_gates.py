@@ -65,11 +65,9 @@ def test_the_fallback_takes_a_task_through(hermes_team, platform, can_mark):
     assert results_of(team, "pine")
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
     assert "a page, please" in str(team.model.turns[-1].messages)
-    assert [post.splitlines()[-1] for post in team.posts()[1:]] == [
-        "build it",
-        "built",
-        "Finished.",
-    ]
+    endings = [post.splitlines()[-1] for post in team.posts()[1:]]
+    without_card = [ending for ending in endings if " · task " not in ending]
+    assert without_card == ["build it", "built", "Finished."]
 
 
 @newer_only

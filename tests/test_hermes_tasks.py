@@ -1,6 +1,6 @@
 """A person runs tasks from the chat, on real Hermes. With `-s`, the test prints that chat."""
 
-from tests.hermes import HERMES_MARKS, wait_until
+from tests.hermes import HERMES_MARKS, IS_NEWER, wait_until
 from tests.standins.dialects import USAGE
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
@@ -62,7 +62,8 @@ def test_a_person_watches_cancels_answers_approves_and_gets_the_file(hermes_team
     call_to_come = wait_for_message(team, "elm", "your approval")
     prompt = wait_for_message(team, "elm", "rm -rf")
     assert old_site.exists()
-    team.chat.say(PERSON, "yes", reply_to=prompt)
+    # The newer Hermes takes "yes" from a catalogue of words, which the fork's package lacks.
+    team.chat.say(PERSON, "/approve" if IS_NEWER else "yes", reply_to=prompt)
     delivery = wait_for_message(team, "elm", "Here is the page.")
     assert team.chat.file_bytes(delivery["document"]["file_id"]) == PAGE.encode()
     assert not old_site.exists()
