@@ -339,7 +339,7 @@ def test_with_a_hub_members_get_a_script_for_the_hub_alone(site):
         "elm": ["send_to_oak.sh", "send_to_person.sh"],
     }
     assert site.script("elm", "send_to_person.sh", "Which colour?", "--ask").code == 0
-    assert "You can talk only to oak" in (site.home("elm") / "SOUL.md").read_text()
+    assert "you can talk only to oak" in (site.home("elm") / "SOUL.md").read_text()
 
 
 def test_instructions_hold_the_role_and_the_roster_but_no_usernames(site):

@@ -169,7 +169,7 @@ def owners_next_step(is_more_open: bool) -> str:
     if is_more_open:
         return "[More of this task is still open, and will wake you. To wait, end with NO_REPLY.]\n"
     return (
-        "[Nothing else of this task is open. Hand on its next step, "
+        "[You await nothing else in this task. Hand on its next step, "
         "or else report to the person: in your final answer, or by sending to person with files.]\n"
     )
 
