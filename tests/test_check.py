@@ -222,7 +222,7 @@ PINES_FAULTS = {
         "apply",
     ),
     "old script": (
-        file("scripts/send_to_agent.py", ("0.1.0", "0.0.9")),
+        file("scripts/send_to_agent.py", ("VERSION = ", "OLD_VERSION = ")),
         "Out of date or edited",
         "send_to_agent.py",
     ),

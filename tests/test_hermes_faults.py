@@ -67,8 +67,9 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
     for number, sender in enumerate(senders):
         send_by_hand(team, sender, "pine", f"job number {number}")
     team.say("/team status", to="elm")
-    team.wait_for_post(None, "Team status: ")
-    assert "Team status: 11 open tasks" in str(team.posts())
+    # Where oak runs it answers, and only pine knows of the job that it has handed to nobody.
+    speaker, tasks = ("oak", 10) if shared else ("pine", 11)
+    team.wait_for_post(speaker, f"Team status: {tasks} open tasks")
     wait_until(lambda: len(team.store_of("pine").all("inbox")) == 10, what="pine's queue")
     assert len(team.model.calls) == 1
 

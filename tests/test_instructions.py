@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from teamwire.core.soul_block import BEGIN, END
 from teamwire.hosts import tool
 from teamwire.hosts.hermes.plugin.tool import TOOL as HERMES_TOOL
 from teamwire.hosts.setups import HOSTS
 from teamwire.operator import generated
-from teamwire.setup.soul_block import BEGIN, END
 from teamwire.setup.teamfile import TeamFile
 
 MOST_CHARACTERS = 2600  # with the role, the marks in SOUL.md, and the tool's schema

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.soul_block import BEGIN, BLOCK, END
 from teamwire.setup import merging
 from teamwire.setup.documents import TextFile, open_document
 from teamwire.setup.plan import PRIVATE, READABLE, SOUL, File, HomePlan
 from teamwire.setup.record import RECORD, SetupRecord
-from teamwire.setup.soul_block import BEGIN, BLOCK, END
 
 ASIDE = ".before-teamwire"
 MARKER = re.compile(r"<!-- teamwire:(begin|end)\b")

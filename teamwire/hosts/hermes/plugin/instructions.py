@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from teamwire.core.soul_block import BLOCK
 from teamwire.core.store import Record
-from teamwire.setup.soul_block import BLOCK
 
 
 def with_current_block(request: Record, home: Path) -> Record:
