@@ -1,7 +1,6 @@
 """`demo`: give one request to a team with Teamwire and without, and count the turns."""
 
 import argparse
-import signal
 import tempfile
 import time
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ from rich.live import Live
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.settings import DEFAULTS
+from teamwire.core.stopping import interrupt_on
 from teamwire.demo import export
 from teamwire.demo.rooms import ROOMS
 from teamwire.demo.sides import Guarded, Unguarded
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_destinations(args.svg, args.export)
     # Ending as on Ctrl+C takes the listeners and the folder along.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on()
     console = Console(highlight=False)
     make_room = ROOMS[args.platform]
     with tempfile.TemporaryDirectory(prefix="teamwire-demo-") as folder:
