@@ -49,8 +49,13 @@ def name_for_bot(username: str) -> str:
     return "-".join(words).lstrip("-0123456789")
 
 
+def _problems_with(names: list[str]) -> list[str]:
+    team = TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})
+    return list(name_problems(team))
+
+
 def are_sound(names: list[str]) -> bool:
-    return all(names) and not any(name_problems(TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})))
+    return all(names) and not _problems_with(names)
 
 
 def named_values(text: str) -> list[tuple[str, str]]:
@@ -64,8 +69,7 @@ def parse_agents(text: str) -> dict[str, str]:
     """Each agent's role, by name. It is empty where none was given, and the name suggests none."""
     entries = named_values(text)
     names = [name.lower() for name, _ in entries]
-    team = TeamFile(Path(), {"TEAM_AGENTS": ",".join(names)})
-    problems = list(name_problems(team))
+    problems = _problems_with(names)
     if problems:
         raise ConfigError(" ".join(problems))
     if "" in names:
