@@ -25,7 +25,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ContextDecorator, suppress
 from dataclasses import asdict, dataclass, field
 from operator import attrgetter
@@ -75,7 +75,7 @@ LOCK_PATIENCE = 1.0
 LOCK_KEPT = 10.0  # `wait` outlasts a slow holder, but not one that keeps the lock this long
 LOOK_AGAIN = 5.0  # nothing wakes a sleeper when those ahead die or a cooldown is ended
 UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
-TIME_FIELDS = ("now", "uptime", "interval", "last_call", "stamp")
+TIME_FIELDS = ("now", "uptime", "interval", "last_call", "held_until", "stamp")
 T = TypeVar("T")
 
 
@@ -214,12 +214,19 @@ class Line:
     uptime: float = 0.0
     interval: float = parse_rate(DEFAULT_RATE)
     last_call: float = 0.0
+    held_until: float = 0.0  # this and `cause` are of the longest hold; older copies keep no other
     stamp: float = 0.0  # what we last put in the status file, to tell it from an outsider's
     was_outsider: bool = False  # the last call was an outsider's
-    boot: str = ""  # which start of which machine `uptime` counts from
-    holds: list[Hold] = field(default_factory=list)  # the longest first
+    cause: str = ""
     waiters: list[Waiter] = field(default_factory=list)
+    boot: str = ""  # which start of which machine `uptime` counts from
+    holds: list[Hold] = field(default_factory=list)  # the longest first; change it by `set_holds`
     read_at: float = 0.0  # `now` by the reader's monotonic clock; of no use to the next reader
+
+    def __post_init__(self) -> None:
+        if self.held_until and not self.holds:
+            self.holds = [Hold(self.cause, self.held_until, self.last_call + LONG_COOLDOWN)]
+        self.set_holds(self.holds)
 
     @classmethod
     def load(cls, data: bytes, now: float, uptime: float) -> Self:
@@ -245,19 +252,18 @@ class Line:
             Waiter(int(ticket), float(due), float(interval), host, int(pid))
             for ticket, due, interval, host, pid in saved["waiters"]
         ]
-        if "holds" in saved:
-            rows = saved["holds"]
-        else:  # an older copy wrote last, and it keeps only the longest
-            rows = [
-                (saved["cause"], saved["held_until"], times["last_call"] + LONG_COOLDOWN, False)
-            ]
         holds = [
             Hold(str(cause), float(until), float(test_at), bool(is_copy))
-            for cause, until, test_at, is_copy in rows
+            for cause, until, test_at, is_copy in saved.get("holds", ())
         ]
-        was_outsider = bool(saved.get("was_outsider"))
-        boot = str(saved.get("boot", ""))
-        return cls(**times, was_outsider=was_outsider, boot=boot, holds=holds, waiters=waiters)
+        return cls(
+            **times,
+            was_outsider=bool(saved.get("was_outsider")),
+            cause=str(saved["cause"]),
+            waiters=waiters,
+            boot=str(saved.get("boot", "")),
+            holds=holds,
+        )
 
     def is_sane(self) -> bool:
         ends = [waiter.due + waiter.interval for waiter in self.waiters]
@@ -267,21 +273,20 @@ class Line:
         return math.isfinite(sum(times + ends)) and 0 < self.interval <= LONGEST and ends_in_time
 
     def dump(self) -> bytes:
-        for_older_copies = {"held_until": self.held_until(), "cause": self.cause}
-        return json.dumps({"version": FORMAT, **vars(self), **for_older_copies}).encode() + b"\n"
+        return json.dumps({"version": FORMAT, **vars(self)}).encode() + b"\n"
 
     def advance(self, now: float, uptime: float) -> None:
         """Move every time along with the clock if that was set, so that no wait changes."""
         jump = now - self.now - self._time_passed(now, uptime)
         if abs(jump) > CLOCK_NOISE:
             self.last_call += jump
-            self.holds = [hold.shifted(jump) for hold in self.holds]
+            self.set_holds(hold.shifted(jump) for hold in self.holds)
             self.waiters = [waiter._replace(due=waiter.due + jump) for waiter in self.waiters]
         self.now = now
         self.uptime = uptime
         self.boot = BOOT
         self.last_call = min(self.last_call, now)
-        self.holds = [hold for hold in self.holds if now < hold.until]
+        self.set_holds(hold for hold in self.holds if now < hold.until)
         self.waiters = [
             waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)
         ]
@@ -294,16 +299,17 @@ class Line:
         # There may have been a restart, so believe the clock that moved less.
         return min((step for step in (by_clock, by_uptime) if step >= 0), default=0.0)
 
-    def held_until(self, scope: str = "") -> float:
+    def set_holds(self, holds: Iterable[Hold]) -> None:
+        self.holds = sorted(holds, key=attrgetter("until"), reverse=True)
+        self.held_until = self.holds[0].until if self.holds else 0.0
+        self.cause = self.holds[0].cause if self.holds else ""
+
+    def end_of_holds(self, scope: str) -> float:
         return max((hold.until for hold in self.holds if hold.covers(scope)), default=0.0)
 
     @property
     def cooldown(self) -> float:
-        return max(0.0, self.held_until() - self.now)
-
-    @property
-    def cause(self) -> str:
-        return self.holds[0].cause if self.holds else ""
+        return max(0.0, self.held_until - self.now)
 
     def claim(
         self, ticket: int, interval: float | None, max_wait: float | None, scope: str = ""
@@ -316,7 +322,7 @@ class Line:
         ticket = ticket or self.new_ticket()
         self.leave(ticket)
         ahead = [waiter for waiter in self.waiters if waiter.ticket < ticket]
-        opens = max(self.now, self.held_until(scope))
+        opens = max(self.now, self.end_of_holds(scope))
         due = self._first_free_turn(ahead, opens)
         delay = due - self.now
         if delay <= 0:
@@ -367,17 +373,17 @@ class Line:
         """Of the holds with one cause, only the longest is kept."""
         by_length = sorted([*self.holds, new], key=attrgetter("until"))
         longest = {hold.cause: hold for hold in by_length}
-        self.holds = sorted(longest.values(), key=attrgetter("until"), reverse=True)
+        self.set_holds(longest.values())
 
     def release(self) -> None:
-        self.holds = []
+        self.set_holds([])
 
     def time_to_publish(self) -> float:
         """The last call, dated ahead where that must hold outsiders back."""
         published = self.last_call
         if self.was_outsider and self.waiters:
             published += HEAD_START  # or an outsider would win every race
-        return max(published, self.held_until())
+        return max(published, self.held_until)
 
     def status(self, interval: float | None) -> Status:
         waiting = len(self.waiters)
@@ -722,7 +728,10 @@ def perform(args: argparse.Namespace) -> int:
         limiter.clear()
     status = limiter.status()
     if args.action == "status" and args.json:
-        print(json.dumps(asdict(status)))
+        fields = asdict(status)
+        if not any(hold.cause for hold in status.holds):  # then `cooldown` tells all
+            del fields["holds"]
+        print(json.dumps(fields))
     else:
         print(status)
     return 0

@@ -71,6 +71,10 @@ class NotDelivered(TeamError):
         self.retry_after = retry_after
 
 
+class Banned(NotDelivered):
+    """Calls from this machine are blocked for a while, and trying again would prolong that."""
+
+
 class OutcomeUnknown(NotDelivered):
     """The message may or may not have arrived."""
 
@@ -2152,6 +2156,11 @@ class Poster(Platform):
         """The same for a message that is a dict."""
         return self.envelopes(Sent.from_dict(message))
 
+    def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
+        """The status and JSON object of one POST."""
+        answer = self.http.post(url, **options)
+        return answer.status, answer.body if isinstance(answer.body, dict) else None
+
     def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
         """The error for a wait that the platform asks for. All of the bot's processes keep it."""
         note_wait(self.team, seconds, channel)
@@ -2220,6 +2229,7 @@ class Downloader(Platform):
 NO_LINK_PREVIEWS = 4  # a message's flag
 SILENT = 4096  # another
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
+BLOCKING = "Cloudflare is blocking this address."
 
 
 def bot_headers(token: str) -> dict[str, str]:
@@ -2260,10 +2270,7 @@ class DiscordPoster(Poster):
             "Set DISCORD_CHANNEL_ID to a text channel or one forum post."
         ),
         "not from the api": "Check DISCORD_API_URL.",
-        "cloudflare": (
-            "Cloudflare is blocking this address. "
-            "Do not retry for an hour, which would prolong the ban."
-        ),
+        "cloudflare": f"{BLOCKING} Do not retry for an hour, which would prolong the ban.",
     }
 
     def mention(self, name: str) -> str:
@@ -2321,7 +2328,8 @@ class DiscordPoster(Poster):
         status = answer.status
         if status == 429:
             scope = EVERY_CHANNEL if limits_every_call(answer) else channel
-            return self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+            limit = self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+            return Banned(BLOCKING, limit.retry_after) if is_from_cloudflare(answer) else limit
         if is_from_cloudflare(answer):
             said = f"HTTP {status}, from Cloudflare"
         elif not isinstance(answer.body, dict):
@@ -2466,7 +2474,7 @@ class TelegramPoster(Poster):
         base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def call(self, method: str, **options: Any) -> Answer:
+    def call_method(self, method: str, **options: Any) -> Answer:
         return self.http.post(self.url(method), **options)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
@@ -2512,14 +2520,14 @@ class TelegramPoster(Poster):
                 "disable_notification": json.dumps(is_silent),
                 "disable_content_type_detection": "true",
             }
-            return self.call("sendDocument", data=place | form, files={"document": upload})
+            return self.call_method("sendDocument", data=place | form, files={"document": upload})
         fields = {
             "text": text,
             "entities": entities,
             "disable_notification": is_silent,
             "link_preview_options": {"is_disabled": True},
         }
-        return self.call("sendMessage", json=place | fields)
+        return self.call_method("sendMessage", json=place | fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
         hints = answer.fields.get("parameters") or {}
@@ -2529,7 +2537,7 @@ class TelegramPoster(Poster):
             raise NotDelivered("the group has become a supergroup, with a new id.", 0)
 
     def _is_no_forum(self, group: str) -> bool:
-        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
+        chat = self.call_method("getChat", json={"chat_id": int(group)}).fields.get("result")
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
 
 
@@ -2573,7 +2581,7 @@ class TelegramDownloader(Downloader):
 
     def _look_up(self, file_id: str) -> Record:
         try:
-            said = self.poster.call("getFile", json={"file_id": file_id}).fields
+            said = self.poster.call_method("getFile", json={"file_id": file_id}).fields
         except TeamError:
             raise DownloadFailed("the chat service did not answer") from None
         if not said.get("ok"):
@@ -3107,7 +3115,7 @@ def _post_part(
 
 def _sit_out(error: NotDelivered, give_up_at: float) -> None:
     """Wait for another try, or raise. Only what certainly did not arrive is tried again."""
-    if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
+    if isinstance(error, OutcomeUnknown | Banned) or time.time() + error.retry_after > give_up_at:
         raise error
     time.sleep(error.retry_after)
 
@@ -3428,7 +3436,7 @@ class Sender:
                 message.attempts -= 1
                 poster_for(self.team).check_no_wait()  # which says for how long
                 raise NotDelivered("it waits in line behind this bot's other posts.", 0)
-            post_message(self.team, message, LONGEST_WAIT)
+            self._post(message)
         except NotDelivered as error:
             self._leave_for_later(message, error)
             error.args = (f"{error} {advice_after_unconfirmed(message.receiver, self.has_keeper)}",)
@@ -3440,6 +3448,14 @@ class Sender:
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
+
+    def _post(self, message: Sent) -> None:
+        try:
+            post_message(self.team, message, LONGEST_WAIT)
+        except Banned as ban:
+            if self.has_keeper:  # which waits it out, where an agent would try again at once
+                raise
+            raise Refused(f"{ban} Do not retry for an hour.") from None
 
     def _take_place_in_line(self, message: Sent) -> bool:
         """Put it after the last message to its peer. True if it must wait for the keeper."""

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 
-from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
+from teamwire.core.errors import Banned, NotDelivered, OutcomeUnknown, TeamError
 from teamwire.core.files import surplus_files
 from teamwire.core.store import STATE_FORMAT, Record
 from teamwire.core.team import Team, local_team
@@ -160,7 +160,7 @@ def _post_part(
 
 def _sit_out(error: NotDelivered, give_up_at: float) -> None:
     """Wait for another try, or raise. Only what certainly did not arrive is tried again."""
-    if isinstance(error, OutcomeUnknown) or time.time() + error.retry_after > give_up_at:
+    if isinstance(error, OutcomeUnknown | Banned) or time.time() + error.retry_after > give_up_at:
         raise error
     time.sleep(error.retry_after)
 

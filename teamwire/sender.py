@@ -13,7 +13,14 @@ from teamwire.attachments import (
     refuse_tokens,
     with_named_deliverables,
 )
-from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
+from teamwire.core.errors import (
+    Banned,
+    ConfigError,
+    NotDelivered,
+    OutcomeUnknown,
+    Refused,
+    TeamError,
+)
 from teamwire.core.files import write_whole
 from teamwire.core.processes import process_exists
 from teamwire.core.store import Record, Store
@@ -340,7 +347,7 @@ class Sender:
                 message.attempts -= 1
                 poster_for(self.team).check_no_wait()  # which says for how long
                 raise NotDelivered("it waits in line behind this bot's other posts.", 0)
-            post_message(self.team, message, LONGEST_WAIT)
+            self._post(message)
         except NotDelivered as error:
             self._leave_for_later(message, error)
             error.args = (f"{error} {advice_after_unconfirmed(message.receiver, self.has_keeper)}",)
@@ -352,6 +359,14 @@ class Sender:
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
+
+    def _post(self, message: Sent) -> None:
+        try:
+            post_message(self.team, message, LONGEST_WAIT)
+        except Banned as ban:
+            if self.has_keeper:  # which waits it out, where an agent would try again at once
+                raise
+            raise Refused(f"{ban} Do not retry for an hour.") from None
 
     def _take_place_in_line(self, message: Sent) -> bool:
         """Put it after the last message to its peer. True if it must wait for the keeper."""

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import send_to_agent
 from tests.keepers import Keepers
 from tests.teams import PERSON
 
@@ -158,6 +159,10 @@ def locked(team):
             "Cloudflare is blocking",
         ),
         (
+            lambda team: team.chat.fail_next("create_message", "cloudflare"),
+            "Cloudflare is blocking",
+        ),
+        (
             lambda team: team.configure(OAK_BOT_TOKEN=team.bots["oak"].token[:-3] + "xyz"),
             "OAK_BOT_TOKEN is wrong",
         ),
@@ -167,6 +172,16 @@ def test_a_refusal_names_its_fix_and_is_not_retried(team, damage, words):
     damage(team)
     done = team.run("oak", "send_to_agent.py", "pine", "your view")
     assert done.returncode == 3 and words in done.stderr and len(team.chat.calls) <= 1
+
+
+def test_a_keeper_waits_out_a_block_by_cloudflare(team, monkeypatch):
+    crew = Keepers(team, monkeypatch)
+    team.chat.fail_next("create_message", "cloudflare")
+    with pytest.raises(send_to_agent.NotDelivered, match="Cloudflare.*will be posted for you"):
+        crew.oak.send("pine", "your view")
+    assert not crew.pine.heard
+    crew.wait(4000, step=100)
+    assert len(crew.pine.heard) == 1
 
 
 def test_blank_messages_point_at_the_content_intent(team):

@@ -191,7 +191,9 @@ CASES = {
 
 @pytest.mark.parametrize(("status", "headers", "body", "hint"), CASES.values(), ids=CASES)
 def test_hints(status, headers, body, hint):
-    assert read_hint(status, headers, body, NOW) == hint
+    found = read_hint(status, headers, body, NOW)
+    assert found == hint
+    assert not hint or found.account_wide == hint.account_wide
 
 
 def test_any_refusal_gives_a_usable_wait_or_none():

@@ -8,6 +8,7 @@ import responses
 from urllib3.exceptions import MaxRetryError
 
 from teamwire.core.errors import (
+    Banned,
     DownloadFailed,
     NotDelivered,
     OutcomeUnknown,
@@ -76,7 +77,7 @@ ON_TELEGRAM = [
 ]
 ON_DISCORD = [
     (discord(429, retry_after=0.25), NotDelivered, "a wait of 0.25 s", 0.25),
-    (page(429, **{"Retry-After": "60"}), NotDelivered, "a wait of 60 s", 60),
+    (page(429, **{"Retry-After": "60"}), Banned, "Cloudflare is blocking", 60),
     (page(403), Refused, "Cloudflare is blocking", None),
     (discord(403, 40333), Refused, "Cloudflare is blocking", None),
     (page(404), Refused, "DISCORD_API_URL", None),

@@ -118,6 +118,14 @@ def test_max_wait_refuses_at_once_and_takes_no_place(command):
     assert command.status()["waiting"] == 0
 
 
+def test_status_lists_a_hold_for_a_provider(command):
+    path = command.folder / "queue"
+    rate_limit.RateLimiter(path, 1).update(lambda line: line.hold(500, "api.example small"))
+    status = json.loads(command.run("status", "--json", "--file", path)[1])
+    seconds = pytest.approx(450, abs=50)
+    assert status["holds"] == [{"cause": "api.example small", "seconds": seconds, "test_in": None}]
+
+
 def test_status_and_an_interrupted_wait(command):
     command.run("cooldown", "500")
     waiter = command.start("wait", "--rate", "6/min")
@@ -127,7 +135,6 @@ def test_status_and_an_interrupted_wait(command):
         "waiting": 1,
         "cooldown": pytest.approx(450, abs=50),
         "cause": "",
-        "holds": [{"cause": "", "seconds": pytest.approx(450, abs=50), "test_in": None}],
     }
     assert command.run("status")[1].startswith(
         "interval 10 s (6/min), 1 waiting, cooldown ends at "

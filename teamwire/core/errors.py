@@ -29,6 +29,10 @@ class NotDelivered(TeamError):
         self.retry_after = retry_after
 
 
+class Banned(NotDelivered):
+    """Calls from this machine are blocked for a while, and trying again would prolong that."""
+
+
 class OutcomeUnknown(NotDelivered):
     """The message may or may not have arrived."""
 

@@ -21,7 +21,7 @@ def program() -> list[str]:
         return [run if os.sep in run else f"./{run}"]
     if sys.argv[0].endswith(".py"):
         return [_shortest(sys.executable), sys.argv[0]]
-    return [_shortest(sys.argv[0])]
+    return [_shortest(sys.argv[0]) if is_installed() else "setup_team.py"]
 
 
 def is_installed() -> bool:

@@ -45,7 +45,7 @@ class OnHold(ValueError):
 class Account:
     """What one profile's calls need."""
 
-    queue: Callable[[], Queue | None]
+    queue_for: Callable[[str], Queue | None]  # by the provider's host
     clear_command: Callable[[Queue], str]
     tell: Callable[[str], object] | None
 
@@ -68,7 +68,7 @@ class Call:
     def wait(self, max_wait: float = LONG_COOLDOWN) -> None:
         """Raises OnHold if the turn is too far away, and InterruptedError if told to stop."""
         with _unpaced_if_broken():
-            self._queue = self.account.queue() if self.account else None
+            self._queue = self.account.queue_for(self.host) if self.account else None
             if self._queue:
                 self._wait_or_probe(self._queue, max_wait)
             self._granted = time.monotonic()
@@ -105,7 +105,7 @@ class Call:
     def refused(self, hint: Hint) -> float:
         """Hold the model or the account, and return the seconds held."""
         with _unpaced_if_broken():
-            queue = self.account.queue() if self.account else None
+            queue = self.account.queue_for(self.host) if self.account else None
             if self.account and queue:
                 seconds = self._length_of_hold(queue, hint)
                 held_before = queue.update(lambda line: self._hold(line, hint, seconds))
@@ -127,7 +127,7 @@ class Call:
     def _hold(self, line: Line, hint: Hint, seconds: float) -> float:
         """Returns what was left of the hold before."""
         cause = self.host if hint.account_wide else self._scope
-        before = line.held_until(cause) - line.now
+        before = line.end_of_holds(cause) - line.now
         lift(line, self._probed)  # the provider's latest word replaces what was tested
         line.hold(seconds, cause)
         return before

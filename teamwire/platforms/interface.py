@@ -113,6 +113,11 @@ class Poster(Platform):
         """The same for a message that is a dict."""
         return self.envelopes(Sent.from_dict(message))
 
+    def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
+        """The status and JSON object of one POST."""
+        answer = self.http.post(url, **options)
+        return answer.status, answer.body if isinstance(answer.body, dict) else None
+
     def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
         """The error for a wait that the platform asks for. All of the bot's processes keep it."""
         note_wait(self.team, seconds, channel)

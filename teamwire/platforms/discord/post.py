@@ -3,7 +3,7 @@
 import json
 import re
 
-from teamwire.core.errors import TeamError
+from teamwire.core.errors import Banned, TeamError
 from teamwire.core.store import Record
 from teamwire.core.text import digest
 from teamwire.core.version import VERSION
@@ -16,6 +16,7 @@ from teamwire.protocol.records import Sent
 NO_LINK_PREVIEWS = 4  # a message's flag
 SILENT = 4096  # another
 BLOCKED_BY_CLOUDFLARE = 40333  # an error's code
+BLOCKING = "Cloudflare is blocking this address."
 
 
 def bot_headers(token: str) -> dict[str, str]:
@@ -56,10 +57,7 @@ class DiscordPoster(Poster):
             "Set DISCORD_CHANNEL_ID to a text channel or one forum post."
         ),
         "not from the api": "Check DISCORD_API_URL.",
-        "cloudflare": (
-            "Cloudflare is blocking this address. "
-            "Do not retry for an hour, which would prolong the ban."
-        ),
+        "cloudflare": f"{BLOCKING} Do not retry for an hour, which would prolong the ban.",
     }
 
     def mention(self, name: str) -> str:
@@ -117,7 +115,8 @@ class DiscordPoster(Poster):
         status = answer.status
         if status == 429:
             scope = EVERY_CHANNEL if limits_every_call(answer) else channel
-            return self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+            limit = self.rate_limit(asked_wait(answer, answer.fields.get("retry_after")), scope)
+            return Banned(BLOCKING, limit.retry_after) if is_from_cloudflare(answer) else limit
         if is_from_cloudflare(answer):
             said = f"HTTP {status}, from Cloudflare"
         elif not isinstance(answer.body, dict):

@@ -30,7 +30,7 @@ class TelegramEditor(Editor):
         self.poster.check_no_wait()
         chat = message.private or self.team.group_id()
         place = {"chat_id": int(chat), "message_id": int(message_id)}
-        answer = self.poster.call(method, json=place | fields)
+        answer = self.poster.call_method(method, json=place | fields)
         said = str(answer.fields.get("description", "")).lower()
         if answer.fields.get("ok") or "not modified" in said:
             return True

@@ -68,7 +68,7 @@ class Member:
             self.approvals = Approvals(self.keeper)
             self.backlog = Backlog(self.keeper)
         make_gate = GATES[self.team.platform]
-        gate = make_gate(adapter, client, self.judge, self.approvals.may_press, self.backlog)
+        gate = make_gate(adapter, client, self.rule_on, self.approvals.may_press, self.backlog)
         self.host.attach(gate)
         gate.install()
         self._was_connected = False
@@ -85,7 +85,10 @@ class Member:
         log.warning("This Hermes has no %s, so %s has the fallback gate.", missing, self.team.me)
         return InjectingHost(self, inject)
 
-    async def judge(self, raw: Record, from_bot: bool) -> Ruling:
+    async def judge(self, raw: Record, from_bot: bool) -> Decision:
+        return (await self.rule_on(raw, from_bot)).decision
+
+    async def rule_on(self, raw: Record, from_bot: bool) -> Ruling:
         try:
             verdict = await asyncio.to_thread(self._receive, raw)
             return Ruling(decision_for(verdict), content_for(verdict))
