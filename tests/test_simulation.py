@@ -3,7 +3,7 @@
 import pytest
 
 from teamwire import sender
-from teamwire.agent import downloads
+from teamwire.agent import downloads, housekeeping
 from teamwire.agent.life import Life
 from teamwire.guard import Guard
 from teamwire.journal import Journal
@@ -39,6 +39,12 @@ def test_a_short_simulation_loses_nothing(tmp_path):
     assert {kind: cases for kind, cases in faults.items() if cases} == {}
     assert [fault for fault in EVERY_FAULT if not world.counts[fault]] == []
     assert world.ledger.handoffs >= 200 and world.ledger.loops
+
+
+def test_a_sweep_in_every_round_loses_and_doubles_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(housekeeping, "HOUR", 0)
+    faults = World(tmp_path, seed=2, size=3).run(handoffs=25)
+    assert {kind: cases for kind, cases in faults.items() if cases} == {}
 
 
 def admit_anyway(guard, item):

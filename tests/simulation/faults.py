@@ -30,6 +30,12 @@ class Machine:
         self.disk_full_until = 0
 
 
+def stamp_and_replace(draft, path, replace=os.replace):
+    """Files are swept by their age, so they must be dated by the simulated clock."""
+    os.utime(draft, (time.time(), time.time()))
+    replace(draft, path)
+
+
 class Faults:
     def __init__(self, world):
         self.world = world
@@ -64,7 +70,7 @@ class Faults:
             (time, "sleep", self.world.sleep),
             (os, "fsync", self._flush),  # a kill is no power cut
             (os, "urandom", self.random.randbytes),
-            (os, "replace", self._killable(os.replace, lambda draft, path: path)),
+            (os, "replace", self._killable(stamp_and_replace, lambda draft, path: path)),
             (Store, "drop", self._killable(Store.drop, Store.path)),
             (Store, "needs_lock", False),  # all agents take turns in one thread
             (rest, "change_stamp", lambda path: self._changes[path]),
