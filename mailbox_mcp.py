@@ -5,9 +5,9 @@
 # ///
 """Serve a mailbox to one agent over MCP: streamable HTTP at /mcp, or stdio.
 
-Needs agent_mailbox.py beside it. With MAILBOX_MCP_TOKEN set, in the environment or the env file,
-each request must carry it as a bearer token. --host with any address but loopback, and
---allow-host, need one.
+Needs agent_mailbox.py beside it. Over HTTP each request must carry a bearer token: that in
+MAILBOX_MCP_TOKEN, in the environment or the env file, or else one that the server makes and keeps
+in ~/.local/state/teamwire/mcp-token-NAME.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import hmac
 import json
 import os
 import re
+import secrets
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,7 @@ try:
         script_version,
         sent_words,
         whole_number,
+        write_whole,
     )
 except ImportError:
     print(
@@ -172,13 +174,22 @@ def build_server(box: Mailbox) -> MCPServer:
 # HTTP
 
 
+def own_token(name: str) -> str:
+    """It is kept, so that clients outlive a restart of the server."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    path = Path(state, "teamwire", f"mcp-token-{name}")
+    if not path.exists():
+        write_whole(path, f"{secrets.token_hex(24)}\n".encode())
+    print(f"Clients must send the bearer token that is in {path}", file=sys.stderr)
+    return path.read_text(errors="replace").strip()
+
+
 def check_exposure(host: str, public_names: Sequence[str], token: str) -> None:
-    is_exposed = bool(public_names) or host not in LOOPBACK
-    if (is_exposed or token) and len(token) < SHORTEST_TOKEN:
+    """Loopback needs a token too, since every user of the machine can reach it."""
+    if len(token) < SHORTEST_TOKEN:
         raise ConfigError(
-            "Serving beyond loopback needs a bearer token, and a token needs at least "
-            f"{SHORTEST_TOKEN} characters. Set {TOKEN_KEY} in the environment, for example to the "
-            "output of `openssl rand -hex 24`."
+            f"The bearer token needs at least {SHORTEST_TOKEN} characters. Set {TOKEN_KEY}, for "
+            "example to the output of `openssl rand -hex 24`."
         )
     if host in EVERY_ADDRESS and not public_names:
         raise ConfigError(
@@ -228,19 +239,20 @@ def serve_http(
     import uvicorn
     from mcp.server.transport_security import TransportSecuritySettings
 
+    check_exposure(host, public_names, token)
     names = [host_in_url(name) for name in (*LOOPBACK, host, *public_names)]
     hosts = names + [f"{name}:*" for name in names]
     origins = [f"{scheme}://{name}" for name in hosts for scheme in ("http", "https")]
     security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
-    app: ASGIApp = server.streamable_http_app(
+    app = server.streamable_http_app(
         json_response=True, stateless_http=True, transport_security=security
     )
-    if token:
-        app = with_bearer(app, token)
     listener = listen(host, port)
     bound_port = listener.getsockname()[1]
     print(f"Serving at http://{host_in_url(host)}:{bound_port}/mcp", file=sys.stderr, flush=True)
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        with_bearer(app, token), log_level="warning", timeout_graceful_shutdown=5
+    )
     uvicorn.Server(config).run([listener])
 
 
@@ -270,8 +282,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def serve(args: argparse.Namespace) -> None:
     box = mailbox_from(args)
     token = os.environ.get(TOKEN_KEY) or box.settings.get(TOKEN_KEY, "")
+    if not token and not args.stdio:
+        token = own_token(box.me)
     box.settings[TOKEN_KEY] = token  # so that a letter which holds it is refused
-    check_exposure(args.host, args.allow_host, token)
     server = build_server(box)
     box.join()
     if args.stdio:

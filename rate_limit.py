@@ -22,6 +22,7 @@ import platform
 import re
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -156,8 +157,15 @@ class Waiter(NamedTuple):
     pid: int
 
 
+def for_any_key(cause: str) -> str:
+    return re.sub(r"^(\S+)#\w+", r"\1", cause)
+
+
 class Hold(NamedTuple):
-    """One cooldown. Its cause is "HOST", "HOST MODEL", or empty if it was set by hand."""
+    """One cooldown. Its cause is "HOST", "HOST MODEL", or empty if it was set by hand.
+
+    "HOST#MARK" in place of the host confines it to the one API key that has this mark.
+    """
 
     cause: str
     until: float
@@ -166,7 +174,8 @@ class Hold(NamedTuple):
 
     def covers(self, scope: str) -> bool:
         """A caller that does not say what it calls might be calling anything."""
-        return not scope or not self.cause or f"{scope} ".startswith(f"{self.cause} ")
+        fits = (f"{each} ".startswith(f"{self.cause} ") for each in (scope, for_any_key(scope)))
+        return not scope or not self.cause or any(fits)
 
     def shifted(self, seconds: float) -> Self:
         return self._replace(until=self.until + seconds, test_at=self.test_at + seconds)
@@ -174,7 +183,7 @@ class Hold(NamedTuple):
     def status(self, now: float) -> "HoldStatus":
         will_be_tested = self.cause and self.test_at < self.until
         test_in = max(0.0, self.test_at - now) if will_be_tested else None
-        return HoldStatus(self.cause, self.until - now, test_in)
+        return HoldStatus(for_any_key(self.cause), self.until - now, test_in)
 
 
 @dataclass(frozen=True)
@@ -388,7 +397,8 @@ class Line:
     def status(self, interval: float | None) -> Status:
         waiting = len(self.waiters)
         holds = tuple(hold.status(self.now) for hold in self.holds)
-        return Status(interval or self.interval, waiting, self.cooldown, self.cause, holds)
+        cause = for_any_key(self.cause)
+        return Status(interval or self.interval, waiting, self.cooldown, cause, holds)
 
 
 # The system and the files
@@ -435,13 +445,29 @@ def default_file() -> Path:
     return home / ".hermes" / "api_rate_limit"
 
 
+def rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_private(path: Path) -> None:
+    """Whoever can so much as read the lock can keep it, and so stop every caller."""
+    with suppress(OSError):  # it is missing, or another's
+        path.chmod(path.stat().st_mode & (rights_in(path) | rights_in(path.parent)))
+
+
 def open_shared(path: str) -> int:
-    flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    flags = os.O_RDWR | getattr(os, "O_BINARY", 0)
     try:
-        return os.open(path, flags, 0o666)
+        return os.open(path, flags)
     except FileNotFoundError:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, flags, 0o666)
+        folder = Path(path).parent
+        nearest = next(filter(Path.exists, Path(path).parents))
+        folder.mkdir(rights_in(nearest), parents=True, exist_ok=True)
+        return os.open(path, flags | os.O_CREAT, 0o666 & rights_in(folder))
 
 
 class SharedFile:
@@ -612,8 +638,12 @@ class RateLimiter(Queue):
     ) -> None:
         super().__init__(interval)
         self.name = os.path.realpath(os.path.expanduser(path or default_file()))
+        self._unchecked = [f"{self.name}{suffix}" for suffix in ("", ".queue", ".lock")]
 
     def update(self, change: Callable[[Line], T], is_urgent: bool = False) -> T:
+        unchecked, self._unchecked = self._unchecked, []
+        for path in unchecked:
+            make_private(Path(path))
         try:
             unlock = lock(f"{self.name}.lock", is_urgent)
             try:

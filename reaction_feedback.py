@@ -825,7 +825,7 @@ def version() -> str:
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Write a file so that a reader, or a crash, finds the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
@@ -873,8 +873,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not home.is_dir():
             advice = "Name the Hermes home with --home DIR."
             return fail(f"Not installed: {home} is not a folder. {advice}")
-        write_whole(folder / "__init__.py", Path(__file__).read_bytes(), 0o644)
-        write_whole(folder / "plugin.yaml", MANIFEST.encode(), 0o644)
+        write_whole(folder / "__init__.py", Path(__file__).read_bytes())
+        write_whole(folder / "plugin.yaml", MANIFEST.encode())
         enable(config)
     except CannotEnable as why:
         advice = f"Correct that and install again, or add {PLUGIN} to `plugins.enabled` yourself."

@@ -28,13 +28,14 @@ import json
 import math
 import os
 import re
+import stat
 import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, IO, NamedTuple, Self, TypeVar, dataclass_transform
 
 
 # ==================================================================================================
@@ -87,16 +88,46 @@ class DownloadFailed(TeamError):
 
 # ==================================================================================================
 # teamwire/core/files.py
-# Writing and pruning files safely beside other processes.
+# Writing and pruning files safely beside other processes, and out of other users' reach.
 # ==================================================================================================
+
+
+def _rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(_rights_in(path.parent), exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~_rights_in(path) & ~_rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= _rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Write a file so that a reader, or a crash, finds the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+        with open_private(draft, "xb", mode) as out:
             out.write(data)
             out.flush()
             os.fsync(out.fileno())
@@ -457,6 +488,7 @@ class Store:
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
         write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+        make_private(self.root)  # and with it the locks, and the names of files
 
     def drop(self, folder: str, key: str) -> None:
         self.path(folder, key).unlink(missing_ok=True)

@@ -28,13 +28,15 @@ def server_command(root, *options):
 
 
 @contextmanager
-def http_server(root, *options, token=""):
+def http_server(root, *options, token=TOKEN):
     """Gives its address, on a free port."""
-    env = os.environ | {"MAILBOX_MCP_TOKEN": token}
+    env = os.environ | {"MAILBOX_MCP_TOKEN": token, "XDG_STATE_HOME": str(root.parent / "state")}
     with subprocess.Popen(
         server_command(root, "--port", "0", *options), stderr=subprocess.PIPE, env=env
     ) as server:
         try:
+            if not token:
+                assert server.stderr.readline().endswith(b"state/teamwire/mcp-token-grok\n")
             yield re.fullmatch(
                 r"Serving at (http://127.0.0.1:\d+/mcp)\n", server.stderr.readline().decode()
             )[1]
@@ -53,6 +55,18 @@ async def tools_of(server, **options):
             return result.content[0].text
 
         yield call
+
+
+@asynccontextmanager
+async def with_token(url, token=TOKEN):
+    """The transport of the official client, as a user would give it a token."""
+    from mcp.client.streamable_http import create_mcp_http_client, streamable_http_client
+
+    async with (
+        create_mcp_http_client({"Authorization": f"Bearer {token}"}) as http,
+        streamable_http_client(url, http_client=http) as streams,
+    ):
+        yield streams
 
 
 def test_a_conversation_over_stdio(tmp_path):
@@ -123,7 +137,7 @@ def test_no_path_or_link_leads_out(served):
     )
 
     async def talk():
-        async with tools_of(url) as call:
+        async with tools_of(with_token(url)) as call:
             assert await call("list_directory", path="/") == "grok-outbox/\nprotocol.md"
             assert "How this mailbox works" in await call("read_file", path="protocol.md")
             assert "with read_file" in await call("list_directory", fails=True, path="protocol.md")
@@ -139,6 +153,7 @@ def test_no_path_or_link_leads_out(served):
 
 def status_of(url, **headers):
     connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
+    headers = {"Authorization": f"Bearer {TOKEN}"} | headers
     headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     connection.request(
         "POST", "/mcp", json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}), headers
@@ -157,11 +172,33 @@ def test_host_and_origin_are_checked(served):
     ) == (421, 403)
 
 
-def test_a_token_is_needed_once_it_is_set(tmp_path):
-    with http_server(tmp_path, "--allow-host", "mail.example", token=TOKEN) as url:
-        assert status_of(url) == status_of(url, Authorization="Bearer wrong") == 401
-        assert status_of(url, Authorization=f"Bearer {TOKEN}", Host="mail.example") == 200
-        assert status_of(url, Authorization=f"Bearer {TOKEN}", Host="other.example") == 421
+def test_a_public_name_is_served_only_with_the_token(tmp_path):
+    with http_server(tmp_path / "mail", "--allow-host", "mail.example") as url:
+        assert status_of(url, Authorization="Bearer wrong", Host="mail.example") == 401
+        assert status_of(url, Host="mail.example") == 200
+        assert status_of(url, Host="other.example") == 421
+
+
+def test_with_no_token_set_it_makes_one_and_keeps_it(tmp_path):
+    oak = Mailbox(tmp_path / "mail", "oak")
+    Mailbox(oak.root, "grok").join()
+    oak.send("grok", "plans", "Private words")
+    token_file = tmp_path / "state/teamwire/mcp-token-grok"
+
+    async def read(server):
+        async with tools_of(server) as call:
+            [letter] = json.loads(await call("list_pending"))["pending"]
+            await call("grok_send_message", fails=True, topic="t", content=f"It is {token}")
+            return await call("read_file", path=letter["path"])
+
+    with http_server(oak.root, token="") as url:
+        token = token_file.read_text().strip()
+        with pytest.raises(ExceptionGroup):
+            asyncio.run(read(url))
+        assert status_of(url, Authorization="") == status_of(url, Authorization="Bearer ") == 401
+    with http_server(oak.root, token="") as url:
+        assert "Private words" in asyncio.run(read(with_token(url, token)))
+    assert token_file.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -170,10 +207,11 @@ def test_a_token_is_needed_once_it_is_set(tmp_path):
         ("0.0.0.0", ["a.example"], ""),
         ("192.0.2.1", [], ""),
         ("::1", ["a.example"], ""),
+        ("127.0.0.1", [], ""),
         ("127.0.0.1", [], "short"),
     ],
 )
-def test_reach_beyond_loopback_needs_a_token(host, names, token):
+def test_nothing_is_served_without_a_good_token(host, names, token):
     with pytest.raises(ConfigError, match="MAILBOX_MCP_TOKEN"):
         mailbox_mcp.check_exposure(host, names, token)
     mailbox_mcp.check_exposure(host, names, TOKEN)
@@ -183,11 +221,12 @@ def test_a_taken_port_and_a_missing_neighbour_are_explained(served, tmp_path):
     root, url = served
     taken = server_command(root, "--port", str(urlsplit(url).port))
     alone = [sys.executable, "-ES", shutil.copy(mailbox_mcp.__file__, tmp_path), "--stdio"]
+    env = os.environ | {"MAILBOX_MCP_TOKEN": TOKEN}
     for command, words in (
         (taken, "Choose another with --port"),
         (alone, "agent_mailbox.py is missing"),
     ):
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
         assert done.returncode == 2 and words in done.stderr
 
 

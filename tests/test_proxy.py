@@ -229,6 +229,33 @@ def test_a_spent_quota_is_answered_by_the_proxy(proxy, provider):
 
 
 @pytest.mark.parametrize(
+    "paying_with",
+    [
+        lambda key: {"headers": {"Authorization": f"Bearer {key}"}},
+        lambda key: {"headers": {"X-Api-Key": key, "Idempotency-Key": str(time.time())}},
+        lambda key: {"headers": {"x-goog-api-key": key}},
+        lambda key: {"path": f"/models/m:generateContent?alt=sse&key={key}"},
+    ],
+)
+def test_a_spent_key_holds_only_itself_and_is_not_stored(
+    proxy, provider, queue, tmp_path, paying_with
+):
+    spent = "sk-made-up-by-another-user"
+    provider.script = lambda to: to.reply(429, b'{"error": {"code": "insufficient_quota"}}')
+    call(proxy, **paying_with(spent))
+    provider.script = Answering.reply
+    assert call(proxy, **paying_with(KEY)).status == 200
+    queue.wait(max_wait=PATIENCE, scope="127.0.0.1 m")  # as an agent in Hermes does
+    assert call(proxy, **paying_with(spent)).status == 429 and len(provider.seen) == 2
+    assert not any(b"made-up" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_hold_that_names_no_key_covers_every_key(proxy, provider, queue):
+    queue.cooldown(3600, "127.0.0.1")
+    assert call(proxy).status == 429 and not provider.seen
+
+
+@pytest.mark.parametrize(
     ("event", "holds"),
     [
         ({"type": "error", "error": {"type": "overloaded_error"}}, 1),

@@ -7,6 +7,7 @@ import re
 import select
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -63,21 +64,26 @@ def test_bad_flags(bare_site, flags, words):
     assert words in output and "AAnotafile" not in output
 
 
-def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(site, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--tokens", "-"]])
+def test_on_a_terminal_it_asks_again_after_a_slip_and_echoes_no_token(site, tmp_path, flags):
     bot = site.bots["oak"]
     token = bot.token
+    secret = token.partition(":")[2]
     dialogue = [
-        ("Platform", ""),
+        ("Platform", token),
+        ("looks like a bot's token.*\nPlatform", f"MTIzNDU2Nzg5MDEyMzQ1Njc4.GaBcDe.{secret}"),
+        ("Platform", "slack\x15telegrax\x7fm"),
         ("Token of bot 1", "my bot"),
         ("Token of bot 1", token),
         ("Token of bot 2", ""),
         (r"Agents.*\[oak:peer", "oak,pine"),
+        ("(?s)oak,pine.*Agents", f"oak:{token}"),
         ("Agents", "oak:tester"),
     ]
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     command = [*COMMAND, "init", "--env", tmp_path / "team.env", "--api-url", site.chat.url]
-    process = subprocess.Popen(command, start_new_session=True, **streams)
+    process = subprocess.Popen([*command, *flags], start_new_session=True, **streams)
 
     def read_until(pattern):
         shown = ""
@@ -88,12 +94,15 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_hides_tokens(site, tmp_pat
 
     try:
         for question, reply in dialogue:
-            assert token not in read_until(rf"{question}.*\]: $")
+            assert secret[:8] not in read_until(rf"{question}.*\]: $")
             os.write(ours, f"{reply}\n".encode())
         read_until("No group is in sight")
+        os.write(ours, f"{token}\n".encode())  # while nothing is asked
         site.chat.admit(bot)
-        assert token not in read_until("Next, run .* apply")
+        assert secret[:8] not in read_until("Next, run .* apply")
         assert process.wait(60) == 0
+        assert termios.tcgetattr(theirs)[3] & termios.ECHO
+        assert not select.select([theirs], [], [], 0)[0], "nothing is left for the shell"
     finally:
         process.kill()
         os.close(ours)

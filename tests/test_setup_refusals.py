@@ -1,5 +1,7 @@
 """Bad input gets its cause and its fix, and leaves nothing half done."""
 
+import json
+
 import pytest
 
 from send_to_agent import read_env
@@ -65,11 +67,6 @@ def test_a_missing_team_file(bare_site):
         ("scripts", "a file", "lies under a file"),
         ("teamwire-setup.json", "{", "is damaged"),
         ("teamwire-setup.json", '{"version": 2}', "Upgrade Teamwire"),
-        (
-            "teamwire-setup.json",
-            '{"version": 1, "files": ["../oak/x"], "set_aside": [], "changes": {}}',
-            "is damaged",
-        ),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -78,6 +75,22 @@ def test_one_bad_home_stops_all_before_any_write(site, name, content, words):
     output = site.refuses("apply")
     assert words in output and str(site.home("elm")) in output and "sk-secret" not in output
     assert not site.chat.topics
+
+
+@pytest.mark.parametrize("field", ["files", "set_aside", "created", "changes"])
+@pytest.mark.parametrize("name", ["../../../diary", "scripts/../../../../diary", "{root}/diary"])
+def test_a_record_that_points_out_of_the_home_touches_nothing(site, field, name):
+    (site.root / "diary").write_text("KEY=mine\n")
+    site.put("elm", "scripts/mine", "")
+    name = name.format(root=site.root)
+    record = {"version": 1, "files": [], "set_aside": [], "created": [], "changes": {}}
+    site.put("elm", "teamwire-setup.json", json.dumps(record))
+    site.run("remove", "--dry-run")  # so the record is sound but for that path
+
+    change = {"name": "KEY", "before": None, "after": "mine"}
+    record[field] = {name: [change]} if field == "changes" else [name]
+    site.put("elm", "teamwire-setup.json", json.dumps(record))
+    assert "is damaged" in site.refuses("remove") and "is damaged" in site.refuses("apply")
 
 
 def test_a_team_file_inside_a_home_is_not_written_over(site):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.files import surplus_files, write_whole
+from teamwire.core.files import make_private, surplus_files, write_whole
 from teamwire.core.text import digest, random_id
 
 STATE_FORMAT = 1
@@ -106,6 +106,7 @@ class Store:
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
         write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+        make_private(self.root)  # and with it the locks, and the names of files
 
     def drop(self, folder: str, key: str) -> None:
         self.path(folder, key).unlink(missing_ok=True)

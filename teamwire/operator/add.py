@@ -5,6 +5,7 @@ import argparse
 from teamwire.core.errors import ConfigError
 from teamwire.hosts.setups import HOSTS
 from teamwire.operator import apply, roster
+from teamwire.operator.asking import without_echo
 from teamwire.operator.loading import checked, load_team
 from teamwire.setup.teamfile import DEFAULT_HOST, LOCAL_AGENTS, ROLES, Agent
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@without_echo()
 def run(args: argparse.Namespace) -> int:
     team, platform = load_team(args.env)
     roles = roster.parse_agents(args.agent)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError, NotDelivered
+from teamwire.core.files import make_folder, make_private
 from teamwire.hosts.setups import by_host, host_of, set_jobs
 from teamwire.operator import former_names
 from teamwire.operator.invocation import as_typed
@@ -17,7 +18,7 @@ from teamwire.platforms.setup import PlatformSetup
 from teamwire.setup import edits, notebook
 from teamwire.setup.drift import Drift, find_drift
 from teamwire.setup.ownership import other_team_of
-from teamwire.setup.record import RECORD
+from teamwire.setup.record import RECORD, SetupRecord
 from teamwire.setup.residents import find_resident
 from teamwire.setup.team_problems import read_team, team_problems
 from teamwire.setup.teamfile import LOCAL_AGENTS, OWN_SETTINGS, Agent, TeamFile
@@ -114,7 +115,8 @@ def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
         print(f"Created topic {agent.topic_id} for {agent.name}.")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda agent: host_of(agent).make_home(agent), changes.new_homes))
-    team.shared_dir.mkdir(parents=True, exist_ok=True)
+    make_folder(team.shared_dir)
+    close_to_others(team)
 
     changed = []
     jobs_changed = False
@@ -137,6 +139,19 @@ def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
         print("Nothing to change.")
     reminders = platform.manual_steps() if changed else []
     return Outcome(changed, [*reminders, *changes.todo, *faults_to_fix(platform)])
+
+
+def close_to_others(team: TeamFile) -> None:
+    """What we made, which an earlier release left open. The user's own folders stay as they are."""
+    ours = list(team.shared_dir.glob("task_*.md"))
+    if not team.get("TEAM_SHARED_DIR"):
+        ours.append(team.shared_dir)
+    for agent in team.members:
+        ours += [agent.home / name for name in SetupRecord.read(agent.home).created]
+        for pattern in "logs/teamwire-*", "scripts/teamwire-state":
+            ours += agent.home.glob(pattern)
+    for path in ours:
+        make_private(path)
 
 
 def write_home(agent: Agent, drift: Drift) -> None:

@@ -10,7 +10,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.settings import DEFAULTS, setting_name, split_list
 from teamwire.hosts.setups import HOSTS
 from teamwire.operator import finding_chat, roster
-from teamwire.operator.asking import answer
+from teamwire.operator.asking import answer, without_echo
 from teamwire.operator.generated import render
 from teamwire.operator.running import say
 from teamwire.platforms.setup import PlatformSetup
@@ -71,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@without_echo()
 def run(args: argparse.Namespace) -> int:
     team = unfinished_team(args) if args.env.exists() else write_team(args)
     notebook.note_team(team.path)

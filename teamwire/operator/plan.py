@@ -2,7 +2,7 @@
 
 from teamwire.hosts.setups import host_of
 from teamwire.operator import bundle, generated
-from teamwire.setup.plan import EXECUTABLE, LIBRARY, PRIVATE, File, HomePlan
+from teamwire.setup.plan import EXECUTABLE, LIBRARY, File, HomePlan
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent
 
 
@@ -16,7 +16,7 @@ def plan_home(agent: Agent) -> HomePlan:
         files[f"scripts/{name}"] = File(data, EXECUTABLE)
     for name, text in generated.shell_scripts(agent).items():
         files[f"scripts/{name}"] = File.of_text(text, EXECUTABLE)
-    files[OWN_SETTINGS] = File.of_text(generated.agent_env(agent), PRIVATE)
+    files[OWN_SETTINGS] = File.of_text(generated.agent_env(agent))
     if host.needs_skill(agent):
         files["skills/teamwire/SKILL.md"] = File.of_text(generated.skill_text(agent))
     return HomePlan(

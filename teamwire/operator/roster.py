@@ -166,6 +166,8 @@ def tokens_for(platform: type[PlatformSetup], names: list[str], given: list[str]
 
 
 def read_tokens(source: str) -> list[str]:
+    if source == "-" and sys.stdin.isatty():
+        return []  # they are asked for
     if source == "-":
         text = sys.stdin.read().removeprefix("\ufeff")
     elif Path(source).exists():

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from teamwire.core.files import open_private
 from teamwire.hosts.runner import UP_LOCK, UP_LOG, Runner
 from teamwire.setup import locks
 
@@ -92,7 +93,7 @@ class Supervisor:
         lock = locks.claim(path)
         if not lock:
             return
-        with lock, output_file(self.runner).open("ab") as output:
+        with lock, open_private(output_file(self.runner), "ab") as output:
             self._child = subprocess.Popen(
                 self._launch.command,
                 env=self._launch.environment,

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import make_folder, open_private
 from teamwire.hosts.runner import Runner
 from teamwire.hosts.setups import by_host, host_of
 from teamwire.operator import apply, down, logs, running, supervisor
@@ -135,6 +136,8 @@ def prepare(team: TeamFile, runner: Runner, as_service: bool) -> None:
     for agent in agents:
         runner.include(agent.home, gated=standing_of(agent) in GATED)
     if runner.service.exists() and not runner.is_running():
+        make_folder(runner.log_folder)
+        open_private(supervisor.output_file(runner), "ab").close()  # systemd's would be open to all
         runner.service.start()
         say(f"Started {runner.name} as a service.")
 

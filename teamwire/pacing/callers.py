@@ -1,4 +1,4 @@
-"""A proxy's side towards the program that calls it: a request's body, and a hang-up."""
+"""A proxy's side towards the program that calls it: a request's body and key, and a hang-up."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import socket
 from email.message import Message
 from http import HTTPStatus
 from io import BufferedIOBase
+from urllib.parse import parse_qsl
 
 from teamwire.pacing.upstream import has_input
 
 LARGEST_BODY = 100_000_000
 LONGEST_LINE = 1000
+NAME_OF_A_KEY = re.compile(r"authorization|(.*api.?|\$)?key|.*(auth|access).?token", re.IGNORECASE)
 
 
 class BadRequest(Exception):
@@ -57,6 +59,13 @@ def _read(source: BufferedIOBase, length: int, room: int) -> bytes:
     if len(data) < length:
         raise BadRequest("The request broke off. Send it again.")
     return data
+
+
+def key_of(headers: Message, query: str) -> str:
+    """Whatever tells the provider who pays, be it in a header or in the address."""
+    fields = [*headers.items(), *parse_qsl(query)]
+    keys = {str(value) for name, value in fields if NAME_OF_A_KEY.fullmatch(name)}
+    return " ".join(sorted({key.removeprefix("Bearer ") for key in keys}))
 
 
 def has_hung_up(caller: socket.socket) -> bool:

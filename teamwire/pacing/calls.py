@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from rate_limit import LONG_COOLDOWN, LOOK_AGAIN, Line, Queue, RateLimitError, WaitTooLong, when
+from teamwire.core.text import digest
 from teamwire.pacing.hints import Hint
 from teamwire.pacing.probes import PROBE_SCOPE, begin_probe, lift
 
@@ -51,15 +52,24 @@ class Account:
 
 
 class Call:
-    """With no account, or with pacing off, every step does nothing."""
+    """With no account, or with pacing off, every step does nothing.
+
+    Given the API `key`, its refusal holds only calls with that key.
+    """
 
     def __init__(
-        self, account: Account | None, host: str, stopped: Callable[[], bool], model: str = ""
+        self,
+        account: Account | None,
+        host: str,
+        stopped: Callable[[], bool],
+        model: str = "",
+        key: str = "",
     ) -> None:
         self.account = account
         self.host = host
         self.model = model
-        self._scope = f"{host} {model}" if model else host
+        self._payer = f"{host}#{digest(key)[:8]}" if key else host
+        self._scope = f"{self._payer} {model}" if model else self._payer
         self._stopped = stopped
         self._queue: Queue | None = None
         self._granted = 0.0
@@ -126,7 +136,7 @@ class Call:
 
     def _hold(self, line: Line, hint: Hint, seconds: float) -> float:
         """Returns what was left of the hold before."""
-        cause = self.host if hint.account_wide else self._scope
+        cause = self._payer if hint.account_wide else self._scope
         before = line.end_of_holds(cause) - line.now
         lift(line, self._probed)  # the provider's latest word replaces what was tested
         line.hold(seconds, cause)

@@ -3,7 +3,8 @@
     with Proxy("https://api.openai.com/v1", Account(queue_for, clear_command, tell)) as proxy:
         ...  # give proxy.url to the program
 
-Nothing of a request or an answer is logged or kept, except the name of a model that is on hold.
+Nothing of a request or an answer is logged or kept, except that a hold names its model and bears
+the start of a hash of its key.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
 from teamwire.core.errors import ConfigError
-from teamwire.pacing.callers import BadRequest, has_hung_up, read_body
+from teamwire.pacing.callers import BadRequest, has_hung_up, key_of, read_body
 from teamwire.pacing.calls import Account, Call, OnHold, model_of
 from teamwire.pacing.hints import LONGEST_BODY, Hint, hint_in_events, read_hint
 from teamwire.pacing.upstream import Link, Upstream
@@ -175,11 +176,12 @@ class Relay(BaseHTTPRequestHandler):
         return path
 
     def _forward(self, path: str, body: bytes) -> None:
-        route = path.partition("?")[0]
+        route, _, query = path.partition("?")
         is_model_call = self.command == "POST" and not TOKEN_COUNT.search(route)
         account = self.server.account if is_model_call else None
         host = self.server.upstream.host
-        call = Call(account, host, self.cut_if_abandoned, model_of(route, body))
+        key = key_of(self.headers, query)
+        call = Call(account, host, self.cut_if_abandoned, model_of(route, body), key)
         call.wait()
         granted = time.monotonic()
         self.link.open()

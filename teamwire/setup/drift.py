@@ -12,7 +12,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.soul_block import BEGIN, BLOCK, END
 from teamwire.setup import merging
 from teamwire.setup.documents import TextFile, open_document
-from teamwire.setup.plan import PRIVATE, READABLE, SOUL, File, HomePlan
+from teamwire.setup.plan import PRIVATE, SOUL, File, HomePlan
 from teamwire.setup.record import RECORD, SetupRecord
 
 ASIDE = ".before-teamwire"
@@ -38,8 +38,6 @@ class Drift:
     home: Path
     edits: list[Edit] = field(default_factory=list)  # none if the home is as planned
     spare_folders: list[str] = field(default_factory=list)  # ours, and not in the plan
-    # Files that hold no secret, and that apply can write again.
-    replaceable: set[str] = field(default_factory=set)
 
 
 def read_file(path: Path) -> File | None:
@@ -96,9 +94,8 @@ class Comparison:
         self._edit_shared("soul", soul, with_block(soul, self.plan.soul))
         spare_folders = self._compare_folders()
         is_empty = self.new == SetupRecord()
-        self._edit(RECORD, None if is_empty else File(self.new.encode(), PRIVATE))
-        replaceable = {name for name, file in self.plan.files.items() if file.mode != PRIVATE}
-        return Drift(self.home, self.edits, spare_folders, replaceable)
+        self._edit(RECORD, None if is_empty else File(self.new.encode()))
+        return Drift(self.home, self.edits, spare_folders)
 
     def _edit(
         self, name: str, after: File | None, details: tuple[str, ...] = (), kind: FileKind = "ours"
@@ -162,7 +159,7 @@ class Comparison:
         if text == file.text:
             return
         is_emptied = we_made_it and not text.strip()
-        after = None if is_emptied else File(file.encode(text), _mode_for(kind, file))
+        after = None if is_emptied else File(file.encode(text), _mode_for(file))
         self._edit(name, after, details, kind)
 
     def _compare_folders(self) -> list[str]:
@@ -174,12 +171,9 @@ class Comparison:
         return sorted(unneeded & set(self.old.created), reverse=True)
 
 
-def _mode_for(kind: FileKind, file: TextFile) -> int:
-    if file.path.name.endswith(".env"):  # it gets the token
-        return PRIVATE
-    if file.exists:
-        return stat.S_IMODE(file.path.stat().st_mode)
-    return READABLE if kind == "soul" else PRIVATE
+def _mode_for(file: TextFile) -> int:
+    gets_token = file.path.name.endswith(".env")
+    return stat.S_IMODE(file.path.stat().st_mode) if file.exists and not gets_token else PRIVATE
 
 
 def _folders(files: list[str]) -> set[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.files import write_whole
+from teamwire.core.files import make_folder, write_whole
 from teamwire.setup.drift import Drift, Edit
 from teamwire.setup.plan import LIBRARY, File
 from teamwire.setup.record import RECORD
@@ -59,10 +59,10 @@ def carry_out(drift: Drift) -> None:
     started: list[Edit] = []
     try:
         for folder in missing:
-            folder.mkdir(exist_ok=True)
+            make_folder(folder)
         for edit in edits:
             started.append(edit)
-            _put(drift.home, edit, edit.after, quickly=edit.name in drift.replaceable)
+            _put(drift.home, edit, edit.after, quickly=edit.name.startswith(LIBRARY))
     except (OSError, KeyboardInterrupt) as error:
         for edit in reversed(started):
             with suppress(OSError):

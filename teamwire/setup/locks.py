@@ -8,7 +8,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
+
+from teamwire.core.files import make_folder, open_private
 
 GRACE_SECONDS = 45
 POLL_SECONDS = 0.1
@@ -84,10 +86,10 @@ def holder(lock: Path) -> Process | None:
     return process if not HAS_PROC or process.is_alive() else None
 
 
-def claim(lock: Path) -> TextIO | None:
+def claim(lock: Path) -> IO[bytes] | None:
     """The lock, held until every copy of the open file is closed. None if another has it."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    file = lock.open("a")
+    make_folder(lock.parent)
+    file = open_private(lock, "ab")
     for _ in range(3):  # `is_locked` holds it for an instant
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -97,7 +99,7 @@ def claim(lock: Path) -> TextIO | None:
     return None
 
 
-def record_holder(lock: TextIO, pid: int) -> None:
+def record_holder(lock: IO[bytes], pid: int) -> None:
     lock.truncate(0)
-    json.dump({"pid": pid, "start_time": start_time(pid)}, lock)
+    lock.write(json.dumps({"pid": pid, "start_time": start_time(pid)}).encode())
     lock.flush()

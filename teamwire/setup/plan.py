@@ -8,17 +8,16 @@ from teamwire.setup.merging import Setting
 LIBRARY = "scripts/lib/"
 SOUL = "SOUL.md"  # where agents keep their standing instructions; ours are a block in it
 PRIVATE = 0o600
-READABLE = 0o644
-EXECUTABLE = 0o755
+EXECUTABLE = 0o700
 
 
 @dataclass(frozen=True)
 class File:
     data: bytes = field(repr=False)
-    mode: int = READABLE
+    mode: int = PRIVATE
 
     @classmethod
-    def of_text(cls, text: str, mode: int = READABLE) -> "File":
+    def of_text(cls, text: str, mode: int = PRIVATE) -> "File":
         return cls(text.encode(errors="surrogateescape"), mode)
 
 

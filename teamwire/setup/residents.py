@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from teamwire.core.files import write_whole
 from teamwire.core.settings import Settings, read_env
 from teamwire.core.store import Record, Store
 from teamwire.core.team import Team
@@ -65,9 +66,7 @@ class Resident:
         return last_apply.stat().st_mtime if last_apply.exists() else 0
 
     def note_apply(self) -> None:
-        last_apply = self.agent.home / LAST_APPLY
-        last_apply.parent.mkdir(exist_ok=True)
-        last_apply.touch()
+        write_whole(self.agent.home / LAST_APPLY, b"")
 
     def changed_since_start(self, patterns: Iterable[str] = READ_AT_START) -> list[str]:
         """The files of its home that are newer than its keeper."""

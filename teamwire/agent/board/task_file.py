@@ -9,6 +9,7 @@ from pathlib import Path
 
 from teamwire.agent.board import wording
 from teamwire.agent.board.tasks import Handoff, Task
+from teamwire.core.files import open_private
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 
@@ -94,7 +95,7 @@ def _rewrite(path: Path, ours: bytes) -> None:
             new = with_our_part(old, ours)
             if new == old:
                 return
-            with draft.open("wb") as out:
+            with open_private(draft, "wb") as out:
                 out.write(new)
                 out.flush()
                 os.fsync(out.fileno())

@@ -74,7 +74,7 @@ def set_job(home: Path, job: Job | None, dry_run: bool = False) -> str:
         return ""
     if not dry_run:
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        with FileLock(path.with_name(".jobs.lock"), timeout=60):
+        with FileLock(path.with_name(".jobs.lock"), timeout=60, mode=0o600):
             stored = _read(path)
             stored["jobs"] = _with_job(stored["jobs"], job)
             write_whole(path.resolve(), json.dumps(stored, indent=2).encode())

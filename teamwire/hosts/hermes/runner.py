@@ -127,7 +127,7 @@ class GatewayRunner:
         cannot_park = gateway and not gateway.is_starting and not gateway.takes_requests
         if home == self._home or cannot_park:
             return False
-        (home / PARKED).touch()
+        (home / PARKED).touch(0o600)
         if gateway:
             gateway.request("unserve-profile", name=profile_name(home))
         return True
