@@ -13,6 +13,7 @@ from teamwire.platforms.waits import wait_left
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 from tests.test_people import with_threads
+from tests.test_waits import tell_person
 
 
 def reset_token(team, name):
@@ -161,7 +162,7 @@ def test_word_for_a_person_follows_an_agent_whose_topic_was_replaced(request, fi
     crew.settle()
 
     crew.oak.send("person", "Which domain?", kind="ask")
-    poller_for(Team(team.env, "oak")).say({"topic": str(old)}, "key", "It is done.", None)
+    crew.oak.send("person", "It is done.")
     for words in "Which domain?", "It is done.":
         [post] = [each for each in chat.messages if words in str(each)]
         assert post["channel_id" if on_discord else "message_thread_id"] == new
@@ -174,7 +175,7 @@ def test_word_for_a_person_follows_an_agent_whose_topic_was_replaced(request, fi
 def test_a_wait_belongs_to_the_bot(team, change, is_kept):
     team.chat.fail_next("sendMessage", (429, "Too Many Requests", {"retry_after": 7200}))
     with pytest.raises(NotDelivered):
-        poller_for(Team(team.env, "oak")).say({"topic": ""}, "key", "hello", None)
+        tell_person(team)
     change(team, "oak")
     assert bool(wait_left(Team(team.env, "oak"))) == is_kept
 

@@ -5,6 +5,7 @@ import resource
 import shlex
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -358,25 +359,44 @@ def test_a_group_of_zombies_is_not_alive():
         assert not group_is_alive(process.pid)
 
 
+PATCHED_LISTENER = f"""
+import os, sys
+sys.path.insert(0, {str(ROOT)!r})
+from teamwire.agent.keeper import Keeper
+from teamwire.hosts.command.program import Command
+from teamwire.hosts.command.listener import main
+from teamwire.hosts.listening import program
+from teamwire.journal import Journal
+from teamwire.protocol.records import Cancel
+{{}}
+main(sys.argv[1:])
+"""
+
+
 @pytest.fixture
-def listen_with_a_bug(team, launch):
+def patched(team, launch):
+    """Starts a listener that runs some code first."""
+
+    def start(code, *arguments):
+        script = PATCHED_LISTENER.format(textwrap.dedent(code))
+        return launch(sys.executable, "-c", script, "--env", team.env, "--as", "pine", *arguments)
+
+    return start
+
+
+@pytest.fixture
+def listen_with_a_bug(patched):
     """Starts a listener in which the first call of one method raises what nothing expects."""
 
     def start(method):
-        code = f"""if True:
-            import sys
-            sys.path.insert(0, {str(ROOT)!r})
-            from teamwire.agent.keeper import Keeper
-            from teamwire.hosts.command.program import Command
-            from teamwire.hosts.command.listener import main
+        code = f"""
             sound = {method}
             def raise_once(*args, **options):
                 {method} = sound
                 raise KeyError("a bug")
             {method} = raise_once
-            main(sys.argv[1:])
         """
-        return launch(sys.executable, "-c", code, "--env", team.env, "--as", "pine", "--", "cat")
+        return patched(code, "--", "cat")
 
     return start
 
@@ -451,6 +471,79 @@ def test_it_outlasts_a_service_that_fails(team, listen):
     listen(team, "echo still here")
     team.chat.say(PERSON, "hello", topic=team.topics["pine"])
     assert wait_until(lambda: posts_by(team, "pine"))[0]["text"] == "still here"
+
+
+@pytest.mark.parametrize("fixture", ["team", "discord_team"])
+@pytest.mark.parametrize("status", [500, 502])
+def test_an_answer_for_a_person_outlasts_a_failed_post(request, fixture, status, listen):
+    team = request.getfixturevalue(fixture)
+    listen(team, "echo It is done.")
+    if fixture == "team":
+        team.chat.fail_next("sendMessage", (status, "Bad Gateway"))
+        team.chat.say(PERSON, "do it", topic=team.topics["pine"])
+    else:
+        team.chat.fail_next("create_message", (status, "Bad Gateway"))
+        team.chat.say(PERSON, f"<@{team.bots['pine'].id}> do it")
+    assert "It is done." in str(wait_until(lambda: posts_by(team, "pine"), 60, "the answer"))
+
+
+def test_an_answer_that_waits_to_be_posted_survives_a_kill(team, listen, patched):
+    first = patched("Keeper.run_posts = lambda _: None", "--", "echo", "The first run.")
+    team.chat.say(PERSON, "do it", topic=team.topics["pine"])
+    state = team.folder / "teamwire-state/pine"
+    wait_until(lambda: list(state.glob("closed/*/turn.*")), what="the turn's end")
+    assert not posts_by(team, "pine")
+    kill(first)
+    listen(team, "echo A second run.")
+    assert wait_until(lambda: posts_by(team, "pine"))[0]["text"] == "The first run."
+
+
+def test_a_turn_that_is_killed_between_its_answer_and_its_end_says_it_once(team, listen, patched):
+    first = patched("Keeper.end_turn = lambda *_, **__: os.kill(os.getpid(), 9)", "--", "cat")
+    team.chat.say(PERSON, "first", topic=team.topics["pine"])
+    assert first.process.wait(60) == -9
+    listen(team, "cat", "--bare")
+    team.chat.say(PERSON, "second", topic=team.topics["pine"])
+    wait_until(lambda: "second" in str(posts_by(team, "pine")), what="the next answer")
+    assert [post["text"] for post in posts_by(team, "pine")] == ["first", "second"]
+
+
+def test_a_failed_turns_words_do_not_stand_for_those_of_its_next_try(team, listen):
+    team.configure(TEAM_REPEAT_SECONDS=1)
+    listen(team, "[ -e tried ] && echo It worked. || { touch tried; exit 3; }")
+    team.send("oak", "pine", "The build is red.", kind="no-reply")
+    wait_until(lambda: "It worked." in str(posts_by(team, "pine")), what="the second try")
+    assert "exited with status 3" in str(posts_by(team, "pine"))
+
+
+def test_no_token_is_in_an_answer_for_a_person(team, listen):
+    listen(team, "echo Here:; grep BOT_TOKEN $AGENTS_ENV")
+    team.chat.say(PERSON, "show me", topic=team.topics["pine"])
+    [post] = wait_until(lambda: posts_by(team, "pine"))
+    assert post["text"].startswith("Here:") and "standin" not in post["text"]
+
+
+@pytest.mark.parametrize("asker", ["person", "oak"])
+def test_the_answer_of_a_cancelled_turn_is_dropped(team, patched, asker):
+    """The cancel comes when the command has already answered."""
+    code = """
+        run = Command.run
+        def run_and_be_cancelled(self, prompt):
+            outcome = run(self, prompt)
+            if "Stale" in outcome.text:
+                Journal(self.team.store).cancel(Cancel(key=prompt.turn.task, by="person"))
+            return outcome
+        Command.run = run_and_be_cancelled
+    """
+    patched(code, "--bare", "--", "sed", "s/Say //")
+    if asker == "person":
+        team.chat.say(PERSON, "Say Stale plan.", topic=team.topics["pine"])
+    else:
+        team.send("oak", "pine", "Say Stale plan.")
+    team.chat.say(PERSON, "Say Fresh plan.", topic=team.topics["pine"])
+    wait_until(lambda: "Fresh" in str(posts_by(team, "pine")), what="the next answer")
+    assert not any(post["text"].endswith("\nStale plan.") for post in posts_by(team, "pine"))
+    assert "Stale plan." not in [post["text"] for post in posts_by(team, "pine")]
 
 
 def test_it_steps_back_for_another_poller(team, listen):

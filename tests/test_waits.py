@@ -7,12 +7,10 @@ import pytest
 
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
-from teamwire.platforms.registry import poller_for
 from teamwire.posting import post_message, take_slots
-from teamwire.protocol.records import Kind, Sent
+from teamwire.protocol.records import PERSON, Kind, Sent
 
 HOUR = 3600
-OWN_TOPIC = {"topic": "", "private": ""}
 
 
 class Clocks:
@@ -40,6 +38,11 @@ def post(team, sender="oak", peer="pine", patience=0):
     """As a new process would."""
     message = Sent(key="note", kind=Kind.NOTE, id="1", sender=sender, receiver=peer, text="hi")
     post_message(Team(team.env, sender), message, patience)
+
+
+def tell_person(team, private=""):
+    note = Sent(key="note", receiver=PERSON, plain=True, topic="", private=private, text="hi")
+    post_message(Team(team.env, "oak"), note)
 
 
 def limit_telegram(team, seconds):
@@ -112,12 +115,11 @@ def test_a_wait_is_not_inherited_by_another_bot(team):
 
 
 @pytest.mark.parametrize("private", ["", "42"])
-def test_a_listeners_answer_shares_the_wait(team, private):
-    poller = poller_for(Team(team.env, "oak"))
+def test_a_word_for_a_person_shares_the_wait(team, private):
     limit_telegram(team, HOUR)
     for _ in range(2):
         with pytest.raises(NotDelivered):
-            poller.say({"topic": "", "private": private}, "key", "hello", None)
+            tell_person(team, private)
     assert len(team.chat.calls) == 1 and not has_room(team)
 
 
@@ -129,7 +131,7 @@ def test_a_discord_limit_on_one_channel_holds_only_that(discord_team, scope):
     meet_limit(team)
     meet_limit(team)
     with pytest.raises(NotDelivered):
-        poller_for(Team(team.env, "oak")).say(OWN_TOPIC, "key", "hello", None)
+        tell_person(team)
     assert len(team.chat.calls) == 1 and has_room(team)
     post(team, peer="elm")
 

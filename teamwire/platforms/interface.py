@@ -223,21 +223,6 @@ class Poller(Platform):
     def offer_commands(self) -> None:
         """Put the team's commands in the bot's menu, if a poller can hear what is chosen there."""
 
-    def say(
-        self, place: Record, key: str, text: str, upload: Upload | None, loud: bool = False
-    ) -> None:
-        """Post plain words in a `topic`, or in a person's `private` chat if those are polled."""
-        message = Sent(
-            key=key,
-            receiver=self.team.me,
-            topic=place["topic"],
-            private=place.get("private", ""),
-            plain=True,
-            loud=loud,
-        )
-        self.poster.check_no_wait(self.poster.channel_of(message))
-        self.poster.post_or_move(message, text, upload)
-
 
 class Editor(Platform):
     """Changes this bot's own posts. `message` says where one is. Both raise as a post does."""

@@ -12,18 +12,15 @@ from typing import NoReturn
 
 from teamwire.agent.host import Conversation
 from teamwire.agent.keeper import Keeper
-from teamwire.agent.mentions import without_mentions
-from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
+from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
-from teamwire.core.team import Team, without_tokens
-from teamwire.core.text import clip, split, units
+from teamwire.core.team import Team
+from teamwire.core.text import digest
 from teamwire.hosts.listening.approvals import Approvals
 from teamwire.hosts.listening.program import Outcome, Program, Prompt
 from teamwire.platforms.registry import poller_for
-from teamwire.posting import take_slots
 from teamwire.protocol.courtesy import without_silence
-from teamwire.protocol.packing import Upload
 from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.wording import long_text_remark
 
@@ -31,7 +28,6 @@ log = logging.getLogger("teamwire")
 
 FAILED_START = "failed-start"  # the key of the record that tells `up` and `check` why
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
-MOST_POSTS = 3  # a longer answer to a person goes as a file
 PASSING_FAULTS = (NotDelivered, OSError)  # of the network and the disk
 
 
@@ -74,7 +70,6 @@ class Listener:
         self.bare = bare
         self.runs_a_model = self.keeps_histories_apart = program.runs_a_model
         self.poller = poller_for(team)
-        self.limits = self.poller.poster.limits
         self.keeper = Keeper(team.path, self, team.me)
         self.approvals = Approvals(self.keeper, program.timeout)
         program.announce = self.keeper.courier.notices.announce
@@ -143,7 +138,9 @@ class Listener:
         return Conversation(name, place)
 
     def is_idle(self, conversation: Conversation) -> bool:
-        return self._has_caught_up and not self._stopping
+        """A cancel may have come since the keeper last looked for one."""
+        is_ready = self._has_caught_up and not self._stopping
+        return is_ready and not self.keeper.display.cancels.is_undecided
 
     def start(self, turn: Record, item: Record, text: str) -> bool:
         begun = Turn.from_dict(turn)
@@ -176,9 +173,9 @@ class Listener:
         if turn.serves and not (result or self.runs_a_model):
             result = f"{self.program.name} finished, and printed nothing."
         try:
-            persist(lambda: self._say_unless_returned(turn, item, outcome, result))
+            persist(lambda: self._say_unless_returned(turn, outcome, result))
         except Exception as error:
-            log.error("Could not post this answer: %s\n%s", explained(error), redact(result))
+            log.error("Could not record this turn's answer: %s", explained(error))
         persist(
             lambda: self.keeper.end_turn(turn.to_dict(), result, failed=outcome.failed),
             despite=(Exception,),
@@ -208,34 +205,20 @@ class Listener:
             preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
         return text if self.bare else preface + text
 
-    def _say_unless_returned(
-        self, turn: Turn, item: Received, outcome: Outcome, result: str
-    ) -> None:
+    def _say_unless_returned(self, turn: Turn, outcome: Outcome, result: str) -> None:
         """What does not go back as a result is said in the chat."""
         answer = without_silence(outcome.text)
         if answer and not self.keeper.would_return(turn.to_dict(), result):
-            is_for_person = item.kind != Kind.REQUEST and not turn.serves
             words = f"I could not do that: {answer}" if outcome.failed else answer
-            self._say(turn, words, loud=is_for_person)
+            self._say(turn, words, outcome.failed)
 
-    def _say(self, turn: Turn, answer: str, loud: bool) -> None:
-        answer = without_tokens(self.team, answer)
-        text = without_mentions(self.team, answer)
-        if units(text) > MOST_POSTS * self.limits.text_room:
-            opening = clip(text, self.limits.caption_room // 2)
-            self._post(turn, 0, f"{opening}…", ("answer.txt", answer.encode()), loud)
-            return
-        pieces = filter(str.strip, split(text, self.limits.text_room))
-        for number, piece in enumerate(pieces):
-            self._post(turn, number, piece, None, loud and number == 0)
-
-    def _post(self, turn: Turn, number: int, text: str, upload: Upload | None, loud: bool) -> None:
-        def attempt() -> None:
-            while not take_slots(self.team, 1):
-                time.sleep(1)
+    def _say(self, turn: Turn, words: str, has_failed: bool) -> None:
+        """Where the turn ran. Once, however often it runs, though a failed one may yet succeed."""
+        session = turn.session or {}
+        place = Turn(task=turn.task, home=session["topic"], home_chat=session.get("private", ""))
+        tell = partial(self.keeper.courier.answers.tell_person, place, digest(turn.id, has_failed))
+        with self.keeper.guard.locked():
             try:
-                self.poller.say(turn.session or {}, f"{turn.id}.{number}", text, upload, loud)
-            except OutcomeUnknown as error:  # trying again might say it twice
-                log.warning("This may not have been posted: %s\n%s", error, text)
-
-        persist(attempt)
+                tell(words)
+            except TeamError as error:
+                tell(f"My answer could not be sent: {error}")
