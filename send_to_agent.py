@@ -34,6 +34,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, IO, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -87,92 +88,120 @@ class DownloadFailed(TeamError):
 
 
 # ==================================================================================================
-# teamwire/core/files.py
-# Writing and pruning files safely beside other processes, and out of other users' reach.
-# ==================================================================================================
-
-
-def _rights_in(place: Path) -> int:
-    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
-    mode = place.stat().st_mode
-    if mode & stat.S_IWOTH:
-        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
-    return 0o770 if mode & stat.S_IWGRP else 0o700
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(_rights_in(path.parent), exist_ok=True)
-
-
-def make_private(path: Path) -> None:
-    """Close what exists to other users. What is missing, or is another's, stays so."""
-    with contextlib.suppress(OSError):
-        mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~_rights_in(path) & ~_rights_in(path.parent)
-        if surplus:
-            path.chmod(mode & ~surplus)
-
-
-def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
-    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
-    make_private(path)
-    mode &= _rights_in(path.parent)
-    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    make_folder(path.parent)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open_private(draft, "xb", mode) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
-    """Once a folder holds over `most` files, all but the newest `keep`."""
-    if len(os.listdir(folder)) > most:
-        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
-            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
-    return []
-
-
-# ==================================================================================================
 # teamwire/core/secrets.py
 # What a secret looks like, so that none is shown or sent.
 # ==================================================================================================
 
 
-# None may search one long run again from each of its characters.
-SECRET_PATTERNS = {
-    "API key": (
-        r"(?<![A-Za-z0-9])"
-        r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
-        r"[\w-]{16,}"
-    ),
-    "JSON web token": r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
-    "bearer token": r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    "Telegram bot token": r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
-    "Telegram bot token's second half": r"(?<![\w-])AA[\w-]{33}(?![\w-])",
-    "Discord bot token": r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
-}
 MASK = "<token>"
 SHORTEST_SECRET = 6
 SHORTEST_TOKEN = 9  # a shorter one is a placeholder, which innocent text may hold
 
+# No pattern may search one long run again from each of its characters. Most open with a literal,
+# which is found fastest. If one has a group, that alone is the secret.
+SECRET_SHAPES = {
+    "a Telegram bot token": r"(?<!\d)\d{6,}+(?::|%3[Aa])(?:AA[\w-]{30,}|[\w-]{35}(?![\w-]))",
+    "a Telegram bot token's last part": r"AA(?<![\w+/-]AA)(?!AA)[\w-]{33}(?![\w+/=-])",
+    "a Discord bot token": r"[MNO](?<![\w-].)[\w-]{22,30}\.[\w-]{6}\.[\w-]{27,}",
+    "a private key": (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?![\"'`]|(?:\s|\\n){0,9}\.\.\.)"
+        r"(?:(?:[^-]|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?:(?:\s|\\n)++[\w+/=]{16,})*+)"
+    ),
+    "a PuTTY key": r"PuTTY-User-Key-File-\d: .*(?:\n(?:[\w-]+: .*|[\w+/=]+\r?(?!.)))*+",
+    "an API key": (
+        r"(?<![\w-])(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
+        r"|(?:sk-(?:ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abeprs]-|xapp-\d|pypi-AgE"
+        r"|nvapi-|pplx-|tvly-|GOCSPX-|ya29\.|AGE-SECRET-KEY-1)[\w-]{20}"
+        r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b|[0-9a-f]{32}\.[A-Za-z0-9]{16}\b)[\w-]*"
+    ),
+    "a JSON web token": r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
+    "a webhook's address": (
+        r"/(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/\w+/([\w/-]{20,})"
+    ),
+}
+# What these find is a secret only if it is a real value, and no word, name or placeholder.
+PASSWORD_IN_ADDRESS = r"://[\w.%+-]{0,64}:([^\s/@,]{6,200})@"
+AUTHORIZATION = r"(?:Bearer|bearer|Basic) ([\w.~+/-]{20,}+=*)"
+ASSIGNMENT_TO_SECRET = (
+    r"(?:KEY|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
+    r"|PASS(?:WORD|WD|PHRASE)?|Password|pass(?:word|wd|phrase))"
+    r"(?P<sign>\\?[\"'*`]{0,3}[ \t]{0,40}[:=](?:\*\*)?[ \t]{0,40})"
+    r"(?P<quote>\\?[\"'`])?(?P<value>(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+)"
+)
+
+SURE_NAME = (
+    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key"
+    r"|(?:api|access|auth|refresh|bot|session)[_-]?token|secret|passw(?:or)?d|passphrase|_pass)$"
+)
+LIKELY_NAME = r"^(?:.*_)?(?:KEY|TOKEN|PAT|WEBHOOK(?:_URL)?)$|_PWD$|^(?:key|token)$"
+PUBLIC_NAME = r"(?i)public|publishable|anon_key|site_key|gpg_key|session_key|cache_key"
+NO_VALUE = (
+    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$[A-Za-z_]+$|[$%][({]|\.\.\.|\*\*\*"
+    r"|(?i:your|change.?me|^(?:\w{1,9}[_-])?x+$)"
+)
+SAMPLE_VALUE = r"(?i)p.ssw.rd|placeholder|dummy|redacted|^example|^test|^not?-|^lm.studio"
+ONLY_WORDS = r"(?:[A-Z]?[a-z]{2,23}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])|[\W_])*+"
+EXPRESSION = (
+    r"[\W_]{0,2}[A-Za-z_][\w.?]*+[(\[<]|[\w.]++[)\]}:]+$|\w++\??\.[A-Za-z_]\w{0,30}(?:\W|$)"
+)
+
+# For errors and logs, where innocent text may be masked too.
+MAYBE_SECRETS = (
+    r"(?<![A-Za-z0-9])"
+    r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
+    r"[\w-]{16,}",
+    r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
+    r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
+    r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    r"(?<![\w-])AA[\w-]{33}(?![\w-])",
+    r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
+)
+
+Known = Mapping[str, str]  # what each of an agent's own secrets is, by its value
+Found = tuple[int, int, str]  # a secret's start, end and kind
+
+
+def secret_in(text: str, known: Known) -> str:
+    """The kind and line of one secret in the text, if it has any."""
+    for start, _, kind in _secrets(text, known):
+        line = text.count("\n", 0, start) + 1
+        return f"{kind} on line {line}"
+    return ""
+
+
+def masked(text: str, known: Known) -> str:
+    """The text without all that `secret_in` would find."""
+    pieces, done = [], 0
+    for start, end, _ in sorted(_secrets(text, known)):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
 
 def redact(text: str) -> str:
     """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
-    for pattern in SECRET_PATTERNS.values():
+    text = masked(text, {})
+    for pattern in MAYBE_SECRETS:
         text = re.sub(pattern, MASK, text, flags=re.ASCII)
     return text
+
+
+def secrets_among(settings: Iterable[tuple[str, str]]) -> Known:
+    """A value may itself hold settings: it may be a command line, or all of a host's file."""
+    known: dict[str, str] = {}
+    for name, value in settings:
+        if name.endswith("BOT_TOKEN"):
+            known |= _forms_of_token(value)
+        elif _is_named_secret(name) and _is_real(value):
+            known[value] = f"the value of {name}"
+        for password in filter(_is_real, re.findall(PASSWORD_IN_ADDRESS, value)):
+            known[password] = f"a password from {name}"
+        for inner_name, found in _assignments(value):
+            # A host has keys that are no secrets, such as `record_key: ctrl+b`.
+            if re.search(SURE_NAME, inner_name) or not re.fullmatch(ONLY_WORDS, found["value"]):
+                known[found["value"]] = f"the value of {inner_name} in {name}"
+    return known
 
 
 def secret_of_token(token: str) -> str:
@@ -182,18 +211,104 @@ def secret_of_token(token: str) -> str:
 
 
 def without_token(text: str, token: str) -> str:
-    """Mask one token, however its parts are joined, and also as UTF-16 that was read bytewise."""
-    secret = secret_of_token(token)
-    for form in token, secret:
-        if len(form) >= SHORTEST_TOKEN:
-            text = text.replace(form, MASK).replace("\0".join(form), MASK)
-    return text
+    return masked(text, _forms_of_token(token))
+
+
+def _forms_of_token(token: str) -> Known:
+    forms = token, secret_of_token(token)
+    return {form: "a bot token" for form in forms if len(form) >= SHORTEST_TOKEN}
+
+
+def _secrets(text: str, known: Known) -> Iterator[Found]:
+    for value, kind in known.items():
+        for form in value, "\0".join(value):  # the second is UTF-16 that was read bytewise
+            if form in text:
+                yield from ((*found.span(), kind) for found in re.finditer(re.escape(form), text))
+    for kind, pattern in SECRET_SHAPES.items():
+        for found in re.finditer(pattern, text, re.ASCII):
+            yield *found.span(found.lastindex or 0), kind
+    for found in re.finditer(PASSWORD_IN_ADDRESS, text):
+        if _is_real(found[1]):
+            yield *found.span(1), "a password in an address"
+    for found in re.finditer(AUTHORIZATION, text, re.ASCII):
+        if _is_real(found[1]) and _is_random(found[1]):
+            yield *found.span(1), "a key or password"
+    for name, found in _assignments(text):
+        if _is_secret_value(name, found["value"], bool(found["quote"])):
+            yield *found.span("value"), "a key or password"
+
+
+def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each name like a secret's that is given a real value, in any language of settings."""
+    for found in re.finditer(ASSIGNMENT_TO_SECRET, text):
+        name = re.split(r"[^\w-]", text[max(0, found.start() - 40) : found.start("sign")])[-1]
+        if _is_named_secret(name) and _is_real(found["value"]):
+            yield name, found
+
+
+def _is_named_secret(name: str) -> bool:
+    is_likely = re.search(SURE_NAME, name) or re.search(LIKELY_NAME, name)
+    return bool(is_likely) and not re.search(PUBLIC_NAME, name)
+
+
+def _is_real(value: str) -> bool:
+    """Not a reference to a secret, nor a word such as `postgres`, which innocent text holds."""
+    if len(value) < SHORTEST_SECRET or re.search(NO_VALUE, value):
+        return False
+    is_common = len(value) < SHORTEST_TOKEN or re.search(SAMPLE_VALUE, value)
+    return not (is_common and re.fullmatch(ONLY_WORDS, value))
+
+
+def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
+    """Code is full of names and sample passwords, so there a value must look random."""
+    is_code = not is_quoted and re.match(EXPRESSION, value)
+    if is_code or not value.isascii() or re.fullmatch(ONLY_WORDS, value):
+        return False
+    if not re.search(SURE_NAME, name):
+        return name.isupper() and len(value) >= 16 and _is_random(value)
+    if name.isupper() or not (is_quoted or value.isidentifier()):
+        return len(value) >= 8
+    return len(value) >= 12 and _is_random(value) and not re.search(SAMPLE_VALUE, value)
+
+
+def _is_random(value: str) -> bool:
+    """Whether letters, capitals, digits and signs change often, or one run is very long."""
+    parts = re.findall(r"[^_./:-]+", value)
+    pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[^_./:-]", value)
+    changes_often = len(pieces) >= len(parts) + 4 and len(value) < 3.5 * len(pieces)
+    return changes_often or bool(re.search("[A-Za-z0-9]{24}", value))
 
 
 # ==================================================================================================
 # teamwire/core/text.py
-# Text: made from bytes, hashed into ids, and measured and cut as chat platforms do.
+# Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
+
+
+GIVEN_STREAM = r"-|/dev/(stdin|null|fd/\d+)|/proc/self/fd/\d+"  # as in `--file <(command)`
+
+
+def read_input(path: str, size: int) -> bytes:
+    """The start of a file, or of a stream that this process was given: "-" is standard input."""
+    if not re.fullmatch(GIVEN_STREAM, path):
+        return read_file(path, size)
+    with open(0 if path == "-" else path, "rb") as source:
+        return source.read(size)
+
+
+def read_file(path: str, size: int) -> bytes:
+    """The start of a regular file. A named pipe or a device might never end."""
+    file = os.path.expanduser(path)
+    if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
+        raise ConfigError(
+            f"{path} is a pipe or a device. Save its output in a file, and name that."
+        )
+    try:
+        with open(file, "rb") as source:
+            return source.read(size)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"cannot read {path}: {cause}. Check the path.") from None
 
 
 def encoding_of(data: bytes) -> str:
@@ -389,6 +504,64 @@ class Settings:
 
 
 # ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes, and out of other users' reach.
+# ==================================================================================================
+
+
+def _rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(_rights_in(path.parent), exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~_rights_in(path) & ~_rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= _rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open_private(draft, "xb", mode) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
+
+
+# ==================================================================================================
 # teamwire/core/store.py
 # Where an agent keeps its state: a JSON file for each record, in folders by purpose.
 # ==================================================================================================
@@ -509,6 +682,15 @@ class Store:
 
 
 AGENT_NAME_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+# Where each host keeps keys and logins. A path starts from the agent's home.
+HOST_SETTINGS = {
+    "hermes": (".env", "config.yaml", "auth.json", "../../.env", "../../auth.json"),
+    "claude": ("~/.claude/settings.json", "~/.claude/.credentials.json"),
+    "codex": ("~/.codex/config.toml", "~/.codex/auth.json"),
+    "gemini": ("~/.gemini/.env", "~/.gemini/oauth_creds.json"),
+    "opencode": ("~/.config/opencode/opencode.json", "~/.local/share/opencode/auth.json"),
+    "openclaw": ("~/.openclaw/.env", "~/.openclaw/openclaw.json", "openclaw/openclaw.json"),
+}
 
 
 class Team(Settings):
@@ -605,12 +787,32 @@ def bot_of(token: str | None) -> str:
     return re.split("[:.]", token or "")[0]
 
 
+def own_secrets(settings: Settings, me: str) -> Known:
+    """Those in an agent's env file, in its host's files and in its environment.
+
+    They are read at each call, since a host renews its logins.
+    """
+    usual_home = os.environ.get("HERMES_HOME") or f"~/.hermes/profiles/{me}"
+    home = settings.resolve(settings.get(f"{me}_HOME", usual_home))
+    sources = [tuple(os.environ.items())]
+    for name in HOST_SETTINGS.get(settings.get(f"{me}_HOST", "hermes").lower(), ()):
+        path = home / os.path.expanduser(name)
+        if os.path.isfile(path):
+            with (
+                contextlib.suppress(OSError),
+                open(path, encoding="utf-8", errors="replace") as file,
+            ):
+                sources.append(((path.name, file.read(LARGEST_ENV_FILE)),))
+    sources.append(tuple(settings.values.items()))
+    return {value: kind for each in sources for value, kind in _secrets_once(each).items()}
+
+
+_secrets_once = lru_cache(maxsize=64)(secrets_among)
+
+
 def without_tokens(team: Team, text: str) -> str:
-    """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
-    for key, value in team.values.items():
-        if key.endswith("_BOT_TOKEN"):
-            text = without_token(text, value)
-    return text
+    """Mask every secret for which a send would be refused. Unlike `redact`, it spares the rest."""
+    return masked(text, own_secrets(team, team.me))
 
 
 def local_team(team: Team) -> Team:
@@ -2674,6 +2876,180 @@ def downloader_for(team: Team) -> Downloader:
 
 
 # ==================================================================================================
+# teamwire/attachments.py
+# Reads what an agent names for sending: files as they are, a folder as a zip, and no secret.
+# ==================================================================================================
+
+
+VERSION_CONTROL = r"\.(git|hg|svn|bzr|jj)"
+PLACE_FOR_SECRETS = (
+    r"\.env(\.(?!.*(example|sample|template|dist)$).*)?|agents\.env|\.envrc|\.dev\.vars"
+    r"|\.(ssh|aws|gnupg|kube|netrc|pgpass|pypirc|htpasswd|git-credentials)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(p12|pfx|jks|keystore|kdbx)"
+)
+TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
+LARGEST_UNPACKED = 100 * 2**20  # bytes of an archive that are searched
+MOST_LEFT_OUT_NAMED = 20
+
+
+class Attachments:
+    """The files of one message, and what was left out of them."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.known = own_secrets(team, team.me)
+        self.limit = poster_for(team).limits.largest_file
+        self.files: list[Upload] = []
+        self.left_out: list[str] = []
+        self._added: set[str] = set()
+
+    def add(self, path: str, must_go: bool = False) -> None:
+        """A secret is left out, and refused only if it `must_go` and the agent can correct that."""
+        is_folder = os.path.isdir(os.path.expanduser(path))
+        content = b"" if is_folder else self._read(path)
+        real = Path(os.path.realpath(os.path.expanduser(path)))
+        name = real.name if is_folder else Path(path).name
+        self._added.add(str(real))
+        if reason := _private_name(real.name) or why_private(name, content, self.known):
+            if must_go:
+                raise Refused(f"{path} {reason}. Send a copy with placeholders, or only its path.")
+            self.left_out.append(f"{name} ({reason})")
+            return
+        self.files.append((f"{name}.zip", self._zipped(real)) if is_folder else (name, content))
+        if sum(len(content) for _, content in self.files) > self.limit:
+            raise ConfigError(
+                f"the files are over {self.limit // 2**20} MiB together, "
+                "which a peer cannot download. Send fewer, or their paths."
+            )
+
+    def add_named(self, peer: str, text: str) -> None:
+        """A teammate on another machine cannot open the shared folder, so it gets what is named."""
+        team = self.team
+        name = team.known_as(peer)
+        if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
+            return
+        shared = team.resolve(team.get("TEAM_SHARED_DIR"))
+        named = re.findall(re.escape(f"{shared}/") + r"""[^\s\0`'"<>()\[\]*,;]+""", text)
+        for path in dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named):
+            is_there = os.path.isfile(path) or os.path.isdir(path)
+            if not is_there or path in self._added or shared.resolve() not in Path(path).parents:
+                continue
+            inner = Path(path).relative_to(shared.resolve())
+            if any(part.startswith(".") for part in inner.parts):
+                self.left_out.append(f"{inner} (is hidden, and was not attached)")
+            else:
+                self.add(path)
+
+    def remark(self) -> str:
+        """For both ends."""
+        listed = ", ".join(self.left_out[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+        if len(self.left_out) > MOST_LEFT_OUT_NAMED:
+            listed += f", and {len(self.left_out) - MOST_LEFT_OUT_NAMED} more"
+        return listed and f"[Left out: {listed}.]"
+
+    def _read(self, path: str) -> bytes:
+        return within_limit(path, read_file(path, self.limit + 1), self.limit)
+
+    def _zipped(self, folder: Path) -> bytes:
+        """It has no dates, so that the same files make the same message."""
+        import zipfile  # slow to import, and seldom needed
+
+        bundle = io.BytesIO()
+        with zipfile.ZipFile(bundle, "w") as archive:
+            for path in self._files_within(folder):
+                name = path.relative_to(folder.parent).as_posix()
+                content = self._read(str(path))
+                target = path.resolve().relative_to(folder).as_posix()
+                if reason := _private_name(target) or why_private(name, content, self.known):
+                    self.left_out.append(f"{name} ({reason})")
+                    continue
+                member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+                member.external_attr = path.stat().st_mode << 16
+                archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+                if bundle.tell() > self.limit:
+                    raise ConfigError(
+                        f"{folder} is over {self.limit // 2**20} MiB as a zip. Send less."
+                    )
+            if not archive.namelist():
+                problem = f"{folder} holds no files that may be sent. Check the path."
+                raise ConfigError(f"{problem} {self.remark()}".rstrip())
+        return bundle.getvalue()
+
+    def _files_within(self, folder: Path) -> Iterator[Path]:
+        """A link counts only if it leads to a file in the folder."""
+        for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
+            for name in sorted(filter(_private_name, folders)):
+                folders.remove(name)
+                shown = Path(parent, name).relative_to(folder.parent).as_posix()
+                self.left_out.append(f"{shown}/ ({_private_name(name)})")
+            folders.sort()
+            for name in sorted(names):
+                path = Path(parent, name)
+                if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                    yield path
+
+
+def within_limit(path: str, content: bytes, limit: int) -> bytes:
+    if len(content) > limit:
+        raise ConfigError(
+            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
+        )
+    return content
+
+
+def why_private(name: str, content: bytes, known: Known) -> str:
+    """Why a file must stay out of the chat, in words that follow its name. Empty if it may go."""
+    for inner, data in _unpacked(content):
+        if reason := _why_private(inner or name, data, known):
+            return f"contains {inner}, which {reason}" if inner else reason
+    return ""
+
+
+def _why_private(name: str, content: bytes, known: Known) -> str:
+    if secret_in(name, known):
+        return "has a secret in its name"
+    text = content.replace(b"\0", b"").decode(errors="replace")  # which reads UTF-16 too
+    return _private_name(name) or ((secret := secret_in(text, known)) and f"holds {secret}")
+
+
+def _private_name(path: str) -> str:
+    for part in path.lower().split("/"):
+        if re.fullmatch(VERSION_CONTROL, part):
+            return "is version-control data"
+        if re.fullmatch(PLACE_FOR_SECRETS, part):
+            return "is a place for secrets"
+    return ""
+
+
+def _unpacked(content: bytes) -> Iterator[Upload]:
+    """The files in a zip or a tar, and then, with no name, the file itself."""
+    room = LARGEST_UNPACKED
+    with contextlib.suppress(Exception):  # each format and compressor has errors of its own
+        for name, member in _members(content):
+            data = member.read(room) if member else b""
+            room -= len(data)
+            yield name, data
+    yield "", content
+
+
+def _members(content: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
+    if content.startswith(b"PK"):
+        import zipfile
+
+        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            yield from ((each.filename, zipped.open(each)) for each in zipped.infolist())
+    elif re.match(TAR, content):
+        import tarfile
+
+        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+            yield from ((each.name, tar.extractfile(each)) for each in tar if each.isfile())
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
+
+
+# ==================================================================================================
 # teamwire/fetching.py
 # Fetches the files that a message came with, and saves them where the agent can use them.
 # ==================================================================================================
@@ -2715,99 +3091,6 @@ def saved_whole(store: Store, item: Received) -> Whole:
     text = (folder / TEXT_FILE).read_bytes().decode() if item.whole_text else item.text
     paths = sorted(folder.glob("[0-9]*/*"), key=lambda path: path.parent.name.zfill(9))
     return Whole(text, list(map(str, paths)))
-
-
-# ==================================================================================================
-# teamwire/attachments.py
-# Reads what an agent names for sending: files as they are, and a folder as a zip.
-# ==================================================================================================
-
-
-def with_named_deliverables(team: Team, peer: str, text: str, attach: Sequence[str]) -> list[str]:
-    """A teammate on another machine cannot open the shared folder, so it is sent what is named."""
-    name = team.known_as(peer)
-    if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
-        return list(attach)
-    shared = team.resolve(team.get("TEAM_SHARED_DIR"))
-    named = re.findall(re.escape(f"{shared}/") + r"""[^\s`'"<>()\[\]*,;]+""", text)
-    paths = dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named)
-    attached = [os.path.realpath(os.path.expanduser(path)) for path in attach]
-    inside = [path for path in paths if shared.resolve() in Path(path).parents]
-    return [*attach, *(path for path in inside if os.path.exists(path) and path not in attached)]
-
-
-def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
-    files: list[Upload] = []
-    for path in map(str, paths):
-        if os.path.isdir(os.path.expanduser(path)):
-            files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
-        else:
-            files.append((Path(path).name, _read_for_the_chat(team, path, limit)))
-        if sum(len(content) for _, content in files) > limit:
-            raise ConfigError(
-                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
-                "Send fewer, or their paths."
-            )
-    return files
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(
-            f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
-        )
-    return content
-
-
-def refuse_tokens(team: Team, text: str, what: str) -> None:
-    if without_tokens(team, text) != text:
-        raise Refused(f"{what} holds a bot token, which must stay out of the chat. Remove it.")
-
-
-def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
-    content = read_limited(path, limit)
-    refuse_tokens(team, str(path), "a file's name")
-    refuse_tokens(team, content.decode("latin-1"), path)
-    return content
-
-
-def _zipped_folder(team: Team, folder: Path, limit: int) -> Upload:
-    """It has no dates, so that the same files make the same message."""
-    import zipfile  # slow to import, and seldom needed
-
-    bundle = io.BytesIO()
-    with zipfile.ZipFile(bundle, "w") as archive:
-        for path in _files_within(folder):
-            name = path.relative_to(folder.parent).as_posix()
-            member = zipfile.ZipInfo(name.encode(errors="replace").decode())
-            member.external_attr = path.stat().st_mode << 16
-            content = _read_for_the_chat(team, str(path), limit)
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-            if bundle.tell() > limit:
-                raise ConfigError(f"{folder} is over {limit // 2**20} MiB as a zip. Send less.")
-        if not archive.namelist():
-            raise ConfigError(f"{folder} holds no files. Check the path.")
-    return f"{folder.name}.zip", bundle.getvalue()
-
-
-def _files_within(folder: Path) -> Iterator[Path]:
-    """A link counts only if it leads to a file in the folder."""
-    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
-        folders.sort()
-        for name in sorted(names):
-            path = Path(parent, name)
-            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
-                yield path
-
-
-def _refuse_unreadable(error: OSError) -> None:
-    raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
 
 
 # ==================================================================================================
@@ -3211,8 +3494,17 @@ def send(
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
-    attach = with_named_deliverables(team, peer, text, attach)
-    draft, upload = make_draft(team, peer, text, attach, failed)
+    peer = reachable_peer(team, peer)
+    attached = Attachments(team)
+    if secret := secret_in(text, attached.known):
+        raise Refused(
+            f"the message holds {secret}, which must stay out of the chat. "
+            "Put a placeholder there, or say where it is kept, and send the rest again."
+        )
+    for path in attach:
+        attached.add(str(path), must_go=True)
+    attached.add_named(peer, text)
+    draft, upload = make_draft(team, peer, text, attached, failed)
     if relays:
         draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
@@ -3222,7 +3514,7 @@ def send(
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
-    only_courtesy = not attach and is_courtesy(text, team.names)
+    only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
@@ -3232,43 +3524,47 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
+    remarks = {"left_out": masked(attached.remark(), attached.known)} if attached.left_out else {}
     if dry_run:
-        tell(sender.rehearse(message).to_dict())
-        return message.to_dict()
+        tell(sender.rehearse(message).to_dict() | remarks)
+        return message.to_dict() | remarks
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict())
-    return message.to_dict()
+        tell(message.to_dict() | remarks)
+    return message.to_dict() | remarks
 
 
 def describe(message: Record) -> str:
     """One line for the agent on what `send` returned: what happened, and what to do next."""
-    return summary_of_send(Sent.from_dict(message))
+    return f"{summary_of_send(Sent.from_dict(message))} {message.get('left_out', '')}".rstrip()
 
 
 def make_draft(
-    team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
+    team: Team,
+    peer: str,
+    text: str,
+    attached: Attachments,
+    failed: bool = False,
+    for_person: bool = False,
 ) -> tuple[Sent, Upload | None]:
-    """A message within the team's rules and the platform's limits, with no kind or id yet."""
-    peer = _reachable_peer(team, peer)
-    if not text.strip() and not attach:
+    """A message within the platform's limits and with no secret, and with no kind or id yet.
+
+    With `for_person`, it reaches a person whatever teammates are named, and may have no words.
+    """
+    limits = poster_for(team).limits
+    files = attached.files
+    if re.search("[\ud800-\udfff]", text):
+        raise ConfigError(NOT_TEXT)
+    if attached.left_out:
+        text = f"{text}\n\n{attached.remark()}".lstrip("\n")
+    if not (text.strip() or files or for_person):
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
-    return draft_for(team, peer, text, attach, failed, for_person=peer not in team.names)
-
-
-def draft_for(
-    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool, for_person: bool
-) -> tuple[Sent, Upload | None]:
-    """The same with no check of the peer, so it reaches a person whatever teammates are named."""
-    limits = poster_for(team).limits
-    if re.search("[\ud800-\udfff]", text):
-        raise ConfigError(NOT_TEXT)
-    refuse_tokens(team, text, "the message")
-    files = read_attachments(team, attach, limits.largest_file)
+    text = masked(text, attached.known)
+    for_person = for_person or peer not in team.names
     pack = pack_for_person if for_person else pack_message
     packed = pack(text, files, limits)
     if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
@@ -3309,7 +3605,7 @@ def _choice_of_peers(team: Team) -> str:
     return f"Choose one of: {', '.join(peers)}."
 
 
-def _reachable_peer(team: Team, name: str) -> str:
+def reachable_peer(team: Team, name: str) -> str:
     peer = peer_named(team, name)
     if peer not in team.names:  # the person, whom any agent may reach
         return peer
@@ -3801,7 +4097,8 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
     data = b""
     is_piped = sys.stdin and not sys.stdin.isatty()
     if args.file or (is_piped and " " not in word):
-        data = read_limited(args.file or "-", poster_for(team).limits.largest_file)
+        path, limit = args.file or "-", poster_for(team).limits.largest_file
+        data = within_limit(path, read_input(path, limit + 1), limit)
     looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
     if not (data or args.file or looks_like_id):
         return word, ""

@@ -1,51 +1,129 @@
-"""Reads what an agent names for sending: files as they are, and a folder as a zip."""
+"""Reads what an agent names for sending: files as they are, a folder as a zip, and no secret."""
 
+import contextlib
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from teamwire.core.errors import ConfigError, Refused
-from teamwire.core.team import Team, without_tokens
+from teamwire.core.secrets import Known, secret_in
+from teamwire.core.team import Team, own_secrets
+from teamwire.core.text import read_file
+from teamwire.platforms.registry import poster_for
 from teamwire.protocol.packing import Upload
 
-
-def with_named_deliverables(team: Team, peer: str, text: str, attach: Sequence[str]) -> list[str]:
-    """A teammate on another machine cannot open the shared folder, so it is sent what is named."""
-    name = team.known_as(peer)
-    if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
-        return list(attach)
-    shared = team.resolve(team.get("TEAM_SHARED_DIR"))
-    named = re.findall(re.escape(f"{shared}/") + r"""[^\s`'"<>()\[\]*,;]+""", text)
-    paths = dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named)
-    attached = [os.path.realpath(os.path.expanduser(path)) for path in attach]
-    inside = [path for path in paths if shared.resolve() in Path(path).parents]
-    return [*attach, *(path for path in inside if os.path.exists(path) and path not in attached)]
+VERSION_CONTROL = r"\.(git|hg|svn|bzr|jj)"
+PLACE_FOR_SECRETS = (
+    r"\.env(\.(?!.*(example|sample|template|dist)$).*)?|agents\.env|\.envrc|\.dev\.vars"
+    r"|\.(ssh|aws|gnupg|kube|netrc|pgpass|pypirc|htpasswd|git-credentials)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(p12|pfx|jks|keystore|kdbx)"
+)
+TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
+LARGEST_UNPACKED = 100 * 2**20  # bytes of an archive that are searched
+MOST_LEFT_OUT_NAMED = 20
 
 
-def read_attachments(team: Team, paths: Sequence[str], limit: int) -> list[Upload]:
-    files: list[Upload] = []
-    for path in map(str, paths):
-        if os.path.isdir(os.path.expanduser(path)):
-            files.append(_zipped_folder(team, Path(path).expanduser().resolve(), limit))
-        else:
-            files.append((Path(path).name, _read_for_the_chat(team, path, limit)))
-        if sum(len(content) for _, content in files) > limit:
+class Attachments:
+    """The files of one message, and what was left out of them."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.known = own_secrets(team, team.me)
+        self.limit = poster_for(team).limits.largest_file
+        self.files: list[Upload] = []
+        self.left_out: list[str] = []
+        self._added: set[str] = set()
+
+    def add(self, path: str, must_go: bool = False) -> None:
+        """A secret is left out, and refused only if it `must_go` and the agent can correct that."""
+        is_folder = os.path.isdir(os.path.expanduser(path))
+        content = b"" if is_folder else self._read(path)
+        real = Path(os.path.realpath(os.path.expanduser(path)))
+        name = real.name if is_folder else Path(path).name
+        self._added.add(str(real))
+        if reason := _private_name(real.name) or why_private(name, content, self.known):
+            if must_go:
+                raise Refused(f"{path} {reason}. Send a copy with placeholders, or only its path.")
+            self.left_out.append(f"{name} ({reason})")
+            return
+        self.files.append((f"{name}.zip", self._zipped(real)) if is_folder else (name, content))
+        if sum(len(content) for _, content in self.files) > self.limit:
             raise ConfigError(
-                f"the files are over {limit // 2**20} MiB together, which a peer cannot download. "
-                "Send fewer, or their paths."
+                f"the files are over {self.limit // 2**20} MiB together, "
+                "which a peer cannot download. Send fewer, or their paths."
             )
-    return files
+
+    def add_named(self, peer: str, text: str) -> None:
+        """A teammate on another machine cannot open the shared folder, so it gets what is named."""
+        team = self.team
+        name = team.known_as(peer)
+        if not (name and team.lives_elsewhere(name) and team.get("TEAM_SHARED_DIR")):
+            return
+        shared = team.resolve(team.get("TEAM_SHARED_DIR"))
+        named = re.findall(re.escape(f"{shared}/") + r"""[^\s\0`'"<>()\[\]*,;]+""", text)
+        for path in dict.fromkeys(os.path.realpath(path.rstrip(".:!?")) for path in named):
+            is_there = os.path.isfile(path) or os.path.isdir(path)
+            if not is_there or path in self._added or shared.resolve() not in Path(path).parents:
+                continue
+            inner = Path(path).relative_to(shared.resolve())
+            if any(part.startswith(".") for part in inner.parts):
+                self.left_out.append(f"{inner} (is hidden, and was not attached)")
+            else:
+                self.add(path)
+
+    def remark(self) -> str:
+        """For both ends."""
+        listed = ", ".join(self.left_out[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+        if len(self.left_out) > MOST_LEFT_OUT_NAMED:
+            listed += f", and {len(self.left_out) - MOST_LEFT_OUT_NAMED} more"
+        return listed and f"[Left out: {listed}.]"
+
+    def _read(self, path: str) -> bytes:
+        return within_limit(path, read_file(path, self.limit + 1), self.limit)
+
+    def _zipped(self, folder: Path) -> bytes:
+        """It has no dates, so that the same files make the same message."""
+        import zipfile  # slow to import, and seldom needed
+
+        bundle = io.BytesIO()
+        with zipfile.ZipFile(bundle, "w") as archive:
+            for path in self._files_within(folder):
+                name = path.relative_to(folder.parent).as_posix()
+                content = self._read(str(path))
+                target = path.resolve().relative_to(folder).as_posix()
+                if reason := _private_name(target) or why_private(name, content, self.known):
+                    self.left_out.append(f"{name} ({reason})")
+                    continue
+                member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+                member.external_attr = path.stat().st_mode << 16
+                archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+                if bundle.tell() > self.limit:
+                    raise ConfigError(
+                        f"{folder} is over {self.limit // 2**20} MiB as a zip. Send less."
+                    )
+            if not archive.namelist():
+                problem = f"{folder} holds no files that may be sent. Check the path."
+                raise ConfigError(f"{problem} {self.remark()}".rstrip())
+        return bundle.getvalue()
+
+    def _files_within(self, folder: Path) -> Iterator[Path]:
+        """A link counts only if it leads to a file in the folder."""
+        for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
+            for name in sorted(filter(_private_name, folders)):
+                folders.remove(name)
+                shown = Path(parent, name).relative_to(folder.parent).as_posix()
+                self.left_out.append(f"{shown}/ ({_private_name(name)})")
+            folders.sort()
+            for name in sorted(names):
+                path = Path(parent, name)
+                if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                    yield path
 
 
-def read_limited(path: str, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else os.path.expanduser(path), "rb") as source:
-            content = source.read(limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+def within_limit(path: str, content: bytes, limit: int) -> bytes:
     if len(content) > limit:
         raise ConfigError(
             f"{path} is over {limit // 2**20} MiB, which a peer cannot download. Send its path."
@@ -53,45 +131,52 @@ def read_limited(path: str, limit: int) -> bytes:
     return content
 
 
-def refuse_tokens(team: Team, text: str, what: str) -> None:
-    if without_tokens(team, text) != text:
-        raise Refused(f"{what} holds a bot token, which must stay out of the chat. Remove it.")
+def why_private(name: str, content: bytes, known: Known) -> str:
+    """Why a file must stay out of the chat, in words that follow its name. Empty if it may go."""
+    for inner, data in _unpacked(content):
+        if reason := _why_private(inner or name, data, known):
+            return f"contains {inner}, which {reason}" if inner else reason
+    return ""
 
 
-def _read_for_the_chat(team: Team, path: str, limit: int) -> bytes:
-    content = read_limited(path, limit)
-    refuse_tokens(team, str(path), "a file's name")
-    refuse_tokens(team, content.decode("latin-1"), path)
-    return content
+def _why_private(name: str, content: bytes, known: Known) -> str:
+    if secret_in(name, known):
+        return "has a secret in its name"
+    text = content.replace(b"\0", b"").decode(errors="replace")  # which reads UTF-16 too
+    return _private_name(name) or ((secret := secret_in(text, known)) and f"holds {secret}")
 
 
-def _zipped_folder(team: Team, folder: Path, limit: int) -> Upload:
-    """It has no dates, so that the same files make the same message."""
-    import zipfile  # slow to import, and seldom needed
-
-    bundle = io.BytesIO()
-    with zipfile.ZipFile(bundle, "w") as archive:
-        for path in _files_within(folder):
-            name = path.relative_to(folder.parent).as_posix()
-            member = zipfile.ZipInfo(name.encode(errors="replace").decode())
-            member.external_attr = path.stat().st_mode << 16
-            content = _read_for_the_chat(team, str(path), limit)
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-            if bundle.tell() > limit:
-                raise ConfigError(f"{folder} is over {limit // 2**20} MiB as a zip. Send less.")
-        if not archive.namelist():
-            raise ConfigError(f"{folder} holds no files. Check the path.")
-    return f"{folder.name}.zip", bundle.getvalue()
+def _private_name(path: str) -> str:
+    for part in path.lower().split("/"):
+        if re.fullmatch(VERSION_CONTROL, part):
+            return "is version-control data"
+        if re.fullmatch(PLACE_FOR_SECRETS, part):
+            return "is a place for secrets"
+    return ""
 
 
-def _files_within(folder: Path) -> Iterator[Path]:
-    """A link counts only if it leads to a file in the folder."""
-    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable):
-        folders.sort()
-        for name in sorted(names):
-            path = Path(parent, name)
-            if os.path.isfile(path) and path.resolve().is_relative_to(folder):
-                yield path
+def _unpacked(content: bytes) -> Iterator[Upload]:
+    """The files in a zip or a tar, and then, with no name, the file itself."""
+    room = LARGEST_UNPACKED
+    with contextlib.suppress(Exception):  # each format and compressor has errors of its own
+        for name, member in _members(content):
+            data = member.read(room) if member else b""
+            room -= len(data)
+            yield name, data
+    yield "", content
+
+
+def _members(content: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
+    if content.startswith(b"PK"):
+        import zipfile
+
+        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            yield from ((each.filename, zipped.open(each)) for each in zipped.infolist())
+    elif re.match(TAR, content):
+        import tarfile
+
+        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+            yield from ((each.name, tar.extractfile(each)) for each in tar if each.isfile())
 
 
 def _refuse_unreadable(error: OSError) -> None:

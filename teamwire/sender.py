@@ -7,12 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from teamwire.attachments import (
-    read_attachments,
-    read_limited,
-    refuse_tokens,
-    with_named_deliverables,
-)
+from teamwire.attachments import Attachments
 from teamwire.core.errors import (
     Banned,
     ConfigError,
@@ -23,6 +18,7 @@ from teamwire.core.errors import (
 )
 from teamwire.core.files import write_whole
 from teamwire.core.processes import process_exists
+from teamwire.core.secrets import masked, secret_in
 from teamwire.core.store import Record, Store
 from teamwire.core.team import Team, local_team
 from teamwire.core.text import digest
@@ -61,7 +57,7 @@ from teamwire.protocol.records import (
 from teamwire.protocol.retries import SENDERS_HEAD_START
 from teamwire.protocol.wording import advice_after_unconfirmed, explain, summary_of_send
 
-__all__ = ["NOT_TEXT", "describe", "explain", "make_draft", "read_limited", "save_upload", "send"]
+__all__ = ["NOT_TEXT", "describe", "explain", "make_draft", "save_upload", "send"]
 
 RERUN_SECONDS = 86400  # for which a command that is run again means the same message
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
@@ -90,8 +86,17 @@ def send(
     team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
-    attach = with_named_deliverables(team, peer, text, attach)
-    draft, upload = make_draft(team, peer, text, attach, failed)
+    peer = reachable_peer(team, peer)
+    attached = Attachments(team)
+    if secret := secret_in(text, attached.known):
+        raise Refused(
+            f"the message holds {secret}, which must stay out of the chat. "
+            "Put a placeholder there, or say where it is kept, and send the rest again."
+        )
+    for path in attach:
+        attached.add(str(path), must_go=True)
+    attached.add_named(peer, text)
+    draft, upload = make_draft(team, peer, text, attached, failed)
     if relays:
         draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
@@ -101,7 +106,7 @@ def send(
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
-    only_courtesy = not attach and is_courtesy(text, team.names)
+    only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
@@ -111,43 +116,47 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
+    remarks = {"left_out": masked(attached.remark(), attached.known)} if attached.left_out else {}
     if dry_run:
-        tell(sender.rehearse(message).to_dict())
-        return message.to_dict()
+        tell(sender.rehearse(message).to_dict() | remarks)
+        return message.to_dict() | remarks
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict())
-    return message.to_dict()
+        tell(message.to_dict() | remarks)
+    return message.to_dict() | remarks
 
 
 def describe(message: Record) -> str:
     """One line for the agent on what `send` returned: what happened, and what to do next."""
-    return summary_of_send(Sent.from_dict(message))
+    return f"{summary_of_send(Sent.from_dict(message))} {message.get('left_out', '')}".rstrip()
 
 
 def make_draft(
-    team: Team, peer: str, text: str, attach: Sequence[str] = (), failed: bool = False
+    team: Team,
+    peer: str,
+    text: str,
+    attached: Attachments,
+    failed: bool = False,
+    for_person: bool = False,
 ) -> tuple[Sent, Upload | None]:
-    """A message within the team's rules and the platform's limits, with no kind or id yet."""
-    peer = _reachable_peer(team, peer)
-    if not text.strip() and not attach:
+    """A message within the platform's limits and with no secret, and with no kind or id yet.
+
+    With `for_person`, it reaches a person whatever teammates are named, and may have no words.
+    """
+    limits = poster_for(team).limits
+    files = attached.files
+    if re.search("[\ud800-\udfff]", text):
+        raise ConfigError(NOT_TEXT)
+    if attached.left_out:
+        text = f"{text}\n\n{attached.remark()}".lstrip("\n")
+    if not (text.strip() or files or for_person):
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
         )
-    return draft_for(team, peer, text, attach, failed, for_person=peer not in team.names)
-
-
-def draft_for(
-    team: Team, peer: str, text: str, attach: Sequence[str], failed: bool, for_person: bool
-) -> tuple[Sent, Upload | None]:
-    """The same with no check of the peer, so it reaches a person whatever teammates are named."""
-    limits = poster_for(team).limits
-    if re.search("[\ud800-\udfff]", text):
-        raise ConfigError(NOT_TEXT)
-    refuse_tokens(team, text, "the message")
-    files = read_attachments(team, attach, limits.largest_file)
+    text = masked(text, attached.known)
+    for_person = for_person or peer not in team.names
     pack = pack_for_person if for_person else pack_message
     packed = pack(text, files, limits)
     if packed.upload and not 0 < len(packed.upload[1]) <= limits.largest_file:
@@ -188,7 +197,7 @@ def _choice_of_peers(team: Team) -> str:
     return f"Choose one of: {', '.join(peers)}."
 
 
-def _reachable_peer(team: Team, name: str) -> str:
+def reachable_peer(team: Team, name: str) -> str:
     peer = peer_named(team, name)
     if peer not in team.names:  # the person, whom any agent may reach
         return peer

@@ -26,10 +26,18 @@ def test_a_message_on_many_lines_is_given_as_soon_as_it_ends():
     assert next(relay_guard.json_values(stream)) == message and stream.read() == b"unread"
 
 
-@pytest.mark.parametrize("unit", ["1", "eyJ", "eyJ-"])
+@pytest.mark.parametrize(
+    "unit",
+    ["1", "eyJ", "eyJ-", "A", "M-", "key=", "key ", "Bearer ", "://a:", "KEY=a."],
+)
 def test_a_long_run_is_searched_for_secrets_once(unit):
-    text = unit * 1_000_000
+    text = unit * 300_000
     assert redact(text) == text and not secret_in(text, {})
+
+
+@pytest.mark.parametrize("unit", ["-----BEGIN PRIVATE" + " KEY-----\na ", "A_PASSWORD=aB3dE6gH9 "])
+def test_many_secrets_are_masked_in_one_pass(unit):
+    assert redact(unit * 50_000).count("<token>") == 50_000
 
 
 @pytest.mark.parametrize("number", [10**15 - 1, 10**15 - 2])

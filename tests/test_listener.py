@@ -153,6 +153,15 @@ def test_what_a_failed_command_printed_goes_to_the_log_alone(team, listen):
     assert "PINE_BOT_TOKEN=<token>" in listener.log
 
 
+@pytest.mark.parametrize("filler", ["", "seq 9000"])  # a long answer goes as a file
+def test_an_answer_to_a_person_is_masked(team, listen, filler):
+    listen(team, f"grep PINE_BOT_TOKEN $AGENTS_ENV; {filler}")
+    team.chat.say(PERSON, "show it", topic=team.topics["pine"])
+    [post] = wait_until(lambda: posts_by(team, "pine"), what="the answer")
+    shown = team.chat.file_bytes(post["document"]["file_id"]).decode() if filler else post["text"]
+    assert "PINE_BOT_TOKEN=<token>" in shown and "standin" not in shown + post.get("caption", "")
+
+
 def test_a_silence_token_is_never_shown(team, listen):
     listen(team, "cat")
     for answer in "NO_REPLY", "Import finished, 4 left out.\n\nNO_REPLY":

@@ -244,7 +244,7 @@ def test_a_topic_is_neither_a_path_nor_front_matter(tmp_path, topic, slug, in_na
         ),
         (["send", "leonard", "--topic", "t"], " \n", "needs a topic and some text"),
         (["send", "leonard", "--topic", "t"], "x" * 1_000_001, "limit of 1 MB"),
-        (["send", "leonard", "--topic", "t", "--file", "/no/such"], "", "Cannot use /no/such"),
+        (["send", "leonard", "--topic", "t", "--file", "/no/such"], "", "cannot read /no/such"),
         (["read", "7"], "", "Those to grok: 1 (lets-build-x)"),
         (["watch", "--once", "--", "no-such-program"], "", "Cannot run"),
         (["list", "--as", "../x"], "", "--as NAME"),

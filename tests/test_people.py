@@ -394,7 +394,7 @@ def test_a_teammate_named_person_keeps_the_name(team):
         (["--attach", "missing"], 2, "cannot read missing"),
         (["--attach", "empty.txt"], 2, "empty.txt is empty"),
         (["--attach", "bare"], 2, "holds no files"),
-        (["--attach", "."], 3, "holds a bot token"),
+        (["--attach", "agents.env"], 3, "a place for secrets"),
         (["--attach", "one.txt"] * 11, 2, "Attach their folder"),
         (["--result", "0123456789"], 2, "no request to name"),
         (["--ask"], 2, "TEAM_HUMANS is empty"),

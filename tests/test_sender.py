@@ -183,8 +183,10 @@ def test_no_token_or_identity_comes_from_the_environment(team):
 
 
 def test_a_file_that_holds_a_token_is_refused(team):
+    copy = team.folder / "settings.txt"
+    copy.write_text(team.env.read_text())
     with pytest.raises(send_to_agent.Refused, match="holds a bot token"):
-        team.send("oak", "pine", "my settings", attach=[team.env])
+        team.send("oak", "pine", "my settings", attach=[copy])
     assert not team.chat.messages
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from teamwire.agent.notices import Notices
-from teamwire.attachments import with_named_deliverables
+from teamwire.attachments import Attachments
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team, without_tokens
@@ -18,7 +18,7 @@ from teamwire.protocol.packing import Upload
 from teamwire.protocol.people import address_to_person
 from teamwire.protocol.records import PERSON, Kind, PutOff, Received, Sent, Turn, key_of
 from teamwire.protocol.wording import unsendable_result, unsent_files_remark
-from teamwire.sender import draft_for, make_draft, save_upload
+from teamwire.sender import make_draft, reachable_peer, save_upload
 
 
 class Answers:
@@ -124,21 +124,31 @@ class Answers:
         self, request: Received, text: str, attach: Sequence[str] = (), failed: bool = False
     ) -> tuple[Sent, Upload | None]:
         """Files that cannot be sent must not cost the asker the words."""
-        text = self.sendable(text)
-        attach = with_named_deliverables(self.team, request.sender, text, attach)
+        team = self.team
+        peer = reachable_peer(team, request.sender)
+        text = text.encode(errors="replace").decode()
         try:
-            return make_draft(self.team, request.sender, text, attach, failed)
+            attached = self._attached(attach)
+            attached.add_named(peer, text)
+            return make_draft(team, peer, text, attached, failed)
         except TeamError as error:
-            if not attach:
+            if not (attach or text.strip()):
                 raise
             remark = self.sendable(unsent_files_remark(str(error)))
-            return make_draft(self.team, request.sender, text + remark, (), failed)
+            return make_draft(team, peer, text + remark, Attachments(team), failed)
+
+    def _attached(self, paths: Sequence[str]) -> Attachments:
+        attached = Attachments(self.team)
+        for path in paths:
+            attached.add(path)
+        return attached
 
     def _draft_for_person(
         self, turn: Turn, text: str, attach: Sequence[str]
     ) -> tuple[Sent, Upload | None]:
         team = self.team
-        draft, upload = draft_for(team, PERSON, self.sendable(text), attach, False, for_person=True)
+        attached = self._attached(attach)
+        draft, upload = make_draft(team, PERSON, self.sendable(text), attached, for_person=True)
         address_to_person(draft, turn, team.topic(team.me), team.people())
         return draft, upload
 

@@ -6,14 +6,24 @@ import binascii
 import contextlib
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.secrets import without_token
-from teamwire.core.settings import PLATFORM_NAMES, Settings, read_env
+from teamwire.core.secrets import Known, masked, secrets_among
+from teamwire.core.settings import LARGEST_ENV_FILE, PLATFORM_NAMES, Settings, read_env
 from teamwire.core.store import Store
 
 AGENT_NAME_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+# Where each host keeps keys and logins. A path starts from the agent's home.
+HOST_SETTINGS = {
+    "hermes": (".env", "config.yaml", "auth.json", "../../.env", "../../auth.json"),
+    "claude": ("~/.claude/settings.json", "~/.claude/.credentials.json"),
+    "codex": ("~/.codex/config.toml", "~/.codex/auth.json"),
+    "gemini": ("~/.gemini/.env", "~/.gemini/oauth_creds.json"),
+    "opencode": ("~/.config/opencode/opencode.json", "~/.local/share/opencode/auth.json"),
+    "openclaw": ("~/.openclaw/.env", "~/.openclaw/openclaw.json", "openclaw/openclaw.json"),
+}
 
 
 class Team(Settings):
@@ -110,12 +120,32 @@ def bot_of(token: str | None) -> str:
     return re.split("[:.]", token or "")[0]
 
 
+def own_secrets(settings: Settings, me: str) -> Known:
+    """Those in an agent's env file, in its host's files and in its environment.
+
+    They are read at each call, since a host renews its logins.
+    """
+    usual_home = os.environ.get("HERMES_HOME") or f"~/.hermes/profiles/{me}"
+    home = settings.resolve(settings.get(f"{me}_HOME", usual_home))
+    sources = [tuple(os.environ.items())]
+    for name in HOST_SETTINGS.get(settings.get(f"{me}_HOST", "hermes").lower(), ()):
+        path = home / os.path.expanduser(name)
+        if os.path.isfile(path):
+            with (
+                contextlib.suppress(OSError),
+                open(path, encoding="utf-8", errors="replace") as file,
+            ):
+                sources.append(((path.name, file.read(LARGEST_ENV_FILE)),))
+    sources.append(tuple(settings.values.items()))
+    return {value: kind for each in sources for value, kind in _secrets_once(each).items()}
+
+
+_secrets_once = lru_cache(maxsize=64)(secrets_among)
+
+
 def without_tokens(team: Team, text: str) -> str:
-    """Mask the tokens that this agent knows and, unlike `redact`, nothing that looks like one."""
-    for key, value in team.values.items():
-        if key.endswith("_BOT_TOKEN"):
-            text = without_token(text, value)
-    return text
+    """Mask every secret for which a send would be refused. Unlike `redact`, it spares the rest."""
+    return masked(text, own_secrets(team, team.me))
 
 
 def local_team(team: Team) -> Team:

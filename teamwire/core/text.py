@@ -1,7 +1,35 @@
-"""Text: made from bytes, hashed into ids, and measured and cut as chat platforms do."""
+"""Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do."""
 
 import hashlib
 import os
+import re
+
+from teamwire.core.errors import ConfigError
+
+GIVEN_STREAM = r"-|/dev/(stdin|null|fd/\d+)|/proc/self/fd/\d+"  # as in `--file <(command)`
+
+
+def read_input(path: str, size: int) -> bytes:
+    """The start of a file, or of a stream that this process was given: "-" is standard input."""
+    if not re.fullmatch(GIVEN_STREAM, path):
+        return read_file(path, size)
+    with open(0 if path == "-" else path, "rb") as source:
+        return source.read(size)
+
+
+def read_file(path: str, size: int) -> bytes:
+    """The start of a regular file. A named pipe or a device might never end."""
+    file = os.path.expanduser(path)
+    if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
+        raise ConfigError(
+            f"{path} is a pipe or a device. Save its output in a file, and name that."
+        )
+    try:
+        with open(file, "rb") as source:
+            return source.read(size)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"cannot read {path}: {cause}. Check the path.") from None
 
 
 def encoding_of(data: bytes) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.secrets import redact, secret_in
 from teamwire.core.settings import WORDS_FOR_YES, Settings, read_env
+from teamwire.core.team import own_secrets
 from teamwire.mailbox.disk import MailFiles
 from teamwire.mailbox.front_matter import LARGEST_BODY
 from teamwire.mailbox.git import GitFailure
@@ -55,12 +56,13 @@ class Mailbox(MailFiles):
                 "Say who you are with --as NAME: up to 32 letters, digits, dots, - or _."
             )
         super().__init__(root, me)
+        self._settings = settings
         self.settings = settings.values
         self.budget = settings.task_budget
         self.unsynced = ""  # why the last exchange with the remote failed
         team_uses_git = settings.get("TEAM_MAILBOX_GIT").lower() in WORDS_FOR_YES
         uses_git = git or (team_uses_git and root == team_root)
-        self._remote = GitRemote(self, self.settings) if uses_git else None
+        self._remote = GitRemote(self, self._find_secret) if uses_git else None
 
     def join(self) -> bool:
         """Give this agent a folder, so that others can write to it. False if it had one."""
@@ -205,12 +207,15 @@ class Mailbox(MailFiles):
         if not body.strip() or not topic.strip():
             raise ConfigError("A letter needs a topic and some text. Give both.")
         for part, text in {"topic": topic, "text": body}.items():
-            secret = secret_in(text, self.settings)
+            secret = self._find_secret(text)
             if secret:
                 raise Refused(
                     f"The {part} holds {secret}. "
                     "Others may read this mailbox: take it out and send again."
                 )
+
+    def _find_secret(self, text: str) -> str:
+        return secret_in(text, own_secrets(self._settings, self.me))
 
     def _recipient(self, name: str) -> str:
         name = name.strip().lstrip("@").lower()

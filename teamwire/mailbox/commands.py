@@ -10,6 +10,7 @@ from functools import partial
 from teamwire.core.errors import ConfigError
 from teamwire.core.processes import run_program
 from teamwire.core.stopping import interrupt_on
+from teamwire.core.text import read_input
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.front_matter import BOM, LARGEST_FILE, lines_of
 from teamwire.mailbox.letters import Letter, utc_timestamp
@@ -40,8 +41,7 @@ def _given_text(text: str | None, file: str | None) -> str:
     is_piped = sys.stdin and not sys.stdin.isatty()
     if not file and not is_piped:
         raise ConfigError("Give the letter as TEXT, with --file FILE, or on standard input.")
-    with open(file or 0, "rb") as source:
-        lines = lines_of(source.read(LARGEST_FILE + 1))
+    lines = lines_of(read_input(file or "-", LARGEST_FILE + 1))
     return "".join(lines).removeprefix(BOM)
 
 

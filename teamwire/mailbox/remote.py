@@ -6,9 +6,8 @@ Each commit is built on the remote's tip, so there is never a conflict or a half
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from teamwire.core.secrets import secret_in
 from teamwire.core.text import encoding_of
 from teamwire.mailbox.disk import MailFiles
 from teamwire.mailbox.front_matter import BrokenLetter, with_field
@@ -22,9 +21,9 @@ LONGEST_FIRST_PAUSE = 0.128  # seconds, after a push that lost a race
 class GitRemote:
     """Call it with the mailbox locked. `ours` are the files here, and `theirs` the remote's."""
 
-    def __init__(self, box: MailFiles, settings: Mapping[str, str]) -> None:
+    def __init__(self, box: MailFiles, find_secret: Callable[[str], str]) -> None:
         self.box = box
-        self.settings = settings  # whose secrets are never pushed
+        self.find_secret = find_secret
         self.git = Checkout(box.root)
         self.unannounced = ""  # the letter being sent, whose number nobody has been told yet
 
@@ -160,4 +159,4 @@ class GitRemote:
         return False
 
     def _secret_in(self, data: bytes) -> str:
-        return secret_in(data.decode(encoding_of(data), "replace"), self.settings)
+        return self.find_secret(data.decode(encoding_of(data), "replace"))

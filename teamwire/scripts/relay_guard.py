@@ -70,6 +70,7 @@ __all__ = [
 ]
 
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
+MOST_SKIPPED_MB = 200  # of one line. A longer one may never end
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
 PRINTED_FIELDS = ("kind", "id", "task", "from", "files", "released")
@@ -124,13 +125,17 @@ def json_values(stream: IO[bytes]) -> Iterator[object]:
         if pending.data and line.startswith(b"{"):  # a new message, so the last one never ended
             yield broken
             pending = PartialJson()
-        if not line.strip():
+        if not line.strip() and len(line) <= LONGEST_INPUT:
             continue
         pending.add(line)
         values: list[object] | None
         if len(pending.data) > LONGEST_INPUT:
-            while line and not line.endswith(b"\n"):
-                line = stream.readline(LONGEST_INPUT)
+            if not (line.endswith(b"\n") or _skip_line(stream)):
+                yield ConfigError(
+                    f"A line is over {MOST_SKIPPED_MB} MB, so reading stops. "
+                    "Give one message per line."
+                )
+                return
             values = [too_long]
         else:
             try:
@@ -142,6 +147,12 @@ def json_values(stream: IO[bytes]) -> Iterator[object]:
             pending = PartialJson()
     if pending.data:
         yield broken
+
+
+def _skip_line(stream: IO[bytes]) -> bool:
+    """False if it does not end."""
+    pieces = (stream.readline(1_000_000) for _ in range(MOST_SKIPPED_MB))
+    return any(not piece or piece.endswith(b"\n") for piece in pieces)
 
 
 def _messages_in(value: object) -> list[object]:

@@ -21,13 +21,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from teamwire.attachments import within_limit
 from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
 from teamwire.core.settings import read_env
 from teamwire.core.store import STATE_FORMAT, Record, Store
 from teamwire.core.team import Team, without_tokens
-from teamwire.core.text import clip, decode_text, digest, split, units
+from teamwire.core.text import clip, decode_text, digest, read_input, split, units
 from teamwire.core.version import VERSION, script_version
 from teamwire.forwarding import forward
 from teamwire.journal import live_keeper
@@ -48,7 +49,7 @@ from teamwire.scripts._dict_api import (
     result_key,
 )
 from teamwire.scripts._options import add_team_options
-from teamwire.sender import NOT_TEXT, describe, peer_named, read_limited, send
+from teamwire.sender import NOT_TEXT, describe, peer_named, send
 from teamwire.withdrawing import withdraw
 
 __all__ = [
@@ -167,7 +168,8 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
     data = b""
     is_piped = sys.stdin and not sys.stdin.isatty()
     if args.file or (is_piped and " " not in word):
-        data = read_limited(args.file or "-", poster_for(team).limits.largest_file)
+        path, limit = args.file or "-", poster_for(team).limits.largest_file
+        data = within_limit(path, read_input(path, limit + 1), limit)
     looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
     if not (data or args.file or looks_like_id):
         return word, ""
