@@ -3,7 +3,9 @@
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -68,6 +70,7 @@ class Document(Protocol):
     def spelling(self, key: Key) -> str | None: ...
     def respell(self, key: Key, spelling: str | None) -> None: ...
     def text(self) -> str: ...
+    def line(self, key: Key) -> int | None: ...
 
 
 def env_value(value: str) -> str:
@@ -121,6 +124,13 @@ class EnvDocument:
 
     def text(self) -> str:
         return "".join(line.original.string for line in self._lines)
+
+    def line(self, key: Key) -> int | None:
+        index = self._find(key)
+        if index is None:
+            return None
+        before = "".join(line.original.string for line in self._lines[:index])
+        return (before + _split(self._lines[index])[0]).count("\n") + 1
 
 
 def _split(line: Binding) -> tuple[str, str, str]:
@@ -204,6 +214,33 @@ class YamlDocument:
         text = self._preamble + self._dump(self._data)
         return text if self._data else text.removesuffix("{}\n")
 
+    def line(self, key: Key) -> int | None:
+        with suppress(AttributeError, KeyError, TypeError):  # it is new, or comes from a `<<`
+            return int(self._section(key).lc.key(key[-1])[0]) + 1
+        return self.line(key[:-1]) if key[1:] else None
+
+
+@lru_cache
+def parse_as_hermes(text: str | bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)
+    yaml.allow_duplicate_keys = True
+    return yaml.load(text)
+
+
+def changed_keys(before: Any, after: Any, key: Key = ()) -> Iterator[Key]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in {**before, **after}:
+            yield from changed_keys(before.get(name), after.get(name), (*key, str(name)))
+    elif repr(before) != repr(after):
+        yield key
+
+
+def refusal(document: Document, key: Key, problem: str) -> ConfigError:
+    line = document.line(key)
+    where = f"{document.file.path}, line {line}" if line else document.file.path
+    return ConfigError(f"Nothing was changed. In {where}, `{'.'.join(key)}` {problem}")
+
 
 def open_document(path: Path) -> Document:
     return YamlDocument(path) if path.suffix == ".yaml" else EnvDocument(path)
@@ -246,7 +283,7 @@ def _plain(value: Any) -> Any:
     """The value in the types of JSON."""
     if isinstance(value, Mapping):
         return {str(name): _plain(item) for name, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | Set):
         return [_plain(item) for item in value]
     if isinstance(value, bool | ScalarBoolean):
         return bool(value)
@@ -260,5 +297,6 @@ def _styled(value: Any) -> Any:
         items = CommentedSeq(map(_styled, value))
         items.fa.set_flow_style()
         return items
-    # Hermes reads YAML 1.1, in which a bare off is false.
-    return DoubleQuotedScalarString(value) if value == "off" else value
+    # Hermes reads YAML 1.1, in which a bare off or no is false.
+    is_switch = str(value).lower() in ("on", "off", "yes", "no")
+    return DoubleQuotedScalarString(value) if is_switch else value

@@ -8,10 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from ruamel.yaml.error import YAMLError
+
 from teamwire.core.errors import ConfigError
 from teamwire.core.soul_block import BEGIN, BLOCK, END
 from teamwire.setup import merging
-from teamwire.setup.documents import TextFile, open_document
+from teamwire.setup.documents import (
+    Document,
+    Key,
+    TextFile,
+    changed_keys,
+    open_document,
+    parse_as_hermes,
+    refusal,
+)
 from teamwire.setup.plan import PRIVATE, SOUL, File, HomePlan
 from teamwire.setup.record import RECORD, SetupRecord
 
@@ -146,6 +156,8 @@ class Comparison:
             if not isinstance(was, dict)
         )
         text = document.text() if moved else document.file.text
+        if moved and wanted and name.endswith(".yaml"):
+            _refuse_side_effects(document, text, keys)
         self._edit_shared("settings", document.file, text, details)
 
     def _edit_shared(
@@ -169,6 +181,18 @@ class Comparison:
                 self.new.created.append(name)
         unneeded = _folders(self.old.files) - needed
         return sorted(unneeded & set(self.old.created), reverse=True)
+
+
+def _refuse_side_effects(document: Document, text: str, ours: list[Key]) -> None:
+    """Through an anchor, a change of ours would reach other settings too."""
+    try:
+        before, after = parse_as_hermes(document.file.text), parse_as_hermes(text)
+    except YAMLError:  # as for an unknown tag, whose text may hold a key
+        raise ConfigError(f"Hermes cannot read {document.file.path}. Make it plain YAML.") from None
+    for key in changed_keys(before, after):
+        if not any(own[: len(key)] == key for own in ours):
+            problem = "would change with a setting of ours, as it shares an anchor. Write it out."
+            raise refusal(document, key, problem)
 
 
 def _mode_for(file: TextFile) -> int:

@@ -1,12 +1,16 @@
 """Merge settings into a document, noting enough to take out ours and only ours."""
 
+import ast
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from teamwire.core.errors import ConfigError
 from teamwire.core.team import bot_of
-from teamwire.setup.documents import Document, Key
+from teamwire.setup.documents import Document, Key, YamlDocument, refusal
+
+NO_LIST = "cannot be added to as it is. Write it as a plain list, as in [a, b] (in .env: a,b)."
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Setting:
     # Earlier values that must not stay in our notes.
     never_kept: tuple[str, ...] = field(default=(), repr=False)
     without: tuple[str, ...] = ()  # for `add`: items to take out of their list
+    may_be_text: bool = True  # for `add`: whether Hermes heeds it if it is no YAML list
 
     @property
     def key(self) -> Key:
@@ -47,11 +52,38 @@ class Change:
 
 def items(value: Any) -> list[Any]:
     """A list setting in any of the forms that Hermes accepts."""
+    return _list_in_text(value) or [item for item in map(_mended, _pieces(value)) if item != ""]
+
+
+def _mended(item: Any) -> Any:
+    """An earlier release split '["a", 2]' at its commas, into ["a" and 2]."""
+    is_piece = isinstance(item, str) and re.fullmatch(r"""\[?\s*((["']).*\2|\d*)\s*\]?""", item)
+    return item.strip("[]'\" \n") if is_piece else item
+
+
+def _pieces(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
-    if value is None:
+    if value is None or value is False:
         return []
-    return [item.strip() for item in str(value).split(",") if item.strip()]
+    return [piece.strip() for piece in str(value).split(",") if piece.strip()]
+
+
+def _list_in_text(value: Any) -> list[Any] | None:
+    """`hermes config set` stores a list as text, in the syntax of JSON or Python."""
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        parsed = ast.literal_eval(str(value).strip())
+        if isinstance(value, str) and isinstance(parsed, list):
+            return parsed
+    return None
+
+
+def _is_unclear(text: str, document: Document, setting: Setting) -> bool:
+    """Whether a list that we made of this text might mean something else to Hermes."""
+    is_broken = text.lstrip().startswith("[") and _list_in_text(text) is None
+    # A variable may hold several items, which a YAML list would take for one.
+    has_variable = "${" in text and isinstance(document, YamlDocument)
+    return is_broken or has_variable or (bool(items(text)) and not setting.may_be_text)
 
 
 def undo(document: Document, changes: Sequence[Change]) -> None:
@@ -92,10 +124,7 @@ def _open_section(document: Document, name: str, earlier: Change | None) -> Chan
         return earlier
     is_switch = isinstance(current, bool) or current in ("on", "off")  # as in `streaming: false`
     if current and not is_switch:
-        raise ConfigError(
-            f"In {document.file.path}, `{name}` should hold `key: value` settings. "
-            "Correct or delete it."
-        )
+        raise refusal(document, key, "should hold `key: value` settings. Correct or delete it.")
     change = Change(name, document.spelling(key), {})
     document.set(key, {})
     return change
@@ -104,10 +133,7 @@ def _open_section(document: Document, name: str, earlier: Change | None) -> Chan
 def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> Change | None:
     key = setting.key
     if isinstance(document.get(key), dict):
-        raise ConfigError(
-            f"In {document.file.path}, `{setting.name}` should not be a section. "
-            "Correct or delete it."
-        )
+        raise refusal(document, key, "should not be a section. Correct or delete it.")
     if earlier and _still_holds(document.get(key), setting, earlier):
         return earlier
     if earlier and (earlier.before is not None or document.get(key) != earlier.after):
@@ -121,10 +147,12 @@ def _merge_one(document: Document, setting: Setting, earlier: Change | None) -> 
     value = setting.value
     added = []
     if setting.how == "add":
+        if isinstance(theirs, str) and _is_unclear(theirs, document, setting):
+            raise refusal(document, key, NO_LIST)
         added = [item for item in setting.value if str(item) not in map(str, items(theirs))]
         kept = [item for item in items(theirs) if str(item) not in setting.without]
         value = kept + added
-        if value == items(theirs):
+        if value == _pieces(theirs):
             if earlier:
                 undo(document, [earlier])
             return None
@@ -139,4 +167,5 @@ def _still_holds(current: Any, setting: Setting, earlier: Change) -> bool:
         return bool(current == earlier.after == setting.value)
     wanted = set(map(str, setting.value))
     present = set(map(str, items(current)))
-    return set(earlier.added) <= wanted <= present and present.isdisjoint(setting.without)
+    is_sound = items(current) == _pieces(current) and present.isdisjoint(setting.without)
+    return is_sound and set(earlier.added) <= wanted <= present

@@ -4,19 +4,18 @@ import os
 import re
 import shlex
 import shutil
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.processes import run_program
 from teamwire.core.settings import setting_name
 from teamwire.hosts.hermes.profiles import is_profile, profile_name, root_of
-from teamwire.setup.documents import EnvDocument
+from teamwire.setup.documents import EnvDocument, parse_as_hermes
 
 CONFIG = "config.yaml"
 ENV = ".env"
@@ -45,20 +44,12 @@ def is_used_by_hermes(home: Path) -> bool:
 def setting(home: Path, name: str) -> Any:
     """The value of a dotted name in config.yaml, or None."""
     try:
-        value = _parse((home / CONFIG).read_bytes())
+        value = parse_as_hermes((home / CONFIG).read_bytes())
     except (FileNotFoundError, YAMLError, ValueError):  # Hermes too falls back on its defaults
         return None
     for key in name.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-@lru_cache
-def _parse(config: bytes) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.version = (1, 1)  # as Hermes reads it
-    yaml.allow_duplicate_keys = True
-    return yaml.load(config)
 
 
 def has_model(home: Path) -> bool:

@@ -1,12 +1,16 @@
 """What a team needs in a Hermes home's config.yaml and .env."""
 
-from pathlib import Path
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import reaction_feedback
 from teamwire.hosts.hermes.homes import CONFIG, ENV
 from teamwire.hosts.hermes.platforms import adapter_settings
 from teamwire.hosts.hermes.profiles import root_of
-from teamwire.setup.documents import TextFile, open_document
+from teamwire.setup.documents import open_document
 from teamwire.setup.merging import Setting, items, undo
 from teamwire.setup.record import SetupRecord
 from teamwire.setup.teamfile import Agent
@@ -25,6 +29,7 @@ DRIFT_MEANINGS = {
 APPROVAL_SECONDS = 12 * 3600  # long enough for someone who is asleep
 # Hermes 0.19 gives a turn up at ten times this age, even one that waits for an approval.
 INACTIVITY_SECONDS = 90 * 60
+READ_IN_ANY_BLOCK = {"enabled", "token", "home_channel", "extra"}
 
 
 def token_key(agent: Agent) -> str:
@@ -36,92 +41,121 @@ def may_be_another_program(agent: Agent) -> bool:
     return not agent.get("HOST") and root_of(agent.home).name != ".hermes"
 
 
+class Theirs:
+    """The settings that the user has made themselves. A name in upper case is one of .env."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.platform = platform = agent.team.platform
+        record = SetupRecord.read(agent.home)
+        self.files = {name: open_document(agent.home / name) for name in (CONFIG, ENV)}
+        for name, document in self.files.items():
+            undo(document, record.changes.get(name, []))
+        # Hermes takes many of a platform's settings only from the first of these that exists.
+        self.blocks = [platform, f"gateway.platforms.{platform}", f"platforms.{platform}"]
+
+    def get(self, name: str) -> Any:
+        return self.files[file_of(name)].get(tuple(name.split(".")))
+
+    def block(self) -> str:
+        """Where the platform's settings go, so as to hide none of the user's."""
+        for name in self.blocks:
+            if isinstance(block := self.get(name), dict):
+                return name if block.keys() - READ_IN_ANY_BLOCK else self.platform
+        return self.platform
+
+    def places(self, key: str) -> list[str]:
+        """Each name under which they have this setting of the platform."""
+        blocks = [*self.blocks, f"gateway.{self.platform}"]
+        names = [f"{block}{part}.{key}" for block in blocks for part in ("", ".extra")]
+        names.append(f"{self.platform}_{key}".upper())
+        return [name for name in names if self.get(name) is not None]
+
+    def first_list(self, names: list[str]) -> list[Any]:
+        return next(filter(None, (items(self.get(name)) for name in names)), [])
+
+
+def file_of(name: str) -> str:
+    return ENV if name.isupper() else CONFIG
+
+
 def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
-    platform = agent.team.platform
+    theirs = Theirs(agent)
     # A cloned profile holds a teammate's token.
     teammates_tokens = tuple(mate.token for mate in agent.teammates if mate.token)
-    config_lists, env_lists = _allow_lists(platform, agent)
     adapter = adapter_settings(agent)
+    wanted = [*_plugins(), *adapter.config, *adapter.env, *_behaviour(agent)]
+    settings = [
+        Setting(token_key(agent), agent.token, never_kept=teammates_tokens),
+        *_allow_lists(agent, theirs),
+        Setting(f"{agent.team.platform.upper()}_ALLOW_BOTS", "none"),
+        *(each for setting in wanted for each in _beside_theirs(setting, theirs)),
+        *_patience(theirs),
+        *_hidden_skill(agent),
+    ]
     return {
-        CONFIG: [
-            *_plugins(),
-            *adapter.config,
-            *_behaviour(agent),
-            *_patience(agent),
-            *_hidden_skill(agent),
-            *config_lists,
-        ],
-        ENV: [
-            Setting(token_key(agent), agent.token, never_kept=teammates_tokens),
-            *env_lists,
-            Setting(f"{platform.upper()}_ALLOW_BOTS", "none"),
-            *adapter.env,
-        ],
+        file: [each for each in settings if file_of(each.name) == file] for file in theirs.files
     }
 
 
-def _allow_lists(platform: str, agent: Agent) -> tuple[list[Setting], list[Setting]]:
-    """For config.yaml and .env: people are allowed, and teammates are not.
+def _beside_theirs(setting: Setting, theirs: Theirs) -> list[Setting]:
+    """A platform's list can stand in several places, and releases differ on which one counts.
+
+    So ours joins it in each, and a new place starts with the user's items.
+    """
+    of_platform = re.fullmatch(rf"{theirs.platform}[._](\w+)", setting.name.lower())
+    if not of_platform:
+        return [setting]
+    key = of_platform[1]
+    name = setting.name if file_of(setting.name) == ENV else f"{theirs.block()}.{key}"
+    places = theirs.places(key) if setting.how == "add" and setting.value else []
+    settings = [replace(setting, name=place) for place in places or [name]]
+    if places and name not in places:
+        joined = {str(item): item for item in theirs.first_list(places) + setting.value}
+        settings.append(replace(setting, name=name, value=list(joined.values())))
+    return settings
+
+
+def _allow_lists(agent: Agent, theirs: Theirs) -> list[Setting]:
+    """People are allowed, and teammates are not.
 
     The gate hands over a teammate's message itself, so where the gate is absent, none gets in.
     """
     people = agent.team.humans
     teammates = tuple(mate.bot_id for mate in agent.teammates)
-    allowed_users = f"{platform.upper()}_ALLOWED_USERS"
-    sections = platform, f"platforms.{platform}.extra"
-    for_all_chats = [f"{section}.allow_from" for section in sections]
-    for_groups = [f"{section}.group_allow_from" for section in sections]
-    wider_lists = [f"{platform.upper()}_GROUP_ALLOWED_USERS", "GATEWAY_ALLOWED_USERS"]
-    in_config = _their_values(agent.home, CONFIG, [*for_all_chats, *for_groups, allowed_users])
-    in_env = _their_values(agent.home, ENV, [allowed_users, *wider_lists])
+    prefix = agent.team.platform.upper()
+    allowed_users = f"{prefix}_ALLOWED_USERS"
+    for_all_chats = theirs.places("allow_from")
+    in_config = for_all_chats + theirs.places("group_allow_from")
+    wider_lists = filter(theirs.get, [f"{prefix}_GROUP_ALLOWED_USERS", "GATEWAY_ALLOWED_USERS"])
 
     # A list in .env hides those in config.yaml, so a new one starts with the people in them.
-    hidden = [] if in_env.get(allowed_users) else [*for_all_chats, allowed_users]
-    inherited = [str(user) for name in hidden for user in items(in_config.get(name))]
+    hidden = theirs.first_list(for_all_chats) + items(theirs.files[CONFIG].get((allowed_users,)))
+    inherited = [] if theirs.get(allowed_users) else list(map(str, hidden))
     allowed = [user for user in dict.fromkeys(inherited + people) if user not in teammates]
-
-    config_names = [name for name in in_config if name != allowed_users]
-    env_names = [name for name in wider_lists if name in in_env]
-    return (
-        [Setting(name, people, "add", without=teammates) for name in config_names],
-        [
-            Setting(allowed_users, allowed, "add", without=teammates),
-            *(Setting(name, [], "add", without=teammates) for name in env_names),
-        ],
-    )
+    return [
+        *(Setting(name, people, "add", without=teammates) for name in in_config),
+        Setting(allowed_users, allowed, "add", without=teammates),
+        *(Setting(name, [], "add", without=teammates) for name in wider_lists),
+    ]
 
 
-def _their_values(home: Path, file: str, names: list[str]) -> dict[str, object]:
-    """Those of these settings that the user has made themselves."""
-    text = TextFile(home / file).text
-    if not any(name.rpartition(".")[2] in text for name in names):  # usual, and parsing is slow
-        return {}
-    document = open_document(home / file)
-    undo(document, SetupRecord.read(home).changes.get(file, []))
-    values = {name: document.get(tuple(name.split("."))) for name in names}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _patience(agent: Agent) -> list[Setting]:
+def _patience(theirs: Theirs) -> Iterator[Setting]:
     """Time for a person to answer an approval. Where the user allows more, that stays."""
     approval, inactivity = "approvals.timeout", "agent.gateway_timeout"
-    theirs = _their_values(agent.home, CONFIG, [approval, inactivity])
-    their_env = _their_values(agent.home, ENV, ["HERMES_AGENT_TIMEOUT"])
-    their_inactivity = _seconds(theirs.get(inactivity, their_env.get("HERMES_AGENT_TIMEOUT")))
-    settings = []
     if _seconds(theirs.get(approval)) < APPROVAL_SECONDS:
-        settings.append(Setting(approval, APPROVAL_SECONDS))
-    if their_inactivity != 0 and their_inactivity < INACTIVITY_SECONDS:  # 0 is no limit
-        settings.append(Setting(inactivity, INACTIVITY_SECONDS))
-    return settings
+        yield Setting(approval, APPROVAL_SECONDS)
+    in_config = theirs.get(inactivity)
+    limit = _seconds(theirs.get("HERMES_AGENT_TIMEOUT") if in_config is None else in_config)
+    if 0 < limit < INACTIVITY_SECONDS:  # 0 or less is no limit
+        yield Setting(inactivity, INACTIVITY_SECONDS)
 
 
 def _seconds(value: object) -> float:
-    """Negative for what is unset, or no number."""
+    """Short for what is unset, or no number. Long for ${VARIABLE} and 24:00:00, which may be."""
     try:
         return float(str(value))
     except ValueError:
-        return -1
+        return math.inf if re.search("[$:]", str(value)) else 1
 
 
 def _hidden_skill(agent: Agent) -> list[Setting]:
@@ -132,7 +166,9 @@ def _hidden_skill(agent: Agent) -> list[Setting]:
 
 def _plugins() -> list[Setting]:
     return [
-        Setting("plugins.enabled", ["teamwire", reaction_feedback.PLUGIN], "add"),
+        Setting(
+            "plugins.enabled", ["teamwire", reaction_feedback.PLUGIN], "add", may_be_text=False
+        ),
         Setting("plugins.entries.teamwire.allow_gateway_injection", True),  # for the fallback gate
     ]
 
