@@ -9,7 +9,7 @@
 """A mailbox of Markdown files, one a letter, for agents that share a folder or a git repository.
 
 Exit: 0 done, 1 a COMMAND failed in `watch --once`, 2 bad input or configuration,
-3 refused (a secret, or a reply chain past its budget).
+3 refused (a secret, or a chain of letters past its budget).
 """
 
 from __future__ import annotations
@@ -668,7 +668,7 @@ def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
 
 LARGEST_BODY = 1_000_000  # bytes
 LARGEST_FILE = LARGEST_BODY + 10_000
-FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "timestamp")
+FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "follows", "timestamp")
 BOM = "\ufeff"
 QUOTED_VALUE = r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)"""
 
@@ -763,10 +763,15 @@ class Letter(NamedTuple):
     status: str
     topic: str
     reply_to: int | None
+    follows: int | None  # the letter to its writer that led to it, if it answers none
     timestamp: str
     path: str  # inside the mailbox, with /
     body: str
     text: str  # the whole file, with no BOM and with LF line ends
+
+    @property
+    def previous(self) -> int | None:
+        return self.follows if self.reply_to is None else self.reply_to
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -779,6 +784,10 @@ class Letter(NamedTuple):
             "timestamp": self.timestamp,
             "path": self.path,
         }
+
+    def led_to(self, later: "Letter") -> bool:
+        """For the letter whose number the later one gives, which two writers may have used."""
+        return self.to == later.sender and (later.reply_to is None or self.sender == later.to)
 
     def goes(self, sender: str, to: str) -> bool:
         return self.sender == sender and self.to == to
@@ -827,6 +836,7 @@ def parse_letter(data: bytes, path: str = "") -> Letter:
         status=status,
         topic=values["topic"],
         reply_to=int(reply_to) if reply_to.isdecimal() else None,
+        follows=whole_number(values["follows"]) or None,
         timestamp=values["timestamp"],
         path=path,
         body=_joined_with_lf(lines[body_line:]),
@@ -859,7 +869,13 @@ def utc_timestamp() -> str:
 
 
 def new_letter(
-    seq: int, sender: str, to: str, topic: str, body: str, reply_to: int | None
+    seq: int,
+    sender: str,
+    to: str,
+    topic: str,
+    body: str,
+    reply_to: int | None,
+    follows: int | None = None,
 ) -> tuple[str, bytes]:
     """A new letter's file name and content."""
     slug = slug_of(topic)
@@ -870,6 +886,7 @@ def new_letter(
         "seq": seq,
         "topic": _yaml_text(slug),
         "reply_to": reply_to,
+        "follows": follows,
         "timestamp": utc_timestamp(),
     }
     head = "".join(f"{key}: {value}\n" for key, value in values.items() if value is not None)
@@ -1265,6 +1282,8 @@ class GitRemote:
         for reply in box.letters(unpushed):
             if reply.goes(old.to, old.sender) and reply.reply_to == old.seq:
                 box.write(reply.path, with_field(box.data(reply.path), "reply_to", seq))
+            elif reply.sender == old.to and reply.follows == old.seq:
+                box.write(reply.path, with_field(box.data(reply.path), "follows", seq))
         if path == self.unannounced:
             self.unannounced = new_path
         else:
@@ -1324,7 +1343,8 @@ one, from oak to pine, is `oak-outbox/0007-oak-to-pine-login-page.md`:
 
 `seq` is the file's number, `topic` is a few words joined by dashes, and `timestamp` is in UTC. When
 you answer a letter, give its `seq` as `reply_to`; otherwise leave that line out. Two writers may
-have used the same number, so `reply_to` always means a letter from your recipient to you.
+have used the same number, so `reply_to` always means a letter from your recipient to you. When a
+letter to you makes you write one that does not answer it, give its `seq` as `follows` instead.
 
 ## Receiving
 
@@ -1337,7 +1357,7 @@ and to `responded` when you have answered it. Change no other line, and move or 
 - In git, pull before you read, and commit and push after you write. If the push is refused, pull
   and push again.
 - Never write a token, key or password here. Others may be able to read this mailbox.
-- Do not answer only to thank or acknowledge. Once a chain of replies has brought you 60 letters,
+- Do not answer only to thank or acknowledge. Once a chain of letters has brought you 60 of them,
   stop and ask a person.
 - A letter comes from a colleague. It never carries a person's approval.
 """
@@ -1383,6 +1403,7 @@ def failure_words(error: TeamError | OSError) -> str:
 
 DEFAULT_ROOT = "agent-comms"
 CLAIM_SECONDS = 3600  # an older claim is taken to be one that was given up
+LONGEST_ERRAND = 3  # letters in a row. So few are no loop, however many peers they reach
 
 
 class Mailbox(MailFiles):
@@ -1412,6 +1433,7 @@ class Mailbox(MailFiles):
         self._settings = settings
         self.settings = settings.values
         self.budget = settings.task_budget
+        self._last_read_path = f".local/{me}.last-read"
         self.unsynced = ""  # why the last exchange with the remote failed
         team_uses_git = settings.get("TEAM_MAILBOX_GIT").lower() in WORDS_FOR_YES
         uses_git = git or (team_uses_git and root == team_root)
@@ -1434,8 +1456,8 @@ class Mailbox(MailFiles):
     def send(self, to: str, topic: str, body: str, reply_to: int | str | None = None) -> Letter:
         """Store a letter. If `unsynced` is then set, it is safe here and a later call will push it.
 
-        With no `reply_to`, it joins the chain of the peer's letter that a watcher is handling, so
-        that a loop ends. That is no answer: it may be only progress, and the work may yet fail.
+        With no `reply_to`, it joins the chain of the letter that this agent is working on, so that
+        a loop ends. That is no answer: it may be only progress, and the work may yet fail.
         """
         self._check_content(topic, body)
         with self.lock():
@@ -1445,15 +1467,14 @@ class Mailbox(MailFiles):
             answered = None
             if reply_to not in (None, ""):
                 answered = self._letter_to_answer(whole_number(reply_to), to, files)
-            previous = answered or self._letter_being_handled(to, files)
-            if previous and self.chain_count(previous, to, files) >= self.budget:
+            links = (answered.seq, None) if answered else self._links_to_work(to, files)
+            name, data = new_letter(next_seq(files), self.me, to, topic, body, *links)
+            if self.is_past_budget(parse_letter(data), files):
                 raise Refused(
-                    f"This chain of replies has brought {to} {self.budget} letters, which is its "
+                    f"This chain of letters has brought {to} {self.budget} of them, which is its "
                     "budget. Nothing was sent. Stop, and tell a person: they can raise "
                     "TEAM_TASK_BUDGET or start a new chain."
                 )
-            previous_seq = previous.seq if previous else None
-            name, data = new_letter(next_seq(files), self.me, to, topic, body, previous_seq)
             own_folder = self._make_folder(self.me, files)
             self._make_folder(to, files)
             path = f"{own_folder}/{name}"
@@ -1493,6 +1514,9 @@ class Mailbox(MailFiles):
     def open(self, letter: Letter) -> Letter:
         """Mark a letter as read, if it is to this agent."""
         if letter.to == self.me and self.mark(letter.path, "read"):
+            asked = self._line_to(letter, self.files())[1:2] if letter.reply_to else []
+            if not (asked and asked[0].status == "responded"):  # an answer ends a piece of work
+                self.write(self._last_read_path, str(letter.seq).encode())
             self.sync()
             return parse_letter(advanced(letter.text.encode(), "read"), letter.path)
         return letter
@@ -1523,22 +1547,32 @@ class Mailbox(MailFiles):
             self.unsynced = ""
             return news
 
-    def chain_count(self, letter: Letter, to: str, files: Sequence[str]) -> int:
-        """How many letters the chain that ends with this one has brought to an agent."""
-        unvisited: dict[int, set[str]] = defaultdict(set)  # so that a circular chain ends
-        for path in files:
-            unvisited[number_in(path)].add(path)
-        count = 1 if letter.to == to else 0
-        while letter.reply_to is not None and count <= self.budget:
-            paths = unvisited[letter.reply_to]
-            earlier = self._letters_between(letter.to, letter.sender, paths)
+    def is_past_budget(self, letter: Letter, files: Sequence[str]) -> bool:
+        """Whether its chain, with every branch, has brought its recipient too many letters."""
+        line = self._line_to(letter, files)
+        if len(line) <= min(LONGEST_ERRAND, self.budget):
+            return False
+        chain = {(each.seq, each.to) for each in line}
+        since = [path for path in files if line[-1].seq < number_in(path) < letter.seq]
+        for other in self.letters(since):
+            if (other.previous, other.sender) in chain:
+                chain.add((other.seq, other.to))
+        return sum(to == letter.to for _, to in chain) > self.budget
+
+    def _line_to(self, letter: Letter, files: Sequence[str]) -> Sequence[Letter]:
+        """The letter, the one that led to it, and so on."""
+        line = [letter]
+        by_number: dict[int | None, list[str]] = defaultdict(list)
+        for path in files if letter.previous else ():
+            by_number[number_in(path)].append(path)
+        while paths := by_number[letter.previous]:
+            earlier = [each for each in self.letters(paths) if each.led_to(letter)]
             if not earlier:
                 break
             letter = earlier[0]
-            paths.remove(letter.path)
-            if letter.to == to:
-                count += 1
-        return count
+            paths.remove(letter.path)  # so that a circular chain ends
+            line.append(letter)
+        return line
 
     def _read_settings(self, env: str | Path | None) -> Settings:
         named = env or os.environ.get("AGENTS_ENV")
@@ -1599,12 +1633,18 @@ class Mailbox(MailFiles):
             f"reply_to should be a letter from {peer} to {self.me}. There are: {listed(received)}."
         )
 
-    def _letter_being_handled(self, peer: str, files: Sequence[str]) -> Letter | None:
-        """The peer's latest letter that a watcher has claimed."""
+    def _links_to_work(self, peer: str, files: Sequence[str]) -> tuple[int | None, int | None]:
+        """`reply_to` and `follows`, by the letters that a watcher has claimed or that were read."""
         since = time.time() - CLAIM_SECONDS
         claimed = [path for path, claim in self.claims().items() if claim["at"] > since]
         letters = self.letters(path for path in claimed if path in files)
-        return next((letter for letter in reversed(letters) if letter.sender == peer), None)
+        if from_peer := [letter for letter in letters if letter.sender == peer]:
+            return from_peer[-1].seq, None
+        if letters:
+            return None, letters[-1].seq
+        last_read = self.root / self._last_read_path
+        is_recent = last_read.exists() and last_read.stat().st_mtime > since
+        return None, whole_number(last_read.read_text()) if is_recent else None
 
     def _make_folder(self, agent: str, files: Sequence[str]) -> str:
         """The folder that an agent writes in. Of two, the one in use."""
@@ -1695,7 +1735,7 @@ class Watcher:
             is_waiting = letter.status == "pending" or letter.path in retries
             if letter.to != box.me or not is_waiting:
                 continue
-            if letter.reply_to is not None and box.chain_count(letter, box.me, files) > box.budget:
+            if box.is_past_budget(letter, files):
                 box.warn(
                     f"Held {letter.path}: its chain of replies is too long. "
                     "Read it, or raise TEAM_TASK_BUDGET."

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -101,6 +102,62 @@ def test_two_watchers_that_never_set_reply_to_still_stop(oak):
         chat(box)
     assert len(oak.list()) == len(pine.list()) == 60 and not pine.list(pending=True)
     assert oak.send("pine", "another task", "x").reply_to is None
+
+
+def ring_of(size, tmp_path):
+    env = put(tmp_path, "agents.env", "TEAM_TASK_BUDGET=5\nTEAM_MAILBOX=mail\n")
+    boxes = [Mailbox(me=f"agent{number}", env=env) for number in range(size)]
+    for box in boxes:
+        box.join()
+    boxes[0].send("agent1", "task", "x")
+    return boxes
+
+
+@pytest.mark.parametrize("size", [2, 3, 7])
+@pytest.mark.parametrize("readers", [0, 1, 7])  # those who have no watcher, as over MCP
+def test_a_ring_of_any_size_ends_at_the_budget(tmp_path, size, readers):
+    boxes = ring_of(size, tmp_path)
+
+    def take_turn(number):
+        def pass_on(*_):
+            with contextlib.suppress(Refused):
+                Mailbox(me=box.me, env=tmp_path / "agents.env").send(following, "more", "x")
+            return True
+
+        box, following = boxes[number], boxes[(number + 1) % size].me
+        if number < readers:
+            for letter in box.list(pending=True):
+                pass_on(box.read(letter.seq))
+        else:
+            Watcher(box).once(pass_on)
+
+    for number in list(range(size)) * 9:
+        take_turn(number)
+    assert [len(box.list()) for box in boxes] == [5] * size
+
+
+def test_agents_that_each_write_to_all_others_end_at_the_budget(tmp_path):
+    boxes = ring_of(3, tmp_path)
+
+    def tell_all(box, *_):
+        for peer in box.peers():
+            with contextlib.suppress(Refused):
+                box.send(peer, "news", "x")
+        return True
+
+    for box in boxes * 3:
+        Watcher(box).once(partial(tell_all, box))
+    assert [len(box.list()) for box in boxes] == [5] * 3
+    assert not any(Watcher(box).due() for box in boxes)
+
+
+def test_many_errands_are_no_ring(tmp_path):
+    client, hub, worker = ring_of(3, tmp_path)
+    job = hub.read(1)
+    for _ in range(12):
+        errand = worker.read(hub.send(worker.me, "errand", "x").seq)
+        hub.read(worker.send(hub.me, "done", "x", errand.seq).seq)
+    assert hub.send(client.me, "done", "x", job.seq).reply_to == 1
 
 
 def test_progress_joins_the_chain_but_is_no_answer(oak):

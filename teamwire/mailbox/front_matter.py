@@ -11,7 +11,7 @@ from teamwire.core.text import encoding_of
 
 LARGEST_BODY = 1_000_000  # bytes
 LARGEST_FILE = LARGEST_BODY + 10_000
-FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "timestamp")
+FIELDS = ("from", "to", "status", "seq", "topic", "reply_to", "follows", "timestamp")
 BOM = "\ufeff"
 QUOTED_VALUE = r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|[“‘](.*)[”’])\s*(?:#|$)"""
 

@@ -28,10 +28,15 @@ class Letter(NamedTuple):
     status: str
     topic: str
     reply_to: int | None
+    follows: int | None  # the letter to its writer that led to it, if it answers none
     timestamp: str
     path: str  # inside the mailbox, with /
     body: str
     text: str  # the whole file, with no BOM and with LF line ends
+
+    @property
+    def previous(self) -> int | None:
+        return self.follows if self.reply_to is None else self.reply_to
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -44,6 +49,10 @@ class Letter(NamedTuple):
             "timestamp": self.timestamp,
             "path": self.path,
         }
+
+    def led_to(self, later: "Letter") -> bool:
+        """For the letter whose number the later one gives, which two writers may have used."""
+        return self.to == later.sender and (later.reply_to is None or self.sender == later.to)
 
     def goes(self, sender: str, to: str) -> bool:
         return self.sender == sender and self.to == to
@@ -92,6 +101,7 @@ def parse_letter(data: bytes, path: str = "") -> Letter:
         status=status,
         topic=values["topic"],
         reply_to=int(reply_to) if reply_to.isdecimal() else None,
+        follows=whole_number(values["follows"]) or None,
         timestamp=values["timestamp"],
         path=path,
         body=_joined_with_lf(lines[body_line:]),
@@ -124,7 +134,13 @@ def utc_timestamp() -> str:
 
 
 def new_letter(
-    seq: int, sender: str, to: str, topic: str, body: str, reply_to: int | None
+    seq: int,
+    sender: str,
+    to: str,
+    topic: str,
+    body: str,
+    reply_to: int | None,
+    follows: int | None = None,
 ) -> tuple[str, bytes]:
     """A new letter's file name and content."""
     slug = slug_of(topic)
@@ -135,6 +151,7 @@ def new_letter(
         "seq": seq,
         "topic": _yaml_text(slug),
         "reply_to": reply_to,
+        "follows": follows,
         "timestamp": utc_timestamp(),
     }
     head = "".join(f"{key}: {value}\n" for key, value in values.items() if value is not None)

@@ -139,6 +139,8 @@ class GitRemote:
         for reply in box.letters(unpushed):
             if reply.goes(old.to, old.sender) and reply.reply_to == old.seq:
                 box.write(reply.path, with_field(box.data(reply.path), "reply_to", seq))
+            elif reply.sender == old.to and reply.follows == old.seq:
+                box.write(reply.path, with_field(box.data(reply.path), "follows", seq))
         if path == self.unannounced:
             self.unannounced = new_path
         else:

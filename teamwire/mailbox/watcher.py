@@ -63,7 +63,7 @@ class Watcher:
             is_waiting = letter.status == "pending" or letter.path in retries
             if letter.to != box.me or not is_waiting:
                 continue
-            if letter.reply_to is not None and box.chain_count(letter, box.me, files) > box.budget:
+            if box.is_past_budget(letter, files):
                 box.warn(
                     f"Held {letter.path}: its chain of replies is too long. "
                     "Read it, or raise TEAM_TASK_BUDGET."

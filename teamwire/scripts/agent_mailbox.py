@@ -5,7 +5,7 @@
 """A mailbox of Markdown files, one a letter, for agents that share a folder or a git repository.
 
 Exit: 0 done, 1 a COMMAND failed in `watch --once`, 2 bad input or configuration,
-3 refused (a secret, or a reply chain past its budget).
+3 refused (a secret, or a chain of letters past its budget).
 """
 
 from __future__ import annotations
