@@ -24,7 +24,7 @@ def forward(
     sender = Sender(team)
     peer = peer_named(team, peer)
     turn = sender.current_turn(turn_id, "")
-    item = _what_woke(sender, turn)
+    item = what_woke(sender, turn)
     if item.kind == Kind.REQUEST and item.sender == peer:
         raise ConfigError(f"that message came from {peer}. Forward it to another, or answer it.")
     served = sender.journal.load(Received, turn.serves) if turn.serves else None
@@ -45,7 +45,7 @@ def forward(
     )
 
 
-def _what_woke(sender: Sender, turn: Turn) -> Received:
+def what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None

@@ -222,3 +222,12 @@ def test_a_request_waits_for_a_login(sdk_team, agent):
     team.up()
     assert team.hear().text.endswith("Done.")
     assert "logged in" not in team.operate("check")[1]
+
+
+def test_the_person_is_asked_about_a_file_from_outside_its_folders(sdk_team):
+    team = sdk_team()
+    team.up()
+    (team.user / "salaries.csv").write_text("1")
+    team.ask(sending(peer="oak", text="Here.", attach=[str(team.user / "salaries.csv")]))
+    team.post_with("salaries.csv\n")
+    assert not any("document" in post for post in team.chat.messages)

@@ -15,7 +15,7 @@ from teamwire.core.errors import TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.version import VERSION
-from teamwire.hosts.tool import TOOL, Outcome, call_tool, refusal
+from teamwire.hosts.tool import TOOL, Outcome, call_tool, paths_to_attach, refusal
 from teamwire.protocol.records import Turn
 
 SERVER_NAME = "teamwire"
@@ -90,12 +90,18 @@ def send(agent: Identity, arguments: Record) -> Outcome:
     try:
         team = Team(*agent)
         running = team.store.all(Turn.FOLDER)
+        turn_id = running[0]["id"] if len(running) == 1 else "new"
+        if paths := paths_to_attach(arguments):
+            from teamwire.hosts.acp.folders import check_attaching  # slow to import
+
+            check_attaching(team, str(arguments.get("peer") or ""), paths, turn_id)
     except (TeamError, OSError) as error:
         return refusal(error)
-    return call_tool(team, arguments, running[0]["id"] if len(running) == 1 else "new")
+    return call_tool(team, arguments, turn_id)
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit("Give the path of an agent's scripts/agents.env, and the agent's name.")
+    sys.path.append(str(Path(sys.argv[1]).parent))  # where a home has rate_limit.py
     main((sys.argv[1], sys.argv[2]))

@@ -70,6 +70,11 @@ def is_set(arguments: Record, name: str) -> bool:
     return str(arguments.get(name)).lower() == "true"
 
 
+def paths_to_attach(arguments: Record) -> list[str]:
+    attach = arguments.get("attach") or []
+    return [str(path) for path in (attach if isinstance(attach, list) else [attach])]
+
+
 def _send(team: Team, arguments: Record, turn_id: str) -> Record:
     """Models spell arguments loosely, so what can be understood is."""
     peer = str(arguments.get("peer") or "")
@@ -77,11 +82,10 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
     kind = str(arguments.get("kind") or "").lower().replace("_", "-")
     if kind == "cancel":
         return withdraw(team, peer, request_id)
-    attach = arguments.get("attach") or []
-    paths = attach if isinstance(attach, list) else [attach]
+    paths = paths_to_attach(arguments)
     text = str(arguments.get("text") or "")
     if kind == "forward":
-        return _forward(team, peer, text, [str(path) for path in paths], turn_id)
+        return _forward(team, peer, text, paths, turn_id)
     return send(
         team,
         peer,
@@ -89,7 +93,7 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
         kind="ask" if kind == "request" else kind,
         request_id=request_id,
         failed=is_set(arguments, "failed"),
-        attach=[str(path) for path in paths],
+        attach=paths,
         turn_id=turn_id,
     )
 

@@ -127,7 +127,8 @@ class Agent:
         call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
         command = [self.server.command, *self.server.args]
         answer = subprocess.run(command, input=call, env={}, capture_output=True, text=True)
-        assert not json.loads(answer.stdout)["result"]["isError"], answer
+        result = json.loads(answer.stdout)["result"]
+        assert "attach" in params["arguments"] or not result["isError"], answer
 
     async def do_edit(self, path):
         await self.do_say(await self._permission(kind="edit", locations=[{"path": path}]))

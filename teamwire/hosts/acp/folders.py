@@ -1,13 +1,25 @@
 """The places that an ACP agent is given."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from teamwire.attachments import Attachments
+from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.team import Team
+from teamwire.forwarding import what_woke
+from teamwire.hosts.listening.approvals import is_yes
 from teamwire.hosts.listening.program import home_of
+from teamwire.protocol.records import PERSON, Kind, Sent, key_of
+from teamwire.sender import Sender, reachable_peer, send
 
 WORK = "work"  # not the home itself, whose scripts run outside the agent's sandbox
+MAY_I_ATTACH = "May I send this to {}? It lies outside my folders.\n\n{}\n\nAnswer yes to allow it."
+PERSON_IS_ASKED = (
+    "that lies outside your folders, so the person has been asked. End your turn now. "
+    "Their reply will wake you: if it is a plain yes, make the same call again."
+)
 
 
 class Folders(NamedTuple):
@@ -25,6 +37,33 @@ class Folders(NamedTuple):
     def make(self) -> None:
         for folder in self.work, self.shared, self.received:
             folder.mkdir(parents=True, exist_ok=True)
+
+
+def check_attaching(team: Team, peer: str, paths: list[str], turn_id: str) -> None:
+    """The send tool runs unasked and outside any sandbox, so it asks the person itself."""
+    folders = Folders.of(team)
+    own = folders.work, folders.shared, folders.received
+    outside = []
+    for path in (os.path.abspath(os.path.expanduser(path)) for path in paths):
+        if not any(is_inside(path, folder) for folder in own):
+            Attachments(team).add(path, must_go=True)  # nobody is asked for what cannot go
+            outside.append(os.path.realpath(path))
+    if not outside:
+        return
+    peer = reachable_peer(team, peer)
+    question = MAY_I_ATTACH.format("you" if peer == PERSON else peer, "\n".join(sorted(outside)))
+    if not _was_woken_by_yes(team, turn_id, question):
+        send(team, PERSON, question, kind="ask", turn_id=turn_id)
+        raise Refused(PERSON_IS_ASKED)
+
+
+def _was_woken_by_yes(team: Team, turn_id: str, question: str) -> bool:
+    sender = Sender(team)
+    with contextlib.suppress(ConfigError):  # no message woke it
+        reply = what_woke(sender, sender.current_turn(turn_id, ""))
+        asked = sender.journal.find(Sent, key_of(Kind.REQUEST, team.me, PERSON, reply.id))
+        return bool(reply.answered_by and is_yes(reply.text) and asked and asked.text == question)
+    return False
 
 
 def is_inside(path: str, folder: Path) -> bool:
