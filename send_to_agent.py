@@ -2888,7 +2888,7 @@ PLACE_FOR_SECRETS = (
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(p12|pfx|jks|keystore|kdbx)"
 )
 TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
-LARGEST_UNPACKED = 100 * 2**20  # bytes of an archive that are searched
+LARGEST_SEARCHED = 100 * 2**20  # bytes, of all that an archive unpacks to
 MOST_LEFT_OUT_NAMED = 20
 
 
@@ -2940,13 +2940,6 @@ class Attachments:
             else:
                 self.add(path)
 
-    def remark(self) -> str:
-        """For both ends."""
-        listed = ", ".join(self.left_out[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
-        if len(self.left_out) > MOST_LEFT_OUT_NAMED:
-            listed += f", and {len(self.left_out) - MOST_LEFT_OUT_NAMED} more"
-        return listed and f"[Left out: {listed}.]"
-
     def _read(self, path: str) -> bytes:
         return within_limit(path, read_file(path, self.limit + 1), self.limit)
 
@@ -2971,8 +2964,7 @@ class Attachments:
                         f"{folder} is over {self.limit // 2**20} MiB as a zip. Send less."
                     )
             if not archive.namelist():
-                problem = f"{folder} holds no files that may be sent. Check the path."
-                raise ConfigError(f"{problem} {self.remark()}".rstrip())
+                raise ConfigError(f"{folder} holds no files that may be sent. Check the path.")
         return bundle.getvalue()
 
     def _files_within(self, folder: Path) -> Iterator[Path]:
@@ -2987,6 +2979,12 @@ class Attachments:
                 path = Path(parent, name)
                 if os.path.isfile(path) and path.resolve().is_relative_to(folder):
                     yield path
+
+
+def left_out_remark(files: list[str]) -> str:
+    listed = ", ".join(files[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+    more = len(files) - MOST_LEFT_OUT_NAMED
+    return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
 
 
 def within_limit(path: str, content: bytes, limit: int) -> bytes:
@@ -3023,7 +3021,7 @@ def _private_name(path: str) -> str:
 
 def _unpacked(content: bytes) -> Iterator[Upload]:
     """The files in a zip or a tar, and then, with no name, the file itself."""
-    room = LARGEST_UNPACKED
+    room = LARGEST_SEARCHED
     with contextlib.suppress(Exception):  # each format and compressor has errors of its own
         for name, member in _members(content):
             data = member.read(room) if member else b""
@@ -3524,21 +3522,22 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
-    remarks = {"left_out": masked(attached.remark(), attached.known)} if attached.left_out else {}
+    left_out = {"left_out": [masked(file, attached.known) for file in attached.left_out]}
     if dry_run:
-        tell(sender.rehearse(message).to_dict() | remarks)
-        return message.to_dict() | remarks
+        tell(sender.rehearse(message).to_dict() | left_out)
+        return message.to_dict() | left_out
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict() | remarks)
-    return message.to_dict() | remarks
+        tell(message.to_dict() | left_out)
+    return message.to_dict() | left_out
 
 
 def describe(message: Record) -> str:
     """One line for the agent on what `send` returned: what happened, and what to do next."""
-    return f"{summary_of_send(Sent.from_dict(message))} {message.get('left_out', '')}".rstrip()
+    summary = summary_of_send(Sent.from_dict(message))
+    return f"{summary} {left_out_remark(files)}" if (files := message.get("left_out")) else summary
 
 
 def make_draft(
@@ -3558,7 +3557,7 @@ def make_draft(
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
     if attached.left_out:
-        text = f"{text}\n\n{attached.remark()}".lstrip("\n")
+        text = f"{text}\n\n{left_out_remark(attached.left_out)}".lstrip("\n")
     if not (text.strip() or files or for_person):
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."
@@ -3839,7 +3838,7 @@ def forward(
     sender = Sender(team)
     peer = peer_named(team, peer)
     turn = sender.current_turn(turn_id, "")
-    item = _what_woke(sender, turn)
+    item = what_woke(sender, turn)
     if item.kind == Kind.REQUEST and item.sender == peer:
         raise ConfigError(f"that message came from {peer}. Forward it to another, or answer it.")
     served = sender.journal.load(Received, turn.serves) if turn.serves else None
@@ -3860,7 +3859,7 @@ def forward(
     )
 
 
-def _what_woke(sender: Sender, turn: Turn) -> Received:
+def what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None

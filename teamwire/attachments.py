@@ -22,7 +22,7 @@ PLACE_FOR_SECRETS = (
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(p12|pfx|jks|keystore|kdbx)"
 )
 TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
-LARGEST_UNPACKED = 100 * 2**20  # bytes of an archive that are searched
+LARGEST_SEARCHED = 100 * 2**20  # bytes, of all that an archive unpacks to
 MOST_LEFT_OUT_NAMED = 20
 
 
@@ -74,13 +74,6 @@ class Attachments:
             else:
                 self.add(path)
 
-    def remark(self) -> str:
-        """For both ends."""
-        listed = ", ".join(self.left_out[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
-        if len(self.left_out) > MOST_LEFT_OUT_NAMED:
-            listed += f", and {len(self.left_out) - MOST_LEFT_OUT_NAMED} more"
-        return listed and f"[Left out: {listed}.]"
-
     def _read(self, path: str) -> bytes:
         return within_limit(path, read_file(path, self.limit + 1), self.limit)
 
@@ -105,8 +98,7 @@ class Attachments:
                         f"{folder} is over {self.limit // 2**20} MiB as a zip. Send less."
                     )
             if not archive.namelist():
-                problem = f"{folder} holds no files that may be sent. Check the path."
-                raise ConfigError(f"{problem} {self.remark()}".rstrip())
+                raise ConfigError(f"{folder} holds no files that may be sent. Check the path.")
         return bundle.getvalue()
 
     def _files_within(self, folder: Path) -> Iterator[Path]:
@@ -121,6 +113,12 @@ class Attachments:
                 path = Path(parent, name)
                 if os.path.isfile(path) and path.resolve().is_relative_to(folder):
                     yield path
+
+
+def left_out_remark(files: list[str]) -> str:
+    listed = ", ".join(files[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+    more = len(files) - MOST_LEFT_OUT_NAMED
+    return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
 
 
 def within_limit(path: str, content: bytes, limit: int) -> bytes:
@@ -157,7 +155,7 @@ def _private_name(path: str) -> str:
 
 def _unpacked(content: bytes) -> Iterator[Upload]:
     """The files in a zip or a tar, and then, with no name, the file itself."""
-    room = LARGEST_UNPACKED
+    room = LARGEST_SEARCHED
     with contextlib.suppress(Exception):  # each format and compressor has errors of its own
         for name, member in _members(content):
             data = member.read(room) if member else b""

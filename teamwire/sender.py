@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from teamwire.attachments import Attachments
+from teamwire.attachments import Attachments, left_out_remark
 from teamwire.core.errors import (
     Banned,
     ConfigError,
@@ -116,21 +116,22 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
-    remarks = {"left_out": masked(attached.remark(), attached.known)} if attached.left_out else {}
+    left_out = {"left_out": [masked(file, attached.known) for file in attached.left_out]}
     if dry_run:
-        tell(sender.rehearse(message).to_dict() | remarks)
-        return message.to_dict() | remarks
+        tell(sender.rehearse(message).to_dict() | left_out)
+        return message.to_dict() | left_out
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict() | remarks)
-    return message.to_dict() | remarks
+        tell(message.to_dict() | left_out)
+    return message.to_dict() | left_out
 
 
 def describe(message: Record) -> str:
     """One line for the agent on what `send` returned: what happened, and what to do next."""
-    return f"{summary_of_send(Sent.from_dict(message))} {message.get('left_out', '')}".rstrip()
+    summary = summary_of_send(Sent.from_dict(message))
+    return f"{summary} {left_out_remark(files)}" if (files := message.get("left_out")) else summary
 
 
 def make_draft(
@@ -150,7 +151,7 @@ def make_draft(
     if re.search("[\ud800-\udfff]", text):
         raise ConfigError(NOT_TEXT)
     if attached.left_out:
-        text = f"{text}\n\n{attached.remark()}".lstrip("\n")
+        text = f"{text}\n\n{left_out_remark(attached.left_out)}".lstrip("\n")
     if not (text.strip() or files or for_person):
         raise ConfigError(
             "the text is empty. Give it as TEXT, with --file FILE, or on standard input."

@@ -30,6 +30,7 @@ def test_hermes_is_given_what_was_said_or_its_own_token(answer, given):
         ("Done.\n\nNO_REPLY\n ▉", "Done. ▉"),
         ("HEARTB ▉", ""),
         ("Half a sent ▉", "Half a sent ▉"),
+        ("It is sk-ant-api03-aB3d ▉", "It is … ▉"),
         ("Is it ready?\nNO", "Is it ready?\nNO"),
         ("NO_REPLY\n\nEine Datei fehlt.", "Eine Datei fehlt."),
     ],

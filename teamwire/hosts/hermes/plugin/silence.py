@@ -9,6 +9,7 @@ HERMES_WARNING = "\n\n⚠️"  # Hermes 0.19 adds one before any hook sees the a
 WORDS_TAKEN_FOR_SILENCE = re.compile(r"^[^\w\n]*(?:no +reply|silent)\W*\Z", re.I | re.M)
 STREAM_CURSOR = " ▉"
 UNFINISHED_TOKEN = re.compile(rf"^[A-Z_\[\]*` ]*(?={STREAM_CURSOR}\Z)", re.M)
+UNFINISHED_WORD = re.compile(rf"(?<![!-~])[!-~]{{9,}}+(?={STREAM_CURSOR}\Z)")  # maybe half a secret
 
 
 def without_token(answer: str) -> str:
@@ -43,5 +44,6 @@ def for_chat(text: str) -> str:
     """For text that has not passed `for_hermes`: what is streamed, or was added to afterwards."""
     if not text.endswith(STREAM_CURSOR):
         return without_token(text)
-    so_far = without_token(UNFINISHED_TOKEN.sub("", text).removesuffix(STREAM_CURSOR))
+    text = UNFINISHED_WORD.sub("…", UNFINISHED_TOKEN.sub("", text))
+    so_far = without_token(text.removesuffix(STREAM_CURSOR))
     return so_far and so_far.rstrip() + STREAM_CURSOR
