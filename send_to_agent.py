@@ -321,6 +321,11 @@ def decode_text(data: bytes) -> str:
     return data.decode(encoding_of(data)).removeprefix("\ufeff")
 
 
+def encodable(text: str) -> str:
+    """With a ? for each byte that was no UTF-8, as in a file's name."""
+    return text.encode(errors="replace").decode()
+
+
 def digest(*parts: object) -> str:
     """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
@@ -2956,7 +2961,7 @@ class Attachments:
                 if reason := _private_name(target) or why_private(name, content, self.known):
                     self.left_out.append(f"{name} ({reason})")
                     continue
-                member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+                member = zipfile.ZipInfo(encodable(name))
                 member.external_attr = path.stat().st_mode << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)
                 if bundle.tell() > self.limit:
@@ -2982,7 +2987,7 @@ class Attachments:
 
 
 def left_out_remark(files: list[str]) -> str:
-    listed = ", ".join(files[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+    listed = encodable(", ".join(files[:MOST_LEFT_OUT_NAMED]))
     more = len(files) - MOST_LEFT_OUT_NAMED
     return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
 

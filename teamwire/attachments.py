@@ -11,7 +11,7 @@ from typing import IO
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.secrets import Known, secret_in
 from teamwire.core.team import Team, own_secrets
-from teamwire.core.text import read_file
+from teamwire.core.text import encodable, read_file
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.packing import Upload
 
@@ -90,7 +90,7 @@ class Attachments:
                 if reason := _private_name(target) or why_private(name, content, self.known):
                     self.left_out.append(f"{name} ({reason})")
                     continue
-                member = zipfile.ZipInfo(name.encode(errors="replace").decode())
+                member = zipfile.ZipInfo(encodable(name))
                 member.external_attr = path.stat().st_mode << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)
                 if bundle.tell() > self.limit:
@@ -116,7 +116,7 @@ class Attachments:
 
 
 def left_out_remark(files: list[str]) -> str:
-    listed = ", ".join(files[:MOST_LEFT_OUT_NAMED]).encode(errors="replace").decode()
+    listed = encodable(", ".join(files[:MOST_LEFT_OUT_NAMED]))
     more = len(files) - MOST_LEFT_OUT_NAMED
     return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
 

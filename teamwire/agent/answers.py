@@ -8,6 +8,7 @@ from teamwire.attachments import Attachments
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team, without_tokens
+from teamwire.core.text import encodable
 from teamwire.fetching import Whole
 from teamwire.journal import Journal
 from teamwire.protocol.clock import NEVER
@@ -118,7 +119,7 @@ class Answers:
         self._record_once(as_new_message(draft, Intent.ASK, turn), upload)
 
     def sendable(self, text: str) -> str:
-        return without_tokens(self.team, text).encode(errors="replace").decode()
+        return without_tokens(self.team, encodable(text))
 
     def _draft(
         self, request: Received, text: str, attach: Sequence[str] = (), failed: bool = False
@@ -126,7 +127,7 @@ class Answers:
         """Files that cannot be sent must not cost the asker the words."""
         team = self.team
         peer = reachable_peer(team, request.sender)
-        text = text.encode(errors="replace").decode()
+        text = encodable(text)
         try:
             attached = self._attached(attach)
             attached.add_named(peer, text)
@@ -134,7 +135,7 @@ class Answers:
         except TeamError as error:
             if not (attach or text.strip()):
                 raise
-            remark = self.sendable(unsent_files_remark(str(error)))
+            remark = encodable(unsent_files_remark(str(error)))
             return make_draft(team, peer, text + remark, Attachments(team), failed)
 
     def _attached(self, paths: Sequence[str]) -> Attachments:
@@ -148,7 +149,7 @@ class Answers:
     ) -> tuple[Sent, Upload | None]:
         team = self.team
         attached = self._attached(attach)
-        draft, upload = make_draft(team, PERSON, self.sendable(text), attached, for_person=True)
+        draft, upload = make_draft(team, PERSON, encodable(text), attached, for_person=True)
         address_to_person(draft, turn, team.topic(team.me), team.people())
         return draft, upload
 

@@ -42,6 +42,11 @@ def decode_text(data: bytes) -> str:
     return data.decode(encoding_of(data)).removeprefix("\ufeff")
 
 
+def encodable(text: str) -> str:
+    """With a ? for each byte that was no UTF-8, as in a file's name."""
+    return text.encode(errors="replace").decode()
+
+
 def digest(*parts: object) -> str:
     """A short hash that ids are made of. It hashes `repr`, so give it plain values, no enums."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
