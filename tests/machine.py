@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +38,13 @@ class Machine:
         self._ups = 0
         stack.callback(self._kill_gateways)
         keep_root_offline(self.root)
+
+    def move_root(self, root):
+        """As HERMES_HOME does."""
+        shutil.move(self.root, root)
+        self.root = root
+        self.homes = {name: root / "profiles" / name for name in self.bots}
+        self.env["HERMES_HOME"] = str(root)
 
     def another(self, folder):
         return Machine(folder, self._stack, self.chat, self.model, self.bots)

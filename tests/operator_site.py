@@ -84,8 +84,8 @@ def bare_site(tmp_path, monkeypatch, capsys):
     """No team file yet, and no Hermes on PATH."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.delenv("AGENTS_ENV", raising=False)
-    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    for name in "AGENTS_ENV", "HERMES_HOME", "XDG_STATE_HOME":
+        monkeypatch.delenv(name, raising=False)
     return Site(tmp_path, capsys)
 
 

@@ -11,6 +11,7 @@ from teamwire.hosts.hermes.mailbox_gate import JOBS_FILE
 from teamwire.operator.bundle import SOURCE
 from teamwire.setup.words import duration, listed, one_line
 from tests.hermes import HERMES, needs_hermes
+from tests.test_up import add_a_broken_hermes
 
 
 @pytest.mark.parametrize(
@@ -79,10 +80,22 @@ def test_check_before_apply_does_not_advise_starting_a_gateway(site):
     assert output.count("is not set up") == 3 and " up`" not in output
 
 
+# As today's installer writes it: the environment is chosen inside, and no path shows it.
+LAUNCHER = """#!/bin/sh
+[ "$1" = --run-module ] && shift && exec {python} -I -m "$@"
+exit 2
+"""
+
+
 @needs_hermes
-def test_a_soul_that_hermes_would_drop_is_named_with_its_line(site, monkeypatch):
+@pytest.mark.parametrize("wrapper", ["", '#!/bin/sh\nexec "{hermes}" "$@"\n', LAUNCHER])
+def test_a_soul_that_hermes_would_drop_is_named_with_its_line(site, monkeypatch, wrapper):
     site.run("apply")
-    monkeypatch.setenv("PATH", f"{HERMES.parent}:{os.defpath}")
+    hermes = site.root / "bin/hermes"
+    hermes.parent.mkdir()
+    hermes.write_text(wrapper.format(hermes=HERMES, python=HERMES.with_name("python")))
+    hermes.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{(hermes if wrapper else HERMES).parent}:{os.defpath}")
     role = site.root / "reviewer.md"
     role.write_text("Reviewer: reads code.\n\nCheck in with oak every hour.\n")
     site.add(f"ELM_ROLE={role}")
@@ -98,7 +111,13 @@ def test_a_soul_that_hermes_would_drop_is_named_with_its_line(site, monkeypatch)
     )
     assert "FAULT  Hermes will load none of" in site.run("check", expect=1)
     role.write_text("Reviewer: reads code.\n")
-    assert "will load none" not in site.run("apply")
+    output = site.run("apply")
+    assert "will load none" not in output and "could not be asked" not in output
+
+
+def test_a_hermes_that_cannot_scan_is_not_passed_over_in_silence(site):
+    add_a_broken_hermes(site)
+    assert "could not be asked whether it will load each SOUL.md" in site.run("apply")
 
 
 def test_lists_times_and_excerpts_in_words():

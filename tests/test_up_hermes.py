@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import tempfile
 import threading
@@ -117,6 +118,37 @@ def test_a_gateway_started_by_hand_is_used_and_restarted_only_for_a_change(machi
     assert "No faults" in here.run("check")
     here.run("down")
     assert up.wait(10) == 0 and not here.gateways()
+
+    if IS_NEWER:  # whose `hermes chat` starts the root's gateway
+        owners = here.by_hand(here.root)
+        assert "'oak' is parked" in owners.log() and not owners.is_connected("oak")
+        assert "Nothing of this team is running" in here.run("down")
+        assert owners.process.poll() is None
+        here.up()
+
+
+def test_a_hermes_with_another_root_and_no_telegram_library_is_told_the_fix(machine):
+    here = machine(lambda call: "Here I am.", "oak:peer", init=False)
+    here.move_root(here.folder / "data")
+    here.init("oak:peer")
+    assert "hermes -p oak model" in here.run("up", expect=2)
+    assert str(here.homes["oak"]) in here.hermes("-p", "oak", "config", "path")
+    here.choose_models()
+
+    offline = shutil.copytree(here.env["PYTHONPATH"], here.folder / "offline")
+    with open(offline / "sitecustomize.py", "a") as start_up:
+        start_up.write("sys.modules['telegram'] = None\n")
+    with_library, here.env["PYTHONPATH"] = here.env["PYTHONPATH"], str(offline)
+    said = here.run("up", expect=1)
+    assert "lacks its Telegram library" in said and "hermes pm install --extra telegram" in said
+    assert "again" not in said and not here.gateways()
+
+    here.env["PYTHONPATH"] = with_library
+    del here.env["HERMES_HOME"]
+    here.up()
+    here.say("Are you there?", to="oak")
+    here.wait_for_post("Here I am.")
+    assert not (here.folder / ".hermes/profiles").exists()
 
 
 FAILS_THE_ADAPTERS_FIRST_LOAD = """

@@ -35,6 +35,7 @@ class HostSetup(ABC):
     brings_letters: ClassVar[bool] = False  # whether it wakes an agent for the mailbox
     settings_files: ClassVar[tuple[str, ...]] = ()
     private_files: ClassVar[tuple[str, ...]] = ()  # those that hold a token
+    marks_of_down: ClassVar[tuple[str, ...]] = ()  # files that keep it stopped, until `remove`
     drift_meanings: ClassVar[Mapping[str, str]] = {}  # by a part of a setting's name
 
     # --- Installing ---
@@ -68,7 +69,7 @@ class HostSetup(ABC):
         """Bring its scheduled jobs up to date, or remove them. Returns a line for each change."""
         return ""
 
-    def ignored_instructions(self, agents: list[Agent]) -> Iterable[str]:
+    def ignored_instructions(self, agents: list[Agent]) -> Iterable[Finding]:
         """For each agent whose instructions it would not read: why, and what to do."""
         return ()
 

@@ -21,7 +21,7 @@ from teamwire.setup.ownership import other_team_of
 from teamwire.setup.record import RECORD, SetupRecord
 from teamwire.setup.residents import find_resident
 from teamwire.setup.team_problems import read_team, team_problems
-from teamwire.setup.teamfile import LOCAL_AGENTS, OWN_SETTINGS, Agent, TeamFile
+from teamwire.setup.teamfile import LOCAL_AGENTS, OWN_SETTINGS, USUAL_ROOT, Agent, TeamFile
 
 PARALLEL_CALLS = 8
 TOPIC_TO_COME = "0"
@@ -93,6 +93,8 @@ def work_out(platform: PlatformSetup, replace_token: bool = False) -> Changes:
     """Writes nothing, and raises for whatever would stop the writing."""
     team = platform.team
     found, todo = survey(platform)
+    if team.root != USUAL_ROOT:  # so that a shell with another HERMES_HOME finds the same homes
+        found |= {one.key("HOME"): str(one.home) for one in team.members if not one.get("HOME")}
     team.change_later(found)
     former_names.refuse_while_running(team)
     team.refuse(team_problems(team))  # the ids just learnt may clash
@@ -256,7 +258,7 @@ def faults_to_fix(platform: PlatformSetup) -> Iterator[str]:
         advice = "Put your user id in TEAM_HUMANS and apply again, or nobody will heed you."
         yield f"{advice} {platform.humans_help}"
     for host, agents in by_host(platform.team.members):
-        yield from host.ignored_instructions(agents)
+        yield from (f"{each.what} {each.fix}" for each in host.ignored_instructions(agents))
 
 
 def steps_to_start(changed: list[Agent]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from teamwire.operator import running, supervisor
 from teamwire.operator.running import say
 from teamwire.operator.state import runs_as_listener
 from teamwire.setup.locks import GRACE_SECONDS
+from teamwire.setup.record import RECORD
 from teamwire.setup.team_problems import read_team
 from teamwire.setup.teamfile import TeamFile
 from teamwire.setup.words import listed
@@ -16,7 +17,8 @@ from teamwire.setup.words import listed
 
 def run(args: argparse.Namespace) -> int:
     team = read_team(args.env)
-    runners = list(filter(has_something_to_stop, running.runners_for(team.members)))
+    every_runner = running.runners_for(team.members)
+    runners = list(filter(has_something_to_stop, every_runner))
     ups = set()
     for agent in team.members:
         process = running.up_process(agent)
@@ -25,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
             say(f"Stopped `up` (process {process.pid}).")
             ups.add(process)
     all_stopped = stop_all(team, runners)
+    for runner in set(every_runner) - set(runners):
+        keep_stopped(runner)
     listeners = [agent.name for agent in team.members if runs_as_listener(agent)]
     if listeners:
         say(f"Left running: {listed(listeners)}. Stop each `listen` where it was started.")
@@ -34,9 +38,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def has_something_to_stop(runner: Runner) -> bool:
-    if runner.others() and not any(map(runner.includes, runner.homes)):
+    is_not_ours = runner.others() or not supervisor.started_by_up(runner)
+    if is_not_ours and not any(map(runner.includes, runner.homes)):
         return False
     return supervisor.is_alive(runner) or runner.service.exists()
+
+
+def keep_stopped(runner: Runner) -> None:
+    """Something else may start it, as `hermes chat` starts a gateway."""
+    for home in runner.homes:
+        if (home / RECORD).exists() and runner.includes(home):
+            runner.exclude(home)
 
 
 def stop_all(team: TeamFile, runners: Sequence[Runner]) -> bool:
@@ -53,6 +65,7 @@ def stop(team: TeamFile, runner: Runner) -> bool:
             runner.service.remove()
             say(f"Removed the service of {runner.name}. `setup_team.py up --service` puts it back.")
         supervisor.terminate(runner)
+        keep_stopped(runner)
         say(f"Stopped {runner.name}.")
         return True
     left = [agent.name for agent in agents if not runner.exclude(agent.home)]

@@ -2,7 +2,7 @@
 
 import argparse
 
-from teamwire.hosts.setups import set_jobs
+from teamwire.hosts.setups import HOSTS, set_jobs
 from teamwire.operator.invocation import as_typed
 from teamwire.setup import edits
 from teamwire.setup.drift import Drift, find_drift
@@ -55,7 +55,8 @@ def remove_from(agent: Agent, drift: Drift, dry_run: bool) -> None:
         print(*edits.describe(drift, in_full=True), sep="\n")
     else:
         edits.carry_out(drift)
-        (agent.home / LAST_APPLY).unlink(missing_ok=True)
+        for name in LAST_APPLY, *(name for host in HOSTS.values() for name in host.marks_of_down):
+            (agent.home / name).unlink(missing_ok=True)
         print(f"{agent.name}: removed from {agent.home}")
     print(job_change, end="")
     state = agent.home / "scripts/teamwire-state"

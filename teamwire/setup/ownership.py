@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from teamwire.setup.record import SetupRecord
 from teamwire.setup.teamfile import Agent, TeamFile
 
 
 def other_team_of(agent: Agent) -> Path | None:
     """The file of another team that set up this home, and still counts it as its own."""
-    path = Path(SetupRecord.read(agent.home).team_file)
-    if not path.is_file() or path.samefile(agent.team.path):
+    path = agent.team.other_team_in(agent.home)
+    if not path:
         return None
     homes = [member.home.resolve() for member in TeamFile.read(path).members]
     return path if agent.home.resolve() in homes else None

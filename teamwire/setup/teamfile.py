@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.settings import Settings, read_env, setting_name
 from teamwire.setup.documents import EnvDocument
+from teamwire.setup.record import RECORD, SetupRecord
 
 OWN_SETTINGS = "scripts/agents.env"  # in each home
 ROLES_FOLDER = Path(__file__).parent / "roles"
 ROLES = ("dispatcher", "designer", "programmer", "tester", "peer")
 DEFAULT_HOST = "hermes"
+USUAL_ROOT = "~/.hermes"
 
 TEAM_PREFIXES = ("TEAM", "TELEGRAM", "DISCORD", "AGENT")
 LOCAL_AGENTS = "TEAM_LOCAL_AGENTS"
@@ -38,6 +42,15 @@ URL_SCHEMES = {
 
 def is_id(text: str) -> bool:
     return bool(re.fullmatch(r"[1-9][0-9]{0,19}", text))
+
+
+def hermes_root() -> Path:
+    """The folder whose profiles `hermes -p NAME` finds in this shell."""
+    usual = Path(USUAL_ROOT).expanduser()
+    named = Path(os.path.abspath(os.path.expanduser(os.environ.get("HERMES_HOME") or usual)))
+    if named.resolve().is_relative_to(usual.resolve()):
+        return usual
+    return named.parent.parent if named.parent.name == "profiles" else named
 
 
 @dataclass(frozen=True)
@@ -90,7 +103,7 @@ class Agent:
 
     @property
     def default_home(self) -> str:
-        return f"~/.hermes/profiles/{self.name}"
+        return f"{self.team.root}/profiles/{self.name}"
 
     @property
     def home(self) -> Path:
@@ -143,6 +156,21 @@ class TeamFile(Settings):
             advice = "Write one with `setup_team.py init`, or name yours with --env FILE."
             raise ConfigError(f"There is no team file at {path}. {advice}")
         return cls(path, read_env(path))
+
+    @cached_property
+    def root(self) -> str:
+        """Where homes are by default. A team that was set up in the usual root stays there."""
+        usual = self.resolve(USUAL_ROOT)
+        homes = (usual / "profiles" / agent.name for agent in self.agents)
+        stays = hermes_root() == usual or any(
+            (home / RECORD).exists() and not self.other_team_in(home) for home in homes
+        )
+        return USUAL_ROOT if stays else str(hermes_root())
+
+    def other_team_in(self, home: Path) -> Path | None:
+        """The file of the team that set this home up, unless that is this one, or is gone."""
+        path = Path(SetupRecord.read(home).team_file)
+        return path if path.is_file() and not path.samefile(self.path) else None
 
     @property
     def members(self) -> list[Agent]:

@@ -3,7 +3,8 @@
 import json
 import re
 import socket
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ SOCKET = "gateway.sock"
 SOCKET_POINTER = "gateway.sock.path"
 MULTIPLEX = "gateway.multiplex_profiles"
 ANSWER_SECONDS = 40
+TURNS_OF_THIS_RUN = """
+    SELECT 1 FROM session_admissions
+    WHERE status IN ('queued', 'started') OR owner_epoch = (SELECT epoch FROM runtime_epoch)
+"""
 
 
 class Gateway:
@@ -31,7 +36,12 @@ class Gateway:
 
     @classmethod
     def started_from(cls, home: Path) -> "Gateway | None":
-        return cls(home) if locks.is_locked(home / LOCK) else None
+        if not locks.is_locked(home / LOCK):
+            return None
+        gateway = cls(home)
+        # From 0.23 on, the root's gateway also holds the lock of each profile that it serves.
+        shared = cls.started_from(root_of(home)) if is_profile(home) else None
+        return None if shared and gateway.pid and shared.pid == gateway.pid else gateway
 
     @classmethod
     def responsible_for(cls, home: Path) -> "Gateway | None":
@@ -83,7 +93,7 @@ class Gateway:
         return home == self.home or profile_name(home) in self.guests()
 
     def profiles_in_use(self) -> list[str]:
-        """Those with a bot or a job that it serves or, before it has said, that it would."""
+        """Those with a bot, job or chat that it serves or, before it has said, that it would."""
         root = root_of(self.home)
         profiles = {profile_name(home): home for home in [root, *root.glob("profiles/*/")]}
         names = [profile_name(self.home), *self.guests()]
@@ -93,7 +103,12 @@ class Gateway:
         return [
             name
             for name in names
-            if name in profiles and (self._links(name) or _has_bot_or_job(profiles[name]))
+            if name in profiles
+            and (
+                self._links(name)
+                or _has_bot_or_job(profiles[name])
+                or (has_said and _has_chat(profiles[name]))
+            )
         ]
 
     def link(self, home: Path, platform: str) -> dict[str, Any]:
@@ -136,6 +151,14 @@ def _would_be_served(home: Path) -> bool:
 def _has_bot_or_job(home: Path) -> bool:
     has_token = re.search(r"(?m)^[^#\n]*_BOT_TOKEN=\S", TextFile(home / homes.ENV).text)
     return bool(has_token or locks.read_json(home / "cron/jobs.json").get("jobs"))
+
+
+def _has_chat(home: Path) -> bool:
+    """From 0.23 on, the turns of `hermes chat`, the TUI and Desktop run in the gateway too."""
+    address = f"{(home / 'state.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as sessions:
+        return bool(sessions.execute(TURNS_OF_THIS_RUN).fetchone())
+    return False
 
 
 def has_run(home: Path) -> bool:

@@ -16,6 +16,7 @@ from teamwire.core.processes import run_program
 from teamwire.core.settings import setting_name
 from teamwire.hosts.hermes.profiles import is_profile, profile_name, root_of
 from teamwire.setup.documents import EnvDocument, parse_as_hermes
+from teamwire.setup.teamfile import hermes_root
 
 CONFIG = "config.yaml"
 ENV = ".env"
@@ -30,11 +31,6 @@ NOT_INSTALLED = (
     "There is no `hermes` on PATH. Install Hermes (https://github.com/NousResearch/hermes-agent), "
     "or add its folder to PATH. An agent that is not Hermes runs with `setup_team.py listen`."
 )
-
-
-def is_usual(home: Path) -> bool:
-    """Whether `hermes -p NAME` finds it."""
-    return root_of(home) == Path.home() / ".hermes"
 
 
 def is_used_by_hermes(home: Path) -> bool:
@@ -78,7 +74,7 @@ def provider_and_key(home: Path) -> tuple[str, str]:
 
 def typed(home: Path, arguments: str) -> str:
     """An indented line with the command that a person would type."""
-    if is_usual(home):
+    if root_of(home) == hermes_root():
         return f"\n       hermes -p {shlex.quote(profile_name(home))} {arguments}"
     return f"\n       HERMES_HOME={shlex.quote(str(home))} hermes {arguments}"
 

@@ -1,11 +1,13 @@
 """The plugins that go into a Hermes home, and whether the home is free for the agent's bot."""
 
+import os
 from pathlib import Path
 
 import reaction_feedback
 from teamwire.core.errors import ConfigError
 from teamwire.core.version import VERSION
-from teamwire.hosts.hermes.homes import ENV
+from teamwire.hosts.hermes.homes import CONFIG, ENV
+from teamwire.hosts.hermes.profiles import root_of
 from teamwire.hosts.hermes.settings import token_key
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.setup.documents import EnvDocument
@@ -31,6 +33,17 @@ def plugin_files() -> dict[str, File]:
 
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
+
+
+def refuse_another_user(home: Path) -> None:
+    """In Hermes's Docker image, `docker exec` runs as root and the gateway does not."""
+    config = root_of(home) / CONFIG
+    owner = config.lstat().st_uid if config.exists() else 0
+    if owner and not os.geteuid():
+        raise ConfigError(
+            f"Nothing was changed: {config} belongs to user {owner}, whose Hermes could not read "
+            f"what root writes. Run this as that user, as with `docker exec --user {owner}`."
+        )
 
 
 def refuse_another_bot(platform: PlatformSetup, agent: Agent) -> None:

@@ -16,11 +16,7 @@ from teamwire.setup.words import listed
 
 THEN_UP = "then run `setup_team.py up`."
 NO_GATE = "Its gateway runs without Teamwire's gate, so teammates cannot wake it."
-LOAD_FAILURE = re.compile(
-    r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d).*?"
-    r"(?:Failed to load plugin 'teamwire'|ERROR (?:\[\S+\] )?teamwire): (.*)",
-    re.MULTILINE,
-)
+LOAD_FAILURE = r"(?:Failed to load plugin 'teamwire'|ERROR (?:\[\S+\] )?teamwire): (.*)"
 
 
 def no_model(home: Path) -> Iterator[Finding]:
@@ -97,7 +93,7 @@ def why_no_gate(home: Path, gateway: Gateway, restart: str = UP) -> Finding:
         return obstacle
     if gateway.is_starting:
         return fault("Its gateway is still starting.", "Look again in a moment.", may_pass=True)
-    failures = _load_failures(home, gateway)
+    failures = _logged(LOAD_FAILURE, home, gateway)
     if not failures:
         cause = "The plugin is not loaded yet, as when the gateway started before apply."
         return fault(f"{NO_GATE} {cause}", restart)
@@ -108,11 +104,12 @@ def why_no_gate(home: Path, gateway: Gateway, restart: str = UP) -> Finding:
     return fault(f"{NO_GATE} The plugin failed to load: {quotes}.", fix)
 
 
-def _load_failures(home: Path, gateway: Gateway) -> list[str]:
-    """Those of this run. As it starts, a shared gateway logs every profile's, and names none."""
+def _logged(pattern: str, home: Path, gateway: Gateway) -> list[str]:
+    """In this run. As it starts, a shared gateway logs for every profile, and names none."""
+    line = re.compile(rf"^(\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d).*?{pattern}", re.MULTILINE)
     since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(gateway.started_at))
     for log in filter(Path.exists, (home / LOG, gateway.home / LOG)):
-        logged = LOAD_FAILURE.findall(log.read_text(errors="replace"))
+        logged = line.findall(log.read_text(errors="replace"))
         failures = [failure for at, failure in logged if at >= since]
         if failures:
             return list(dict.fromkeys(failures))
@@ -133,6 +130,20 @@ def not_served(home: Path, gateway: Gateway) -> Finding | None:
     )
 
 
+def no_library(home: Path, gateway: Gateway, platform: str) -> Finding | None:
+    """A fresh Hermes has none, and tries to install it as the gateway starts."""
+    name = platform.title()
+    if gateway.is_starting or gateway.link(home, platform).get("state") == "connected":
+        return None
+    if not _logged(f"(Platform '{name}' requirements not met)", home, gateway):
+        return None
+    return fault(
+        f"Hermes lacks its {name} library, or has installed it too late for this start.",
+        f"Run `hermes pm install --extra {platform}` (where pip installed Hermes: "
+        f"`pip install 'hermes-agent[messaging]'`), {THEN_UP}",
+    )
+
+
 def not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | None:
     link = gateway.link(home, platform)
     state = "starting" if gateway.is_starting else link.get("state")
@@ -140,7 +151,7 @@ def not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | None
         return None
     said = link.get("error_message") or state
     quote = f' Hermes says "{said}".' if said else ""
-    return fault(
+    return no_library(home, gateway, platform) or fault(
         f"Its gateway is not connected to {platform.title()}.{quote}",
         f"See `setup_team.py logs`, {THEN_UP}",
         may_pass=state != "fatal" or gateway.is_starting,

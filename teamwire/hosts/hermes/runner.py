@@ -66,7 +66,9 @@ class GatewayRunner:
     def launch(self) -> Launch:
         # --quiet, since its log files have the same lines.
         command = homes.command(self._home, "gateway", "run", "--quiet", "--external-supervisor")
-        return Launch(command, homes.environment(self._home), RESTART_CODE)
+        # In its Docker image, Hermes would else hand the gateway to a supervisor of its own.
+        environment = homes.environment(self._home) | {"HERMES_GATEWAY_NO_SUPERVISE": "1"}
+        return Launch(command, environment, RESTART_CODE)
 
     def is_running(self) -> bool:
         return self._gateway() is not None
@@ -106,6 +108,8 @@ class GatewayRunner:
         gateway = self._gateway()
         if not gateway or gateway.is_starting:
             return False
+        if problems.no_library(home, gateway, self._platform):
+            return True  # one that was installed since loads only at a start
         if home != self._home and gateway.takes_requests:
             return not gateway.is_shared()  # it started when there was only one profile
         has_given_up = gateway.link(home, self._platform).get("state") in (None, "fatal")

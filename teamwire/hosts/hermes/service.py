@@ -51,7 +51,7 @@ class GatewayService:
         homes.run(self.home, "gateway", "uninstall", *self._scope())
 
     def _refuse_a_shared_name(self) -> None:
-        has_own_name = is_profile(self.home) or homes.is_usual(self.home)
+        has_own_name = is_profile(self.home) or self.home == Path.home() / ".hermes"
         if not has_own_name and not homes.wants_one_gateway(self.home):
             raise ConfigError(
                 f"This Hermes would put the service of {self.home} in place of that of ~/.hermes, "

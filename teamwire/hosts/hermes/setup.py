@@ -15,7 +15,7 @@ from teamwire.hosts.hermes import (
     settings,
 )
 from teamwire.hosts.hermes.gateways import Gateway
-from teamwire.hosts.hermes.homes import CONFIG, ENV
+from teamwire.hosts.hermes.homes import CONFIG, ENV, PARKED
 from teamwire.hosts.hermes.runner import launching_home, runners
 from teamwire.hosts.hermes.soul_scan import blocked_souls
 from teamwire.hosts.runner import Runner
@@ -48,6 +48,7 @@ class HermesSetup(HostSetup):
     brings_letters = True
     settings_files = (CONFIG, ENV)
     private_files = (ENV,)
+    marks_of_down = (PARKED,)
     drift_meanings = settings.DRIFT_MEANINGS
 
     # --- Installing ---
@@ -65,6 +66,7 @@ class HermesSetup(HostSetup):
         install.refuse_another_bot(platform, agent)
 
     def must_make_home(self, agent: Agent) -> bool:
+        install.refuse_another_user(agent.home)
         return new_profile.needs_profile(agent)
 
     def make_home(self, agent: Agent) -> None:
@@ -73,7 +75,7 @@ class HermesSetup(HostSetup):
     def set_jobs(self, agent: Agent, wanted: bool, dry_run: bool) -> str:
         return cron.set_job(agent.home, cron.job_for(agent) if wanted else None, dry_run)
 
-    def ignored_instructions(self, agents: list[Agent]) -> Iterator[str]:
+    def ignored_instructions(self, agents: list[Agent]) -> Iterator[Finding]:
         return blocked_souls(agents)
 
     def steps_to_start(self, changed: list[Agent]) -> Iterator[str]:
@@ -120,7 +122,8 @@ class HermesSetup(HostSetup):
                 yield problems.why_no_gate(home, gateway, self.how_to_restart(agent))
         elif has_run:
             not_served = problems.not_served(home, gateway) if gateway else None
-            yield not_served or fault("Its gateway is down.", start)
+            fix = UP if (home / PARKED).exists() else start
+            yield not_served or fault("Its gateway is down.", fix)
         else:
             yield warning(
                 "No gateway has run for it here. "

@@ -115,7 +115,7 @@ def examine_team(platform: PlatformSetup) -> Iterator[Finding]:
             yield ok(f"{agent.name} lives elsewhere. Run check there for its home.")
     yield from guarded(pacers.examine(team))
     for host, agents in by_host(team.members):
-        yield from map(fault, host.ignored_instructions(agents))
+        yield from host.ignored_instructions(agents)
         yield from guarded(host.examine_together(agents))
 
 

@@ -8,7 +8,8 @@ find_python() {
     done
     for python in python3 python3.14 python3.13 python3.12 python3.11 python \
         "${HERMES_REAL_HOME:-$HOME}"/.hermes/hermes-agent/venv/bin/python \
-        "${HERMES_REAL_HOME:-$HOME}"/.hermes/installs/*/environments/*/venv/bin/python; do
+        "${HERMES_REAL_HOME:-$HOME}"/.hermes/installs/*/environments/*/venv/bin/python \
+        "$here"/../../../installs/*/environments/*/venv/bin/python; do
         "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
             </dev/null >/dev/null 2>&1 && return
     done
