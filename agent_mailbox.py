@@ -109,6 +109,7 @@ def decode_text(data: bytes) -> str:
 DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -235,6 +236,11 @@ class Settings:
     def hourly_cap(self) -> int:
         cap = self.count("TEAM_HOURLY_CAP")
         return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    @property
+    def daily_cap(self) -> int:
+        cap = self.count("TEAM_DAILY_CAP")
+        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
 
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO

@@ -294,6 +294,7 @@ def random_id(digits: int) -> str:
 DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -420,6 +421,11 @@ class Settings:
     def hourly_cap(self) -> int:
         cap = self.count("TEAM_HOURLY_CAP")
         return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    @property
+    def daily_cap(self) -> int:
+        cap = self.count("TEAM_DAILY_CAP")
+        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
 
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
@@ -738,11 +744,6 @@ def script_version(script: Path) -> str:
 SLACK = 5  # seconds by which another process's reading may be ahead of ours
 
 
-def is_ahead(moment: float, now: float) -> bool:
-    """True for a time that cannot have been yet. It was read before the clock was set back."""
-    return moment > now + SLACK
-
-
 # ==================================================================================================
 # teamwire/protocol/records.py
 # What an agent knows of a handoff, as typed records.
@@ -767,6 +768,7 @@ class Kind(StrEnum):
     COMMAND = "command"
     OVERDUE = "overdue"
     REMINDER = "reminder"
+    REPORT = "report"  # of work that a turn left in the background
 
 
 class State(StrEnum):
@@ -791,6 +793,7 @@ class Hold(StrEnum):
     PAUSE = "pause"
     BUDGET = "budget"
     HOURLY = "hourly"
+    DAILY = "daily"
 
 
 class Status(StrEnum):
@@ -1010,6 +1013,7 @@ class Received(Message):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -1023,6 +1027,7 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+    preface: str = ""  # the same, of what only its conversation may hear
 
     @property
     def is_from_person(self) -> bool:
@@ -1035,7 +1040,7 @@ class Received(Message):
 
     @property
     def awaits_download(self) -> bool:
-        return bool(self.files) and not self.fetched
+        return bool(self.files) and not (self.fetched or self.updates)
 
 
 class Note(Received):
@@ -1074,6 +1079,7 @@ class Pieces(Keyed):
     context: str = ""
     text: str = ""
     files: Sequence[Record] = ()
+    updates: Sequence[Record] = ()
 
 
 class Latest(Keyed):
@@ -1129,6 +1135,10 @@ class Turn(Keyed):
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
+    def woken_by_kind(self) -> str:
+        return self.item.partition(".")[0]
+
+    @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
 
@@ -1151,7 +1161,7 @@ class TeamCommand(Stored):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last hour
+    wakes: list[int]  # when, in the last 24 hours
     tasks: dict[str, int]  # wakes by task
     failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject
@@ -1178,11 +1188,12 @@ class Counters(Keyed):
 
 # ==================================================================================================
 # teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# Why every loop ends: each agent counts its own wakes, by task, hour and day.
 # ==================================================================================================
 
 
 HOUR = 3600
+DAY = 24 * HOUR
 MOST_REMEMBERED = 200
 
 Value = TypeVar("Value")
@@ -1191,14 +1202,15 @@ Value = TypeVar("Value")
 class Budget(NamedTuple):
     per_task: int
     per_hour: int
+    per_day: int
 
 
 def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
     return dict(list(entries.items())[-MOST_REMEMBERED:])
 
 
-def wakes_within_hour(counters: Counters, now: float) -> list[int]:
-    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
+def wakes_within(counters: Counters, seconds: float, now: float) -> list[int]:
+    return [wake for wake in counters.wakes if now - seconds < wake <= now + SLACK]
 
 
 def is_spent(counters: Counters, task: str, per_task: int) -> bool:
@@ -1210,8 +1222,10 @@ def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, 
         return Hold.PAUSE
     if is_spent(counters, task, budget.per_task):
         return Hold.BUDGET
-    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
+    if len(wakes_within(counters, HOUR, now)) >= budget.per_hour:
         return Hold.HOURLY
+    if len(wakes_within(counters, DAY, now)) >= budget.per_day:
+        return Hold.DAILY
     return Hold.NONE
 
 
@@ -1221,8 +1235,8 @@ def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: f
     for task in tasks:
         by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
     counters.tasks = latest_entries(by_task)
-    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
-    counters.wakes = wakes[-budget.per_hour :]
+    wakes = wakes_within(counters, DAY, now) + [int(now) for _ in tasks]
+    counters.wakes = wakes[-budget.per_day :]
 
 
 def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
@@ -1243,7 +1257,7 @@ def is_released_by(subject: str, item: Received) -> bool:
 
 
 def renew(counters: Counters, subject: str, now: float) -> None:
-    """Start counting afresh: for the hour, and for one subject or for all."""
+    """Start counting afresh: for the caps, and for one subject or for all."""
     if subject:
         counters.tasks.pop(subject, None)
         counters.failures.pop(subject, None)
@@ -1452,6 +1466,7 @@ class Incoming(NamedTuple):
     may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
     joint: str = "\n"  # what stood between it and the next piece
     numbered_by: str = ""  # the bot, where each counts the messages of one chat for itself
+    updates: Sequence[Record] = ()  # as it came, for a host that reads it itself
 
 
 def in_ascii(text: str) -> str:
@@ -1524,84 +1539,6 @@ def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
-
-
-# ==================================================================================================
-# teamwire/protocol/turns.py
-# Which message gets a turn, whom that turn serves, and what is owed when it ends.
-# ==================================================================================================
-
-
-def served_by(item: Received) -> str:
-    """The key of the request that a turn woken by this message serves."""
-    return item.key if item.wants_result else item.serves
-
-
-def ending_of(item: Received) -> Event:
-    """After its turn, a request stays open until it is answered. All else is closed."""
-    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
-
-
-# ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Recognising words that say nothing, and so must wake nobody.
-# ==================================================================================================
-
-
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
-    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
-    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
-    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
-    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
-    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
-    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
-    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
-    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
-    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PADDING = (
-    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
-    "muchas|beaucoup"
-)
-MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
-LONGEST_COURTESY = 200
-# What models and their hosts write in place of an answer. None of it is plain words.
-SILENCE_TOKEN = (
-    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
-    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
-)
-SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
-
-
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > LONGEST_COURTESY:
-        return False
-    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
-    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
-    rest = _without_phrases(spaced, COURTESIES.split("|"))
-    if rest != spaced:  # padding and names are idle only beside a courtesy
-        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
-    return not rest.strip()
-
-
-def _without_phrases(text: str, phrases: Iterable[str]) -> str:
-    for phrase in sorted(phrases, key=len, reverse=True):
-        whole_words = f" {phrase} " if phrase.isascii() else phrase
-        while whole_words in text:
-            text = text.replace(whole_words, " ")
-    return text
-
-
-def is_silence(answer: str) -> bool:
-    """True for an answer that is empty, or nothing but a token that stands for none."""
-    return bool(SILENCE.fullmatch(answer))
 
 
 # ==================================================================================================
@@ -1685,6 +1622,299 @@ def parse_envelope(text: str) -> Record:
     """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
     envelope = read_envelope(text)
     return envelope.to_dict() if envelope else {"text": text}
+
+
+# ==================================================================================================
+# teamwire/protocol/commands.py
+# Orders to the whole team: a person's /team command, and the operator's signed one.
+# ==================================================================================================
+
+
+# A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
+COMMAND_START = re.compile(
+    rf"\s*+(?:{MENTION}[\s,:]*+)*+[/!]team(?:_([a-z]+)(?:_((?a:\w+)))?)?(?:@(?a:\w++))?"
+    r"(?=\s+\w|[^\W\x00-\x7f]|[\s.!]*+$)",
+    re.I,
+)
+COMMAND_WORD = r"(?a:\w+)|[^\W\x00-\x7f]+"  # Chinese and Japanese put no blank before an id
+OTHER_WORDS_FOR = {
+    "pause": "stop 暂停 暫停 停止 一時停止 пауза стоп",
+    "resume": "继续 繼續 恢复 再開 продолжить",
+    "cancel": "取消 取消任务 取消任務 キャンセル отмена отменить",
+    "status": "状态 狀態 状況 статус",
+}
+VERBS = {word: verb for verb, words in OTHER_WORDS_FOR.items() for word in words.split()}
+WORDS_FOR_TASK = "task this that it 任务 任務 タスク задачу"
+
+
+class Order(NamedTuple):
+    verb: str
+    subject: str = ""  # what `release` frees, or `cancel` ends
+
+
+def order_in(message: Incoming) -> Order | None:
+    """What a person orders: by a /team command, or by replying to the notice of a hold."""
+    text = in_ascii(message.text)
+    if command := COMMAND_START.match(text):
+        following = re.findall(COMMAND_WORD, text[command.end() :][:200])
+        verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
+        verb = VERBS.get(verb, verb)
+        if verb == "cancel":
+            return Order(verb, _task_named(rest) or _task_replied_to(message))
+        return Order(verb)
+    quoted = read_envelope(message.quoted)
+    if quoted and tells_of_hold(quoted):
+        return Order("release", quoted.task)
+    return None
+
+
+def _task_named(words: list[str]) -> str:
+    """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
+    return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
+
+
+def _task_replied_to(message: Incoming) -> str:
+    if message.replies_to_person:
+        return task_begun_by(message._replace(id=message.replies_to_person))
+    return task_of(message.quoted)
+
+
+def task_of(post: str) -> str:
+    """The task of an agent's post: by its header, or by the last line of a card or a question."""
+    if envelope := read_envelope(post):
+        return envelope.task if re.fullmatch(TASK_ID, envelope.task) else ""
+    named = re.findall(rf"\btask ({TASK_ID})\b", post.rstrip().rpartition("\n")[2], re.I)
+    return named[-1] if named else ""
+
+
+def tells_of_hold(envelope: Envelope) -> bool:
+    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
+
+
+def signature(token: str, verb: str, stamp: str) -> str:
+    """Proof that an order comes from the operator, the only other holder of this agent's token."""
+    import hmac  # slow to import, and seldom needed
+
+    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
+
+
+def is_signed(control: Envelope, token: str) -> bool:
+    return bool(token) and signature(token, control.status, control.id) in control.text
+
+
+# ==================================================================================================
+# teamwire/protocol/showing.py
+# How all that a person can see in a message is put into words for a model.
+# ==================================================================================================
+
+
+PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
+RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
+GOES_ON = "[This goes on from the person's last message.]\n"
+
+
+def quotation(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
+    """A platform's field, by the template for its name. What no template asks for is left out.
+
+    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
+    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
+    for its `type:`, and a list member by member, each named `name[]`.
+    """
+    if value is None or value is False or value in ("", []):
+        return ""
+    fields = value if isinstance(value, dict) else {}
+
+    def filled(placeholder: re.Match[str]) -> str:
+        manner, key = placeholder.groups()
+        if key:
+            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
+        elif isinstance(value, dict):
+            by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
+            words = PLACEHOLDER.sub(filled, by_type)
+        elif isinstance(value, list):
+            members = [in_words(member, f"{name}[]", templates) for member in value]
+            words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
+        else:
+            words = str(value)
+        return quotation(words) if manner == ">" else words
+
+    return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
+
+
+def as_lines(*texts: str) -> str:
+    return "\n".join(text.strip("\n") for text in texts if text)
+
+
+def as_forwarded(author: str, content: str) -> str:
+    source = f" from {author}" if author else ""
+    return f"[Forwarded{source}. These are not the sender's own words.]\n{quotation(content)}"
+
+
+def as_replied_to(author: str, content: str, picked: str = "") -> str:
+    """What stands before a reply. `picked` is the part that the person chose to quote."""
+    whose = f"{author}'s" if author else "a"
+    lines = [f"[In reply to {whose} message:]", quotation(content)]
+    if picked:
+        lines += ["[The reply quotes this part:]", quotation(picked)]
+    return f"{as_lines(*lines)}\n\n"
+
+
+# ==================================================================================================
+# teamwire/protocol/pieces.py
+# What a person sends at one go, and their app posts in pieces.
+#
+# That is a long paste, an album, or forwards with a comment. Only one piece has the mention.
+# ==================================================================================================
+
+
+LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
+WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
+WAIT_FOR_FORWARD = 0.3  # the same for any message, since an app posts a comment before its forward
+HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
+
+
+def expects_more(message: Incoming) -> bool:
+    return message.may_be_cut or message.forwarded or bool(message.album)
+
+
+def continues(earlier: Pieces, message: Incoming) -> bool:
+    origin = (message.sender, message.chat, message.topic)
+    if origin != (earlier.key, earlier.chat, earlier.channel):
+        return False
+    is_new = int(message.id) > int(earlier.message_id) and not message.edited
+    is_command = order_in(message) or HOSTS_COMMAND.fullmatch(message.text)
+    if not is_new or message.is_service or is_command:
+        return False
+    if message.album and message.album == earlier.album:
+        return True
+    is_soon = abs(message.at - earlier.at) <= LONGEST_GAP
+    return is_soon and (earlier.expects_more or message.forwarded)
+
+
+def with_earlier(earlier: Pieces, message: Incoming) -> Incoming:
+    """The message, together with those of its earlier pieces that have not been handed on."""
+    if not message.quoted_from:
+        message = message._replace(quoted=earlier.quoted, quoted_from=earlier.quoted_from)
+    if earlier.item:
+        return message._replace(context=GOES_ON)
+    return message._replace(
+        context=earlier.context or message.context,
+        content=earlier.joint.join(filter(None, [earlier.text, message.content])),
+        files=[*earlier.files, *message.files],
+        updates=joined_updates(earlier.updates, message),
+    )
+
+
+def joined_updates(earlier: Sequence[Record], piece: Incoming | Received) -> list[Record]:
+    """The first piece stands for all the words, so a later one is needed only for its files."""
+    return [*earlier, *(piece.updates if piece.files or not earlier else ())]
+
+
+def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: str = "") -> Pieces:
+    """What to remember of a message. `item_key` is what it has been handed on as."""
+    pieces = Pieces(
+        key=message.sender,
+        chat=message.chat,
+        channel=message.topic,
+        message_id=message.id,
+        at=message.at,
+        album=message.album,
+        expects_more=expects_more(message),
+        joint=message.joint,
+        quoted=message.quoted,
+        quoted_from=message.quoted_from,
+        has_mention=earlier.has_mention or bool(message.mentions),
+        is_for_me=is_for_me,
+        item=item_key,
+    )
+    if not item_key and (is_for_me or pieces.expects_more):
+        pieces.context = message.context
+        pieces.text = message.content
+        pieces.files = message.files
+        pieces.updates = message.updates
+    return pieces
+
+
+# ==================================================================================================
+# teamwire/protocol/turns.py
+# Which message gets a turn, whom that turn serves, and what is owed when it ends.
+# ==================================================================================================
+
+
+def served_by(item: Received) -> str:
+    """The key of the request that a turn woken by this message serves."""
+    return item.key if item.wants_result else item.serves
+
+
+def ending_of(item: Received) -> Event:
+    """After its turn, a request stays open until it is answered. All else is closed."""
+    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
+
+
+# ==================================================================================================
+# teamwire/protocol/courtesy.py
+# Recognising words that say nothing, and so must wake nobody.
+# ==================================================================================================
+
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
+)
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
+LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
+
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
 
 
 # ==================================================================================================
@@ -1878,7 +2108,7 @@ def in_quotes(text: str) -> str:
 def heading_of(item: Received, answer_goes_back: bool) -> str:
     """The line that tells the model what woke it."""
     peer = item.sender
-    if item.kind in (Kind.PERSON, Kind.REMINDER):
+    if item.kind in (Kind.PERSON, Kind.REMINDER, Kind.REPORT):
         return ""
     if item.answered_by:
         return _heading_of_answer(item)
@@ -1936,86 +2166,12 @@ def text_of_notes(notes: Iterable[Note]) -> str:
     )
 
 
+def notes_in_file_remark(count: int, path: str) -> str:
+    return f"[You have {count} notes. The last one follows. Read them all in {path}]\n"
+
+
 def missing_part_remark(number: int, total: int) -> str:
     return f"[Part {number} of {total} never arrived. Ask for it if you need it.]"
-
-
-# ==================================================================================================
-# teamwire/protocol/commands.py
-# Orders to the whole team: a person's /team command, and the operator's signed one.
-# ==================================================================================================
-
-
-# A tap on a command sends only its first word, so `/team_cancel_ID` is `/team cancel ID`.
-COMMAND_START = re.compile(
-    rf"\s*+(?:{MENTION}[\s,:]*+)*+[/!]team(?:_([a-z]+)(?:_((?a:\w+)))?)?(?:@(?a:\w++))?"
-    r"(?=\s+\w|[^\W\x00-\x7f]|[\s.!]*+$)",
-    re.I,
-)
-COMMAND_WORD = r"(?a:\w+)|[^\W\x00-\x7f]+"  # Chinese and Japanese put no blank before an id
-OTHER_WORDS_FOR = {
-    "pause": "stop 暂停 暫停 停止 一時停止 пауза стоп",
-    "resume": "继续 繼續 恢复 再開 продолжить",
-    "cancel": "取消 取消任务 取消任務 キャンセル отмена отменить",
-    "status": "状态 狀態 状況 статус",
-}
-VERBS = {word: verb for verb, words in OTHER_WORDS_FOR.items() for word in words.split()}
-WORDS_FOR_TASK = "task this that it 任务 任務 タスク задачу"
-
-
-class Order(NamedTuple):
-    verb: str
-    subject: str = ""  # what `release` frees, or `cancel` ends
-
-
-def order_in(message: Incoming) -> Order | None:
-    """What a person orders: by a /team command, or by replying to the notice of a hold."""
-    text = in_ascii(message.text)
-    if command := COMMAND_START.match(text):
-        following = re.findall(COMMAND_WORD, text[command.end() :][:200])
-        verb, *rest = [word.lower() for word in (*command.groups(), *following) if word] or ["help"]
-        verb = VERBS.get(verb, verb)
-        if verb == "cancel":
-            return Order(verb, _task_named(rest) or _task_replied_to(message))
-        return Order(verb)
-    quoted = read_envelope(message.quoted)
-    if quoted and tells_of_hold(quoted):
-        return Order("release", quoted.task)
-    return None
-
-
-def _task_named(words: list[str]) -> str:
-    """Whatever else follows is taken for a name too, so that it is refused and cancels nothing."""
-    return next((word[:32] for word in words if word not in WORDS_FOR_TASK.split()), "")
-
-
-def _task_replied_to(message: Incoming) -> str:
-    if message.replies_to_person:
-        return task_begun_by(message._replace(id=message.replies_to_person))
-    return task_of(message.quoted)
-
-
-def task_of(post: str) -> str:
-    """The task of an agent's post: by its header, or by the last line of a card or a question."""
-    if envelope := read_envelope(post):
-        return envelope.task if re.fullmatch(TASK_ID, envelope.task) else ""
-    named = re.findall(rf"\btask ({TASK_ID})\b", post.rstrip().rpartition("\n")[2], re.I)
-    return named[-1] if named else ""
-
-
-def tells_of_hold(envelope: Envelope) -> bool:
-    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
-
-
-def signature(token: str, verb: str, stamp: str) -> str:
-    """Proof that an order comes from the operator, the only other holder of this agent's token."""
-    import hmac  # slow to import, and seldom needed
-
-    return hmac.new(token.encode(), f"{verb} {stamp}".encode(), "sha256").hexdigest()[:10]
-
-
-def is_signed(control: Envelope, token: str) -> bool:
-    return bool(token) and signature(token, control.status, control.id) in control.text
 
 
 # ==================================================================================================
@@ -2077,135 +2233,6 @@ def answer_in(message: Incoming) -> Received | None:
         channel="",
         message_id=message.id,
     )
-
-
-# ==================================================================================================
-# teamwire/protocol/showing.py
-# How all that a person can see in a message is put into words for a model.
-# ==================================================================================================
-
-
-PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
-RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
-GOES_ON = "[This goes on from the person's last message.]\n"
-
-
-def quotation(text: str) -> str:
-    return "\n".join(f"> {line}" for line in text.splitlines())
-
-
-def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
-    """A platform's field, by the template for its name. What no template asks for is left out.
-
-    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
-    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
-    for its `type:`, and a list member by member, each named `name[]`.
-    """
-    if value is None or value is False or value in ("", []):
-        return ""
-    fields = value if isinstance(value, dict) else {}
-
-    def filled(placeholder: re.Match[str]) -> str:
-        manner, key = placeholder.groups()
-        if key:
-            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
-        elif isinstance(value, dict):
-            by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
-            words = PLACEHOLDER.sub(filled, by_type)
-        elif isinstance(value, list):
-            members = [in_words(member, f"{name}[]", templates) for member in value]
-            words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
-        else:
-            words = str(value)
-        return quotation(words) if manner == ">" else words
-
-    return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
-
-
-def as_lines(*texts: str) -> str:
-    return "\n".join(text.strip("\n") for text in texts if text)
-
-
-def as_forwarded(author: str, content: str) -> str:
-    source = f" from {author}" if author else ""
-    return f"[Forwarded{source}. These are not the sender's own words.]\n{quotation(content)}"
-
-
-def as_replied_to(author: str, content: str, picked: str = "") -> str:
-    """What stands before a reply. `picked` is the part that the person chose to quote."""
-    whose = f"{author}'s" if author else "a"
-    lines = [f"[In reply to {whose} message:]", quotation(content)]
-    if picked:
-        lines += ["[The reply quotes this part:]", quotation(picked)]
-    return f"{as_lines(*lines)}\n\n"
-
-
-# ==================================================================================================
-# teamwire/protocol/pieces.py
-# What a person sends at one go, and their app posts in pieces.
-#
-# That is a long paste, an album, or forwards with a comment. Only one piece has the mention.
-# ==================================================================================================
-
-
-LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
-WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
-HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
-
-
-def expects_more(message: Incoming) -> bool:
-    return message.may_be_cut or message.forwarded or bool(message.album)
-
-
-def continues(earlier: Pieces, message: Incoming) -> bool:
-    origin = (message.sender, message.chat, message.topic)
-    if origin != (earlier.key, earlier.chat, earlier.channel):
-        return False
-    is_new = int(message.id) > int(earlier.message_id) and not message.edited
-    is_command = order_in(message) or HOSTS_COMMAND.fullmatch(message.text)
-    if not is_new or message.is_service or is_command:
-        return False
-    if message.album and message.album == earlier.album:
-        return True
-    is_soon = abs(message.at - earlier.at) <= LONGEST_GAP
-    return is_soon and (earlier.expects_more or message.forwarded)
-
-
-def with_earlier(earlier: Pieces, message: Incoming) -> Incoming:
-    """The message, together with those of its earlier pieces that have not been handed on."""
-    if not message.quoted_from:
-        message = message._replace(quoted=earlier.quoted, quoted_from=earlier.quoted_from)
-    if earlier.item:
-        return message._replace(context=GOES_ON)
-    return message._replace(
-        context=earlier.context or message.context,
-        content=earlier.joint.join(filter(None, [earlier.text, message.content])),
-        files=[*earlier.files, *message.files],
-    )
-
-
-def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: str = "") -> Pieces:
-    """What to remember of a message. `item_key` is what it has been handed on as."""
-    pieces = Pieces(
-        key=message.sender,
-        chat=message.chat,
-        channel=message.topic,
-        message_id=message.id,
-        at=message.at,
-        album=message.album,
-        expects_more=expects_more(message),
-        joint=message.joint,
-        quoted=message.quoted,
-        quoted_from=message.quoted_from,
-        has_mention=earlier.has_mention or bool(message.mentions),
-        is_for_me=is_for_me,
-        item=item_key,
-    )
-    if not item_key and (is_for_me or pieces.expects_more):
-        pieces.context = message.context
-        pieces.text = message.content
-        pieces.files = message.files
-    return pieces
 
 
 # ==================================================================================================
@@ -2910,6 +2937,14 @@ def wall_clock() -> float:
     return time.time()
 
 
+def changed_at(file: Path) -> float:
+    """0 if it is gone."""
+    try:
+        return file.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
 class Journal:
     def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
         self.store = store
@@ -2972,6 +3007,14 @@ class Journal:
         message = self.find(Sent, latest.message) if latest else None
         return message if message and message.turn == turn.id else None
 
+    def sent_by(self, turn_id: str, since: float) -> list[Sent]:
+        """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
+        files = self.store.root.glob("closed/*/*.json")
+        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
+        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
+        sent = [message for message in found if message and message.turn == turn_id]
+        return sorted(sent, key=lambda message: message.at)
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -2985,6 +3028,12 @@ class Journal:
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
         return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def unposted_words(self) -> list[Sent]:
+        """What I have said to a person, and is not in the chat yet."""
+        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
+        words = filter(None, (self.load(Sent, key) for key in keys))
+        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
 
     def open_work(self) -> list[Received | Sent | Turn]:
         """All that a cancel would end."""
@@ -3060,9 +3109,7 @@ class Journal:
         ended.ended = True
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
-        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
-        if latest and latest.id == turn.id:
-            self.drop(turn)
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -3070,6 +3117,7 @@ class Journal:
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
             stored.pop("woken_by", None)
+            stored.pop("updates", None)
         self.store.close(message.FOLDER, stored)
 
 
@@ -3080,7 +3128,7 @@ class Journal:
 
 
 LOCK_SECONDS = 20
-MOST_NOTES = 20  # older ones stay visible in the chat
+LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
 TIDY_SECONDS = 60
 
 
@@ -3167,6 +3215,7 @@ class Inbox:
             item.message_id = more.message_id
             item.text += joint + more.text.removeprefix(more.context)
             item.files = [*item.files, *more.files]
+            item.updates = joined_updates(item.updates, more)
             item.fetched = item.fetched and not more.files
             item.not_before = more.not_before
             self.journal.save(item)
@@ -3247,19 +3296,23 @@ class Inbox:
         note.at = self.journal.clock()
         if not self.journal.find(Note, note.key):
             self.journal.save(note)
-            for old in self.journal.all(Note)[:-MOST_NOTES]:
-                self.journal.drop(old)
 
     def unread_notes(self, wait_for_files: bool) -> list[Note]:
         notes = self.journal.all(Note)
         return [note for note in notes if not (wait_for_files and note.awaits_download)]
 
-    def take_notes(self, wait_for_files: bool) -> str:
-        """Teammates' notes since the last turn, each given out once."""
+    @contextlib.contextmanager
+    def taking_notes(self, wait_for_files: bool) -> Iterator[str]:
+        """Teammates' notes since the last turn. They count as read once the block has ended."""
         notes = self.unread_notes(wait_for_files)
+        text = text_of_notes(notes)
+        if len(text) > LONGEST_NOTES and len(notes) > 1 and self.journal.store.needs_lock:
+            path = self.journal.store.root / "files" / digest(notes[-1].key) / "notes.txt"
+            write_whole(path, text.encode(errors="replace"))
+            text = notes_in_file_remark(len(notes), str(path)) + text_of_notes(notes[-1:])
+        yield text
         for note in notes:
             self.journal.close(note)
-        return text_of_notes(notes)
 
     # --- After admission ---
 
@@ -3291,8 +3344,8 @@ class Inbox:
         inherit_home(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)
-        notes = self.take_notes(wait_for_files=False)
-        return notes + "\n\n".join(map(briefing_without_keeper, items))
+        with self.taking_notes(wait_for_files=False) as notes:
+            return notes + "\n\n".join(map(briefing_without_keeper, items))
 
 
 # ==================================================================================================
@@ -3405,9 +3458,11 @@ class People:
         item = answer or self._as_message_for_me(message)
         if expects_more(message):
             item.not_before = self.journal.clock() + WAIT_FOR_PIECE
+        elif message.updates:  # such a host would have waited for it too
+            item.not_before = self.journal.clock() + WAIT_FOR_FORWARD
         if self.inbox.extend(earlier.item, item, earlier.joint):
             self.journal.remember(mark_of(message))
-            return ignored("added to the message that it goes on from"), earlier.item
+            return ignored("added to the message that it goes on from", item), earlier.item
         verdict = self._admit_answer(answer) if answer else self._admit_message(item, queue_people)
         self.journal.remember(mark_of(message))
         return verdict, item.key
@@ -3421,6 +3476,8 @@ class People:
         item.text = message.context + message.content
         item.files = message.files
         item.at = self.journal.clock()
+        if message.updates:
+            item.updates = message.updates
         return item
 
     def _admit_message(self, item: Received, queue_people: bool) -> Verdict:
@@ -3524,6 +3581,7 @@ HOLD_REASONS = {
     Hold.PAUSE: "the team is paused",
     Hold.BUDGET: "its task's budget is spent",
     Hold.HOURLY: "hourly cap reached",
+    Hold.DAILY: "daily cap reached",
 }
 
 
@@ -3551,6 +3609,7 @@ class Guard:
         self.me = team.me
         self.store = team.store
         self.queue = queue
+        self.keeps_updates = False  # of people, for a host that reads them itself
         self.reader = reader_for(team)
         self.former_names = team.former_names
         self.roster = Roster(
@@ -3565,7 +3624,8 @@ class Guard:
             general_topic=self.reader.general_topic,
         )
         self.journal = Journal(team.store, clock)
-        self.inbox = Inbox(self.journal, team.me, Budget(team.task_budget, team.hourly_cap))
+        budget = Budget(team.task_budget, team.hourly_cap, team.daily_cap)
+        self.inbox = Inbox(self.journal, team.me, budget)
         self.people = People(self.roster, self.inbox, queue)
         self._handlers: dict[Kind, Callable[[Received], Verdict]] = {
             Kind.REQUEST: self._check_tracked,
@@ -3596,6 +3656,8 @@ class Guard:
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
             verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
+            if self.keeps_updates and isinstance(raw, dict):
+                message = message._replace(updates=[raw])
             verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
         else:
             verdict = self._check_teammate(message)

@@ -367,6 +367,7 @@ def split(text: str, room: int) -> list[str]:
 DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -493,6 +494,11 @@ class Settings:
     def hourly_cap(self) -> int:
         cap = self.count("TEAM_HOURLY_CAP")
         return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    @property
+    def daily_cap(self) -> int:
+        cap = self.count("TEAM_DAILY_CAP")
+        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
 
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
@@ -914,6 +920,7 @@ class Kind(StrEnum):
     COMMAND = "command"
     OVERDUE = "overdue"
     REMINDER = "reminder"
+    REPORT = "report"  # of work that a turn left in the background
 
 
 class State(StrEnum):
@@ -938,6 +945,7 @@ class Hold(StrEnum):
     PAUSE = "pause"
     BUDGET = "budget"
     HOURLY = "hourly"
+    DAILY = "daily"
 
 
 class Status(StrEnum):
@@ -1157,6 +1165,7 @@ class Received(Message):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -1170,6 +1179,7 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+    preface: str = ""  # the same, of what only its conversation may hear
 
     @property
     def is_from_person(self) -> bool:
@@ -1182,7 +1192,7 @@ class Received(Message):
 
     @property
     def awaits_download(self) -> bool:
-        return bool(self.files) and not self.fetched
+        return bool(self.files) and not (self.fetched or self.updates)
 
 
 class Unconfirmed(Keyed):
@@ -1259,6 +1269,10 @@ class Turn(Keyed):
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
+    def woken_by_kind(self) -> str:
+        return self.item.partition(".")[0]
+
+    @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
 
@@ -1276,7 +1290,7 @@ class Unsaid(Turn):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last hour
+    wakes: list[int]  # when, in the last 24 hours
     tasks: dict[str, int]  # wakes by task
     failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject
@@ -1833,8 +1847,17 @@ def _unlike_an_envelope(text: str) -> str:
 
 
 # ==================================================================================================
+# teamwire/protocol/clock.py
+# Stored times, read so that a clock which is set back stops nothing.
+# ==================================================================================================
+
+
+SLACK = 5  # seconds by which another process's reading may be ahead of ours
+
+
+# ==================================================================================================
 # teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task and by the hour.
+# Why every loop ends: each agent counts its own wakes, by task, hour and day.
 # ==================================================================================================
 
 
@@ -3113,13 +3136,18 @@ def wall_clock() -> float:
     return time.time()
 
 
+def changed_at(file: Path) -> float:
+    """0 if it is gone."""
+    try:
+        return file.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
 def live_keeper(store: Store) -> Record | None:
     """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
     mark = store.load("", "keeper")
-    try:
-        silent_for = time.time() - store.path("", "keeper").stat().st_mtime
-    except FileNotFoundError:  # there is none, or it has just stopped
-        return None
+    silent_for = time.time() - changed_at(store.path("", "keeper"))
     return mark if silent_for < KEEPER_SILENT_SECONDS else None
 
 
@@ -3185,6 +3213,14 @@ class Journal:
         message = self.find(Sent, latest.message) if latest else None
         return message if message and message.turn == turn.id else None
 
+    def sent_by(self, turn_id: str, since: float) -> list[Sent]:
+        """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
+        files = self.store.root.glob("closed/*/*.json")
+        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
+        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
+        sent = [message for message in found if message and message.turn == turn_id]
+        return sorted(sent, key=lambda message: message.at)
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -3198,6 +3234,12 @@ class Journal:
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
         return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def unposted_words(self) -> list[Sent]:
+        """What I have said to a person, and is not in the chat yet."""
+        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
+        words = filter(None, (self.load(Sent, key) for key in keys))
+        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
 
     def open_work(self) -> list[Received | Sent | Turn]:
         """All that a cancel would end."""
@@ -3273,9 +3315,7 @@ class Journal:
         ended.ended = True
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
-        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
-        if latest and latest.id == turn.id:
-            self.drop(turn)
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -3283,6 +3323,7 @@ class Journal:
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
             stored.pop("woken_by", None)
+            stored.pop("updates", None)
         self.store.close(message.FOLDER, stored)
 
 
@@ -3878,7 +3919,7 @@ def what_woke(sender: Sender, turn: Turn) -> Received:
 def _whole_of(team: Team, item: Received) -> Whole:
     if item.fetch_problem:
         raise ConfigError("that message's file never came. Ask its sender for it again.")
-    if not item.awaits_download:
+    if item.fetched or not item.files:
         return saved_whole(team.store, item)
     try:
         return fetch_whole(team, item)

@@ -59,7 +59,7 @@ def what_woke(sender: Sender, turn: Turn) -> Received:
 def _whole_of(team: Team, item: Received) -> Whole:
     if item.fetch_problem:
         raise ConfigError("that message's file never came. Ask its sender for it again.")
-    if not item.awaits_download:
+    if item.fetched or not item.files:
         return saved_whole(team.store, item)
     try:
         return fetch_whole(team, item)

@@ -57,6 +57,7 @@ HOLD_REASONS = {
     Hold.PAUSE: "the team is paused",
     Hold.BUDGET: "its task's budget is spent",
     Hold.HOURLY: "hourly cap reached",
+    Hold.DAILY: "daily cap reached",
 }
 
 
@@ -84,6 +85,7 @@ class Guard:
         self.me = team.me
         self.store = team.store
         self.queue = queue
+        self.keeps_updates = False  # of people, for a host that reads them itself
         self.reader = reader_for(team)
         self.former_names = team.former_names
         self.roster = Roster(
@@ -98,7 +100,8 @@ class Guard:
             general_topic=self.reader.general_topic,
         )
         self.journal = Journal(team.store, clock)
-        self.inbox = Inbox(self.journal, team.me, Budget(team.task_budget, team.hourly_cap))
+        budget = Budget(team.task_budget, team.hourly_cap, team.daily_cap)
+        self.inbox = Inbox(self.journal, team.me, budget)
         self.people = People(self.roster, self.inbox, queue)
         self._handlers: dict[Kind, Callable[[Received], Verdict]] = {
             Kind.REQUEST: self._check_tracked,
@@ -129,6 +132,8 @@ class Guard:
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
             verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
+            if self.keeps_updates and isinstance(raw, dict):
+                message = message._replace(updates=[raw])
             verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
         else:
             verdict = self._check_teammate(message)

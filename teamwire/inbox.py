@@ -1,9 +1,11 @@
 """The inbox: admits whole messages, holds them past a limit, and releases them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from teamwire.core.files import write_whole
 from teamwire.core.store import Record
+from teamwire.core.text import digest
 from teamwire.journal import Journal
 from teamwire.protocol.budgets import (
     Budget,
@@ -17,6 +19,7 @@ from teamwire.protocol.budgets import (
 from teamwire.protocol.cancelling import subjects_of
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.pieces import joined_updates
 from teamwire.protocol.records import (
     Cancel,
     Counters,
@@ -31,10 +34,10 @@ from teamwire.protocol.records import (
 )
 from teamwire.protocol.turns import ending_of, served_by
 from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
-from teamwire.protocol.wording import briefing_without_keeper, text_of_notes
+from teamwire.protocol.wording import briefing_without_keeper, notes_in_file_remark, text_of_notes
 
 LOCK_SECONDS = 20
-MOST_NOTES = 20  # older ones stay visible in the chat
+LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
 TIDY_SECONDS = 60
 
 
@@ -121,6 +124,7 @@ class Inbox:
             item.message_id = more.message_id
             item.text += joint + more.text.removeprefix(more.context)
             item.files = [*item.files, *more.files]
+            item.updates = joined_updates(item.updates, more)
             item.fetched = item.fetched and not more.files
             item.not_before = more.not_before
             self.journal.save(item)
@@ -201,19 +205,23 @@ class Inbox:
         note.at = self.journal.clock()
         if not self.journal.find(Note, note.key):
             self.journal.save(note)
-            for old in self.journal.all(Note)[:-MOST_NOTES]:
-                self.journal.drop(old)
 
     def unread_notes(self, wait_for_files: bool) -> list[Note]:
         notes = self.journal.all(Note)
         return [note for note in notes if not (wait_for_files and note.awaits_download)]
 
-    def take_notes(self, wait_for_files: bool) -> str:
-        """Teammates' notes since the last turn, each given out once."""
+    @contextlib.contextmanager
+    def taking_notes(self, wait_for_files: bool) -> Iterator[str]:
+        """Teammates' notes since the last turn. They count as read once the block has ended."""
         notes = self.unread_notes(wait_for_files)
+        text = text_of_notes(notes)
+        if len(text) > LONGEST_NOTES and len(notes) > 1 and self.journal.store.needs_lock:
+            path = self.journal.store.root / "files" / digest(notes[-1].key) / "notes.txt"
+            write_whole(path, text.encode(errors="replace"))
+            text = notes_in_file_remark(len(notes), str(path)) + text_of_notes(notes[-1:])
+        yield text
         for note in notes:
             self.journal.close(note)
-        return text_of_notes(notes)
 
     # --- After admission ---
 
@@ -245,5 +253,5 @@ class Inbox:
         inherit_home(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)
-        notes = self.take_notes(wait_for_files=False)
-        return notes + "\n\n".join(map(briefing_without_keeper, items))
+        with self.taking_notes(wait_for_files=False) as notes:
+            return notes + "\n\n".join(map(briefing_without_keeper, items))

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from teamwire.core.store import Record, Store
 from teamwire.protocol.budgets import latest_entries
 from teamwire.protocol.cancelling import covering, may_be_cancelled, subjects_of
+from teamwire.protocol.clock import SLACK
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.origin import ended_key
 from teamwire.protocol.records import (
+    PERSON,
     Cancel,
     Counters,
     Keyed,
@@ -33,13 +36,18 @@ def wall_clock() -> float:
     return time.time()
 
 
+def changed_at(file: Path) -> float:
+    """0 if it is gone."""
+    try:
+        return file.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
 def live_keeper(store: Store) -> Record | None:
     """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
     mark = store.load("", "keeper")
-    try:
-        silent_for = time.time() - store.path("", "keeper").stat().st_mtime
-    except FileNotFoundError:  # there is none, or it has just stopped
-        return None
+    silent_for = time.time() - changed_at(store.path("", "keeper"))
     return mark if silent_for < KEEPER_SILENT_SECONDS else None
 
 
@@ -105,6 +113,14 @@ class Journal:
         message = self.find(Sent, latest.message) if latest else None
         return message if message and message.turn == turn.id else None
 
+    def sent_by(self, turn_id: str, since: float) -> list[Sent]:
+        """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
+        files = self.store.root.glob("closed/*/*.json")
+        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
+        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
+        sent = [message for message in found if message and message.turn == turn_id]
+        return sorted(sent, key=lambda message: message.at)
+
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
@@ -118,6 +134,12 @@ class Journal:
         requests = [sent for sent in self.all(Sent) if sent.wants_result]
         to_peer = [request for request in requests if peer in ("", request.receiver)]
         return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+
+    def unposted_words(self) -> list[Sent]:
+        """What I have said to a person, and is not in the chat yet."""
+        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
+        words = filter(None, (self.load(Sent, key) for key in keys))
+        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
 
     def open_work(self) -> list[Received | Sent | Turn]:
         """All that a cancel would end."""
@@ -193,9 +215,7 @@ class Journal:
         ended.ended = True
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
-        latest = self.load(Turn, turn.key)  # the turns of one conversation share a key
-        if latest and latest.id == turn.id:
-            self.drop(turn)
+        self.drop(turn)
 
     def close(self, message: Sent | Received) -> None:
         """Only what I sent keeps its whole text, since a lost result is posted again."""
@@ -203,4 +223,5 @@ class Journal:
         if isinstance(message, Received):
             stored["text"] = message.text[:200]
             stored.pop("woken_by", None)
+            stored.pop("updates", None)
         self.store.close(message.FOLDER, stored)

@@ -12,6 +12,7 @@ from teamwire.protocol.commands import Order, order_in
 from teamwire.protocol.homes import mark_of, task_begun_by
 from teamwire.protocol.people import answer_in
 from teamwire.protocol.pieces import (
+    WAIT_FOR_FORWARD,
     WAIT_FOR_PIECE,
     continues,
     expects_more,
@@ -110,9 +111,11 @@ class People:
         item = answer or self._as_message_for_me(message)
         if expects_more(message):
             item.not_before = self.journal.clock() + WAIT_FOR_PIECE
+        elif message.updates:  # such a host would have waited for it too
+            item.not_before = self.journal.clock() + WAIT_FOR_FORWARD
         if self.inbox.extend(earlier.item, item, earlier.joint):
             self.journal.remember(mark_of(message))
-            return ignored("added to the message that it goes on from"), earlier.item
+            return ignored("added to the message that it goes on from", item), earlier.item
         verdict = self._admit_answer(answer) if answer else self._admit_message(item, queue_people)
         self.journal.remember(mark_of(message))
         return verdict, item.key
@@ -126,6 +129,8 @@ class People:
         item.text = message.context + message.content
         item.files = message.files
         item.at = self.journal.clock()
+        if message.updates:
+            item.updates = message.updates
         return item
 
     def _admit_message(self, item: Received, queue_people: bool) -> Verdict:

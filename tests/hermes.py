@@ -110,6 +110,7 @@ def offline_environment(user_home):
         "PYTHONPATH": str(TESTS / "standins/offline"),
         "PYTHONUNBUFFERED": "1",
         "TEAMWIRE_OFFLINE_HOME": str(user_home),
+        "TEAMWIRE_HERMES_QUEUE": os.environ.get("TEAMWIRE_HERMES_QUEUE", ""),
         # Below pytest, Hermes takes a database in $HOME/.hermes for a user's real one.
         "HERMES_STATE_DB_GUARD_BYPASS": "1",
     }

@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import relay_guard
@@ -197,6 +198,11 @@ class HermesTeam:
 
     def store_of(self, name):
         return send_to_agent.Team(self.homes[name] / "scripts/agents.env").store
+
+    def history_of(self, name):
+        """The role of each message that Hermes has stored, and how its own clients show it."""
+        with closing(sqlite3.connect(self.homes[name] / "state.db")) as database:
+            return database.execute("SELECT role, display_kind FROM messages").fetchall()
 
     def running_turns(self, name):
         return self.store_of(name).all("turns")

@@ -208,10 +208,10 @@ def test_a_mention_that_is_edited_in_gets_one_answer(crew):
 
 
 def test_hermes_is_kept_from_running_an_edited_order_again(team):
-    orders = [team.chat.say(who, "deplyo", team.topics["pine"]) for who in (PERSON, 77)]
+    orders = [team.chat.say(who, "/stpo", team.topics["pine"]) for who in (PERSON, 77)]
     for order in orders:
-        team.chat.edit(order, "deploy")
-    decisions = [decision_for(verdict) for verdict in team.verdicts("pine")]
+        team.chat.edit(order, "/stop")
+    decisions = [decision_for(verdict, is_command=True) for verdict in team.verdicts("pine")]
     assert decisions == ["admit", "pass", "drop", "pass"], "whom else it allows is up to Hermes"
 
 

@@ -7,6 +7,7 @@ import pytest
 import send_to_agent
 from teamwire.protocol import commands
 from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.records import Turn
 from tests.keepers import Keepers, ask, finish, last_lines
 
 
@@ -392,3 +393,98 @@ def test_an_unclear_cancel_in_the_shell_lists_the_open_tasks(crew, words, proble
     assert done.returncode == 2 and problem in done.stderr and f"{task}  Design it" in done.stderr
     crew.settle()
     assert not crew.elm.stopped
+
+
+# --- How far it reaches ---
+
+
+def rang(crew):
+    calls = crew.team.chat.calls
+    posts = [fields for _, method, fields in calls if method == "sendMessage"]
+    return [post["text"] for post in posts if post.get("disable_notification") is False]
+
+
+def test_the_same_request_after_a_cancel_is_not_told_to_stop_even_after_a_restart(crew):
+    ask(crew, crew.oak, crew.pine, "Make the page")
+    withdraw(crew, crew.oak, "pine")
+    crew.pine.restart()
+    ask(crew, crew.oak, crew.pine, "Make the page")
+    warning, heading, text = crew.pine.heard[1].splitlines()
+    assert (
+        warning.startswith('[Earlier, "Make the page" was cancelled')
+        and "not" not in warning.split()
+    )
+    assert heading.startswith("[Request") and text == "Make the page"
+    finish(crew, crew.pine, "Made.")
+    ask(crew, crew.oak, crew.pine, "Make the logo")
+    assert "cancelled" not in crew.pine.heard[2]
+
+
+@pytest.mark.parametrize("stopped_by", ["hub", "person"])
+def test_a_step_that_was_handed_on_is_not_posted_when_the_next_is_cancelled(crew, stopped_by):
+    crew.say("A pink page", to="oak")
+    ask(crew, crew.oak, crew.pine, "Plan it")
+    finish(crew, crew.oak)
+    finish(crew, crew.pine, "The plan is pink.")
+    ask(crew, crew.oak, crew.elm, "Build it in pink")
+    finish(crew, crew.oak)
+    if stopped_by == "hub":
+        crew.say("green, not pink", to="oak")
+        withdraw(crew, crew.oak, "elm")
+        ask(crew, crew.oak, crew.elm, "Build it in green")
+    else:
+        crew.elm.keeper.note_stop(crew.elm.turn)
+        crew.wait(10, step=2)
+    finish(crew, crew.oak)
+    crew.wait(60)
+    assert not rang(crew) and len(crew.posts("The plan is pink")) == 1
+
+
+def test_a_bare_cancel_in_a_topic_spares_what_another_works_on_alone(crew):
+    crew.say("Write a poem", to="pine")
+    crew.say("Make the page", to="oak")
+    crew.say("/team cancel", to="oak")
+    crew.wait(30, step=1)
+    assert (crew.oak.stopped, crew.pine.stopped) == (["Make the page"], [])
+    assert not said(crew, "Nothing was cancelled")
+
+    crew.pine.restart()  # and so knows nothing of what oak was told
+    crew.say("/team cancel", to="oak")
+    crew.wait(30, step=1)
+    assert not crew.pine.stopped and len(said(crew, "Nothing was cancelled")) == 1
+
+
+def test_on_common_ground_it_ends_neither_of_two_such_tasks(any_crew):
+    crew = any_crew
+    crew.say("Write a poem", to="pine")
+    crew.say("Make the page", to="oak")
+    crew.say("/team cancel")
+    crew.wait(30, step=1)
+    assert not crew.oak.stopped + crew.pine.stopped and said(crew, "Nothing was cancelled")
+
+    crew.pine.keeper.courier.answers.tell_person(Turn.from_dict(crew.pine.turn), "a1", "Roses.")
+    finish(crew, crew.pine)
+    crew.say("/team cancel")
+    crew.wait(30, step=1)
+    assert len(crew.oak.stopped) == 1
+
+
+def test_cancelling_all_rings_once(crew):
+    crew.now -= 60  # the operator's process reads the real clock, which must not be behind
+    for job in "a page", "a logo", "a poem":
+        crew.say(job, to="oak")
+        ask(crew, crew.oak, crew.pine, f"Make {job}")
+        finish(crew, crew.oak)
+    assert crew.team.operate("cancel", "--all").returncode == 0
+    crew.wait(30, step=2)
+    assert len(said(crew, "Cancelled: ")) == 3 and len(rang(crew)) == 1
+
+
+def test_the_shell_calls_cancelled_what_the_hub_cancelled(crew):
+    crew.say("Make the page", to="oak")
+    ask(crew, crew.oak, crew.pine, "Design it")
+    withdraw(crew, crew.oak, "pine")
+    finish(crew, crew.oak)
+    (task,) = json.loads(crew.team.operate("status", "--json").stdout)["tasks"]
+    assert task["state"] == task["handoffs"][0]["state"] == "cancelled"
+    assert "failed" not in crew.team.operate("status").stdout

@@ -31,7 +31,7 @@ def test_a_queue_that_moves_is_not_failed(team, monkeypatch):
 def test_a_queue_that_stands_still_is_failed(crew, monkeypatch):
     monkeypatch.setattr(crew.pine, "is_idle", lambda conversation: False)
     ask(crew, crew.oak, crew.pine, "Build it")
-    crew.wait(HOUR + 300, step=60)
+    crew.wait(HOUR + 1200, step=60)
     assert "pine was last queued, and has not moved" in crew.oak.heard[0]
 
 
@@ -163,3 +163,63 @@ def test_a_peer_that_shows_life_after_the_deadline_is_asked_again_for_a_lost_res
     crew.oak.deaf = False
     crew.wait(900, step=100)
     assert last_lines(crew.oak)[1:] == ["Built."]
+
+
+@pytest.mark.parametrize("hours_later", [0.1, 30])
+def test_a_result_that_is_lost_after_word_of_a_failure_is_fetched(crew, hours_later):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.pine.deaf = True
+    crew.wait(HOUR + 300, step=100)
+    finish(crew, crew.oak)
+    crew.wait(int(hours_later * HOUR), step=300)
+    crew.oak.deaf = True
+    finish(crew, crew.pine, "Built.")
+    crew.oak.deaf = crew.pine.deaf = False
+    crew.wait(7 * HOUR, step=600)
+    assert "FAILED" in crew.oak.heard[0] and last_lines(crew.oak)[1:] == ["Built."]
+    assert len(crew.pine.heard) == 1
+
+
+def test_what_was_given_up_is_not_ordered_again(crew):
+    crew.pine.up = False
+    ask(crew, crew.oak, crew.pine, "Pay it")
+    crew.wait(HOUR + 300, step=100)
+    finish(crew, crew.oak)
+    crew.pine.restart()
+    ask(crew, crew.oak, crew.pine, "Count them")
+    finish(crew, crew.pine, "Three.")
+    crew.wait(24 * HOUR, step=900)
+    assert last_lines(crew.pine) == ["Count them"]
+    queries = [fields for _, _, fields in crew.team.chat.calls if "status query" in str(fields)]
+    assert len(queries) == 2, "one before the first repeat, and one that learns that it never came"
+
+
+def test_time_in_which_the_asker_could_not_hear_counts_against_nobody(crew, monkeypatch):
+    ask(crew, crew.oak, crew.pine, "Train it")
+    with monkeypatch.context() as deaf:
+        went_deaf_at, take_updates = crew.now, crew.team.chat.take_updates
+        deaf.setattr(crew.oak, "heard_until", lambda: went_deaf_at, raising=False)
+        deaf.setattr(
+            crew.team.chat,
+            "take_updates",
+            lambda bot: [] if bot.name == "oak" else take_updates(bot),
+        )
+        crew.wait(3 * HOUR, step=120)
+    crew.wait(HOUR, step=120)
+    finish(crew, crew.pine, "Trained.")
+    assert last_lines(crew.oak) == ["Trained."] and not crew.posts("does not answer")
+
+
+def test_a_peer_that_is_far_behind_in_its_reading_is_not_failed(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_POSTS_PER_MINUTE=100, TEAM_DEADLINE_SECONDS=600)
+    crew.pine.deaf = True
+    jobs = [f"job {number}" for number in range(8)]
+    for job in jobs:
+        ask(crew, crew.oak, crew.pine, job)
+    for post in [post for post in team.chat.messages if "REF: request" in post.get("text", "")]:
+        crew.wait(300, step=50)
+        crew.pine.keeper.receive(post)
+        crew.settle()
+        finish(crew, crew.pine, f"did {last_lines(crew.pine)[-1]}")
+        finish(crew, crew.oak)
+    assert last_lines(crew.oak) == [f"did {job}" for job in jobs]

@@ -201,10 +201,10 @@ def a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine):
     team.wait_for_post("pine", "It is sunny")
     time.sleep(7)  # Hermes looks at its background work every five seconds
     (follow_up,) = team.model.calls[calls:]
-    assert "was cancelled" in follow_up.last_user
+    assert "was cancelled" in follow_up.last_user and follow_up.last_user.endswith("the weather?")
     assert sorted(pine.chat()[posts:]) == ["Cancelled: dig a hole", "It is sunny."]
-    (last,) = team.store_of("pine").all("last-turns")
-    assert last["turn"]["task"] == digest(str(team.chat.group_id), str(asked["message_id"]))[:8]
+    task = digest(str(team.chat.group_id), str(asked["message_id"]))[:8]
+    assert team.store_of("pine").load("usage", task)["calls"] == 1
 
 
 def a_dead_or_empty_turn_is_a_failure(pine):

@@ -70,7 +70,7 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
     # Where oak runs it answers, and only pine knows of the job that it has handed to nobody.
     speaker, tasks = ("oak", 10) if in_root else ("pine", 11)
     team.wait_for_post(speaker, f"Team status: {tasks} open tasks")
-    wait_until(lambda: len(team.store_of("pine").all("inbox")) == 10, what="pine's queue")
+    wait_until(lambda: len(team.store_of("pine").all("inbox")) == 11, what="pine's queue")
     assert len(team.model.calls) == 1
 
     go_on.set()

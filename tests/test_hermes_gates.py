@@ -61,6 +61,9 @@ def test_the_fallback_takes_a_task_through(hermes_team, platform, can_mark):
     team.wait_for_post("oak", "Finished.")
     time.sleep(3)
     assert [team.keeper_of(name)["gate"] for name in PAIR] == ["fallback", "fallback"]
+    said = " ".join(team.operate("check").stdout.split())
+    assert "has no _active_sessions" in said and "`hermes acp`" in said
+    assert ("has no LocalEnvironment._wrap_command, so a script's send" in said) != can_mark
     assert team.keeper_of("pine")["marks_turns"] == can_mark
     assert results_of(team, "pine")
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]

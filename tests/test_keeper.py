@@ -389,7 +389,7 @@ def test_an_agent_that_missed_the_resume_is_reported(crew):
 def test_a_fault_in_the_gate_stops_a_bot_and_lets_a_person_through(team, caplog):
     team.configure(AGENT_NAME="pine", AGENT_STATE_DIR=team.env / "under-a-file")
     member = Member(team.env)
-    decisions = [asyncio.run(member.judge({}, from_bot)) for from_bot in (True, False)]
+    decisions = [asyncio.run(member.rule_on({}, from_bot)).decision for from_bot in (True, False)]
     assert decisions == ["drop", "pass"]
     assert "could not judge" in caplog.text
 

@@ -99,6 +99,7 @@ def test_a_platform_is_named_only_in_its_folder_and_in_tables():
         "operator/report/formats.py",
         "hosts/hermes/platforms.py",
         "hosts/hermes/plugin/gates.py",
+        "hosts/hermes/plugin/patches.py",
     }
     found = sources("*.py", "[!d]*/**/*.py")  # the demo has the stand-in services
     for name in PLATFORM_NAMES:

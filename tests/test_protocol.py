@@ -332,7 +332,7 @@ def test_a_repeat_is_answered_once_however_many_parts_it_has(fields, is_duplicat
 
 def test_a_pause_comes_before_the_budget_and_that_before_the_cap():
     counters = Counters.from_dict({})
-    budget = budgets.Budget(per_task=2, per_hour=3)
+    budget = budgets.Budget(per_task=2, per_hour=3, per_day=9)
 
     def hold(task, paused=False, after=0):
         return budgets.reason_to_hold(counters, task, budget, paused, T + after)
@@ -350,7 +350,7 @@ def test_a_pause_comes_before_the_budget_and_that_before_the_cap():
 def test_a_busy_task_is_not_forgotten_among_many():
     counters = Counters.from_dict({})
     for number in range(500):
-        budgets.count_wakes(counters, ["loop", str(number)], budgets.Budget(60, 120), T)
+        budgets.count_wakes(counters, ["loop", str(number)], budgets.Budget(60, 120, 1000), T)
     assert counters.tasks["loop"] == 500 and len(counters.tasks) == 200
 
 

@@ -141,12 +141,10 @@ def test_background_jobs_that_end_in_the_same_words_are_all_heard(team, monkeypa
 
 
 def test_a_command_that_still_runs_is_not_taken_for_one_that_was_killed(crew):
-    with (
-        mock.patch("os.getpid", os.getppid),
-        mock.patch("send_to_agent.Sender._record_post", side_effect=Killed),
-        pytest.raises(Killed),
-    ):
+    with mock.patch("send_to_agent.Sender._record_post", side_effect=Killed), pytest.raises(Killed):
         send_to_agent.send(crew.oak.keeper.team, "pine", "Tick", kind="no-reply")
+    (left,) = crew.oak.keeper.store.all("unsure")
+    crew.oak.keeper.store.save("unsure", left | {"pid": os.getppid()})
     order(crew.oak, "Tick")
     work_off(crew, 10)
     assert last_lines(crew.pine) == ["Tick"] * 2

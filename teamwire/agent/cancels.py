@@ -83,6 +83,8 @@ class Cancels:
             self.answers.fail(item, cancelled_result(item, cancel.by), cancel.by)
         if item.starts and item.kind in (Kind.REQUEST, Kind.PERSON):
             self._warn(item.conversation, cancelled_warning(item))
+        if item.notes:  # its turn may have been stopped before the model read them
+            self._warn("", item.notes)
         self.journal.apply(item, Event.CANCELLED)
 
     def _withdraw(

@@ -66,17 +66,20 @@ class Courier:
         self.answers = Answers(team, self.journal, self.notices)
         self.life = Life(self.journal, self.schedule, host)
         self.replies = Replies(guard, self.notices, self.answers, self.life)
-        self.deadlines = Deadlines(guard, self.notices, self.schedule)
+        self.deadlines = Deadlines(guard, self.notices, self.schedule, self._heard_until)
         # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
         self.heard: deque[Record] = deque()
+        self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
         self._housekeeping = Housekeeping(guard)
         self._rest = Rest([team.store.root / name for name in WATCHED])
         self._quiet_until = 0.0
+        self._round_began = 0.0
         self._has_fetched = False
 
     def run_round(self) -> bool:
         """Do all that is due. True if a message became ready for its turn."""
         self._has_fetched = False
+        self._round_began = time.time()
         with Faults() as faults:
             while self.heard:
                 with faults.set_apart():
@@ -113,9 +116,16 @@ class Courier:
                     with faults.set_apart(item.key):
                         self._has_fetched |= fetch_if_due(self.guard, item, alarm)
 
+    def _heard_until(self) -> float:
+        """All that was said before this time has been read, and followed up."""
+        moment: float = getattr(self.life.host, "heard_until", time.time)()
+        return 0 if self.heard else min(moment, self._round_began)
+
     def _react(self, about: Record) -> None:
         """Follow up what the guard has heard."""
         item = Received.from_dict(about)
+        if item.kind in (Kind.RECEIPT, Kind.RESULT) and item.status != Status.QUERY:
+            self.deadlines.note_reply_from(item.sender)
         match item.kind:
             case Kind.COMMAND:
                 self.notices.answer_command(TeamCommand.from_dict(about))
@@ -148,6 +158,9 @@ class Courier:
 
     def _is_pending(self, message: Sent, paused: bool, alarm: Alarm) -> bool:
         """Bring it up to date. True if it may need a post."""
+        if message.key in self.left_to_host:
+            alarm.set(0)
+            return False
         if self.journal.store.load("closed", message.key):  # a sender lost a race, and wrote it
             self.journal.drop(message)
             return False
@@ -156,8 +169,7 @@ class Courier:
             if self.journal.cancel_of(message):  # `Cancels` sees to it
                 return False
             self.deadlines.review(message, paused, alarm)
-        has_revived = message.state == State.OVERDUE and message.clock > message.overdue
-        return has_revived or message.state in (State.UNPOSTED, State.POSTED)
+        return message.state != State.DONE
 
     def _rewind(self, message: Sent) -> None:
         if self.schedule.rewind(message, time.time()):
@@ -229,7 +241,7 @@ class Courier:
         """False if it must be tried again."""
         if message.kind != Kind.REQUEST:
             return self._post_other(message, alarm)
-        if message.posted:
+        if message.state == State.POSTED:
             self.schedule.allow_for_my_absence(message, time.time())
         if needs_query(message):
             return self._post_query(message, alarm)

@@ -51,11 +51,17 @@ class Endings:
         open_tasks = self._open_tasks() if owed else set()
         for unsaid in owed:
             with faults.set_apart(unsaid.key):
-                if any(map(self.journal.is_cancelled, (unsaid.key, unsaid.item))):
+                is_cancelled = any(map(self.journal.is_cancelled, (unsaid.key, unsaid.item)))
+                if is_cancelled or self._was_handed_on(unsaid):
                     self.journal.drop(unsaid)
                 elif unsaid.key not in open_tasks:
                     self._say(unsaid)
                     self.journal.drop(unsaid)
+
+    def _was_handed_on(self, unsaid: Unsaid) -> bool:
+        """Then it was only a step, even if the next one is cancelled."""
+        asked = (sent for sent in self.journal.all(Sent) if sent.wants_result and not sent.serves)
+        return any(sent.task == unsaid.task and sent.at > unsaid.at for sent in asked)
 
     def _owe(self, item: Received, text: str, folder: str = "") -> None:
         unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=time.time())
@@ -70,9 +76,7 @@ class Endings:
             for each in self.journal.open_work()
             if isinstance(each, Turn) or each.state not in (State.OVERDUE, State.OPEN)
         ]
-        words = [sent for sent in self.journal.all(Sent) if sent.is_for_person]
-        on_their_way = [sent for sent in words if sent.state == State.UNPOSTED]
-        return {each.task for each in [*work, *on_their_way]}
+        return {each.task for each in [*work, *self.journal.unposted_words()]}
 
     def _say(self, unsaid: Unsaid) -> None:
         """With its files, else with their folder as a zip, else with where they are."""

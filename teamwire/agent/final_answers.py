@@ -8,7 +8,7 @@ from teamwire.agent.life import Life
 from teamwire.agent.slips import Slips
 from teamwire.journal import Journal
 from teamwire.protocol.courtesy import is_courtesy, is_promise, without_silence
-from teamwire.protocol.records import Received, Turn
+from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.turns import has_more_to_hear
 
 
@@ -71,7 +71,9 @@ class FinalAnswers:
         if request.untracked or self.journal.cancel_of(turn):
             return False
         inbox = self.journal.still_wanted(self.journal.all(Received))
-        return not has_more_to_hear(turn, self.journal.awaited(), inbox)
+        # A job's report may tell nothing new, and its turn may then say nothing.
+        unread = [item for item in inbox if item.kind != Kind.REPORT]
+        return not has_more_to_hear(turn, self.journal.awaited(), unread)
 
     def _added_to(self, turn: Turn, said: str) -> Received | None:
         """The answered request that these words are news of, since the agent has worked on."""

@@ -18,7 +18,10 @@ class Host(Protocol):
     `runs_a_model` is true if a conversation has a model that remembers it. A final answer that
     looks like a slip then earns it a reminder. Such a host should call `Keeper.note_work`.
 
-    `keeps_histories_apart` is true if no conversation may hear of another's work.
+    `runs_side_by_side` is true if a person's turn can run beside that of another conversation.
+
+    `reads_updates` is true if it wants a person's message as the platform gave it, in
+    `item["updates"]`. It then fetches that message's files itself.
 
     `marks_turns` is true if every program that a turn runs gets the turn's mark, as
     `protocol/origin.py` has it. A send with no mark then belongs to no turn. Without it, the
@@ -26,6 +29,9 @@ class Host(Protocol):
 
     `has_work_for(request_key)` says whether something that a turn for this request left in the
     background still runs. It is called from the keeper's threads, and must be quick.
+
+    `heard_until()` gives a time before which every message in the chat has been given to the
+    keeper. No teammate is called silent for a later time. It must be quick.
 
     `stop_cancelled(is_cancelled)` stops every turn, and all that a turn left in the background,
     for whose turn's record that function is true. It may be called again at any time, and must not

@@ -17,6 +17,7 @@ KEPT_FOR = {
     "cancelled": 30 * DAY,
     "background": 30 * DAY,
     "last-turns": 30 * DAY,
+    "prefaces": 30 * DAY,
     "damaged": 30 * DAY,
     "usage": 30 * DAY,
     "sessions": 90 * DAY,

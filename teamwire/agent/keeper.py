@@ -20,17 +20,16 @@ from teamwire.agent.rest import Alarm, Rest
 from teamwire.agent.tidying import Tidier
 from teamwire.agent.turns import Start, TurnQueue
 from teamwire.agent.waits import Waits
-from teamwire.core.errors import ConfigError
+from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.core.text import random_id
+from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard
 from teamwire.protocol.courtesy import SILENCE
-from teamwire.protocol.homes import inherit_home, task_begun_by
-from teamwire.protocol.records import Cancel, Hold, Kind, Received, State, Turn
-from teamwire.protocol.turns import MOST_STARTS
-from teamwire.protocol.wording import open_requests_reminder
+from teamwire.protocol.lifecycle import Event, advance
+from teamwire.protocol.records import PERSON, Cancel, Hold, Kind, Received, Sent, Turn, key_of
+from teamwire.protocol.turns import MOST_STARTS, sequel_of
 from teamwire.verdicts import Verdict
 
 __all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
@@ -48,12 +47,13 @@ class Keeper:
         self.team = Team(env_file, me)
         self.store = self.team.store
         self.guard = Guard(self.team, queue=host is not None)
+        self.guard.keeps_updates = getattr(host, "reads_updates", False)
         self.board = Board(self.guard)
         self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
-        self.turns = TurnQueue(self.guard, self.courier)
         self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
         self.tidier = Tidier(self.team, self.guard.journal)
         self.display = Display(self.board, self.courier.notices)
+        self.turns = TurnQueue(self.guard, self.courier, self.display.cancels)
         self.waits = Waits(self.guard, self.board)
         self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
         self._made_at = time.time()  # when the settings were read
@@ -157,6 +157,7 @@ class Keeper:
             "at": self._made_at,
             "runs_turns": self.host is not None,
             "marks_turns": getattr(self.host, "marks_turns", False),
+            "lacks": getattr(self.host, "lacks", {}),
         }
         self.store.save("", mark)
         self._renew_mark()
@@ -172,9 +173,7 @@ class Keeper:
         with Faults() as faults:
             with faults.set_apart(), self.guard.locked():
                 self.calls.end_abandoned()
-            if self.display.cancels.is_undecided:  # it may mean the very work that is next
-                alarm.set(0)
-            elif self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
+            if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
                 self._hand_to_host(self.host, start)
 
     def _hand_to_host(self, host: Host, start: Start) -> None:
@@ -209,13 +208,6 @@ class Keeper:
             self.display.overhear(Heard(message, verdict, time.time()))
             self.waits.overhear(message)
 
-    def task_begun_by(self, raw: object) -> str:
-        """The id that a person's message gives its task, for a host that delivers it late."""
-        with contextlib.suppress(ConfigError):
-            if message := self.guard.reader.read(raw):
-                return task_begun_by(message)
-        return ""
-
     def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
         """Add model calls and tokens to a turn's task. A result tells what was added before it."""
         if task_id := turn.get("task"):
@@ -234,39 +226,51 @@ class Keeper:
                 self.guard.inbox.resume(Hold.PAUSE)
 
     def begin_turn(
-        self,
-        conversation: Conversation,
-        about: str,
-        channel: str = "",
-        lasts: float = 0,
-        continues: Record | None = None,
+        self, conversation: Conversation, about: str, channel: str = "", lasts: float = 0
     ) -> Record:
-        """Record a turn that the keeper did not start.
+        """Record a turn that no message woke. It begins a new task.
 
-        It begins a new task, unless it `continues` an earlier turn, or a person's message as the
-        verdict on it gave it. `lasts` bounds, in seconds, a turn whose end may go unreported.
+        `lasts` bounds, in seconds, a turn whose end may go unreported.
         """
         turn_id = random_id(10)
-        earlier = Turn.from_dict(continues) if continues else Turn(task=turn_id[:8])
         turn = Turn(
             key=turn_id,
             id=turn_id,
-            task=earlier.task,
+            task=turn_id[:8],
             item="",
-            serves=earlier.serves,
+            serves="",
             about=about,
             channel=channel,
             conversation=conversation.name,
             session=conversation.session,
             at=time.time(),
         )
-        inherit_home(turn, earlier)
-        if continues and continues.get("kind") == Kind.PERSON:
-            turn.woken_by = continues
         if lasts:
             turn.expires = time.time() + lasts
         self.guard.journal.save(turn)
         return turn.to_dict()
+
+    def adopt_turn(self, said: Received, conversation: Conversation) -> Start:
+        """The host has begun on a person's message that never waited here. From now on it does."""
+        said.at = said.order = time.time()
+        said.session = conversation.session
+        with self.guard.locked():
+            self.guard.journal.apply(said, Event.ADMITTED)
+            return self.turns.begin(said, conversation)
+
+    def move_turn(self, turn: Record, conversation: Conversation) -> Record:
+        """It runs there, which the host could tell only from the message itself."""
+        moved = turn | {"conversation": conversation.name, "session": conversation.session}
+        self.guard.journal.save(Turn.from_dict(moved))
+        return moved
+
+    def admit_report(self, turn: Record, text: str) -> None:
+        """Work that this turn left in the background has news, which gets a turn of its own."""
+        report = sequel_of(Turn.from_dict(turn), Kind.REPORT, random_id(10), self.team.me, text)
+        report.at = report.order = time.time()
+        with self.guard.locked():
+            self.guard.journal.apply(report, Event.ADMITTED)
+        self._nudge()
 
     def note_work(self, turn: Record) -> None:
         """The turn begins to use a tool, other than one that only sends or keeps notes."""
@@ -291,6 +295,34 @@ class Keeper:
             settle()
         except OSError:  # a full disk, say: until this is written, no other turn can start
             self._unsettled.append(settle)
+
+    def back_up_answer(self, turn: Record, text: str, attach: Sequence[str] = ()) -> str:
+        """The host is about to post this for a person. It then calls `release_answer` with the key.
+
+        If the host is killed first, the next keeper posts it.
+        """
+        place = Turn.from_dict(turn)
+        place.home = place.channel or ""
+        place.home_chat = "" if place.channel else (place.session or {}).get("chat_id", "")
+        note_id = digest("answer", place.id)
+        key = key_of(Kind.NOTE, self.team.me, PERSON, note_id)
+        self.courier.left_to_host.add(key)
+        with contextlib.suppress(OSError):  # on a full disk, the host's own post must do
+            try:
+                self.courier.answers.tell_person(place, note_id, text, attach)
+            except TeamError:  # files that cannot be sent must not cost the words
+                self.courier.answers.tell_person(place, note_id, text)
+        return key
+
+    def release_answer(self, key: str, was_posted: bool) -> None:
+        journal = self.guard.journal
+        answer = journal.load(Sent, key)
+        if answer and was_posted:
+            advance(answer, Event.POSTED, time.time())
+            with contextlib.suppress(OSError):
+                journal.close(answer)
+        self.courier.left_to_host.discard(key)
+        self._nudge()
 
     def note_stop(self, turn: Record) -> None:
         """A person stopped this turn. It will not run again, and its asker is told so."""
@@ -334,22 +366,3 @@ class Keeper:
     def approval_answered(self, turn: Record) -> None:
         self.calls.note_answer(Turn.from_dict(turn))
         self._nudge()
-
-    def will_run_again(self, conversation: Conversation) -> bool:
-        """Whether a turn of this conversation was cut short, and is mine to repeat."""
-        return any(
-            item.conversation == conversation.name and item.state in (State.QUEUED, State.WORKING)
-            for item in self.guard.journal.all(Received)
-        )
-
-    def take_notes(self) -> str:
-        """What the next turn should know, given out once."""
-        return self.turns.take_notes()
-
-    def reminder(self, request_key: str) -> str:
-        """For a turn that serves a request but was woken by something else."""
-        return self.turns.reminder(request_key)
-
-    def open_requests(self) -> str:
-        """For a person's turn that the keeper did not start."""
-        return open_requests_reminder(self.guard.journal.awaited())

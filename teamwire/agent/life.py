@@ -38,6 +38,7 @@ class Life:
         """Between two turns. A wait for a file or for another try ends by itself."""
         now = time.time()
         repeat_seconds = self.schedule.repeat_seconds
-        has_just_moved = now < max(self._moved_at, request.at) + repeat_seconds
+        longest_gap = self.schedule.deadline_seconds / 2  # an overloaded machine takes its time
+        has_just_moved = now < max(self._moved_at, request.at) + longest_gap
         queued = (item for item in inbox if item.state == State.QUEUED)
         return has_just_moved or not all(is_ready(item, repeat_seconds, now) for item in queued)

@@ -8,7 +8,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.team import without_tokens
 from teamwire.core.text import digest, random_id
 from teamwire.guard import Guard
-from teamwire.protocol.budgets import MOST_REMEMBERED, subject_of, tell_again_at
+from teamwire.protocol.budgets import CAPS, MOST_REMEMBERED, subject_of, tell_again_at
 from teamwire.protocol.records import (
     Hold,
     Kind,
@@ -71,7 +71,7 @@ class Notices:
     def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
         first_held: dict[str, Received] = {}  # by subject
         for item in inbox:
-            if item.held in (Hold.BUDGET, Hold.HOURLY):
+            if item.held in (Hold.BUDGET, *CAPS):
                 first_held.setdefault(subject_of(item), item)
         counters = self.journal.counters()
         for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
@@ -159,6 +159,8 @@ class Notices:
             return (
                 f"task {item.task} has woken {self.me} {budget.per_task} times (TEAM_TASK_BUDGET)"
             )
+        if item.held == Hold.DAILY:
+            return f"{self.me} was woken {budget.per_day} times within 24 hours (TEAM_DAILY_CAP)"
         return f"{self.me} was woken {budget.per_hour} times within an hour (TEAM_HOURLY_CAP)"
 
     def _confirmation(self, command: TeamCommand) -> str:

@@ -7,9 +7,8 @@ from teamwire.agent.answers import Answers
 from teamwire.agent.host import Host
 from teamwire.core.text import digest
 from teamwire.journal import Journal
-from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Kind, Received, Turn, key_of
+from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.slips import (
     Reading,
     Slip,
@@ -19,10 +18,11 @@ from teamwire.protocol.slips import (
     teammates_addressed,
     unsent_handoff_notice,
 )
+from teamwire.protocol.turns import sequel_of
 
 
 def is_reminded(turn: Turn) -> bool:
-    return turn.item.startswith(f"{Kind.REMINDER}.")
+    return turn.woken_by_kind == Kind.REMINDER
 
 
 class Slips:
@@ -77,24 +77,11 @@ class Slips:
         return is_model and has_conversation and not is_reminded(turn)
 
     def _remind(self, turn: Turn, text: str) -> None:
-        me = self.team.me
         item = self.journal.load(Received, turn.item) if turn.item else None
-        reminder = Received(
-            key=key_of(Kind.REMINDER, me, me, turn.id),
-            kind=Kind.REMINDER,
-            id=turn.id,
-            sender=me,
-            receiver=me,
-            task=turn.task,
-            serves=turn.serves,
-            channel=turn.channel,
-            session=turn.session,
-            text=text,
-            woken_by=item.to_dict() if item else turn.woken_by,
-            at=self.journal.clock(),
-            order=1,  # first in the queue, while the answer is still the last thing said
-        )
-        inherit_home(reminder, turn)
+        reminder = sequel_of(turn, Kind.REMINDER, turn.id, self.team.me, text)
+        reminder.woken_by = item.to_dict() if item else turn.woken_by
+        reminder.at = self.journal.clock()
+        reminder.order = 1  # first in the queue, while the answer is still the last thing said
         self.journal.apply(reminder, Event.ADMITTED)
 
     def _tell_person(self, turn: Turn, text: str) -> None:

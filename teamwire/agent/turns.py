@@ -1,11 +1,11 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from teamwire.agent import restores
+from teamwire.agent.board.cancel import CancelDesk
 from teamwire.agent.cancels import Cancels
 from teamwire.agent.courier import Courier
 from teamwire.agent.endings import Endings
@@ -19,7 +19,7 @@ from teamwire.core.text import digest
 from teamwire.guard import Guard
 from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Kind, Received, State, Turn, key_of
+from teamwire.protocol.records import Kind, Preface, Received, State, Turn, key_of
 from teamwire.protocol.turns import (
     MOST_STARTS,
     earlier_key,
@@ -27,6 +27,7 @@ from teamwire.protocol.turns import (
     is_ready,
     keeps_its_place,
     may_start,
+    next_in_line,
     restart_delay,
     served_by,
     turn_id_for,
@@ -50,7 +51,6 @@ RESTORED = (
     "My state was restored from a backup, moved, or given other permissions. If it is a backup, "
     "I may repeat work that I finished after it was made."
 )
-MOST_WARNINGS = 10
 REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
 
 
@@ -61,7 +61,7 @@ class Start(NamedTuple):
 
 
 class TurnQueue:
-    def __init__(self, guard: Guard, courier: Courier) -> None:
+    def __init__(self, guard: Guard, courier: Courier, cancel_desk: CancelDesk) -> None:
         self.me = guard.me
         self.journal = guard.journal
         self.inbox = guard.inbox
@@ -72,8 +72,9 @@ class TurnQueue:
         self.finals = FinalAnswers(self.journal, self.answers, self.life)
         self._repeat_seconds = courier.schedule.repeat_seconds
         self._files_are_fetched = guard.queue
-        self._untold: deque[tuple[str, str]] = deque(maxlen=MOST_WARNINGS)  # by conversation
-        self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self._warn)
+        self._cancel_desk = cancel_desk
+        self._keeps_updates = guard.keeps_updates
+        self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self.warn)
 
     def recover(self) -> None:
         """Queue again what was running when the last keeper died."""
@@ -81,6 +82,9 @@ class TurnQueue:
             for turn in self.journal.all(Turn):
                 self.journal.close_turn(turn)
             for item in self.journal.all(Received):
+                if item.updates and not self._keeps_updates:  # the agent has another host now
+                    item.updates = ()
+                    self.journal.save(item)
                 if item.state == State.WORKING:
                     self.journal.apply(item, Event.TURN_LOST)
             if restores.is_copy(self.journal.store):
@@ -104,10 +108,10 @@ class TurnQueue:
             items = self.inbox.close_settled()
             items = [item for item in items if not self._relay(item, paused, faults)]
             self.endings.send_due(faults)
-            if any(item.state == State.WORKING for item in items):
-                return None
-            blocked: set[str] = set()  # a conversation takes its messages in order
-            for item in self.journal.still_wanted(items):
+            # A conversation takes its messages in order.
+            blocked = {item.conversation for item in items if item.state == State.WORKING}
+            in_line = next_in_line(items, getattr(host, "runs_side_by_side", False))
+            for item in self.journal.still_wanted(in_line):
                 if may_start(item, paused):
                     alarm.set(0)  # no file tells when the host is free
                     with faults.set_apart(item.key):
@@ -138,11 +142,15 @@ class TurnQueue:
         conversation = host.conversation_for(item.to_dict())
         is_next = conversation.name not in blocked
         is_due = is_next and is_ready(item, self._repeat_seconds, time.time())
-        if is_due and host.is_idle(conversation):
-            return self._begin(item, conversation)
+        if is_due and host.is_idle(conversation) and not self._may_be_cancelled(item):
+            return self.begin(item, conversation)
         if keeps_its_place(item):
             blocked.add(conversation.name)
         return None
+
+    def _may_be_cancelled(self, item: Received) -> bool:
+        """Asked last, since a host is idle only once it has read the cancels that it had missed."""
+        return self._cancel_desk.is_undecided or bool(self.journal.cancel_of(item))
 
     def _end_without_turn(self, item: Received) -> bool:
         """Close a message that will never need one. False for any other."""
@@ -177,14 +185,14 @@ class TurnQueue:
             self.answers.fail(request, for_asker)
         elif not self.endings.note_given_up(item, for_people):
             self.notices.announce(f"{for_people} It was for {name_of(item)}.")
-        self.journal.apply(item, ending_of(item))
+        self._finish(item, was_read=False)
 
-    def _begin(self, item: Received, conversation: Conversation) -> Start:
-        is_apart = getattr(self.life.host, "keeps_histories_apart", False)
-        item.notes += self.take_notes(only_for=conversation.name if is_apart else "")
+    def begin(self, item: Received, conversation: Conversation) -> Start:
+        """Whoever calls it holds the inbox's lock."""
+        self._give_notes(item, conversation)
         briefing = briefing_of(item, self._warnings(item))
         turn = Turn(
-            key=digest(conversation.name),
+            key=turn_id_for(item),
             id=turn_id_for(item),
             task=item.task,
             item=item.key,
@@ -208,14 +216,14 @@ class TurnQueue:
     def _warnings(self, item: Received) -> str:
         warnings = ""
         if item.starts:
-            turn_id = turn_id_for(item)
-            already_sent = [sent for sent in self.journal.awaited() if sent.turn == turn_id]
-            warnings += restart_warning(already_sent)
+            warnings += restart_warning(self.journal.sent_by(turn_id_for(item), item.at))
         restored = self.journal.counters().restored
         if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
             warnings += restored_warning()
         if item.kind == Kind.PERSON:
             warnings += open_requests_reminder(self.journal.awaited())
+        elif item.kind == Kind.REPORT:
+            warnings += self.reminder(item.serves, item.key)
         elif item.kind in (Kind.RESULT, Kind.OVERDUE) or item.is_addition:
             warnings += self.reminder(item.serves, item.key) or self._next_step(item)
         return warnings
@@ -226,17 +234,25 @@ class TurnQueue:
         others = [work for work in self.journal.open_work() if work.key != item.key]
         return owners_next_step(any(work.task == item.task for work in others))
 
-    def _warn(self, conversation: str, warning: str) -> None:
-        self._untold.append((conversation, warning))
-
-    def take_notes(self, only_for: str = "") -> str:
-        """A warning quotes earlier work, so it can be kept to that work's conversation."""
+    def warn(self, conversation: str, warning: str) -> None:
+        """For its next turn. A warning quotes earlier work, so only that conversation is told."""
+        key = digest(conversation)
         with self.inbox.locked():
-            notes = self.inbox.take_notes(wait_for_files=self._files_are_fetched)
-            due = [each for each in self._untold if only_for in ("", each[0])]
-            for each in due:
-                self._untold.remove(each)
-            return "".join(warning for _, warning in due) + notes
+            preface = self.journal.load(Preface, key) or Preface(key=key)
+            preface.text += warning
+            self.journal.save(preface)
+
+    def _give_notes(self, item: Received, conversation: Conversation) -> None:
+        """They are saved with the message before they count as read, so a kill loses none."""
+        keys = digest(conversation.name), digest("")
+        own, common = (self.journal.load(Preface, key) or Preface(key=key) for key in keys)
+        with self.inbox.taking_notes(self._files_are_fetched) as notes:
+            if own.text or common.text or notes:
+                item.preface += own.text
+                item.notes += common.text + notes
+                self.journal.save(item)
+                self.journal.drop(own)
+                self.journal.drop(common)
 
     def reminder(self, request_key: str, woken_by: str = "") -> str:
         request = self.journal.unanswered(request_key)
@@ -267,17 +283,22 @@ class TurnQueue:
                     item.not_before = time.time() + delay
                     self.journal.apply(item, Event.TURN_LOST)
                 else:
-                    item.notes = ""
-                    self.journal.apply(item, ending_of(item))
+                    self._finish(item, was_read=not failed)
             self.journal.close_turn(turn)
             self.finals.forget(turn)
             self.life.note_end_of_turn()
+
+    def _finish(self, item: Received, was_read: bool) -> None:
+        if item.notes and not was_read:
+            self.warn("", item.notes)
+        item.notes = item.preface = ""
+        self.journal.apply(item, ending_of(item))
 
     def _fail(self, request: Received, turn: Turn, cause: str) -> None:
         """What was kept back for a reminder is better than word of a failure."""
         if not (is_reminded(turn) and self.answers.give_put_off(request)):
             self.answers.fail(request, failed_turn_result(self.me, cause))
-            self._warn(turn.conversation, reported_failed_warning(request))  # it may remember it
+            self.warn(turn.conversation, reported_failed_warning(request))  # it may remember it
 
 
 def name_of(item: Received) -> str:

@@ -1,7 +1,7 @@
 """A chat message, whatever the platform, and whom it speaks to."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from teamwire.core.store import Record
@@ -57,6 +57,7 @@ class Incoming(NamedTuple):
     may_be_cut: bool = False  # it is so long that it may be a piece of a longer text
     joint: str = "\n"  # what stood between it and the next piece
     numbered_by: str = ""  # the bot, where each counts the messages of one chat for itself
+    updates: Sequence[Record] = ()  # as it came, for a host that reads it itself
 
 
 def in_ascii(text: str) -> str:

@@ -1,14 +1,16 @@
-"""Why every loop ends: each agent counts its own wakes, by task and by the hour."""
+"""Why every loop ends: each agent counts its own wakes, by task, hour and day."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from teamwire.protocol.clock import is_ahead
+from teamwire.protocol.clock import SLACK
 from teamwire.protocol.records import Counters, Hold, Received, State
 
 HOUR = 3600
+DAY = 24 * HOUR
+CAPS = (Hold.HOURLY, Hold.DAILY)
 MOST_REMEMBERED = 200
-TELL_AGAIN_SECONDS = 24 * HOUR
+TELL_AGAIN_SECONDS = DAY
 
 Value = TypeVar("Value")
 
@@ -16,14 +18,15 @@ Value = TypeVar("Value")
 class Budget(NamedTuple):
     per_task: int
     per_hour: int
+    per_day: int
 
 
 def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
     return dict(list(entries.items())[-MOST_REMEMBERED:])
 
 
-def wakes_within_hour(counters: Counters, now: float) -> list[int]:
-    return [wake for wake in counters.wakes if now - HOUR < wake and not is_ahead(wake, now)]
+def wakes_within(counters: Counters, seconds: float, now: float) -> list[int]:
+    return [wake for wake in counters.wakes if now - seconds < wake <= now + SLACK]
 
 
 def is_spent(counters: Counters, task: str, per_task: int) -> bool:
@@ -35,8 +38,10 @@ def reason_to_hold(counters: Counters, task: str, budget: Budget, paused: bool, 
         return Hold.PAUSE
     if is_spent(counters, task, budget.per_task):
         return Hold.BUDGET
-    if len(wakes_within_hour(counters, now)) >= budget.per_hour:
+    if len(wakes_within(counters, HOUR, now)) >= budget.per_hour:
         return Hold.HOURLY
+    if len(wakes_within(counters, DAY, now)) >= budget.per_day:
+        return Hold.DAILY
     return Hold.NONE
 
 
@@ -46,8 +51,8 @@ def count_wakes(counters: Counters, tasks: Sequence[str], budget: Budget, now: f
     for task in tasks:
         by_task[task] = by_task.pop(task, 0) + 1  # a busy task moves to the end, and so is kept
     counters.tasks = latest_entries(by_task)
-    wakes = wakes_within_hour(counters, now) + [int(now) for _ in tasks]
-    counters.wakes = wakes[-budget.per_hour :]
+    wakes = wakes_within(counters, DAY, now) + [int(now) for _ in tasks]
+    counters.wakes = wakes[-budget.per_day :]
 
 
 def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -> Hold:
@@ -63,8 +68,8 @@ def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -
 
 
 def subject_of(item: Received) -> str:
-    """What the notice of a hold is about, and a reply to it releases: a task, or the hour."""
-    return str(Hold.HOURLY) if item.held == Hold.HOURLY else item.task
+    """What the notice of a hold is about, and a reply to it releases: a task, or a cap."""
+    return str(item.held) if item.held in CAPS else item.task
 
 
 def is_released_by(subject: str, item: Received) -> bool:
@@ -73,7 +78,7 @@ def is_released_by(subject: str, item: Received) -> bool:
 
 
 def renew(counters: Counters, subject: str, now: float) -> None:
-    """Start counting afresh: for the hour, and for one subject or for all."""
+    """Start counting afresh: for the caps, and for one subject or for all."""
     if subject:
         counters.tasks.pop(subject, None)
         counters.failures.pop(subject, None)

@@ -4,15 +4,18 @@ That is a long paste, an album, or forwards with a comment. Only one piece has t
 """
 
 import re
+from collections.abc import Sequence
 
+from teamwire.core.store import Record
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import order_in
 from teamwire.protocol.envelope import MENTION
-from teamwire.protocol.records import Pieces
+from teamwire.protocol.records import Pieces, Received
 from teamwire.protocol.showing import GOES_ON
 
 LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
 WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
+WAIT_FOR_FORWARD = 0.3  # the same for any message, since an app posts a comment before its forward
 HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
 
 
@@ -44,7 +47,13 @@ def with_earlier(earlier: Pieces, message: Incoming) -> Incoming:
         context=earlier.context or message.context,
         content=earlier.joint.join(filter(None, [earlier.text, message.content])),
         files=[*earlier.files, *message.files],
+        updates=joined_updates(earlier.updates, message),
     )
+
+
+def joined_updates(earlier: Sequence[Record], piece: Incoming | Received) -> list[Record]:
+    """The first piece stands for all the words, so a later one is needed only for its files."""
+    return [*earlier, *(piece.updates if piece.files or not earlier else ())]
 
 
 def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: str = "") -> Pieces:
@@ -68,4 +77,5 @@ def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: 
         pieces.context = message.context
         pieces.text = message.content
         pieces.files = message.files
+        pieces.updates = message.updates
     return pieces

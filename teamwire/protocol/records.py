@@ -26,6 +26,7 @@ class Kind(StrEnum):
     COMMAND = "command"
     OVERDUE = "overdue"
     REMINDER = "reminder"
+    REPORT = "report"  # of work that a turn left in the background
 
 
 class State(StrEnum):
@@ -50,6 +51,7 @@ class Hold(StrEnum):
     PAUSE = "pause"
     BUDGET = "budget"
     HOURLY = "hourly"
+    DAILY = "daily"
 
 
 class Status(StrEnum):
@@ -283,6 +285,7 @@ class Received(Message):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
     # Fetching its files.
     files: Sequence[Record] = ()
     fetched: bool = False
@@ -296,6 +299,7 @@ class Received(Message):
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
+    preface: str = ""  # the same, of what only its conversation may hear
 
     @property
     def is_from_person(self) -> bool:
@@ -308,7 +312,7 @@ class Received(Message):
 
     @property
     def awaits_download(self) -> bool:
-        return bool(self.files) and not self.fetched
+        return bool(self.files) and not (self.fetched or self.updates)
 
 
 class Note(Received):
@@ -347,6 +351,7 @@ class Pieces(Keyed):
     context: str = ""
     text: str = ""
     files: Sequence[Record] = ()
+    updates: Sequence[Record] = ()
 
 
 class Unconfirmed(Keyed):
@@ -377,6 +382,17 @@ class PutOff(Keyed):
 
     text: str = ""
     at: float = 0
+
+
+class Preface(Keyed):
+    """What the next turn in a conversation is told first. The key is a hash of its name.
+
+    The name is empty for what any conversation may hear.
+    """
+
+    FOLDER = "prefaces"
+
+    text: str = ""
 
 
 class Cancel(Keyed):
@@ -423,6 +439,10 @@ class Turn(Keyed):
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
+    def woken_by_kind(self) -> str:
+        return self.item.partition(".")[0]
+
+    @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
 
@@ -463,7 +483,7 @@ class TeamCommand(Stored):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last hour
+    wakes: list[int]  # when, in the last 24 hours
     tasks: dict[str, int]  # wakes by task
     failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
     told: dict[str, float]  # when people heard of a hold, by its subject

@@ -13,6 +13,7 @@ MOST_DOUBLINGS = 6  # of the wait between repeats that do get a receipt
 POSTS_TO_SHOW_SILENCE = 3  # fewer may just have been lost
 SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
 MOST_DEADLINES = 24  # for which a weak sign of life keeps a request going
+LONGEST_LATE_WAIT = 6 * 3600  # seconds between queries about a request that was given up
 
 
 def unanswered_posts(request: Sent) -> int:
@@ -23,8 +24,12 @@ def unanswered_posts(request: Sent) -> int:
 
 
 def needs_query(request: Sent) -> bool:
-    """Whether its next post is a query. Once one goes unanswered, only repeats follow."""
-    return bool(request.posted) and not (request.queried or request.missing)
+    """Whether its next post is a query. Once one goes unanswered, only repeats follow.
+
+    What was given up is never repeated, since its asker may have asked another by now.
+    """
+    is_first_try = request.posted and not (request.queried or request.missing)
+    return bool(is_first_try or request.overdue)
 
 
 def meets_silence(request: Sent) -> bool:
@@ -116,15 +121,25 @@ class Schedule(NamedTuple):
         return due[::-1]
 
     def next_post_at(self, message: Sent, paused: bool) -> float:
-        if not message.posted:
+        if not (message.posted or message.overdue):
             return message.retry_at
         if not self._may_repeat(message, paused):
             return NEVER
         after_backoff = message.retry_at if message.failures else 0
+        if message.overdue:
+            return max(after_backoff, self._late_query_at(message))
         repeat_at = self._next_repeat_at(message)
         if needs_query(message):
             return max(after_backoff, repeat_at - self.query_seconds)
         return max(after_backoff, repeat_at, self._answer_due_at(message))
+
+    def _late_query_at(self, request: Sent) -> float:
+        """A late result can be lost too. The wait doubles while the peer shows no life."""
+        if request.missing:
+            return NEVER
+        asked_at = max(request.overdue, request.posted, request.queried)
+        silent_for = asked_at - max(request.overdue, request.clock)
+        return asked_at + max(10 * self.repeat_seconds, min(silent_for, LONGEST_LATE_WAIT))
 
     def _answer_due_at(self, request: Sent) -> float:
         """Even a query that was late gets its time."""
@@ -187,5 +202,6 @@ class Schedule(NamedTuple):
     def _is_in_doubt(self, request: Sent, paused: bool, now: float) -> bool:
         is_backing_off = request.failures and now < request.retry_at
         doubted_from = max(request.posted + self.repeat_seconds / 2, self._answer_due_at(request))
-        is_unconfirmed = self._may_repeat(request, paused) and not request.receipt
+        is_settled = request.receipt or request.overdue
+        is_unconfirmed = self._may_repeat(request, paused) and not is_settled
         return is_unconfirmed and now >= doubted_from and not is_backing_off

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from teamwire.core.text import digest
 from teamwire.protocol.clock import still_waits
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Kind, Received, Sent, State, Turn, key_of
 
 MOST_STARTS = 4  # a message that kills its agent every time must not do so for ever
 FETCHES_IN_PLACE = 3
+DIRECT_KINDS = (Kind.PERSON, Kind.REPORT)  # no teammate is behind these
 
 
 def served_by(item: Received) -> str:
@@ -21,6 +23,24 @@ def turn_id_for(item: Received) -> str:
     return digest(item.key)
 
 
+def sequel_of(turn: Turn, kind: Kind, item_id: str, me: str, text: str) -> Received:
+    """A message from an agent to itself, which goes on with that turn's work."""
+    item = Received(
+        key=key_of(kind, me, me, item_id),
+        kind=kind,
+        id=item_id,
+        sender=me,
+        receiver=me,
+        task=turn.task,
+        serves=turn.serves,
+        channel=turn.channel,
+        session=turn.session,
+        text=text,
+    )
+    inherit_home(item, turn)
+    return item
+
+
 def ending_of(item: Received) -> Event:
     """After its turn, a request stays open until it is answered. All else is closed."""
     return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
@@ -29,6 +49,19 @@ def ending_of(item: Received) -> Event:
 def may_start(item: Received, paused: bool) -> bool:
     """A pause stops teammates, and never a person."""
     return item.state == State.QUEUED and (item.is_from_person or not paused)
+
+
+def next_in_line(items: Sequence[Received], side_by_side: bool) -> list[Received]:
+    """Those that may get a turn now, in order. An agent works on one message at a time.
+
+    But where conversations run side by side, a person waits for nothing but their own.
+    """
+    working = [item for item in items if item.state == State.WORKING]
+    if not side_by_side:
+        return [] if working else list(items)
+    if any(item.kind not in DIRECT_KINDS for item in working):
+        return [item for item in items if item.kind in DIRECT_KINDS]
+    return sorted(items, key=lambda item: item.kind not in (Kind.REMINDER, *DIRECT_KINDS))
 
 
 def is_ready(item: Received, repeat_seconds: float, now: float) -> bool:
@@ -65,5 +98,7 @@ def has_more_to_hear(turn: Turn, awaited: Sequence[Sent], inbox: Sequence[Receiv
 
 def restart_delay(item: Received, interrupted: bool, repeat_seconds: float) -> float:
     """After an interruption, the wait leaves a person time to speak, or to pause the team."""
+    if item.kind == Kind.PERSON:
+        return 0
     repeat_times = 0.5 if interrupted else 2.0 ** (item.starts - 1)
     return repeat_times * repeat_seconds

@@ -80,7 +80,7 @@ def in_quotes(text: str) -> str:
 def heading_of(item: Received, answer_goes_back: bool) -> str:
     """The line that tells the model what woke it."""
     peer = item.sender
-    if item.kind in (Kind.PERSON, Kind.REMINDER):
+    if item.kind in (Kind.PERSON, Kind.REMINDER, Kind.REPORT):
         return ""
     if item.answered_by:
         return _heading_of_answer(item)
@@ -135,7 +135,7 @@ def briefing_without_keeper(item: Received) -> str:
 def briefing_of(item: Received, warnings: str) -> str:
     """All that a keeper's turn is given. It ends with the message's own text."""
     heading = heading_of(item, answer_goes_back=True)
-    return f"{item.notes}{warnings}{heading}{item.remarks}{item.text}"
+    return f"{item.preface}{item.notes}{warnings}{heading}{item.remarks}{item.text}"
 
 
 def text_of_notes(notes: Iterable[Note]) -> str:
@@ -144,14 +144,20 @@ def text_of_notes(notes: Iterable[Note]) -> str:
     )
 
 
+def notes_in_file_remark(count: int, path: str) -> str:
+    return f"[You have {count} notes. The last one follows. Read them all in {path}]\n"
+
+
 def restart_warning(already_sent: Sequence[Sent]) -> str:
     warning = (
         "You may have started this before, in a turn that was cut short. "
         "Check what is already done."
     )
     if already_sent:
-        requests = ", ".join(f"{sent.id} to {sent.receiver}" for sent in already_sent)
-        warning += f" Do not send again: {requests}."
+        listed = ", ".join(
+            f"{sent.id} to {sent.receiver} ({in_quotes(sent.text[:80])})" for sent in already_sent
+        )
+        warning += f" Do not send again: {listed}."
     return f"[{warning}]\n"
 
 
@@ -207,7 +213,9 @@ def _advice_on_question(question: Sent) -> str:
 
 
 def cancelled_warning(item: Received) -> str:
-    return f"[{in_quotes(item.text[:80])} was cancelled. Do not go on with it.]\n"
+    """It gives no order, since the next message may well ask for the same thing."""
+    words = in_quotes(item.text.removeprefix(item.context)[:80])
+    return f"[Earlier, {words} was cancelled. The new message stands on its own.]\n"
 
 
 def cancelled_result(request: Received, by: str) -> str:

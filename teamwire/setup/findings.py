@@ -7,6 +7,10 @@ from rate_limit import RateLimitError
 from teamwire.core.errors import TeamError
 
 APPLY = "Run `setup_team.py apply`."
+ON_ANOTHER_HERMES = (
+    "Upgrade Teamwire, go back to the Hermes that you had, or run this agent as `hermes acp`: "
+    "see Hermes over ACP in docs/other-agents.md."
+)
 UP = "Run `setup_team.py up`."
 
 

@@ -18,10 +18,10 @@ from teamwire.guard import Guard
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
 from teamwire.protocol.homes import task_begun_by
-from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Usage, key_of
+from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Unsaid, Usage, key_of
 from teamwire.verdicts import Verdict
 
-WATCHED = ("sent", "inbox", "turns", "cancelled", "paused.json", "guard.json")
+WATCHED = ("sent", "inbox", "turns", "unsaid", "cancelled", "paused.json", "guard.json")
 MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
 MOST_FINISHED = 5
 MOST_REMARKS = 100
@@ -51,7 +51,6 @@ class Board:
         self._tasks: dict[str, Task] = {}  # the open ones, and those that this round has touched
         self._saved: dict[str, Record] = {}  # as each of those is on disk
         self._changed: set[str] = set()
-        self._queued_in_host: set[str] = set()
         self._is_loaded = False
         self._needs_review = True
         self._resumed_at = 0.0
@@ -93,11 +92,6 @@ class Board:
     def overhear(self, heard: Heard) -> None:
         """It is only put aside here, so that it cannot hold up or spoil a delivery."""
         self._unread.append(heard)
-
-    def note_queued_in_host(self, task_ids: set[str]) -> None:
-        """The tasks of people's messages that wait for a turn, but not in my inbox."""
-        self._queued_in_host = task_ids
-        self._needs_review = True
 
     def note_waiting(self, task_id: str, agent: str, what: str) -> None:
         """`what` is the question, or a few words on what needs approval."""
@@ -301,19 +295,23 @@ class Board:
         return self.journal.find(Sent, request.result_key)
 
     def _follow_my_work(self, inbox: list[Received], turns: list[Turn]) -> None:
-        """An owner's own part: what the person said, and the results that come back to it."""
-        work = dict.fromkeys(self._queued_in_host, Progress.QUEUED)
+        """An owner's own part: what the person said, the results, and its words for the person."""
+        work: dict[str, Progress] = {}
         for item in inbox:
             if item.kind == Kind.PERSON:
                 self._own(item)
             if item.kind != Kind.REQUEST and item.state in rules.BY_STATE:
                 work.setdefault(item.task, rules.BY_STATE[item.state])
         work |= {turn.task: Progress.WORKING for turn in turns}
-        for task_id in work.keys() - self._tasks.keys():
+        ending = {unsaid.task for unsaid in self.journal.all(Unsaid)}
+        unposted = {words.task for words in self.journal.unposted_words()}
+        for task_id in {*work, *ending, *unposted} - self._tasks.keys():
             if task := self._load(task_id):
                 self._take_up(task)
         for task in self._tasks.values():
             is_owner = task.is_mine or task.owner == self.me
+            if task.id in unposted or (task.id in ending and not task.open_handoffs):
+                work.setdefault(task.id, Progress.WORKING)
             task.owners_work = work.get(task.id, "") if is_owner else ""
 
     # --- The store ---

@@ -9,14 +9,24 @@ from teamwire.agent.board.posts import as_text, plain_post
 from teamwire.agent.board.tasks import OPEN, Progress, Task
 from teamwire.agent.notices import Notices
 from teamwire.agent.rest import Alarm, Rest
+from teamwire.protocol.addressing import Incoming, addressees
 from teamwire.protocol.clock import still_waits
+from teamwire.protocol.commands import order_in, task_of
+from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.homes import task_begun_by
+from teamwire.protocol.people import answer_in
+from teamwire.protocol.pieces import HOSTS_COMMAND, expects_more
 from teamwire.protocol.records import Cancel, Kind, Received, Status, TeamCommand
+from teamwire.protocol.waking import Roster
 
 OWNERS_DELAY = 1  # seconds; a backlog may hold a teammate's answer to the same command
 GUESS_DELAY = 2.5  # before "the only open one", since a teammate may know of another
+UNSURE_DELAY = 3.5  # so that an agent that is sure comes first
 OTHERS_DELAY = 4  # their view is hearsay, so they answer only if no owner has
 SECONDS_TO_CONFIRM = 20
+QUIET_SECONDS = 30  # after a report that rang, since one order may end many tasks
+LONGEST_LONE_WORK = 3600  # seconds, since a teammate may have ended it in silence
+MOST_GIVEN = 100
 JUST_NOW = 5  # seconds, within which a task has ended because of the command itself
 
 
@@ -24,6 +34,14 @@ class Pending(NamedTuple):
     command: TeamCommand
     at: float
     begun_later: set[str]  # tasks that it cannot mean, though a backlog brings them with it
+
+
+def _gives_work(message: Incoming, roster: Roster) -> bool:
+    """To a teammate. Of a message in pieces, only the last counts."""
+    others = {*addressees(message), message.quoted_from} - {roster.me, ""}
+    is_for_another = others or message.topic in roster.others_topics
+    is_no_task = order_in(message) or answer_in(message) or HOSTS_COMMAND.fullmatch(message.text)
+    return bool(is_for_another) and not (is_no_task or expects_more(message) or message.private)
 
 
 class CancelDesk:
@@ -36,6 +54,8 @@ class CancelDesk:
         self.notices = notices
         self._pending: list[Pending] = []
         self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
+        self._given_to_others: dict[str, Incoming] = {}  # by task, until answered or handed on
+        self._rang_at = 0.0
         self._rest = Rest([board.store.root / Cancel.FOLDER])
 
     @property
@@ -45,6 +65,7 @@ class CancelDesk:
 
     def overhear(self, heard: Heard) -> None:
         about = heard.verdict.about or {}
+        self._follow_lone_work(heard)
         if heard.verdict.speaker == "person" and about.get("verb") == "cancel":
             self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
         elif heard.verdict.speaker == "person":
@@ -52,16 +73,31 @@ class CancelDesk:
                 pending.begun_later.add(task_begun_by(heard.message))
         elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
             self._withdraw([each for each in self._pending if each.command.task == about["id"]])
+        elif heard.message.text.startswith(wording.REPORT_OPENING):
+            self._rang_at = heard.at
         elif heard.message.text.startswith(wording.REFUSAL_OPENING):
             topic = heard.message.topic
             self._withdraw([each for each in self._pending if each.command.channel == topic][:1])
 
+    def _follow_lone_work(self, heard: Heard) -> None:
+        message, given = heard.message, self._given_to_others
+        if heard.verdict.speaker == "teammate":
+            answered = (task for task, said in given.items() if said.topic == message.topic)
+            is_answer = not read_envelope(message.text)
+            given.pop(task_of(message.text) or (next(answered, "") if is_answer else ""), None)
+        elif heard.verdict.action != "wake" and _gives_work(message, self.board.roster):
+            given[task_begun_by(message)] = message._replace(at=heard.at)
+            if len(given) > MOST_GIVEN:
+                del given[next(iter(given))]
+
     def run_round(self) -> None:
         for pending in list(self._pending):
             meant = self._tasks_meant(pending)
+            is_unsure = len(meant) == 1 and self._may_mean_another(pending, meant[0])
             delay = self._delay(pending.command, meant)
+            delay = max(delay, UNSURE_DELAY) if is_unsure else delay
             if not still_waits(pending.at + delay, delay, time.time()):
-                self._answer(pending.command, meant)
+                self._answer(pending.command, [] if is_unsure else meant)
                 self._withdraw([pending])
         self._rest.unless_resting(self._report_cancels)
 
@@ -86,6 +122,22 @@ class CancelDesk:
         tasks = self.board.open_tasks()
         return [task for task in tasks if task.is_mine or not command.home_chat]
 
+    def _may_mean_another(self, pending: Pending, task: Task) -> bool:
+        """The only task that I know of is no safe guess while a teammate may work alone."""
+        command = pending.command
+        if command.subject or command.home_chat:
+            return False
+        is_here = task.home == command.channel
+        places = [
+            given.topic
+            for task_id, given in list(self._given_to_others.items())
+            if task_id not in pending.begun_later and pending.at - given.at < LONGEST_LONE_WORK
+        ]
+        if command.channel in places or (places and not is_here):
+            return True
+        is_out_of_place = task.home_chat or command.channel in self.board.roster.others_topics
+        return bool(is_out_of_place) and not is_here and self._is_hidden(task)
+
     def _delay(self, command: TeamCommand, meant: list[Task]) -> float:
         sees_more = any(map(self._is_hidden, meant))
         if command.home_chat or (len(meant) > 1 and sees_more):
@@ -105,7 +157,7 @@ class CancelDesk:
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
             words = wording.refusal(command.subject, self._open_tasks(command), command.home_chat)
-            self._say(f"refusal.{command.task}", words, command.channel, command.home_chat)
+            self._say(f"refusal.{command.task}", words, command.channel, command.home_chat, True)
             return
         task = meant[0]
         self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.home_chat))
@@ -134,12 +186,14 @@ class CancelDesk:
         if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, time.time()):
             alarm.set(0)  # no file of mine tells of a teammate's word
             return
-        self._say(f"cancelled.{task.id}", wording.report(task), task.home, task.home_chat)
+        rings = abs(time.time() - self._rang_at) > QUIET_SECONDS
+        self._rang_at = time.time()
+        self._say(f"cancelled.{task.id}", wording.report(task), task.home, task.home_chat, rings)
         cancel.reported = True
         self.journal.save(cancel)
         self._confirmed.discard(task.id)
 
-    def _say(self, key: str, words: str, topic: str, private_chat: str) -> None:
+    def _say(self, key: str, words: str, topic: str, private_chat: str, loud: bool) -> None:
         post = plain_post(self.team, key, as_text(self.team, words), topic, private_chat)
-        post.loud = True
+        post.loud = loud
         self.journal.save(post)

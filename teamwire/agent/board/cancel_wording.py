@@ -6,6 +6,7 @@ from teamwire.agent.board.tasks import Handoff, Progress, Task, shorten
 from teamwire.protocol.wording import NEVER_BEGUN
 
 REFUSAL_OPENING = "Nothing was cancelled"
+REPORT_OPENING = "Cancelled: "
 MOST_LINES = 8
 LINE_ROOM = 60
 
@@ -17,6 +18,8 @@ def confirmation(task: Task) -> str:
 def refusal(named: str, open_tasks: Sequence[Task], private_chat: str) -> str:
     if named:
         reason = f"“{named}” is no open task"
+    elif len(open_tasks) == 1:
+        reason = "you may mean another task. Reply to its message with the command, or tap this one"
     else:
         reason = "several tasks are open" if open_tasks else "no task is open"
     choices = [
@@ -33,7 +36,7 @@ def report(task: Task) -> str:
         "Never begun": [each for each in stopped if NEVER_BEGUN in each.answer],
         "Not confirmed, and may go on": list(filter(is_unconfirmed, task.handoffs)),
     }
-    paragraphs = [f"Cancelled: {_line(task.title_in(task.home_chat))}"]
+    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.home_chat))}"]
     for heading, handoffs in groups.items():
         lines = [f"• {each.receiver}: {_line(each.text)}" for each in handoffs]
         if lines:

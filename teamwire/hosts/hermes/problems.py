@@ -9,9 +9,9 @@ from teamwire.core.settings import WORDS_FOR_YES
 from teamwire.hosts.hermes import homes
 from teamwire.hosts.hermes.gateways import MULTIPLEX, Gateway
 from teamwire.hosts.hermes.homes import CONFIG, ENV, LOG, PARKED
-from teamwire.hosts.hermes.profiles import pause_file
+from teamwire.hosts.hermes.profiles import CANNOT_ATTACH, pause_file
 from teamwire.setup.documents import EnvDocument
-from teamwire.setup.findings import UP, Finding, fault, warning
+from teamwire.setup.findings import ON_ANOTHER_HERMES, UP, Finding, fault, warning
 from teamwire.setup.words import listed
 
 THEN_UP = "then run `setup_team.py up`."
@@ -98,6 +98,8 @@ def why_no_gate(home: Path, gateway: Gateway, restart: str = UP) -> Finding:
         cause = "The plugin is not loaded yet, as when the gateway started before apply."
         return fault(f"{NO_GATE} {cause}", restart)
     fix = "Run `setup_team.py up`, which puts the plugin's files right and loads it again."
+    if any(failure.startswith(CANNOT_ATTACH) for failure in failures):
+        fix = ON_ANOTHER_HERMES
     if any("load timed out" in failure for failure in failures):
         fix = f"For a time-out, raise plugins.load_timeout_seconds in {home / CONFIG}. {fix}"
     quotes = " or ".join(f'"{failure}"' for failure in failures)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 ROOT_PROFILE = "default"
 PAUSE_FILE = "ESTOP"
+CANNOT_ATTACH = "Teamwire cannot stand in front of this Hermes"  # `check` finds it in the log
 
 
 def is_profile(home: Path) -> bool:

@@ -169,7 +169,6 @@ def _plugins() -> list[Setting]:
         Setting(
             "plugins.enabled", ["teamwire", reaction_feedback.PLUGIN], "add", may_be_text=False
         ),
-        Setting("plugins.entries.teamwire.allow_gateway_injection", True),  # for the fallback gate
     ]
 
 

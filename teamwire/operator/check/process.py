@@ -9,7 +9,7 @@ from teamwire.hosts.setups import host_of
 from teamwire.operator.running import up_process
 from teamwire.operator.state import GATED, has_run_here, runs_as_listener, standing_of
 from teamwire.protocol.records import State
-from teamwire.setup.findings import Finding, fault, ok, warning
+from teamwire.setup.findings import ON_ANOTHER_HERMES, Finding, fault, ok, warning
 from teamwire.setup.residents import Resident, find_resident
 from teamwire.setup.teamfile import Agent
 from teamwire.setup.words import duration, listed, one_line
@@ -48,6 +48,7 @@ def _running(resident: Resident) -> Iterator[Finding]:
         return
     if standing in GATED:
         yield _gate(standing, resident.started_at)
+        yield from _lacking(resident.keeper_mark.get("lacks", {}))
     for problem in lasting_faults(resident.store.root):
         yield fault(
             f"Its keeper is stuck: {problem}", "Remove that cause. It then goes on by itself."
@@ -72,10 +73,16 @@ def _gate(gate: str, started: float) -> Finding:
     if gate == "full":
         return ok(f"It has been running for {duration(time.time() - started)}, with the full gate.")
     return warning(
-        "Its gateway has only the fallback gate. Handoffs work, but a turn may start just as a "
-        "person's does, and some endings are noticed only by a time-out. See docs/trust.md.",
-        "Upgrade Teamwire and apply again, or go back to the version that gave the full gate.",
+        "Its gateway has only the fallback gate. Handoffs work, but it takes one turn at a time, "
+        "and a turn that dies gives no reason. See docs/trust.md.",
+        ON_ANOTHER_HERMES,
     )
+
+
+def _lacking(lost_by_name: dict[str, str]) -> Iterator[Finding]:
+    for lost in dict.fromkeys(lost_by_name.values()):
+        names = listed([name for name in lost_by_name if lost_by_name[name] == lost], 3)
+        yield warning(f"This Hermes has no {names}, so {lost}.", ON_ANOTHER_HERMES)
 
 
 def _stopped_work(resident: Resident) -> Iterator[Finding]:
@@ -90,7 +97,7 @@ def _stopped_work(resident: Resident) -> Iterator[Finding]:
         yield warning("It is paused, so its teammates' messages are held.", RESUME)
     else:
         held = sum(item.get("state") == State.HELD for item in store.all("inbox"))
-        what = f"Messages held by a budget or the hourly cap: {held}. See `setup_team.py status`."
+        what = f"Messages held by a budget or a cap: {held}. See `setup_team.py status`."
         if held:
             yield warning(what, RESUME)
     damaged = sorted([*store.damaged, *store.root.glob("damaged/*")])

@@ -12,7 +12,12 @@ from teamwire.protocol.receipts import STOPPED_STATUSES
 from teamwire.protocol.records import Hold, Kind, Message, Received, State
 from teamwire.protocol.turns import ending_of, may_start
 
-HOLD_WORDS = {Hold.PAUSE: "paused", Hold.BUDGET: "budget spent", Hold.HOURLY: "hourly cap"}
+HOLD_WORDS = {
+    Hold.PAUSE: "paused",
+    Hold.BUDGET: "budget spent",
+    Hold.HOURLY: "hourly cap",
+    Hold.DAILY: "daily cap",
+}
 
 
 class Standing(StrEnum):
@@ -23,6 +28,7 @@ class Standing(StrEnum):
     OPEN = "open"
     DONE = "done"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 UNFINISHED = (Standing.HELD, Standing.OVERDUE, Standing.OPEN)  # the most pressing first
@@ -114,10 +120,10 @@ class Ends:
     def _ended_by_result(self) -> Summary | None:
         """Where the asker is out of sight, it is enough that the result was posted."""
         if self.result_received:
-            return _finished(self.result_received.failed)
+            return _finished(self.result_received)
         was_posted = self.request.result_key in self.receiver.closed
         if self.result_sent and was_posted and not self.request_sent:
-            return _finished(self.result_sent.failed)
+            return _finished(self.result_sent)
         return None
 
     def _closed_without_result(self) -> Summary | None:
@@ -130,7 +136,7 @@ class Ends:
         else:
             deciding, closed = received, self.receiver.closed
         if deciding and deciding.key in closed:
-            return _finished(deciding.outcome == "failed")
+            return _finished(deciding)
         return None
 
     def _progress(self) -> str:
@@ -150,7 +156,12 @@ def _is_held(item: Received, paused: bool) -> bool:
     return item.state == State.HELD or waits_for_resume
 
 
-def _finished(failed: bool) -> Summary:
+def _finished(last_word: Message) -> Summary:
+    """By the result, or else by how the request was closed."""
+    is_request = last_word.kind == Kind.REQUEST
+    if last_word.cancelled or (is_request and last_word.outcome == Event.CANCELLED):
+        return Summary(Standing.CANCELLED)
+    failed = last_word.outcome == Event.FAILED if is_request else last_word.failed
     return Summary(Standing.FAILED if failed else Standing.DONE)
 
 

@@ -18,7 +18,7 @@ from teamwire.operator.status.messages import MessageReader, Messages
 from teamwire.operator.status.tasks import EXCERPT, choose_tasks, describe_task
 from teamwire.pacing.peeking import peek_at
 from teamwire.pacing.queues import queue_for
-from teamwire.protocol.budgets import wakes_within_hour
+from teamwire.protocol.budgets import HOUR, wakes_within
 from teamwire.protocol.records import Counters
 from teamwire.setup.residents import Resident, find_resident
 from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
@@ -144,7 +144,7 @@ def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Rec
         "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
         "stuck": [one_line(fault, EXCERPT) for fault in faults],
         "task_budget": resident.settings.task_budget,
-        "wakes_this_hour": len(wakes_within_hour(counters, time.time())),
+        "wakes_this_hour": len(wakes_within(counters, HOUR, time.time())),
         "hourly_cap": resident.settings.hourly_cap,
         "damaged": [str(path) for path in sorted(resident.store.damaged)],
     }

@@ -13,6 +13,7 @@ STYLES = {
     "open": "cyan",
     "done": "green",
     "failed": "red",
+    "cancelled": "red",
     "held": "bold yellow",
     "overdue": "bold red",
 }

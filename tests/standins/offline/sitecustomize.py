@@ -1,6 +1,7 @@
 """Loaded by every Python that a test gateway starts.
 
-It keeps it on loopback, points discord.py at a stand-in, and can rename Hermes's private names.
+It keeps it on loopback, points discord.py at a stand-in, can rename Hermes's private names, and
+can give it the routing of 0.23.
 """
 
 import ipaddress
@@ -48,22 +49,31 @@ def listen_on_loopback(look_up):
     return getaddrinfo
 
 
-class DiscordRedirect:
-    """discord.py has no setting for its addresses, so they are replaced when it is imported."""
+class AfterImport:
+    def __init__(self, module_name, change):
+        self.module_name, self.change = module_name, change
 
     def find_spec(self, name, path=None, target=None):
-        spec = PathFinder.find_spec(name, path) if name == "discord" else None
+        spec = PathFinder.find_spec(name, path) if name == self.module_name else None
         if spec:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), self.redirect(module))
+            spec.loader.exec_module = lambda module: (load(module), self.change(module))
         return spec
 
-    def redirect(self, discord):
-        with open(DISCORD_URLS) as urls:
-            api_url, gateway_url = urls.read().split()
-        discord.http.Route.BASE = api_url
-        gateway = discord.gateway.DiscordWebSocket
-        gateway.DEFAULT_GATEWAY = type(gateway.DEFAULT_GATEWAY)(gateway_url)
+
+def redirect_discord(discord):
+    """discord.py has no setting for its addresses."""
+    with open(DISCORD_URLS) as urls:
+        api_url, gateway_url = urls.read().split()
+    discord.http.Route.BASE = api_url
+    gateway = discord.gateway.DiscordWebSocket
+    gateway.DEFAULT_GATEWAY = type(gateway.DEFAULT_GATEWAY)(gateway_url)
+
+
+def add_queue(run_module):
+    from hermes_queue import lay_over
+
+    lay_over(run_module)
 
 
 def move_names(names):
@@ -87,7 +97,9 @@ def move_names(names):
 sys.addaudithook(refuse_other_hosts)
 socket.getaddrinfo = listen_on_loopback(socket.getaddrinfo)
 if os.path.exists(DISCORD_URLS):
-    sys.meta_path.insert(0, DiscordRedirect())
+    sys.meta_path.insert(0, AfterImport("discord", redirect_discord))
+if os.environ.get("TEAMWIRE_HERMES_QUEUE"):
+    sys.meta_path.insert(0, AfterImport("gateway.run", add_queue))
 if os.path.exists(MOVED_NAMES):
     with open(MOVED_NAMES) as listed:
         move_names(set(listed.read().split()))

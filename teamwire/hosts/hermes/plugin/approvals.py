@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from teamwire.agent.keeper import Keeper
 from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
-from teamwire.hosts.hermes.plugin.origins import is_same_place
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.records import Kind, Turn
 
 CHOICES = {"approve": "once", "deny": "deny"}  # by command
 
@@ -25,8 +26,8 @@ class Approvals:
 
     def begin(self, wait: Wait, reason: str) -> None:
         """The command is left to Hermes's prompt, which masks the secrets in it."""
-        is_for_team = wait.turn["item"] or wait.turn.get("person") or wait.turn["serves"]
-        if not is_for_team:
+        turn = Turn.from_dict(wait.turn)
+        if is_own_turn(wait.turn) and not turn.person:
             return  # a user whom only Hermes allows answers for their own turn
         with self._lock:
             is_first = not self._holds_up(wait.turn)
@@ -41,6 +42,13 @@ class Approvals:
                 self._waits.remove(wait)
                 if not self._holds_up(wait.turn):
                     self._keeper.person_came(wait.turn)
+
+    def waits_in(self, message: Incoming) -> bool:
+        place = (message.chat, "" if message.private else message.topic)
+        turns = [wait.turn for wait in self._waits.copy()]
+        return place in [
+            ((turn["session"] or {}).get("chat_id"), turn["channel"]) for turn in turns
+        ]
 
     def may_press(self, user_id: str, chat_id: str) -> bool:
         """Whether this user's press of an approval's button may reach Hermes."""
@@ -64,6 +72,18 @@ class Approvals:
 
     def _holds_up(self, turn: Record) -> bool:
         return any(wait.turn["id"] == turn["id"] for wait in self._waits)
+
+
+def is_own_turn(turn: Record) -> bool:
+    """Whether it works for a person or a scheduled job, and no teammate woke it."""
+    known = Turn.from_dict(turn)
+    return known.woken_by_kind in ("", Kind.PERSON, Kind.REPORT) and not known.serves
+
+
+def is_same_place(turn: Record, source: Any) -> bool:
+    """By chat and topic, since Hermes may keep a session there for each user."""
+    session = turn.get("session") or {}
+    return (session.get("chat_id"), session.get("thread_id")) == (source.chat_id, source.thread_id)
 
 
 def _shares_session(turn: Record, source: Any) -> bool:

@@ -52,13 +52,18 @@ class BackgroundWork:
                 self._work.append(Work(work_id, turn, is_subagent))
                 self._store.save(FOLDER, {"key": work_id, "turn": turn, "subagent": is_subagent})
 
-    def reported_in(self, message: str) -> Record | None:
-        """The turn whose work this message reports on."""
-        reported = [work for work in self._work.copy() if work.id in message[:500]]
-        for work in reported:
+    def begun_by(self, report: str) -> Record | None:
+        """The turn whose work this reports on. One report may cover several."""
+        named = sorted(self._named_in(report), key=lambda work: work.was_cancelled)
+        return named[0].begun_by if named else None
+
+    def note_reported(self, report: str) -> None:
+        """A turn has begun to read it."""
+        for work in self._named_in(report):
             work.was_reported = True
-        reported.sort(key=lambda work: work.was_cancelled)  # one report may cover several
-        return reported[0].begun_by if reported else None
+
+    def _named_in(self, report: str) -> list[Work]:
+        return [work for work in self._work.copy() if work.id in report]
 
     def stop(self, is_cancelled: Callable[[Record], bool]) -> None:
         """Kill the processes of cancelled turns. A subagent is interrupted, as any agent is."""
@@ -69,7 +74,7 @@ class BackgroundWork:
                     threading.Thread(target=_kill_process, args=[work.id], daemon=True).start()
 
     def is_only_about_cancelled(self, report: str) -> bool:
-        named = [work for work in self._work.copy() if work.id in report]
+        named = self._named_in(report)
         return bool(named) and all(work.was_cancelled for work in named)
 
     def holds_up(self, turn: Record) -> bool:

@@ -1,38 +1,26 @@
-"""Catching up: all that came while the bot was down is judged before any of it is acted on."""
-
-from __future__ import annotations
+"""Catching up: all that came while the bot was down is judged before any turn starts."""
 
 import asyncio
+import concurrent.futures
 import logging
-from collections import deque
+import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from teamwire.agent.keeper import Keeper
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 
 log = logging.getLogger("teamwire")
 
 Step = Callable[[], Awaitable[Any]]
 
-POLL_SECONDS = 0.1
-LONGEST_WAIT_FOR_CANCEL = 40  # seconds; the last agent in the roster answers one after 31
-
-
-class Held(NamedTuple):
-    task: str  # that it begins
-    hand_over: Step
+SECONDS_BETWEEN_LOOKS = 2
 
 
 class Backlog:
-    """Keeps people's messages from Hermes meanwhile, since a later one may cancel them."""
-
-    def __init__(self, keeper: Keeper) -> None:
-        self.keeper = keeper
-        self.team = keeper.team
+    def __init__(self) -> None:
         self._reading: asyncio.Future[None] | None = None
-        self._held: deque[Held] = deque()
+        self._looking: concurrent.futures.Future[None] | None = None
+        self._heard_until = 0.0
 
     @property
     def is_read(self) -> bool:
@@ -42,33 +30,25 @@ class Backlog:
         """`read` returns once every missed message has been judged."""
         if self._reading:
             self._reading.cancel()
-        self._reading = asyncio.ensure_future(self._catch_up(read))
+        self._reading = asyncio.ensure_future(attempt(read, "read what it had missed"))
 
     async def wait(self) -> None:
         while self._reading and not self._reading.done():
             await asyncio.wait([self._reading])
 
-    def hold(self, raw: Record, hand_over: Step) -> None:
-        task = self.keeper.task_begun_by(raw)
-        self._held.append(Held(task, hand_over))
-        self._show_held()
+    def heard_until(self, wait_for_quiet: Step, loop: asyncio.AbstractEventLoop) -> float:
+        """For the keeper's threads. Asking begins a new look, for the next time that it asks."""
+        if self.is_read and (not self._looking or self._looking.done()):
+            self._looking = asyncio.run_coroutine_threadsafe(self._look(wait_for_quiet), loop)
+        return self._heard_until
 
-    async def _catch_up(self, read: Step) -> None:
-        await attempt(read, "read what it had missed")
-        await attempt(self._wait_for_cancels, "work out what was cancelled")
-        while self._held:
-            held = self._held.popleft()
-            if not (held.task and self.keeper.guard.journal.is_cancelled(held.task)):
-                await attempt(held.hand_over, "give Hermes a message that it had missed")
-        self._show_held()
-
-    async def _wait_for_cancels(self) -> None:
-        async with asyncio.timeout(LONGEST_WAIT_FOR_CANCEL):
-            while self.keeper.display.cancels.is_undecided:
-                await asyncio.sleep(POLL_SECONDS)
-
-    def _show_held(self) -> None:
-        self.keeper.board.note_queued_in_host({held.task for held in self._held if held.task})
+    async def _look(self, wait_for_quiet: Step) -> None:
+        began = time.time()
+        try:
+            await wait_for_quiet()
+            self._heard_until = began
+        finally:
+            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
 
 
 async def attempt(step: Step, what: str) -> None:

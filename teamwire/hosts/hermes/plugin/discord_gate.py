@@ -10,9 +10,9 @@ import time
 from typing import Any
 
 from teamwire.core.store import Record
-from teamwire.core.team import Team
 from teamwire.hosts.hermes.plugin.backlog import attempt
-from teamwire.hosts.hermes.plugin.discord_history import missed_messages
+from teamwire.hosts.hermes.plugin.commands import is_hermes_command
+from teamwire.hosts.hermes.plugin.discord_history import find_channel, missed_messages
 from teamwire.hosts.hermes.plugin.gate import Gate
 from teamwire.platforms.discord.marks import id_at, last_heard, note_heard
 
@@ -24,6 +24,7 @@ class DiscordGate(Gate):
         self._in_order = asyncio.Lock()
         self._ready = asyncio.Event()
         self._is_behind = True
+        self._is_online = True
         self._waiting: dict[int, Any] = {}  # by id, until what came before them is read
         self._known_to_hermes: set[int] = set()
         if self.client is None:
@@ -37,8 +38,8 @@ class DiscordGate(Gate):
         self._waiting = {message.id: message for message in self.client.cached_messages}
         self._known_to_hermes = set(self._waiting)
 
-    def place(self, team: Team, channel: str) -> Record:
-        channel = channel or team.get("DISCORD_CHANNEL_ID")
+    def place(self, channel: str) -> Record:
+        channel = channel or self.team.get("DISCORD_CHANNEL_ID")
         parent = getattr(self._channel(channel), "parent_id", None)
         if not parent:
             return {"chat_id": channel, "chat_type": "group"}
@@ -48,8 +49,41 @@ class DiscordGate(Gate):
     async def read_backlog(self) -> None:
         self._client().add_listener(self._on_new_session, "on_connect")
         self._client().add_listener(self._on_ready, "on_ready")
+        self._client().add_listener(self._on_ready, "on_resumed")
+        self._client().add_listener(self._on_disconnect, "on_disconnect")
         self._ready.set()
         await self._read_history()
+
+    async def wait_for_quiet(self) -> None:
+        if self._is_behind or not self._is_online:
+            raise ConnectionError
+        async with self._in_order:  # which comes after all that is being judged
+            return
+
+    async def replay(self, update: Record, words: str) -> bool:
+        """Past Hermes's own checks of the author, which would take it for a double."""
+        from discord.utils import get
+
+        message = get(self._client().cached_messages, id=int(update["id"]))
+        if not message:
+            channel = await find_channel(self._client(), int(update["channel_id"]))
+            message = await channel.fetch_message(int(update["id"]))
+        return bool(await self.adapter._handle_message(self._addressed(message, words)))
+
+    def is_in_journal(self, event: Any) -> bool:
+        is_listed = str(event.source.user_id) in self.team.people()
+        is_early = str(event.message_id) in map(str, self._known_to_hermes)
+        return is_listed and is_early and not is_hermes_command(event.text)
+
+    def _addressed(self, message: Any, words: str) -> Any:
+        message = copy.copy(message)  # the client keeps the original, for replies to it
+        message.content = words
+        # Hermes knows no other way of being addressed.
+        message.mentions = [*message.mentions, self._client().user]
+        return message
+
+    async def _on_disconnect(self) -> None:
+        self._is_online = False
 
     async def _on_new_session(self) -> None:
         """Discord repeats nothing from between two sessions."""
@@ -58,6 +92,7 @@ class DiscordGate(Gate):
         self.backlog.begin(self._read_history)
 
     async def _on_ready(self) -> None:
+        self._is_online = True
         self._ready.set()
 
     async def _read_history(self) -> None:
@@ -70,7 +105,7 @@ class DiscordGate(Gate):
         self._is_behind = False
 
     async def _look_up_missed(self) -> None:
-        team = self.backlog.team
+        team = self.team
         if after := last_heard(team.store):
             missed = await missed_messages(self._client(), team, after)
             self._waiting |= {message.id: message for message in missed}
@@ -96,31 +131,22 @@ class DiscordGate(Gate):
             await asyncio.to_thread(self._note_heard, message.id)
         if decision == "drop" or message.id in self._known_to_hermes:
             return False
-        if decision == "admit":
-            message = copy.copy(message)  # the client keeps the original, for replies to it
-            message.content = content
-            # Hermes knows no other way of being addressed.
-            message.mentions = [*message.mentions, self._client().user]
-        if self.backlog.is_read:
-            return await self._hermes_handler(message)
-        self.backlog.hold(raw, functools.partial(self._hermes_handler, message))
-        return False
+        addressed = self._addressed(message, content) if decision == "admit" else message
+        return await self._hermes_handler(addressed)
 
     def _note_heard(self, message_id: int) -> None:
         with contextlib.suppress(OSError):  # the guard knows a message that is read twice
-            note_heard(self.backlog.team.store, message_id)
+            note_heard(self.team.store, message_id)
 
 
 def raw_discord(message: Any) -> Record:
     """discord.py keeps no raw form of a message, so this rebuilds what the guard reads."""
-    author = message.author
     roles = [role for role in getattr(message.guild, "roles", ()) if role.is_bot_managed()]
     raw = raw_discord_content(message) | {
-        "id": message.id,
+        **_id_and_author(message),
         "type": message.type.value,
         "channel_id": message.channel.id,
         "channel_type": 0 if message.guild else 1,
-        "author": {"id": author.id, "username": author.name, "bot": author.bot},
         "webhook_id": message.webhook_id,
         "mentions": [{"id": user.id, "username": user.name} for user in message.mentions],
         "resolved": {
@@ -129,9 +155,13 @@ def raw_discord(message: Any) -> Record:
     }
     quoted: Any = getattr(message.reference, "resolved", None)
     if hasattr(quoted, "content") and not message.message_snapshots:
-        quoted_author = {"id": quoted.author.id, "username": quoted.author.name}
-        raw["referenced_message"] = raw_discord_content(quoted) | {"author": quoted_author}
+        raw["referenced_message"] = raw_discord_content(quoted) | _id_and_author(quoted)
     return raw
+
+
+def _id_and_author(message: Any) -> Record:
+    user = message.author
+    return {"id": message.id, "author": {"id": user.id, "username": user.name, "bot": user.bot}}
 
 
 def raw_discord_content(message: Any) -> Record:

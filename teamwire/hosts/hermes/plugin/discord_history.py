@@ -26,7 +26,7 @@ async def missed_messages(client: Any, team: Team, after: int) -> list[Any]:
     ours = {team.get("DISCORD_CHANNEL_ID"), *map(team.topic, team.names)} - {""}
     missed = []
     for channel_id in ours | _with_news(client, after):
-        find = functools.partial(_channel, client, int(channel_id))
+        find = functools.partial(find_channel, client, int(channel_id))
         missed += await _read(find, after, None if channel_id in ours else MOST_FROM_ELSEWHERE)
     for person in team.people():
         missed += await _read(functools.partial(client.create_dm, Object(person)), after, None)
@@ -50,7 +50,7 @@ def _may_read(channel: Any) -> bool:
     return bool(channel.permissions_for(channel.guild.me).read_message_history)
 
 
-async def _channel(client: Any, channel_id: int) -> Any:
+async def find_channel(client: Any, channel_id: int) -> Any:
     """The client knows no archived thread."""
     return client.get_channel(channel_id) or await client.fetch_channel(channel_id)
 

@@ -1,85 +1,36 @@
-"""The fallback gate's host: it starts turns with `inject_message`, and needs no private name.
+"""The fallback gate's host: it starts turns as a platform does, and needs no private name.
 
 Hermes does not say whether a session is busy, so this counts the events that are under way, and
 starts a turn only when there is none.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from teamwire.agent.keeper import Conversation
-from teamwire.core.store import Record
-from teamwire.hosts.hermes.plugin.adapter import AdapterHost, as_plain_text
+from teamwire.hosts.hermes.plugin.adapter import AdapterHost
 from teamwire.hosts.hermes.plugin.run import Run, current_run
 
-if TYPE_CHECKING:
-    from teamwire.hosts.hermes.plugin.member import Member
-
 SETTLING_SECONDS = 1  # Hermes frees a session a moment after it reports the end
-REFUSAL_SECONDS = 5  # between tries, while Hermes takes no message from a plugin
-BEGINNING_SECONDS = 20  # of idleness, after which a message that Hermes took is known to be lost
 
 
-def marker_of(turn: Record) -> str:
-    return f"[Turn {turn['id']}]"
-
-
-class InjectingHost(AdapterHost):
+class FallbackHost(AdapterHost):
     gate = "fallback"
+    runs_side_by_side = False
 
-    def __init__(self, member: Member, inject: Callable[..., bool]) -> None:
-        super().__init__(member)
-        self._inject = inject
-        self._people = self.team.people()
-        self._runs: dict[object, tuple[Any, Run]] = {}  # with its event, by task
-        self._injected: Record | None = None  # a turn that has yet to begin
-        self._idle_from = 0.0
+    def _name_of(self, source: Any) -> str:
+        return f"{source.chat_id}:{source.thread_id or source.user_id}"
 
-    def conversation_of(self, source: Any) -> Conversation:
-        return Conversation(f"{source.chat_id}:{source.thread_id}", source.to_dict())
+    def _is_busy(self, name: str) -> bool:
+        return bool(self._runs) or time.monotonic() < self._idle_from
 
-    def conversation_for(self, item: Record) -> Conversation:
-        """Hermes starts a turn only in the name of a person whom it allows."""
-        session = dict(item.get("session") or self._place_of(item))
-        if self._people and session.get("user_id") not in self._people:
-            session["user_id"] = self._people[0]
-        if session["chat_type"] != "dm":
-            session["user_name"] = item["from"]
-        return self.conversation_of(self._source(session))
-
-    def is_idle(self, conversation: Conversation) -> bool:
-        is_quiet = not self._runs and time.monotonic() >= self._idle_from
-        return self.member.may_start_turns() and self.is_connected() and is_quiet
-
-    def start(self, turn: Record, item: Record, text: str) -> bool:
-        self._idle_from = time.monotonic()
-        self._injected = turn
-        if self._inject(f"{marker_of(turn)}\n{as_plain_text(text)}", origin=turn["session"]):
-            return True
-        self._injected = None
-        self._idle_from += REFUSAL_SECONDS
-        return False
-
-    def claim(self, message: str) -> Record | None:
-        turn = self._injected
-        if not turn or marker_of(turn) not in message:
-            return None
-        self._injected = None
-        return turn
-
-    def tend(self) -> None:
-        turn = self._injected
-        if turn and not self._runs and time.monotonic() > self._idle_from + BEGINNING_SECONDS:
-            self._injected = None
-            problem = "Hermes did not begin it. A person should run `setup_team.py check`."
-            self.member.keeper.end_turn(turn, problem, failed=True)
+    async def _hand_over(self, event: Any, name: str) -> None:
+        await self._handle_message(event)
 
     def _wrap(self, adapter: Any) -> None:
         super()._wrap(adapter)
+        self._runs: dict[object, tuple[Any, Run]] = {}  # with its event, by task
+        self._idle_from = 0.0
         on_start = adapter.on_processing_start
         on_complete = adapter.on_processing_complete
 
@@ -110,4 +61,4 @@ class InjectingHost(AdapterHost):
         self._idle_from = time.monotonic() + SETTLING_SECONDS
         del self._runs[task]
         run.was_cancelled = was_cancelled
-        run.end_unreported_turn("", not self.is_connected())
+        run.end_unreported_turn("", not self._is_running())

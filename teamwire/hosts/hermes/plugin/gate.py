@@ -9,13 +9,13 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.hosts.hermes.plugin.backlog import Backlog
 
-# `admit` also overrules Hermes's own filter of topics.
+# `admit` is for a command, and also overrules Hermes's own filter of topics.
 Decision = Literal["drop", "pass", "admit"]
 
 
 class Ruling(NamedTuple):
     decision: Decision
-    content: str = ""  # of what is admitted: all that a person can see in it
+    content: str = ""  # of what is admitted: the words that Hermes is to read
 
 
 Judge = Callable[[Record, bool], Awaitable[Ruling]]  # the raw message, and whether a bot sent it
@@ -31,8 +31,15 @@ class Gate:
     hears_menu = False  # whether a command from the bot's menu is a message that every agent gets
 
     def __init__(
-        self, adapter: Any, client: Any, judge: Judge, may_press: MayPress, backlog: Backlog
+        self,
+        team: Team,
+        adapter: Any,
+        client: Any,
+        judge: Judge,
+        may_press: MayPress,
+        backlog: Backlog,
     ) -> None:
+        self.team = team
         self.adapter = adapter
         self.client = client
         self.judge = judge
@@ -42,10 +49,22 @@ class Gate:
     def install(self) -> None:
         raise NotImplementedError
 
-    def place(self, team: Team, channel: str) -> Record:
+    def place(self, channel: str) -> Record:
         """The fields of Hermes's session source for a topic or channel of the team."""
         raise NotImplementedError
 
     async def read_backlog(self) -> None:
         """Return once all that was posted while the bot was down has been judged."""
         raise NotImplementedError
+
+    async def wait_for_quiet(self) -> None:
+        """Return once all that has been posted so far has been judged."""
+        raise NotImplementedError
+
+    async def replay(self, update: Record, words: str) -> bool:
+        """Have the adapter read a person's message, with these words. False if it declines."""
+        raise NotImplementedError
+
+    def is_in_journal(self, event: Any) -> bool:
+        """Whether Hermes made this event of a message that came before the gate was in place."""
+        return False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -16,23 +15,27 @@ from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import bot_of, without_tokens
+from teamwire.core.text import random_id
 from teamwire.hosts.hermes.plugin import menu, pacer
-from teamwire.hosts.hermes.plugin.approvals import Wait
+from teamwire.hosts.hermes.plugin.approvals import Wait, is_own_turn
 from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_caller, remember_caller
 from teamwire.hosts.hermes.plugin.end_turn import NO_MODEL, answer_without_call, words_in
+from teamwire.hosts.hermes.plugin.events import missing_context
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
 from teamwire.hosts.hermes.plugin.instructions import with_current_block
-from teamwire.hosts.hermes.plugin.marking import forget_inherited_mark
 from teamwire.hosts.hermes.plugin.member import current_home, member_of, note_hooks
+from teamwire.hosts.hermes.plugin.routing import follow_routing
 from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
 from teamwire.hosts.hermes.plugin.silence import HERMES_SILENCE, for_hermes
-from teamwire.hosts.hermes.plugin.tool import TOOL, is_own_turn, send_tool
+from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
+from teamwire.hosts.hermes.profiles import CANNOT_ATTACH
+from teamwire.hosts.jobs import leave_turn
+from teamwire.protocol.records import PERSON, Kind, Received, key_of
 
 log = logging.getLogger("teamwire")
 
-NO_GATE = "Teamwire cannot stand in front of this Hermes, so teammates wake nobody: %s."
+NO_GATE = f"{CANNOT_ATTACH}, so teammates wake nobody: %s."
 STOPPED = "This turn was stopped. Use no more tools, and answer NO_REPLY."
-LAST_WAS_CANCELLED = "[What you were last asked here was cancelled. Do not go on with it.]\n"
 BOOKKEEPING_TOOLS = "memory", "todo", "skill_manage"
 JUDGED_BY_MODEL = "smart"  # the surface of an approval for which no person is asked
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
@@ -79,12 +82,11 @@ def register(ctx: Any, home: Path) -> None:
 
 def offer_gate(ctx: Any, home: Path) -> None:
     async def before_connect(adapter: Any) -> None:
-        open_gate(None, adapter, [None], None)
+        open_gate(None, adapter, [None])
 
     def on_client(client: Any, adapter: Any) -> None:
         """Hermes calls this once for each client, and knows it by its name after a reload."""
-        can_inject = "origin" in inspect.signature(ctx.inject_message).parameters
-        open_gate(client, adapter, [None, home], ctx.inject_message if can_inject else None)
+        open_gate(client, adapter, [None, home])
 
     if hasattr(ctx, "register_platform_handler"):
         for platform in GATES:
@@ -93,16 +95,15 @@ def offer_gate(ctx: Any, home: Path) -> None:
         before_connecting(before_connect)
 
 
-def open_gate(
-    client: Any, adapter: Any, homes: list[Path | None], inject: Callable[..., bool] | None
-) -> None:
+def open_gate(client: Any, adapter: Any, homes: list[Path | None]) -> None:
     """Put the gate on an adapter, if it runs the bot of one of these homes."""
-    forget_inherited_mark()
+    leave_turn()
     bot = bot_of(getattr(adapter.config, "token", ""))
     try:
         for member in filter(None, map(member_of, homes)):
             if bot == bot_of(member.team.get(f"{member.team.me}_BOT_TOKEN")):
-                member.open_gate(adapter, client, inject)
+                member.open_gate(adapter, client)
+                follow_routing(adapter.gateway_runner)
                 return
     except (TeamError, OSError) as error:
         log.error("Teamwire lets no bot through until this is fixed: %s", redact(str(error)))
@@ -176,35 +177,41 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
     run.model_started = True
     run.was_returned = False
     event, run.event = run.event, None
-    context = warning_of_last_turn(run)
-    run.turn = run.turn or member.host.claim(str(user_message))
-    if not run.turn:
-        run.turn = begin_own_turn(run, event, str(user_message))
-        if isinstance(user_message, str):  # Hermes adds no context to a message with an image
-            keeper = member.keeper
-            context += keeper.take_notes() + keeper.reminder(run.turn["serves"])
-            context += "" if event and event.internal else keeper.open_requests()
-            context += member.origins.missing_context(event, user_message) if event else ""
-    with contextlib.suppress(OSError):  # a full disk must not cost the turn its context
-        member.origins.note_turn(run.turn)
-    return run.turn, context
+    run.claim(event)
+    if delivery := run.delivery:
+        delivery.has_begun = True
+        if delivery.item.kind == Kind.REPORT:
+            member.background.note_reported(delivery.item.text)
+        return delivery.turn, delivery.preface + missing_context(delivery.item, str(user_message))
+    if event and event.internal:  # as for a heartbeat, or another plugin's message
+        run.turn = member.keeper.begin_turn(run.conversation, "following up", run.channel)
+        return run.turn, ""
+    return adopt_turn(run, event, str(user_message))
 
 
-def begin_own_turn(run: Run, event: Any, message: str) -> Record:
-    """One that Hermes started, and not the keeper."""
-    member = run.member
-    is_from_person = event and not event.internal
-    reported = None if is_from_person else member.background.reported_in(message)
-    about = "following up background work" if reported else "answering a person"
-    origin = reported or member.origins.of_event(event, run.conversation)
-    return member.keeper.begin_turn(run.conversation, about, run.channel, continues=origin)
-
-
-def warning_of_last_turn(run: Run) -> str:
-    """A cancelled message stays in the history, where the model might take it up again."""
-    last_turn = run.member.origins.last_turn(run.conversation)
-    was_cancelled = last_turn and run.member.is_cancelled(last_turn)
-    return LAST_WAS_CANCELLED if was_cancelled else ""
+def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Record, str]:
+    """One that Hermes began itself: after a command such as /retry, or for a user of its own."""
+    team = run.member.team
+    conversation = run.member.host.conversation_of(event.source) if event else run.conversation
+    session = conversation.session or {}
+    task = random_id(8)
+    said = Received(
+        key=key_of(Kind.PERSON, PERSON, team.me, task),
+        kind=Kind.PERSON,
+        id=task,
+        task=task,
+        sender=PERSON,
+        channel=run.channel,
+        home=run.channel,
+        home_chat="" if run.channel else session["chat_id"],
+        text=event.text if event and not event.get_command() else user_message,
+    )
+    if session.get("user_id") in team.people():
+        said.person = session["user_id"]
+        said.owns_task = True
+    start = run.member.keeper.adopt_turn(said, conversation)
+    run.turn = start.turn.to_dict()
+    return run.turn, start.briefing.removesuffix(said.text)
 
 
 def begin_scheduled_turn(session_id: str) -> Caller | None:

@@ -12,25 +12,19 @@ from collections.abc import Callable
 from typing import Any
 
 from teamwire.hosts.hermes.plugin.callers import current_caller
-from teamwire.protocol.origin import TURN_VARIABLE, mark_of
-from teamwire.protocol.records import Turn
+from teamwire.protocol.origin import TURN_VARIABLE
 
 log = logging.getLogger("teamwire")
 
 # The code runs as a cell of its own, and this cell leaves its traceback, so that reads as ever.
 MARKED_CELL = """\
-__import__("os").environ[{variable!r}] = {mark!r}
+__import__("os").environ.update({variables!r})
 try:
     exec(compile({code!r}, "<cell>", "exec"))
 except BaseException as _teamwire_error:
     _teamwire_error.__traceback__ = _teamwire_error.__traceback__.tb_next
     raise
 """
-
-
-def forget_inherited_mark() -> None:
-    """A turn may have started this gateway, whose cron scripts are not therefore that turn's."""
-    os.environ.pop(TURN_VARIABLE, None)
 
 
 def start_marking() -> bool:
@@ -72,9 +66,9 @@ def _setting(config: dict[str, Any], section: str, key: str) -> str:
     return str(values.get(key) or "") if isinstance(values, dict) else ""
 
 
-def _current_mark() -> str:
+def _current_marks() -> dict[str, str]:
     caller = current_caller.get()
-    return mark_of(Turn.from_dict(caller.turn)) if caller else ""
+    return caller.member.jobs.variables(caller.turn) if caller else {TURN_VARIABLE: ""}
 
 
 def _mark_foreground() -> None:
@@ -85,7 +79,8 @@ def _mark_foreground() -> None:
     def marked_script_for(*args: Any, **kwargs: Any) -> str:
         # Read-only, since the script goes on to load the variables that the last command left,
         # which may be another turn's. On the first line, so that no error's line number moves.
-        return f"declare -rx {TURN_VARIABLE}={_current_mark()}; {script_for(*args, **kwargs)}"
+        marks = " ".join(f"{name}={value}" for name, value in _current_marks().items())
+        return f"declare -rx {marks}; {script_for(*args, **kwargs)}"
 
     LocalEnvironment._wrap_command = marked_script_for
 
@@ -118,11 +113,11 @@ def _mark_python_process() -> None:
 
 
 def _with_mark(variables: dict[str, str] | None) -> dict[str, str]:
-    return {**(variables or {}), TURN_VARIABLE: _current_mark()}
+    return (variables or {}) | _current_marks()
 
 
 def _as_marked_cell(code: str) -> str:
-    return MARKED_CELL.format(variable=TURN_VARIABLE, mark=_current_mark(), code=code)
+    return MARKED_CELL.format(variables=_current_marks(), code=code)
 
 
 def _change_argument(owner: Any, name: str, argument: str, change: Callable[[Any], Any]) -> None:

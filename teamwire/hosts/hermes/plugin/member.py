@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,34 +13,35 @@ from teamwire.agent.keeper import Keeper
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.hosts.hermes.plugin.adapter import AdapterHost, as_plain_text
+from teamwire.hosts.hermes.plugin import patches
+from teamwire.hosts.hermes.plugin.adapter import AdapterHost
 from teamwire.hosts.hermes.plugin.approvals import Approvals
 from teamwire.hosts.hermes.plugin.background import BackgroundWork
 from teamwire.hosts.hermes.plugin.backlog import Backlog
-from teamwire.hosts.hermes.plugin.direct import DirectHost, missing_names
-from teamwire.hosts.hermes.plugin.fallback import InjectingHost
+from teamwire.hosts.hermes.plugin.commands import Commands
+from teamwire.hosts.hermes.plugin.direct import DirectHost
+from teamwire.hosts.hermes.plugin.events import plain_event
+from teamwire.hosts.hermes.plugin.fallback import FallbackHost
 from teamwire.hosts.hermes.plugin.gate import Decision, Ruling
 from teamwire.hosts.hermes.plugin.gates import GATES
 from teamwire.hosts.hermes.plugin.interrupts import Interrupts
-from teamwire.hosts.hermes.plugin.origins import Origins
 from teamwire.hosts.hermes.profiles import pause_file
-from teamwire.protocol.people import WORD_JOINER
-from teamwire.protocol.records import Received, Turn
-from teamwire.protocol.showing import GOES_ON
+from teamwire.hosts.jobs import Jobs
+from teamwire.protocol.records import Turn
 from teamwire.verdicts import Verdict
 
 log = logging.getLogger("teamwire")
 
-PAUSE_NOTICE = "Hermes is paused, so messages between agents are held until `hermes resume` is run."
+PAUSE_NOTICE = "Hermes is paused, so all messages are held until `hermes resume` is run."
 WATCH_SECONDS = 0.5
-QUOTATION = re.compile(r"^> .*", re.MULTILINE)
 
 
 class Member:
     host: AdapterHost
     keeper: Keeper
     approvals: Approvals
-    backlog: Backlog
+    commands: Commands
+    jobs: Jobs
 
     def __init__(self, env_file: Path) -> None:
         self.home = env_file.parent.parent
@@ -50,7 +49,7 @@ class Member:
         teammates = (name for name in self.team.names if name != self.team.me)
         self.teammate_ids = {self.team.bot_id(name) for name in teammates}
         self.background = BackgroundWork(self.team.store)
-        self.origins = Origins(self.team.store)
+        self.backlog = Backlog()
         self.interrupts = Interrupts(self.is_cancelled)
         self.has_gate = False
         self.has_hooks = True  # not between the plugin's unloading and its next load
@@ -60,15 +59,17 @@ class Member:
 
     # --- The gate ---
 
-    def open_gate(self, adapter: Any, client: Any, inject: Callable[..., bool] | None) -> None:
+    def open_gate(self, adapter: Any, client: Any) -> None:
         """Raises AttributeError or ImportError if this Hermes offers no way to start a turn."""
         if not self.has_gate:
-            self.host = self._choose_host(adapter, inject)
+            self.host = self._choose_host(adapter, is_newer=client is not None)
             self.keeper = Keeper(self.team.path, self.host)
             self.approvals = Approvals(self.keeper)
-            self.backlog = Backlog(self.keeper)
+            self.commands = Commands(self.keeper, self.approvals)
+            self.jobs = Jobs(self.team.store)
+        may_press = self.approvals.may_press
         make_gate = GATES[self.team.platform]
-        gate = make_gate(adapter, client, self.rule_on, self.approvals.may_press, self.backlog)
+        gate = make_gate(self.team, adapter, client, self.rule_on, may_press, self.backlog)
         self.host.attach(gate)
         gate.install()
         self._was_connected = False
@@ -76,33 +77,43 @@ class Member:
             self.has_gate = True
             threading.Thread(target=self._watch, name="teamwire", daemon=True).start()
 
-    def _choose_host(self, adapter: Any, inject: Callable[..., bool] | None) -> AdapterHost:
-        missing = ", ".join(missing_names(adapter))
-        if not missing:
-            return DirectHost(self)
-        if not inject:
-            raise AttributeError(f"it has no {missing}, and cannot inject a message into a chat")
-        log.warning("This Hermes has no %s, so %s has the fallback gate.", missing, self.team.me)
-        return InjectingHost(self, inject)
-
-    async def judge(self, raw: Record, from_bot: bool) -> Decision:
-        return (await self.rule_on(raw, from_bot)).decision
+    def _choose_host(self, adapter: Any, is_newer: bool) -> AdapterHost:
+        plain_event("", adapter.build_source(chat_id=""))  # without which no turn could start
+        missing = patches.missing_names(adapter, self.team.platform, is_newer)
+        for row in missing:
+            if row.lost == patches.NO_GATE:
+                raise AttributeError(f"it has no {row.name}")
+            log.warning("This Hermes has no %s, so for %s %s.", row.name, self.team.me, row.lost)
+        is_direct = all(row.lost != patches.FALLBACK for row in missing)
+        host = DirectHost(self) if is_direct else FallbackHost(self)
+        host.lacks = {row.name: row.lost for row in missing}
+        return host
 
     async def rule_on(self, raw: Record, from_bot: bool) -> Ruling:
         try:
-            verdict = await asyncio.to_thread(self._receive, raw)
-            return Ruling(decision_for(verdict), content_for(verdict))
+            return await asyncio.to_thread(self._receive, raw)
         except Exception as error:  # a teammate will repeat it; a person must never be locked out
             problem = redact(repr(error))
             log.error("Teamwire could not judge a message for %s: %s", self.team.me, problem)
             return Ruling("drop" if from_bot else "pass")
 
-    def _receive(self, raw: Record) -> Verdict:
+    def _receive(self, raw: Record) -> Ruling:
         self._follow_hermes_pause()
-        verdict = self.keeper.receive(raw)
-        if verdict.about and decision_for(verdict) == "admit":
-            self.origins.note_message(verdict.about)
-        return verdict
+        message = self.keeper.guard.reader.read(raw)
+        gateway = self.host.adapter.gateway_runner
+        command = self.commands.command_in(message, gateway) if message else ""
+        verdict = self.keeper.receive(raw, queue_people=not command)
+        return Ruling(decision_for(verdict, bool(command)), command)
+
+    def take_report(self, text: str) -> bool:
+        """True if this tells of work that one of my turns left in the background."""
+        self.background.stop(self.is_cancelled)
+        turn = self.background.begun_by(text)
+        if not (turn and turn.get("session")):
+            return False
+        if not self.is_cancelled(turn):
+            self.keeper.admit_report(turn, text)
+        return True
 
     # --- The keeper ---
 
@@ -120,7 +131,6 @@ class Member:
                 self._switch_keeper()
                 if self._keeper_runs:
                     self._follow_hermes_pause()
-                    self.host.tend()
             except Exception as error:
                 if repr(error) != last_fault:
                     log.error("Teamwire could not start its keeper: %s", redact(str(error)))
@@ -143,22 +153,11 @@ class Member:
         self.keeper.follow_host_pause(PAUSE_NOTICE if pause_file(self.home) else "")
 
 
-def decision_for(verdict: Verdict) -> Decision:
-    """Bots reach Hermes only through the keeper, and people unless it is the team's business."""
-    if verdict.speaker in ("teammate", "bot", "me"):
-        return "drop"
-    if verdict.action == "wake":
+def decision_for(verdict: Verdict, is_command: bool) -> Decision:
+    """What is the team's business reaches Hermes only through the keeper, commands aside."""
+    if verdict.speaker == "person" and verdict.action == "wake" and is_command:
         return "admit"
-    return "drop" if verdict.about else "pass"
-
-
-def content_for(verdict: Verdict) -> str:
-    """Without what it replies to, so that a reply can still be a command, or a plain "yes"."""
-    item = Received.from_dict(verdict.about or {})
-    content = item.text.removeprefix(item.context)
-    if item.context == GOES_ON and content.startswith("/"):
-        content = WORD_JOINER + content
-    return QUOTATION.sub(lambda line: as_plain_text(line[0]), content)
+    return "drop" if verdict.speaker in ("teammate", "bot", "me") or verdict.about else "pass"
 
 
 _members: dict[Path, Member] = {}  # by home, since one gateway may serve several profiles
@@ -180,6 +179,11 @@ def member_of(home: Path | None = None) -> Member | None:
         if home not in _members and env_file.exists():
             _members[home] = Member(env_file)
         return _members.get(home)
+
+
+def gated_members() -> list[Member]:
+    with _members_lock:
+        return [member for member in _members.values() if member.has_gate and member.has_hooks]
 
 
 def note_hooks(home: Path, present: bool) -> None:

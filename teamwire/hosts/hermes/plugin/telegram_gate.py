@@ -8,9 +8,9 @@ from collections import deque
 from typing import Any
 
 from teamwire.core.store import Record
-from teamwire.core.team import Team
-from teamwire.hosts.hermes.plugin.gate import Gate
-from teamwire.platforms.telegram.read import SHORTEST_PIECE
+from teamwire.hosts.hermes.plugin.events import replayed
+from teamwire.hosts.hermes.plugin.gate import Gate, Ruling
+from teamwire.platforms.telegram.content import content_of
 
 # Ahead of Hermes's handlers, and not the usual -1: only the first handler of a group runs.
 TELEGRAM_HANDLER_GROUP = -16
@@ -32,51 +32,65 @@ class TelegramGate(Gate):
 
         self._admitted: deque[tuple[int, int]] = deque(maxlen=MOST_ADMITTED)
         self._handler = TypeHandler(Update, self._on_update)
-        self._released: Any = None  # the update that the backlog is handing to Hermes
+        self._rulings: dict[int, Ruling] = {}  # by the id of an update that waits for its handlers
         self._keep_pending_updates()
         if self.client is None:
             self._gate_the_webhook()
         else:
             self._add_handler(self.client)
         self._overrule_topic_filter()
-        self.adapter._SPLIT_THRESHOLD = SHORTEST_PIECE  # after so long a text, it waits for more
 
-    def place(self, team: Team, channel: str) -> Record:
-        return {"chat_id": team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
+    def place(self, channel: str) -> Record:
+        return {"chat_id": self.team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
 
     async def read_backlog(self) -> None:
+        await self.wait_for_quiet()
+
+    async def wait_for_quiet(self) -> None:
         """Telegram counts an update as pending until the client, having queued it, polls again."""
         async with asyncio.timeout(LONGEST_WAIT_FOR_BACKLOG):
             while (await self._application.bot.get_webhook_info()).pending_update_count:
                 await asyncio.sleep(BACKLOG_POLL_SECONDS)
             await self._application.update_queue.join()
 
+    async def replay(self, update: Record, words: str) -> bool:
+        """Through the library's own class, since Hermes's would take it for a double."""
+        from telegram import Update
+        from telegram.ext import Application
+
+        again = Update.de_json(update, self._application.bot)
+        self._admit(again.message, words)
+        await Application.process_update(self._application, again)
+        return True
+
+    async def _rule_on(self, update: Any) -> Ruling:
+        message = getattr(update, "message", None) or getattr(update, "edited_message", None)
+        if not message:
+            return Ruling("pass")
+        from_bot = bool(message.from_user and message.from_user.is_bot)
+        ruling = await self.judge(update.to_dict(), from_bot)
+        is_moving_location = update.edited_message and message.location  # each step is an edit
+        return Ruling("drop") if is_moving_location else ruling
+
     async def _on_update(self, update: Any, _context: Any) -> None:
         from telegram.ext import ApplicationHandlerStop
 
-        if update.callback_query and self._is_refused(update.callback_query):
-            raise ApplicationHandlerStop
-        message = update.message or update.edited_message
-        if not message or update is self._released:
+        if replayed.get():
             return
-        from_bot = bool(message.from_user and message.from_user.is_bot)
-        decision, content = await self.judge(update.to_dict(), from_bot)
-        is_moving_location = update.edited_message and message.location  # each step is an edit
-        if decision == "drop" or is_moving_location:
+        is_judged = update.update_id in self._rulings
+        decision, content = (
+            self._rulings.pop(update.update_id) if is_judged else await self._rule_on(update)
+        )
+        if decision == "drop" or (
+            update.callback_query and self._is_refused(update.callback_query)
+        ):
             raise ApplicationHandlerStop
         if decision == "admit":
-            self._admitted.append((message.chat.id, message.message_id))
-            show_on_telegram(message, content)
-        if not self.backlog.is_read:
-            self.backlog.hold(update.to_dict(), functools.partial(self._release, update))
-            raise ApplicationHandlerStop
+            self._admit(update.message, content)
 
-    async def _release(self, update: Any) -> None:
-        """Through the library's own class, since Hermes's would take it for a double."""
-        from telegram.ext import Application
-
-        self._released = update
-        await Application.process_update(self._application, update)
+    def _admit(self, message: Any, words: str) -> None:
+        self._admitted.append((message.chat.id, message.message_id))
+        show_on_telegram(message, words)
 
     def _is_refused(self, press: Any) -> bool:
         """On Discord, a setting of Hermes's does this."""
@@ -86,9 +100,19 @@ class TelegramGate(Gate):
         return not self.may_press(str(press.from_user.id), str(press.message.chat.id))
 
     def _add_handler(self, application: Any) -> None:
+        """Telegram is told of an update once that is queued, so it is judged on its way there."""
         self._application = application
-        if self._handler not in application.handlers.get(TELEGRAM_HANDLER_GROUP, ()):
-            application.add_handler(self._handler, group=TELEGRAM_HANDLER_GROUP)
+        if self._handler in application.handlers.get(TELEGRAM_HANDLER_GROUP, ()):
+            return
+        application.add_handler(self._handler, group=TELEGRAM_HANDLER_GROUP)
+        queue = application.update_queue
+
+        async def put_once_judged(update: Any) -> None:
+            if hasattr(update, "update_id"):  # else the library's own signal to stop
+                self._rulings[update.update_id] = await self._rule_on(update)
+            await type(queue).put(queue, update)
+
+        queue.put = put_once_judged
 
     def _keep_pending_updates(self) -> None:
         """Hermes would drop work and pauses: 0.19 at its start, and later ones after a conflict."""
@@ -136,7 +160,8 @@ class TelegramGate(Gate):
 
 def show_on_telegram(message: Any, content: str) -> None:
     """Hermes reads only a text or a caption, and drops a message that it has no handler for."""
-    if content == message.text or any(getattr(message, name) for name in TELEGRAM_DESCRIBED):
+    is_described = any(getattr(message, name) for name in TELEGRAM_DESCRIBED)
+    if content == message.text or (is_described and content == content_of(message.to_dict())):
         return
     with message._unfrozen():
         message.video = message.video or message.video_note
@@ -144,3 +169,4 @@ def show_on_telegram(message: Any, content: str) -> None:
             message.caption, message.caption_entities = content, ()
         else:
             message.text, message.entities = content, ()
+            message.sticker = message.location = None

@@ -5,10 +5,11 @@ from typing import Any
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.store import Record
+from teamwire.hosts.hermes.plugin.approvals import is_own_turn
 from teamwire.hosts.hermes.plugin.callers import Caller, current_caller
 from teamwire.hosts.hermes.plugin.member import member_of
 from teamwire.hosts.tool import call_tool, is_set, refusal, tool_with
-from teamwire.protocol.records import Kind, Sent, Turn
+from teamwire.protocol.records import Kind, Sent
 
 TOOL = tool_with(end_turn={"type": "boolean"})
 RESULT_IS_OWED = "Your turn goes on, since a teammate still waits for your result."
@@ -21,12 +22,6 @@ def send_tool(arguments: Record, **_: Any) -> str:
     except (TeamError, OSError) as error:
         result = {"ok": False, "summary": refusal(error).summary}
     return json.dumps(result, ensure_ascii=False)
-
-
-def is_own_turn(turn: Record) -> bool:
-    """Whether it works for a person or a scheduled job, and no teammate woke it."""
-    known = Turn.from_dict(turn)
-    return not (known.item or known.serves)
 
 
 def _call_as_this_turn(arguments: Record) -> Record:
