@@ -4,6 +4,8 @@ import os
 import shlex
 import subprocess
 import sys
+import textwrap
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -118,6 +120,68 @@ def hosted(tmp_path):
             return team
 
         yield make
+
+
+class Listening:
+    def __init__(self, command, folder, env=None):
+        self.log_file = folder / f"listener-{time.monotonic_ns()}.log"
+        env = env or {"HOME": str(folder), "PATH": os.defpath, "LANG": "C.UTF-8"}
+        with self.log_file.open("w") as log:
+            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+        wait_until(
+            lambda: "Listening" in self.log or self.process.poll() is not None, 400, "the listener"
+        )
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def stop(self):
+        self.process.terminate()
+        exit_code = self.process.wait(60)
+        assert "Traceback" not in self.log, self.log
+        assert "standin" not in self.log, self.log  # every token holds that word
+        return exit_code
+
+
+@pytest.fixture
+def launch(tmp_path):
+    with ExitStack() as stack:
+
+        def start(*command, env=None):
+            listener = Listening(command, tmp_path, env)
+            stack.callback(listener.stop)
+            return listener
+
+        yield start
+
+
+PATCHED_LISTENER = f"""
+import os, sys
+sys.path.insert(0, {str(ROOT)!r})
+from teamwire.agent.keeper import Keeper
+from teamwire.hosts.command.program import Command
+from teamwire.hosts.acp import quirks
+from teamwire.hosts.listening import prompt
+from teamwire.hosts.openclaw import exchange
+from teamwire.journal import Journal
+from teamwire.operator.cli import main
+from teamwire.protocol.records import Cancel
+{{}}
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def patched(team, launch):
+    """Starts a listener that runs some code first."""
+
+    def start(code, *arguments, team=team):
+        script = PATCHED_LISTENER.format(textwrap.dedent(code))
+        words = "--env", team.env, "listen", "--as", "pine", *arguments
+        return launch(sys.executable, "-c", script, *words, env=getattr(team, "environment", None))
+
+    return start
 
 
 def is_running(pid):

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -144,15 +145,65 @@ def test_a_cancel_or_a_kill_leaves_nothing_running(sdk_team, agent):
     assert not (team.home / "SOUL.md").exists() and not (team.home / "scripts/listen.sh").exists()
 
 
-def test_the_time_limit_ends_a_turn_and_a_wait_for_permission(sdk_team, agent):
+def test_the_time_limit_ends_a_turn_but_no_wait_for_permission(sdk_team, agent):
     team = sdk_team("none", PINE_TIMEOUT_SECONDS=8)
     team.up()
     team.ask(">> hang politely")
     program, job = hanging(agent)
     assert "stopped after 8 s" in team.hear().text
     assert is_running(program) and not is_running(job), "it alone has the other sessions"
-    heard = team.result_of(">> run reboot")
-    assert heard.startswith("[FAILED result") and "nobody answered" in heard
+    team.ask(">> run reboot")
+    question = team.post_with("reboot\n")
+    time.sleep(9)
+    team.chat.say(PERSON, "yes", reply_to=question)
+    assert team.hear().text.endswith("ran reboot")
+
+
+def test_updates_are_progress_and_silence_is_not(sdk_team, agent, patched):
+    team = sdk_team("none")
+    team.operate("apply", "pine")
+    patched("prompt.QUIET_SECONDS = 3", team=team)
+    assert team.result_of(">> work\n>> pause 1\n" * 5 + ">> say Done.").endswith("Done.")
+    assert "stopped after 3 s with no sign of progress" in team.result_of(">> hang politely")
+
+
+def test_a_job_of_a_program_that_stays_is_ended_by_its_tasks_cancel(sdk_team, agent):
+    team = sdk_team("none")
+    team.up()
+    request = team.ask(">> job\n>> say NO_REPLY")
+    program, job = hanging(agent)
+    team.result_of(">> say Other work.")
+    assert is_running(job)
+    team.chat.say(PERSON, f"/team cancel {request['task']}")
+    wait_until_gone([job])
+    assert is_running(program)
+
+
+def test_a_person_can_allow_commands_until_their_task_ends(sdk_team):
+    team = sdk_team()
+    team.up()
+    ask_oak = sending(peer="oak", text="Which target?", kind="ask")
+    team.chat.say(
+        PERSON, f">> run make\n>> run make again\n{ask_oak}\n>> say NO_REPLY", team.topics["pine"]
+    )
+    team.chat.say(PERSON, "Always", reply_to=team.post_with("all my commands"))
+    question = team.hear()
+    team.down()
+    team.up()
+
+    team.ask(">> run other task")
+    team.chat.say(PERSON, "no", reply_to=team.post_with("other task\n"))
+    team.hear()
+    edit = f">> edit {team.user}/.profile"
+    team.send("oak", "pine", f"{edit}\n>> run make all", request_id=question.about["id"])
+    team.chat.say(PERSON, "yes", reply_to=team.post_with("all my changes to files"))
+    team.post_with("ran make all")
+    assert len(team.posts("May I")) == 3
+
+    team.post_with("Done in")
+    late = f"@pine_bot\nFROM: oak\nTO: pine\nREF: request 0123456789 task {question.about['task']}"
+    team.post("oak", f"{late}\nCONTENT:\n>> run too late")
+    team.post_with("too late\n\nAnswer yes")
 
 
 @pytest.mark.parametrize("platform", ["telegram", "discord"])

@@ -5,13 +5,14 @@ import random
 
 import pytest
 
+from teamwire.core.errors import ConfigError
 from teamwire.hosts.acp import permissions
 from teamwire.hosts.acp.exchange import Exchange, tokens_in
 from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Untold
-from teamwire.hosts.acp.quirks import QUIRKS
+from teamwire.hosts.acp.quirks import QUIRKS, opencode_rules
 from teamwire.hosts.listening.approvals import is_yes
-from teamwire.hosts.listening.program import Prompt
+from teamwire.hosts.listening.prompt import Prompt
 from teamwire.protocol.records import Turn
 from tests.real_hosts import write
 
@@ -99,6 +100,29 @@ def test_in_doubt_no_provider_is_guessed(tmp_path, host, files, variables, why):
         provider(tmp_path, host, files, variables)
 
 
+@pytest.mark.parametrize(
+    ("settings", "rules"),
+    [
+        ({}, [("*", "ask")]),
+        ({"permission": {"edit": "allow"}}, [("*", "ask")]),
+        ({"permission": "allow"}, [("*", "allow")]),
+        ({"permission": {"*": "deny"}}, [("*", "deny")]),
+        ({"tools": {"bash": False}}, [("*", "deny")]),
+        ({"permission": {"bash": {"rm *": "deny"}}}, [("*", "ask"), ("rm *", "deny")]),
+        ({"permission": {"bash": {"ls": "allow"}, "*": "deny"}}, [("ls", "allow"), ("*", "deny")]),
+    ],
+)
+def test_opencode_asks_wherever_the_user_has_no_rule(tmp_path, settings, rules):
+    write(tmp_path / OPENCODE, json.dumps(settings))
+    assert list(opencode_rules({"HOME": str(tmp_path)}, tmp_path / "work").items()) == rules
+
+
+def test_no_rule_of_opencodes_is_guessed(tmp_path):
+    write(tmp_path / OPENCODE, '{"permission": ')
+    with pytest.raises(ConfigError, match="opencode.jsonc is not a JSONC object"):
+        opencode_rules({"HOME": str(tmp_path)}, tmp_path / "work")
+
+
 def test_our_tool_is_not_known_by_what_a_model_can_write():
     wrapped = {"server": "teamwire", "tool": "send_to_agent"}
     assert permissions.is_our_tool({"rawInput": wrapped, "_meta": {"is_mcp_tool_call": True}})
@@ -147,7 +171,7 @@ def test_no_shape_of_json_breaks_an_exchange_or_gets_a_permission(tmp_path):
             return [value(depth - 1) for _ in range(2)]
         return {key: value(depth - 1) for key in dice.sample(keys.split(), 6)}
 
-    prompt = Prompt(Turn(), "", "task-1", float("inf"), lambda *_: "no", lambda: None)
+    prompt = Prompt(Turn(), "", "task-1", 0, lambda *_: "no", lambda: None)
     folders = Folders(*(tmp_path / name for name in Folders._fields))
     exchange = Exchange(prompt, "s", folders, QUIRKS["opencode"])
     options = [value(1), {"kind": "allow_once", "optionId": "go"}]

@@ -3,11 +3,10 @@
 import os
 import resource
 import shlex
+import signal
 import subprocess
 import sys
-import textwrap
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -21,40 +20,6 @@ from tests.hermes import needs_hermes, wait_until
 from tests.samples import RICH_BLOCKS, RICH_WORDS, long_paste
 from tests.standins.model import ToolCall
 from tests.teams import PERSON, ROOT
-
-
-class Listening:
-    def __init__(self, command, folder):
-        self.log_file = folder / f"listener-{time.monotonic_ns()}.log"
-        env = {"HOME": str(folder), "PATH": os.defpath, "LANG": "C.UTF-8"}
-        with self.log_file.open("w") as log:
-            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-        wait_until(
-            lambda: "Listening" in self.log or self.process.poll() is not None, what="the listener"
-        )
-
-    @property
-    def log(self):
-        return self.log_file.read_text()
-
-    def stop(self):
-        self.process.terminate()
-        exit_code = self.process.wait(60)
-        assert "Traceback" not in self.log, self.log
-        assert "standin" not in self.log, self.log  # every token holds that word
-        return exit_code
-
-
-@pytest.fixture
-def launch(tmp_path):
-    with ExitStack() as stack:
-
-        def start(*command):
-            listener = Listening(command, tmp_path)
-            stack.callback(listener.stop)
-            return listener
-
-        yield start
 
 
 @pytest.fixture
@@ -170,12 +135,47 @@ def test_a_silence_token_is_never_shown(team, listen):
     assert post["text"] == "Import finished, 4 left out."
 
 
-@pytest.mark.parametrize("wrapper", ["", "exec timeout 100"])  # which makes a group of its own
+@pytest.mark.parametrize(
+    "wrapper", ["", "exec timeout 100", "setsid"]
+)  # which make a group of its own
 def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team, listen, wrapper):
     listen(team, f"{wrapper} sh -c 'sleep 100 & echo $! > child; wait'", "--timeout", "2")
     heard = ask(team, "do it")
     assert heard.startswith("[FAILED result") and "stopped after 2 s" in heard
     wait_until(lambda: not is_running(written(team.folder / "child")), 30, "the child's end")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("for _ in $(seq 12); do echo . >&2; sleep 0.5; done; echo Printed.", "Printed."),
+        ("setsid timeout 6 sh -c 'while :; do :; done'; echo Computed.", "Computed."),
+        ("echo Begun >&2; sleep 100", "stopped after 3 s with no sign of progress."),
+        ("while :; do echo . >&2; sleep 0.5; done", "stopped after 8 s, its time limit."),
+    ],
+)
+def test_by_default_a_turn_goes_on_while_it_shows_progress(team, patched, script, words):
+    patched("prompt.QUIET_SECONDS, prompt.LONGEST_TURN = 3, 8", "--", "sh", "-c", script)
+    assert words in ask(team, "do it")
+
+
+def test_the_users_limit_replaces_the_default(team, patched):
+    patched("prompt.QUIET_SECONDS = 1", "--timeout", "60", "--", "sh", "-c", "sleep 3; echo Done.")
+    assert ask(team, "do it").endswith("Done.")
+
+
+def test_time_in_which_the_listener_stood_still_does_not_count(team, listen):
+    listener = listen(
+        team, f"echo $$ > started; {until_exists('go')}; echo Done.", "--timeout", "5"
+    )
+    team.send("oak", "pine", "do it")
+    written(team.folder / "started")
+    listener.process.send_signal(signal.SIGSTOP)
+    time.sleep(6)
+    listener.process.send_signal(signal.SIGCONT)
+    time.sleep(0.5)
+    (team.folder / "go").touch()
+    assert wait_until(lambda: team.wakes("oak"))[0].endswith("Done.")
 
 
 def test_a_person_is_answered_where_they_asked_and_nobody_else_wakes(team, listen):
@@ -302,7 +302,7 @@ def kill(listener):
 
 
 def test_a_killed_listeners_command_is_gone_before_the_next_one_runs(team, listen):
-    stubborn = f"trap '' TERM; ({until_exists('never')}) & echo $$,$! > started; wait"
+    stubborn = f"trap '' TERM; setsid sh -c '{until_exists('never')}' & echo $$,$! > started; wait"
     first = listen(team, stubborn)
     team.send("oak", "pine", "slow work")
     pids = written(team.folder / "started")
@@ -339,8 +339,44 @@ def listener_in_this_process(team, script):
     return Listener(pine, Command(["sh", "-c", script], 120, pine), bare=False)
 
 
-def test_a_request_has_work_for_as_long_as_its_background_job_lives(team, listen):
-    listener = listen(team, f"({until_exists('go')}) & echo NO_REPLY")
+WAYS_TO_START_A_JOB = ["", "setsid", "env -i"]
+
+
+@pytest.mark.parametrize("way", WAYS_TO_START_A_JOB)
+def test_a_cancel_ends_the_jobs_of_its_own_task(team, listen, way):
+    listen(
+        team,
+        f'job=$(cat); {way} sh -c "echo \\$$ > $job; exec sleep 300" & echo NO_REPLY',
+        "--bare",
+    )
+    doomed, spared = (team.send("oak", "pine", job, turn_id="new") for job in ("doomed", "spared"))
+    pids = [written(team.folder / job) for job in ("doomed", "spared")]
+    team.chat.say(PERSON, f"/team cancel {doomed['task']}")
+    wait_until(lambda: not is_running(pids[0]), 60, "the job's end")
+    assert is_running(pids[1])
+    team.chat.say(PERSON, f"/team cancel {spared['task']}")
+    wait_until(lambda: not is_running(pids[1]), 60, "the other job's end")
+
+
+def test_a_listener_that_a_turn_started_outlives_that_turns_cancel(team, listen):
+    operator = shlex.join([sys.executable, str(ROOT / "setup_team.py"), "--env", str(team.env)])
+    elm = f"{operator} listen --as elm -- echo Still here. 2> elm.log & echo $! > elm"
+    listen(team, f"{elm}; echo $$ > started; exec sleep 300")
+    request = team.send("oak", "pine", "Start elm")
+    try:
+        wait_until(lambda: "Listening" in written(team.folder / "elm.log"), what="elm")
+        team.chat.say(PERSON, f"/team cancel {request['task']}")
+        wait_until(lambda: "cancelled" in str(posts_by(team, "pine")), what="the cancel")
+        assert not is_running(written(team.folder / "started"))
+        team.chat.say(PERSON, "Hello", topic=team.topics["elm"])
+        wait_until(lambda: "Still here." in str(posts_by(team, "elm")), 60, "elm's answer")
+    finally:
+        os.kill(int(written(team.folder / "elm")), signal.SIGTERM)
+
+
+@pytest.mark.parametrize("way", WAYS_TO_START_A_JOB)
+def test_a_request_has_work_for_as_long_as_its_background_job_lives(team, listen, way):
+    listener = listen(team, f"{way} sh -c '{until_exists('go')}' & echo NO_REPLY")
     key = team.send("oak", "pine", "Build")["key"]
     record = team.folder / f"teamwire-state/pine/inbox/{key}.json"
     wait_until(lambda: '"open"' in written(record), what="the turn's end")
@@ -366,31 +402,6 @@ def test_a_group_of_zombies_is_not_alive():
         process.stdin.close()
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         assert not group_is_alive(process.pid)
-
-
-PATCHED_LISTENER = f"""
-import os, sys
-sys.path.insert(0, {str(ROOT)!r})
-from teamwire.agent.keeper import Keeper
-from teamwire.hosts.command.program import Command
-from teamwire.hosts.command.listener import main
-from teamwire.hosts.listening import program
-from teamwire.journal import Journal
-from teamwire.protocol.records import Cancel
-{{}}
-main(sys.argv[1:])
-"""
-
-
-@pytest.fixture
-def patched(team, launch):
-    """Starts a listener that runs some code first."""
-
-    def start(code, *arguments):
-        script = PATCHED_LISTENER.format(textwrap.dedent(code))
-        return launch(sys.executable, "-c", script, "--env", team.env, "--as", "pine", *arguments)
-
-    return start
 
 
 @pytest.fixture

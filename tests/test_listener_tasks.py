@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from tests.hermes import wait_until
+from tests.hosted import Listening
 from tests.teams import PERSON, ROOT, write_env
-from tests.test_listener import Listening, is_running, written
+from tests.test_listener import is_running, written
 from tests.test_people import place_of, with_threads, words_of
 
 OAK = """

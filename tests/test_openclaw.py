@@ -17,7 +17,7 @@ from teamwire.core.settings import Settings
 from teamwire.hosts.openclaw import json5
 from teamwire.hosts.openclaw.installation import Installation
 from teamwire.hosts.openclaw.providers import providers_of
-from teamwire.hosts.openclaw.settings import gateway_settings
+from teamwire.hosts.openclaw.settings import commands_to_ask_about, gateway_settings
 from tests.hermes import wait_until
 from tests.standins.dialects import MODEL_NAME, text_of
 from tests.standins.model import KEY_PREFIX, FakeModel, HttpError, ToolCall
@@ -25,6 +25,7 @@ from tests.teams import PERSON, ROOT
 
 STAND_IN = [sys.executable, ROOT / "tests/standins/openclaw.py"]
 GAP = 1.0
+FEW_PLUGINS = {"allow": ["teamwire"], "slots": {"memory": "none"}}  # for a quicker start
 
 
 def write(path, content):
@@ -67,11 +68,14 @@ def processes_in(folder, words=""):
     return found
 
 
-@pytest.mark.parametrize(
+fake_and_real = pytest.mark.parametrize(
     "command",
     [STAND_IN, pytest.param([], marks=pytest.mark.hosts("openclaw"))],
     ids=["fake", "real"],
 )
+
+
+@fake_and_real
 def test_openclaw_is_a_full_teammate(hosted, command):
     team = hosted("openclaw", command, TEAM_RATE=f"1/{GAP}s")
     shed = team.shared / "shed.txt"
@@ -83,23 +87,23 @@ def test_openclaw_is_a_full_teammate(hosted, command):
             return ToolCall(
                 "send_to_agent", {"peer": "oak", "text": "Which colour?", "kind": "ask"}
             )
-        if "Green." in words and not outputs:
-            return ToolCall("exec", {"command": f"printenv TEAMWIRE_TURN | tee {shed}"})
+        if "Green." in words and len(outputs) < 2:  # OpenClaw's own mode "ask" refuses these
+            commands = f"cd {team.shared} && touch shed.txt", f"echo $TEAMWIRE_TURN > {shed}"
+            return ToolCall("exec", {"command": commands[len(outputs)]})
         if "Green." in words:
             first = said(call)[1][1]
             return "The shed is green." if first != words and "Paint" in first else "What shed?"
         if "Remove it" in words:
             return "I left it." if outputs else ToolCall("exec", {"command": f"rm {shed}"})
         if "Work for ever" in words and not outputs:
-            return ToolCall("exec", {"command": "sleep 600", "background": True})
+            return ToolCall("exec", {"command": "setsid sleep 600", "background": True})
         if "Work for ever" in words:
             thinking.set()
             over.wait(240)
         return HttpError(400, body="Too much paint") if "Break down" in words else "[SILENT]"
 
     with FakeModel(script) as model:
-        plugins = {"allow": ["teamwire"], "slots": {"memory": "none"}}  # for a quicker start
-        own = choose_model(team, model.url, tools={"exec": {"mode": "ask"}}, plugins=plugins)
+        own = choose_model(team, model.url, plugins=FEW_PLUGINS)
         own_settings = own.read_bytes()
         team.environment["OPENCLAW_OFFLINE"] = "1"
         team.up()
@@ -114,10 +118,11 @@ def test_openclaw_is_a_full_teammate(hosted, command):
         )
         assert "NO_REPLY" not in (team.home / "SOUL.md").read_text()
         team.send("oak", "pine", "Green.", request_id=question.about["id"])
-        team.chat.say(PERSON, "yes", reply_to=team.post_with(f"tee {shed}\n"))
+        team.chat.say(PERSON, "always", reply_to=team.post_with("touch shed.txt\n"))
         result = team.hear()
         assert result.text.endswith("The shed is green.") and int(result.about["tokens"]) >= 110
         assert shed.read_text().endswith(f".{request['task']}\n")
+        assert len(team.posts("May I")) == 1
 
         request = team.ask("Work for ever.")
         team.chat.say(PERSON, "yes", reply_to=team.post_with("sleep 600\n"))
@@ -143,6 +148,32 @@ def test_openclaw_is_a_full_teammate(hosted, command):
     assert min(gaps) > 0.5 * GAP
     assert float((team.user / ".hermes/api_rate_limit").read_text()) > 0
     assert list(own.parent.iterdir()) == [own] and own.read_bytes() == own_settings
+
+
+@fake_and_real
+@pytest.mark.parametrize("policy", [{}, {"mode": "ask"}], ids=["default", "ask"])
+def test_the_person_may_answer_later_than_openclaw_waits(hosted, patched, command, policy):
+    team = hosted("openclaw", command, TEAM_RATE="off")
+    runs = team.shared / "runs"
+
+    def script(call):
+        words, outputs = heard(call)
+        if outputs or "They refused it" in words:
+            return f"Done, as asked: {'Make it' in str(said(call)[:-1])}"
+        return ToolCall("exec", {"command": f"mktemp -p {runs}"})
+
+    with FakeModel(script) as model:
+        choose_model(team, model.url, tools={"exec": policy}, plugins=FEW_PLUGINS)
+        team.environment["OPENCLAW_OFFLINE"] = "1"
+        team.operate("apply", "pine")
+        runs.mkdir(parents=True)
+        patched("exchange.SECONDS_OF_PATIENCE = 0", team=team)
+        for count, reply in (1, "yes"), (2, "no"):
+            team.ask("Make it.")
+            wait_until(lambda count=count: len(team.posts("May I")) == count, 240, "the question")
+            team.chat.say(PERSON, reply, reply_to=team.post_with("May I"))
+            assert team.hear().text.endswith("Done, as asked: True")
+            assert len(list(runs.iterdir())) == 1 and len(team.posts("May I")) == count
 
 
 def test_failures_are_named_and_the_next_turn_goes_on(hosted):
@@ -191,8 +222,9 @@ def test_a_job_outlives_its_turn_but_not_a_time_out_a_cancel_or_the_listener(hos
         return "[SILENT]" if outputs else run
 
     with FakeModel(script) as model:
-        choose_model(team, model.url)
+        choose_model(team, model.url, tools={"exec": {"mode": "full"}})
         team.up()
+        assert "runs commands without asking" in team.operate("check")[1]
         requests = {job: team.ask(job) for job in commands}
         assert "OpenClaw was stopped after 15 s" in team.hear().text
         wait_until(lambda: not processes_in(team.home, "sleep 603"), what="the command's end")
@@ -244,10 +276,34 @@ def test_up_and_check_say_what_is_missing_and_remove_takes_the_plugin(hosted):
     output = team.operate("check")[1]
     assert "models auth login --provider anthropic" in output
     assert "Its calls to anthropic are not paced" in output
-    assert "its operator's word, and runs commands without asking" in output
+    assert "without asking" not in output
     plugin = team.home / "scripts/openclaw-plugin/index.js"
     assert plugin.exists()
     assert team.operate("remove", "pine")[0] == 0 and not plugin.exists()
+
+
+def test_without_its_plugin_it_takes_no_work(hosted):
+    team = hosted("openclaw", STAND_IN)
+    choose_model(team, "http://127.0.0.1:9/v1")
+    team.environment["STANDIN_FAULT"] = "no plugin"
+    status, output = team.operate("up", "pine")
+    assert status and "cannot ask you for permission" in output and not processes_in(team.home)
+
+
+@pytest.mark.parametrize(
+    ("exec_settings", "agent", "asked_about"),
+    [
+        ({"timeoutSeconds": 60}, {}, "all"),
+        ({"mode": "full"}, {}, ""),
+        ({"security": "allowlist"}, {}, ""),
+        ({}, {"tools": {"exec": {"mode": "deny"}}}, ""),
+        ({}, {"sandbox": {"mode": "all"}}, "elevated"),
+        ({"host": "gateway"}, {"sandbox": {"mode": "all"}}, "all"),
+    ],
+)
+def test_it_asks_outside_a_sandbox_unless_the_user_has_a_policy(exec_settings, agent, asked_about):
+    settings = {"tools": {"exec": exec_settings}, "agents": {"entries": {"main": agent}}}
+    assert commands_to_ask_about(settings) == asked_about
 
 
 @pytest.fixture

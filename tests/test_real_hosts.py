@@ -47,9 +47,11 @@ def test_a_host_is_a_full_teammate(hosted, host):
         if "Break down" in heard:
             return HttpError(400, body="No such model")
         if "Work for ever" in heard:
-            return shell(host, f"touch {outside}; sleep 600")
+            return shell(host, f"touch {outside}; setsid -w sleep 600")
         if "Remove it" in heard:
             return "I left it alone." if step else shell(host, f"rm {outside}")
+        if "Build it" in heard:  # these name no path outside its folder
+            return shell(host, f"sh -c 'echo {step} >> built'") if step < 2 else "Built."
         if "Green." in heard:
             remembers = "Paint the shed" in str(call.messages[:-1])
             write = write_file(host, team.shared / "shed.txt", "green")
@@ -73,6 +75,14 @@ def test_a_host_is_a_full_teammate(hosted, host):
         assert result.text.endswith("The shed is green.") and int(result.about["tokens"]) >= 110
         assert 4 <= int(result.about["calls"]) <= len(model.calls), "as counted by the proxy"
         assert (team.shared / "shed.txt").read_text() == "green" and not team.posts("May I")
+
+        team.ask("Build it.")
+        question = team.post_with("echo 0")
+        assert not (team.home / "work/built").exists()
+        team.chat.say(PERSON, "always", reply_to=question)
+        assert team.hear().text.endswith("Built.") and len(team.posts("May I")) == 1
+        assert "task" not in model.calls[-1].tools, "OpenCode's subagents cannot ask"
+        assert (team.home / "work/built").read_text() == "0\n1\n"
 
         request = team.ask("Work for ever.")
         team.chat.say(PERSON, "yes", reply_to=team.post_with("sleep 600\n"))

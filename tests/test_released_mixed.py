@@ -9,9 +9,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.hermes import wait_until
+from tests.hosted import Listening
 from tests.keepers import Keepers
 from tests.teams import PERSON, ROOT
-from tests.test_listener import Listening, posts_by
+from tests.test_listener import posts_by
 
 # The tab makes Telegram carry it as a file, and the length makes Discord carry it in parts.
 JOB = "all:\n\tmake café " + "icons " * 300 + "\n"

@@ -34,6 +34,7 @@ class Jobs:
         self._agent = digest(os.path.realpath(store.root))
         self._lock = threading.RLock()
         self._turns: dict[str, Record] = {}  # by mark: those that run, or had jobs at the last look
+        self._adopted: dict[str, Callable[[], set[int]]] = {}  # by mark: what finds them
         for mark in set(self._marks_by_pid().values()):  # jobs outlive a gateway or listener
             if turn := self._running().get(mark) or self._ended(mark):
                 self._turns[mark] = turn
@@ -69,6 +70,12 @@ class Jobs:
             origin = {"id": turn.id, "task": turn.task, "serves": turn.serves, "item": turn.item}
             self._store.save(GROUPS, {"key": str(group), **origin})
 
+    def adopt(self, turn: Record, find: Callable[[], set[int]]) -> None:
+        """For jobs with no mark, since the program that started them serves many turns."""
+        with self._lock:
+            mark = self.variables(turn)[TURN_VARIABLE]
+            self._adopted[mark] = find
+
     def _marks(self, is_meant: Callable[[Record], bool]) -> set[str]:
         with self._lock:
             return {mark for mark, turn in self._turns.items() if is_meant(turn)}
@@ -85,10 +92,12 @@ class Jobs:
                 found |= self._marks_by_pid()  # one look can miss a job that forks and exits
             alive = {*running, *found.values()}
             self._turns = {mark: turn for mark, turn in self._turns.items() if mark in alive}
+            self._adopted = {mark: find for mark, find in self._adopted.items() if mark in alive}
         return found
 
     def _marks_by_pid(self) -> dict[int, str]:
-        return {
+        adopted = {pid: mark for mark, find in self._adopted.items() for pid in find()}
+        return adopted | {
             pid: environment[TURN_VARIABLE]
             for pid, environment in marks.carriers(TURN_VARIABLE).items()
             if environment.get(AGENT_VARIABLE, self._agent) == self._agent

@@ -141,9 +141,15 @@ class Agent:
         else:
             self.ending = {"stopReason": "cancelled"}
 
-    async def do_hang(self, how):
+    async def do_pause(self, seconds):
+        await asyncio.sleep(float(seconds))
+
+    async def do_job(self, _):
         job = subprocess.Popen(["sleep", "600"], start_new_session=True)
         (FOLDER / "hanging").write_text(f"{os.getpid()} {job.pid}")
+
+    async def do_hang(self, how):
+        await self.do_job("")
         await (asyncio.Event() if how == "deaf" else self.cancelled).wait()
         self.ending = {"stopReason": "cancelled"}
 

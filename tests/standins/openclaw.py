@@ -17,7 +17,7 @@ from urllib.request import Request, urlopen
 SETTINGS = json.loads(Path(os.environ["OPENCLAW_CONFIG_PATH"]).read_text())
 STATE = Path(os.environ["OPENCLAW_STATE_DIR"])
 FAULT = os.environ.get("STANDIN_FAULT")
-plugin = {"mark": "", "requests": {}, "answers": {}}
+plugin = {"run": {}, "requests": {}, "answers": {}}
 
 
 def ask_model(messages, tools):
@@ -30,13 +30,13 @@ def ask_model(messages, tools):
 
 
 def execute(call_id, command, background=False):
-    if SETTINGS["tools"]["exec"].get("mode") == "ask":
-        plugin["requests"][call_id] = f"run: {command}"
+    if SETTINGS["tools"]["exec"].get("mode") == "ask" or plugin["run"]["asks"] == "all":
+        plugin["requests"][call_id] = {"command": command}
         while call_id not in plugin["answers"]:
             time.sleep(0.05)
         if not plugin["answers"][call_id]:
             return "exec denied"
-    env = os.environ | {"TEAMWIRE_TURN": plugin["mark"]}
+    env = os.environ | plugin["run"]["marks"]
     options = {"env": env, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
     process = subprocess.Popen(command, shell=True, **options)
     return "Command still running" if background else process.communicate()[0]
@@ -78,7 +78,11 @@ def complete(request):
 
 
 def exchange(news):
-    plugin["mark"] = news["mark"]
+    if FAULT == "no plugin":
+        return 404, {}
+    if news.get("run") != plugin["run"]:
+        plugin["requests"].clear()
+    plugin["run"] = news.get("run", {})
     for call_id, is_allowed in news.get("answers", {}).items():
         del plugin["requests"][call_id]
         plugin["answers"][call_id] = is_allowed

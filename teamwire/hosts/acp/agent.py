@@ -5,30 +5,28 @@ memory and a turn's end leaves nothing running. Only a program that cannot reope
 """
 
 import logging
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.core.text import clip, digest
+from teamwire.core.text import digest
 from teamwire.hosts.acp.client import Client, GiveUp
 from teamwire.hosts.acp.exchange import Exchange, tokens_in
 from teamwire.hosts.acp.folders import Folders
-from teamwire.hosts.acp.quirks import FAIL_WITHOUT_USAGE, Quirks
-from teamwire.hosts.acp.wire import Broken, GaveUp, Refused
-from teamwire.hosts.listening.program import Outcome, Program, Prompt, with_scripts
+from teamwire.hosts.acp.quirks import Quirks
+from teamwire.hosts.acp.wire import Refused
+from teamwire.hosts.listening.child import Broken, GaveUp
+from teamwire.hosts.listening.program import Outcome, Program, with_scripts
+from teamwire.hosts.listening.prompt import Prompt, after
 from teamwire.hosts.shapes import text_at
-from teamwire.protocol.origin import TURN_VARIABLE, mark_of
 
 log = logging.getLogger("teamwire")
 
 SESSIONS = "sessions"
 SECONDS_TO_START = 120
 SECONDS_TO_CANCEL = 3
-LONGEST_REASON = 400
 NO_BACKGROUND = "[Every process that you start ends with your turn: leave no work running.]"
 LOST_HISTORY = "[Your earlier conversation on this could not be reopened. Ask for what you lack.]"
 GO_ON = "[The person refused that, saying: {}\nGo on without it, or say what is left undone.]"
@@ -125,7 +123,7 @@ class AcpAgent(Program):
         def give_up() -> bool:
             return is_late() or prompt.must_stop()
 
-        marks = {} if self._stays else {TURN_VARIABLE: mark_of(prompt.turn)}
+        marks = {} if self._stays else self.jobs.variables(prompt.turn.to_dict())
         try:
             client = self._client or self._start(marks, give_up)
             record, preface = self._open_session(client, prompt, give_up)
@@ -134,17 +132,21 @@ class AcpAgent(Program):
                 return self.stopped(prompt)
             return Outcome(self._bad_start(error), failed=True)
         text = f"{preface}\n\n{prompt.text}".strip()
-        older_processes = client.connection.processes()
+        child = client.child
+        older = child.processes()
+        prompt.watch(lambda: child.cpu_seconds(but=older))
         try:
             outcome = self._converse(client, prompt, record["session"], text)
         except GaveUp:
             self._cancel(client, record["session"])
-            client.connection.end_all_but(older_processes)  # the program itself may stay
+            child.end_all_but(older)  # the program itself may stay
             return self.stopped(prompt)
         except Refused as refusal:
             return self._failure(refusal)
         except Broken as error:
             return Outcome(f"{self.name} {error}. {self._log_output()}", failed=True)
+        if self._stays and (jobs := child.processes() - older):
+            self.jobs.adopt(prompt.turn.to_dict(), lambda: jobs & child.processes())
         with suppress(OSError):  # at worst, it is told its instructions again
             self.team.store.save(SESSIONS, record)
         return outcome
@@ -154,7 +156,7 @@ class AcpAgent(Program):
         if text.startswith("/"):  # it would be taken for one of the host's own commands
             text = f"[Message]\n{text}"
         while True:
-            exchange = Exchange(prompt, session, self.folders, self.quirks)
+            exchange = Exchange(prompt, session, self.folders, self.quirks, client.program_name)
             params = {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
             ending: Record = {}
             try:
@@ -166,8 +168,8 @@ class AcpAgent(Program):
             if exchange.answer or not exchange.refusals:
                 break
             text = GO_ON.format(exchange.refusals[-1] or "nothing")
-        if problem := exchange.problem(ending, client.program_name in FAIL_WITHOUT_USAGE):
-            return self._failure(problem)
+        if problem := exchange.problem(ending):
+            return self.failed(problem)
         return Outcome(exchange.answer)
 
     def _cancel(self, client: Client, session: str) -> None:
@@ -184,14 +186,10 @@ class AcpAgent(Program):
 
     # --- Saying what went wrong ---
 
-    def _failure(self, reason: Refused | str) -> Outcome:
-        if isinstance(reason, Refused) and reason.is_for_login:
-            words = f"{self.name} is not logged in. {self.quirks.login}."
-        else:
-            first_line = redact(str(reason)).partition("\n")[0]
-            words = f"{self.name} failed: {clip(first_line, LONGEST_REASON).rstrip('.')}."
-        log.warning("%s", words)
-        return Outcome(words, failed=True)
+    def _failure(self, refusal: Refused) -> Outcome:
+        if refusal.is_for_login:
+            return Outcome(f"{self.name} is not logged in. {self.quirks.login}.", failed=True)
+        return self.failed(str(refusal))
 
     def _bad_start(self, error: Broken | GaveUp | Refused) -> str:
         if isinstance(error, Refused):
@@ -203,12 +201,4 @@ class AcpAgent(Program):
         return f"{self.name} {problem}. {advice} {self._log_output()}"
 
     def _log_output(self) -> str:
-        """Its output stays out of the chat: it may be a transcript. Returns where to find it."""
-        if self._client and (tail := self.masked_tail(self._client.connection.error_output())):
-            log.warning("The output of %s:\n%s", self.name, tail)
-        return f"`setup_team.py logs {self.team.me}` shows its output."
-
-
-def after(seconds: float) -> GiveUp:
-    deadline = time.monotonic() + seconds
-    return lambda: time.monotonic() >= deadline
+        return self.log_output(self._client.child.errors) if self._client else ""

@@ -14,7 +14,8 @@ from teamwire.hosts import send_server
 from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Untold
 from teamwire.hosts.acp.quirks import ASKING_MODES, Quirks
-from teamwire.hosts.acp.wire import Broken, Connection, Refused
+from teamwire.hosts.acp.wire import Connection, Refused
+from teamwire.hosts.listening.child import Broken, Child, scratch_file
 from teamwire.hosts.listening.program import CommandLine
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.pacing.calls import Account
@@ -55,7 +56,8 @@ class Client:
             if account:
                 environment = environment | self._start_proxy(stack, quirks, environment, account)
             lock_file = team.store.root / "command.lock"
-            self.connection = Connection(words, environment, folders.work, lock_file)
+            self.child = Child(words, environment, folders.work, lock_file, scratch_file())
+            self.connection = Connection(self.child)
             self._stack = stack.pop_all()
 
     def _start_proxy(

@@ -1,14 +1,15 @@
 """What an agent says and asks during one prompt, and what that comes to."""
 
 import logging
+import math
 
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.hosts.acp import permissions
 from teamwire.hosts.acp.folders import Folders
-from teamwire.hosts.acp.quirks import Quirks
+from teamwire.hosts.acp.quirks import FAIL_WITHOUT_USAGE, SECONDS_OF_PATIENCE, Quirks
 from teamwire.hosts.listening.approvals import is_yes
-from teamwire.hosts.listening.program import Prompt
+from teamwire.hosts.listening.prompt import Prompt
 from teamwire.hosts.shapes import merged, record_at, text_at, value_at
 
 log = logging.getLogger("teamwire")
@@ -23,15 +24,19 @@ BAD_ENDINGS = {
 
 
 class Exchange:
-    def __init__(self, prompt: Prompt, session: str, folders: Folders, quirks: Quirks) -> None:
+    def __init__(
+        self, prompt: Prompt, session: str, folders: Folders, quirks: Quirks, program: str = ""
+    ) -> None:
         self.refusals: list[str] = []  # in the person's words
         self.tokens = 0  # by its updates. Other programs tell them with their answer
         self._prompt = prompt
         self._session = session
         self._folders = folders
         self._quirks = quirks
+        self._program = program  # the name that it gives itself
         self._pieces: list[str] = []  # since the last tool call, as nothing marks a final answer
         self._calls: dict[str, Record] = {}
+        self._allowed_call: object = None  # a command that is asked about again, after its folder
         self._has_failed = False
 
     @property
@@ -44,14 +49,16 @@ class Exchange:
             if self._prompt.must_stop():
                 return {"outcome": {"outcome": "cancelled"}}
             return permissions.answer_with(params, "allow_once" if is_allowed else "reject_once")
-        if method == "session/update" and params.get("sessionId") == self._session:
-            self._take_in(record_at(params, "update"))
+        if method == "session/update":
+            self._prompt.note_progress()  # a subagent's counts too
+            if params.get("sessionId") == self._session:
+                self._take_in(record_at(params, "update"))
         return None
 
-    def problem(self, ending: Record, needs_usage: bool) -> str:
+    def problem(self, ending: Record) -> str:
         """Why the turn failed, or nothing. Several hosts end a failed turn as a success."""
         has_usage = bool(ending.get("usage") or self.tokens)
-        if self._has_failed or (needs_usage and not has_usage):
+        if self._has_failed or (self._program in FAIL_WITHOUT_USAGE and not has_usage):
             return self.answer or "it gave no reason"
         if reason := BAD_ENDINGS.get(text_at(ending, "stopReason")):
             return reason
@@ -90,9 +97,22 @@ class Exchange:
             return True
         if permissions.keeps_to_its_folders(call, self._folders, self._quirks.asks_for_folders):
             return True
-        reply = self._prompt.ask_permission(permissions.described(call))
+        if self._allowed_call == (this_call := (call.get("toolCallId"), text_at(call, "title"))):
+            self._allowed_call = None
+            return True
+        kind = text_at(call, "kind")
+        is_for_folder = self._quirks.asks_for_folders and kind == "other"
+        if is_for_folder and text_at(call, "rawInput", "command"):
+            kind = "execute"
+        reply = self._prompt.ask_permission(
+            permissions.described(call),
+            permissions.LASTING_KINDS.get(kind, ""),
+            SECONDS_OF_PATIENCE.get(self._program, math.inf),
+        )
         if not is_yes(reply):
             self.refusals.append(reply)
+        elif is_for_folder and kind == "execute":
+            self._allowed_call = this_call
         return is_yes(reply)
 
 

@@ -4,12 +4,15 @@ import json
 
 from teamwire.core.store import Record
 from teamwire.hosts.acp.folders import Folders, is_inside
+from teamwire.hosts.listening.approvals import COMMANDS
 from teamwire.hosts.send_server import SERVER_NAME
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.hosts.tool import TOOL
 
 READING_KINDS = ("read", "search")
 WRITING_KINDS = ("edit", "delete", "move")
+# What a person can allow for the rest of a task, by the kind of a call.
+LASTING_KINDS = {"execute": COMMANDS, **dict.fromkeys(WRITING_KINDS, "changes to files")}
 LONGEST_PREVIEW = 1000  # of a file's new text. A command is always shown whole
 
 

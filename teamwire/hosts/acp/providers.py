@@ -112,7 +112,7 @@ def of_gemini(environment: Environment, folder: Path) -> Provider:
 
 def of_opencode(environment: Environment, folder: Path) -> Provider:
     given = json_variable(environment, "OPENCODE_CONFIG_CONTENT")
-    settings = merged(_files(*_opencode_files(environment, folder)), given)
+    settings = opencode_settings(environment, folder)
     name = text_at(settings, "model").partition("/")[0]
     if not name:
         raise Untold('its settings name no "model"')
@@ -143,8 +143,7 @@ def json_variable(environment: Environment, name: str) -> Record:
         raise ConfigError(f"The variable {name} is not a JSON object. Correct it.") from None
 
 
-def _opencode_files(environment: Environment, folder: Path) -> list[Path]:
-    """A later one overrules an earlier."""
+def opencode_settings(environment: Environment, folder: Path) -> Record:
     names = "opencode.json", "opencode.jsonc"
     home = Path(environment.get("XDG_CONFIG_HOME") or _home(environment) / ".config") / "opencode"
     files = [home / name for name in ("config.json", *names)]
@@ -154,7 +153,8 @@ def _opencode_files(environment: Environment, folder: Path) -> list[Path]:
     places = [*projects, *(place / ".opencode" for place in [*projects, _home(environment)])]
     if named := environment.get("OPENCODE_CONFIG_DIR"):
         places.append(Path(named))
-    return files + [place / name for place in places for name in names]
+    files += [place / name for place in places for name in names]
+    return merged(_files(*files), json_variable(environment, "OPENCODE_CONFIG_CONTENT"))
 
 
 def _home(environment: Environment) -> Path:

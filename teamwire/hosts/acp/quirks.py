@@ -3,16 +3,19 @@
 import json
 import shutil
 from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import Settings, setting_name
+from teamwire.core.store import Record
 from teamwire.hosts.acp import providers
 from teamwire.hosts.acp.folders import Folders
-from teamwire.hosts.acp.providers import Environment, Provider, json_variable
+from teamwire.hosts.acp.providers import Environment, Provider, Untold, json_variable
 from teamwire.hosts.listening.program import CommandLine, command_line
-from teamwire.hosts.shapes import list_at, merged
+from teamwire.hosts.shapes import list_at, merged, record_at, value_at
 
 # For each mode in which nobody is asked, or only a model, the one in which the client is.
 ASKING_MODES = {
@@ -24,6 +27,8 @@ ASKING_MODES = {
 }
 # By the name that a program gives itself. These end a failed turn as a success, but with no usage.
 FAIL_WITHOUT_USAGE = ("hermes-agent",)
+# These refuse by themselves what the person has not allowed soon after this time.
+SECONDS_OF_PATIENCE = {"hermes-agent": 45}
 
 
 def for_gemini(line: CommandLine, folders: Folders) -> CommandLine:
@@ -36,12 +41,41 @@ def for_gemini(line: CommandLine, folders: Folders) -> CommandLine:
 def for_opencode(line: CommandLine, folders: Folders) -> CommandLine:
     """It reads instructions from files, and would spend a model call on each session's title."""
     given = json_variable(line.environment, "OPENCODE_CONFIG_CONTENT")
+    rules = opencode_rules(line.environment, folders.work)
+    # Keys of our own, which come after the user's, since the last rule that matches wins.
+    permission = _as_rules(given.get("permission")) | {"bash*": rules}
+    if "ask" in rules.values():  # it passes on no question of a subagent, which so would hang
+        permission["task*"] = "deny"
     ours = {
         "instructions": [*list_at(given, "instructions"), str(folders.instructions)],
         "agent": {"title": {"disable": True}},
+        "permission": permission,
     }
     settings = {"OPENCODE_CONFIG_CONTENT": json.dumps(merged(given, ours))}
     return CommandLine(line.words, line.environment | settings)
+
+
+def opencode_rules(environment: Environment, folder: Path) -> Record:
+    """For commands: the user's own rules, and a question wherever they have none."""
+    try:
+        settings = providers.opencode_settings(environment, folder)
+    except Untold as why:
+        raise ConfigError(f"OpenCode's permissions are not known: {why}. Correct it.") from None
+    rules = {"*": "ask"}
+    if (has_shell := value_at(settings, "tools", "bash")) is not None:  # the older way to say it
+        rules["*"] = "allow" if has_shell else "deny"
+    own = merged(
+        _as_rules(settings.get("permission")), json_variable(environment, "OPENCODE_PERMISSION")
+    )
+    for tool in filter(partial(fnmatchcase, "bash"), own):
+        for pattern, action in _as_rules(own[tool]).items():
+            rules.pop(pattern, None)  # it moves to the end
+            rules[pattern] = action
+    return rules
+
+
+def _as_rules(value: object) -> Record:
+    return {"*": value} if isinstance(value, str) else record_at(value)
 
 
 class Quirks(NamedTuple):
@@ -105,10 +139,6 @@ QUIRKS = {
         for_opencode,
         reads_instructions=True,
         asks_for_folders=True,
-        unasked=(
-            "By default OpenCode runs commands unasked and with no sandbox, "
-            "unless they plainly name a path outside its folder."
-        ),
     ),
     "acp": Quirks(unasked="Whether it asks before it acts is up to its program."),
 }

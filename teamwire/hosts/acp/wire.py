@@ -6,18 +6,15 @@ import os
 import queue
 import re
 import subprocess
-import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
-from teamwire.core.processes import end_of, start_program, stop_program
 from teamwire.core.store import Record
-from teamwire.core.text import random_id
-from teamwire.hosts.listening import tether
-from teamwire.hosts.listening.program import LOGGED_TAIL, SECONDS_BETWEEN_LOOKS
+from teamwire.hosts.listening.child import Broken, Child, GaveUp, how_it_ended
+from teamwire.hosts.listening.program import LOGGED_TAIL
+from teamwire.hosts.listening.prompt import SECONDS_BETWEEN_LOOKS
 from teamwire.hosts.shapes import record_at, text_at, value_at
 
 LONGEST_LINE = 2**25
@@ -28,14 +25,6 @@ NOT_LOGGED_IN = -32000  # some programs give this code to other errors too
 LOGIN_WORDS = re.compile("auth|log ?in|key|credential", re.IGNORECASE)
 
 Handler = Callable[[str, Record], Record | None]  # gives None for a method that it does not have
-
-
-class Broken(Exception):
-    """The program is of no more use. The text goes after its name."""
-
-
-class GaveUp(Exception):
-    """The caller stopped waiting."""
 
 
 class Refused(Exception):
@@ -50,31 +39,18 @@ class Refused(Exception):
 
 
 class Connection:
-    """Threads do the reading and writing, so a program that hangs holds nobody up."""
-
-    def __init__(
-        self, words: Sequence[str], environment: Mapping[str, str], folder: Path, lock_file: Path
-    ) -> None:
-        self._brand = random_id(16)
-        self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._process = start_program(
-            tether.command_for(words, lock_file),
-            {**environment, tether.BRAND_VARIABLE: self._brand},
-            folder,
-            self._errors,
-        )
+    def __init__(self, child: Child) -> None:
+        self.child = child
         self._numbers = itertools.count(1)
         self._awaited = 0
         self._has_spoken = self._has_strayed = False
         self._incoming: queue.SimpleQueue[Record | Broken] = queue.SimpleQueue()
-        self._outgoing: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        for work, pipe in (self._read, self._process.stdout), (self._write, self._process.stdin):
-            threading.Thread(target=work, args=(pipe,), daemon=True).start()
+        threading.Thread(target=self._read, args=(child.process.stdout,), daemon=True).start()
 
     @property
     def is_ready(self) -> bool:
         """Whether it runs, and has answered all calls."""
-        return self._process.poll() is None and not self._awaited
+        return self.child.process.poll() is None and not self._awaited
 
     @property
     def speaks_something_else(self) -> bool:
@@ -109,22 +85,12 @@ class Connection:
                 return record_at(message, "result")
         raise GaveUp
 
-    def error_output(self) -> bytes:
-        return end_of(self._errors, 2 * LOGGED_TAIL)
-
-    def processes(self) -> set[int]:
-        return tether.branded(self._brand)
-
-    def end_all_but(self, spared: set[int]) -> None:
-        tether.end_branded(self._brand, spared)
-
     def close(self, at_once: bool) -> None:
         """End the program and all that it started."""
-        self._outgoing.put(b"")
+        self.child.send(b"")
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0 if at_once else SECONDS_TO_LEAVE)
-        stop_program(self._process)
-        tether.end_branded(self._brand)
+            self.child.process.wait(0 if at_once else SECONDS_TO_LEAVE)
+        self.child.close()
 
     def _serve(self, message: Record, handle: Handler) -> None:
         result = handle(text_at(message, "method"), record_at(message, "params"))
@@ -138,13 +104,7 @@ class Connection:
 
     def _send(self, message: Record) -> None:
         line = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False) + "\n"
-        self._outgoing.put(line.encode(errors="replace"))
-
-    def _write(self, pipe: IO[bytes]) -> None:
-        with suppress(OSError), pipe:  # the reader tells of a program that has gone
-            for line in iter(self._outgoing.get, b""):
-                pipe.write(line)
-                pipe.flush()
+        self.child.send(line.encode(errors="replace"))
 
     def _read(self, pipe: IO[bytes]) -> None:
         with pipe:
@@ -163,17 +123,16 @@ class Connection:
                 continue
             self._has_strayed = True
             stray_lines += 1
-            os.write(self._errors.fileno(), line[:LOGGED_TAIL])
+            os.write(self.child.errors.fileno(), line[:LOGGED_TAIL])
             if stray_lines > MOST_STRAY_LINES:
                 return "keeps printing what is not ACP"
         return self._ending()
 
     def _ending(self) -> str:
         try:
-            status = self._process.wait(SECONDS_TO_LEAVE)
+            return how_it_ended(self.child.process.wait(SECONDS_TO_LEAVE))
         except subprocess.TimeoutExpired:
             return "closed its output"
-        return f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
 
 
 def message_in(line: bytes) -> Record | None:

@@ -21,8 +21,8 @@ from teamwire.core.secrets import redact
 from teamwire.core.stopping import interrupt_on
 from teamwire.core.team import Team
 from teamwire.hosts.command.program import Command
+from teamwire.hosts.jobs import leave_turn
 from teamwire.hosts.listening.listener import FAILED_START, Listener
-from teamwire.hosts.listening.program import DEFAULT_TIMEOUT
 from teamwire.hosts.programs import program_for
 
 log = logging.getLogger("teamwire")
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=seconds,
         metavar="SECONDS",
-        help=f"for a turn (default: NAME_TIMEOUT_SECONDS, else {DEFAULT_TIMEOUT})",
+        help="for a turn (default: NAME_TIMEOUT_SECONDS, else while it shows progress)",
     )
     parser.add_argument(
         "--bare",
@@ -65,6 +65,7 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     log.setLevel(logging.INFO)
     interrupt_on(signal.SIGHUP)
+    leave_turn()
     try:
         serve(Team(env_file, args.me), args)
     except KeyboardInterrupt:
@@ -76,7 +77,7 @@ def listen(env_file: str | Path | None, args: argparse.Namespace) -> int:
 
 
 def serve(team: Team, args: argparse.Namespace) -> NoReturn:
-    timeout = args.timeout or team.number(f"{team.me}_TIMEOUT_SECONDS", DEFAULT_TIMEOUT)
+    timeout = args.timeout or team.number(f"{team.me}_TIMEOUT_SECONDS", 0)
     try:
         program = Command(args.words, timeout, team) if args.words else program_for(team, timeout)
         Listener(team, program, args.bare).serve()

@@ -18,7 +18,8 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.hosts.listening.approvals import Approvals
-from teamwire.hosts.listening.program import Outcome, Program, Prompt
+from teamwire.hosts.listening.program import Outcome, Program
+from teamwire.hosts.listening.prompt import Prompt
 from teamwire.platforms.registry import poller_for
 from teamwire.protocol.courtesy import without_silence
 from teamwire.protocol.records import Kind, Received, Turn
@@ -71,11 +72,11 @@ class Listener:
         self.runs_a_model = self.keeps_histories_apart = program.runs_a_model
         self.poller = poller_for(team)
         self.keeper = Keeper(team.path, self, team.me)
-        self.approvals = Approvals(self.keeper, program.timeout)
+        self.approvals = Approvals(self.keeper)
         program.announce = self.keeper.courier.notices.announce
         self._has_caught_up = False
         self._stopping = False
-        self._prompt: Prompt | None = None  # of the latest turn
+        self._prompt: Prompt | None = None  # of the running turn
 
     def serve(self) -> NoReturn:
         try:
@@ -100,8 +101,8 @@ class Listener:
         finally:
             self._stopping = True
             self.keeper.stop()
-            if self._prompt:
-                self._prompt.withdrawn.set()
+            if prompt := self._prompt:
+                prompt.withdrawn.set()
 
     def _offer_commands(self) -> None:
         try:
@@ -144,21 +145,24 @@ class Listener:
 
     def start(self, turn: Record, item: Record, text: str) -> bool:
         begun = Turn.from_dict(turn)
-        deadline = time.monotonic() + self.program.timeout
         conversation = conversation_of(begun.session or {}, begun.task)
         note_work = partial(self.keeper.note_work, turn)
-        self._prompt = Prompt(begun, text, conversation, deadline, self.approvals.ask, note_work)
+        timeout = self.program.timeout
+        self._prompt = Prompt(begun, text, conversation, timeout, self.approvals.ask, note_work)
         job = self._prompt, Received.from_dict(item)
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
         return True
 
     def has_work_for(self, request_key: str) -> bool:
-        return self.program.has_work_for(request_key)
+        return self.program.jobs.any_serves(request_key)
 
     def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
-        if self._prompt and is_cancelled(self._prompt.turn.to_dict()):
-            self._prompt.withdrawn.set()
-        self.program.stop_cancelled(is_cancelled)
+        """The running turn is ended by its program, which may first save a session."""
+        prompt = self._prompt
+        running = prompt.turn.id if prompt else ""
+        if prompt and is_cancelled(prompt.turn.to_dict()):
+            prompt.withdrawn.set()
+        self.program.jobs.stop(lambda turn: turn.get("id") != running and is_cancelled(turn))
 
     # --- One turn ---
 
@@ -167,9 +171,13 @@ class Listener:
         turn = prompt.turn
         log.info("Turn: %s.", turn.about)
         outcome = self._run(prompt, item)
+        self._prompt = None
+        self.approvals.end_turn()
         if self._stopping:
             return  # the turn stays on disk, and the next start runs it again
         result = outcome.text
+        if outcome.failed:
+            log.warning("%s", result)
         if turn.serves and not (result or self.runs_a_model):
             result = f"{self.program.name} finished, and printed nothing."
         try:
@@ -184,14 +192,19 @@ class Listener:
     def _run(self, prompt: Prompt, item: Received) -> Outcome:
         try:
             prompt.text = self._input(item, prompt.text)
-            outcome = self.program.run(prompt)
+            outcome = self._run_once(prompt)
+            while self.approvals.resume(prompt):
+                outcome = self._run_once(prompt)
         except TeamError as error:
-            log.error("%s", explained(error))
             return Outcome(explained(error), failed=True)
         except Exception as error:
             log.error("Could not run %s: %s", self.program.name, explained(error))
             cause = getattr(error, "strerror", None) or "the listener's log says why"
             return Outcome(f"{self.program.name} could not be run: {cause}.", failed=True)
+        return outcome
+
+    def _run_once(self, prompt: Prompt) -> Outcome:
+        outcome = self.program.run(prompt)
         if outcome.calls or outcome.tokens:
             with suppress(OSError):  # the answer matters more than its price
                 self.keeper.note_usage(prompt.turn.to_dict(), outcome.calls, outcome.tokens)

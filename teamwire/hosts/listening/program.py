@@ -1,31 +1,30 @@
 """What the listener needs of whatever does an agent's thinking, and what it gives in return."""
 
-from __future__ import annotations
-
+import logging
 import os
 import re
 import shlex
-import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import IO, ClassVar, NamedTuple
 
 from rate_limit import RateLimitError
 from teamwire.core.errors import ConfigError
+from teamwire.core.processes import end_of
 from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings, setting_name
-from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
+from teamwire.core.text import clip
+from teamwire.hosts.jobs import Jobs
+from teamwire.hosts.listening.prompt import Prompt
 from teamwire.pacing.calls import Account
 from teamwire.pacing.queues import clear_command, queue_for
-from teamwire.protocol.records import Turn
 
-DEFAULT_TIMEOUT = 1800
+log = logging.getLogger("teamwire")
+
 LOGGED_TAIL = 10_000  # characters of a failed program's output
-SECONDS_BETWEEN_LOOKS = 0.1
+LONGEST_REASON = 400
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 
@@ -34,34 +33,6 @@ class Outcome(NamedTuple):
     failed: bool = False
     calls: int = 0  # to the model
     tokens: int = 0
-
-
-@dataclass
-class Prompt:
-    """One turn, as a program gets it."""
-
-    turn: Turn
-    text: str
-    conversation: str  # the same for all turns of one task, or of one private chat
-    deadline: float  # by the monotonic clock
-    ask: Callable[[Prompt, str], str]
-    note_work: Callable[[], None]  # as `Keeper` has it
-    went_unanswered: bool = False  # a question to the person
-    withdrawn: threading.Event = field(default_factory=threading.Event)  # by a cancel or a stop
-
-    def ask_permission(self, what: str) -> str:
-        """Waits for the person's reply, while the turn's own time stands still."""
-        return self.ask(self, what)
-
-    def must_stop(self) -> bool:
-        return self.withdrawn.is_set() or time.monotonic() >= self.deadline
-
-    def wait_for(self, event: threading.Event) -> bool:
-        """False if the turn must stop first."""
-        while not event.wait(SECONDS_BETWEEN_LOOKS):
-            if self.must_stop():
-                return False
-        return True
 
 
 class Program(ABC):
@@ -73,7 +44,8 @@ class Program(ABC):
 
     def __init__(self, team: Team, timeout: float) -> None:
         self.team = team
-        self.timeout = timeout
+        self.timeout = timeout  # the user's limit on a turn, or 0
+        self.jobs = Jobs(team.store)
         self.announce: Callable[[str], object] | None = None  # in the chat; the listener sets it
 
     def open(self) -> None:  # noqa: B027
@@ -87,13 +59,6 @@ class Program(ABC):
     def stop(self) -> None:
         """The listener ends, perhaps in mid-turn or after a failed `open`. Leave no process."""
 
-    def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:  # noqa: B027
-        """As `Host` has it, for what turns have left in the background."""
-
-    def has_work_for(self, request_key: str) -> bool:
-        """As `Host` has it."""
-        return False
-
     def account(self) -> Account | None:
         """For a proxy in front of its provider. None if its rate is off."""
         try:
@@ -103,18 +68,22 @@ class Program(ABC):
         return Account(lambda host: queue, clear_command, self.announce) if queue else None
 
     def stopped(self, prompt: Prompt) -> Outcome:
-        if prompt.withdrawn.is_set():
-            why = ""
-        elif prompt.went_unanswered:
-            why = f", since nobody answered its request for permission in {self.timeout:g} s"
-        else:
-            why = f" after {self.timeout:g} s, its time limit"
-        return Outcome(f"{self.name} was stopped{why}.", failed=True)
+        return Outcome(f"{self.name} was stopped {prompt.overdue}".strip() + ".", failed=True)
 
-    def masked_tail(self, output: bytes) -> str:
-        """For the log. It is cut after masking, since half a token is not recognised."""
-        end = output.decode(errors="replace")[-2 * LOGGED_TAIL :]
-        return redact(without_tokens(self.team, end)).strip()[-LOGGED_TAIL:]
+    def failed(self, reason: str) -> Outcome:
+        """Only the first line, since a transcript may follow."""
+        first_line = redact(reason).partition("\n")[0]
+        words = f"{self.name} failed: {clip(first_line, LONGEST_REASON).rstrip('.')}."
+        return Outcome(words, failed=True)
+
+    def log_output(self, *outputs: IO[bytes]) -> str:
+        """It stays out of the chat, as it may be a transcript. Returns where to find it."""
+        for output in outputs:
+            end = end_of(output, 2 * LOGGED_TAIL).decode(errors="replace")
+            # It is cut after masking, since half a token is not recognised.
+            if tail := redact(without_tokens(self.team, end)).strip()[-LOGGED_TAIL:]:
+                log.warning("The output of %s:\n%s", self.name, tail)
+        return f"Its output is in the listener's log: `setup_team.py logs {self.team.me}`."
 
 
 class CommandLine(NamedTuple):

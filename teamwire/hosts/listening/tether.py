@@ -3,8 +3,9 @@
     tether.py LISTENER_PID LOCK_FILE COMMAND...
 
 It holds the lock while the command runs, writes the command's process group in it, and ends as the
-command does. If the listener dies or sends SIGTERM, it ends that group. The group is its own
-child's, so no stranger can have the number. It starts for every turn, and so imports little.
+command does. If the listener dies or sends SIGTERM, it ends that group and all that has left it.
+The group is its own child's, so no stranger can have the number. It starts for every turn, and so
+imports little.
 """
 
 import contextlib
@@ -14,12 +15,16 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
+
+if not __package__:  # run as a file
+    sys.path.insert(0, os.path.abspath(os.path.join(__file__, "../../../..")))
+
+from teamwire.core.marks import RUN_VARIABLE, end_all, processes_of_run
 
 SECONDS_TO_STOP = 2  # less than the listener gives the tether
 SECONDS_BETWEEN_LOOKS = 0.02
 COULD_NOT_RUN = 127  # as a shell has it
-BRAND_VARIABLE = "TEAMWIRE_BRAND"  # if it is set, all processes that have its value are ended too
 
 
 def command_for(words: Sequence[str], lock_file: os.PathLike[str]) -> list[str]:
@@ -56,24 +61,6 @@ def end_group(command: int) -> None:
             wait_for(command, for_seconds(SECONDS_TO_STOP))
 
 
-def branded(brand: str, variable: str = BRAND_VARIABLE) -> set[int]:
-    """An agent's shell tool starts groups of its own. This finds them, where there is a /proc."""
-    wanted = f"{variable}={brand}".encode()
-    found = set()
-    for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else []):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-            if wanted in environment.read().split(b"\0"):
-                found.add(int(pid))
-    return found
-
-
-def end_branded(brand: str, spared: Set[int] = frozenset(), variable: str = BRAND_VARIABLE) -> None:
-    for _ in range(2):  # one may have started another meanwhile
-        for pid in branded(brand, variable) - spared - {os.getpid()}:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-
-
 def for_seconds(seconds: float) -> Callable[[], bool]:
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() < deadline
@@ -106,8 +93,8 @@ def main(listener_pid: str, lock_file: str, *words: str) -> None:
     if status is None:
         end_group(command)
         status = -signal.SIGTERM
-    if brand := os.environ.get(BRAND_VARIABLE):
-        end_branded(brand)
+    if status < 0 or not is_wanted():  # only a command that ends by itself may leave jobs
+        end_all(lambda: processes_of_run(os.environ[RUN_VARIABLE]))
     end_as(status)
 
 

@@ -1,21 +1,18 @@
 """OpenClaw as the listener's program. The listener owns the bot, and starts the gateway."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from http import HTTPStatus
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.core.text import clip
-from teamwire.hosts.listening.program import Outcome, Program, Prompt, home_of, with_scripts
+from teamwire.hosts.listening.child import Broken, GaveUp
+from teamwire.hosts.listening.program import Outcome, Program, home_of, with_scripts
+from teamwire.hosts.listening.prompt import Prompt, after
 from teamwire.hosts.openclaw.exchange import PLUGIN_PATH, Exchange, Refused
-from teamwire.hosts.openclaw.gateway import Broken, Gateway, GaveUp
+from teamwire.hosts.openclaw.gateway import Gateway
 from teamwire.hosts.openclaw.installation import INSTALL, Installation
-from teamwire.hosts.openclaw.jobs import Jobs
 from teamwire.hosts.openclaw.providers import login_command, providers_of
 from teamwire.pacing.proxy import Proxy
 
@@ -23,12 +20,10 @@ log = logging.getLogger("teamwire")
 
 SECONDS_TO_START = 300  # it takes 15 on a quiet machine, and ten times that on a busy one
 MOST_STARTS = 2  # on a busy machine, it can miss a time limit of its own and exit
-LONGEST_REASON = 400
 NO_REASON = "internal error"  # all that the gateway says of most failures
 WITHOUT_PLUGIN = (
-    "OpenClaw did not load Teamwire's plugin. It refuses what needs an approval, a cancel leaves "
-    "its background commands running, and a send by script belongs to no task. "
-    "See `plugins` in its settings."
+    "OpenClaw did not load Teamwire's plugin, without which it cannot ask you for permission. "
+    "See that `plugins` in its settings neither turns plugins off nor denies teamwire."
 )
 
 
@@ -38,7 +33,6 @@ class OpenClaw(Program):
     def __init__(self, team: Team, timeout: float) -> None:
         super().__init__(team, timeout)
         self.installation = Installation(team, team.me, home_of(team))
-        self.jobs = Jobs()
         self._gateway: Gateway | None = None
         self._proxies: list[Proxy] = []
         self._running = ExitStack()  # the gateway and its proxies
@@ -51,32 +45,28 @@ class OpenClaw(Program):
             gateway = self._ready_gateway(prompt.withdrawn.is_set)
         except GaveUp:
             return self.stopped(prompt)
-        exchange = Exchange(self.team, gateway, prompt)
+        marks = self.jobs.variables(prompt.turn.to_dict())
+        exchange = Exchange(self.team, gateway, prompt, marks, self.installation.settings)
+        older = gateway.child.processes()
+        prompt.watch(lambda: gateway.child.cpu_seconds(but=older))
         earlier_calls = self._model_calls()
         outcome = self._take_turn(exchange)
-        self.jobs.note(prompt.turn)
         return outcome._replace(calls=self._model_calls() - earlier_calls, tokens=exchange.tokens)
 
     def stop(self) -> None:
         self._gateway = None
         self._running.close()
 
-    def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
-        self.jobs.stop(is_cancelled)
-
-    def has_work_for(self, request_key: str) -> bool:
-        return self.jobs.any_serves(request_key)
-
     # --- Starting ---
 
     def _ready_gateway(self, is_withdrawn: Callable[[], bool]) -> Gateway:
         """Starts one if none runs. Raises ConfigError, or GaveUp if the turn is withdrawn."""
-        seconds = min(SECONDS_TO_START, self.timeout)
-        deadline = time.monotonic() + seconds
+        seconds = min(SECONDS_TO_START, self.timeout or SECONDS_TO_START)
+        is_late = after(seconds)
         starts = 0
 
         def give_up() -> bool:
-            return is_withdrawn() or time.monotonic() >= deadline
+            return is_withdrawn() or is_late()
 
         while not (self._gateway and self._gateway.is_alive):
             self.stop()
@@ -84,7 +74,9 @@ class OpenClaw(Program):
             starts += 1
             try:
                 gateway.await_ready(give_up)
-                self._greet_plugin(gateway, give_up)
+                if gateway.call(PLUGIN_PATH, {}, give_up).status != HTTPStatus.OK:
+                    self.stop()
+                    raise ConfigError(f"{WITHOUT_PLUGIN} {self.log_output(gateway.child.errors)}")
                 self._gateway = gateway
             except (Broken, GaveUp) as error:
                 self.stop()
@@ -93,7 +85,7 @@ class OpenClaw(Program):
                 if give_up() or starts >= MOST_STARTS:
                     problem = str(error) or f"did not start within {seconds:g} s"
                     advice = f"See that `openclaw gateway run` works, or install it: {INSTALL}."
-                    output = self._log_output(gateway)
+                    output = self.log_output(gateway.child.errors)
                     raise ConfigError(f"OpenClaw {problem}. {advice} {output}") from None
         return self._gateway
 
@@ -116,38 +108,28 @@ class OpenClaw(Program):
         self._running.callback(gateway.close)
         return gateway
 
-    def _greet_plugin(self, gateway: Gateway, give_up: Callable[[], bool]) -> None:
-        if gateway.call(PLUGIN_PATH, {"mark": ""}, give_up).status != HTTPStatus.OK:
-            log.warning("%s", WITHOUT_PLUGIN)
-
     # --- A turn ---
 
     def _take_turn(self, exchange: Exchange) -> Outcome:
+        prompt, output = exchange.prompt, exchange.gateway.child.errors
         try:
             return Outcome(exchange.answer())
         except GaveUp:
-            self.jobs.end(exchange.prompt.turn)
-            return self.stopped(exchange.prompt)
+            if prompt.overdue:  # hanging up does not reach its commands
+                self.jobs.stop(lambda turn: turn.get("id") == prompt.turn.id)
+            return self.stopped(prompt)
         except Refused as refusal:
-            return Outcome(self._explained(refusal, exchange.gateway), failed=True)
+            if refusal.status == HTTPStatus.UNAUTHORIZED:
+                self.stop()  # so that the next turn finds the new login
+                problem = f"is not logged in. Run {login_command(self.installation)}."
+            elif str(refusal) == NO_REASON:
+                problem = f"failed, and gave no reason. {self.log_output(output)}"
+            else:
+                return self.failed(str(refusal))
         except Broken as error:
             self.stop()  # the next turn starts another
-            return Outcome(f"OpenClaw {error}. {self._log_output(exchange.gateway)}", failed=True)
+            problem = f"{error}. {self.log_output(output)}"
+        return Outcome(f"OpenClaw {problem}", failed=True)
 
     def _model_calls(self) -> int:
         return sum(proxy.model_calls for proxy in self._proxies)
-
-    def _explained(self, refusal: Refused, gateway: Gateway) -> str:
-        if refusal.status == HTTPStatus.UNAUTHORIZED:
-            self.stop()  # so that the next turn finds the new login
-            return f"OpenClaw is not logged in. Run {login_command(self.installation)}."
-        if str(refusal) == NO_REASON:
-            return f"OpenClaw failed, and gave no reason. {self._log_output(gateway)}"
-        first_line = redact(str(refusal)).partition("\n")[0]
-        return f"OpenClaw failed: {clip(first_line, LONGEST_REASON).rstrip('.')}."
-
-    def _log_output(self, gateway: Gateway) -> str:
-        """Its output stays out of the chat: it holds earlier answers. Returns where to find it."""
-        if tail := self.masked_tail(gateway.output()):
-            log.warning("The output of OpenClaw:\n%s", tail)
-        return f"`setup_team.py logs {self.team.me}` shows its output."

@@ -6,18 +6,21 @@ from http import HTTPStatus
 
 from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.hosts.listening.approvals import is_yes
-from teamwire.hosts.listening.program import Prompt
-from teamwire.hosts.openclaw.gateway import Broken, Gateway, GaveUp
+from teamwire.core.text import random_id
+from teamwire.hosts.listening.approvals import COMMANDS, is_yes
+from teamwire.hosts.listening.child import Broken, GaveUp
+from teamwire.hosts.listening.prompt import Prompt
+from teamwire.hosts.openclaw.gateway import Gateway
+from teamwire.hosts.openclaw.settings import commands_to_ask_about
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.hosts.tool import TOOL, call_tool
-from teamwire.protocol.origin import mark_of
 
 PLUGIN_PATH = "/teamwire"
 # Over HTTP, OpenClaw answers NO_REPLY by calling the model again, and then fails the turn.
 NOTHING_YET = "[SILENT]"
 SYSTEM_NOTE = f"Never answer NO_REPLY, whatever says to. In its place, answer {NOTHING_YET}."
 NO_ANSWER = "No response from OpenClaw."
+SECONDS_OF_PATIENCE = 60  # OpenClaw itself refuses some requests after 70
 MOST_ROUNDS = 100  # of sends in one turn. To OpenClaw each is a new run, so its limits miss a loop
 
 
@@ -32,11 +35,19 @@ class Refused(Exception):
 class Exchange:
     """The send tool is a client tool of the API: the run stops, and goes on with its result."""
 
-    def __init__(self, team: Team, gateway: Gateway, prompt: Prompt) -> None:
+    def __init__(
+        self, team: Team, gateway: Gateway, prompt: Prompt, marks: dict[str, str], settings: Record
+    ) -> None:
         self.team = team
         self.gateway = gateway
         self.prompt = prompt
         self.tokens = 0
+        self._run_facts = {
+            "id": random_id(8),
+            "marks": marks,
+            "asks": commands_to_ask_about(settings),
+        }
+        self._tool_calls = 0  # as the plugin counts them
 
     def answer(self) -> str:
         """Raises Refused, Broken or GaveUp."""
@@ -61,6 +72,7 @@ class Exchange:
         status, fields = self.gateway.call("/v1/chat/completions", request, self._attend)
         if status != HTTPStatus.OK:
             raise Refused(status, text_at(fields, "error", "message"))
+        self.prompt.note_progress()
         tokens = value_at(fields, "usage", "total_tokens")
         self.tokens += tokens if isinstance(tokens, int) else 0
         message = record_at(next(iter(list_at(fields, "choices")), None), "message")
@@ -82,16 +94,24 @@ class Exchange:
         """While the gateway works, put its requests to the person. True if the turn must stop."""
         requests = self._tell_plugin({})
         while requests and not self.prompt.must_stop():
-            request_id, what = next(iter(requests.items()))
-            reply = self.prompt.ask_permission(str(what))
-            requests = self._tell_plugin({request_id: is_yes(reply)})
+            request_id, request = next(iter(requests.items()))
+            command = text_at(request, "command")
+            what, kind = (
+                (f"run: {command}", COMMANDS) if command else (text_at(request, "what"), "")
+            )
+            reply = self.prompt.ask_permission(what, kind, SECONDS_OF_PATIENCE)
+            if not self.prompt.must_stop():
+                requests = self._tell_plugin({request_id: is_yes(reply)})
         return self.prompt.must_stop()
 
     def _tell_plugin(self, answers: dict[str, bool]) -> Record:
-        """Returns the open requests for permission, by id. Without the plugin, there are none."""
-        news = {"mark": mark_of(self.prompt.turn), "answers": answers}
-        answer = self.gateway.call(PLUGIN_PATH, news, self.prompt.must_stop)
-        return record_at(answer.fields, "requests")
+        """Returns the open requests for permission, by id."""
+        news = {"run": self._run_facts, "answers": answers}
+        fields = self.gateway.call(PLUGIN_PATH, news, self.prompt.must_stop).fields
+        if self._tool_calls != fields.get("toolCalls", 0):
+            self._tool_calls = fields.get("toolCalls", 0)
+            self.prompt.note_progress()
+        return record_at(fields, "requests")
 
 
 def _in_its_words(text: str) -> str:

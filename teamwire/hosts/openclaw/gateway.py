@@ -2,7 +2,6 @@
 
 import json
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,11 +12,9 @@ from http.client import HTTPException
 from typing import NamedTuple
 
 from teamwire.core.files import write_whole
-from teamwire.core.processes import end_of, start_program, stop_program
 from teamwire.core.store import Record
 from teamwire.core.text import random_id
-from teamwire.hosts.listening import tether
-from teamwire.hosts.listening.program import LOGGED_TAIL
+from teamwire.hosts.listening.child import Broken, Child, GaveUp, how_it_ended, scratch_file
 from teamwire.hosts.openclaw.installation import Installation
 from teamwire.hosts.openclaw.settings import gateway_settings
 from teamwire.hosts.shapes import record_at
@@ -31,14 +28,6 @@ SWITCHES = (
     *("SKIP_CHANNELS", "SKIP_CRON", "DISABLE_BONJOUR"),
     *("NO_RESPAWN", "CONFIG_READONLY", "NO_AUTO_UPDATE"),
 )
-
-
-class Broken(Exception):
-    """The gateway is of no more use. The text goes after its name."""
-
-
-class GaveUp(Exception):
-    """The caller stopped waiting."""
 
 
 class Answer(NamedTuple):
@@ -60,35 +49,30 @@ class Gateway:
         port = _free_port()
         self._address = Upstream(f"http://127.0.0.1:{port}")
         self._token = random_id(48)
-        self._brand = random_id(16)
         self._settings_file = folder / "running.json"
         settings = gateway_settings(installation, port, self._token, base_urls)
         write_whole(self._settings_file, json.dumps(settings, indent=2).encode())
         ours = {f"OPENCLAW_{switch}": "1" for switch in SWITCHES} | {
             "OPENCLAW_STATE_DIR": str(folder),
             "OPENCLAW_CONFIG_PATH": str(self._settings_file),
-            tether.BRAND_VARIABLE: self._brand,
         }
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._process = start_program(
-            tether.command_for([*installation.words, "gateway", "run"], folder / "tether.lock"),
+        words, output = [*installation.words, "gateway", "run"], scratch_file()
+        self.child = Child(
+            words,
             {**environment, **ours},
             installation.home,
-            errors=self._output,
-            output=self._output,
+            folder / "tether.lock",
+            output,
+            output,
         )
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def output(self) -> bytes:
-        return end_of(self._output, 2 * LOGGED_TAIL)
+        return self.child.process.poll() is None
 
     def close(self) -> None:
         """End the gateway and all that it started."""
-        stop_program(self._process)
-        tether.end_branded(self._brand)
+        self.child.close()
         self._settings_file.unlink(missing_ok=True)  # it may hold a copy of the user's keys
 
     def await_ready(self, give_up: Callable[[], bool]) -> None:
@@ -127,11 +111,11 @@ class Gateway:
             answer.set_exception(Broken("stopped answering"))
 
     def _require_process(self) -> None:
-        status = self._process.poll()
+        status = self.child.process.poll()
         if status == BAD_SETTINGS:
             raise Broken("does not accept its settings")
         if status is not None:
-            raise Broken(f"exited with status {status}")
+            raise Broken(how_it_ended(status))
 
 
 def _fields(body: bytes) -> Record:

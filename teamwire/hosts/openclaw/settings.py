@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from teamwire.core.store import Record
 from teamwire.hosts.openclaw.installation import Installation
-from teamwire.hosts.shapes import list_at, merged, record_at
+from teamwire.hosts.shapes import list_at, merged, record_at, text_at
 
 PLUGIN = "teamwire"
 PLUGIN_FOLDER = "scripts/openclaw-plugin"  # in a home
@@ -24,6 +24,26 @@ TOOLS_LEFT_OUT = ["ask_user", "automations", "message", "sessions_spawn", "sessi
 def agent_settings(settings: Record) -> Record:
     """The defaults for agents, overlaid with the user's main agent."""
     return merged(record_at(settings, "agents", "defaults"), _main_agent(settings))
+
+
+def tool_settings(settings: Record) -> Record:
+    return merged(record_at(settings, "tools"), record_at(agent_settings(settings), "tools"))
+
+
+def is_sandboxed(settings: Record) -> bool:
+    return text_at(agent_settings(settings), "sandbox", "mode") not in ("", "off")
+
+
+def commands_to_ask_about(settings: Record) -> str:
+    """Those for which our plugin asks: "all", "elevated", or none if the user has a policy.
+
+    OpenClaw's own mode "ask" would refuse many, such as `cd` or a loop, with no question.
+    """
+    policy = record_at(tool_settings(settings), "exec")
+    if policy.keys() & {"mode", "security", "ask"}:
+        return ""
+    stays_inside = is_sandboxed(settings) and policy.get("host") not in ("gateway", "node")
+    return "elevated" if stays_inside else "all"
 
 
 def gateway_settings(

@@ -11,9 +11,9 @@ from teamwire.hosts.openclaw.agent import SECONDS_TO_START
 from teamwire.hosts.openclaw.exchange import NOTHING_YET
 from teamwire.hosts.openclaw.installation import Installation
 from teamwire.hosts.openclaw.providers import Provider, login_command, providers_of
-from teamwire.hosts.openclaw.settings import PLUGIN_FOLDER, agent_settings
+from teamwire.hosts.openclaw.settings import PLUGIN_FOLDER, is_sandboxed, tool_settings
 from teamwire.hosts.setup import ModelAccount
-from teamwire.hosts.shapes import merged, record_at, text_at, value_at
+from teamwire.hosts.shapes import text_at, value_at
 from teamwire.setup.findings import Finding, fault, ok, warning
 from teamwire.setup.plan import File
 from teamwire.setup.teamfile import Agent
@@ -77,18 +77,13 @@ def _pacing(agent: Agent, provider: Provider) -> Finding:
 
 
 def _rights(installation: Installation) -> Iterator[Finding]:
-    own = agent_settings(installation.settings)
-    tools = merged(record_at(installation.settings, "tools"), record_at(own, "tools"))
-    policy = text_at(tools, "exec", "mode") or text_at(tools, "exec", "security") or "full"
-    standing = "OpenClaw takes whatever teammates and listed people write as its operator's word"
-    if policy == "full" and text_at(tools, "exec", "ask") != "always":
+    tools = tool_settings(installation.settings)
+    policy = text_at(tools, "exec", "mode") or text_at(tools, "exec", "security")
+    asks = text_at(tools, "exec", "ask")
+    if (policy == "full" or (asks and not policy)) and asks != "always":
         yield warning(
-            f"{standing}, and runs commands without asking.",
-            f"To be asked in the chat, run "
-            f"{installation.command('config', 'set', 'tools.exec.mode', 'ask')}.",
+            "By its settings, OpenClaw runs commands without asking, even a teammate's.",
+            "To be asked in the chat, delete mode, security and ask from tools.exec.",
         )
-    else:
-        yield warning(f"{standing}.", MANUAL)
-    is_sandboxed = text_at(own, "sandbox", "mode") not in ("", "off")
-    if is_sandboxed or value_at(tools, "fs", "workspaceOnly"):
+    if is_sandboxed(installation.settings) or value_at(tools, "fs", "workspaceOnly"):
         yield warning("Its settings may keep it from writing to the shared folder.", MANUAL)
