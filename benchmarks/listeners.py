@@ -1,4 +1,4 @@
-"""1,000 handoffs among 8 real listener processes, under faults.
+"""1,000 handoffs among 8 real listener processes, under faults, on each platform.
 
 The faults are kills of listeners and senders, 429s, 5xx, lost answers, dropped and doubled
 deliveries, and failing downloads. The work includes equal texts in different tasks, cron jobs,
@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from tests.listener_plan import Plan
-from tests.listener_run import Run
+from tests.listener_run import CHATS, Run
 
 AGENTS = ["oak", "pine", "elm", "ash", "fir", "yew", "bay", "box"]
 # A 5xx silences a bot for 5 s. With shorter times, repeats come faster than receipts can go.
@@ -30,23 +30,30 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--handoffs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--platform", choices=CHATS, help="default: one after the other")
     args = parser.parse_args()
+    platforms = [args.platform] if args.platform else CHATS
+    return max(run_on(platform, args.handoffs, args.seed) for platform in platforms)
+
+
+def run_on(platform: str, handoffs: int, seed: int) -> int:
     folder = Path(tempfile.mkdtemp(prefix="teamwire-listeners-"))
-    plan = Plan(args.seed, AGENTS, args.handoffs, LOOPS, LONG_JOBS)
+    plan = Plan(seed, AGENTS, handoffs, LOOPS, LONG_JOBS)
     run = Run(
         folder,
         plan,
-        args.seed,
+        seed,
         DEADLINE_SECONDS,
         ODDS_OF_EACH_FAULT,
         SECONDS_BETWEEN_KILLS,
         REPEAT_SECONDS,
+        platform,
     )
     started = time.perf_counter()
     faults = run.run()
     seconds = time.perf_counter() - started
     work = f"{plan.orders.total():,} handoffs and {len(plan.loops)} loops"
-    print(f"{work} in {len(run.chat.messages):,} posts ({seconds:.0f} s)")
+    print(f"{platform}: {work} in {len(run.chat.messages):,} posts ({seconds:.0f} s)")
     print(", ".join(f"{count:,} {what}" for what, count in sorted(run.counts.items())))
     for what, cases in faults.items():
         print(f"  {what:22}{len(cases):5}", *map(repr, cases[:5]))

@@ -15,7 +15,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from teamwire.core.settings import read_env
+from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram, Refusal
+from tests.hermes import wait_until
 from tests.listener_plan import BUDGET, Findings
 from tests.teams import PERSON, ROOT, basic_settings, write_env
 
@@ -25,7 +27,7 @@ PATIENCE = 180  # seconds with no turn, after which what is missing is lost
 LINGER = 2  # seconds with no turn at the end, in which a double would show
 
 
-class FaultyTelegram(FakeTelegram):
+class Faulty:
     """Each kind of fault spoils a call with these `odds`, and a download ten times as often."""
 
     def __init__(self, seed, odds, posted_folder):
@@ -39,6 +41,16 @@ class FaultyTelegram(FakeTelegram):
         happens = self.random.random() < times * self.odds
         self.counts[label] += happens
         return happens
+
+    def leave_sign_of_post(self, text):
+        """For a command that waits to kill its sender."""
+        if opening := re.search(r"CONTENT:\n((job|done) [\w.]+)", text):
+            (self.posted_folder / opening[1]).touch()
+
+
+class FaultyTelegram(Faulty, FakeTelegram):
+    def places_for(self, names):
+        return {}  # `apply` makes the topics
 
     def _begin(self, bot, method, params):
         if method == "download" and self.chance("failed downloads", times=10):
@@ -62,21 +74,70 @@ class FaultyTelegram(FakeTelegram):
                 super()._deliver(kind, payload, audience)
         super()._deliver(kind, payload, audience)
 
-    def leave_sign_of_post(self, text):
-        """For a command that waits to kill its sender."""
-        if opening := re.search(r"CONTENT:\n((job|done) [\w.]+)", text):
-            (self.posted_folder / opening[1]).touch()
+
+class FaultyDiscord(Faulty, FakeDiscord):
+    """Its history is read, so it doubles no delivery. It has Discord's usual limit on posts."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.posts_per_five_seconds = 5
+        self._faults.take = self.take_fault
+
+    def places_for(self, names):
+        """The first works in the team's channel, where its texts mingle with all notices."""
+        return {name: self.create_thread(name) for name in names[1:]}
+
+    def take_fault(self, operation, _):
+        if operation == "download":
+            return (502, "Bad Gateway") if self.chance("failed downloads", times=10) else None
+        if operation not in ("create_message", "list_messages", "get_active_guild_threads"):
+            return None
+        rarer = 1 if operation == "create_message" else 0.2  # every bot reads all the time
+        if self.chance("429s", rarer):
+            return 429, "You are being rate limited.", {"retry_after": 1}
+        if self.chance("5xx", rarer):
+            return 502, "Bad Gateway"
+        if self.chance("lost answers", rarer):
+            return "stored_then_drop"
+        return None
+
+    def _create_message(self, call):
+        message = super()._create_message(call)
+        self.leave_sign_of_post(message["content"])
+        return message
+
+    def _list_messages(self, call):
+        """Only what bots post is dropped, and only from a page that is not full."""
+        page = super()._list_messages(call)
+        if len(page) == int(call.params["limit"]):
+            return page
+        return [
+            m for m in page if not (m["author"].get("bot") and self.chance("dropped deliveries"))
+        ]
+
+
+CHATS = {"telegram": FaultyTelegram, "discord": FaultyDiscord}
 
 
 class Run:
-    def __init__(self, folder: Path, plan, seed, deadline, odds, seconds_between_kills, repeat=1):
+    def __init__(
+        self,
+        folder: Path,
+        plan,
+        seed,
+        deadline,
+        odds,
+        seconds_between_kills,
+        repeat=1,
+        platform="telegram",
+    ):
         self.folder, self.plan = folder, plan
         self.deadline = deadline
         self.repeat = repeat
         self.odds = odds
         self.seconds_between_kills = seconds_between_kills
         self.random = random.Random(seed)
-        self.chat = FaultyTelegram(seed, 0, folder / "posted")
+        self.chat = CHATS[platform](seed, 0, folder / "posted")
         self.counts = self.chat.counts
         self.environment = {
             "HOME": str(folder),
@@ -100,6 +161,8 @@ class Run:
             self.chat.odds = self.odds
             for name in self.plan.agents:
                 self.start_listener(name)
+            # On Discord, a bot never acts on what was said before its first start.
+            wait_until(lambda: all(map(self.has_listened, self.plan.agents)), what="the listeners")
             self.work(stack.enter_context((self.folder / "log.jsonl").open("rb")))
         faults = Findings(self.plan, self.log).faults()
         if self.loops_told_of() < len(self.plan.loops):
@@ -120,12 +183,15 @@ class Run:
         }
         for name in bots:
             settings |= {f"{name.upper()}_HOST": "command", f"{name.upper()}_HOME": name}
+        for name, place in self.chat.places_for(self.plan.agents).items():
+            settings[f"{name.upper()}_TOPIC_ID"] = place
         env_file = write_env(self.folder / "agents.env", settings)
         apply = [sys.executable, ROOT / "setup_team.py", "--env", env_file, "apply"]
         applied = subprocess.run(apply, env=self.environment, capture_output=True, text=True)
         assert applied.returncode == 0, applied.stdout + applied.stderr
         written = read_env(env_file)
-        self.topics = {name: int(written[f"{name.upper()}_TOPIC_ID"]) for name in bots}
+        self.topics = {name: written.get(f"{name.upper()}_TOPIC_ID") for name in bots}
+        self.bots = bots
 
     def work(self, log_file):
         last_turn_at = next_kill_at = time.monotonic()
@@ -164,16 +230,16 @@ class Run:
         return not findings.lost() and self.loops_told_of() >= len(self.plan.loops)
 
     def loops_told_of(self):
-        texts = [message.get("text", "") for message in list(self.chat.messages)]
+        texts = [
+            message.get("text") or message.get("content", "")
+            for message in list(self.chat.messages)
+        ]
         notices = [text for text in texts if "REF: notice" in text and "status held" in text]
         return len({re.search(r" task (\w+)", notice)[1] for notice in notices})
 
     def start_tasks(self, arrived):
         while self.waiting_tasks and self.handoffs_set_off - arrived < MOST_UNDER_WAY:
-            task = self.waiting_tasks[0]
-            if task.by_cron and not self.has_listened(task.agent):
-                return
-            self.waiting_tasks.popleft()
+            task = self.waiting_tasks.popleft()
             self.handoffs_set_off += task.handoffs
             if task.by_cron:
                 self.cron_jobs.append(
@@ -181,7 +247,13 @@ class Run:
                 )
                 self.counts["cron sends"] += 1
             else:
-                self.chat.say(PERSON, f"job {task.job}", topic=self.topics[task.agent])
+                self.say(task.agent, f"job {task.job}")
+
+    def say(self, name, text):
+        if isinstance(self.chat, FakeTelegram):
+            self.chat.say(PERSON, text, int(self.topics[name]))
+        else:
+            self.chat.say(PERSON, f"<@{self.bots[name].id}>\n{text}", self.topics[name])
 
     # --- Processes ---
 
@@ -228,4 +300,4 @@ class Run:
 
     def bad_log_lines(self):
         lines = [line for log in self.folder.glob("*.log") for line in log.read_text().splitlines()]
-        return [line for line in lines if re.search("Traceback|Skipped|:AAstandin", line)]
+        return [line for line in lines if re.search("Traceback|Skipped|standin[\\w-]{8}", line)]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.listener_plan import BUDGET, Findings, Plan
-from tests.listener_run import Run
+from tests.listener_run import CHATS, Run
 
 AGENTS = ["oak", "pine", "elm"]
 
@@ -12,12 +12,20 @@ def found(faults):
     return {kind: cases for kind, cases in faults.items() if cases}
 
 
-@pytest.fixture(scope="module")
-def faulty_run(tmp_path_factory):
+@pytest.fixture(scope="module", params=CHATS)
+def faulty_run(request, tmp_path_factory):
     """The deadline is far off: on a slow machine these faults could rightly pass a near one."""
     plan = Plan(1, AGENTS, handoffs=20, loops=1)
     folder = tmp_path_factory.mktemp("run")
-    run = Run(folder, plan, seed=1, deadline=3600, odds=0.02, seconds_between_kills=3)
+    run = Run(
+        folder,
+        plan,
+        seed=1,
+        deadline=3600,
+        odds=0.02,
+        seconds_between_kills=3,
+        platform=request.param,
+    )
     return run, run.run()
 
 
@@ -71,6 +79,7 @@ def with_a_longer_loop(log):
         ("loops not held", with_a_longer_loop),
     ],
 )
+@pytest.mark.parametrize("faulty_run", ["telegram"], indirect=True)
 def test_each_check_can_fail(faulty_run, fault, spoil):
     run, _ = faulty_run
     assert not Findings(run.plan, run.log).faults()[fault]
