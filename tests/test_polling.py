@@ -10,7 +10,7 @@ from teamwire.hosts.listening.listener import persist
 from teamwire.platforms.registry import poller_for
 from teamwire.posting import take_slots
 from tests.teams import PERSON
-from tests.test_waits import clocks
+from tests.test_waits import clocks, tell_person
 
 __all__ = ["clocks"]
 
@@ -83,4 +83,4 @@ def test_a_limit_on_reading_holds_posts_only_if_it_is_global(discord_team, scope
         poller.poll(print)
     assert take_slots(poller.team, 1) == may_post
     if may_post:
-        poller.say({"topic": "", "private": ""}, "key", "hello", None)
+        tell_person(discord_team, name=poller.team.me)

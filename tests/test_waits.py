@@ -40,9 +40,9 @@ def post(team, sender="oak", peer="pine", patience=0):
     post_message(Team(team.env, sender), message, patience)
 
 
-def tell_person(team, private=""):
+def tell_person(team, private="", name="oak"):
     note = Sent(key="note", receiver=PERSON, plain=True, topic="", private=private, text="hi")
-    post_message(Team(team.env, "oak"), note)
+    post_message(Team(team.env, name), note)
 
 
 def limit_telegram(team, seconds):

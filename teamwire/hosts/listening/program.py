@@ -68,7 +68,7 @@ class Program(ABC):
         return Account(lambda host: queue, clear_command, self.announce) if queue else None
 
     def stopped(self, prompt: Prompt) -> Outcome:
-        return Outcome(f"{self.name} was stopped {prompt.overdue}".strip() + ".", failed=True)
+        return Outcome(f"{self.name} was stopped {prompt.why_stopped}".strip() + ".", failed=True)
 
     def failed(self, reason: str) -> Outcome:
         """Only the first line, since a transcript may follow."""

@@ -52,7 +52,7 @@ class Prompt:
     note_work: Callable[[], None]  # as `Keeper` has it
     withdrawn: threading.Event = field(default_factory=threading.Event)  # by a cancel or a stop
     is_suspended: bool = False  # until the person answers, which the program cannot wait for
-    overdue: str = ""  # once it has run out of time: how
+    why_stopped: str = ""  # once it has run out of time
 
     def __post_init__(self) -> None:
         self.clock = Stopwatch()
@@ -75,8 +75,8 @@ class Prompt:
         self._cpu_seconds = cpu_seconds
 
     def must_stop(self) -> bool:
-        self.overdue = self.overdue or self._why_overdue(self.clock.read())
-        return self.withdrawn.is_set() or self.is_suspended or bool(self.overdue)
+        self.why_stopped = self.why_stopped or self._why_overdue(self.clock.read())
+        return self.withdrawn.is_set() or self.is_suspended or bool(self.why_stopped)
 
     def _why_overdue(self, now: float) -> str:
         if now >= (limit := self.timeout or LONGEST_TURN):

@@ -115,7 +115,7 @@ class OpenClaw(Program):
         try:
             return Outcome(exchange.answer())
         except GaveUp:
-            if prompt.overdue:  # hanging up does not reach its commands
+            if prompt.why_stopped:  # hanging up does not reach its commands
                 self.jobs.stop(lambda turn: turn.get("id") == prompt.turn.id)
             return self.stopped(prompt)
         except Refused as refusal:
