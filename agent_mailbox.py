@@ -465,7 +465,7 @@ def _is_random(value: str) -> bool:
 # ==================================================================================================
 
 
-def _rights_in(place: Path) -> int:
+def rights_in(place: Path) -> int:
     """The owner's, and those of users who may write there, with whom it is shared on purpose."""
     mode = place.stat().st_mode
     if mode & stat.S_IWOTH:
@@ -476,14 +476,14 @@ def _rights_in(place: Path) -> int:
 def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
-        path.mkdir(_rights_in(path.parent), exist_ok=True)
+        path.mkdir(rights_in(path.parent), exist_ok=True)
 
 
 def make_private(path: Path) -> None:
     """Close what exists to other users. What is missing, or is another's, stays so."""
     with contextlib.suppress(OSError):
         mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~_rights_in(path) & ~_rights_in(path.parent)
+        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
         if surplus:
             path.chmod(mode & ~surplus)
 
@@ -491,7 +491,7 @@ def make_private(path: Path) -> None:
 def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
     """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
     make_private(path)
-    mode &= _rights_in(path.parent)
+    mode &= rights_in(path.parent)
     return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
 
 

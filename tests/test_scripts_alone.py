@@ -23,7 +23,7 @@ SCRIPTS = [
     "agent_mailbox.py",
     "reaction_feedback.py",
 ]
-SHARED_HELPERS = {"write_whole"}
+SHARED_HELPERS = {"rights_in"}
 
 
 def alone(tmp_path, script, *args, stdin="", env_file=None, flags=()):
