@@ -22,8 +22,8 @@ SEND_EVENTS = {0: "confirmed send", 4: "unconfirmed send", 5: "unconfirmed send"
 
 
 def text_of(verb, name, job):
-    """What asks for a job or answers it. A long one travels as a file."""
-    lines = 400 if job.get("long_text") else 0
+    """What asks for a job or answers it. A long one travels as a file, or on Discord in parts."""
+    lines = (400 if name.endswith("0") else 900) if job.get("long_text") else 0
     return f"{verb} {name}" + "".join(f"\nLine {number} of {name}." for number in range(lines))
 
 
