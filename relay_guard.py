@@ -988,6 +988,11 @@ class Sent(Message):
         return self.plain and self.receiver == PERSON
 
     @property
+    def needs_consent(self) -> bool:
+        """It would take a private task to the group. With no keeper's turn, nobody could ask."""
+        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
+
+    @property
     def state(self) -> State:
         """Derived, since scripts of every age write these three fields."""
         if self.outcome:
@@ -2220,13 +2225,17 @@ def answer_in(message: Incoming) -> Received | None:
     question = last_line_of(message.quoted)
     if not question or question.need != Need.ANSWER:
         return None
+    return answer_to(message, message.quoted_from, question.id, question.task)
+
+
+def answer_to(message: Incoming, asker: str, question_id: str, task: str) -> Received:
     return Received(
-        key=key_of(Kind.RESULT, PERSON, message.quoted_from, question.id),
+        key=key_of(Kind.RESULT, PERSON, asker, question_id),
         kind=Kind.RESULT,
-        id=question.id,
-        task=question.task,
+        id=question_id,
+        task=task,
         sender=PERSON,
-        receiver=message.quoted_from,
+        receiver=asker,
         answered_by=message.sender,
         text=message.content,
         files=message.files,

@@ -1140,6 +1140,11 @@ class Sent(Message):
         return self.plain and self.receiver == PERSON
 
     @property
+    def needs_consent(self) -> bool:
+        """It would take a private task to the group. With no keeper's turn, nobody could ask."""
+        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
+
+    @property
     def state(self) -> State:
         """Derived, since scripts of every age write these three fields."""
         if self.outcome:
@@ -1223,6 +1228,14 @@ class PutOff(Keyed):
 
     text: str = ""
     at: float = 0
+
+
+class Consent(Keyed):
+    """Whether the private task whose id is the key may go to the group."""
+
+    FOLDER = "consents"
+
+    is_given: bool = False
 
 
 class Cancel(Keyed):
@@ -3557,6 +3570,8 @@ def send(
     if draft.is_for_person:
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
+    elif turn.home_chat:
+        inherit_home(draft, turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -3800,6 +3815,8 @@ class Sender:
 
     def _deliver(self, message: Sent) -> None:
         """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
+        if message.needs_consent:
+            self._check_consent(message)
         is_in_line = self.has_keeper and self._take_place_in_line(message)
         message.attempts += 1
         message.retry_at = time.time() + SENDERS_HEAD_START
@@ -3821,6 +3838,18 @@ class Sender:
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
+
+    def _check_consent(self, message: Sent) -> None:
+        consent = self.journal.load(Consent, message.task)
+        if not consent:
+            self.journal.save(message)  # the keeper asks
+            raise NotDelivered(
+                "this task began in a private chat, so it waits until the person lets it go to "
+                f"the group. {advice_after_unconfirmed(message.receiver, has_keeper=True)}"
+            )
+        if not consent.is_given:
+            self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            raise Refused("the person wants this task kept private. Do it without teammates.")
 
     def _post(self, message: Sent) -> None:
         try:

@@ -39,12 +39,14 @@ from teamwire.protocol.composing import (
     stated_intent,
 )
 from teamwire.protocol.courtesy import is_courtesy, is_promise, is_question, may_be_answer
+from teamwire.protocol.homes import inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.origin import TURN_VARIABLE, guess_turn, marked_turn
 from teamwire.protocol.packing import Upload, pack_message
 from teamwire.protocol.people import address_to_person, intent_towards_person, pack_for_person
 from teamwire.protocol.records import (
     PERSON,
+    Consent,
     Kind,
     Latest,
     PutOff,
@@ -105,6 +107,8 @@ def send(
     if draft.is_for_person:
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
+    elif turn.home_chat:
+        inherit_home(draft, turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -348,6 +352,8 @@ class Sender:
 
     def _deliver(self, message: Sent) -> None:
         """Record, post, and record the outcome. What is left unposted is the keeper's to finish."""
+        if message.needs_consent:
+            self._check_consent(message)
         is_in_line = self.has_keeper and self._take_place_in_line(message)
         message.attempts += 1
         message.retry_at = time.time() + SENDERS_HEAD_START
@@ -369,6 +375,18 @@ class Sender:
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
+
+    def _check_consent(self, message: Sent) -> None:
+        consent = self.journal.load(Consent, message.task)
+        if not consent:
+            self.journal.save(message)  # the keeper asks
+            raise NotDelivered(
+                "this task began in a private chat, so it waits until the person lets it go to "
+                f"the group. {advice_after_unconfirmed(message.receiver, has_keeper=True)}"
+            )
+        if not consent.is_given:
+            self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            raise Refused("the person wants this task kept private. Do it without teammates.")
 
     def _post(self, message: Sent) -> None:
         try:

@@ -201,7 +201,8 @@ def test_a_private_title_stays_in_its_chat(crew, tmp_path):
     crew.say("My secret plan", **in_private)
     ask(crew, crew.oak, crew.pine, "build it")
     assert "My secret plan" in card(crew)
-    assert "⏳ build it" in status(crew) and "My secret plan" in status(crew, **in_private)
+    assert "⏳ A private task" in status(crew) and "build it" not in status(crew)
+    assert "My secret plan" in status(crew, **in_private)
     telling = [message for message in crew.team.chat.messages if "secret" in message["text"]]
     assert {message["chat"]["id"] for message in telling} == {PERSON}
     [file] = tmp_path.glob("task_build_it_*.md")

@@ -14,6 +14,7 @@ from teamwire.agent.host import Host
 from teamwire.agent.housekeeping import Housekeeping
 from teamwire.agent.life import Life
 from teamwire.agent.notices import Notices
+from teamwire.agent.privacy import Privacy
 from teamwire.agent.replies import Replies
 from teamwire.agent.rest import Alarm, Rest
 from teamwire.agent.tidying import delete_later, is_only_for_keepers
@@ -45,7 +46,7 @@ log = logging.getLogger("teamwire")
 SECONDS_AFTER_CRASH = 5  # before a post is tried again whose attempt recorded no outcome
 SECONDS_WITHOUT_ROOM = 2  # between looks at whether the platform's limits allow a post again
 LONGEST_QUIET = 5  # after a post that failed. A longer "retry after" is kept by `posting`
-WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "guard.json", "paused.json")
+WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "consents", "guard.json", "paused.json")
 
 
 class Courier:
@@ -64,6 +65,7 @@ class Courier:
         )
         self.notices = Notices(guard)
         self.answers = Answers(team, self.journal, self.notices)
+        self.privacy = Privacy(guard, self.answers)
         self.life = Life(self.journal, self.schedule, host)
         self.replies = Replies(guard, self.notices, self.answers, self.life)
         self.deadlines = Deadlines(guard, self.notices, self.schedule, self._heard_until)
@@ -129,6 +131,9 @@ class Courier:
         match item.kind:
             case Kind.COMMAND:
                 self.notices.answer_command(TeamCommand.from_dict(about))
+            case Kind.PERSON if item.home_chat:  # now, so that the first handoff need not wait
+                with contextlib.suppress(NotDelivered):
+                    self.privacy.prepare(item)
             case Kind.NOTICE:
                 self.notices.withdraw(item.id)
             case Kind.RESULT if item.answered_by:
@@ -165,11 +170,23 @@ class Courier:
             self.journal.drop(message)
             return False
         self._rewind(message)
+        if message.kind == Kind.REQUEST and self.journal.cancel_of(message):  # `Cancels` sees to it
+            return False
+        if message.needs_consent and not self._has_consent(message, alarm):
+            return False
         if message.kind == Kind.REQUEST:
-            if self.journal.cancel_of(message):  # `Cancels` sees to it
-                return False
             self.deadlines.review(message, paused, alarm)
         return message.state != State.DONE
+
+    def _has_consent(self, message: Sent, alarm: Alarm) -> bool:
+        if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
+            return False
+        try:
+            return self.privacy.may_post(message)
+        except NotDelivered:
+            self._quiet_until = time.time() + LONGEST_QUIET
+            alarm.set(self._quiet_until)
+            return False
 
     def _rewind(self, message: Sent) -> None:
         if self.schedule.rewind(message, time.time()):

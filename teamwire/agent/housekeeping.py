@@ -18,6 +18,7 @@ KEPT_FOR = {
     "background": 30 * DAY,
     "last-turns": 30 * DAY,
     "prefaces": 30 * DAY,
+    "consents": 365 * DAY,
     "damaged": 30 * DAY,
     "usage": 30 * DAY,
     "sessions": 90 * DAY,

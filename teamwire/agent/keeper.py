@@ -26,6 +26,7 @@ from teamwire.core.team import Team
 from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard
+from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.courtesy import SILENCE
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import PERSON, Cancel, Hold, Kind, Received, Sent, Turn, key_of
@@ -189,22 +190,26 @@ class Keeper:
 
     def receive(self, raw: object, *, queue_people: bool = False) -> Verdict:
         """Judge one raw update. What must be posted in answer is left to the courier."""
+        message = self.guard.reader.read(raw)
+        if message and self.courier.privacy.take(message, may_guess=queue_people):
+            self._nudge()
+            return Verdict("ignore", "an answer about privacy", "", {"kind": "result"}, "person")
         verdict = self.guard.check(raw, queue_people=queue_people)
-        if verdict.speaker == "teammate" and (message := self.guard.reader.read(raw)):
+        if message and verdict.speaker == "teammate":
             self.courier.deadlines.note_word_from(self.guard.roster.by_id[message.sender])
         if verdict.about and verdict.about.get("cancels"):
             self.turns.cancels.on_note(Received.from_dict(verdict.about))
-        self._overhear(raw, verdict)
+        if message:
+            self._overhear(message, verdict)
         if verdict.about:
             self.courier.heard.append(verdict.about)
             self._nudge()
         return verdict
 
-    def _overhear(self, raw: object, verdict: Verdict) -> None:
+    def _overhear(self, message: Incoming, verdict: Verdict) -> None:
         """The board follows what is said to others too."""
-        message = self.guard.reader.read(raw)
         is_trusted = verdict.speaker in ("person", "teammate")
-        if message and is_trusted and not message.edited and (message.in_group or verdict.about):
+        if is_trusted and not message.edited and (message.in_group or verdict.about):
             self.display.overhear(Heard(message, verdict, time.time()))
             self.waits.overhear(message)
 

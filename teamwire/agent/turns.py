@@ -221,7 +221,9 @@ class TurnQueue:
         if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
             warnings += restored_warning()
         if item.kind == Kind.PERSON:
-            warnings += open_requests_reminder(self.journal.awaited())
+            is_for_here = ("", item.home_chat)
+            awaited = [sent for sent in self.journal.awaited() if sent.home_chat in is_for_here]
+            warnings += open_requests_reminder(awaited)
         elif item.kind == Kind.REPORT:
             warnings += self.reminder(item.serves, item.key)
         elif item.kind in (Kind.RESULT, Kind.OVERDUE) or item.is_addition:

@@ -55,6 +55,7 @@ OPERATIONS = {
     "get_my_user": "GET /users/@me",
     "get_my_application": "GET (/oauth2)?/applications/@me",
     "list_my_guilds": "GET /users/@me/guilds",
+    "get_guild": "GET /guilds/{guild_id}",
     "get_guild_member": "GET /guilds/{guild_id}/members/{user_id}",
     "list_guild_roles": "GET /guilds/{guild_id}/roles",
     "list_guild_channels": "GET /guilds/{guild_id}/channels",
@@ -323,6 +324,12 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             "features": [],
         }
         return [guild | {"permissions": str(call.bot.permissions.value)}] if call.bot.member else []
+
+    def _get_guild(self, call: _Call) -> Json:
+        self._check_guild(call)
+        members = 1 + self.bystanders + sum(bot.member for bot in self.bots.values())
+        counts = {"approximate_member_count": members} if call.params.get("with_counts") else {}
+        return {"id": self.guild_id, "name": "Team", "owner_id": OWNER_ID} | counts
 
     def _get_guild_member(self, call: _Call) -> Json:
         self._check_guild(call)

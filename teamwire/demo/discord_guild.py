@@ -98,6 +98,7 @@ class DiscordGuild:
         self._reactions: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.listeners: list[Callable[[Bot, str, Json], None]] = []  # each gets every gateway event
         self.bots: dict[str, Bot] = {}
+        self.bystanders = 0  # people on the server beside its owner
         self.channels: dict[str, Json] = {}
         self.messages: list[Json] = []
         self.guild_id = "1100000000000000001"

@@ -161,6 +161,7 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         self._methods: dict[str, Callable[[_Call], Any]] = {
             "getme": self._get_me,
             "getchat": self._get_chat,
+            "getchatmembercount": self._get_chat_member_count,
             "getchatmember": self._get_chat_member,
             "getchatadministrators": self._get_chat_administrators,
             "getwebhookinfo": self._get_webhook_info,
@@ -294,6 +295,10 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             "max_reaction_count": 11,
             "accepted_gift_types": gifts,
         }
+
+    def _get_chat_member_count(self, call: _Call) -> int:
+        self._reach(call)
+        return 1 + self.bystanders + sum(bot.in_group for bot in self.bots.values())
 
     def _get_chat_member(self, call: _Call) -> Json:
         self._reach(call)

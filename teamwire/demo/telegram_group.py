@@ -112,6 +112,8 @@ class TelegramGroup:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.group_id = -1001234567890
         self.is_forum = True
+        self.username = ""  # which makes it public
+        self.bystanders = 0  # people in it beside its owner
         self.bots: dict[int, Bot] = {}
         self.anonymous_admins: set[int] = set()  # people whose posts bear the group's name
         self.topics: dict[int, Topic] = {}
@@ -267,6 +269,8 @@ class TelegramGroup:
         group: Json = {"id": chat_id, "type": "supergroup", "title": "Team"}
         if self.is_forum:
             group["is_forum"] = True
+        if self.username:
+            group["username"] = self.username
         return group
 
     def _find(self, message: Json) -> Post:

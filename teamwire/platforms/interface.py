@@ -225,7 +225,10 @@ class Poller(Platform):
 
 
 class Editor(Platform):
-    """Changes this bot's own posts. `message` says where one is. Both raise as a post does."""
+    """What only a keeper does: it changes this bot's own posts, and asks who can read them.
+
+    `message` says where a post is. All raise as a post does.
+    """
 
     poster: Poster
 
@@ -236,6 +239,10 @@ class Editor(Platform):
     @abstractmethod
     def delete(self, message: Sent, message_id: str) -> None:
         """One that is gone already is no fault."""
+
+    @abstractmethod
+    def count_readers(self) -> float:
+        """The people and bots who can read the team's group, at most."""
 
     def literal(self, text: str) -> str:
         """What to post so that the chat shows this text, and reads no markup in it."""

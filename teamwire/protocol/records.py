@@ -246,6 +246,11 @@ class Sent(Message):
         return self.plain and self.receiver == PERSON
 
     @property
+    def needs_consent(self) -> bool:
+        """It would take a private task to the group. With no keeper's turn, nobody could ask."""
+        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
+
+    @property
     def state(self) -> State:
         """Derived, since scripts of every age write these three fields."""
         if self.outcome:
@@ -393,6 +398,14 @@ class Preface(Keyed):
     FOLDER = "prefaces"
 
     text: str = ""
+
+
+class Consent(Keyed):
+    """Whether the private task whose id is the key may go to the group."""
+
+    FOLDER = "consents"
+
+    is_given: bool = False
 
 
 class Cancel(Keyed):

@@ -29,6 +29,7 @@ def refusal(named: str, open_tasks: Sequence[Task], private_chat: str) -> str:
 
 
 def report(task: Task) -> str:
+    task = task.as_shown_in(task.home_chat)
     stopped = [each for each in task.handoffs if each.state == Progress.CANCELLED and each.answer]
     groups = {
         "Already done": [each for each in task.handoffs if each.state == Progress.DONE],
@@ -38,7 +39,7 @@ def report(task: Task) -> str:
     }
     paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.home_chat))}"]
     for heading, handoffs in groups.items():
-        lines = [f"• {each.receiver}: {_line(each.text)}" for each in handoffs]
+        lines = [f"• {each.receiver}: {_line(each.text)}".removesuffix(": ") for each in handoffs]
         if lines:
             paragraphs.append("\n".join([f"{heading}:", *_at_most(lines)]))
     return "\n\n".join(paragraphs)

@@ -40,8 +40,14 @@ def write_task_files(team: Team, tasks: Iterable[Task]) -> None:
 
 def file_name(task: Task) -> str:
     """Only the title's letters and digits, so that it can name no other place."""
-    words = "_".join(re.findall(r"[^\W_]+", task.title.lower()))[:NAME_ROOM].rstrip("_")
+    words = "_".join(re.findall(r"[^\W_]+", _title(task).lower()))[:NAME_ROOM].rstrip("_")
     return "_".join(filter(None, ["task", words, task.id])) + ".md"
+
+
+def _title(task: Task) -> str:
+    """Every agent reads it, so a private task is named by what was handed on."""
+    handed_on = (handoff.text for handoff in task.handoffs if task.is_private and handoff.text)
+    return next(handed_on, task.title)
 
 
 def page(task: Task) -> str:
@@ -53,7 +59,7 @@ def page(task: Task) -> str:
         wording.usage(task),
     ]
     lines = [
-        f"# {_escaped(task.title)}",
+        f"# {_escaped(_title(task))}",
         "",
         *(f"- {_escaped(fact)}" for fact in facts if fact),
         "",

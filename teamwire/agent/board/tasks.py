@@ -1,7 +1,7 @@
 """A task and its handoffs. No rule of the protocol rests on them, so they may be mistaken."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Self
 
@@ -92,16 +92,27 @@ class Task:
     usage: dict[str, list[int]] = field(default_factory=dict)  # each agent's calls and tokens
 
     @property
+    def is_private(self) -> bool:
+        """Teammates can tell by its requests, which name a person and no place."""
+        return bool(self.home_chat or (self.person and not self.home))
+
+    @property
     def title(self) -> str:
-        """Fit for the group, so never what was said in a private chat."""
-        if self.words and not self.home_chat:
-            return self.words
-        first_text = next((handoff.text for handoff in self.handoffs if handoff.text), "")
-        return first_text or ("A private task" if self.home_chat else "A task")
+        """Fit for the group."""
+        return self.title_in("")
 
     def title_in(self, private_chat: str) -> str:
         """The title for this private chat, or with none, for the group."""
-        return self.words if self.words and self.home_chat == private_chat else self.title
+        shown = self.as_shown_in(private_chat)
+        texts = shown.words, *(handoff.text for handoff in shown.handoffs)
+        return next(filter(None, texts), "A private task" if self.is_private else "A task")
+
+    def as_shown_in(self, private_chat: str) -> Self:
+        """A private task is quoted only in its own chat. Elsewhere, all its words are blank."""
+        if not self.is_private or (private_chat and self.home_chat == private_chat):
+            return self
+        handoffs = [replace(handoff, text="") for handoff in self.handoffs]
+        return replace(self, words="", handoffs=handoffs, waiting=dict.fromkeys(self.waiting, ""))
 
     @property
     def open_handoffs(self) -> list[Handoff]:

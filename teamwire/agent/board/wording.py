@@ -69,6 +69,7 @@ def team_status(
     blocks = [head]
     needing_person_first = sorted(tasks, key=lambda task: not task.waiting)
     for task in needing_person_first[:most_listed]:
+        task = task.as_shown_in(private_chat)
         rows = _at_most(MOST_STATUS_ROWS, list(_activities(task, paused, now)))
         age = f"Open{_lasting(task.began_at, now)} · task {task.id}"
         blocks.append([_headline(task, private_chat), age, *rows])
@@ -129,7 +130,7 @@ def _finished_row(task: Task, private_chat: str, now: float) -> str:
 def _activities(task: Task, paused: bool, now: float) -> Iterator[str]:
     """The most pressing first. An agent's handoffs that stand alike share a row."""
     for agent, what in task.waiting.items():
-        yield f"• {agent} needs you: {shorten(what, QUESTION_ROOM)}"
+        yield f"• {agent} needs you: {shorten(what, QUESTION_ROOM)}".removesuffix(": ")
     awaited = task.awaited_by()
     groups: dict[tuple[Progress, str], list[Handoff]] = {}
     waits: dict[str, set[str]] = {}

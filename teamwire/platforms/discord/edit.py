@@ -1,8 +1,10 @@
 """Changing and deleting this bot's posts on Discord."""
 
 import re
+from math import inf
 
 from teamwire.core.errors import NotDelivered
+from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.platforms.discord.post import DiscordPoster, limits_every_call
 from teamwire.platforms.interface import Editor, asked_wait
@@ -26,6 +28,22 @@ class DiscordEditor(Editor):
 
     def delete(self, message: Sent, message_id: str) -> None:
         self._call("DELETE", message, message_id)
+
+    def count_readers(self) -> float:
+        """The server's members, since only a privileged bot can learn who sees a channel."""
+        guild_id = self._ask(f"channels/{self.team.get('DISCORD_CHANNEL_ID')}")["guild_id"]
+        return (
+            self._ask(f"guilds/{guild_id}?with_counts=true").get("approximate_member_count") or inf
+        )
+
+    def _ask(self, route: str) -> Record:
+        url = f"{self.team.value('DISCORD_API_URL').rstrip('/')}/{route}"
+        answer = self.poster.http.request("GET", url, headers=self.poster.headers())
+        if answer.status >= 500:
+            raise NotDelivered(f"Discord failed (HTTP {answer.status}).")
+        if answer.status >= 300:
+            raise self.poster.error_of(answer, self.team.me, self.team.get("DISCORD_CHANNEL_ID"))
+        return answer.fields
 
     def literal(self, text: str) -> str:
         return MARKUP.sub(r"\\\g<0>", text)

@@ -1,5 +1,8 @@
 """Changing and deleting this bot's posts on Telegram."""
 
+import math
+from typing import Any
+
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
 from teamwire.platforms.interface import Editor, asked_wait
@@ -24,6 +27,16 @@ class TelegramEditor(Editor):
 
     def delete(self, message: Sent, message_id: str) -> None:
         self._call("deleteMessage", message, message_id)
+
+    def count_readers(self) -> float:
+        is_public = self._ask("getChat").get("username")
+        return math.inf if is_public else int(self._ask("getChatMemberCount"))
+
+    def _ask(self, method: str) -> Any:
+        answer = self.poster.call_method(method, json={"chat_id": int(self.team.group_id())})
+        if not answer.fields.get("ok"):
+            raise self.poster.error_of(answer, self.team.me, "")
+        return answer.fields["result"]
 
     def _call(self, method: str, message: Sent, message_id: str, **fields: object) -> bool:
         """False if the post is no longer there to be changed."""

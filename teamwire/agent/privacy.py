@@ -1,0 +1,119 @@
+"""A task from a private chat goes to a group that others read only if its person agrees."""
+
+from teamwire.agent.answers import Answers
+from teamwire.core.errors import NotDelivered, TeamError
+from teamwire.core.text import digest
+from teamwire.guard import Guard
+from teamwire.platforms.questions import open_questions
+from teamwire.platforms.registry import editor_for
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.commands import order_in
+from teamwire.protocol.consent import is_always, is_no, is_yes
+from teamwire.protocol.homes import inherit_home, mark_of
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.people import answer_in, answer_to
+from teamwire.protocol.records import PERSON, Consent, Kind, Message, Sent, Turn, key_of
+
+QUESTION = (
+    "To do this I need my teammates, and I reach them in the group, which others can read. "
+    "They would see what I hand on, its files, and my teammates' questions and results.\n\n"
+    "May I? Answer yes for this task, always for all that you give me here, or no."
+)
+REFUSED = (
+    "\n[So nothing of this task has gone to your teammates, and none may. "
+    "Do it yourself, or say that you cannot.]"
+)
+
+
+def standing_key(person: str) -> str:
+    return f"always.{person}"
+
+
+def asking_turn_id(task: str) -> str:
+    return digest("consent", task)
+
+
+class Privacy:
+    def __init__(self, guard: Guard, answers: Answers) -> None:
+        self.team = guard.team
+        self.people = guard.roster.people
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.answers = answers
+
+    def prepare(self, message: Message) -> None:
+        """Consent for its task, if that needs no question. Raises NotDelivered."""
+        if self.journal.load(Consent, message.task):
+            return
+        if standing := self.journal.load(Consent, standing_key(message.person)):
+            self.journal.save(standing)  # so that it does not age away
+        if standing or self._is_alone():
+            self.journal.save(Consent(key=message.task, is_given=True))
+
+    def may_post(self, message: Sent) -> bool:
+        """If nobody has decided yet, the person is asked, once. Raises NotDelivered."""
+        has_asked = any(each.turn == asking_turn_id(message.task) for each in self._questions())
+        if not has_asked:
+            self.prepare(message)
+        consent = self.journal.load(Consent, message.task)
+        if self.journal.cancel_of(message) or (consent and not consent.is_given):
+            self.journal.apply(message, Event.CANCELLED)
+            return False
+        if not (consent or has_asked):
+            turn = Turn(id=asking_turn_id(message.task), task=message.task, channel="")
+            turn.session = message.session
+            inherit_home(turn, message)
+            self.answers.ask_person(turn, QUESTION)
+        return bool(consent)
+
+    def take(self, message: Incoming, may_guess: bool) -> bool:
+        """Whether this answers the open question. With `may_guess`, a bare yes or no does too."""
+        if not message.private or message.sender not in self.people or message.edited:
+            return False
+        with self.inbox.locked():
+            question = self._question_meant(message, may_guess)
+            if not question or order_in(message) or mark_of(message) in self.journal.seen():
+                return False
+            self._note_answer(question.task, message)
+            if question.outcome:  # a change of mind, which the agent must hear
+                return False
+            if is_yes(message.text):
+                self.journal.apply(question, Event.FINISHED)
+            else:
+                for held in self.journal.awaited():  # now, so that the agent is not told to wait
+                    if held.task == question.task and held.needs_consent:
+                        self.journal.apply(held, Event.CANCELLED)
+                answer = answer_to(message, self.team.me, question.id, question.task)
+                answer.text += REFUSED
+                self.inbox.admit_answer(answer)
+            self.journal.remember(mark_of(message))
+        return True
+
+    def _note_answer(self, task: str, reply: Incoming) -> None:
+        standing = Consent(key=standing_key(reply.sender), is_given=True)
+        if is_always(reply.text):
+            self.journal.save(standing)
+        elif is_no(reply.text):
+            self.journal.drop(standing)
+        self.journal.save(Consent(key=task, is_given=is_yes(reply.text)))
+
+    def _question_meant(self, message: Incoming, may_guess: bool) -> Sent | None:
+        if answer := answer_in(message):
+            asked = self.journal.find(Sent, key_of(Kind.REQUEST, self.team.me, PERSON, answer.id))
+            return asked if asked and asked.turn == asking_turn_id(asked.task) else None
+        is_bare = not message.context and (is_yes(message.text) or is_no(message.text))
+        here = [each for each in self._questions() if each.private == message.chat and each.posted]
+        is_only_one = len(here) == 1 and here[0].turn == asking_turn_id(here[0].task)
+        return here[0] if may_guess and is_bare and is_only_one else None
+
+    def _questions(self) -> list[Sent]:
+        return self.journal.still_wanted(open_questions(self.team))
+
+    def _is_alone(self) -> bool:
+        """With the team's bots. If the platform will not say, that must not be assumed."""
+        try:
+            return editor_for(self.team).count_readers() <= len(self.team.names) + 1
+        except NotDelivered:
+            raise
+        except TeamError:
+            return False
