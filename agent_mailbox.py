@@ -1030,6 +1030,7 @@ class MailFiles:
         local = self.root / ".local"
         if local.is_symlink() or not (local / ".gitignore").exists():
             self.write(".local/.gitignore", b"*\n")  # which refuses a link
+        make_private(self.root)
         return self._locks.setdefault(name, FileLock(local / f"{name}.lock", timeout=timeout))
 
     def warn(self, problem: str) -> None:

@@ -6,12 +6,12 @@ background jobs, loops, and jobs that outlast the deadline.
 """
 
 import argparse
-import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.timing import report_faults
 from tests.listener_plan import Plan
 from tests.listener_run import CHATS, Run
 
@@ -54,14 +54,7 @@ def run_on(platform: str, handoffs: int, seed: int) -> int:
     seconds = time.perf_counter() - started
     work = f"{plan.orders.total():,} handoffs and {len(plan.loops)} loops"
     print(f"{platform}: {work} in {len(run.chat.messages):,} posts ({seconds:.0f} s)")
-    print(", ".join(f"{count:,} {what}" for what, count in sorted(run.counts.items())))
-    for what, cases in faults.items():
-        print(f"  {what:22}{len(cases):5}", *map(repr, cases[:5]))
-    if any(faults.values()):
-        print(f"The logs and the agents' state are in {folder}.")
-        return 1
-    shutil.rmtree(folder)
-    return 0
+    return report_faults(faults, run.counts, folder)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the benchmarks share: a team on the stand-in for Telegram, and interleaved timing."""
 
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -52,3 +53,15 @@ def apply(env: Path) -> None:
 
 def scripts_of(env: Path, name: str) -> Path:
     return env.parent / ".hermes/profiles" / name / "scripts"
+
+
+def report_faults(faults: dict[str, list[object]], counts: dict[str, int], folder: Path) -> int:
+    """The exit code of a run under faults. Its folder is kept only if anything went wrong."""
+    print(", ".join(f"{count:,} {what}" for what, count in sorted(counts.items())))
+    for what, cases in faults.items():
+        print(f"  {what:22}{len(cases):5}", *map(repr, cases[:5]))
+    if any(faults.values()):
+        print(f"The logs and the agents' state are in {folder}.")
+        return 1
+    shutil.rmtree(folder)
+    return 0

@@ -11,8 +11,8 @@ from teamwire.hosts.acp.exchange import Exchange, tokens_in
 from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Untold
 from teamwire.hosts.acp.quirks import QUIRKS, opencode_rules
-from teamwire.hosts.listening.approvals import is_yes
 from teamwire.hosts.listening.prompt import Prompt
+from teamwire.protocol.consent import is_yes
 from teamwire.protocol.records import Turn
 from tests.real_hosts import write
 

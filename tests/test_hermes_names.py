@@ -25,18 +25,16 @@ NOT_LOOKED_UP = {
 }
 
 
-def test_the_table_holds_every_private_name_that_the_plugin_uses_and_no_other():
-    sources = [
-        path.read_text().partition("PRIVATE_NAMES = (")[0]
-        for path in ROOT.glob("teamwire/hosts/hermes/plugin/*.py")
-    ]
+def test_the_table_holds_every_private_name_that_is_used_and_no_other():
+    paths = [*ROOT.glob("teamwire/hosts/hermes/**/*.py"), ROOT / "reaction_feedback.py"]
+    sources = [path.read_text().partition("PRIVATE_NAMES = (")[0] for path in paths]
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     used = set()
     for node in nodes:
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
             used |= {node.attr} if re.match("_[a-z]", node.attr) else set()
-        elif isinstance(node, ast.Constant) and re.fullmatch(r"_[a-z_]+", str(node.value)):
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"_[a-z][a-z_]*", str(node.value)):
             used.add(node.value)
         elif isinstance(node, ast.ImportFrom) and node.module not in PUBLIC_MODULES:
             is_hermes = re.match(r"(gateway|agent|tools|hermes_cli)\.", node.module)

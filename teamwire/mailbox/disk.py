@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.files import write_whole
+from teamwire.core.files import make_private, write_whole
 from teamwire.core.secrets import redact
 from teamwire.mailbox.front_matter import LARGEST_FILE, BrokenLetter
 from teamwire.mailbox.letters import AGENT, Letter, advanced, parse_letter
@@ -131,6 +131,7 @@ class MailFiles:
         local = self.root / ".local"
         if local.is_symlink() or not (local / ".gitignore").exists():
             self.write(".local/.gitignore", b"*\n")  # which refuses a link
+        make_private(self.root)
         return self._locks.setdefault(name, FileLock(local / f"{name}.lock", timeout=timeout))
 
     def warn(self, problem: str) -> None:

@@ -8,9 +8,9 @@ from teamwire.core.store import Record
 from teamwire.hosts.acp import permissions
 from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.quirks import FAIL_WITHOUT_USAGE, SECONDS_OF_PATIENCE, Quirks
-from teamwire.hosts.listening.approvals import is_yes
 from teamwire.hosts.listening.prompt import Prompt
 from teamwire.hosts.shapes import merged, record_at, text_at, value_at
+from teamwire.protocol.consent import is_yes
 
 log = logging.getLogger("teamwire")
 

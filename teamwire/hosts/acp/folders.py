@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 
 from teamwire.attachments import Attachments
 from teamwire.core.errors import ConfigError, Refused
+from teamwire.core.files import make_folder, make_private
 from teamwire.core.team import Team
 from teamwire.forwarding import what_woke
-from teamwire.hosts.listening.approvals import is_yes
 from teamwire.hosts.listening.program import home_of
+from teamwire.protocol.consent import is_yes
 from teamwire.protocol.records import PERSON, Kind, Sent, key_of
 from teamwire.sender import Sender, reachable_peer, send
 
@@ -36,7 +37,8 @@ class Folders(NamedTuple):
 
     def make(self) -> None:
         for folder in self.work, self.shared, self.received:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder)
+        make_private(self.work)
 
 
 def check_attaching(team: Team, peer: str, paths: list[str], turn_id: str) -> None:

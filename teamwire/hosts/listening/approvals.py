@@ -11,9 +11,10 @@ from teamwire.agent.keeper import Keeper
 from teamwire.core.store import Record
 from teamwire.core.text import digest, random_id
 from teamwire.hosts.listening.prompt import SECONDS_BETWEEN_LOOKS, Prompt
-from teamwire.protocol.addressing import Incoming, in_ascii
+from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.cancelling import TASK_ID
 from teamwire.protocol.commands import order_in
+from teamwire.protocol.consent import is_always, is_yes
 from teamwire.protocol.people import APPROVAL_PREFIX, answer_in
 from teamwire.protocol.records import Turn
 from teamwire.protocol.waking import speaker_of
@@ -22,29 +23,12 @@ log = logging.getLogger("teamwire")
 
 ALLOWED = "allowed"  # the folder of what people have allowed, by task
 COMMANDS = "commands"
-WORDS_FOR_ALWAYS = (
-    *("always", "yes always", "allow always", "always allow", "yes to all"),
-    *("всегда", "да всегда", "总是", "始终", "常に"),
-)
-WORDS_FOR_YES = (
-    *("yes", "y", "yes please", "ok", "okay", "allow", "approve", "approved", "👍"),
-    *("да", "разрешаю", "是", "好", "好的", "可以", "同意", "允许", "允許", "はい"),
-)
 QUESTION = "May I do this?\n\n{}\n\nAnswer yes to allow it once{}. Anything else refuses it."
 OFFER = ", or always to allow all my {} for the rest of this task"
 TOO_LATE = "That question is no longer open, so your answer changed nothing."
 STOPPED_TO_WAIT = "[You were stopped to wait for the person's permission. This has not run:\n{}\n"
 ALLOWED_SINCE = "They have now allowed it. Do exactly that again, and go on with your work.]"
 REFUSED_SINCE = "They refused it, saying: {}\nGo on without it, or say what is left undone.]"
-
-
-def is_yes(reply: str) -> bool:
-    """The whole reply, since "yes, but not that file" allows less than was asked."""
-    return _plain(reply) in WORDS_FOR_YES + WORDS_FOR_ALWAYS
-
-
-def _plain(reply: str) -> str:
-    return " ".join(in_ascii(reply).lower().replace(",", " ").split()).rstrip(".!")
 
 
 @dataclass
@@ -120,7 +104,7 @@ class Approvals:
             return False
         question = self._open
         if question and question.id == answer.id and not question.answered.is_set():
-            if question.kind and _plain(message.text) in WORDS_FOR_ALWAYS:
+            if question.kind and is_always(message.text):
                 kinds = [*self._kinds_allowed(answer.task), question.kind]
                 self.store.save(ALLOWED, {"key": answer.task, "kinds": kinds})
             question.reply = message.text

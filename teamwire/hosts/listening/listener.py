@@ -29,6 +29,7 @@ log = logging.getLogger("teamwire")
 
 FAILED_START = "failed-start"  # the key of the record that tells `up` and `check` why
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
+FULL_PAGE = 100  # messages in one poll, after which more may be waiting
 PASSING_FAULTS = (NotDelivered, OSError)  # of the network and the disk
 
 
@@ -75,6 +76,8 @@ class Listener:
         self.approvals = Approvals(self.keeper)
         program.announce = self.keeper.courier.notices.announce
         self._has_caught_up = False
+        self._heard_until = 0.0
+        self._received = 0
         self._stopping = False
         self._prompt: Prompt | None = None  # of the running turn
 
@@ -97,12 +100,18 @@ class Listener:
             persist(lambda: self.poller.catch_up(self._receive))
             self._has_caught_up = True
             while True:
-                persist(lambda: self.poller.poll(self._receive))
+                persist(self._poll)
         finally:
             self._stopping = True
             self.keeper.stop()
             if prompt := self._prompt:
                 prompt.withdrawn.set()
+
+    def _poll(self) -> None:
+        began, received = time.time(), self._received
+        self.poller.poll(self._receive)
+        if self._received - received < FULL_PAGE:
+            self._heard_until = began
 
     def _offer_commands(self) -> None:
         try:
@@ -111,6 +120,7 @@ class Listener:
             log.warning("Could not put the team's commands in the menu: %s", explained(error))
 
     def _receive(self, raw: Record) -> None:
+        self._received += 1
         try:
             if self.approvals.take(raw):
                 return
@@ -139,9 +149,10 @@ class Listener:
         return Conversation(name, place)
 
     def is_idle(self, conversation: Conversation) -> bool:
-        """A cancel may have come since the keeper last looked for one."""
-        is_ready = self._has_caught_up and not self._stopping
-        return is_ready and not self.keeper.display.cancels.is_undecided
+        return self._has_caught_up and not self._stopping
+
+    def heard_until(self) -> float:
+        return self._heard_until
 
     def start(self, turn: Record, item: Record, text: str) -> bool:
         begun = Turn.from_dict(turn)

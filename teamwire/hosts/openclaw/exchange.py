@@ -7,13 +7,14 @@ from http import HTTPStatus
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
-from teamwire.hosts.listening.approvals import COMMANDS, is_yes
+from teamwire.hosts.listening.approvals import COMMANDS
 from teamwire.hosts.listening.child import Broken, GaveUp
 from teamwire.hosts.listening.prompt import Prompt
 from teamwire.hosts.openclaw.gateway import Gateway
 from teamwire.hosts.openclaw.settings import commands_to_ask_about
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.hosts.tool import TOOL, call_tool
+from teamwire.protocol.consent import is_yes
 
 PLUGIN_PATH = "/teamwire"
 # Over HTTP, OpenClaw answers NO_REPLY by calling the model again, and then fails the turn.

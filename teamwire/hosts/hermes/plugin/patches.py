@@ -1,6 +1,6 @@
-"""Every name of Hermes that the plugin uses and that is not in its public API for plugins.
+"""Every name of Hermes that Teamwire uses and that is not in its public API for plugins.
 
-Any release may move one. The plugin then does without it, and `check` says what is lost.
+Any release may move one. Teamwire then does without it, and `check` says what is lost.
 """
 
 import functools
@@ -19,7 +19,9 @@ JOBS = "background work is no sign of life"
 
 
 class PrivateName(NamedTuple):
-    owner: str  # a module, the `gateway`, any `adapter`, or a platform's name for its adapter
+    # A module, the `gateway`, any `adapter`, or a platform's name for its adapter. Or the
+    # `database` of 0.23, which is not looked into, since no earlier release has those tables.
+    owner: str
     name: str
     lost: str  # what happens without it
     only_in: str = ""  # the releases in which it is needed
@@ -64,6 +66,11 @@ PRIVATE_NAMES = (
     PrivateName("tools.environments.local", "LocalEnvironment._wrap_command", MARKS),
     PrivateName("tools.code_execution_tool", "_scrub_child_env", MARKS, OLDER),
     PrivateName("tools.code_kernel", "execute_in_session_kernel", MARKS, NEWER),
+    PrivateName("telegram", "_is_sender_authorized", "reactions are not shown"),
+    PrivateName("discord", "_is_allowed_user", "reactions are not shown"),
+    PrivateName("tools.threat_patterns", "scan_for_threats", "a refused SOUL.md goes unreported"),
+    PrivateName("database", "session_admissions", "`down` may end your own chats", NEWER),
+    PrivateName("database", "runtime_epoch", "`down` may end your own chats", NEWER),
 )
 
 
