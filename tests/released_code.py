@@ -1,4 +1,4 @@
-"""The code of the first release, taken from git's history, to run beside today's."""
+"""The code of earlier releases, taken from git's history, to run beside today's."""
 
 import shutil
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 RELEASE = "74b381a"
+LAST_RELEASE = "3f161be"
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -19,12 +20,16 @@ def history_has_release():
     return found.returncode == 0
 
 
-@pytest.fixture(scope="session")
-def released_code(tmp_path_factory):
-    """A folder that holds the release's files. All tests share it, so none may change it."""
+def unpack(commit, folder):
     if not history_has_release():
-        pytest.skip(f"commit {RELEASE} is not at hand: run the tests in a full git clone")
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        pytest.skip(f"commit {commit} is not at hand: run the tests in a full git clone")
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def released_code(tmp_path_factory):
+    """A folder that holds the first release's files. All tests share it, so none may change it."""
+    return unpack(RELEASE, tmp_path_factory.mktemp("released"))

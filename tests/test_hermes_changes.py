@@ -18,6 +18,7 @@ from tests.hermes import (
     wait_until,
 )
 from tests.machine import ask_pine
+from tests.released_code import LAST_RELEASE, unpack
 from tests.standins.model import KEY_PREFIX
 from tests.test_hermes_end_turn import MODES
 from tests.test_hermes_team import steps, tool
@@ -159,3 +160,30 @@ def test_up_alone_upgrades_a_team_of_the_first_release_and_finishes_its_work(
     time.sleep(2)
     assert [call.agent for call in here.model.turns] == ["pine", "oak"]
     assert "nudge_interval" not in (here.homes["oak"] / "config.yaml").read_text()
+
+
+def test_a_persons_turn_that_the_upgrade_cuts_off_is_finished_once(machine, tmp_path):
+    is_upgraded = threading.Event()
+
+    def script(call):
+        assert is_upgraded.wait(400)
+        return "It is written."
+
+    here = machine(script, "oak:peer", init=False)
+    todays_command = here.command
+    released = unpack(LAST_RELEASE, tmp_path / "released")
+    here.command = [sys.executable, released / "setup_team.py", *todays_command[2:]]
+    here.init("oak:peer")
+    here.run("apply")
+    here.choose_models()
+    here.up()
+    here.say("Write the report", to="oak")
+    wait_until(lambda: here.model.turns)
+    here.run("down")
+
+    here.command = todays_command
+    is_upgraded.set()
+    here.up()
+    here.wait_for_post("It is written")
+    time.sleep(3)
+    assert len(here.model.turns) == 2 and "Write the report" in str(here.model.turns[1].messages)

@@ -97,7 +97,7 @@ def test_a_message_is_on_disk_before_telegram_is_told_and_outlasts_a_shutdown(he
         return f"Did {call.last_user.split()[-1]}"
 
     team = hermes_team(script, PAIR, **ROOM)
-    get_updates = team.chat._get_updates
+    get_updates = team.chat._methods["getupdates"]
 
     def watch_confirmations(call):
         for update in call.bot.updates:
@@ -107,7 +107,7 @@ def test_a_message_is_on_disk_before_telegram_is_told_and_outlasts_a_shutdown(he
                 confirmed_early.append(text)
         return get_updates(call)
 
-    team.chat._get_updates = watch_confirmations
+    team.chat._methods["getupdates"] = watch_confirmations
     jobs = [f"job {number}" for number in range(12)]
     team.start("pine")
     for text in jobs:
@@ -252,3 +252,24 @@ def test_turns_that_hermes_queues_itself_have_tasks_and_fail_no_request(hermes_t
     assert last_lines(team, "pine") == ["first", "second", "build it"]
     assert f"task {turn['task']}" in team.wait_for_post("pine", "about the second")
     assert f"task {turn['task']}" not in team.wait_for_post("pine", "about the first")
+
+
+def test_a_private_task_waits_for_a_yes_which_costs_no_turn(hermes_team):
+    def script(call):
+        if call.agent == "pine":
+            return "Drafted."
+        if "Result from pine" in call.last_user:
+            return "Here is the draft."
+        return steps(call, tool("pine", "Draft the dismissal"), "NO_REPLY")
+
+    team = hermes_team(script, PAIR)
+    team.chat.bystanders = 1
+    team.start()
+    team.chat.say(PERSON, "Confidential: a dismissal", private_to=team.bots["oak"])
+    team.wait_for_post("oak", "others can read")
+    wait_until(lambda: not team.running_turns("oak"))
+    assert {post["chat"]["id"] for post in team.chat.messages} == {PERSON}
+    team.chat.say(PERSON, "yes", private_to=team.bots["oak"])
+    team.wait_for_post("oak", "Here is the draft")
+    assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
+    assert [post["chat"]["id"] for post in team.chat.messages if "Here is" in str(post)] == [PERSON]

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 from teamwire.core.processes import group_is_alive
 from teamwire.core.team import Team
 from teamwire.demo.discord import Permission
+from teamwire.demo.telegram import Refusal
 from teamwire.hosts.command.program import Command
 from teamwire.hosts.listening.listener import Listener
 from tests.hermes import needs_hermes, wait_until
@@ -332,6 +334,30 @@ def test_a_command_does_not_outlive_its_tether(team, listen):
     listen(team, f"echo $$ > started; {is_tethered}; kill -9 $PPID; {until_exists('never')}")
     assert "ended by signal 9" in ask(team, "do it")
     wait_until(lambda: not is_running(written(team.folder / "started")), 60, "the command's end")
+
+
+def test_a_listener_that_cannot_hear_calls_nobody_late(team, listen):
+    team.configure(TEAM_DEADLINE_SECONDS=2, TEAM_REPEAT_SECONDS=1)
+    get_updates, is_deaf = team.chat._methods["getupdates"], threading.Event()
+
+    def unless_deaf(call):
+        updates = get_updates(call)
+        if is_deaf.is_set() and call.bot.name == "pine":
+            raise Refusal(502, "Bad Gateway")
+        return updates
+
+    team.chat._methods["getupdates"] = unless_deaf
+    listen(team, "cat >> heard; echo Here.")
+    ask(team, "Are you there?")
+    (team.folder / "heard").unlink()
+    is_deaf.set()
+    request = team.send("pine", "oak", "Count them", turn_id="new")
+    assert team.wakes("oak")
+    team.send("oak", "pine", "Three.", kind="result", request_id=request["id"])
+    time.sleep(6)
+    is_deaf.clear()
+    heard = written(team.folder / "heard")
+    assert heard.startswith("[Result from oak") and heard.endswith("Three.")
 
 
 def listener_in_this_process(team, script):

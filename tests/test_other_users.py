@@ -9,6 +9,7 @@ import pytest
 from agent_mailbox import Mailbox
 from rate_limit import RateLimiter
 from teamwire.core.files import make_private, open_private, write_whole
+from teamwire.hosts.acp.folders import Folders
 from tests.hermes import wait_until
 from tests.keepers import Keepers
 from tests.test_cards import begin
@@ -95,6 +96,23 @@ def test_a_new_mailbox_is_private(tmp_path):
     Mailbox(tmp_path / "mail", "pine").join()
     Mailbox(tmp_path / "mail", "oak").send("pine", "plans", "Confidential")
     assert open_to_others(tmp_path / "mail") == []
+
+
+def test_a_mailbox_that_an_earlier_release_left_open_is_closed(tmp_path):
+    Mailbox(tmp_path / "mail", "pine").join()
+    open_up(tmp_path / "mail")
+    Mailbox(tmp_path / "mail", "oak").send("pine", "plans", "Confidential")
+    assert open_to_others(tmp_path / "mail") == []
+
+
+def test_an_acp_agents_work_folder_is_private_but_its_users_project_is_left_alone(tmp_path):
+    for name in "work", "project":
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to("project")
+    for work in "work", "link":
+        Folders(tmp_path / work, *(tmp_path / name for name in ("shared", "received", "x"))).make()
+    assert open_to_others(tmp_path / "work") == open_to_others(tmp_path / "received") == []
+    assert mode(tmp_path / "project") == 0o755
 
 
 def write_a_log(path):

@@ -21,22 +21,27 @@ from tests.hermes import (
     wait_until,
 )
 from tests.machine import ask_pine
+from tests.standins.model import ToolCall
 from tests.teams import PERSON
+from tests.test_hermes_gates import PRIVATE_NAMES
 from tests.test_hermes_team import steps, tool
 
 pytestmark = HERMES_MARKS
 
 
-def test_init_and_up_take_four_agents_through_a_task_in_seven_turns(machine):
+def test_init_and_up_take_four_agents_to_a_delivered_file_in_seven_turns(machine):
     order = {"New task": "ash", "Result from ash": "pine", "Result from pine": "elm"}
 
     def script(call):
+        page = here.root / "teamwire-shared/index.html"
         if call.agent != "oak":
-            return steps(call, tool("oak", "Here it is."), tool("oak", "Thanks!"), "Thanks, oak!")
+            work = ToolCall("write_file", {"path": str(page), "content": f"<p>{call.agent}</p>"})
+            result, thanks = tool("oak", "Here it is."), tool("oak", "Thanks!")
+            return steps(call, work, result, thanks, "Thanks, oak!")
         for heard, peer in order.items():
             if heard in call.last_user:
                 return steps(call, tool(peer, "Do your part."), f"Thanks, @{peer}_bot!")
-        return "The page is finished. Thanks @elm_bot!"
+        return f"The page is finished. Thanks @elm_bot!\nMEDIA:{page}"
 
     here = machine(script, "oak:dispatcher,ash:designer,pine:programmer,elm:tester")
     refusal = here.run("up", expect=2)
@@ -51,6 +56,8 @@ def test_init_and_up_take_four_agents_through_a_task_in_seven_turns(machine):
     here.wait_for_post("The page is finished")
     calls = len(here.model.calls)
     time.sleep(5)
+    (delivered,) = [post["document"] for post in here.chat.messages if "document" in post]
+    assert delivered["file_name"] == "index.html" and delivered["file_size"] == len("<p>elm</p>")
     assert f"(process {up.pid})" in here.run("up", expect=2)
     assert "No faults" in here.run("check")
     assert " ".join(call.agent for call in here.model.turns) == "oak ash oak pine oak elm oak"
@@ -261,6 +268,18 @@ def test_check_says_why_the_plugin_is_absent_and_its_fixes_work(machine):
     config.write_text(re.sub(r" *isolation: host\n", "", config.read_text()))
     here.up()
     assert "No faults" in here.run("check")
+
+
+@older_only
+def test_where_no_gate_can_work_up_and_check_name_the_way_out(machine):
+    here = machine(agents="oak:peer")
+    here.run("apply")
+    here.choose_models()
+    (here.folder / "moved-names.txt").write_text(PRIVATE_NAMES)
+    said = here.run("up", expect=1)
+    here.by_hand(here.homes["oak"])
+    for words in said, here.run("check", expect=1):
+        assert re.search("(?s)cannot stand in front of this Hermes.*hermes acp", words)
 
 
 @older_only

@@ -38,7 +38,8 @@ class Folders(NamedTuple):
     def make(self) -> None:
         for folder in self.work, self.shared, self.received:
             make_folder(folder)
-        make_private(self.work)
+        if not self.work.is_symlink():  # which would be the user's own project
+            make_private(self.work)
 
 
 def check_attaching(team: Team, peer: str, paths: list[str], turn_id: str) -> None:
