@@ -574,7 +574,6 @@ def run_program(
     cwd: Path | None = None,
     capture: bool = True,
     most_bytes: int = 2**24,
-    on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
 ) -> Finished:
     """Run a program to its end, and give the last `most_bytes` of each of its outputs.
 
@@ -599,8 +598,6 @@ def run_program(
             start_new_session=True,
         )
         try:
-            if on_start:
-                on_start(process)
             status = process.wait(seconds)
         except subprocess.TimeoutExpired:
             status = None

@@ -8,7 +8,7 @@ import pytest
 import relay_guard
 import send_to_agent
 from teamwire.core.errors import ConfigError
-from teamwire.core.processes import run_program
+from teamwire.core.processes import process_exists, run_program
 from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings
 from teamwire.core.store import MemoryStore
@@ -73,9 +73,8 @@ def test_a_program_gives_the_end_of_its_output():
 
 
 def test_a_program_is_stopped_at_its_time_limit():
-    started = []
-    done = run_program(["sleep", "600"], 0.05, on_start=started.append)
-    assert done.status is None and started[0].returncode < 0
+    done = run_program(["sh", "-c", "echo $$; exec sleep 600"], 1)
+    assert done.status is None and not process_exists(int(done.output))
 
 
 @pytest.mark.parametrize("reader", [Team, relay_guard.Team])

@@ -562,6 +562,16 @@ def test_a_failed_turns_words_do_not_stand_for_those_of_its_next_try(team, liste
     assert "exited with status 3" in str(posts_by(team, "pine"))
 
 
+def test_only_an_answer_for_a_person_rings(team, listen):
+    listen(team, "cat", "--bare")
+    team.send("oak", "pine", "from oak", kind="no-reply")
+    team.chat.say(PERSON, "from me", topic=team.topics["pine"])
+    wait_until(lambda: "from me" in str(posts_by(team, "pine")), what="both answers")
+    posts = [params for _, method, params in team.chat.calls if method == "sendMessage"]
+    is_silent = {params["text"]: params["disable_notification"] for params in posts}
+    assert is_silent["from oak"] and not is_silent["from me"]
+
+
 def test_no_token_is_in_an_answer_for_a_person(team, listen):
     listen(team, "echo Here:; grep BOT_TOKEN $AGENTS_ENV")
     team.chat.say(PERSON, "show me", topic=team.topics["pine"])

@@ -102,7 +102,13 @@ class Answers:
         self.journal.drop(PutOff(key=request_key))
 
     def tell_person(
-        self, turn: Turn, note_id: str, text: str, attach: Sequence[str] = (), need: str = ""
+        self,
+        turn: Turn,
+        note_id: str,
+        text: str,
+        attach: Sequence[str] = (),
+        need: str = "",
+        quiet: bool = False,
     ) -> None:
         """Where the turn's task began, once for each id. With no words, it makes no sound."""
         note, upload = self._draft_for_person(turn, text, attach)
@@ -111,7 +117,7 @@ class Answers:
         note.key = key_of(Kind.NOTE, self.team.me, PERSON, note_id)
         note.task = turn.task
         note.status = str(need)
-        note.loud = bool(text)
+        note.loud = bool(text) and not quiet
         self._record_once(note, upload)
 
     def ask_person(self, turn: Turn, text: str) -> None:

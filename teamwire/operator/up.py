@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.files import make_folder, open_private
+from teamwire.hosts.jobs import leave_turn
 from teamwire.hosts.runner import Runner
 from teamwire.hosts.setups import by_host, host_of
 from teamwire.operator import apply, down, logs, running, supervisor
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    leave_turn()
     team, platform = load_team(args.env)
     agents = running.chosen(team, args.names)
     for host, _ in by_host(agents):

@@ -192,7 +192,7 @@ class Listener:
         if turn.serves and not (result or self.runs_a_model):
             result = f"{self.program.name} finished, and printed nothing."
         try:
-            persist(lambda: self._say_unless_returned(turn, outcome, result))
+            persist(lambda: self._say_unless_returned(turn, item, outcome, result))
         except Exception as error:
             log.error("Could not record this turn's answer: %s", explained(error))
         persist(
@@ -229,20 +229,23 @@ class Listener:
             preface = preface.replace(long_text_remark(len(text), item.whole_text), "")
         return text if self.bare else preface + text
 
-    def _say_unless_returned(self, turn: Turn, outcome: Outcome, result: str) -> None:
+    def _say_unless_returned(
+        self, turn: Turn, item: Received, outcome: Outcome, result: str
+    ) -> None:
         """What does not go back as a result is said in the chat."""
         answer = without_silence(outcome.text)
         if answer and not self.keeper.would_return(turn.to_dict(), result):
             words = f"I could not do that: {answer}" if outcome.failed else answer
-            self._say(turn, words, outcome.failed)
+            is_for_teammate = item.kind == Kind.REQUEST or bool(turn.serves)
+            self._say(turn, words, outcome.failed, quiet=is_for_teammate)
 
-    def _say(self, turn: Turn, words: str, has_failed: bool) -> None:
+    def _say(self, turn: Turn, words: str, has_failed: bool, quiet: bool) -> None:
         """Where the turn ran. Once, however often it runs, though a failed one may yet succeed."""
         session = turn.session or {}
         place = Turn(task=turn.task, home=session["topic"], home_chat=session.get("private", ""))
         tell = partial(self.keeper.courier.answers.tell_person, place, digest(turn.id, has_failed))
         with self.keeper.guard.locked():
             try:
-                tell(words)
+                tell(words, quiet=quiet)
             except TeamError as error:
                 tell(f"My answer could not be sent: {error}")
