@@ -8,9 +8,9 @@ import pytest
 from teamwire.core.errors import ConfigError
 from teamwire.hosts.acp import permissions
 from teamwire.hosts.acp.exchange import Exchange, tokens_in
-from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Untold
 from teamwire.hosts.acp.quirks import QUIRKS, opencode_rules
+from teamwire.hosts.listening.folders import Folders
 from teamwire.hosts.listening.prompt import Prompt
 from teamwire.protocol.consent import is_yes
 from teamwire.protocol.records import Turn

@@ -176,6 +176,17 @@ def test_status_is_one_post_with_open_and_finished_tasks(either_crew):
     assert "Last finished:\n✅ Make a logo" in text and not task_of(text)
 
 
+def test_an_agent_adds_the_tasks_that_it_works_on_alone(crew):
+    for words in "Count the files", "Sort the names":
+        crew.say(words, to="pine")
+    crew.say("My secret plan", private_to=crew.team.bots["pine"])
+    crew.say("/team status")
+    crew.wait(60, step=5)
+    _, added = crew.posts("📋")
+    assert added.startswith("📋 pine also has 3 open tasks") and not task_of(added)
+    assert "Count the files" in added and "Sort the names" in added and "secret" not in added
+
+
 def test_the_next_agent_answers_for_one_that_is_down_and_names_it(crew):
     begin(crew)
     crew.oak.up = False

@@ -176,6 +176,22 @@ def test_the_person_may_answer_later_than_openclaw_waits(hosted, patched, comman
             assert len(list(runs.iterdir())) == 1 and len(team.posts("May I")) == count
 
 
+def test_it_attaches_from_outside_its_folders_only_after_asking(hosted):
+    team = hosted("openclaw", STAND_IN)
+    paths = write(team.home / "plan.txt", "a plan"), write(team.user / "diary.txt", "dear diary")
+    sends = (
+        ToolCall("send_to_agent", {"peer": "person", "text": "Here", "attach": [str(path)]})
+        for path in paths
+    )
+    with FakeModel(lambda call: next(sends, "[SILENT]")) as model:
+        choose_model(team, model.url)
+        team.up()
+        team.ask("Send them both")
+        assert "diary.txt" in team.post_with("outside my folders")["text"]
+    files = [post["document"]["file_name"] for post in team.chat.messages if "document" in post]
+    assert files == ["plan.txt"]
+
+
 def test_failures_are_named_and_the_next_turn_goes_on(hosted):
     team = hosted("openclaw", STAND_IN, TEAM_RATE="off")
     errors = {"Log in": HttpError(401), "Be busy": HttpError(503, body="Busy\nsecret transcript")}

@@ -91,10 +91,10 @@ def send(agent: Identity, arguments: Record) -> Outcome:
         team = Team(*agent)
         running = team.store.all(Turn.FOLDER)
         turn_id = running[0]["id"] if len(running) == 1 else "new"
-        if paths := paths_to_attach(arguments):
-            from teamwire.hosts.acp.folders import check_attaching  # slow to import
+        if paths_to_attach(arguments):
+            from teamwire.hosts.listening.folders import check_attaching  # slow to import
 
-            check_attaching(team, str(arguments.get("peer") or ""), paths, turn_id)
+            check_attaching(team, arguments, turn_id)
     except (TeamError, OSError) as error:
         return refusal(error)
     return call_tool(team, arguments, turn_id)

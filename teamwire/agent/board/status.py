@@ -1,6 +1,7 @@
-"""Answers `/team status` with one post. Agents take turns, so one that is down is passed over."""
+"""Answers `/team status`. Agents take turns, so one that is down is passed over."""
 
 import time
+from collections import deque
 from typing import NamedTuple
 
 from teamwire.agent.board import wording
@@ -31,6 +32,7 @@ class StatusDesk:
         self._before_me = list(filter(self.team.has_toolkit, names_before))
         self._unanswered: dict[str, Question] = {}  # the latest, by where it was asked
         self._latest: dict[str, Question] = {}  # the same, answered or not
+        self._answered_by_teammate: deque[tuple[Question, str]] = deque()  # with its answer
         self._heard_at: dict[str, float] = {}  # by teammate
 
     def overhear(self, heard: Heard) -> None:
@@ -40,6 +42,8 @@ class StatusDesk:
         if heard.verdict.speaker == "teammate":
             self._heard_at[self.board.roster.by_id[message.sender]] = heard.at
             if message.text.startswith(wording.STATUS_HEADING):
+                if question := self._unanswered.get(place):
+                    self._answered_by_teammate.append((question, message.text))
                 self._withdraw(place)
         elif command.kind == Kind.COMMAND and command.verb == "status":
             private_chat = message.chat if message.private else ""
@@ -47,6 +51,8 @@ class StatusDesk:
             self._unanswered[place] = self._latest[place] = question
 
     def run_round(self) -> None:
+        while self._answered_by_teammate:
+            self._add_to(*self._answered_by_teammate.popleft())
         for place, question in list(self._unanswered.items()):
             before_me = [] if question.private_chat else self._before_me
             delay = len(before_me) * TURN_TO_SPEAK
@@ -59,6 +65,15 @@ class StatusDesk:
         self._unanswered.pop(place, None)
         if question := self._latest.pop(place, None):
             self.board.journal.drop(OutboxPost(key=question.key))
+
+    def _add_to(self, question: Question, answer: str) -> None:
+        """No teammate knows of the tasks that I work on alone."""
+        board = self.board
+        mine = (task for task in board.open_tasks() if task.is_mine and task.id not in answer)
+        if alone := [task for task in mine if not task.handoffs]:
+            words = wording.left_out(board.me, alone, board.is_paused, time.time())
+            key, text = f"{question.key}.more", as_text(self.team, words)
+            board.journal.save(plain_post(self.team, key, text, question.topic, ""))
 
     def _answer(self, question: Question, before_me: list[str]) -> None:
         silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]

@@ -14,6 +14,7 @@ QUESTION_ROOM = 100
 MOST_CARD_ROWS = 5
 MOST_STATUS_ROWS = 2  # for each task
 MOST_LISTED = 8  # open tasks
+MOST_ADDED = 5  # so that they fit into one post
 MOST_FINISHED = 3
 
 STATUS_HEADING = "📋 Team status"
@@ -66,19 +67,31 @@ def team_status(
     head = [f"{STATUS_HEADING}: {count}"]
     head += [PAUSED] if paused else []
     head += [f"⚠️ Not answering, and may be down: {', '.join(down)}"] if down else []
-    blocks = [head]
+    blocks = [head, *_task_blocks(tasks, paused, private_chat, now, most_listed)]
+    if finished:
+        rows = [_finished_row(task, private_chat, now) for task in finished[:MOST_FINISHED]]
+        blocks.append(["Last finished:", *rows])
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def left_out(agent: str, tasks: Sequence[Task], paused: bool, now: float) -> str:
+    """What an agent adds to a teammate's status."""
+    head = [f"📋 {agent} also has {_counted(len(tasks), 'open task')}"]
+    blocks = [head, *_task_blocks(tasks, paused, "", now, MOST_ADDED)]
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def _task_blocks(
+    tasks: Sequence[Task], paused: bool, private_chat: str, now: float, most_listed: int
+) -> Iterator[list[str]]:
     needing_person_first = sorted(tasks, key=lambda task: not task.waiting)
     for task in needing_person_first[:most_listed]:
         task = task.as_shown_in(private_chat)
         rows = _at_most(MOST_STATUS_ROWS, list(_activities(task, paused, now)))
         age = f"Open{_lasting(task.began_at, now)} · task {task.id}"
-        blocks.append([_headline(task, private_chat), age, *rows])
+        yield [_headline(task, private_chat), age, *rows]
     if len(tasks) > most_listed:
-        blocks.append([f"…and {len(tasks) - most_listed} more"])
-    if finished:
-        rows = [_finished_row(task, private_chat, now) for task in finished[:MOST_FINISHED]]
-        blocks.append(["Last finished:", *rows])
-    return "\n\n".join("\n".join(block) for block in blocks)
+        yield [f"…and {len(tasks) - most_listed} more"]
 
 
 def ending(task: Task) -> str:

@@ -14,10 +14,10 @@ from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.hosts.acp.client import Client, GiveUp
 from teamwire.hosts.acp.exchange import Exchange, tokens_in
-from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.quirks import Quirks
 from teamwire.hosts.acp.wire import Refused
 from teamwire.hosts.listening.child import Broken, GaveUp
+from teamwire.hosts.listening.folders import Folders
 from teamwire.hosts.listening.program import Outcome, Program, with_scripts
 from teamwire.hosts.listening.prompt import Prompt, after
 from teamwire.hosts.shapes import text_at

@@ -11,11 +11,11 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.version import VERSION
 from teamwire.hosts import send_server
-from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Untold
 from teamwire.hosts.acp.quirks import ASKING_MODES, Quirks
 from teamwire.hosts.acp.wire import Connection, Refused
 from teamwire.hosts.listening.child import Broken, Child, scratch_file
+from teamwire.hosts.listening.folders import Folders
 from teamwire.hosts.listening.program import CommandLine
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.pacing.calls import Account

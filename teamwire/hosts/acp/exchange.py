@@ -6,8 +6,8 @@ import math
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.hosts.acp import permissions
-from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.quirks import FAIL_WITHOUT_USAGE, SECONDS_OF_PATIENCE, Quirks
+from teamwire.hosts.listening.folders import Folders
 from teamwire.hosts.listening.prompt import Prompt
 from teamwire.hosts.shapes import merged, record_at, text_at, value_at
 from teamwire.protocol.consent import is_yes

@@ -3,8 +3,8 @@
 import json
 
 from teamwire.core.store import Record
-from teamwire.hosts.acp.folders import Folders, is_inside
 from teamwire.hosts.listening.approvals import COMMANDS
+from teamwire.hosts.listening.folders import Folders, is_inside
 from teamwire.hosts.send_server import SERVER_NAME
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
 from teamwire.hosts.tool import TOOL

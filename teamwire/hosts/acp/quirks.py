@@ -12,8 +12,8 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.settings import Settings, setting_name
 from teamwire.core.store import Record
 from teamwire.hosts.acp import providers
-from teamwire.hosts.acp.folders import Folders
 from teamwire.hosts.acp.providers import Environment, Provider, Untold, json_variable
+from teamwire.hosts.listening.folders import Folders
 from teamwire.hosts.listening.program import CommandLine, command_line
 from teamwire.hosts.shapes import list_at, merged, record_at, value_at
 

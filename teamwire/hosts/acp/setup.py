@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts.acp.folders import WORK
 from teamwire.hosts.acp.providers import Provider, Untold
 from teamwire.hosts.acp.quirks import ASKING_MODES, Quirks
+from teamwire.hosts.listening.folders import WORK
 from teamwire.hosts.listening.program import command_line
 from teamwire.hosts.listening.setup import ListenerSetup
 from teamwire.hosts.setup import ModelAccount

@@ -4,16 +4,19 @@ import json
 from contextlib import suppress
 from http import HTTPStatus
 
+from teamwire.core.errors import TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.hosts.listening.approvals import COMMANDS
 from teamwire.hosts.listening.child import Broken, GaveUp
+from teamwire.hosts.listening.folders import check_attaching
+from teamwire.hosts.listening.program import home_of
 from teamwire.hosts.listening.prompt import Prompt
 from teamwire.hosts.openclaw.gateway import Gateway
 from teamwire.hosts.openclaw.settings import commands_to_ask_about
 from teamwire.hosts.shapes import list_at, record_at, text_at, value_at
-from teamwire.hosts.tool import TOOL, call_tool
+from teamwire.hosts.tool import TOOL, call_tool, refusal
 from teamwire.protocol.consent import is_yes
 
 PLUGIN_PATH = "/teamwire"
@@ -87,8 +90,12 @@ class Exchange:
         arguments: Record = {}
         with suppress(ValueError, RecursionError):
             arguments = record_at(json.loads(text_at(call, "function", "arguments")))
-        summary = call_tool(self.team, arguments, self.prompt.turn.id).summary
-        content = _in_its_words(summary)
+        try:
+            check_attaching(self.team, arguments, self.prompt.turn.id, home_of(self.team))
+            outcome = call_tool(self.team, arguments, self.prompt.turn.id)
+        except (TeamError, OSError) as error:
+            outcome = refusal(error)
+        content = _in_its_words(outcome.summary)
         return {"role": "tool", "tool_call_id": text_at(call, "id"), "content": content}
 
     def _attend(self) -> bool:

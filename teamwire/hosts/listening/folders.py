@@ -1,4 +1,4 @@
-"""The places that an ACP agent is given."""
+"""The places that an agent under the listener is given, and may attach files from."""
 
 import contextlib
 import os
@@ -8,9 +8,11 @@ from typing import NamedTuple, Self
 from teamwire.attachments import Attachments
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.files import make_folder, make_private
+from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.forwarding import what_woke
 from teamwire.hosts.listening.program import home_of
+from teamwire.hosts.tool import paths_to_attach
 from teamwire.protocol.consent import is_yes
 from teamwire.protocol.records import PERSON, Kind, Sent, key_of
 from teamwire.sender import Sender, reachable_peer, send
@@ -42,18 +44,18 @@ class Folders(NamedTuple):
             make_private(self.work)
 
 
-def check_attaching(team: Team, peer: str, paths: list[str], turn_id: str) -> None:
+def check_attaching(team: Team, arguments: Record, turn_id: str, *more: Path) -> None:
     """The send tool runs unasked and outside any sandbox, so it asks the person itself."""
     folders = Folders.of(team)
-    own = folders.work, folders.shared, folders.received
+    own = folders.work, folders.shared, folders.received, *more
     outside = []
-    for path in (os.path.abspath(os.path.expanduser(path)) for path in paths):
+    for path in map(os.path.abspath, map(os.path.expanduser, paths_to_attach(arguments))):
         if not any(is_inside(path, folder) for folder in own):
             Attachments(team).add(path, must_go=True)  # nobody is asked for what cannot go
             outside.append(os.path.realpath(path))
     if not outside:
         return
-    peer = reachable_peer(team, peer)
+    peer = reachable_peer(team, str(arguments.get("peer") or ""))
     question = MAY_I_ATTACH.format("you" if peer == PERSON else peer, "\n".join(sorted(outside)))
     if not _was_woken_by_yes(team, turn_id, question):
         send(team, PERSON, question, kind="ask", turn_id=turn_id)
