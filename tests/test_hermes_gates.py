@@ -94,10 +94,10 @@ def test_the_fallback_keeps_order_and_sees_a_turn_die_or_stop(hermes_team):
     team.say("and one of mine", to="pine")
     time.sleep(1)
     go_on.set()
-    team.wait_for_post("pine", "done: job 3")
+    wait_until(lambda: team.posts("pine").count("done: mine") == 2, what="both of the person's")
     answers = [post.splitlines()[-1] for post in results_of(team, "pine")]
     assert answers == [f"done: job {number}" for number in range(4)]
-    assert len(team.turns("pine")) == 6 and "one of mine" in team.turns("pine")[1]
+    assert len(team.turns("pine")) == 6 and "one of mine" in team.turns("pine")[5]
 
     send_by_hand(team, "oak", "pine", "slow")
     wait_until(lambda: team.turns("pine")[-1].endswith("slow"))
