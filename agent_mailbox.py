@@ -293,9 +293,11 @@ SECRET_SHAPES = {
     ),
     "a PuTTY key": r"PuTTY-User-Key-File-\d: .*(?:\n(?:[\w-]+: .*|[\w+/=]+\r?(?!.)))*+",
     "an API key": (
-        r"(?<![\w-])(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
+        r"(?<![A-Za-z0-9-])(?![\w-]{0,16}[xX]{12})"
+        r"(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
         r"|(?:sk-(?:ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abeprs]-|xapp-\d|pypi-AgE"
         r"|nvapi-|pplx-|tvly-|GOCSPX-|ya29\.|AGE-SECRET-KEY-1)[\w-]{20}"
+        r"|SG\.[\w-]{22}\.[\w-]{43}"
         r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b|[0-9a-f]{32}\.[A-Za-z0-9]{16}\b)[\w-]*"
     ),
     "a JSON web token": r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
@@ -303,27 +305,33 @@ SECRET_SHAPES = {
         r"/(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/\w+/([\w/-]{20,})"
     ),
 }
+ESCAPES = r"\\[nrt]|\[[\d;]{1,12}m"  # of JSON and of colours, which end a word as a space does
 # What these find is a secret only if it is a real value, and no word, name or placeholder.
 PASSWORD_IN_ADDRESS = r"://[\w.%+-]{0,64}:([^\s/@,]{6,200})@"
 AUTHORIZATION = r"(?:Bearer|bearer|Basic) ([\w.~+/-]{20,}+=*)"
 ASSIGNMENT_TO_SECRET = (
-    r"(?:KEY|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
+    r"(?:KEY(?:_BASE)?|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
     r"|PASS(?:WORD|WD|PHRASE)?|Password|pass(?:word|wd|phrase))"
-    r"(?P<sign>\\?[\"'*`]{0,3}[ \t]{0,40}[:=](?:\*\*)?[ \t]{0,40})"
-    r"(?P<quote>\\?[\"'`])?(?P<value>(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+)"
+    r"(?P<sign>\\?[\"'*`]{0,3}\]?[ \t]{0,40}(?:: \w{1,20} =|=>|:=|[:=])(?:\*\*)?[ \t]{0,40})"
+    r"(?P<quote>\\?[\"'`])?"
+    r"(?P<value>(?(quote)[^\s\"'`\\]{6,}+|(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+))"
 )
 
 SURE_NAME = (
-    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key"
+    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key(?:_base)?"
     r"|(?:api|access|auth|refresh|bot|session)[_-]?token|secret|passw(?:or)?d|passphrase|_pass)$"
 )
 LIKELY_NAME = r"^(?:.*_)?(?:KEY|TOKEN|PAT|WEBHOOK(?:_URL)?)$|_PWD$|^(?:key|token)$"
 PUBLIC_NAME = r"(?i)public|publishable|anon_key|site_key|gpg_key|session_key|cache_key"
 NO_VALUE = (
-    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$[A-Za-z_]+$|[$%][({]|\.\.\.|\*\*\*"
-    r"|(?i:your|change.?me|^(?:\w{1,9}[_-])?x+$)"
+    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$(?:[A-Za-z_]+|[A-Z][A-Z\d_]+)$|[$%][({]|\.\.\.|\*\*\*"
+    r"|(?i:your|change.?me|^(?:\w{1,9}[_-]){0,2}x+$)"
 )
-SAMPLE_VALUE = r"(?i)p.ssw.rd|placeholder|dummy|redacted|^example|^test|^not?-|^lm.studio"
+SAMPLE_VALUE = (
+    r"(?i)p.ssw.rd|placeholder|dummy|redacted"
+    r"|^(?:example|test|not?-|lm.studio|develop|localhost|postgres|production)"
+)
+ADDRESS_OR_MEASURE = r"\w+://.*|[a-z\d_.-]*+(?:/[a-z\d_.-]++)++(?::\d+)?|\d+[-+][a-z]+"
 ONLY_WORDS = r"(?:[A-Z]?[a-z]{2,23}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])|[\W_])*+"
 EXPRESSION = (
     r"[\W_]{0,2}[A-Za-z_][\w.?]*+[(\[<]|[\w.]++[)\]}:]+$|\w++\??\.[A-Za-z_]\w{0,30}(?:\W|$)"
@@ -404,8 +412,9 @@ def _secrets(text: str, known: Known) -> Iterator[Found]:
         for form in value, "\0".join(value):  # the second is UTF-16 that was read bytewise
             if form in text:
                 yield from ((*found.span(), kind) for found in re.finditer(re.escape(form), text))
+    spaced = re.sub(ESCAPES, lambda escape: " " * len(escape[0]), text)
     for kind, pattern in SECRET_SHAPES.items():
-        for found in re.finditer(pattern, text, re.ASCII):
+        for found in re.finditer(pattern, spaced, re.ASCII):
             yield *found.span(found.lastindex or 0), kind
     for found in re.finditer(PASSWORD_IN_ADDRESS, text):
         if _is_real(found[1]):
@@ -421,7 +430,8 @@ def _secrets(text: str, known: Known) -> Iterator[Found]:
 def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """Each name like a secret's that is given a real value, in any language of settings."""
     for found in re.finditer(ASSIGNMENT_TO_SECRET, text):
-        name = re.split(r"[^\w-]", text[max(0, found.start() - 40) : found.start("sign")])[-1]
+        before = text[max(0, found.start() - 40) : found.start("sign")]
+        name = re.split(r"[^\w-]", before.replace("API ", "API_"))[-1]
         if _is_named_secret(name) and _is_real(found["value"]):
             yield name, found
 
@@ -436,18 +446,20 @@ def _is_real(value: str) -> bool:
     if len(value) < SHORTEST_SECRET or re.search(NO_VALUE, value):
         return False
     is_common = len(value) < SHORTEST_TOKEN or re.search(SAMPLE_VALUE, value)
-    return not (is_common and re.fullmatch(ONLY_WORDS, value))
+    return not (is_common and (value.isdecimal() or re.fullmatch(ONLY_WORDS, value)))
 
 
 def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
     """Code is full of names and sample passwords, so there a value must look random."""
-    is_code = not is_quoted and re.match(EXPRESSION, value)
+    is_code = (not is_quoted and re.match(EXPRESSION, value)) or re.fullmatch(
+        ADDRESS_OR_MEASURE, value
+    )
     if is_code or not value.isascii() or re.fullmatch(ONLY_WORDS, value):
         return False
     if not re.search(SURE_NAME, name):
         return name.isupper() and len(value) >= 16 and _is_random(value)
     if name.isupper() or not (is_quoted or value.isidentifier()):
-        return len(value) >= 8
+        return len(value) >= 8 and (_is_random(value) or not re.search(SAMPLE_VALUE, value))
     return len(value) >= 12 and _is_random(value) and not re.search(SAMPLE_VALUE, value)
 
 

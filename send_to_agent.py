@@ -109,9 +109,11 @@ SECRET_SHAPES = {
     ),
     "a PuTTY key": r"PuTTY-User-Key-File-\d: .*(?:\n(?:[\w-]+: .*|[\w+/=]+\r?(?!.)))*+",
     "an API key": (
-        r"(?<![\w-])(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
+        r"(?<![A-Za-z0-9-])(?![\w-]{0,16}[xX]{12})"
+        r"(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
         r"|(?:sk-(?:ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abeprs]-|xapp-\d|pypi-AgE"
         r"|nvapi-|pplx-|tvly-|GOCSPX-|ya29\.|AGE-SECRET-KEY-1)[\w-]{20}"
+        r"|SG\.[\w-]{22}\.[\w-]{43}"
         r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b|[0-9a-f]{32}\.[A-Za-z0-9]{16}\b)[\w-]*"
     ),
     "a JSON web token": r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
@@ -119,27 +121,33 @@ SECRET_SHAPES = {
         r"/(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/\w+/([\w/-]{20,})"
     ),
 }
+ESCAPES = r"\\[nrt]|\[[\d;]{1,12}m"  # of JSON and of colours, which end a word as a space does
 # What these find is a secret only if it is a real value, and no word, name or placeholder.
 PASSWORD_IN_ADDRESS = r"://[\w.%+-]{0,64}:([^\s/@,]{6,200})@"
 AUTHORIZATION = r"(?:Bearer|bearer|Basic) ([\w.~+/-]{20,}+=*)"
 ASSIGNMENT_TO_SECRET = (
-    r"(?:KEY|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
+    r"(?:KEY(?:_BASE)?|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
     r"|PASS(?:WORD|WD|PHRASE)?|Password|pass(?:word|wd|phrase))"
-    r"(?P<sign>\\?[\"'*`]{0,3}[ \t]{0,40}[:=](?:\*\*)?[ \t]{0,40})"
-    r"(?P<quote>\\?[\"'`])?(?P<value>(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+)"
+    r"(?P<sign>\\?[\"'*`]{0,3}\]?[ \t]{0,40}(?:: \w{1,20} =|=>|:=|[:=])(?:\*\*)?[ \t]{0,40})"
+    r"(?P<quote>\\?[\"'`])?"
+    r"(?P<value>(?(quote)[^\s\"'`\\]{6,}+|(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+))"
 )
 
 SURE_NAME = (
-    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key"
+    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key(?:_base)?"
     r"|(?:api|access|auth|refresh|bot|session)[_-]?token|secret|passw(?:or)?d|passphrase|_pass)$"
 )
 LIKELY_NAME = r"^(?:.*_)?(?:KEY|TOKEN|PAT|WEBHOOK(?:_URL)?)$|_PWD$|^(?:key|token)$"
 PUBLIC_NAME = r"(?i)public|publishable|anon_key|site_key|gpg_key|session_key|cache_key"
 NO_VALUE = (
-    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$[A-Za-z_]+$|[$%][({]|\.\.\.|\*\*\*"
-    r"|(?i:your|change.?me|^(?:\w{1,9}[_-])?x+$)"
+    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$(?:[A-Za-z_]+|[A-Z][A-Z\d_]+)$|[$%][({]|\.\.\.|\*\*\*"
+    r"|(?i:your|change.?me|^(?:\w{1,9}[_-]){0,2}x+$)"
 )
-SAMPLE_VALUE = r"(?i)p.ssw.rd|placeholder|dummy|redacted|^example|^test|^not?-|^lm.studio"
+SAMPLE_VALUE = (
+    r"(?i)p.ssw.rd|placeholder|dummy|redacted"
+    r"|^(?:example|test|not?-|lm.studio|develop|localhost|postgres|production)"
+)
+ADDRESS_OR_MEASURE = r"\w+://.*|[a-z\d_.-]*+(?:/[a-z\d_.-]++)++(?::\d+)?|\d+[-+][a-z]+"
 ONLY_WORDS = r"(?:[A-Z]?[a-z]{2,23}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])|[\W_])*+"
 EXPRESSION = (
     r"[\W_]{0,2}[A-Za-z_][\w.?]*+[(\[<]|[\w.]++[)\]}:]+$|\w++\??\.[A-Za-z_]\w{0,30}(?:\W|$)"
@@ -224,8 +232,9 @@ def _secrets(text: str, known: Known) -> Iterator[Found]:
         for form in value, "\0".join(value):  # the second is UTF-16 that was read bytewise
             if form in text:
                 yield from ((*found.span(), kind) for found in re.finditer(re.escape(form), text))
+    spaced = re.sub(ESCAPES, lambda escape: " " * len(escape[0]), text)
     for kind, pattern in SECRET_SHAPES.items():
-        for found in re.finditer(pattern, text, re.ASCII):
+        for found in re.finditer(pattern, spaced, re.ASCII):
             yield *found.span(found.lastindex or 0), kind
     for found in re.finditer(PASSWORD_IN_ADDRESS, text):
         if _is_real(found[1]):
@@ -241,7 +250,8 @@ def _secrets(text: str, known: Known) -> Iterator[Found]:
 def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """Each name like a secret's that is given a real value, in any language of settings."""
     for found in re.finditer(ASSIGNMENT_TO_SECRET, text):
-        name = re.split(r"[^\w-]", text[max(0, found.start() - 40) : found.start("sign")])[-1]
+        before = text[max(0, found.start() - 40) : found.start("sign")]
+        name = re.split(r"[^\w-]", before.replace("API ", "API_"))[-1]
         if _is_named_secret(name) and _is_real(found["value"]):
             yield name, found
 
@@ -256,18 +266,20 @@ def _is_real(value: str) -> bool:
     if len(value) < SHORTEST_SECRET or re.search(NO_VALUE, value):
         return False
     is_common = len(value) < SHORTEST_TOKEN or re.search(SAMPLE_VALUE, value)
-    return not (is_common and re.fullmatch(ONLY_WORDS, value))
+    return not (is_common and (value.isdecimal() or re.fullmatch(ONLY_WORDS, value)))
 
 
 def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
     """Code is full of names and sample passwords, so there a value must look random."""
-    is_code = not is_quoted and re.match(EXPRESSION, value)
+    is_code = (not is_quoted and re.match(EXPRESSION, value)) or re.fullmatch(
+        ADDRESS_OR_MEASURE, value
+    )
     if is_code or not value.isascii() or re.fullmatch(ONLY_WORDS, value):
         return False
     if not re.search(SURE_NAME, name):
         return name.isupper() and len(value) >= 16 and _is_random(value)
     if name.isupper() or not (is_quoted or value.isidentifier()):
-        return len(value) >= 8
+        return len(value) >= 8 and (_is_random(value) or not re.search(SAMPLE_VALUE, value))
     return len(value) >= 12 and _is_random(value) and not re.search(SAMPLE_VALUE, value)
 
 
@@ -2075,6 +2087,21 @@ SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sen
 
 
 # ==================================================================================================
+# teamwire/protocol/consent.py
+# Whether a person's reply agrees. The whole reply counts, since "yes, but not that" does not.
+# ==================================================================================================
+
+
+def asking_turn_id(task: str) -> str:
+    return digest("consent", task)
+
+
+def asks_consent(question: Sent) -> bool:
+    """The keeper's own question, whether a private task may go to the group."""
+    return question.turn == asking_turn_id(question.task)
+
+
+# ==================================================================================================
 # teamwire/protocol/wording.py
 # What a model is told. It acts on these words, so each says what to do next.
 # ==================================================================================================
@@ -2089,6 +2116,10 @@ NEXT_STEPS = {
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
+ONLY_A_YES = (
+    "your handoffs wait until the person uses Reply on that question, with yes or no. "
+    "Tell them so, and do not send them again."
+)
 MOST_LISTED = 10
 NEXT_STEPS_FOR_PERSON = {
     Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
@@ -2951,7 +2982,7 @@ class Attachments:
         real = Path(os.path.realpath(os.path.expanduser(path)))
         name = real.name if is_folder else Path(path).name
         self._added.add(str(real))
-        if reason := _private_name(real.name) or why_private(name, content, self.known):
+        if reason := _private_name(str(real)) or why_private(name, content, self.known):
             if must_go:
                 raise Refused(f"{path} {reason}. Send a copy with placeholders, or only its path.")
             self.left_out.append(f"{name} ({reason})")
@@ -3845,7 +3876,8 @@ class Sender:
             self.journal.save(message)  # the keeper asks
             raise NotDelivered(
                 "this task began in a private chat, so it waits until the person lets it go to "
-                f"the group. {advice_after_unconfirmed(message.receiver, has_keeper=True)}"
+                "the group. It is saved, and will be posted then. "
+                "Send anything else that you need, and end your turn."
             )
         if not consent.is_given:
             self.team.store.upload_path(message.key).unlink(missing_ok=True)
@@ -4016,6 +4048,8 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
     team = local_team(team)
     sender = Sender(team)
     request = _request_meant(sender, peer_named(team, peer), request_id)
+    if asks_consent(request):
+        raise ConfigError(ONLY_A_YES)
     note = cancel_note(request, time.time())
     if request.is_for_person:
         word_as_withdrawn_question(note, request)
@@ -4023,7 +4057,8 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
         return sender.rehearse(note).to_dict()
     sender.journal.cancel(Cancel(key=request.key, by="asker"))
     note = sender.as_recorded(note)
-    sender.post_once(note, None)
+    if not request.needs_consent:  # else the group has never heard of it
+        sender.post_once(note, None)
     if not sender.has_keeper:  # which would wait for the peer's word that it has stopped
         sender.journal.apply(request, Event.CANCELLED)
     return note.to_dict()

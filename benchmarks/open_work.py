@@ -30,7 +30,7 @@ class IdleHost:
     def is_idle(self, conversation: Conversation) -> bool:
         return True
 
-    def start(self, turn: Record, item: Record, text: str) -> bool:
+    def start(self, turn: Record, item: Record, text: str) -> None:
         raise SystemExit("Nothing here should start a turn.")
 
 

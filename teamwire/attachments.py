@@ -44,7 +44,7 @@ class Attachments:
         real = Path(os.path.realpath(os.path.expanduser(path)))
         name = real.name if is_folder else Path(path).name
         self._added.add(str(real))
-        if reason := _private_name(real.name) or why_private(name, content, self.known):
+        if reason := _private_name(str(real)) or why_private(name, content, self.known):
             if must_go:
                 raise Refused(f"{path} {reason}. Send a copy with placeholders, or only its path.")
             self.left_out.append(f"{name} ({reason})")

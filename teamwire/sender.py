@@ -382,7 +382,8 @@ class Sender:
             self.journal.save(message)  # the keeper asks
             raise NotDelivered(
                 "this task began in a private chat, so it waits until the person lets it go to "
-                f"the group. {advice_after_unconfirmed(message.receiver, has_keeper=True)}"
+                "the group. It is saved, and will be posted then. "
+                "Send anything else that you need, and end your turn."
             )
         if not consent.is_given:
             self.team.store.upload_path(message.key).unlink(missing_ok=True)

@@ -6,10 +6,11 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.store import Record
 from teamwire.core.team import Team, local_team
 from teamwire.protocol.cancelling import cancel_note
+from teamwire.protocol.consent import asks_consent
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import word_as_withdrawn_question
 from teamwire.protocol.records import Cancel, Kind, Sent, key_of
-from teamwire.protocol.wording import list_of_requests
+from teamwire.protocol.wording import ONLY_A_YES, list_of_requests
 from teamwire.sender import Sender, peer_named
 
 
@@ -18,6 +19,8 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
     team = local_team(team)
     sender = Sender(team)
     request = _request_meant(sender, peer_named(team, peer), request_id)
+    if asks_consent(request):
+        raise ConfigError(ONLY_A_YES)
     note = cancel_note(request, time.time())
     if request.is_for_person:
         word_as_withdrawn_question(note, request)
@@ -25,7 +28,8 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
         return sender.rehearse(note).to_dict()
     sender.journal.cancel(Cancel(key=request.key, by="asker"))
     note = sender.as_recorded(note)
-    sender.post_once(note, None)
+    if not request.needs_consent:  # else the group has never heard of it
+        sender.post_once(note, None)
     if not sender.has_keeper:  # which would wait for the peer's word that it has stopped
         sender.journal.apply(request, Event.CANCELLED)
     return note.to_dict()

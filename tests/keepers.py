@@ -41,7 +41,6 @@ class Agent:
     def start(self, turn, item, text):
         self.turn = turn
         self.heard.append(text)
-        return True
 
     def step(self):
         updates = self.team.chat.take_updates(self.team.bots[self.name])

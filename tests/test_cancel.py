@@ -304,7 +304,7 @@ def test_a_task_is_open_while_an_order_that_wants_no_answer_is_at_work(crew, is_
     task = ask(crew, crew.oak, crew.elm, "Delete the drafts", kind="no-reply")["task"]
     finish(crew, crew.oak)
     crew.wait(20)
-    crew.say(f"/team cancel {task if is_named else ''}")
+    crew.say(f"/team cancel {task if is_named else ''}", to=None if is_named else "oak")
     crew.wait(30, step=1)
     assert crew.elm.stopped and not said(crew, "Nothing was cancelled")
     assert len(said(crew, "Cancelled: ")) == 1
@@ -464,7 +464,7 @@ def test_on_common_ground_it_ends_neither_of_two_such_tasks(any_crew):
 
     crew.pine.keeper.courier.answers.tell_person(Turn.from_dict(crew.pine.turn), "a1", "Roses.")
     finish(crew, crew.pine)
-    crew.say("/team cancel")
+    crew.say("/team cancel", to="oak" if crew.team.topics else None)
     crew.wait(30, step=1)
     assert len(crew.oak.stopped) == 1
 

@@ -119,6 +119,17 @@ def test_a_message_is_on_disk_before_telegram_is_told_and_outlasts_a_shutdown(he
     team.start("pine").wait_for_post("pine", "Did 11")
     assert last_lines(team, "pine") == jobs[:1] + jobs
 
+    stopping.clear()
+    send_by_hand(team, "oak", "pine", "build it")
+    wait_until(lambda: "build it" in last_lines(team, "pine"))
+    team.say("task 12", to="pine")
+    wait_until(lambda: "task 12" in waiting(team, "pine"))
+    team.gateways["pine"].kill()
+    stopping.set()
+    team.say("/stop", to="pine")  # which means the turn that was cut off
+    team.start("pine").wait_for_post("pine", "Did 12")
+    assert "A person stopped this" in wait_until(lambda: results_of(team, "pine"))[0]
+
 
 def test_hermes_reads_a_message_itself_and_its_answer_always_arrives(hermes_team, tmp_path):
     def script(call):

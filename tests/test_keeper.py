@@ -366,16 +366,6 @@ def test_a_hosts_pause_ends_with_its_notice_and_a_persons_does_not(crew):
     assert crew.pine.keeper.guard.paused()
 
 
-def test_a_start_that_the_host_turns_down_does_not_count(crew, monkeypatch):
-    with monkeypatch.context() as busy:
-        busy.setattr(crew.pine, "start", lambda turn, item, text: False)
-        ask(crew, crew.oak, crew.pine, "build it")
-        crew.wait(10 * MOST_STARTS)
-    crew.settle()
-    (heard,) = crew.pine.heard
-    assert "may have started" not in heard
-
-
 def test_an_agent_that_missed_the_resume_is_reported(crew):
     crew.say("/team pause")
     crew.pine.deaf = True

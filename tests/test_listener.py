@@ -572,13 +572,6 @@ def test_only_an_answer_for_a_person_rings(team, listen):
     assert is_silent["from oak"] and not is_silent["from me"]
 
 
-def test_no_token_is_in_an_answer_for_a_person(team, listen):
-    listen(team, "echo Here:; grep BOT_TOKEN $AGENTS_ENV")
-    team.chat.say(PERSON, "show me", topic=team.topics["pine"])
-    [post] = wait_until(lambda: posts_by(team, "pine"))
-    assert post["text"].startswith("Here:") and "standin" not in post["text"]
-
-
 @pytest.mark.parametrize("asker", ["person", "oak"])
 def test_the_answer_of_a_cancelled_turn_is_dropped(team, patched, asker):
     """The cancel comes when the command has already answered."""

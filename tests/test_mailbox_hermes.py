@@ -8,7 +8,7 @@ from agent_mailbox import Mailbox
 from tests.hermes import HERMES_MARKS, wait_until
 from tests.standins.model import ToolCall
 from tests.test_mailbox_git import git, two_clones
-from tests.test_mailbox_mcp import http_server, tools_of
+from tests.test_mailbox_mcp import http_server, tools_of, with_token
 
 pytestmark = HERMES_MARKS
 
@@ -46,7 +46,7 @@ def test_task_reply_and_answer(hermes_team, tmp_path):
 
     def tool(name, **arguments):
         async def call_it():
-            async with tools_of(url) as call:
+            async with tools_of(with_token(url)) as call:
                 return await call(name, **arguments)
 
         return asyncio.run(call_it())

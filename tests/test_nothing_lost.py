@@ -3,14 +3,19 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
+from teamwire.agent.keeper import Conversation
+from teamwire.hosts.hermes.plugin.approvals import Approvals
+from teamwire.hosts.hermes.plugin.commands import Commands
 from teamwire.protocol.budgets import count_wakes, reason_to_hold
 from teamwire.protocol.records import Counters
-from tests.keepers import Keepers, ask, finish
+from tests.keepers import Keepers, ask, finish, last_lines
 from tests.simulation import Killed
+from tests.teams import PERSON
 
 ROOM = {"TEAM_POSTS_PER_MINUTE": 1000}
 
@@ -107,3 +112,76 @@ def test_by_default_that_spares_a_job_that_runs_every_five_minutes(team, seconds
         count_wakes(counters, [str(count)], budget, now)
         now, count = now + seconds_apart, count + 1
     assert count == wakes
+
+
+def test_a_persons_answer_keeps_its_place_among_their_words(crew):
+    crew.oak.runs_side_by_side = True
+    crew.say("Make the site", to="oak")
+    crew.oak.send("person", "Which domain?", kind="ask")
+    question = crew.team.chat.messages[-1]
+    crew.pine.send("oak", "A job for later")
+    crew.say("use a.com", to="oak", reply_to=question)
+    crew.say("no wait, b.com", to="oak")
+    for _ in range(3):
+        finish(crew, crew.oak)
+    assert last_lines(crew.oak)[1:] == ["use a.com", "no wait, b.com", "A job for later"]
+
+
+def test_the_answer_of_a_turn_that_ran_again_is_kept_too(crew):
+    crew.say("How many?", to="oak")
+    crew.oak.keeper.back_up_answer(crew.oak.turn, "First answer")
+    crew.oak.restart()
+    crew.wait(10, step=2)
+    keeper = crew.oak.keeper
+    keeper.release_answer(keeper.back_up_answer(crew.oak.turn, "Second answer"), was_posted=False)
+    crew.wait(60)
+    assert len(crew.posts("Second answer")) == 1
+
+
+def test_a_loop_of_background_reports_ends_at_the_budget(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_TASK_BUDGET=3)
+    crew.say("Watch it", to="oak")
+    while crew.oak.turn and len(crew.oak.heard) < 20:
+        crew.oak.keeper.admit_report(crew.oak.turn, "The job has ended.")
+        finish(crew, crew.oak)
+    crew.wait(60)
+    assert len(crew.oak.heard) == 4 and crew.posts("TEAM_TASK_BUDGET")
+    crew.say("/team resume")
+    assert len(crew.oak.heard) == 5
+
+
+def test_a_bare_cancel_outlasts_a_restart(crew):
+    crew.say("Make the page", to="oak")
+    crew.say("/team cancel", to="oak")
+    crew.say("Count the files", to="oak")
+    crew.oak.restart()
+    crew.wait(30, step=1)
+    assert last_lines(crew.oak) == ["Make the page", "Count the files"]
+    assert not crew.oak.keeper.team.store.all("undecided")
+
+
+def test_a_bare_cancel_from_elsewhere_guesses_at_no_lone_task(crew):
+    crew.say("Write a poem", to="pine")
+    crew.say("Make the page", to="oak")
+    crew.pine.send("person", "I am on it.")
+    crew.say("/team cancel")
+    crew.wait(30, step=1)
+    assert not (crew.oak.stopped or crew.pine.stopped) and crew.posts("Nothing was cancelled")
+
+
+def stop_by(user, crew, command="stop"):
+    source = SimpleNamespace(user_id=str(user), chat_id="5", thread_id=None)
+    event = SimpleNamespace(source=source, get_command=lambda: command, message_id="9999")
+    Commands(crew.oak.keeper, Approvals(crew.oak.keeper)).take(event)
+    crew.wait(10)
+
+
+def test_hermess_stop_spares_another_persons_session(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_HUMANS=f"{PERSON},43")
+    crew.say("Make the page", to="oak")
+    session = {"place": "theirs", "chat_id": "5", "thread_id": None, "user_id": str(PERSON)}
+    crew.oak.turn = crew.oak.keeper.move_turn(crew.oak.turn, Conversation("theirs", session))
+    stop_by(43, crew, "new")
+    assert not crew.oak.stopped
+    stop_by(PERSON, crew)
+    assert crew.oak.stopped

@@ -5,6 +5,8 @@ import json
 import pytest
 
 import send_to_agent
+from teamwire.agent.keeper import Conversation
+from teamwire.hosts.tool import call_tool
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 
@@ -188,3 +190,68 @@ def test_its_words_stay_out_of_every_agents_status_and_notices(watched):
         crew
     )
     assert in_group(crew).count("dismissal") == handed_on
+
+
+def use_tool(crew, **arguments):
+    outcome = call_tool(crew.oak.keeper.team, arguments, crew.oak.turn["id"])
+    crew.settle()
+    return outcome
+
+
+def test_a_forward_with_words_waits_whole(watched):
+    confide(watched, ORDER)
+    use_tool(watched, peer="pine", kind="forward", text="Please be kind.")
+    finish(watched, watched.oak)
+    confide(watched, "yes")
+    watched.wait(60)
+    (heard,) = watched.pine.heard
+    assert ORDER in heard and "Please be kind." in heard
+
+
+def test_the_agent_cannot_take_the_question_for_answered(watched):
+    confide(watched, ORDER)
+    hand_on(watched)
+    finish(watched, watched.oak)
+    confide(watched, "Well, if you must")
+    assert "uses Reply on that question" in watched.oak.heard[-1]
+    assert not use_tool(watched, peer="person", kind="cancel").ok
+    finish(watched, watched.oak)
+    confide(watched, "Sure, go ahead")
+    assert last_lines(watched.pine) == ["Draft the dismissal"]
+
+
+def test_a_withdrawn_handoff_leaves_no_trace_and_the_next_one_asks_again(watched):
+    confide(watched, ORDER)
+    hand_on(watched)
+    assert use_tool(watched, peer="pine", kind="cancel").ok
+    watched.wait(60)
+    assert in_group(watched) == "[]" and not watched.oak.keeper.guard.journal.awaited()
+    hand_on(watched, "Draft a reference")
+    confide(watched, "yes", reply_to=questions(watched)[-1])
+    assert last_lines(watched.pine) == ["Draft a reference"]
+
+
+@pytest.mark.parametrize(("reply", "result"), [("yes", "It is Ann"), ("no", "kept there")])
+def test_a_teammate_that_waits_for_a_private_answer_is_not_failed_meanwhile(watched, reply, result):
+    request = ask(watched, watched.pine, watched.oak, "Who is leaving?")
+    finish(watched, watched.oak)
+    confide(watched, "Confidential: it is Ann")
+    use_tool(watched, peer="pine", id=request["id"], text="It is Ann")
+    finish(watched, watched.oak)
+    watched.wait(3 * 3600, step=120)
+    assert not watched.pine.heard and "may be down" not in in_group(watched)
+    confide(watched, reply)
+    watched.wait(60)
+    assert result in watched.pine.heard[0] and ("Ann" in in_group(watched)) == (reply == "yes")
+
+
+def test_a_guest_is_asked_too_also_in_a_turn_that_the_host_began(crew):
+    crew.team.chat.bystanders = 1
+    as_guest = {"private_to": crew.team.bots["oak"]}
+    crew.team.chat.say(777, "hello", **as_guest)
+    conversation = Conversation("guest", {"place": "guest"})
+    crew.oak.turn = crew.oak.keeper.begin_turn(conversation, "following up", private_chat="777")
+    hand_on(crew)
+    crew.team.chat.say(777, "yes", reply_to=questions(crew)[0], **as_guest)
+    crew.wait(60)
+    assert last_lines(crew.pine) == ["Draft the dismissal"]

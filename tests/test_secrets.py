@@ -16,7 +16,7 @@ import pytest
 
 import agent_mailbox
 from send_to_agent import Refused
-from teamwire.core.secrets import masked, redact, secret_in
+from teamwire.core.secrets import masked, redact, secret_in, secrets_among
 from teamwire.core.team import Team, without_tokens
 from teamwire.demo.loopback import Response
 from tests.keepers import Keepers, ask, finish
@@ -105,6 +105,16 @@ SECRETS = [
     ("MISTRAL_API_KEY=", "kQzRwpLmXvbN" + "tYcHjdFgsAeUoiPlkMnB"),
     ("GITEA_TOKEN=", "3f9a" * 10),
     ("Authorization: Bearer ", FILLER),
+    ('{"text": "Your key:\\n', KEY),
+    ("key \x1b[32m", KEY),
+    ("see _", KEY),
+    ("", f"SG.{FILLER[:22]}.{(FILLER * 2)[:43]}"),
+    ('os.environ["MISTRAL_API_KEY"] = "', FILLER[:32]),
+    ('API_KEY: str = "', FILLER[:32]),
+    ("'password' => '", "Tr0ub4dor" + "&3xyz"),
+    ("API key: ", FILLER[:32]),
+    ("SECRET_KEY_BASE=", "3f9a" * 16),
+    ("DB_PASSWORD='", "Tr0;ub4dor" + ",3xyz"),
     ("postgres://app:", "Tr0ub4dor" + "&3xyz"),
 ]
 INNOCENT = [
@@ -121,6 +131,10 @@ INNOCENT = [
     "Password: required, at least 12 characters. Secret: something-long-and-random",
     f'if line == "-----BEGIN RSA {PRIVATE}":',
     "postgres://postgres:postgres@db:5432/app and redis://:${REDIS_PASSWORD}@cache",
+    "Forgot password: http://localhost:3000/forgot\nChange password: src/auth.py:120",
+    "Password: 12-character minimum",
+    "export AWS_SECRET_ACCESS_KEY=$S3_SECRET_KEY\nTEST_PASSWORD = 'password123'",
+    f"OPENAI_API_KEY=sk-proj-{'x' * 24}",
     "密码 password: 至少十二个字符，包含1个数字",
 ]
 
@@ -355,3 +369,15 @@ def test_the_guard_stops_at_a_line_with_no_end(team, source):
     command = f"{source} | {shlex.join(map(str, guard))}"
     done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=120)
     assert done.returncode == 2 and "over 200 MB" in done.stderr
+
+
+@pytest.mark.parametrize("place", [".kube/config", ".git/config"])
+def test_a_file_from_a_private_folder_does_not_go_by_itself(team, place):
+    with pytest.raises(Refused, match="place for secrets|version-control"):
+        team.send("oak", "person", "Here", attach=[put(team.folder / place, "of no known shape")])
+
+
+@pytest.mark.parametrize("value", ["development", "123456"])
+def test_a_sample_password_in_the_settings_spoils_no_ordinary_text(value):
+    known = secrets_among([("DB_PASSWORD", value)])
+    assert not secret_in("Start the development server for order 91234567", known)

@@ -172,6 +172,9 @@ class Courier:
         self._rewind(message)
         if message.kind == Kind.REQUEST and self.journal.cancel_of(message):  # `Cancels` sees to it
             return False
+        if message.is_for_person and self.privacy.is_moot(message):
+            self.journal.drop(message)  # and not closed, so that it can be asked again
+            return False
         if message.needs_consent and not self._has_consent(message, alarm):
             return False
         if message.kind == Kind.REQUEST:

@@ -43,5 +43,5 @@ class Host(Protocol):
 
     def is_idle(self, conversation: Conversation) -> bool: ...
 
-    def start(self, turn: Record, item: Record, text: str) -> bool:
-        """Begin the turn without waiting, and call `Keeper.end_turn` later. False if busy."""
+    def start(self, turn: Record, item: Record, text: str) -> None:
+        """Begin the turn without waiting, and call `Keeper.end_turn` later."""

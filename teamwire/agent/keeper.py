@@ -180,8 +180,7 @@ class Keeper:
     def _hand_to_host(self, host: Host, start: Start) -> None:
         turn = start.turn.to_dict()
         try:
-            if not host.start(turn, start.item.to_dict(), start.briefing):
-                self.turns.take_back(start)
+            host.start(turn, start.item.to_dict(), start.briefing)
         except Exception as error:  # one message that cannot start must not hold up the rest
             self.end_turn(turn, f"it could not be started ({type(error).__name__}).", failed=True)
             raise
@@ -231,7 +230,12 @@ class Keeper:
                 self.guard.inbox.resume(Hold.PAUSE)
 
     def begin_turn(
-        self, conversation: Conversation, about: str, channel: str = "", lasts: float = 0
+        self,
+        conversation: Conversation,
+        about: str,
+        channel: str = "",
+        lasts: float = 0,
+        private_chat: str = "",
     ) -> Record:
         """Record a turn that no message woke. It begins a new task.
 
@@ -250,6 +254,8 @@ class Keeper:
             session=conversation.session,
             at=time.time(),
         )
+        if private_chat:
+            turn.home_chat = private_chat
         if lasts:
             turn.expires = time.time() + lasts
         self.guard.journal.save(turn)
@@ -272,9 +278,8 @@ class Keeper:
     def admit_report(self, turn: Record, text: str) -> None:
         """Work that this turn left in the background has news, which gets a turn of its own."""
         report = sequel_of(Turn.from_dict(turn), Kind.REPORT, random_id(10), self.team.me, text)
-        report.at = report.order = time.time()
         with self.guard.locked():
-            self.guard.journal.apply(report, Event.ADMITTED)
+            self.guard.inbox.admit(report)
         self._nudge()
 
     def note_work(self, turn: Record) -> None:
@@ -309,7 +314,7 @@ class Keeper:
         place = Turn.from_dict(turn)
         place.home = place.channel or ""
         place.home_chat = "" if place.channel else (place.session or {}).get("chat_id", "")
-        note_id = digest("answer", place.id)
+        note_id = digest("answer", place.id, place.at)
         key = key_of(Kind.NOTE, self.team.me, PERSON, note_id)
         self.courier.left_to_host.add(key)
         with contextlib.suppress(OSError):  # on a full disk, the host's own post must do

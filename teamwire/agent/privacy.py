@@ -2,17 +2,16 @@
 
 from teamwire.agent.answers import Answers
 from teamwire.core.errors import NotDelivered, TeamError
-from teamwire.core.text import digest
 from teamwire.guard import Guard
 from teamwire.platforms.questions import open_questions
 from teamwire.platforms.registry import editor_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import order_in
-from teamwire.protocol.consent import is_always, is_no, is_yes
+from teamwire.protocol.consent import asking_turn_id, asks_consent, is_always, is_no, is_yes
 from teamwire.protocol.homes import inherit_home, mark_of
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import answer_in, answer_to
-from teamwire.protocol.records import PERSON, Consent, Kind, Message, Sent, Turn, key_of
+from teamwire.protocol.records import PERSON, Consent, Kind, Message, Received, Sent, Turn, key_of
 
 QUESTION = (
     "To do this I need my teammates, and I reach them in the group, which others can read. "
@@ -25,18 +24,16 @@ REFUSED = (
 )
 
 
-def standing_key(person: str) -> str:
-    return f"always.{person}"
+KEPT_PRIVATE = "The answer comes from a private chat, and the person wants it kept there."
 
 
-def asking_turn_id(task: str) -> str:
-    return digest("consent", task)
+def standing_key(private_chat: str) -> str:
+    return f"always.{private_chat}"
 
 
 class Privacy:
     def __init__(self, guard: Guard, answers: Answers) -> None:
         self.team = guard.team
-        self.people = guard.roster.people
         self.journal = guard.journal
         self.inbox = guard.inbox
         self.answers = answers
@@ -45,7 +42,7 @@ class Privacy:
         """Consent for its task, if that needs no question. Raises NotDelivered."""
         if self.journal.load(Consent, message.task):
             return
-        if standing := self.journal.load(Consent, standing_key(message.person)):
+        if standing := self.journal.load(Consent, standing_key(message.home_chat)):
             self.journal.save(standing)  # so that it does not age away
         if standing or self._is_alone():
             self.journal.save(Consent(key=message.task, is_given=True))
@@ -57,7 +54,7 @@ class Privacy:
             self.prepare(message)
         consent = self.journal.load(Consent, message.task)
         if self.journal.cancel_of(message) or (consent and not consent.is_given):
-            self.journal.apply(message, Event.CANCELLED)
+            self._keep_back(message)
             return False
         if not (consent or has_asked):
             turn = Turn(id=asking_turn_id(message.task), task=message.task, channel="")
@@ -68,7 +65,7 @@ class Privacy:
 
     def take(self, message: Incoming, may_guess: bool) -> bool:
         """Whether this answers the open question. With `may_guess`, a bare yes or no does too."""
-        if not message.private or message.sender not in self.people or message.edited:
+        if not message.private or message.edited:
             return False
         with self.inbox.locked():
             question = self._question_meant(message, may_guess)
@@ -80,17 +77,32 @@ class Privacy:
             if is_yes(message.text):
                 self.journal.apply(question, Event.FINISHED)
             else:
-                for held in self.journal.awaited():  # now, so that the agent is not told to wait
-                    if held.task == question.task and held.needs_consent:
-                        self.journal.apply(held, Event.CANCELLED)
+                for held in self._held(question.task):  # now, so that nobody is told to wait
+                    self._keep_back(held)
                 answer = answer_to(message, self.team.me, question.id, question.task)
                 answer.text += REFUSED
                 self.inbox.admit_answer(answer)
             self.journal.remember(mark_of(message))
         return True
 
+    def is_moot(self, question: Sent) -> bool:
+        """All that waited for it has been withdrawn."""
+        return asks_consent(question) and not self._held(question.task)
+
+    def _held(self, task: str) -> list[Sent]:
+        return [sent for sent in self.journal.all(Sent) if sent.task == task and sent.needs_consent]
+
+    def _keep_back(self, message: Sent) -> None:
+        """A teammate who waits for it as a result gets a failure instead."""
+        key = key_of(Kind.REQUEST, message.receiver, self.team.me, message.id)
+        if message.kind == Kind.RESULT and (request := self.journal.find(Received, key)):
+            self.journal.drop(message)
+            self.answers.fail(request, KEPT_PRIVATE)
+        else:
+            self.journal.apply(message, Event.CANCELLED)
+
     def _note_answer(self, task: str, reply: Incoming) -> None:
-        standing = Consent(key=standing_key(reply.sender), is_given=True)
+        standing = Consent(key=standing_key(reply.chat), is_given=True)
         if is_always(reply.text):
             self.journal.save(standing)
         elif is_no(reply.text):
@@ -100,10 +112,12 @@ class Privacy:
     def _question_meant(self, message: Incoming, may_guess: bool) -> Sent | None:
         if answer := answer_in(message):
             asked = self.journal.find(Sent, key_of(Kind.REQUEST, self.team.me, PERSON, answer.id))
-            return asked if asked and asked.turn == asking_turn_id(asked.task) else None
+            return (
+                asked if asked and asks_consent(asked) and asked.private == message.chat else None
+            )
         is_bare = not message.context and (is_yes(message.text) or is_no(message.text))
         here = [each for each in self._questions() if each.private == message.chat and each.posted]
-        is_only_one = len(here) == 1 and here[0].turn == asking_turn_id(here[0].task)
+        is_only_one = len(here) == 1 and asks_consent(here[0])
         return here[0] if may_guess and is_bare and is_only_one else None
 
     def _questions(self) -> list[Sent]:

@@ -46,6 +46,8 @@ class Replies:
             if needs_receipt(request, journal.paused()):
                 with self.inbox.locked():
                     self._tell_how_it_stands(request)
+        elif result.needs_consent:
+            self._reply(request, Kind.RECEIPT, request.id, Status.HELD, alive="yes")
         elif not result.posted:
             self._take_over(result)
         elif not journal.load(OutboxPost, result.key):

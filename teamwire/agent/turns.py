@@ -119,15 +119,6 @@ class TurnQueue:
                             return start
             return None
 
-    def take_back(self, start: Start) -> None:
-        """The host was busy after all, so this start does not count."""
-        with self.inbox.locked():
-            if begun := self.journal.load(Received, start.item.key):
-                begun.starts = start.item.starts
-                begun.conversation = start.item.conversation
-                self.journal.apply(begun, Event.TURN_LOST)
-            self.journal.drop(start.turn)
-
     def _relay(self, item: Received, paused: bool, faults: Faults) -> bool:
         """It needs no turn, so it waits for none. True if it has been passed back."""
         is_due = item.relays and may_start(item, paused) and not item.awaits_download

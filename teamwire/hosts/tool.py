@@ -1,9 +1,10 @@
 """The `send_to_agent` tool, for any host that gives its model tools: its schema, and one call."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
-from teamwire.core.errors import TeamError
+from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.forwarding import forward
@@ -103,7 +104,8 @@ def _forward(team: Team, peer: str, text: str, paths: list[str], turn_id: str) -
     if text.strip() or paths:
         rehearsed = forward(team, peer, turn_id=turn_id, dry_run=True)
         if paths or text.strip() not in rehearsed["text"]:
-            send(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
+            with contextlib.suppress(NotDelivered):  # it is saved, and the forward must follow it
+                send(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
     return forward(team, peer, turn_id=turn_id)
 
 

@@ -10,7 +10,6 @@ from teamwire.protocol.records import Kind, Received, Sent, State, Turn, key_of
 
 MOST_STARTS = 4  # a message that kills its agent every time must not do so for ever
 FETCHES_IN_PLACE = 3
-DIRECT_KINDS = (Kind.PERSON, Kind.REPORT)  # no teammate is behind these
 
 
 def served_by(item: Received) -> str:
@@ -59,9 +58,14 @@ def next_in_line(items: Sequence[Received], side_by_side: bool) -> list[Received
     working = [item for item in items if item.state == State.WORKING]
     if not side_by_side:
         return [] if working else list(items)
-    if any(item.kind not in DIRECT_KINDS for item in working):
-        return [item for item in items if item.kind in DIRECT_KINDS]
-    return sorted(items, key=lambda item: item.kind not in (Kind.REMINDER, *DIRECT_KINDS))
+    if not all(map(_is_direct, working)):
+        return list(filter(_is_direct, items))
+    return sorted(items, key=lambda item: not (_is_direct(item) or item.kind == Kind.REMINDER))
+
+
+def _is_direct(item: Received) -> bool:
+    """No teammate is behind it."""
+    return item.is_from_person or item.kind == Kind.REPORT
 
 
 def is_ready(item: Received, repeat_seconds: float, now: float) -> bool:

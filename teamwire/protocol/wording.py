@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
+from teamwire.protocol.consent import asks_consent
 from teamwire.protocol.records import Kind, Note, Received, Sent, Status
 
 NEXT_STEPS = {
@@ -16,6 +17,10 @@ NEXT_STEPS = {
         "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
     ),
 }
+ONLY_A_YES = (
+    "your handoffs wait until the person uses Reply on that question, with yes or no. "
+    "Tell them so, and do not send them again."
+)
 MOST_LISTED = 10
 NEXT_STEPS_FOR_PERSON = {
     Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
@@ -205,6 +210,8 @@ def open_requests_reminder(requests: Sequence[Sent]) -> str:
 
 def _advice_on_question(question: Sent) -> str:
     """An answer that is no Reply begins a new task, and would leave the old one waiting."""
+    if asks_consent(question):
+        return f"As for {question.id}, {ONLY_A_YES}\n"
     advice = f"If this message answers your question {question.id}, cancel it."
     if question.serves:
         _, asker, *_, request_id = question.serves.split(".")

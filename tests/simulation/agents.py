@@ -101,7 +101,6 @@ class Agent:
                 self.world.counts["long turns"] += 1
                 seconds = LONGER_THAN_THE_DEADLINE
         self.running = Running(turn, item, self.world.now + seconds)
-        return True
 
     def _is_due_a_long_turn(self):
         """Counted, so that even a short run has one."""

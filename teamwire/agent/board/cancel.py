@@ -27,6 +27,7 @@ SECONDS_TO_CONFIRM = 20
 QUIET_SECONDS = 30  # after a report that rang, since one order may end many tasks
 LONGEST_LONE_WORK = 3600  # seconds, since a teammate may have ended it in silence
 MOST_GIVEN = 100
+FOLDER = "undecided"
 JUST_NOW = 5  # seconds, within which a task has ended because of the command itself
 
 
@@ -52,7 +53,10 @@ class CancelDesk:
         self.team = board.team
         self.journal = board.journal
         self.notices = notices
-        self._pending: list[Pending] = []
+        self._pending = [
+            Pending(TeamCommand.from_dict(kept["command"]), time.time(), set(kept["begun_later"]))
+            for kept in board.store.all(FOLDER)
+        ]
         self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
         self._given_to_others: dict[str, Incoming] = {}  # by task, until answered or handed on
         self._rang_at = 0.0
@@ -68,9 +72,11 @@ class CancelDesk:
         self._follow_lone_work(heard)
         if heard.verdict.speaker == "person" and about.get("verb") == "cancel":
             self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
+            self._keep(self._pending[-1])
         elif heard.verdict.speaker == "person":
             for pending in list(self._pending):
                 pending.begun_later.add(task_begun_by(heard.message))
+                self._keep(pending)
         elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
             self._withdraw([each for each in self._pending if each.command.task == about["id"]])
         elif heard.message.text.startswith(wording.REPORT_OPENING):
@@ -78,6 +84,13 @@ class CancelDesk:
         elif heard.message.text.startswith(wording.REFUSAL_OPENING):
             topic = heard.message.topic
             self._withdraw([each for each in self._pending if each.command.channel == topic][:1])
+
+    def _keep(self, pending: Pending) -> None:
+        """Or a restart in the next seconds would lose it."""
+        command, begun_later = pending.command, sorted(pending.begun_later)
+        if not command.subject:
+            kept = {"key": command.task, "command": command.to_dict(), "begun_later": begun_later}
+            self.board.store.save(FOLDER, kept)
 
     def _follow_lone_work(self, heard: Heard) -> None:
         message, given = heard.message, self._given_to_others
@@ -105,6 +118,7 @@ class CancelDesk:
         for pending in answered:
             if pending in self._pending:
                 self._pending.remove(pending)
+                self.board.store.drop(FOLDER, pending.command.task)
 
     # --- The command ---
 
@@ -133,10 +147,7 @@ class CancelDesk:
             for task_id, given in list(self._given_to_others.items())
             if task_id not in pending.begun_later and pending.at - given.at < LONGEST_LONE_WORK
         ]
-        if command.channel in places or (places and not is_here):
-            return True
-        is_out_of_place = task.home_chat or command.channel in self.board.roster.others_topics
-        return bool(is_out_of_place) and not is_here and self._is_hidden(task)
+        return command.channel in places if is_here else bool(places) or self._is_hidden(task)
 
     def _delay(self, command: TeamCommand, meant: list[Task]) -> float:
         sees_more = any(map(self._is_hidden, meant))

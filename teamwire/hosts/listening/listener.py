@@ -154,7 +154,7 @@ class Listener:
     def heard_until(self) -> float:
         return self._heard_until
 
-    def start(self, turn: Record, item: Record, text: str) -> bool:
+    def start(self, turn: Record, item: Record, text: str) -> None:
         begun = Turn.from_dict(turn)
         conversation = conversation_of(begun.session or {}, begun.task)
         note_work = partial(self.keeper.note_work, turn)
@@ -162,7 +162,6 @@ class Listener:
         self._prompt = Prompt(begun, text, conversation, timeout, self.approvals.ask, note_work)
         job = self._prompt, Received.from_dict(item)
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
-        return True
 
     def has_work_for(self, request_key: str) -> bool:
         return self.program.jobs.any_serves(request_key)

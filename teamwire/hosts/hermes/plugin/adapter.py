@@ -145,10 +145,9 @@ class AdapterHost:
 
     # --- Starting a turn ---
 
-    def start(self, turn: Record, item: Record, text: str) -> bool:
+    def start(self, turn: Record, item: Record, text: str) -> None:
         delivering = self._deliver(Delivery(turn, Received.from_dict(item)), text)
         self._profile.copy().run(asyncio.run_coroutine_threadsafe, delivering, self._loop)
-        return True
 
     async def _hand_over(self, event: Any, name: str) -> None:
         raise NotImplementedError

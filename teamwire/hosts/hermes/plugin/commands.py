@@ -8,7 +8,8 @@ from teamwire.hosts.hermes.plugin.approvals import Approvals, is_same_place
 from teamwire.hosts.hermes.plugin.events import words_of
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.envelope import MENTION
-from teamwire.protocol.records import Kind, Received, Turn
+from teamwire.protocol.records import Kind, Received, State, Turn
+from teamwire.protocol.turns import served_by
 
 OPENING_MENTIONS = re.compile(rf"\A\s*+(?:{MENTION}[\s,:]*+)*+")
 COMMAND = re.compile(r"/([\w-]+)(?:@\w+)?(?:\s|\Z)")
@@ -64,21 +65,32 @@ class Commands:
 
     def _note_stop(self, event: Any) -> None:
         """Only this tells a person's stop from a shutdown, after which the turn runs again."""
-        running = [turn.to_dict() for turn in self._journal.all(Turn)]
-        stopped = [turn for turn in running if is_same_place(turn, event.source)]
+        source = event.source
+        # Outside a thread, Hermes has a session for each person.
+        others = set() if source.thread_id else {*self._keeper.team.people()} - {source.user_id}
+        stopped = [
+            turn.to_dict()
+            for turn in self._journal.all(Turn)
+            if is_same_place(turn.to_dict(), source)
+            and (turn.session or {}).get("user_id") not in others
+        ]
         if not stopped and event.get_command() == "stop":
-            stopped = [{"item": item.key} for item in self._said_before(event)[:1]]
+            first = self._waiting_there(event, others)[:1]
+            stopped = [{"item": item.key, "serves": served_by(item)} for item in first]
         for turn in stopped:
             self._keeper.note_stop(turn)
 
-    def _said_before(self, event: Any) -> list[Received]:
-        """What waits for a turn there. The first would be running, but for a restart."""
+    def _waiting_there(self, event: Any, others: set[str]) -> list[Received]:
+        """The first would be running, but for a restart."""
         source = event.source
-        return [
+        there = [
             item
             for item in self._journal.all(Received)
-            if item.kind == Kind.PERSON
-            and item.chat == str(source.chat_id)
-            and item.channel in ("", str(source.thread_id or source.chat_id))
-            and (not event.message_id or int(item.message_id) < int(event.message_id))
+            if item.state == State.QUEUED
+            and (item.channel or item.home_chat) == (source.thread_id or source.chat_id)
+            and not (item.kind == Kind.PERSON and item.person in others)
         ]
+        said = (item for item in there if item.kind == Kind.PERSON)
+        last = int(event.message_id or 0)
+        earlier = [item for item in said if not last or int(item.message_id or 0) < last]
+        return [item for item in there if item.starts] or earlier

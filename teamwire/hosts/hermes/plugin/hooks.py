@@ -184,7 +184,10 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
             member.background.note_reported(delivery.item.text)
         return delivery.turn, delivery.preface + missing_context(delivery.item, str(user_message))
     if event and event.internal:  # as for a heartbeat, or another plugin's message
-        run.turn = member.keeper.begin_turn(run.conversation, "following up", run.channel)
+        private_chat = "" if run.channel else event.source.chat_id
+        run.turn = member.keeper.begin_turn(
+            run.conversation, "following up", run.channel, private_chat=private_chat
+        )
         return run.turn, ""
     return adopt_turn(run, event, str(user_message))
 

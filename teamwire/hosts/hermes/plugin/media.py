@@ -47,7 +47,7 @@ def _remark_on(team: Team, path: str) -> str:
     """What is posted in place of a file that must not be."""
     name = os.path.basename(path)
     content = read_file(path, LARGEST_SEARCHED) if os.path.isfile(path) else b""
-    reason = why_private(name, content, own_secrets(team, team.me))
+    reason = why_private(os.path.realpath(path), content, own_secrets(team, team.me))
     return reason and left_out_remark([f"{name} ({reason})"])
 
 
