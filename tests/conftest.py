@@ -10,7 +10,13 @@ from tests.keepers import Keepers
 from tests.standins.discord_gateway import DiscordGateway
 from tests.teams import HermesTeam, ScriptTeam
 
-pytest_plugins = ["tests.operator_site", "tests.released_code", "tests.machine", "tests.hosted"]
+pytest_plugins = [
+    "tests.operator_site",
+    "tests.released_code",
+    "tests.recordings",
+    "tests.machine",
+    "tests.hosted",
+]
 
 # A run started in the background or under nohup ignores these, and so would the commands that
 # tests interrupt.

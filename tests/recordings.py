@@ -1,14 +1,23 @@
-"""Puts on disk what tests/released/record.py recorded from the release."""
+"""Puts on disk what tests/released/record.py recorded from each release."""
 
 import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.teams import ROOT
 
+RELEASES = ("1", "0.2.0")  # as in the files' names
 
-def recording(name):
-    return json.loads((ROOT / "tests/released" / f"{name}.json").read_bytes())
+
+def recording(name, release):
+    return json.loads((ROOT / "tests/released" / f"{name}-{release}.json").read_bytes())
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 def placed(value, root, chat_url=""):

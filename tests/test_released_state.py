@@ -1,4 +1,4 @@
-"""Agents that the release left in the middle of their work carry on under today's code."""
+"""Agents that a release left in the middle of their work carry on under today's code."""
 
 import json
 import time
@@ -9,17 +9,21 @@ import pytest
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
+from teamwire.protocol.people import LAST_LINES, Need
 from tests.keepers import Keepers
-from tests.recordings import contents, lay_out, placed, recording
+from tests.recordings import RELEASES, contents, lay_out, placed, recording
 from tests.teams import PERSON, ScriptTeam
 
-SCENES = recording("agents-1")
+SCENES = {release: recording("agents", release) for release in RELEASES}
 STEP = 30  # seconds
 HANDOFF_FOLDERS = ("inbox", "sent", "notes")
+CLOSED = "closed/*/*"
 LASTING_FIELDS = ("key", "kind", "id", "from", "to", "task", "at", "digest", "serves", "session")
 UNKNOWN = {"from_a_later_release": {"kept": [1, None]}}
 
-every_scene = pytest.mark.parametrize("name", SCENES)
+every_scene = pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in RELEASES for name in SCENES[release]]
+)
 
 
 def records_in(scene, *folders):
@@ -33,8 +37,8 @@ def records_in(scene, *folders):
 class Upgrade:
     """A recorded scene on disk, with the chat as it then stood."""
 
-    def __init__(self, name, folder, chat, monkeypatch):
-        self.scene = placed(SCENES[name], folder)
+    def __init__(self, release, name, folder, chat, monkeypatch):
+        self.scene = placed(SCENES[release][name], folder)
         self.state = folder / "teamwire-state"
         self.turns = []  # (agent, key of the message that woke it, text)
         self._monkeypatch = monkeypatch
@@ -50,14 +54,19 @@ class Upgrade:
         monkeypatch.setattr(time, "time", lambda: self.scene["now"])
 
     def _restore_chat(self):
-        """Its files can be downloaded, and no new message takes the id of an old one."""
+        """Its files can be downloaded, its questions answered, and no id is taken again."""
         chat = self.team.chat
         bots = list(self.team.bots.values())
+        sent = (record for _, record in records_in(self.scene, "sent") if record["to"] == "person")
+        asked = {int(number): record for record in sent for number in record.get("message_ids", ())}
+        self.questions, last = [], self.scene["chat"]["last_message"]
+        while (number := chat.say(PERSON, "earlier").get("message_id", 0)) < last:
+            if question := asked.get(number + 1):
+                last_line = LAST_LINES[Need.ANSWER].format(**question)
+                self.questions.append(self.team.post(question["from"], f"?\n\n{last_line}"))
         for text in self.scene["chat"]["documents"]:
             upload = {"document": ("earlier.txt", text.encode())}
             chat.call(bots[0].token, "sendDocument", {"chat_id": chat.group_id}, upload)
-        for _ in range(self.scene["chat"]["last_message"]):
-            chat.say(PERSON, "earlier")
         for bot in bots:
             chat.take_updates(bot)
 
@@ -78,14 +87,23 @@ class Upgrade:
 
     def finish(self):
         """Also does what only a person or a model would: resume, and answer late."""
+        for question in self.questions:
+            self.team.chat.say(PERSON, "Green.", reply_to=question)
         for _, request in records_in(self.scene, "sent"):
-            if request.get("overdue"):
+            if request.get("overdue") or request["key"] in self._left_to_the_background():
                 late = {"request_id": request["id"], "turn_id": "new"}
                 self.team.send(request["to"], request["from"], "late", **late)
         for _ in range(10):  # half of the deadline, which would end any request
             if self.open_records():
                 self.team.chat.say(PERSON, "/team resume")
                 self.work(seconds=180)
+
+    def _left_to_the_background(self):
+        """Requests whose turn has ended with no answer, and for which nothing more will come in."""
+        inbox = [item for _, item in records_in(self.scene, "inbox")]
+        coming = [*inbox, *(sent for _, sent in records_in(self.scene, "sent"))]
+        left_open = {item["key"] for item in inbox if item["state"] == "open"}
+        return left_open - {record.get("serves") for record in coming}
 
     def open_records(self):
         return [*self.state.glob("*/sent/*"), *self.state.glob("*/inbox/*")]
@@ -95,7 +113,10 @@ class Upgrade:
 
     def stored(self, agent, key):
         """The record as it is now, open or closed."""
-        (path,) = (self.state / agent).glob(f"*/**/{key}.json")
+        found = (self.state / agent).glob(f"*/**/{key}.json")
+        (path,) = (
+            path for path in found if path.parent.name in HANDOFF_FOLDERS or path.match(CLOSED)
+        )
         return json.loads(path.read_bytes())
 
     def status(self, capsys):
@@ -104,11 +125,11 @@ class Upgrade:
 
 
 @pytest.fixture
-def upgrade(name, tmp_path, monkeypatch):
+def upgrade(release, name, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    on_discord = SCENES[name]["settings"].get("TEAM_PLATFORM") == "discord"
+    on_discord = SCENES[release][name]["settings"].get("TEAM_PLATFORM") == "discord"
     with FakeDiscord() if on_discord else FakeTelegram() as chat:
-        yield Upgrade(name, tmp_path, chat, monkeypatch)
+        yield Upgrade(release, name, tmp_path, chat, monkeypatch)
 
 
 def states_in(status):
@@ -118,7 +139,7 @@ def states_in(status):
 def test_the_scenes_hold_every_folder_state_and_key_of_the_courier():
     files = {
         f"{name}/{path}": content
-        for name, scene in SCENES.items()
+        for name, scene in SCENES["1"].items()
         for path, content in scene["files"].items()
     }
     places = {path.split("/")[2].removesuffix(".json") for path in files}
@@ -157,24 +178,35 @@ def test_open_work_finishes_once_and_its_records_stay_whole(upgrade, capsys):
 
     woken_by = Counter(key for _, key, _ in upgrade.turns)
     assert set(woken_by.values()) == {1}, woken_by
+    cancelled = {record["key"] for _, record in records_in(scene, "cancelled")}
     for _, item in records_in(scene, "inbox"):
+        if item["task"] in cancelled:
+            assert item["key"] not in woken_by
+            continue
         waited_for_a_turn = item["state"] != "open" and item["kind"] != "overdue"
         assert item["key"] in woken_by or not waited_for_a_turn, item
     for _, item in records_in(scene, "closed"):
         assert item["key"] not in woken_by or "state" not in item, item
     for asker, request in records_in(scene, "sent"):
-        if request["kind"] == "request" and not request["reply"]:
+        if (
+            request["kind"] == "request"
+            and not request["reply"]
+            and request["task"] not in cancelled
+        ):
             result_key = f"result.{request['to']}.{asker}.{request['id']}"
             assert result_key in woken_by, request
-            assert not upgrade.stored(asker, result_key)["status"], "it failed"
+            assert not upgrade.stored(asker, result_key).get("status"), "it failed"
     assert not upgrade.open_records()
-    assert set(states_in(upgrade.status(capsys)).values()) <= {"done", "failed"}
+    assert set(states_in(upgrade.status(capsys)).values()) <= {"done", "failed"} | (
+        {"cancelled"} if cancelled else set()
+    )
 
     assert set(upgrade.state.glob("*/damaged/*")) == damaged
     for agent, record in records_in(scene, *HANDOFF_FOLDERS, "closed"):
         saved = upgrade.stored(agent, record["key"])
         assert record.keys() - saved.keys() == set(), record["key"]
-        for field in record.keys() & {*LASTING_FIELDS, *UNKNOWN}:
+        renewed = {"at"} if record["key"].startswith("turn.") else set()  # it may have run again
+        for field in record.keys() & {*LASTING_FIELDS, *UNKNOWN} - renewed:
             assert saved[field] == record[field], (record["key"], field)
 
 

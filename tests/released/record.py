@@ -1,9 +1,10 @@
-"""Records the JSON files beside it: what the release's own code stores, in a few scenes.
+"""Records the JSON files beside it: what the last release's own code stores, in a few scenes.
 
-    mkdir release && git archive 74b381a | tar -x -C release
+    mkdir release && git archive 3f161be | tar -x -C release
     PYTHONPATH=release python tests/released/record.py
 
-Run it only to add a scene: users' disks hold what is recorded, whatever later code would prefer.
+Run it only to add a scene or a release: users' disks hold what is recorded, whatever later code
+would prefer. The files named `-1` are from 74b381a, and the later ones bear their release's number.
 In the files, `<root>` stands for the scene's folder, and `<chat>` for the stand-in's address.
 """
 
@@ -24,11 +25,11 @@ import agent_mailbox
 import rate_limit
 import send_to_agent
 from teamwire.agent.keeper import Conversation
-from teamwire.agent.listener import DiscordLine
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
-from tests.keepers import Keepers
+from teamwire.platforms.registry import poller_for
+from tests.keepers import Keepers, ask, finish
 from tests.simulation import World
 from tests.teams import PERSON, ScriptTeam
 from tests.test_setup_apply import USERS_CONFIG, USERS_ENV
@@ -97,17 +98,6 @@ def snapshot(env, chat, settings):
         "files": files_in(env.with_name("teamwire-state")),
     }
     return portable(scene, env.parent)
-
-
-def ask(crew, asker, peer, text, kind="ask", **options):
-    request = asker.send(peer.name, text, kind=kind, **options)
-    crew.settle()
-    return request
-
-
-def finish(crew, agent, answer="NO_REPLY", **outcome):
-    agent.finish(answer, **outcome)
-    crew.settle()
 
 
 def at_work(crew):
@@ -204,7 +194,33 @@ def in_parts(crew):
     """On Discord, one of a long request's two parts is lost."""
     crew.team.chat.fail_next("create_message", "lost")
     ask(crew, crew.oak, crew.pine, "word " * 340 + "end")
-    DiscordLine(crew.pine.keeper.team).open()
+    poller_for(crew.pine.keeper.team).open()
+
+
+def with_people(crew):
+    """A question and an approval wait for the person, and a promise has put a result off."""
+    crew.elm.runs_a_model = True
+    crew.say("make a login page", to="oak")
+    ask(crew, crew.oak, crew.pine, "design it")
+    ask(crew, crew.oak, crew.elm, "check the old one")
+    finish(crew, crew.oak)
+    crew.pine.send("person", "Green or blue?", kind="ask")
+    crew.pine.keeper.note_usage(crew.pine.turn, 3, 40_000)
+    crew.pine.keeper.call_person(crew.pine.turn, "pine wants to run a command")
+    finish(crew, crew.elm, "I will get back to you when it is done.")
+    crew.wait(20)
+
+
+def cancelled(crew):
+    """One task is cancelled while pine cannot stop, and another goes on."""
+    crew.pine.can_stop = False
+    crew.say("make a login page", to="oak")
+    request = ask(crew, crew.oak, crew.pine, "design it")
+    finish(crew, crew.oak)
+    crew.say(f"/team cancel {request['task']}")
+    crew.say("count the pages", to="oak")
+    ask(crew, crew.oak, crew.elm, "count them")
+    crew.wait(10)
 
 
 SCENES = {
@@ -218,6 +234,8 @@ SCENES = {
     moved: {},
     odds_and_ends: {},
     in_parts: {"TEAM_PLATFORM": "discord"},
+    with_people: {},
+    cancelled: {},
 }
 
 
@@ -234,14 +252,14 @@ def simulated():
     """The simulation of three agents, stopped in the middle of its work."""
     with stage() as (root, patch):
         world, scenes = World(root, seed=1, size=3), []
-        step = world.step
+        step = world._step
 
         def step_and_look():
             step()
-            if len(world.answered) >= 3 and not scenes:
+            if len(world.ledger.answered) >= 3 and not scenes:
                 scenes.append(snapshot(world.env, world.chat, {"TEAM_TASK_BUDGET": 6}))
 
-        patch.setattr(world, "step", step_and_look)
+        patch.setattr(world, "_step", step_and_look)
         world.run(handoffs=2)
         return scenes[0]
 
@@ -276,6 +294,8 @@ def paced():
     """A cooldown, with a caller on another machine waiting for its end."""
     with stage() as (root, patch):
         patch.setattr(rate_limit, "HOST", "0a1b2c3d")
+        patch.setattr(rate_limit, "BOOT", "4e5f6a7b")
+        patch.setattr(time, "monotonic", lambda: 1000.0)
         patch.setattr(rate_limit, "uptime", lambda: 1000.0)
         limiter = rate_limit.RateLimiter(root / "api_rate_limit", 5)
         limiter.wait()
@@ -313,7 +333,7 @@ def record():
         "mailbox": laid_out(mailed(), 2),
     }
     for name, text in recordings.items():
-        (HERE / f"{name}-1.json").write_text(f"{text}\n")
+        (HERE / f"{name}-{send_to_agent.VERSION}.json").write_text(f"{text}\n")
 
 
 if __name__ == "__main__":
