@@ -59,201 +59,53 @@ class Refused(TeamError):
 
 
 # ==================================================================================================
-# teamwire/core/text.py
-# Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes, and out of other users' reach.
 # ==================================================================================================
 
 
-GIVEN_STREAM = r"-|/dev/(stdin|null|fd/\d+)|/proc/self/fd/\d+"  # as in `--file <(command)`
+def rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
 
 
-def read_input(path: str, size: int) -> bytes:
-    """The start of a file, or of a stream that this process was given: "-" is standard input."""
-    if not re.fullmatch(GIVEN_STREAM, path):
-        return read_file(path, size)
-    with open(0 if path == "-" else path, "rb") as source:
-        return source.read(size)
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(rights_in(path.parent), exist_ok=True)
 
 
-def read_file(path: str, size: int) -> bytes:
-    """The start of a regular file. A named pipe or a device might never end."""
-    file = os.path.expanduser(path)
-    if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
-        raise ConfigError(
-            f"{path} is a pipe or a device. Save its output in a file, and name that."
-        )
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        with open(file, "rb") as source:
-            return source.read(size)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise ConfigError(f"cannot read {path}: {cause}. Check the path.") from None
-
-
-def encoding_of(data: bytes) -> str:
-    """UTF-8, unless a byte order mark says UTF-16, as Windows saves it."""
-    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
-
-
-def decode_text(data: bytes) -> str:
-    """Raises UnicodeError."""
-    return data.decode(encoding_of(data)).removeprefix("\ufeff")
-
-
-# ==================================================================================================
-# teamwire/core/settings.py
-# The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
-# ==================================================================================================
-
-
-DEFAULTS = {
-    "AGENT_STATE_DIR": "teamwire-state",
-    "DISCORD_API_URL": "https://discord.com/api/v10",
-    "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
-    "TEAM_DEADLINE_SECONDS": "3600",
-    "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
-    "TEAM_HTTP_TIMEOUT": "30",
-    "TEAM_MAILBOX_MINUTES": "5",
-    "TEAM_PLATFORM": "telegram",
-    "TEAM_POSTS_PER_MINUTE": "18",
-    "TEAM_RATE": "30/min",
-    "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
-    "TEAM_REPEAT_SECONDS": "60",
-    "TEAM_TASK_BUDGET": "60",
-    "TELEGRAM_API_URL": "https://api.telegram.org",
-}
-WORDS_FOR_YES = ("yes", "true", "on", "1")
-WORDS_FOR_NO = ("no", "false", "off", "0")
-POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
-POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
-LARGEST_ENV_FILE = 1_000_000
-
-
-def setting_name(key: str) -> str:
-    return key.upper().replace("-", "_")
-
-
-def split_list(text: str) -> list[str]:
-    """Items are set apart by commas, semicolons or blanks."""
-    return re.findall(r"[^\s,;]+", text)
-
-
-def read_env(path: Path) -> dict[str, str]:
-    """The settings in an env file, keys in upper case. None comes from the process environment."""
-    from dotenv.parser import parse_stream
-
-    values = {}
-    for line in parse_stream(io.StringIO(_env_text(path), newline=None)):
-        written = line.original.string
-        if line.error or (line.key and line.value is None):
-            blanks_before = written.removesuffix(written.lstrip())
-            number = line.original.line + blanks_before.count("\n")
-            raise ConfigError(
-                f"Line {number} of {path} is not KEY=value. Fix it, or start it with #."
-            )
-        if line.key and line.value is not None:
-            only_a_comment = re.search(r"^[^=]*=\s+#", written)
-            value = "" if only_a_comment else line.value
-            values[setting_name(line.key)] = value.strip().strip("“”‘’\u200b")
-    return values
-
-
-def _env_text(path: Path) -> str:
-    try:
-        with open(path, "rb") as source:
-            data = source.read(LARGEST_ENV_FILE + 1)
-        text = decode_text(data)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
-        ) from None
-    except UnicodeError:
-        raise ConfigError(
-            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
-        ) from None
-    if len(data) > LARGEST_ENV_FILE or "\0" in text:
-        raise ConfigError(
-            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
-        )
-    return text
-
-
-class Settings:
-    """The values of one env file. A value is checked when it is asked for."""
-
-    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
-        self.path = path
-        self.values = dict(values)
-
-    @property
-    def has_setup(self) -> bool:
-        """Whether advice may name setup_team.py, which someone who copied one script lacks."""
-        is_in_package = __name__.startswith("teamwire.")
-        return is_in_package or self.path.with_name("lib").joinpath("teamwire").is_dir()
-
-    def get(self, key: str, default: str = "") -> str:
-        """What the file itself says."""
-        return self.values.get(setting_name(key)) or default
-
-    def value(self, key: str) -> str:
-        """What the file says, or else the default."""
-        return self.get(key, DEFAULTS.get(key, ""))
-
-    def need(self, key: str, pattern: str = r".+") -> str:
-        value = self.value(key)
-        if not re.fullmatch(pattern, value, re.ASCII):
-            problem = "malformed" if value else "missing"
-            fix = "Fix the team file, and run setup_team.py apply."
-            raise ConfigError(
-                f"{setting_name(key)} is {problem} in {self.path}. "
-                + (fix if self.has_setup else "Set it there, as agents.env.example shows.")
-            )
-        return value
-
-    def number(self, key: str, default: float | None = None) -> float:
-        """A number above 0, such as of seconds."""
-        if default is not None and not self.get(key):
-            return default
-        return float(self.need(key, POSITIVE_NUMBER))
-
-    def count(self, key: str) -> int:
-        """A whole number above 0."""
-        return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
-
-    def items(self, key: str) -> list[str]:
-        return split_list(self.value(key))
-
-    def resolve(self, path: str) -> Path:
-        """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
-        expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
-        return Path(os.path.abspath(self.path.parent / expanded))
-
-    @property
-    def task_budget(self) -> int:
-        return self.count("TEAM_TASK_BUDGET")
-
-    @property
-    def hourly_cap(self) -> int:
-        cap = self.count("TEAM_HOURLY_CAP")
-        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
-
-    @property
-    def daily_cap(self) -> int:
-        cap = self.count("TEAM_DAILY_CAP")
-        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
-
-    def has_toolkit(self, name: str) -> bool:
-        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
-
-    def lives_elsewhere(self, name: str) -> bool:
-        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
-        return bool(local_agents) and name not in local_agents
-
-    @property
-    def former_names(self) -> dict[str, str]:
-        """The present name of each agent that was renamed, by each name that it has had."""
-        names = [name.lower() for name in self.items("TEAM_AGENTS")]
-        return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
+        with open_private(draft, "xb", mode) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 # ==================================================================================================
@@ -472,53 +324,201 @@ def _is_random(value: str) -> bool:
 
 
 # ==================================================================================================
-# teamwire/core/files.py
-# Writing and pruning files safely beside other processes, and out of other users' reach.
+# teamwire/core/text.py
+# Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
 
 
-def rights_in(place: Path) -> int:
-    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
-    mode = place.stat().st_mode
-    if mode & stat.S_IWOTH:
-        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
-    return 0o770 if mode & stat.S_IWGRP else 0o700
+GIVEN_STREAM = r"-|/dev/(stdin|null|fd/\d+)|/proc/self/fd/\d+"  # as in `--file <(command)`
 
 
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(rights_in(path.parent), exist_ok=True)
+def read_input(path: str, size: int) -> bytes:
+    """The start of a file, or of a stream that this process was given: "-" is standard input."""
+    if not re.fullmatch(GIVEN_STREAM, path):
+        return read_file(path, size)
+    with open(0 if path == "-" else path, "rb") as source:
+        return source.read(size)
 
 
-def make_private(path: Path) -> None:
-    """Close what exists to other users. What is missing, or is another's, stays so."""
-    with contextlib.suppress(OSError):
-        mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
-        if surplus:
-            path.chmod(mode & ~surplus)
-
-
-def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
-    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
-    make_private(path)
-    mode &= rights_in(path.parent)
-    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    make_folder(path.parent)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+def read_file(path: str, size: int) -> bytes:
+    """The start of a regular file. A named pipe or a device might never end."""
+    file = os.path.expanduser(path)
+    if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
+        raise ConfigError(
+            f"{path} is a pipe or a device. Save its output in a file, and name that."
+        )
     try:
-        with open_private(draft, "xb", mode) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+        with open(file, "rb") as source:
+            return source.read(size)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"cannot read {path}: {cause}. Check the path.") from None
+
+
+def encoding_of(data: bytes) -> str:
+    """UTF-8, unless a byte order mark says UTF-16, as Windows saves it."""
+    return {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+
+
+def decode_text(data: bytes) -> str:
+    """Raises UnicodeError."""
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")
+
+
+# ==================================================================================================
+# teamwire/core/settings.py
+# The one reader of agents.env: its syntax, every default, and what numbers and paths mean.
+# ==================================================================================================
+
+
+DEFAULTS = {
+    "AGENT_STATE_DIR": "teamwire-state",
+    "DISCORD_API_URL": "https://discord.com/api/v10",
+    "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
+    "TEAM_DEADLINE_SECONDS": "3600",
+    "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
+    "TEAM_HTTP_TIMEOUT": "30",
+    "TEAM_MAILBOX_MINUTES": "5",
+    "TEAM_PLATFORM": "telegram",
+    "TEAM_POSTS_PER_MINUTE": "18",
+    "TEAM_RATE": "30/min",
+    "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
+    "TEAM_REPEAT_SECONDS": "60",
+    "TEAM_TASK_BUDGET": "60",
+    "TELEGRAM_API_URL": "https://api.telegram.org",
+}
+WORDS_FOR_YES = ("yes", "true", "on", "1")
+WORDS_FOR_NO = ("no", "false", "off", "0")
+POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
+POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
+LARGEST_ENV_FILE = 1_000_000
+
+
+def setting_name(key: str) -> str:
+    return key.upper().replace("-", "_")
+
+
+def split_list(text: str) -> list[str]:
+    """Items are set apart by commas, semicolons or blanks."""
+    return re.findall(r"[^\s,;]+", text)
+
+
+def read_env(path: Path) -> dict[str, str]:
+    """The settings in an env file, keys in upper case. None comes from the process environment."""
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for line in parse_stream(io.StringIO(_env_text(path), newline=None)):
+        written = line.original.string
+        if line.error or (line.key and line.value is None):
+            blanks_before = written.removesuffix(written.lstrip())
+            number = line.original.line + blanks_before.count("\n")
+            raise ConfigError(
+                f"Line {number} of {path} is not KEY=value. Fix it, or start it with #."
+            )
+        if line.key and line.value is not None:
+            only_a_comment = re.search(r"^[^=]*=\s+#", written)
+            value = "" if only_a_comment else line.value
+            values[setting_name(line.key)] = value.strip().strip("“”‘’\u200b")
+    return values
+
+
+def _env_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as source:
+            data = source.read(LARGEST_ENV_FILE + 1)
+        text = decode_text(data)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read {path}: {error.strerror}. Name the env file with --env FILE."
+        ) from None
+    except UnicodeError:
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
+    if len(data) > LARGEST_ENV_FILE or "\0" in text:
+        raise ConfigError(
+            f"{path} is not an env file (plain text, at most 1 MB). Name the right one with --env."
+        )
+    return text
+
+
+class Settings:
+    """The values of one env file. A value is checked when it is asked for."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        self.path = path
+        self.values = dict(values)
+
+    @property
+    def has_setup(self) -> bool:
+        """Whether advice may name setup_team.py, which someone who copied one script lacks."""
+        is_in_package = __name__.startswith("teamwire.")
+        return is_in_package or self.path.with_name("lib").joinpath("teamwire").is_dir()
+
+    def get(self, key: str, default: str = "") -> str:
+        """What the file itself says."""
+        return self.values.get(setting_name(key)) or default
+
+    def value(self, key: str) -> str:
+        """What the file says, or else the default."""
+        return self.get(key, DEFAULTS.get(key, ""))
+
+    def need(self, key: str, pattern: str = r".+") -> str:
+        value = self.value(key)
+        if not re.fullmatch(pattern, value, re.ASCII):
+            problem = "malformed" if value else "missing"
+            fix = "Fix the team file, and run setup_team.py apply."
+            raise ConfigError(
+                f"{setting_name(key)} is {problem} in {self.path}. "
+                + (fix if self.has_setup else "Set it there, as agents.env.example shows.")
+            )
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        """A number above 0, such as of seconds."""
+        if default is not None and not self.get(key):
+            return default
+        return float(self.need(key, POSITIVE_NUMBER))
+
+    def count(self, key: str) -> int:
+        """A whole number above 0."""
+        return int(float(self.need(key, POSITIVE_WHOLE_NUMBER)))
+
+    def items(self, key: str) -> list[str]:
+        return split_list(self.value(key))
+
+    def resolve(self, path: str) -> Path:
+        """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
+        expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
+        return Path(os.path.abspath(self.path.parent / expanded))
+
+    @property
+    def task_budget(self) -> int:
+        return self.count("TEAM_TASK_BUDGET")
+
+    @property
+    def hourly_cap(self) -> int:
+        cap = self.count("TEAM_HOURLY_CAP")
+        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
+
+    @property
+    def daily_cap(self) -> int:
+        cap = self.count("TEAM_DAILY_CAP")
+        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
+
+    def has_toolkit(self, name: str) -> bool:
+        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
+
+    def lives_elsewhere(self, name: str) -> bool:
+        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
+        return bool(local_agents) and name not in local_agents
+
+    @property
+    def former_names(self) -> dict[str, str]:
+        """The present name of each agent that was renamed, by each name that it has had."""
+        names = [name.lower() for name in self.items("TEAM_AGENTS")]
+        return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
 
 
 # ==================================================================================================
@@ -1948,33 +1948,22 @@ def _give_to_command(
 # ==================================================================================================
 
 
+# The first two are for programs, and the rest for mailbox_mcp.py.
 __all__ = [
-    "BrokenLetter",
-    "ConfigError",
-    "Letter",
     "Mailbox",
-    "Refused",
     "TeamError",
     "VERSION",
-    "Watcher",
+    "BrokenLetter",
+    "ConfigError",
     "add_mailbox_options",
-    "advanced",
-    "encoding_of",
     "failure_words",
-    "headline",
     "lines_of",
     "mailbox_from",
-    "main",
     "name_list",
-    "new_letter",
-    "parse_letter",
-    "read_env",
-    "read_start",
     "script_version",
     "sent_words",
-    "version",
     "whole_number",
-    "with_field",
+    "write_whole",
 ]
 
 SCRIPT = Path(__file__).resolve()

@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from mcp.server.mcpserver import MCPServer
     from starlette.types import ASGIApp, Receive, Scope, Send
 
-__all__ = ["build_server", "check_exposure", "main", "serve_http", "version"]
 
 TOKEN_KEY = "MAILBOX_MCP_TOKEN"
 SHORTEST_TOKEN = 16

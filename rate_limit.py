@@ -26,39 +26,12 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ContextDecorator, suppress
 from dataclasses import asdict, dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
-
-__all__ = [
-    "DEFAULT_RATE",
-    "LONGEST",
-    "LONG_COOLDOWN",
-    "LOOK_AGAIN",
-    "VERSION",
-    "BadRate",
-    "CannotRun",
-    "Hold",
-    "HoldStatus",
-    "Line",
-    "LockBusy",
-    "Queue",
-    "RateLimitError",
-    "RateLimiter",
-    "Status",
-    "WaitTooLong",
-    "Waiter",
-    "default_file",
-    "lock",
-    "main",
-    "parse_rate",
-    "uptime",
-    "version",
-    "when",
-]
 
 LIBRARY = Path(__file__).resolve().with_name("lib")  # where `apply` puts the dependencies
 if LIBRARY.is_dir():
@@ -76,7 +49,7 @@ LOCK_PATIENCE = 1.0
 LOCK_KEPT = 10.0  # `wait` outlasts a slow holder, but not one that keeps the lock this long
 LOOK_AGAIN = 5.0  # nothing wakes a sleeper when those ahead die or a cooldown is ended
 UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
-TIME_FIELDS = ("now", "uptime", "interval", "last_call", "held_until", "stamp")
+TIME_FIELDS = ("now", "uptime", "interval", "last_call", "stamp")
 T = TypeVar("T")
 
 
@@ -223,19 +196,12 @@ class Line:
     uptime: float = 0.0
     interval: float = parse_rate(DEFAULT_RATE)
     last_call: float = 0.0
-    held_until: float = 0.0  # this and `cause` are of the longest hold; older copies keep no other
     stamp: float = 0.0  # what we last put in the status file, to tell it from an outsider's
     was_outsider: bool = False  # the last call was an outsider's
-    cause: str = ""
-    waiters: list[Waiter] = field(default_factory=list)
     boot: str = ""  # which start of which machine `uptime` counts from
-    holds: list[Hold] = field(default_factory=list)  # the longest first; change it by `set_holds`
+    holds: list[Hold] = field(default_factory=list)  # the longest first
+    waiters: list[Waiter] = field(default_factory=list)
     read_at: float = 0.0  # `now` by the reader's monotonic clock; of no use to the next reader
-
-    def __post_init__(self) -> None:
-        if self.held_until and not self.holds:
-            self.holds = [Hold(self.cause, self.held_until, self.last_call + LONG_COOLDOWN)]
-        self.set_holds(self.holds)
 
     @classmethod
     def load(cls, data: bytes, now: float, uptime: float) -> Self:
@@ -261,18 +227,19 @@ class Line:
             Waiter(int(ticket), float(due), float(interval), host, int(pid))
             for ticket, due, interval, host, pid in saved["waiters"]
         ]
+        if "holds" in saved:
+            rows = saved["holds"]
+        else:  # an older copy wrote last, and it keeps only the longest
+            rows = [
+                (saved["cause"], saved["held_until"], times["last_call"] + LONG_COOLDOWN, False)
+            ]
         holds = [
             Hold(str(cause), float(until), float(test_at), bool(is_copy))
-            for cause, until, test_at, is_copy in saved.get("holds", ())
+            for cause, until, test_at, is_copy in rows
         ]
-        return cls(
-            **times,
-            was_outsider=bool(saved.get("was_outsider")),
-            cause=str(saved["cause"]),
-            waiters=waiters,
-            boot=str(saved.get("boot", "")),
-            holds=holds,
-        )
+        was_outsider = bool(saved.get("was_outsider"))
+        boot = str(saved.get("boot", ""))
+        return cls(**times, was_outsider=was_outsider, boot=boot, holds=holds, waiters=waiters)
 
     def is_sane(self) -> bool:
         ends = [waiter.due + waiter.interval for waiter in self.waiters]
@@ -282,20 +249,21 @@ class Line:
         return math.isfinite(sum(times + ends)) and 0 < self.interval <= LONGEST and ends_in_time
 
     def dump(self) -> bytes:
-        return json.dumps({"version": FORMAT, **vars(self)}).encode() + b"\n"
+        for_older_copies = {"held_until": self.held_until(), "cause": self.cause}
+        return json.dumps({"version": FORMAT, **vars(self), **for_older_copies}).encode() + b"\n"
 
     def advance(self, now: float, uptime: float) -> None:
         """Move every time along with the clock if that was set, so that no wait changes."""
         jump = now - self.now - self._time_passed(now, uptime)
         if abs(jump) > CLOCK_NOISE:
             self.last_call += jump
-            self.set_holds(hold.shifted(jump) for hold in self.holds)
+            self.holds = [hold.shifted(jump) for hold in self.holds]
             self.waiters = [waiter._replace(due=waiter.due + jump) for waiter in self.waiters]
         self.now = now
         self.uptime = uptime
         self.boot = BOOT
         self.last_call = min(self.last_call, now)
-        self.set_holds(hold for hold in self.holds if now < hold.until)
+        self.holds = [hold for hold in self.holds if now < hold.until]
         self.waiters = [
             waiter for waiter in self.waiters if now < waiter.due + GRACE and is_alive(waiter)
         ]
@@ -308,17 +276,16 @@ class Line:
         # There may have been a restart, so believe the clock that moved less.
         return min((step for step in (by_clock, by_uptime) if step >= 0), default=0.0)
 
-    def set_holds(self, holds: Iterable[Hold]) -> None:
-        self.holds = sorted(holds, key=attrgetter("until"), reverse=True)
-        self.held_until = self.holds[0].until if self.holds else 0.0
-        self.cause = self.holds[0].cause if self.holds else ""
-
-    def end_of_holds(self, scope: str) -> float:
+    def held_until(self, scope: str = "") -> float:
         return max((hold.until for hold in self.holds if hold.covers(scope)), default=0.0)
 
     @property
     def cooldown(self) -> float:
-        return max(0.0, self.held_until - self.now)
+        return max(0.0, self.held_until() - self.now)
+
+    @property
+    def cause(self) -> str:
+        return self.holds[0].cause if self.holds else ""
 
     def claim(
         self, ticket: int, interval: float | None, max_wait: float | None, scope: str = ""
@@ -331,7 +298,7 @@ class Line:
         ticket = ticket or self.new_ticket()
         self.leave(ticket)
         ahead = [waiter for waiter in self.waiters if waiter.ticket < ticket]
-        opens = max(self.now, self.end_of_holds(scope))
+        opens = max(self.now, self.held_until(scope))
         due = self._first_free_turn(ahead, opens)
         delay = due - self.now
         if delay <= 0:
@@ -382,17 +349,17 @@ class Line:
         """Of the holds with one cause, only the longest is kept."""
         by_length = sorted([*self.holds, new], key=attrgetter("until"))
         longest = {hold.cause: hold for hold in by_length}
-        self.set_holds(longest.values())
+        self.holds = sorted(longest.values(), key=attrgetter("until"), reverse=True)
 
     def release(self) -> None:
-        self.set_holds([])
+        self.holds = []
 
     def time_to_publish(self) -> float:
         """The last call, dated ahead where that must hold outsiders back."""
         published = self.last_call
         if self.was_outsider and self.waiters:
             published += HEAD_START  # or an outsider would win every race
-        return max(published, self.held_until)
+        return max(published, self.held_until())
 
     def status(self, interval: float | None) -> Status:
         waiting = len(self.waiters)

@@ -29,20 +29,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-__all__ = [
-    "CLOSING",
-    "MANIFEST",
-    "OPENING",
-    "PLUGIN",
-    "Ledger",
-    "Place",
-    "ReactionMemory",
-    "current_ledger",
-    "ledgers",
-    "main",
-    "register",
-]
-
 VERSION = "0.2.0"
 PLUGIN = "teamwire-reactions"
 MANIFEST = f"""\
@@ -353,9 +339,6 @@ class ReactionMemory:
                 lines.append(reaction.line())
                 del chat.pending[key]
         return "\n".join([OPENING, *lines, CLOSING]) if lines else ""
-
-
-Ledger = ReactionMemory  # its released name
 
 
 # --- Hermes's public hooks ---

@@ -29,7 +29,6 @@ import stat
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -48,64 +47,6 @@ class TeamError(Exception):
 
 class ConfigError(TeamError):
     """Bad input or configuration."""
-
-
-# ==================================================================================================
-# teamwire/core/files.py
-# Writing and pruning files safely beside other processes, and out of other users' reach.
-# ==================================================================================================
-
-
-def rights_in(place: Path) -> int:
-    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
-    mode = place.stat().st_mode
-    if mode & stat.S_IWOTH:
-        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
-    return 0o770 if mode & stat.S_IWGRP else 0o700
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(rights_in(path.parent), exist_ok=True)
-
-
-def make_private(path: Path) -> None:
-    """Close what exists to other users. What is missing, or is another's, stays so."""
-    with contextlib.suppress(OSError):
-        mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
-        if surplus:
-            path.chmod(mode & ~surplus)
-
-
-def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
-    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
-    make_private(path)
-    mode &= rights_in(path.parent)
-    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    make_folder(path.parent)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open_private(draft, "xb", mode) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
-    """Once a folder holds over `most` files, all but the newest `keep`."""
-    if len(os.listdir(folder)) > most:
-        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
-            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
-    return []
 
 
 # ==================================================================================================
@@ -273,6 +214,64 @@ def _is_random(value: str) -> bool:
 
 
 # ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes, and out of other users' reach.
+# ==================================================================================================
+
+
+def rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(rights_in(path.parent), exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open_private(draft, "xb", mode) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
+
+
+# ==================================================================================================
 # teamwire/core/text.py
 # Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
@@ -295,6 +294,131 @@ def digest(*parts: object) -> str:
 
 def random_id(digits: int) -> str:
     return os.urandom(digits // 2).hex()
+
+
+# ==================================================================================================
+# teamwire/core/store.py
+# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
+# ==================================================================================================
+
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+
+Record = dict[str, Any]  # a JSON object
+
+
+def oldest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
+
+
+def _time(record: Record, name: str) -> float:
+    value = record.get(name)
+    return value if isinstance(value, int | float) else 0
+
+
+class Store:
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, folder: str, key: str) -> Path:
+        return Path(self._file_name(folder, key))
+
+    def _file_name(self, folder: str, key: str) -> str:
+        """Plain text, since a keeper reads all the time and making a Path costs as much."""
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == "closed" else ""
+        return os.path.join(self.root, folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
+
+    def load(self, folder: str, key: str) -> Record | None:
+        path = self._file_name(folder, key)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                record = json.loads(file.read())
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError):
+            record = None
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
+            raise ConfigError(
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
+            )
+        if stored_format == STATE_FORMAT and record.get("key") == key:
+            return dict(record)
+        self.set_aside(Path(path))
+        return None
+
+    def set_aside(self, path: Path) -> None:
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
+        aside.parent.mkdir(exist_ok=True)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
+        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
+
+    def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
+        return self.load(folder, key) or self.load("closed", key)
+
+    def keys(self, folder: str) -> list[str]:
+        try:
+            names = os.listdir(os.path.join(self.root, folder))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def all(self, folder: str) -> list[Record]:
+        records = (self._load_listed(folder, key) for key in self.keys(folder))
+        return oldest_first(filter(None, records))
+
+    def _load_listed(self, folder: str, key: str) -> Record | None:
+        try:
+            return self.load(folder, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.set_aside(self.path(folder, key))
+            return None
+
+    def save(self, folder: str, record: Record) -> None:
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+        make_private(self.root)  # and with it the locks, and the names of files
+
+    def drop(self, folder: str, key: str) -> None:
+        self.path(folder, key).unlink(missing_ok=True)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])
+        shard = self.path("closed", record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+class UnwrittenStore(Store):
+    """Reads the disk and changes nothing there, for --dry-run."""
+
+    needs_lock = False
+
+    def save(self, folder: str, record: Record) -> None: ...
+    def drop(self, folder: str, key: str) -> None: ...
+    def close(self, folder: str, record: Record) -> None: ...
+    def set_aside(self, path: Path) -> None: ...
 
 
 # ==================================================================================================
@@ -451,169 +575,6 @@ class Settings:
         """The present name of each agent that was renamed, by each name that it has had."""
         names = [name.lower() for name in self.items("TEAM_AGENTS")]
         return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
-
-
-# ==================================================================================================
-# teamwire/core/store.py
-# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
-# ==================================================================================================
-
-
-STATE_FORMAT = 1
-FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
-PRUNED_SHARD = 32
-
-Record = dict[str, Any]  # a JSON object
-
-
-def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
-
-
-def _time(record: Record, name: str) -> float:
-    value = record.get(name)
-    return value if isinstance(value, int | float) else 0
-
-
-class Store:
-    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
-
-    needs_lock = True  # other processes write here too
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def path(self, folder: str, key: str) -> Path:
-        return Path(self._file_name(folder, key))
-
-    def _file_name(self, folder: str, key: str) -> str:
-        """Plain text, since a keeper reads all the time and making a Path costs as much."""
-        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
-        shard = digest(key)[:2] if folder == "closed" else ""
-        return os.path.join(self.root, folder, shard, f"{key}.json")
-
-    def upload_path(self, key: str) -> Path:
-        """The file that is posted with a message. It is kept as long as the message's record."""
-        return self.root / "uploads" / key
-
-    def exists(self, folder: str, key: str) -> bool:
-        return self.path(folder, key).exists()
-
-    def load(self, folder: str, key: str) -> Record | None:
-        path = self._file_name(folder, key)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
-        except FileNotFoundError:
-            return None
-        except (ValueError, RecursionError):
-            record = None
-        stored_format = record.get("format") if isinstance(record, dict) else None
-        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
-            raise ConfigError(
-                f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
-            )
-        if stored_format == STATE_FORMAT and record.get("key") == key:
-            return dict(record)
-        self.set_aside(Path(path))
-        return None
-
-    def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
-        aside.parent.mkdir(exist_ok=True)
-        try:
-            path.replace(aside)
-        except FileNotFoundError:  # another reader was quicker
-            return
-        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
-
-    def find(self, folder: str, key: str) -> Record | None:
-        """The record, whether open or closed."""
-        return self.load(folder, key) or self.load("closed", key)
-
-    def keys(self, folder: str) -> list[str]:
-        try:
-            names = os.listdir(os.path.join(self.root, folder))
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return []
-        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
-
-    def all(self, folder: str) -> list[Record]:
-        records = (self._load_listed(folder, key) for key in self.keys(folder))
-        return oldest_first(filter(None, records))
-
-    def _load_listed(self, folder: str, key: str) -> Record | None:
-        try:
-            return self.load(folder, key)
-        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
-            self.set_aside(self.path(folder, key))
-            return None
-
-    def save(self, folder: str, record: Record) -> None:
-        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
-        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
-        make_private(self.root)  # and with it the locks, and the names of files
-
-    def drop(self, folder: str, key: str) -> None:
-        self.path(folder, key).unlink(missing_ok=True)
-
-    def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
-        self.drop(folder, record["key"])
-        shard = self.path("closed", record["key"]).parent
-        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
-            self.upload_path(old.stem).unlink(missing_ok=True)
-            old.unlink(missing_ok=True)
-
-
-class UnwrittenStore(Store):
-    """Reads the disk and changes nothing there, for --dry-run."""
-
-    needs_lock = False
-
-    def save(self, folder: str, record: Record) -> None: ...
-    def drop(self, folder: str, key: str) -> None: ...
-    def close(self, folder: str, record: Record) -> None: ...
-    def set_aside(self, path: Path) -> None: ...
-
-
-class MemoryStore(Store):
-    """Touches no disk. `capacity` bounds a folder, which then forgets its oldest records."""
-
-    needs_lock = False
-
-    def __init__(self, capacity: dict[str, int] | None = None) -> None:
-        super().__init__(Path())
-        self._capacity = capacity or {}
-        self._folders: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-
-    def set_aside(self, path: Path) -> None: ...
-
-    def exists(self, folder: str, key: str) -> bool:
-        return key in self._folders[folder]
-
-    def load(self, folder: str, key: str) -> Record | None:
-        return self._folders[folder].get(key)
-
-    def keys(self, folder: str) -> list[str]:
-        return list(self._folders[folder])
-
-    def all(self, folder: str) -> list[Record]:
-        return oldest_first(self._folders[folder].values())
-
-    def save(self, folder: str, record: Record) -> None:
-        records = self._folders[folder]
-        records[record["key"]] = record
-        if len(records) > self._capacity.get(folder, len(records)):
-            del records[next(iter(records))]
-
-    def drop(self, folder: str, key: str) -> None:
-        self._folders[folder].pop(key, None)
-
-    def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
-        self.drop(folder, record["key"])
 
 
 # ==================================================================================================
@@ -1633,12 +1594,6 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for name in REF_FIELDS:
         setattr(envelope, name, fields.get(name, ""))
-
-
-def parse_envelope(text: str) -> Record:
-    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
-    envelope = read_envelope(text)
-    return envelope.to_dict() if envelope else {"text": text}
 
 
 # ==================================================================================================
@@ -3124,10 +3079,14 @@ class Journal:
         self.store.drop(record.FOLDER, record.key)
 
     def close_turn(self, turn: Turn) -> None:
-        """It is kept among the closed records, since what it left running may still send."""
+        """It is kept among the closed records, since what it left running may still send.
+
+        One that was cut short has not ended: what is sent in its name, it will send again.
+        """
+        item = self.load(Received, turn.item) if turn.item else None
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
-        ended.ended = True
+        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         self.drop(turn)
@@ -3872,20 +3831,6 @@ class Guard:
 
 
 # ==================================================================================================
-# teamwire/scripts/_dict_api.py
-# More names for programs that import a script. These take and give dicts, not typed records.
-# ==================================================================================================
-
-
-def result_key(request: Record) -> str:
-    return Envelope.from_dict(request).result_key
-
-
-def heading(item: Record, automatic: bool) -> str:
-    return heading_of(Received.from_dict(item), automatic)
-
-
-# ==================================================================================================
 # teamwire/scripts/_options.py
 # The options that every script of a team has.
 # ==================================================================================================
@@ -3904,36 +3849,7 @@ def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
 # ==================================================================================================
 
 
-__all__ = [
-    "LIBRARY",
-    "LONGEST_TEXT",
-    "STATE_FORMAT",
-    "VERSION",
-    "ConfigError",
-    "Guard",
-    "Incoming",
-    "MemoryStore",
-    "Record",
-    "Store",
-    "Team",
-    "TeamError",
-    "Verdict",
-    "addressees",
-    "blank_out",
-    "digest",
-    "heading",
-    "is_courtesy",
-    "json_values",
-    "key_of",
-    "main",
-    "parse_envelope",
-    "read_env",
-    "redact",
-    "result_key",
-    "signature",
-    "version",
-    "write_whole",
-]
+__all__ = ["Guard", "Team"]
 
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 MOST_SKIPPED_MB = 200  # of one line. A longer one may never end

@@ -1895,10 +1895,6 @@ def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
     return dict(list(entries.items())[-MOST_REMEMBERED:])
 
 
-def is_spent(counters: Counters, task: str, per_task: int) -> bool:
-    return counters.tasks.get(task, 0) >= per_task
-
-
 # ==================================================================================================
 # teamwire/protocol/cancelling.py
 # What a cancel covers, and the note that carries one to a peer.
@@ -2458,15 +2454,6 @@ class Poster(Platform):
         shown.file_names = [without_mentions(self.team, name) for name in message.file_names]
         return texts_for_person(shown, self.mention_person(message.person), self.limits)
 
-    def texts(self, message: Record) -> list[str]:
-        """The same for a message that is a dict."""
-        return self.envelopes(Sent.from_dict(message))
-
-    def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
-        """The status and JSON object of one POST."""
-        answer = self.http.post(url, **options)
-        return answer.status, answer.body if isinstance(answer.body, dict) else None
-
     def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
         """The error for a wait that the platform asks for. All of the bot's processes keep it."""
         note_wait(self.team, seconds, channel)
@@ -2780,7 +2767,7 @@ class TelegramPoster(Poster):
         base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def call_method(self, method: str, **options: Any) -> Answer:
+    def call(self, method: str, **options: Any) -> Answer:
         return self.http.post(self.url(method), **options)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
@@ -2826,14 +2813,14 @@ class TelegramPoster(Poster):
                 "disable_notification": json.dumps(is_silent),
                 "disable_content_type_detection": "true",
             }
-            return self.call_method("sendDocument", data=place | form, files={"document": upload})
+            return self.call("sendDocument", data=place | form, files={"document": upload})
         fields = {
             "text": text,
             "entities": entities,
             "disable_notification": is_silent,
             "link_preview_options": {"is_disabled": True},
         }
-        return self.call_method("sendMessage", json=place | fields)
+        return self.call("sendMessage", json=place | fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
         hints = answer.fields.get("parameters") or {}
@@ -2843,7 +2830,7 @@ class TelegramPoster(Poster):
             raise NotDelivered("the group has become a supergroup, with a new id.", 0)
 
     def _is_no_forum(self, group: str) -> bool:
-        chat = self.call_method("getChat", json={"chat_id": int(group)}).fields.get("result")
+        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
 
 
@@ -2887,7 +2874,7 @@ class TelegramDownloader(Downloader):
 
     def _look_up(self, file_id: str) -> Record:
         try:
-            said = self.poster.call_method("getFile", json={"file_id": file_id}).fields
+            said = self.poster.call("getFile", json={"file_id": file_id}).fields
         except TeamError:
             raise DownloadFailed("the chat service did not answer") from None
         if not said.get("ok"):
@@ -3353,10 +3340,14 @@ class Journal:
         self.store.drop(record.FOLDER, record.key)
 
     def close_turn(self, turn: Turn) -> None:
-        """It is kept among the closed records, since what it left running may still send."""
+        """It is kept among the closed records, since what it left running may still send.
+
+        One that was cut short has not ended: what is sent in its name, it will send again.
+        """
+        item = self.load(Received, turn.item) if turn.item else None
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
-        ended.ended = True
+        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         self.drop(turn)
@@ -3431,13 +3422,6 @@ def post_message(
     if (message.session or message.kind == Kind.RESULT) and not message.private:
         with contextlib.suppress(OSError, TeamError):  # only a reaction's way back is at stake
             index_for_reactions(team, message)
-
-
-def post(team: Team, message: Record, patience: float = 0) -> None:
-    """The same for a message that is a dict, which gets `posted` and `message_ids`."""
-    typed = Sent.from_dict(message)
-    post_message(local_team(team), typed, patience)
-    message.update(typed.to_dict())
 
 
 def _post_parts(
@@ -3721,8 +3705,7 @@ class Sender:
         self.team = team
         self.journal = Journal(team.store)
         mark = live_keeper(team.store) or {}
-        self.has_keeper = bool(mark.get("runs_turns", mark.get("gate") == "full"))
-        self.has_gate_only = bool(mark) and not self.has_keeper
+        self.has_keeper = bool(mark)
         self.turns_are_marked = bool(mark.get("marks_turns"))
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
@@ -3791,15 +3774,6 @@ class Sender:
             )
         if message.is_for_person and message.wants_result and not self.team.people():
             raise ConfigError("TEAM_HUMANS is empty, so nobody could answer. Decide it yourself.")
-        if not (self.has_gate_only and message.kind == Kind.REQUEST):
-            return
-        # A keeper that runs no turns cannot hold every message, so the sender stops a loop.
-        spent = is_spent(self.journal.counters(), message.task, self.team.task_budget)
-        if spent or self.journal.paused():
-            raise Refused(
-                "the team is paused or this task's budget is spent. "
-                "End your turn; a person can /team resume."
-            )
 
     def check_wanted(self, turn: Turn) -> None:
         if self.journal.cancel_of(turn):
@@ -3989,41 +3963,6 @@ def _whole_of(team: Team, item: Received) -> Whole:
 
 
 # ==================================================================================================
-# teamwire/scripts/_dict_api.py
-# More names for programs that import a script. These take and give dicts, not typed records.
-# ==================================================================================================
-
-
-Chat = Poster
-Telegram = TelegramPoster
-Discord = DiscordPoster
-
-
-def chat_of(team: Team) -> Poster:
-    return poster_for(local_team(team))
-
-
-def result_key(request: Record) -> str:
-    return Envelope.from_dict(request).result_key
-
-
-def envelope(mention: str, message: Record, piece: str, part: str = "") -> str:
-    return write_envelope(Sent.from_dict(message), mention, piece, part)
-
-
-def pack(chat: Poster, text: str, files: Sequence[Upload]) -> tuple[Record, Upload | None]:
-    packed = pack_message(text, files, chat.limits)
-    fields = {"text": packed.text}
-    if packed.body:
-        fields["body"] = packed.body
-    return fields, packed.upload
-
-
-def index_post(team: Team, message: Record) -> None:
-    index_for_reactions(team, Sent.from_dict(message))
-
-
-# ==================================================================================================
 # teamwire/scripts/_options.py
 # The options that every script of a team has.
 # ==================================================================================================
@@ -4090,49 +4029,7 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
 # ==================================================================================================
 
 
-__all__ = [
-    "LIBRARY",
-    "LONGEST_WAIT",
-    "STATE_FORMAT",
-    "VERSION",
-    "Chat",
-    "ConfigError",
-    "Discord",
-    "NotDelivered",
-    "OutcomeUnknown",
-    "Record",
-    "Refused",
-    "Store",
-    "Team",
-    "TeamError",
-    "Telegram",
-    "Upload",
-    "chat_of",
-    "clip",
-    "describe",
-    "digest",
-    "envelope",
-    "explain",
-    "forward",
-    "index_post",
-    "is_courtesy",
-    "key_of",
-    "live_keeper",
-    "main",
-    "pack",
-    "post",
-    "read_env",
-    "redact",
-    "result_key",
-    "send",
-    "split",
-    "take_slots",
-    "units",
-    "version",
-    "withdraw",
-    "without_tokens",
-    "write_whole",
-]
+__all__ = ["Team", "send"]
 
 SCRIPT = Path(__file__).resolve()
 LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies

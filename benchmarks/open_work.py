@@ -12,7 +12,8 @@ from unittest import mock
 
 import send_to_agent
 from benchmarks.timing import apply, medians, write_team
-from teamwire.agent.keeper import Conversation, Keeper
+from teamwire.agent.host import Conversation
+from teamwire.agent.keeper import Keeper
 from teamwire.agent.rest import FINE_TICK
 from teamwire.core.store import Record
 from teamwire.demo.telegram import FakeTelegram

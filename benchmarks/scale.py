@@ -13,8 +13,10 @@ from unittest import mock
 import relay_guard
 import send_to_agent
 from benchmarks.timing import apply, medians, write_team
-from relay_guard import Guard, Record, key_of
+from relay_guard import Guard
+from teamwire.core.store import Record
 from teamwire.demo.telegram import FakeTelegram
+from teamwire.protocol.records import key_of
 
 HISTORY = 100_000
 serials = itertools.count(1)

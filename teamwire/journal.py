@@ -209,10 +209,14 @@ class Journal:
         self.store.drop(record.FOLDER, record.key)
 
     def close_turn(self, turn: Turn) -> None:
-        """It is kept among the closed records, since what it left running may still send."""
+        """It is kept among the closed records, since what it left running may still send.
+
+        One that was cut short has not ended: what is sent in its name, it will send again.
+        """
+        item = self.load(Received, turn.item) if turn.item else None
         ended = Turn.copy_of(turn)
         ended.key = ended_key(turn.id)
-        ended.ended = True
+        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
         ended.woken_by = None
         self.store.close(Turn.FOLDER, ended.to_dict())
         self.drop(turn)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from teamwire.core.errors import Banned, NotDelivered, OutcomeUnknown, TeamError
 from teamwire.core.files import surplus_files
-from teamwire.core.store import STATE_FORMAT, Record
-from teamwire.core.team import Team, local_team
+from teamwire.core.store import STATE_FORMAT
+from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.journal import Journal
 from teamwire.platforms.interface import Poster
@@ -73,13 +73,6 @@ def post_message(
     if (message.session or message.kind == Kind.RESULT) and not message.private:
         with contextlib.suppress(OSError, TeamError):  # only a reaction's way back is at stake
             index_for_reactions(team, message)
-
-
-def post(team: Team, message: Record, patience: float = 0) -> None:
-    """The same for a message that is a dict, which gets `posted` and `message_ids`."""
-    typed = Sent.from_dict(message)
-    post_message(local_team(team), typed, patience)
-    message.update(typed.to_dict())
 
 
 def _post_parts(

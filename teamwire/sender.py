@@ -25,7 +25,6 @@ from teamwire.core.text import digest
 from teamwire.journal import Journal, live_keeper
 from teamwire.platforms.registry import poster_for
 from teamwire.posting import LONGEST_WAIT, post_message, take_slots
-from teamwire.protocol.budgets import is_spent
 from teamwire.protocol.composing import (
     Intent,
     as_addition,
@@ -57,9 +56,7 @@ from teamwire.protocol.records import (
     key_of,
 )
 from teamwire.protocol.retries import SENDERS_HEAD_START
-from teamwire.protocol.wording import advice_after_unconfirmed, explain, summary_of_send
-
-__all__ = ["NOT_TEXT", "describe", "explain", "make_draft", "save_upload", "send"]
+from teamwire.protocol.wording import advice_after_unconfirmed, summary_of_send
 
 RERUN_SECONDS = 86400  # for which a command that is run again means the same message
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
@@ -227,8 +224,7 @@ class Sender:
         self.team = team
         self.journal = Journal(team.store)
         mark = live_keeper(team.store) or {}
-        self.has_keeper = bool(mark.get("runs_turns", mark.get("gate") == "full"))
-        self.has_gate_only = bool(mark) and not self.has_keeper
+        self.has_keeper = bool(mark)
         self.turns_are_marked = bool(mark.get("marks_turns"))
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
@@ -297,15 +293,6 @@ class Sender:
             )
         if message.is_for_person and message.wants_result and not self.team.people():
             raise ConfigError("TEAM_HUMANS is empty, so nobody could answer. Decide it yourself.")
-        if not (self.has_gate_only and message.kind == Kind.REQUEST):
-            return
-        # A keeper that runs no turns cannot hold every message, so the sender stops a loop.
-        spent = is_spent(self.journal.counters(), message.task, self.team.task_budget)
-        if spent or self.journal.paused():
-            raise Refused(
-                "the team is paused or this task's budget is spent. "
-                "End your turn; a person can /team resume."
-            )
 
     def check_wanted(self, turn: Turn) -> None:
         if self.journal.cancel_of(turn):

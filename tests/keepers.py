@@ -3,7 +3,8 @@
 import time
 
 import send_to_agent
-from teamwire.agent.keeper import Conversation, Keeper
+from teamwire.agent.host import Conversation
+from teamwire.agent.keeper import Keeper
 from teamwire.demo.discord import FakeDiscord
 from tests.teams import PERSON
 
@@ -47,12 +48,13 @@ class Agent:
         if self.up:
             for update in [] if self.deaf else updates:
                 self.keeper.receive(update, queue_people=True)
-            self.keeper.tend_posts()
+            self.keeper.run_posts()
+            self.keeper.run_board()
             self.keeper.tidier.run_round()
-            self.keeper.tend_turns()
+            self.keeper.run_turns()
 
     def send(self, peer, text, **options):
-        self.keeper.tend_turns()  # renews the keeper's mark, as its loop would
+        self.keeper.run_turns()  # renews the keeper's mark, as its loop would
         return send_to_agent.send(self.keeper.team, peer, text, **options)
 
     def finish(self, answer="NO_REPLY", **outcome):

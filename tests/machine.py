@@ -10,8 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from send_to_agent import read_env
-from teamwire.core.settings import setting_name
+from teamwire.core.settings import read_env, setting_name
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.setup import locks
 from tests.hermes import (

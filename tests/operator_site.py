@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from ruamel.yaml import YAML
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
 

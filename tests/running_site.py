@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from send_to_agent import read_env
-from teamwire.agent.keeper import Conversation, Keeper
+from teamwire.agent.host import Conversation
+from teamwire.agent.keeper import Keeper
+from teamwire.core.settings import read_env
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
@@ -19,9 +20,8 @@ class Gateway:
 
     def __init__(self, site, name, gate="full"):
         self.chat, self.bot, self.turns = site.chat, site.bots[name], []
-        self.keeper = Keeper(
-            site.home(name) / "scripts/agents.env", self if gate == "full" else None
-        )
+        self.gate = gate
+        self.keeper = Keeper(site.home(name) / "scripts/agents.env", self)
         self._stopping, self._pump = threading.Event(), threading.Thread(target=self._feed)
         self.keeper.start()
         self._pump.start()

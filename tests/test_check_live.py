@@ -133,10 +133,9 @@ def test_an_older_keeper_that_ignores_the_file_is_only_a_warning(make_site, monk
 
 
 def test_nothing_is_posted_where_it_might_wake_a_model(make_site):
-    site = make_site(
-        "telegram", "ELM_TOOLKIT=no", "ELM_BOT_ID=7000000003", "ELM_USERNAME=elm_bot", start=["oak"]
-    )
-    site.start("pine", gate="fallback")
+    pine = "PINE_TOOLKIT=no", "PINE_BOT_ID=7000000002", "PINE_USERNAME=pine_bot"
+    elm = "ELM_TOOLKIT=no", "ELM_BOT_ID=7000000003", "ELM_USERNAME=elm_bot"
+    site = make_site("telegram", *pine, *elm, start=["oak"])
     output = site.run("check", "--live", expect=1)
     assert grid(output)["oak"] == "- skipped skipped" and not site.chat.messages
     assert "No path could be proven" in output

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from tests.report_chats import group_fixture  # noqa: F401
 from tests.teams import ROOT
 

@@ -61,7 +61,7 @@ def test_what_nobody_said_starts_no_turn(team):
     assert team.wakes("pine") == ["deploy"]
     team.chat.pin(PERSON, order)
     team.chat.rename_topic(PERSON, team.topics["pine"], "@pine_bot")
-    events = [name for name in fields.SERVICE_FIELDS.split() if not name.startswith("migrate")]
+    events = [name for name in samples.SERVICE_FIELDS.split() if not name.startswith("migrate")]
     for name in [*events, "a_field_of_next_year"]:
         send(team, {name: {"text": "@pine_bot go"}})
     for name in fields.AUTOMATIC_FIELDS:
@@ -70,10 +70,10 @@ def test_what_nobody_said_starts_no_turn(team):
 
 
 def test_an_idle_or_unknown_field_or_entity_changes_nothing(team):
-    for name in [*fields.IDLE_FIELDS.split(), "a_field_of_next_year"]:
+    for name in [*samples.TELEGRAM_IDLE_FIELDS.split(), "a_field_of_next_year"]:
         send(team, {"text": "go on", name: {"text": "stop"}})
         assert team.wakes("pine") == ["go on"], name
-    for kind in [*fields.PLAIN_ENTITIES.split(), "an_entity_of_next_year"]:
+    for kind in [*samples.PLAIN_ENTITIES.split(), "an_entity_of_next_year"]:
         send(team, marked("go on", kind, "on"))
         assert team.wakes("pine") == ["go on"], kind
 
@@ -379,7 +379,7 @@ def test_on_discord_what_nobody_said_starts_no_turn(discord_team):
     team = discord_team
     thread = team.chat.create_thread("pine")
     team.configure(PINE_TOPIC_ID=thread)
-    idle = dict.fromkeys([*discord_fields.IDLE_FIELDS.split(), "of_next_year"], [])
+    idle = dict.fromkeys([*samples.DISCORD_IDLE_FIELDS.split(), "of_next_year"], [])
     order = team.chat.say(PERSON, "deploy", thread, **idle)
     assert team.wakes("pine") == ["deploy"]
     team.chat.pin(PERSON, order)

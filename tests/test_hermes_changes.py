@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.demo.telegram_group import OWNER_ID
 from tests.hermes import (
     HERMES_MARKS,

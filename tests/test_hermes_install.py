@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.hosts.hermes.runner import runners
 from tests.test_up import add_a_broken_hermes
 

@@ -11,11 +11,12 @@ import pytest
 
 import send_to_agent
 from teamwire.agent import housekeeping
-from teamwire.agent.keeper import MOST_STARTS, Conversation
+from teamwire.agent.host import Conversation
 from teamwire.core.text import digest
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.fetching import safe_name
 from teamwire.hosts.hermes.plugin.member import Member
+from teamwire.protocol.turns import MOST_STARTS
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import ScriptTeam
 

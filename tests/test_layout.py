@@ -1,7 +1,6 @@
 """The shape of the package: which part may know of which."""
 
 import ast
-import importlib
 import re
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from teamwire.core.settings import PLATFORM_NAMES
 from teamwire.hosts.hermes.platforms import ADAPTER_SETTINGS
 from teamwire.hosts.hermes.plugin.gates import GATES
-from teamwire.moved import MOVED
 from teamwire.platforms import registry
 from teamwire.platforms.setups import SETUPS
 from tests.teams import ROOT
@@ -18,7 +16,6 @@ from tools.build_scripts import joined_scripts
 # Each may import from those before it.
 LAYERS = [
     "core",
-    "moved",
     "protocol",
     "setup",
     "platforms",
@@ -131,15 +128,3 @@ def test_plumbing_has_one_home(sign, callers):
 def test_every_platform_has_every_role(role):
     tables = getattr(registry, role), SETUPS, ADAPTER_SETTINGS, GATES
     assert {tuple(table) for table in tables} == {PLATFORM_NAMES}
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_keeps_its_old_name(old):
-    assert importlib.import_module(old) is importlib.import_module(MOVED[old])
-
-
-def test_every_module_of_the_release_can_be_imported(released_code):
-    paths = [path.relative_to(released_code) for path in released_code.glob("teamwire/**/*.py")]
-    assert len(paths) > 80
-    for path in paths:
-        importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))

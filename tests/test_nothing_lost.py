@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from teamwire.agent.keeper import Conversation
+from teamwire.agent.host import Conversation
 from teamwire.hosts.hermes.plugin.approvals import Approvals
 from teamwire.hosts.hermes.plugin.commands import Commands
 from teamwire.protocol.budgets import count_wakes, reason_to_hold

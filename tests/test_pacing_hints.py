@@ -191,9 +191,7 @@ CASES = {
 
 @pytest.mark.parametrize(("status", "headers", "body", "hint"), CASES.values(), ids=CASES)
 def test_hints(status, headers, body, hint):
-    found = read_hint(status, headers, body, NOW)
-    assert found == hint
-    assert not hint or found.account_wide == hint.account_wide
+    assert read_hint(status, headers, body, NOW) == hint
 
 
 def test_any_refusal_gives_a_usable_wait_or_none():

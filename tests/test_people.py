@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import send_to_agent
-from teamwire.agent.keeper import Conversation
+from teamwire.agent.host import Conversation
 from teamwire.core.team import Team
 from teamwire.platforms.registry import poller_for, poster_for
 from teamwire.platforms.telegram.post import TelegramPoster

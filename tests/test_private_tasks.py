@@ -5,7 +5,7 @@ import json
 import pytest
 
 import send_to_agent
-from teamwire.agent.keeper import Conversation
+from teamwire.agent.host import Conversation
 from teamwire.hosts.tool import call_tool
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON

@@ -88,7 +88,7 @@ def queue(tmp_path):
 
 
 def start_proxy(stack, url, queue):
-    return stack.enter_context(Proxy(url, Account(lambda host: queue, clear_command, None)))
+    return stack.enter_context(Proxy(url, Account(lambda: queue, clear_command, None)))
 
 
 @pytest.fixture

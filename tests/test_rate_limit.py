@@ -20,6 +20,7 @@ import pytest
 import rate_limit
 from rate_limit import (
     BadRate,
+    Hold,
     Line,
     LockBusy,
     RateLimiter,
@@ -226,7 +227,7 @@ def test_after_a_suspend_overdue_waiters_still_go_one_at_a_time():
 
 
 def test_a_cooldown_runs_on_through_a_reboot():
-    line = Line(NOW, 9000, held_until=NOW + 7200)
+    line = Line(NOW, 9000, holds=[Hold("", NOW + 7200, NOW)])
     assert Line.load(line.dump(), NOW + 3600, 20).cooldown == 3600
 
 

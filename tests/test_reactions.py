@@ -12,7 +12,7 @@ from types import SimpleNamespace as Fields
 import pytest
 
 import reaction_feedback as plugin
-from reaction_feedback import CLOSING, OPENING, Ledger, Place
+from reaction_feedback import CLOSING, OPENING, Place, ReactionMemory
 
 
 class NewerHermes:
@@ -76,7 +76,9 @@ def hermes(monkeypatch):
         sys.modules, "hermes_constants", Fields(get_hermes_home=lambda: hermes.home)
     )
     monkeypatch.setattr(
-        plugin, "ledgers", {Path(home): Ledger(lambda: hermes.now) for home in ("main", "other")}
+        plugin,
+        "ledgers",
+        {Path(home): ReactionMemory(lambda: hermes.now) for home in ("main", "other")},
     )
     plugin.register(hermes)
     return hermes
@@ -386,7 +388,7 @@ def test_through_the_hooks_a_note_reaches_only_its_own_conversation(hermes, seed
 def test_known_messages_reach_only_their_conversation_within_the_bounds(seed):
     rng, ledger, resets, posted, delivered, fullest = (
         random.Random(seed),
-        Ledger(),
+        ReactionMemory(),
         Counter(),
         [],
         0,

@@ -10,8 +10,10 @@ import pytest
 from ruamel.yaml import YAML
 
 import reaction_feedback
-import send_to_agent
 from reaction_feedback import PLUGIN
+from teamwire.core.team import Team
+from teamwire.posting import index_for_reactions
+from teamwire.protocol.records import Sent
 from tests.teams import ROOT
 
 CONFIGS = [
@@ -128,13 +130,13 @@ def test_remove_undoes_apply_and_keeps_an_earlier_install(site):
 
 def test_the_senders_index_of_handoffs_is_bounded(team):
     oak, session = (
-        send_to_agent.Team(team.env, "oak"),
+        Team(team.env, "oak"),
         {"chat_id": "42", "user_id": "42", "user_name": "not kept"},
     )
     message = {"kind": "request", "to": "pine", "at": 5, "text": "x" * 999, "session": session}
     oak.store.root.mkdir(parents=True)
     for number in range(600):
-        send_to_agent.index_post(oak, message | {"message_ids": [str(number)]})
+        index_for_reactions(oak, Sent.from_dict(message | {"message_ids": [str(number)]}))
     assert 200 <= len(list((oak.store.root / "posted").iterdir())) <= 250
     assert json.loads((oak.store.root / "posted/599.json").read_text()) == {
         "format": 1,

@@ -105,6 +105,21 @@ def test_a_sender_killed_after_its_post_and_run_again_wakes_once(crew, dies_in, 
     assert len(crew.pine.heard) == 1
 
 
+@pytest.mark.parametrize("cut_by", ["a kill", "an interruption"])
+def test_what_a_cut_turn_sends_before_it_runs_again_is_sent_once(crew, monkeypatch, cut_by):
+    crew.say("re-index", to="oak")
+    monkeypatch.setenv("TEAMWIRE_TURN", "{id}.{task}".format_map(crew.oak.turn))
+    if cut_by == "a kill":
+        crew.oak.restart()
+    else:
+        crew.oak.finish(interrupted=True)
+    send_to_agent.send(crew.oak.keeper.team, "pine", "Re-index", kind="ask")
+    crew.wait(120)
+    assert not order(crew.oak, "Re-index", "ask")
+    work_off(crew, 20)
+    assert last_lines(crew.pine) == ["Re-index"]
+
+
 def test_work_that_a_turn_left_running_may_say_the_same_thing_twice(crew, monkeypatch):
     crew.say("watch the build", to="oak")
     turn = crew.oak.turn

@@ -13,7 +13,7 @@ import pytest
 
 import relay_guard
 import send_to_agent
-from teamwire import __version__
+from teamwire.core.version import VERSION
 from tests.teams import ROOT
 
 SCRIPTS = [
@@ -63,9 +63,7 @@ def test_a_parent_folders_env_file_is_never_used(team, tmp_path):
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_version_names_the_copy(tmp_path, script):
     fingerprint = hashlib.sha256((ROOT / script).read_bytes()).hexdigest()[:12]
-    assert (
-        alone(tmp_path, script, "--version").stdout == f"{script} {__version__} ({fingerprint})\n"
-    )
+    assert alone(tmp_path, script, "--version").stdout == f"{script} {VERSION} ({fingerprint})\n"
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

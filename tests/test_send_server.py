@@ -65,7 +65,7 @@ class Attacher:
         ask(self.crew, self.crew.oak, self.crew.pine, "Send me the figures")
 
     def send(self, path, peer="oak"):
-        self.crew.pine.keeper.tend_turns()
+        self.crew.pine.keeper.run_turns()
         arguments = {"peer": peer, "text": "Here.", "attach": [str(path)]}
         return send_server.send((str(self.team.env), "pine"), arguments)
 
@@ -91,7 +91,7 @@ def test_a_file_from_its_own_folders_goes_unasked(pine, folder):
 
 def test_a_key_from_outside_is_refused_and_nobody_is_asked(pine):
     outcome = pine.send(put(pine.team.folder / ".ssh/deploy", SSH_KEY))
-    assert "holds a private key" in outcome.summary
+    assert "deploy is a place for secrets" in outcome.summary
     assert not pine.uploads() and not pine.crew.posts("May I")
 
 

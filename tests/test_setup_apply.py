@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.operator import bundle, generated
 from teamwire.setup import edits
 from tests.hermes import HERMES, needs_hermes

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.core.team import Team
 from teamwire.guard import Guard
 from teamwire.operator import roster

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.discord_guild import Permission
 

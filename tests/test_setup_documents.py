@@ -6,7 +6,7 @@ import random
 import pytest
 from dotenv import dotenv_values
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.setup.documents import EnvDocument, YamlDocument, env_value
 from teamwire.setup.merging import Setting, merge, undo
 from teamwire.setup.teamfile import TeamFile

@@ -6,7 +6,7 @@ import threading
 import pytest
 import requests
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.demo.telegram_group import OWNER_ID

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from send_to_agent import read_env
-from teamwire import __version__
+from teamwire.core.settings import read_env
+from teamwire.core.version import VERSION
 from teamwire.operator.bundle import SOURCE
 from teamwire.operator.cli import main
-from teamwire.platforms.discord.setup import Discord
-from teamwire.platforms.telegram.setup import Telegram
+from teamwire.platforms.discord.setup import DiscordSetup
+from teamwire.platforms.telegram.setup import TelegramSetup
 from teamwire.setup import teamfile
 
 COMMAND = [sys.executable, SOURCE / "setup_team.py"]
@@ -115,15 +115,15 @@ def test_on_a_terminal_it_asks_again_after_a_slip_and_echoes_no_token(site, tmp_
 @pytest.mark.parametrize(
     ("platform", "text", "chat"),
     [
-        (Telegram, "-1001234567890", "-1001234567890"),
-        (Telegram, "https://t.me/c/1234567890/7?thread=3", "-1001234567890"),
-        (Telegram, "https://web.telegram.org/a/#-1001234567890_5", "-1001234567890"),
-        (Telegram, "https://t.me/our_team/5", "@our_team"),
-        (Telegram, "https://t.me/joinchat/abcdef", None),
-        (Telegram, "1234567890", None),
-        (Discord, "https://discord.com/channels/111/222/333", "222"),
-        (Discord, "<#222>", "222"),
-        (Discord, "https://discord.gg/abcdef", None),
+        (TelegramSetup, "-1001234567890", "-1001234567890"),
+        (TelegramSetup, "https://t.me/c/1234567890/7?thread=3", "-1001234567890"),
+        (TelegramSetup, "https://web.telegram.org/a/#-1001234567890_5", "-1001234567890"),
+        (TelegramSetup, "https://t.me/our_team/5", "@our_team"),
+        (TelegramSetup, "https://t.me/joinchat/abcdef", None),
+        (TelegramSetup, "1234567890", None),
+        (DiscordSetup, "https://discord.com/channels/111/222/333", "222"),
+        (DiscordSetup, "<#222>", "222"),
+        (DiscordSetup, "https://discord.gg/abcdef", None),
     ],
 )
 def test_a_chat_is_given_by_id_or_link(platform, text, chat):
@@ -154,7 +154,7 @@ def test_version_imports_no_subcommand():
         capture_output=True,
         text=True,
     )
-    assert done.stdout == f"teamwire {__version__}\n"
+    assert done.stdout == f"teamwire {VERSION}\n"
     assert "teamwire.operator.cli" in done.stderr and "requests" not in done.stderr
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from send_to_agent import read_env
+from teamwire.core.settings import read_env
 from tests.hermes import HERMES, needs_hermes
 
 

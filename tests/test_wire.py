@@ -9,8 +9,13 @@ import random
 import pytest
 
 import relay_guard
-import send_to_agent
+from teamwire.core.team import Team
+from teamwire.core.text import split, units
 from teamwire.demo.telegram_text import render
+from teamwire.platforms.registry import poster_for
+from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.packing import pack_message
+from teamwire.protocol.records import Sent
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
 PIECES = [
@@ -58,28 +63,27 @@ def texts(seed):
 
 def test_split_pieces_fit_and_join():
     for text in texts(1):
-        pieces = send_to_agent.split(text, 100)
-        assert "".join(pieces) == text and all(
-            0 < send_to_agent.units(piece) <= 100 for piece in pieces
-        )
+        pieces = split(text, 100)
+        assert "".join(pieces) == text and all(0 < units(piece) <= 100 for piece in pieces)
 
 
 @pytest.mark.parametrize(("fixture", "limit"), [("team", 4096), ("discord_team", 2000)])
 def test_any_text_survives_the_platform_or_travels_as_a_file(request, fixture, limit):
-    chat = send_to_agent.chat_of(send_to_agent.Team(request.getfixturevalue(fixture).env, "oak"))
+    chat = poster_for(Team(request.getfixturevalue(fixture).env, "oak"))
     chat.mention = lambda name: "@" + "m" * 32
     as_files = 0
     for text in texts(2):
-        fields, upload = send_to_agent.pack(chat, text, [])
-        posts = chat.texts(LONGEST_FIELDS | fields)
+        packed = pack_message(text, [], chat.limits)
+        upload, fields = packed.upload, {"text": packed.text, "body": packed.body}
+        posts = chat.envelopes(Sent.from_dict(LONGEST_FIELDS | fields))
         room = limit if not upload or fixture != "team" else 1024
-        assert all(send_to_agent.units(post + " moved 1001234567890") <= room for post in posts)
+        assert all(units(post + " moved 1001234567890") <= room for post in posts)
         if upload:
             as_files += 1
             assert upload[1].decode() == text and len(posts) == 1
         else:
             delivered = [render(post)[0] if fixture == "team" else post.strip() for post in posts]
-            assert "".join(relay_guard.parse_envelope(post)["text"] for post in delivered) == text
+            assert "".join(read_envelope(post).text for post in delivered) == text
     assert 0 < as_files < ROUNDS
 
 

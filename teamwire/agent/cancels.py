@@ -33,7 +33,7 @@ class Cancels:
         guard: Guard,
         answers: Answers,
         schedule: Schedule,
-        host: Host | None,
+        host: Host,
         warn: Callable[[str, str], None],
     ) -> None:
         self.me = guard.me

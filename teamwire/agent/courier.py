@@ -50,14 +50,11 @@ WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "consents", "guard.json"
 
 
 class Courier:
-    def __init__(
-        self, team: Team, guard: Guard, follows_up: bool = True, host: Host | None = None
-    ) -> None:
+    def __init__(self, team: Team, guard: Guard, host: Host) -> None:
         self.team = team
         self.guard = guard
         self.journal = guard.journal
         self.inbox = guard.inbox
-        self.follows_up = follows_up
         self.schedule = Schedule(
             repeat_seconds=team.number("TEAM_REPEAT_SECONDS"),
             deadline_seconds=team.number("TEAM_DEADLINE_SECONDS"),
@@ -88,16 +85,8 @@ class Courier:
                     self._react(self.heard.popleft())
             with faults.set_apart():
                 self._rest.unless_resting(self._go_through_records)
-            if self.follows_up:
-                self._housekeeping.run_if_due()
+            self._housekeeping.run_if_due()
         return self._has_fetched
-
-    tend = run_round
-
-    def answer(self, request: Record, text: str, failed: bool = False) -> None:
-        """For programs, which have dicts: record a result on the agent's behalf."""
-        record = self.answers.fail if failed else self.answers.give
-        record(Received.from_dict(request), text)
 
     def _go_through_records(self, alarm: Alarm) -> None:
         inbox = self.journal.all(Received)
@@ -107,8 +96,6 @@ class Courier:
             for post in self.journal.all(OutboxPost):
                 with faults.set_apart(post.key):
                     self._post_from_outbox(post, alarm)
-            if not self.follows_up:
-                return
             self._follow_up_sent(faults, alarm)
             for series in self.journal.all(Parts):
                 with faults.set_apart(series.key):
@@ -141,11 +128,10 @@ class Courier:
             case Kind.PROBE | Kind.ECHO:
                 self.replies.on_probe(item)
             case Kind.RECEIPT if item.status == Status.QUERY:
-                if self.follows_up:
-                    self.replies.on_query(item)
+                self.replies.on_query(item)
             case Kind.RECEIPT:
                 self.replies.on_receipt(item)
-            case Kind.REQUEST if self.follows_up and not item.untracked:
+            case Kind.REQUEST if not item.untracked:
                 self.replies.on_request(item)
 
     # --- What is due ---

@@ -8,17 +8,12 @@ from typing import NamedTuple
 from teamwire.agent.rest import Alarm
 from teamwire.core.errors import TeamError
 from teamwire.core.files import write_whole
-from teamwire.core.store import Record
-from teamwire.core.team import Team, local_team
-from teamwire.fetching import Whole, fetch_whole, folder_of, safe_name
+from teamwire.core.team import Team
+from teamwire.fetching import Whole, fetch_whole, folder_of
 from teamwire.guard import Guard
-from teamwire.platforms.interface import Poster
-from teamwire.platforms.registry import downloader_for
 from teamwire.protocol.packing import TEXT_FILE
 from teamwire.protocol.records import Kind, Received
 from teamwire.protocol.wording import attachment_remark, long_text_remark, lost_file_remark
-
-__all__ = ["download", "fetch_if_due", "safe_name"]
 
 LONGEST_INLINE = 100_000  # characters; more would fill a model's context, so it is given as a file
 OPENING_OF_LONG_TEXT = 4000
@@ -30,11 +25,6 @@ class Fetched(NamedTuple):
     text: str
     remarks: str
     whole_text: str = ""  # its path, if `text` is only the opening
-
-
-def download(chat: Poster, file: Record) -> bytes:
-    """One try for one file. Raises DownloadFailed."""
-    return downloader_for(local_team(chat.team)).download(file)
 
 
 def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:

@@ -27,13 +27,10 @@ from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
 from teamwire.guard import Guard
 from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.courtesy import SILENCE
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import PERSON, Cancel, Hold, Kind, Received, Sent, Turn, key_of
-from teamwire.protocol.turns import MOST_STARTS, sequel_of
+from teamwire.protocol.turns import sequel_of
 from teamwire.verdicts import Verdict
-
-__all__ = ["MOST_STARTS", "SILENCE", "Conversation", "Host", "Keeper"]
 
 ROUND_SECONDS = 0.5
 HANDOVER_SECONDS = 15  # a gateway that is being replaced needs a moment to go
@@ -41,16 +38,14 @@ WATCHED_FOR_TURNS = ("inbox", "sent", "turns", "cancelled", "paused.json")
 
 
 class Keeper:
-    """With no host, the caller starts each turn from the verdict, and only notices are posted."""
-
-    def __init__(self, env_file: Path, host: Host | None, me: str | None = None) -> None:
+    def __init__(self, env_file: Path, host: Host, me: str | None = None) -> None:
         self.host = host
         self.team = Team(env_file, me)
         self.store = self.team.store
-        self.guard = Guard(self.team, queue=host is not None)
+        self.guard = Guard(self.team, queue=True)
         self.guard.keeps_updates = getattr(host, "reads_updates", False)
         self.board = Board(self.guard)
-        self.courier = Courier(self.team, self.guard, follows_up=host is not None, host=host)
+        self.courier = Courier(self.team, self.guard, host)
         self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
         self.tidier = Tidier(self.team, self.guard.journal)
         self.display = Display(self.board, self.courier.notices)
@@ -131,13 +126,6 @@ class Keeper:
         self.waits.catch_up()
         self.display.show_changes()
 
-    tend_turns = run_turns
-
-    def tend_posts(self) -> None:
-        """All but the turns, for a caller that steps the keeper itself."""
-        self.run_posts()
-        self.run_board()
-
     def _loop(self, job: Persistent, due: threading.Event) -> None:
         while not self._stopping.is_set():
             due.clear()
@@ -152,11 +140,10 @@ class Keeper:
     def _write_mark(self) -> None:
         mark = {
             "key": "keeper",
-            "gate": getattr(self.host, "gate", "full") if self.host else "fallback",
+            "gate": getattr(self.host, "gate", "full"),
             "pid": os.getpid(),
             "version": VERSION,
             "at": self._made_at,
-            "runs_turns": self.host is not None,
             "marks_turns": getattr(self.host, "marks_turns", False),
             "lacks": getattr(self.host, "lacks", {}),
         }
@@ -174,13 +161,13 @@ class Keeper:
         with Faults() as faults:
             with faults.set_apart(), self.guard.locked():
                 self.calls.end_abandoned()
-            if self.host and (start := self.turns.begin_next(self.host, faults, alarm)):
-                self._hand_to_host(self.host, start)
+            if start := self.turns.begin_next(self.host, faults, alarm):
+                self._hand_to_host(start)
 
-    def _hand_to_host(self, host: Host, start: Start) -> None:
+    def _hand_to_host(self, start: Start) -> None:
         turn = start.turn.to_dict()
         try:
-            host.start(turn, start.item.to_dict(), start.briefing)
+            self.host.start(turn, start.item.to_dict(), start.briefing)
         except Exception as error:  # one message that cannot start must not hold up the rest
             self.end_turn(turn, f"it could not be started ({type(error).__name__}).", failed=True)
             raise

@@ -11,7 +11,7 @@ from teamwire.protocol.turns import has_more_to_hear, is_ready
 
 
 class Life:
-    def __init__(self, journal: Journal, schedule: Schedule, host: Host | None) -> None:
+    def __init__(self, journal: Journal, schedule: Schedule, host: Host) -> None:
         self.journal = journal
         self.schedule = schedule
         self.host = host

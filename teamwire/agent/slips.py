@@ -28,7 +28,7 @@ def is_reminded(turn: Turn) -> bool:
 class Slips:
     """Whoever calls it holds the inbox's lock."""
 
-    def __init__(self, journal: Journal, answers: Answers, host: Host | None) -> None:
+    def __init__(self, journal: Journal, answers: Answers, host: Host) -> None:
         self.team = answers.team
         self.journal = journal
         self.answers = answers

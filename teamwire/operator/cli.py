@@ -14,9 +14,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from teamwire import __version__
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
+from teamwire.core.version import VERSION
 from teamwire.operator import invocation
 from teamwire.setup import notebook
 
@@ -76,7 +76,7 @@ def chosen_command(argv: Sequence[str] | None) -> str | None:
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     description = "Set up and look after a team of agents that work together in a chat."
     parser = Parser(prog=" ".join(invocation.program()), description=description)
-    parser.add_argument("--version", action="version", version=f"teamwire {__version__}")
+    parser.add_argument("--version", action="version", version=f"teamwire {VERSION}")
     parser.add_argument("--env", metavar="FILE", help=ENV_HELP)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from teamwire import __version__
 from teamwire.core.errors import ConfigError
+from teamwire.core.version import VERSION
 from teamwire.hosts.setups import host_of
 from teamwire.protocol.records import PERSON
 from teamwire.setup.documents import TextFile, env_value
@@ -29,7 +29,7 @@ _templates.filters.update(sh=shlex.quote, env=env_value)
 
 
 def render(template: str, **values: object) -> str:
-    return _templates.get_template(template).render(version=__version__, **values)
+    return _templates.get_template(template).render(version=VERSION, **values)
 
 
 def agent_env(me: Agent) -> str:

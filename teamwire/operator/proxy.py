@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         pace = f"Queue {queue.name}: {queue.status()}"
     except RateLimitError as error:
         raise ConfigError(str(error)) from None
-    proxy = Proxy(args.to, Account(lambda host: queue, clear_command, None), args.port)
+    proxy = Proxy(args.to, Account(lambda: queue, clear_command, None), args.port)
     print(f"Set the program's base URL to {proxy.url}", pace, sep="\n", flush=True)
     with suppress(KeyboardInterrupt):
         proxy.serve_forever()

@@ -4,11 +4,8 @@ from typing import Literal
 
 from teamwire.hosts.setups import host_of
 from teamwire.journal import live_keeper
-from teamwire.pacing.peeking import peek_at
 from teamwire.setup.residents import find_resident
 from teamwire.setup.teamfile import Agent
-
-__all__ = ["GATED", "Standing", "has_run_here", "peek_at", "runs_as_listener", "standing_of"]
 
 Standing = Literal["full", "fallback", "frozen", "stopped", "disconnected", "down"]
 GATED = ("full", "fallback")

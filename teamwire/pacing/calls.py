@@ -46,7 +46,7 @@ class OnHold(ValueError):
 class Account:
     """What one profile's calls need."""
 
-    queue_for: Callable[[str], Queue | None]  # by the provider's host
+    queue: Callable[[], Queue | None]
     clear_command: Callable[[Queue], str]
     tell: Callable[[str], object] | None
 
@@ -78,7 +78,7 @@ class Call:
     def wait(self, max_wait: float = LONG_COOLDOWN) -> None:
         """Raises OnHold if the turn is too far away, and InterruptedError if told to stop."""
         with _unpaced_if_broken():
-            self._queue = self.account.queue_for(self.host) if self.account else None
+            self._queue = self.account.queue() if self.account else None
             if self._queue:
                 self._wait_or_probe(self._queue, max_wait)
             self._granted = time.monotonic()
@@ -115,7 +115,7 @@ class Call:
     def refused(self, hint: Hint) -> float:
         """Hold the model or the account, and return the seconds held."""
         with _unpaced_if_broken():
-            queue = self.account.queue_for(self.host) if self.account else None
+            queue = self.account.queue() if self.account else None
             if self.account and queue:
                 seconds = self._length_of_hold(queue, hint)
                 held_before = queue.update(lambda line: self._hold(line, hint, seconds))
@@ -137,7 +137,7 @@ class Call:
     def _hold(self, line: Line, hint: Hint, seconds: float) -> float:
         """Returns what was left of the hold before."""
         cause = self._payer if hint.account_wide else self._scope
-        before = line.end_of_holds(cause) - line.now
+        before = line.held_until(cause) - line.now
         lift(line, self._probed)  # the provider's latest word replaces what was tested
         line.hold(seconds, cause)
         return before
@@ -200,6 +200,3 @@ def _unpaced_if_broken() -> Iterator[None]:
 @cache
 def _warn_once(text: str) -> None:
     log.warning("%s", text)
-
-
-Turn = Call  # its released name

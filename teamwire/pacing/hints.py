@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -42,8 +42,7 @@ Fields = list[tuple[str, str]]
 class Hint:
     seconds: float | None  # None when the provider did not say
     spent: bool = False  # a quota or credit is used up, so a short wait will not help
-    # Without evidence of this, only the model called is refused. Equal hints ask for equal waits.
-    account_wide: bool = field(default=False, compare=False)
+    account_wide: bool = False  # without evidence of that, only the model called is refused
 
 
 def read_hint(

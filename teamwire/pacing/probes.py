@@ -12,11 +12,11 @@ def begin_probe(line: Line, scope: str) -> list[str]:
         return []
     # Put off at once, so that a probe is alone, and one that dies costs only its own turn.
     next_test = line.now + LONG_COOLDOWN
-    line.set_holds(
+    line.holds = [
         hold._replace(test_at=next_test) if hold in holds else hold for hold in line.holds
-    )
+    ]
     return [hold.cause for hold in holds]
 
 
 def lift(line: Line, causes: list[str]) -> None:
-    line.set_holds(hold for hold in line.holds if hold.cause not in causes)
+    line.holds = [hold for hold in line.holds if hold.cause not in causes]

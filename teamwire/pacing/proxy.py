@@ -1,6 +1,6 @@
 """A base URL on loopback at which any program's model calls wait their turn in the queue.
 
-    with Proxy("https://api.openai.com/v1", Account(queue_for, clear_command, tell)) as proxy:
+    with Proxy("https://api.openai.com/v1", Account(queue, clear_command, tell)) as proxy:
         ...  # give proxy.url to the program
 
 Nothing of a request or an answer is logged or kept, except that a hold names its model and bears

@@ -16,11 +16,10 @@ from teamwire.pacing.redis_queue import RedisQueue, redis_queue
 LONGEST_LABEL = 40
 
 
-def queue_for(settings: Mapping[str, str], provider: str = "") -> Queue | None:
+def queue_for(settings: Mapping[str, str]) -> Queue | None:
     """The queue of the agent named by AGENT_NAME, or None when its rate is `off`.
 
-    It is the same for every `provider`, since a hold names the one that it covers. Opens no file
-    and no connection. Raises BadRate, naming the key, for a setting that makes no sense.
+    Opens no file and no connection. Raises BadRate, naming the key, for a senseless setting.
     """
     agent = setting_name(settings.get("AGENT_NAME", ""))
     rate_key = f"{agent}_RATE" if settings.get(f"{agent}_RATE") else "TEAM_RATE"

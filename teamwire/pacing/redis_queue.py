@@ -131,9 +131,9 @@ class RedisQueue(Queue):
         def copy(local: Line) -> None:
             skew = local.now - shared.now
             local.last_call = max(local.last_call, shared.last_call + skew)
-            local.set_holds(
+            local.holds = [
                 hold for hold in local.holds if not hold.is_copy and hold not in now_shared
-            )
+            ]
             for hold in shared.holds:
                 local.add(hold.shifted(skew)._replace(is_copy=True))
 

@@ -109,15 +109,6 @@ class Poster(Platform):
         shown.file_names = [without_mentions(self.team, name) for name in message.file_names]
         return texts_for_person(shown, self.mention_person(message.person), self.limits)
 
-    def texts(self, message: Record) -> list[str]:
-        """The same for a message that is a dict."""
-        return self.envelopes(Sent.from_dict(message))
-
-    def call(self, url: str, **options: Any) -> tuple[int, Record | None]:
-        """The status and JSON object of one POST."""
-        answer = self.http.post(url, **options)
-        return answer.status, answer.body if isinstance(answer.body, dict) else None
-
     def rate_limit(self, seconds: float, channel: str = EVERY_CHANNEL) -> NotDelivered:
         """The error for a wait that the platform asks for. All of the bot's processes keep it."""
         note_wait(self.team, seconds, channel)

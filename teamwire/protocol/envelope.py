@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from teamwire.core.store import Record
 from teamwire.core.text import split
 from teamwire.protocol.records import Envelope, Kind, Sent
 
@@ -121,9 +120,3 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for name in REF_FIELDS:
         setattr(envelope, name, fields.get(name, ""))
-
-
-def parse_envelope(text: str) -> Record:
-    """The header's fields, and the content as `text`. Without a REF line there is no `kind`."""
-    envelope = read_envelope(text)
-    return envelope.to_dict() if envelope else {"text": text}

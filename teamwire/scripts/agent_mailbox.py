@@ -17,45 +17,31 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from teamwire.core.errors import ConfigError, Refused, TeamError
-from teamwire.core.settings import read_env
-from teamwire.core.text import encoding_of
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import write_whole
 from teamwire.core.version import VERSION, script_version
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.commands import do_join, do_list, do_read, do_send, do_watch, without_dashes
-from teamwire.mailbox.disk import read_start
-from teamwire.mailbox.front_matter import BrokenLetter, lines_of, with_field
-from teamwire.mailbox.letters import Letter, advanced, new_letter, parse_letter, whole_number
-from teamwire.mailbox.watcher import Watcher
-from teamwire.mailbox.words import failure_words, headline, name_list
+from teamwire.mailbox.front_matter import BrokenLetter, lines_of
+from teamwire.mailbox.letters import whole_number
+from teamwire.mailbox.words import failure_words, name_list
 
+# The first two are for programs, and the rest for mailbox_mcp.py.
 __all__ = [
-    "BrokenLetter",
-    "ConfigError",
-    "Letter",
     "Mailbox",
-    "Refused",
     "TeamError",
     "VERSION",
-    "Watcher",
+    "BrokenLetter",
+    "ConfigError",
     "add_mailbox_options",
-    "advanced",
-    "encoding_of",
     "failure_words",
-    "headline",
     "lines_of",
     "mailbox_from",
-    "main",
     "name_list",
-    "new_letter",
-    "parse_letter",
-    "read_env",
-    "read_start",
     "script_version",
     "sent_words",
-    "version",
     "whole_number",
-    "with_field",
+    "write_whole",
 ]
 
 SCRIPT = Path(__file__).resolve()

@@ -20,54 +20,16 @@ from pathlib import Path
 from typing import IO
 
 from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
-from teamwire.core.settings import read_env
-from teamwire.core.store import STATE_FORMAT, MemoryStore, Record, Store
+from teamwire.core.store import Record
 from teamwire.core.team import Team
-from teamwire.core.text import digest
-from teamwire.core.version import VERSION, script_version
+from teamwire.core.version import script_version
 from teamwire.guard import Guard
-from teamwire.protocol.addressing import LONGEST_TEXT, Incoming, addressees, blank_out
-from teamwire.protocol.commands import signature
-from teamwire.protocol.courtesy import is_courtesy
-from teamwire.protocol.envelope import parse_envelope
 from teamwire.protocol.pieces import WAIT_FOR_PIECE
-from teamwire.protocol.records import Kind, Message, State, key_of
-from teamwire.scripts._dict_api import heading, result_key
+from teamwire.protocol.records import Kind, Message, State
 from teamwire.scripts._options import add_team_options
-from teamwire.verdicts import Verdict
 
-__all__ = [
-    "LIBRARY",
-    "LONGEST_TEXT",
-    "STATE_FORMAT",
-    "VERSION",
-    "ConfigError",
-    "Guard",
-    "Incoming",
-    "MemoryStore",
-    "Record",
-    "Store",
-    "Team",
-    "TeamError",
-    "Verdict",
-    "addressees",
-    "blank_out",
-    "digest",
-    "heading",
-    "is_courtesy",
-    "json_values",
-    "key_of",
-    "main",
-    "parse_envelope",
-    "read_env",
-    "redact",
-    "result_key",
-    "signature",
-    "version",
-    "write_whole",
-]
+__all__ = ["Guard", "Team"]
 
 LONGEST_INPUT = 1_000_000  # bytes of JSON for one message
 MOST_SKIPPED_MB = 200  # of one line. A longer one may never end

@@ -22,79 +22,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from teamwire.attachments import within_limit
-from teamwire.core.errors import ConfigError, NotDelivered, OutcomeUnknown, Refused, TeamError
-from teamwire.core.files import write_whole
-from teamwire.core.secrets import redact
-from teamwire.core.settings import read_env
-from teamwire.core.store import STATE_FORMAT, Record, Store
-from teamwire.core.team import Team, without_tokens
-from teamwire.core.text import clip, decode_text, digest, read_input, split, units
-from teamwire.core.version import VERSION, script_version
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.core.text import decode_text, read_input
+from teamwire.core.version import script_version
 from teamwire.forwarding import forward
-from teamwire.journal import live_keeper
 from teamwire.platforms.registry import poster_for
-from teamwire.posting import LONGEST_WAIT, post, take_slots
-from teamwire.protocol.courtesy import is_courtesy
-from teamwire.protocol.packing import Upload
-from teamwire.protocol.records import key_of
 from teamwire.protocol.wording import explain
-from teamwire.scripts._dict_api import (
-    Chat,
-    Discord,
-    Telegram,
-    chat_of,
-    envelope,
-    index_post,
-    pack,
-    result_key,
-)
 from teamwire.scripts._options import add_team_options
 from teamwire.sender import NOT_TEXT, describe, peer_named, send
 from teamwire.withdrawing import withdraw
 
-__all__ = [
-    "LIBRARY",
-    "LONGEST_WAIT",
-    "STATE_FORMAT",
-    "VERSION",
-    "Chat",
-    "ConfigError",
-    "Discord",
-    "NotDelivered",
-    "OutcomeUnknown",
-    "Record",
-    "Refused",
-    "Store",
-    "Team",
-    "TeamError",
-    "Telegram",
-    "Upload",
-    "chat_of",
-    "clip",
-    "describe",
-    "digest",
-    "envelope",
-    "explain",
-    "forward",
-    "index_post",
-    "is_courtesy",
-    "key_of",
-    "live_keeper",
-    "main",
-    "pack",
-    "post",
-    "read_env",
-    "redact",
-    "result_key",
-    "send",
-    "split",
-    "take_slots",
-    "units",
-    "version",
-    "withdraw",
-    "without_tokens",
-    "write_whole",
-]
+__all__ = ["Team", "send"]
 
 SCRIPT = Path(__file__).resolve()
 LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies

@@ -65,7 +65,7 @@ class Program(ABC):
             queue = queue_for(self.team.values | {"AGENT_NAME": self.team.me})
         except RateLimitError as error:
             raise ConfigError(str(error)) from None
-        return Account(lambda host: queue, clear_command, self.announce) if queue else None
+        return Account(lambda: queue, clear_command, self.announce) if queue else None
 
     def stopped(self, prompt: Prompt) -> Outcome:
         return Outcome(f"{self.name} was stopped {prompt.why_stopped}".strip() + ".", failed=True)

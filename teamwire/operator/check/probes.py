@@ -12,7 +12,7 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.hosts.setups import host_of
-from teamwire.operator.state import has_run_here, standing_of
+from teamwire.operator.state import GATED, has_run_here, standing_of
 from teamwire.platforms.setup import PlatformSetup
 from teamwire.platforms.waits import wait_left
 from teamwire.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
@@ -85,11 +85,8 @@ def end_of(agent: Agent, can_post: bool) -> End:
         return End(agent, excuse="its state cannot be read")
     if wait > LONGEST_WAIT:
         return End(agent, excuse=f"the chat service has asked its bot to wait {wait:.0f} s")
-    listens = standing == "full"
-    if resident and standing == "fallback":
-        listens = bool(resident.keeper_mark.get("runs_turns"))  # the first release's did not
-    lacks_keeper = standing in ("down", "disconnected") and host_of(agent).is_serving(agent)
-    if lacks_keeper or (standing == "fallback" and not listens):
+    listens = standing in GATED
+    if standing in ("down", "disconnected") and host_of(agent).is_serving(agent):
         return End(agent, excuse="without the full gate, a probe might wake its model")
     return End(agent, resident, listens=listens, down=not listens and has_run_here(agent))
 

@@ -54,17 +54,3 @@ DISCORD_TEMPLATES = {
     "options[]": "- {=label}{emoji}{description}",
     "placeholder": "[Menu: {}]",
 }
-
-# The rest is the record of what else there is. Tests show that the idle ones change nothing.
-
-# They say who wrote what, where, and in answer to what.
-READ_FIELDS = """
-    id type channel_id author webhook_id timestamp edited_timestamp referenced_message
-    message_snapshots resolved mentions
-"""
-# They add nothing to what was said, or come only with a type that nobody said.
-IDLE_FIELDS = """
-    mention_roles mention_everyone mention_channels flags pinned tts call application
-    application_id interaction interaction_metadata nonce message_reference thread position
-    role_subscription_data purchase_notification lobby_member reactions
-"""

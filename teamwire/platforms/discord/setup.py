@@ -145,6 +145,3 @@ class DiscordSetup(PlatformSetup):
         path = f"/channels/{topic or self.chat_id}/messages?after={message_id}&limit=100"
         messages = DiscordClient(author).get(path)
         return [one["content"] for one in messages if one["author"]["id"] == author.bot_id]
-
-
-Discord = DiscordSetup  # its released name

@@ -37,7 +37,7 @@ class TelegramDownloader(Downloader):
 
     def _look_up(self, file_id: str) -> Record:
         try:
-            said = self.poster.call_method("getFile", json={"file_id": file_id}).fields
+            said = self.poster.call("getFile", json={"file_id": file_id}).fields
         except TeamError:
             raise DownloadFailed("the chat service did not answer") from None
         if not said.get("ok"):

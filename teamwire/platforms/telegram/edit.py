@@ -33,7 +33,7 @@ class TelegramEditor(Editor):
         return math.inf if is_public else int(self._ask("getChatMemberCount"))
 
     def _ask(self, method: str) -> Any:
-        answer = self.poster.call_method(method, json={"chat_id": int(self.team.group_id())})
+        answer = self.poster.call(method, json={"chat_id": int(self.team.group_id())})
         if not answer.fields.get("ok"):
             raise self.poster.error_of(answer, self.team.me, "")
         return answer.fields["result"]
@@ -43,7 +43,7 @@ class TelegramEditor(Editor):
         self.poster.check_no_wait()
         chat = message.private or self.team.group_id()
         place = {"chat_id": int(chat), "message_id": int(message_id)}
-        answer = self.poster.call_method(method, json=place | fields)
+        answer = self.poster.call(method, json=place | fields)
         said = str(answer.fields.get("description", "")).lower()
         if answer.fields.get("ok") or "not modified" in said:
             return True

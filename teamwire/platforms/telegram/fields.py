@@ -128,39 +128,3 @@ TELEGRAM_TEMPLATES = {
     "is_checked": "[done] ",
     "items[]": "{label} {is_checked}{blocks}",
 }
-
-# The rest is the record of what else there is. Tests show that the idle ones change nothing.
-
-# They say who wrote what, where, and in answer to what.
-READ_FIELDS = """
-    message_id message_thread_id is_topic_message from sender_chat chat date edit_date text entities
-    caption caption_entities media_group_id forward_origin reply_to_message external_reply quote
-    rich_message reply_to_story reply_to_checklist_task_id reply_to_poll_option_id
-    link_preview_options
-"""
-# They add nothing to what was said.
-IDLE_FIELDS = """
-    direct_messages_topic sender_boost_count sender_business_bot sender_tag guest_query_id
-    business_connection_id via_bot guest_bot_caller_user guest_bot_caller_chat has_protected_content
-    is_paid_post author_signature paid_star_count suggested_post_info effect_id
-    show_caption_above_media has_media_spoiler
-"""
-# They tell of something that happened, which nobody said.
-SERVICE_FIELDS = """
-    new_chat_members left_chat_member chat_owner_left chat_owner_changed new_chat_title
-    new_chat_photo delete_chat_photo group_chat_created supergroup_chat_created channel_chat_created
-    message_auto_delete_timer_changed migrate_to_chat_id migrate_from_chat_id pinned_message
-    successful_payment refunded_payment users_shared chat_shared gift unique_gift gift_upgrade_sent
-    connected_website write_access_allowed passport_data proximity_alert_triggered boost_added
-    chat_background_set checklist_tasks_done checklist_tasks_added direct_message_price_changed
-    forum_topic_created forum_topic_edited forum_topic_closed forum_topic_reopened
-    general_forum_topic_hidden general_forum_topic_unhidden giveaway_created giveaway_completed
-    managed_bot_created paid_message_price_changed poll_option_added poll_option_deleted
-    suggested_post_approved suggested_post_approval_failed suggested_post_declined
-    suggested_post_paid suggested_post_refunded video_chat_scheduled video_chat_started
-    video_chat_ended video_chat_participants_invited web_app_data
-"""
-PLAIN_ENTITIES = """
-    mention hashtag cashtag bot_command url email phone_number bold italic underline spoiler code
-    custom_emoji
-"""

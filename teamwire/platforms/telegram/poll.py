@@ -52,7 +52,7 @@ class TelegramPoller(Poller):
         add_to_menu(self._call, int(self.team.group_id()))
 
     def _call(self, method: str, **options: Any) -> Any:
-        answer = self.poster.call_method(method, **options)
+        answer = self.poster.call(method, **options)
         if answer.fields.get("ok"):
             return answer.fields.get("result")
         if answer.status == 409:
@@ -69,5 +69,5 @@ class TelegramPoller(Poller):
         return self._conflicts.error_for(f"{rival} {taken}", advice)
 
     def _has_webhook(self) -> bool:
-        webhook = self.poster.call_method("getWebhookInfo", json={}).fields.get("result")
+        webhook = self.poster.call("getWebhookInfo", json={}).fields.get("result")
         return isinstance(webhook, dict) and bool(webhook.get("url"))

@@ -54,7 +54,7 @@ class TelegramPoster(Poster):
         base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def call_method(self, method: str, **options: Any) -> Answer:
+    def call(self, method: str, **options: Any) -> Answer:
         return self.http.post(self.url(method), **options)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
@@ -100,14 +100,14 @@ class TelegramPoster(Poster):
                 "disable_notification": json.dumps(is_silent),
                 "disable_content_type_detection": "true",
             }
-            return self.call_method("sendDocument", data=place | form, files={"document": upload})
+            return self.call("sendDocument", data=place | form, files={"document": upload})
         fields = {
             "text": text,
             "entities": entities,
             "disable_notification": is_silent,
             "link_preview_options": {"is_disabled": True},
         }
-        return self.call_method("sendMessage", json=place | fields)
+        return self.call("sendMessage", json=place | fields)
 
     def _follow_move(self, answer: Answer, group: str) -> None:
         hints = answer.fields.get("parameters") or {}
@@ -117,7 +117,7 @@ class TelegramPoster(Poster):
             raise NotDelivered("the group has become a supergroup, with a new id.", 0)
 
     def _is_no_forum(self, group: str) -> bool:
-        chat = self.call_method("getChat", json={"chat_id": int(group)}).fields.get("result")
+        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
 
 

@@ -165,6 +165,3 @@ class TelegramSetup(PlatformSetup):
             f"{BOT_TO_BOT.format(names)} "
             "If it is on, see that no other program polls with the same token."
         )
-
-
-Telegram = TelegramSetup  # its released name

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from teamwire.agent.keeper import Conversation
+from teamwire.agent.host import Conversation
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
 from teamwire.core.text import digest

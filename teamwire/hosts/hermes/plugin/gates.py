@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from teamwire.hosts.hermes.plugin.discord_gate import DiscordGate, raw_discord
-from teamwire.hosts.hermes.plugin.gate import Gate, Judge
+from teamwire.hosts.hermes.plugin.discord_gate import DiscordGate
+from teamwire.hosts.hermes.plugin.gate import Gate
 from teamwire.hosts.hermes.plugin.telegram_gate import TelegramGate
-
-__all__ = ["GATES", "Judge", "before_connecting", "raw_discord"]  # as in the first release
 
 GATES: dict[str, type[Gate]] = {"telegram": TelegramGate, "discord": DiscordGate}
 

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from teamwire.agent.keeper import Conversation
-from teamwire.agent.mentions import without_mentions
+from teamwire.agent.host import Conversation
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.store import Record
@@ -30,6 +29,7 @@ from teamwire.hosts.hermes.plugin.silence import HERMES_SILENCE, for_hermes
 from teamwire.hosts.hermes.plugin.tool import TOOL, send_tool
 from teamwire.hosts.hermes.profiles import CANNOT_ATTACH
 from teamwire.hosts.jobs import leave_turn
+from teamwire.platforms.mentions import without_mentions
 from teamwire.protocol.records import PERSON, Kind, Received, key_of
 
 log = logging.getLogger("teamwire")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from teamwire.agent.keeper import Conversation
+from teamwire.agent.host import Conversation
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.media import split_media
 from teamwire.hosts.hermes.plugin.silence import for_keeper, without_token
