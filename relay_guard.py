@@ -1502,7 +1502,7 @@ def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
 # ==================================================================================================
 
 
-def mark_of(message: Incoming) -> str:
+def fingerprint_of(message: Incoming) -> str:
     """A person's private chats with two bots have one id, and may number their messages alike."""
     mark = digest(message.chat, message.id)
     return digest(mark, message.numbered_by) if message.numbered_by else mark
@@ -1510,7 +1510,7 @@ def mark_of(message: Incoming) -> str:
 
 def task_begun_by(message: Incoming) -> str:
     """The id of a person's task. In the group, every agent works out the same."""
-    return mark_of(message)[:8]
+    return fingerprint_of(message)[:8]
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
@@ -3371,7 +3371,7 @@ class People:
     def check(self, message: Incoming, queue_people: bool, following: Incoming | None) -> Verdict:
         """For a listed person's message."""
         with self.inbox.locked():
-            if mark_of(message) in self.journal.seen():
+            if fingerprint_of(message) in self.journal.seen():
                 return ignored("a repeat", self._item_of(message))
             if order := order_in(message):
                 return self._check_order(message, order)
@@ -3426,7 +3426,7 @@ class People:
         if seems_for_me(message, self.roster):
             return ignored("about me, but said to another", item)
         if not earlier.key and (name := name_without_mention(message, self.roster)):
-            self.journal.remember(mark_of(message))
+            self.journal.remember(fingerprint_of(message))
             return self._explained(
                 "a name, but no mention", message, NO_REAL_MENTION.format(name=name)
             )
@@ -3441,10 +3441,10 @@ class People:
         elif message.updates:  # such a host would have waited for it too
             item.not_before = self.journal.clock() + WAIT_FOR_FORWARD
         if self.inbox.extend(earlier.item, item, earlier.joint):
-            self.journal.remember(mark_of(message))
+            self.journal.remember(fingerprint_of(message))
             return ignored("added to the message that it goes on from", item), earlier.item
         verdict = self._admit_answer(answer) if answer else self._admit_message(item, queue_people)
-        self.journal.remember(mark_of(message))
+        self.journal.remember(fingerprint_of(message))
         return verdict, item.key
 
     def _as_message_for_me(self, message: Incoming) -> Received:
@@ -3490,8 +3490,10 @@ class People:
         """Left to itself, Hermes would run the order again."""
         if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
             with self.inbox.locked():
-                if mark_of(message) not in self.journal.seen():  # the edit brought the mention
-                    self.journal.remember(mark_of(message))
+                if (
+                    fingerprint_of(message) not in self.journal.seen()
+                ):  # the edit brought the mention
+                    self.journal.remember(fingerprint_of(message))
                     return self._explained("an edit", message, EDITED)
         return ignored("an edit", self._item_of(message))
 
@@ -3501,13 +3503,13 @@ class People:
         told_mark = digest("anonymous", message.sender)
         with self.inbox.locked():
             seen = self.journal.seen()
-            if mark_of(message) in seen:
+            if fingerprint_of(message) in seen:
                 return ignored("a repeat")
             if message.sender == message.chat and order_in(message) == Order("pause"):
                 return self._check_order(message, Order("pause"))
             if 0 <= self.journal.clock() - seen.get(told_mark, 0) < ANONYMOUS_TOLD_SECONDS:
                 return ignored(reason)
-            self.journal.remember(told_mark, mark_of(message))
+            self.journal.remember(told_mark, fingerprint_of(message))
             return self._explained(reason, message, ANONYMOUS)
 
     def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
@@ -3520,7 +3522,7 @@ class People:
 
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
         verdict = self.obey(order.verb, self._item_of(message).to_dict(), order.subject)
-        self.journal.remember(mark_of(message))
+        self.journal.remember(fingerprint_of(message))
         return verdict
 
     def obey(self, verb: str, about: Record, task: str = "") -> Verdict:

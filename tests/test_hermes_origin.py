@@ -19,7 +19,7 @@ PROBE = """
 from pathlib import Path
 
 def has_work(request_id):
-    from teamwire.hosts.hermes.plugin.member import member_of
+    from teamwire.hosts.hermes.plugin.gating import member_of
     from teamwire.protocol.records import Kind, key_of
 
     host = member_of(Path(__file__).parents[2]).host

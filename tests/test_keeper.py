@@ -15,7 +15,7 @@ from teamwire.agent.host import Conversation
 from teamwire.core.text import digest
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.fetching import safe_name
-from teamwire.hosts.hermes.plugin.member import Member
+from teamwire.hosts.hermes.plugin.gating import GatedMember
 from teamwire.protocol.turns import MOST_STARTS
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import ScriptTeam
@@ -379,7 +379,7 @@ def test_an_agent_that_missed_the_resume_is_reported(crew):
 
 def test_a_fault_in_the_gate_stops_a_bot_and_lets_a_person_through(team, caplog):
     team.configure(AGENT_NAME="pine", AGENT_STATE_DIR=team.env / "under-a-file")
-    member = Member(team.env)
+    member = GatedMember(team.env)
     decisions = [asyncio.run(member.rule_on({}, from_bot)).decision for from_bot in (True, False)]
     assert decisions == ["drop", "pass"]
     assert "could not judge" in caplog.text

@@ -8,7 +8,7 @@ from teamwire.platforms.registry import editor_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import order_in
 from teamwire.protocol.consent import asking_turn_id, asks_consent, is_always, is_no, is_yes
-from teamwire.protocol.homes import inherit_home, mark_of
+from teamwire.protocol.homes import fingerprint_of, inherit_home
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import answer_in, answer_to
 from teamwire.protocol.records import PERSON, Consent, Kind, Message, Received, Sent, Turn, key_of
@@ -69,7 +69,7 @@ class Privacy:
             return False
         with self.inbox.locked():
             question = self._question_meant(message, may_guess)
-            if not question or order_in(message) or mark_of(message) in self.journal.seen():
+            if not question or order_in(message) or fingerprint_of(message) in self.journal.seen():
                 return False
             self._note_answer(question.task, message)
             if question.outcome:  # a change of mind, which the agent must hear
@@ -82,7 +82,7 @@ class Privacy:
                 answer = answer_to(message, self.team.me, question.id, question.task)
                 answer.text += REFUSED
                 self.inbox.admit_answer(answer)
-            self.journal.remember(mark_of(message))
+            self.journal.remember(fingerprint_of(message))
         return True
 
     def is_moot(self, question: Sent) -> bool:

@@ -5,7 +5,7 @@ from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.records import Message, Turn
 
 
-def mark_of(message: Incoming) -> str:
+def fingerprint_of(message: Incoming) -> str:
     """A person's private chats with two bots have one id, and may number their messages alike."""
     mark = digest(message.chat, message.id)
     return digest(mark, message.numbered_by) if message.numbered_by else mark
@@ -13,7 +13,7 @@ def mark_of(message: Incoming) -> str:
 
 def task_begun_by(message: Incoming) -> str:
     """The id of a person's task. In the group, every agent works out the same."""
-    return mark_of(message)[:8]
+    return fingerprint_of(message)[:8]
 
 
 def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:

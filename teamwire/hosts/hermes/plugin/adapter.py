@@ -9,7 +9,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from teamwire.agent.host import Conversation
 from teamwire.core.secrets import redact
@@ -20,14 +20,12 @@ from teamwire.hosts.hermes.plugin.gate import Gate
 from teamwire.hosts.hermes.plugin.interrupts import IsCancelled
 from teamwire.hosts.hermes.plugin.marking import start_marking
 from teamwire.hosts.hermes.plugin.media import keep_secrets_out
+from teamwire.hosts.hermes.plugin.member import Member
 from teamwire.hosts.hermes.plugin.run import Delivery, Run, current_run
 from teamwire.hosts.hermes.plugin.silence import for_chat
 from teamwire.posting import take_slots
 from teamwire.protocol.records import Kind, Received
 from teamwire.protocol.wording import lost_file_remark
-
-if TYPE_CHECKING:
-    from teamwire.hosts.hermes.plugin.member import Member
 
 log = logging.getLogger("teamwire")
 
@@ -211,7 +209,14 @@ class AdapterHost:
     def _new_run(self, event: Any) -> Run:
         source = event.source
         channel = "" if source.chat_type == "dm" else str(source.thread_id or source.chat_id)
-        run = Run(self.member, self.conversation_of(source), channel, self.member.unloads, event)
+        run = Run(
+            self.member,
+            self.conversation_of,
+            self.conversation_of(source),
+            channel,
+            self.member.unloads,
+            event,
+        )
         run.claim(event)
         return run
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import contextvars
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from teamwire.core.store import Record
-
-if TYPE_CHECKING:
-    from teamwire.hosts.hermes.plugin.member import Member
+from teamwire.hosts.hermes.plugin.member import Member
 
 MOST_KEPT = 1000  # Hermes does not report every end, so the oldest are forgotten
 

@@ -21,8 +21,8 @@ from teamwire.hosts.hermes.plugin.callers import Caller, caller_of, current_call
 from teamwire.hosts.hermes.plugin.end_turn import NO_MODEL, answer_without_call, words_in
 from teamwire.hosts.hermes.plugin.events import missing_context
 from teamwire.hosts.hermes.plugin.gates import GATES, before_connecting
+from teamwire.hosts.hermes.plugin.gating import current_home, member_of, note_hooks
 from teamwire.hosts.hermes.plugin.instructions import with_current_block
-from teamwire.hosts.hermes.plugin.member import current_home, member_of, note_hooks
 from teamwire.hosts.hermes.plugin.routing import follow_routing
 from teamwire.hosts.hermes.plugin.run import Run, current_run, scheduled_turns
 from teamwire.hosts.hermes.plugin.silence import HERMES_SILENCE, for_hermes
@@ -195,7 +195,7 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
 def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Record, str]:
     """One that Hermes began itself: after a command such as /retry, or for a user of its own."""
     team = run.member.team
-    conversation = run.member.host.conversation_of(event.source) if event else run.conversation
+    conversation = run.conversation_of(event.source) if event else run.conversation
     session = conversation.session or {}
     task = random_id(8)
     said = Received(

@@ -9,7 +9,7 @@ from typing import Any
 
 from teamwire.core.errors import TeamError
 from teamwire.hosts.hermes.plugin.adapter import Handler, Post
-from teamwire.hosts.hermes.plugin.member import gated_members, member_of
+from teamwire.hosts.hermes.plugin.gating import gated_members, member_of
 from teamwire.hosts.hermes.plugin.patches import patch
 from teamwire.hosts.hermes.plugin.run import current_run
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from teamwire.agent.host import Conversation
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.media import split_media
+from teamwire.hosts.hermes.plugin.member import Member
 from teamwire.hosts.hermes.plugin.silence import for_keeper, without_token
 from teamwire.protocol.records import Kind, Received
-
-if TYPE_CHECKING:
-    from teamwire.hosts.hermes.plugin.member import Member
 
 # What stands in for the answer when the model said nothing: after 0.19, and in it.
 NO_ANSWER = "(empty)"
@@ -41,6 +39,7 @@ class Run:
     """It has more than one turn when a message came in mid-turn, and Hermes queued it."""
 
     member: Member
+    conversation_of: Callable[[Any], Conversation]  # by an event's source
     conversation: Conversation
     channel: str  # empty in a private chat
     unloads: int  # how often the plugin had been unloaded when it began

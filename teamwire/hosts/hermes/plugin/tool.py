@@ -7,7 +7,7 @@ from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.store import Record
 from teamwire.hosts.hermes.plugin.approvals import is_own_turn
 from teamwire.hosts.hermes.plugin.callers import Caller, current_caller
-from teamwire.hosts.hermes.plugin.member import member_of
+from teamwire.hosts.hermes.plugin.gating import member_of
 from teamwire.hosts.tool import call_tool, is_set, refusal, tool_with
 from teamwire.protocol.records import Kind, Sent
 
