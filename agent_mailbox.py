@@ -563,9 +563,11 @@ _secrets_once = lru_cache(maxsize=64)(secrets_among)
 
 # ==================================================================================================
 # teamwire/core/processes.py
-# Running another program with a time limit, and seeing what is left of it.
+# Other programs: running one with a time limit, finding what is left of it, and stopping.
 # ==================================================================================================
 
+
+# --- Running another program with a time limit, and seeing what is left of it ---
 
 SECONDS_TO_STOP = 3
 
@@ -647,11 +649,7 @@ def end_of(file: IO[bytes], most_bytes: int) -> bytes:
     return file.read(min(size, most_bytes))
 
 
-# ==================================================================================================
-# teamwire/core/stopping.py
-# Makes a signal stop a program as Ctrl+C does, so that its clean-up runs.
-# ==================================================================================================
-
+# --- Makes a signal stop a program as Ctrl+C does, so that its clean-up runs ---
 
 SECONDS_TO_LEAVE_A_FINALIZER = 0.05
 
@@ -676,10 +674,12 @@ def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
 
 
 # ==================================================================================================
-# teamwire/mailbox/front_matter.py
-# The `key: value` lines at the top of a letter, read leniently and changed in place.
+# teamwire/mailbox/letters.py
+# One letter: its number, its file's name, its front matter and its status. No disk is touched.
 # ==================================================================================================
 
+
+# --- The `key: value` lines at the top of a letter, read leniently and changed in place ---
 
 LARGEST_BODY = 1_000_000  # bytes
 LARGEST_FILE = LARGEST_BODY + 10_000
@@ -759,11 +759,7 @@ def with_field(data: bytes, key: str, value: object) -> bytes:
     return "".join(lines).encode(encoding_of(data))
 
 
-# ==================================================================================================
-# teamwire/mailbox/letters.py
-# One letter: its number, its file's name and content, and its status. No disk is touched.
-# ==================================================================================================
-
+# --- One letter: its number, its file's name and content, and its status. No disk is touched ---
 
 STATUSES = ("pending", "read", "responded")  # a letter only moves forward through these
 HIGHEST_SEQ = 10**15 - 1
@@ -1051,9 +1047,11 @@ class MailFiles:
 
 # ==================================================================================================
 # teamwire/mailbox/git.py
-# The git commands that a mailbox needs. They never prompt, and never show credentials.
+# A mailbox in a git repository.
 # ==================================================================================================
 
+
+# --- The git commands that a mailbox needs. They never prompt, and never show credentials ---
 
 GIT_SECONDS = 30
 GIT_OUTPUT_BYTES = 2**31
@@ -1165,13 +1163,9 @@ def _git_complaint(errors: bytes) -> str:
     return redact(without_login).strip(" .")
 
 
-# ==================================================================================================
-# teamwire/mailbox/remote.py
 # Keeping a mailbox in step with the upstream of the checked-out branch.
 #
 # Each commit is built on the remote's tip, so there is never a conflict or a half-done rebase.
-# ==================================================================================================
-
 
 PUSH_ATTEMPTS = 20
 LONGEST_FIRST_PAUSE = 0.128  # seconds, after a push that lost a race

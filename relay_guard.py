@@ -214,64 +214,6 @@ def _is_random(value: str) -> bool:
 
 
 # ==================================================================================================
-# teamwire/core/files.py
-# Writing and pruning files safely beside other processes, and out of other users' reach.
-# ==================================================================================================
-
-
-def rights_in(place: Path) -> int:
-    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
-    mode = place.stat().st_mode
-    if mode & stat.S_IWOTH:
-        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
-    return 0o770 if mode & stat.S_IWGRP else 0o700
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(rights_in(path.parent), exist_ok=True)
-
-
-def make_private(path: Path) -> None:
-    """Close what exists to other users. What is missing, or is another's, stays so."""
-    with contextlib.suppress(OSError):
-        mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
-        if surplus:
-            path.chmod(mode & ~surplus)
-
-
-def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
-    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
-    make_private(path)
-    mode &= rights_in(path.parent)
-    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    make_folder(path.parent)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open_private(draft, "xb", mode) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
-    """Once a folder holds over `most` files, all but the newest `keep`."""
-    if len(os.listdir(folder)) > most:
-        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
-            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
-    return []
-
-
-# ==================================================================================================
 # teamwire/core/text.py
 # Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
@@ -294,131 +236,6 @@ def digest(*parts: object) -> str:
 
 def random_id(digits: int) -> str:
     return os.urandom(digits // 2).hex()
-
-
-# ==================================================================================================
-# teamwire/core/store.py
-# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
-# ==================================================================================================
-
-
-STATE_FORMAT = 1
-FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
-PRUNED_SHARD = 32
-
-Record = dict[str, Any]  # a JSON object
-
-
-def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
-
-
-def _time(record: Record, name: str) -> float:
-    value = record.get(name)
-    return value if isinstance(value, int | float) else 0
-
-
-class Store:
-    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
-
-    needs_lock = True  # other processes write here too
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def path(self, folder: str, key: str) -> Path:
-        return Path(self._file_name(folder, key))
-
-    def _file_name(self, folder: str, key: str) -> str:
-        """Plain text, since a keeper reads all the time and making a Path costs as much."""
-        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
-        shard = digest(key)[:2] if folder == "closed" else ""
-        return os.path.join(self.root, folder, shard, f"{key}.json")
-
-    def upload_path(self, key: str) -> Path:
-        """The file that is posted with a message. It is kept as long as the message's record."""
-        return self.root / "uploads" / key
-
-    def exists(self, folder: str, key: str) -> bool:
-        return self.path(folder, key).exists()
-
-    def load(self, folder: str, key: str) -> Record | None:
-        path = self._file_name(folder, key)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
-        except FileNotFoundError:
-            return None
-        except (ValueError, RecursionError):
-            record = None
-        stored_format = record.get("format") if isinstance(record, dict) else None
-        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
-            raise ConfigError(
-                f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
-            )
-        if stored_format == STATE_FORMAT and record.get("key") == key:
-            return dict(record)
-        self.set_aside(Path(path))
-        return None
-
-    def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
-        aside.parent.mkdir(exist_ok=True)
-        try:
-            path.replace(aside)
-        except FileNotFoundError:  # another reader was quicker
-            return
-        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
-
-    def find(self, folder: str, key: str) -> Record | None:
-        """The record, whether open or closed."""
-        return self.load(folder, key) or self.load("closed", key)
-
-    def keys(self, folder: str) -> list[str]:
-        try:
-            names = os.listdir(os.path.join(self.root, folder))
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return []
-        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
-
-    def all(self, folder: str) -> list[Record]:
-        records = (self._load_listed(folder, key) for key in self.keys(folder))
-        return oldest_first(filter(None, records))
-
-    def _load_listed(self, folder: str, key: str) -> Record | None:
-        try:
-            return self.load(folder, key)
-        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
-            self.set_aside(self.path(folder, key))
-            return None
-
-    def save(self, folder: str, record: Record) -> None:
-        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
-        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
-        make_private(self.root)  # and with it the locks, and the names of files
-
-    def drop(self, folder: str, key: str) -> None:
-        self.path(folder, key).unlink(missing_ok=True)
-
-    def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
-        self.drop(folder, record["key"])
-        shard = self.path("closed", record["key"]).parent
-        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
-            self.upload_path(old.stem).unlink(missing_ok=True)
-            old.unlink(missing_ok=True)
-
-
-class UnwrittenStore(Store):
-    """Reads the disk and changes nothing there, for --dry-run."""
-
-    needs_lock = False
-
-    def save(self, folder: str, record: Record) -> None: ...
-    def drop(self, folder: str, key: str) -> None: ...
-    def close(self, folder: str, record: Record) -> None: ...
-    def set_aside(self, path: Path) -> None: ...
 
 
 # ==================================================================================================
@@ -577,6 +394,200 @@ class Settings:
         return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
 
 
+# --- The options that every script of a team has ---
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)
+
+
+# ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes, and out of other users' reach.
+# ==================================================================================================
+
+
+def rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(rights_in(path.parent), exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open_private(draft, "xb", mode) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
+
+
+# ==================================================================================================
+# teamwire/core/store.py
+# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
+# ==================================================================================================
+
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+
+Record = dict[str, Any]  # a JSON object
+
+
+def oldest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
+
+
+def _time(record: Record, name: str) -> float:
+    value = record.get(name)
+    return value if isinstance(value, int | float) else 0
+
+
+class Store:
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, folder: str, key: str) -> Path:
+        return Path(self._file_name(folder, key))
+
+    def _file_name(self, folder: str, key: str) -> str:
+        """Plain text, since a keeper reads all the time and making a Path costs as much."""
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == "closed" else ""
+        return os.path.join(self.root, folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
+
+    def load(self, folder: str, key: str) -> Record | None:
+        path = self._file_name(folder, key)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                record = json.loads(file.read())
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError):
+            record = None
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
+            raise ConfigError(
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
+            )
+        if stored_format == STATE_FORMAT and record.get("key") == key:
+            return dict(record)
+        self.set_aside(Path(path))
+        return None
+
+    def set_aside(self, path: Path) -> None:
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
+        aside.parent.mkdir(exist_ok=True)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
+        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
+
+    def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
+        return self.load(folder, key) or self.load("closed", key)
+
+    def keys(self, folder: str) -> list[str]:
+        try:
+            names = os.listdir(os.path.join(self.root, folder))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def all(self, folder: str) -> list[Record]:
+        records = (self._load_listed(folder, key) for key in self.keys(folder))
+        return oldest_first(filter(None, records))
+
+    def _load_listed(self, folder: str, key: str) -> Record | None:
+        try:
+            return self.load(folder, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.set_aside(self.path(folder, key))
+            return None
+
+    def save(self, folder: str, record: Record) -> None:
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+        make_private(self.root)  # and with it the locks, and the names of files
+
+    def drop(self, folder: str, key: str) -> None:
+        self.path(folder, key).unlink(missing_ok=True)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save("closed", record)
+        self.drop(folder, record["key"])
+        shard = self.path("closed", record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+class UnwrittenStore(Store):
+    """Reads the disk and changes nothing there, for --dry-run."""
+
+    needs_lock = False
+
+    def save(self, folder: str, record: Record) -> None: ...
+    def drop(self, folder: str, key: str) -> None: ...
+    def close(self, folder: str, record: Record) -> None: ...
+    def set_aside(self, path: Path) -> None: ...
+
+
 # ==================================================================================================
 # teamwire/core/team.py
 # The team as one agent sees it.
@@ -706,15 +717,6 @@ def script_version(script: Path) -> str:
     """What --version prints. The hash tells whether two agents have the same copy."""
     source = script.read_bytes().replace(b"\r\n", b"\n")
     return f"{script.name} {VERSION} ({hashlib.sha256(source).hexdigest()[:12]})"
-
-
-# ==================================================================================================
-# teamwire/protocol/clock.py
-# Stored times, read so that a clock which is set back stops nothing.
-# ==================================================================================================
-
-
-SLACK = 5  # seconds by which another process's reading may be ahead of ours
 
 
 # ==================================================================================================
@@ -1164,6 +1166,9 @@ class Counters(Keyed):
         return super().from_dict(fresh | sound)
 
 
+SLACK = 5  # seconds by which another process's reading may be ahead of ours
+
+
 # ==================================================================================================
 # teamwire/protocol/budgets.py
 # Why every loop ends: each agent counts its own wakes, by task, hour and day.
@@ -1250,141 +1255,6 @@ def renew(counters: Counters, subject: str, now: float) -> None:
 
 def note_told(counters: Counters, subject: str, now: float) -> None:
     counters.told = latest_entries(counters.told | {subject: now})
-
-
-# ==================================================================================================
-# teamwire/protocol/cancelling.py
-# What a cancel covers, and the note that carries one to a peer.
-# ==================================================================================================
-
-
-TASK_ID = "[0-9a-f]{8}"
-
-
-def may_be_cancelled(subject: str) -> bool:
-    """Not the task that all untracked messages share, which would silence their senders."""
-    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
-
-
-def subjects_of(work: Message | Turn) -> list[str]:
-    """The keys under which a cancel covers it, the widest first."""
-    if isinstance(work, Turn):
-        subjects = [work.task, work.serves, work.item]
-    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
-        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
-        subjects = [work.task, work.serves, asked, work.key]
-    else:
-        subjects = [work.task, work.serves, work.key]
-    return [subject for subject in subjects if may_be_cancelled(subject)]
-
-
-def covering(cancelled: Collection[str], work: Message | Turn) -> str:
-    """The widest of these subjects that covers it, if any."""
-    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
-
-
-# ==================================================================================================
-# teamwire/protocol/lifecycle.py
-# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
-# ==================================================================================================
-
-
-class Event(StrEnum):
-    ADMITTED = "admitted"
-    HELD = "held"
-    RELEASED = "released"
-    TURN_STARTED = "turn started"
-    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
-    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
-    POSTED = "posted"
-    GIVEN_UP = "given up"
-    FINISHED = "finished"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-TRANSITIONS = {
-    # A message that this agent received.
-    State.NEW: {
-        Event.ADMITTED: State.QUEUED,
-        Event.HELD: State.HELD,
-    },
-    State.HELD: {
-        Event.RELEASED: State.QUEUED,
-        Event.CANCELLED: State.DONE,
-    },
-    State.QUEUED: {
-        Event.TURN_STARTED: State.WORKING,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.WORKING: {
-        Event.TURN_LOST: State.QUEUED,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-    },
-    State.OPEN: {
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    # A request that this agent sent. Its result may come although no post was confirmed.
-    State.UNPOSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.POSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.OVERDUE: {
-        Event.POSTED: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-}
-
-
-def advance(message: Received | Sent, event: Event, now: float) -> None:
-    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
-    state = TRANSITIONS.get(message.state, {}).get(event)
-    if state is None:
-        return
-    if event in (Event.FAILED, Event.CANCELLED):
-        message.outcome = str(event)
-    elif isinstance(message, Sent):
-        _mark_sent(message, event, now)
-    if isinstance(message, Received):
-        message.state = state
-
-
-def _mark_sent(message: Sent, event: Event, now: float) -> None:
-    """Set the field that a sent message's state is derived from."""
-    if event == Event.POSTED:
-        message.posted = now
-    elif event == Event.GIVEN_UP:
-        message.overdue = now
-    elif event == Event.FINISHED:
-        message.outcome = "done"
-
-
-# ==================================================================================================
-# teamwire/protocol/origin.py
-# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
-# ==================================================================================================
-
-
-def ended_key(turn_id: str) -> str:
-    """Of the closed record that a turn leaves, for the work that it started."""
-    return f"turn.{turn_id}"
 
 
 # ==================================================================================================
@@ -1496,34 +1366,213 @@ def addressees(message: Incoming, after_mention: bool = False) -> list[str]:
     return names
 
 
+# --- How all that a person can see in a message is put into words for a model ---
+
+PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
+RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
+GOES_ON = "[This goes on from the person's last message.]\n"
+
+
+def quotation(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
+    """A platform's field, by the template for its name. What no template asks for is left out.
+
+    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
+    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
+    for its `type:`, and a list member by member, each named `name[]`.
+    """
+    if value is None or value is False or value in ("", []):
+        return ""
+    fields = value if isinstance(value, dict) else {}
+
+    def filled(placeholder: re.Match[str]) -> str:
+        manner, key = placeholder.groups()
+        if key:
+            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
+        elif isinstance(value, dict):
+            by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
+            words = PLACEHOLDER.sub(filled, by_type)
+        elif isinstance(value, list):
+            members = [in_words(member, f"{name}[]", templates) for member in value]
+            words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
+        else:
+            words = str(value)
+        return quotation(words) if manner == ">" else words
+
+    return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
+
+
+def as_lines(*texts: str) -> str:
+    return "\n".join(text.strip("\n") for text in texts if text)
+
+
+def as_forwarded(author: str, content: str) -> str:
+    source = f" from {author}" if author else ""
+    return f"[Forwarded{source}. These are not the sender's own words.]\n{quotation(content)}"
+
+
+def as_replied_to(author: str, content: str, picked: str = "") -> str:
+    """What stands before a reply. `picked` is the part that the person chose to quote."""
+    whose = f"{author}'s" if author else "a"
+    lines = [f"[In reply to {whose} message:]", quotation(content)]
+    if picked:
+        lines += ["[The reply quotes this part:]", quotation(picked)]
+    return f"{as_lines(*lines)}\n\n"
+
+
 # ==================================================================================================
-# teamwire/protocol/homes.py
-# Where a task began, and who began it. Every request and every turn of the task carries that.
+# teamwire/protocol/phrases.py
+# What plain words amount to: a courtesy, a person's consent, or a model's slip.
 # ==================================================================================================
 
 
-def fingerprint_of(message: Incoming) -> str:
-    """A person's private chats with two bots have one id, and may number their messages alike."""
-    mark = digest(message.chat, message.id)
-    return digest(mark, message.numbered_by) if message.numbered_by else mark
+# --- Recognising words that say nothing, and so must wake nobody ---
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
+)
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
+LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
 
 
-def task_begun_by(message: Incoming) -> str:
-    """The id of a person's task. In the group, every agent works out the same."""
-    return fingerprint_of(message)[:8]
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
 
 
-def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
-    for name in "home", "person", "home_chat", "owns_task":
-        if value := getattr(source, name):
-            setattr(heir, name, value)
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
+
+
+# ==================================================================================================
+# teamwire/protocol/wording.py
+# What a model is told. It acts on these words, so each says what to do next.
+# ==================================================================================================
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def heading_of(item: Received, answer_goes_back: bool) -> str:
+    """The line that tells the model what woke it."""
+    peer = item.sender
+    if item.kind in (Kind.PERSON, Kind.REMINDER, Kind.REPORT):
+        return ""
+    if item.answered_by:
+        return _heading_of_answer(item)
+    if item.kind != Kind.REQUEST or item.is_addition:
+        return _heading_of_result(item)
+    if item.reply == "no":
+        what = "Word of a FAILURE" if item.failed else "Message"
+        return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
+    if not answer_goes_back or item.untracked:
+        how_to_answer = f"To answer, send {peer} --result {item.id}."
+    elif item.asked:
+        how_to_answer = (
+            f"It is about your request {in_quotes(item.asked)}. Your final answer goes to {peer} "
+            "alone. If another must answer, forward it to that teammate, or to person."
+        )
+    else:
+        how_to_answer = "Your final answer goes back as the result, unless you ask something first."
+    return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
+
+
+def _heading_of_result(item: Received) -> str:
+    peer = item.sender
+    what = "FAILED result" if item.failed else "Result"
+    if item.cancelled:
+        what = "CANCELLED: last word"
+    if item.is_addition:
+        what = "Word of a FAILURE, after the result" if item.failed else "Addition to the result"
+    asked = in_quotes(item.asked) if item.asked else "not in your records"
+    request_id = item.parent if item.is_addition else item.id
+    advice = "" if item.failed else f" For anything more, {peer} needs a new request."
+    return f"[{what} from {peer} for your request {request_id} ({asked}).{advice}]\n"
+
+
+def _heading_of_answer(answer: Received) -> str:
+    question = f"your question {answer.id} ({in_quotes(answer.asked)})"
+    is_first = answer.key.endswith(f".{answer.id}")
+    if is_first:
+        return f"[The person replies to {question}.]\n"
+    return (
+        f"[The person replies again to {question}. "
+        "If that changes a result that you have sent, tell its asker.]\n"
+    )
+
+
+def briefing_without_keeper(item: Received) -> str:
+    briefing = heading_of(item, answer_goes_back=False) + item.text
+    if item.body in ("text", "zip"):
+        briefing += "\n[The whole of it is in the message's file.]"
+    return briefing
+
+
+def text_of_notes(notes: Iterable[Note]) -> str:
+    return "".join(
+        f"[Note from {note.sender}, owed no reply]\n{note.remarks}{note.text}\n\n" for note in notes
+    )
+
+
+def notes_in_file_remark(count: int, path: str) -> str:
+    return f"[You have {count} notes. The last one follows. Read them all in {path}]\n"
+
+
+def missing_part_remark(number: int, total: int) -> str:
+    return f"[Part {number} of {total} never arrived. Ask for it if you need it.]"
 
 
 # ==================================================================================================
 # teamwire/protocol/envelope.py
-# The text on the wire: writing a message's header, and reading one.
+# The text on the wire: a message's header, and how a long message is split and joined.
 # ==================================================================================================
 
+
+# --- The text on the wire: writing a message's header, and reading one ---
 
 REF_FIELDS: tuple[str, ...] = (
     "task",
@@ -1594,6 +1643,181 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for name in REF_FIELDS:
         setattr(envelope, name, fields.get(name, ""))
+
+
+# --- Joining a message that comes in several posts ---
+
+MOST_PARTS = 20
+SERIES_SECONDS = 600  # for which hand-written parts may belong together
+
+
+def has_valid_part(item: Received) -> bool:
+    return bool(item.part) and 1 <= item.part[0] <= item.part[1] <= MOST_PARTS
+
+
+def lift_part_label(item: Received) -> None:
+    """A hand-written "Part 2/3" may stand in the content, and not in the header."""
+    label = PART.search(item.text[:200])
+    if label and not item.part:
+        item.part = [int(label[1]), int(label[2])]
+        item.text = item.text[: label.start()] + item.text[label.end() :]
+
+
+def series_key(item: Received, kept: Sequence[Parts], now: float) -> str:
+    """A hand-written part has no id. It joins its sender's latest series that lacks its number."""
+    number, total = item.part
+    prefix = f"parts.{item.sender}.{total}."
+    for series in reversed(kept):
+        is_recent = series.at > now - SERIES_SECONDS
+        if is_recent and series.key.startswith(prefix) and str(number) not in series.pieces:
+            return series.key
+    return prefix + item.message_id
+
+
+def is_complete(series: Parts, total: int) -> bool:
+    return all(str(number) in series.pieces for number in range(1, total + 1))
+
+
+def joined_text(series: Parts, item: Received) -> str:
+    """Our own parts join exactly, and hand-written ones as lines. A gap is pointed out."""
+    total = item.part[1]
+    joint = "\n" if item.kind == Kind.NONE else ""
+    numbers = range(1, total + 1)
+    return joint.join(series.pieces.get(str(n), missing_part_remark(n, total)) for n in numbers)
+
+
+# ==================================================================================================
+# teamwire/protocol/lifecycle.py
+# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
+# ==================================================================================================
+
+
+class Event(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    RELEASED = "released"
+    TURN_STARTED = "turn started"
+    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
+    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
+    POSTED = "posted"
+    GIVEN_UP = "given up"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+TRANSITIONS = {
+    # A message that this agent received.
+    State.NEW: {
+        Event.ADMITTED: State.QUEUED,
+        Event.HELD: State.HELD,
+    },
+    State.HELD: {
+        Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
+    },
+    State.QUEUED: {
+        Event.TURN_STARTED: State.WORKING,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.WORKING: {
+        Event.TURN_LOST: State.QUEUED,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.OPEN: {
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    # A request that this agent sent. Its result may come although no post was confirmed.
+    State.UNPOSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.POSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.OVERDUE: {
+        Event.POSTED: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+}
+
+
+def advance(message: Received | Sent, event: Event, now: float) -> None:
+    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
+    state = TRANSITIONS.get(message.state, {}).get(event)
+    if state is None:
+        return
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
+    elif isinstance(message, Sent):
+        _mark_sent(message, event, now)
+    if isinstance(message, Received):
+        message.state = state
+
+
+def _mark_sent(message: Sent, event: Event, now: float) -> None:
+    """Set the field that a sent message's state is derived from."""
+    if event == Event.POSTED:
+        message.posted = now
+    elif event == Event.GIVEN_UP:
+        message.overdue = now
+    elif event == Event.FINISHED:
+        message.outcome = "done"
+
+
+# ==================================================================================================
+# teamwire/protocol/turns.py
+# Which message gets a turn, whom that turn serves, and what is owed when it ends.
+# ==================================================================================================
+
+
+def served_by(item: Received) -> str:
+    """The key of the request that a turn woken by this message serves."""
+    return item.key if item.wants_result else item.serves
+
+
+def ending_of(item: Received) -> Event:
+    """After its turn, a request stays open until it is answered. All else is closed."""
+    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
+
+
+# Where a task began, and who began it. Every request and every turn of the task carries that.
+
+
+def fingerprint_of(message: Incoming) -> str:
+    """A person's private chats with two bots have one id, and may number their messages alike."""
+    mark = digest(message.chat, message.id)
+    return digest(mark, message.numbered_by) if message.numbered_by else mark
+
+
+def task_begun_by(message: Incoming) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    return fingerprint_of(message)[:8]
+
+
+def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+    for name in "home", "person", "home_chat", "owns_task":
+        if value := getattr(source, name):
+            setattr(heir, name, value)
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
 
 
 # ==================================================================================================
@@ -1674,65 +1898,31 @@ def is_signed(control: Envelope, token: str) -> bool:
     return bool(token) and signature(token, control.status, control.id) in control.text
 
 
-# ==================================================================================================
-# teamwire/protocol/showing.py
-# How all that a person can see in a message is put into words for a model.
-# ==================================================================================================
+# --- What a cancel covers, and the note that carries one to a peer ---
+
+TASK_ID = "[0-9a-f]{8}"
 
 
-PLACEHOLDER = re.compile(r"\{([>=]?)(\w*)\}")
-RUNNING_TEXT = ("text", "caption", "summary", "credit", "[]")  # lists that are not one to a line
-GOES_ON = "[This goes on from the person's last message.]\n"
+def may_be_cancelled(subject: str) -> bool:
+    """Not the task that all untracked messages share, which would silence their senders."""
+    return bool(re.fullmatch(TASK_ID, subject)) or "." in subject
 
 
-def quotation(text: str) -> str:
-    return "\n".join(f"> {line}" for line in text.splitlines())
+def subjects_of(work: Message | Turn) -> list[str]:
+    """The keys under which a cancel covers it, the widest first."""
+    if isinstance(work, Turn):
+        subjects = [work.task, work.serves, work.item]
+    elif work.kind in (Kind.RESULT, Kind.OVERDUE):
+        asked = key_of(Kind.REQUEST, work.receiver, work.sender, work.id)
+        subjects = [work.task, work.serves, asked, work.key]
+    else:
+        subjects = [work.task, work.serves, work.key]
+    return [subject for subject in subjects if may_be_cancelled(subject)]
 
 
-def in_words(value: object, name: str, templates: Mapping[str, str]) -> str:
-    """A platform's field, by the template for its name. What no template asks for is left out.
-
-    In a template, `{key}` is one of the value's fields, `{>key}` the same as a quotation, and
-    `{=key}` the same without its own template. `{}` is the value itself: an object by the template
-    for its `type:`, and a list member by member, each named `name[]`.
-    """
-    if value is None or value is False or value in ("", []):
-        return ""
-    fields = value if isinstance(value, dict) else {}
-
-    def filled(placeholder: re.Match[str]) -> str:
-        manner, key = placeholder.groups()
-        if key:
-            words = in_words(fields.get(key), "" if manner == "=" else key, templates)
-        elif isinstance(value, dict):
-            by_type = templates.get(f"type:{value.get('type')}", "{text}{blocks}")
-            words = PLACEHOLDER.sub(filled, by_type)
-        elif isinstance(value, list):
-            members = [in_words(member, f"{name}[]", templates) for member in value]
-            words = "".join(members) if name.endswith(RUNNING_TEXT) else as_lines(*members)
-        else:
-            words = str(value)
-        return quotation(words) if manner == ">" else words
-
-    return PLACEHOLDER.sub(filled, templates.get(name, "{}"))
-
-
-def as_lines(*texts: str) -> str:
-    return "\n".join(text.strip("\n") for text in texts if text)
-
-
-def as_forwarded(author: str, content: str) -> str:
-    source = f" from {author}" if author else ""
-    return f"[Forwarded{source}. These are not the sender's own words.]\n{quotation(content)}"
-
-
-def as_replied_to(author: str, content: str, picked: str = "") -> str:
-    """What stands before a reply. `picked` is the part that the person chose to quote."""
-    whose = f"{author}'s" if author else "a"
-    lines = [f"[In reply to {whose} message:]", quotation(content)]
-    if picked:
-        lines += ["[The reply quotes this part:]", quotation(picked)]
-    return f"{as_lines(*lines)}\n\n"
+def covering(cancelled: Collection[str], work: Message | Turn) -> str:
+    """The widest of these subjects that covers it, if any."""
+    return next((subject for subject in subjects_of(work) if subject in cancelled), "")
 
 
 # ==================================================================================================
@@ -1809,84 +1999,6 @@ def pieces_after(earlier: Pieces, message: Incoming, is_for_me: bool, item_key: 
         pieces.files = message.files
         pieces.updates = message.updates
     return pieces
-
-
-# ==================================================================================================
-# teamwire/protocol/turns.py
-# Which message gets a turn, whom that turn serves, and what is owed when it ends.
-# ==================================================================================================
-
-
-def served_by(item: Received) -> str:
-    """The key of the request that a turn woken by this message serves."""
-    return item.key if item.wants_result else item.serves
-
-
-def ending_of(item: Received) -> Event:
-    """After its turn, a request stays open until it is answered. All else is closed."""
-    return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
-
-
-# ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Recognising words that say nothing, and so must wake nobody.
-# ==================================================================================================
-
-
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
-    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
-    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
-    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
-    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
-    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
-    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
-    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
-    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
-    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PADDING = (
-    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
-    "muchas|beaucoup"
-)
-MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
-LONGEST_COURTESY = 200
-# What models and their hosts write in place of an answer. None of it is plain words.
-SILENCE_TOKEN = (
-    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
-    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
-)
-SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
-
-
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > LONGEST_COURTESY:
-        return False
-    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
-    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
-    rest = _without_phrases(spaced, COURTESIES.split("|"))
-    if rest != spaced:  # padding and names are idle only beside a courtesy
-        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
-    return not rest.strip()
-
-
-def _without_phrases(text: str, phrases: Iterable[str]) -> str:
-    for phrase in sorted(phrases, key=len, reverse=True):
-        whole_words = f" {phrase} " if phrase.isascii() else phrase
-        while whole_words in text:
-            text = text.replace(whole_words, " ")
-    return text
-
-
-def is_silence(answer: str) -> bool:
-    """True for an answer that is empty, or nothing but a token that stands for none."""
-    return bool(SILENCE.fullmatch(answer))
 
 
 # ==================================================================================================
@@ -2067,83 +2179,42 @@ def tie_to_origin(item: Received, origin: Sent | None) -> None:
             item.relays = True
 
 
-# ==================================================================================================
-# teamwire/protocol/wording.py
-# What a model is told. It acts on these words, so each says what to do next.
-# ==================================================================================================
+# Messages that plainly tried to reach an agent and cannot, and what the chat is told of them.
+
+RECENT_EDIT_SECONDS = 3600  # a reaction to an old message may come as an edit too
+ANONYMOUS_TOLD_SECONDS = 3600
+
+ANONYMOUS = (
+    "No agent can tell who wrote that, since it was posted in the name of a group or channel. "
+    "Switch off Remain Anonymous in your admin rights, or choose to send as yourself, and send it "
+    "again. Only an admin's /team pause works without that."
+)
+EDITED = "An edit wakes nobody. Send that as a new message."
+NO_REAL_MENTION = (
+    "That woke nobody, since a name alone is no mention. Type @ and pick {name}'s bot from the "
+    "list, or reply to one of its posts."
+)
 
 
-def in_quotes(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def tries_any_agent(message: Incoming, roster: Roster) -> bool:
+    is_addressed = bool(message.mentions or message.quoted_from or order_in(message))
+    return is_addressed or is_in_a_topic(message, roster)
 
 
-def heading_of(item: Received, answer_goes_back: bool) -> str:
-    """The line that tells the model what woke it."""
-    peer = item.sender
-    if item.kind in (Kind.PERSON, Kind.REMINDER, Kind.REPORT):
+def is_recent_edit_for_me(message: Incoming, roster: Roster, now: float) -> bool:
+    is_recent = message.edited and now - message.at < RECENT_EDIT_SECONDS
+    return is_recent and message.in_group and roster.me in addressees(message)
+
+
+def name_without_mention(message: Incoming, roster: Roster) -> str:
+    """The agent meant by "@pine do it" or "pine, do it", where that reaches nobody."""
+    if message.topic != roster.general_topic or tries_any_agent(message, roster):
         return ""
-    if item.answered_by:
-        return _heading_of_answer(item)
-    if item.kind != Kind.REQUEST or item.is_addition:
-        return _heading_of_result(item)
-    if item.reply == "no":
-        what = "Word of a FAILURE" if item.failed else "Message"
-        return f"[{what} {item.id} from your teammate {peer}, who wants no answer.]\n"
-    if not answer_goes_back or item.untracked:
-        how_to_answer = f"To answer, send {peer} --result {item.id}."
-    elif item.asked:
-        how_to_answer = (
-            f"It is about your request {in_quotes(item.asked)}. Your final answer goes to {peer} "
-            "alone. If another must answer, forward it to that teammate, or to person."
-        )
-    else:
-        how_to_answer = "Your final answer goes back as the result, unless you ask something first."
-    return f"[Request {item.id} from your teammate {peer}. {how_to_answer}]\n"
-
-
-def _heading_of_result(item: Received) -> str:
-    peer = item.sender
-    what = "FAILED result" if item.failed else "Result"
-    if item.cancelled:
-        what = "CANCELLED: last word"
-    if item.is_addition:
-        what = "Word of a FAILURE, after the result" if item.failed else "Addition to the result"
-    asked = in_quotes(item.asked) if item.asked else "not in your records"
-    request_id = item.parent if item.is_addition else item.id
-    advice = "" if item.failed else f" For anything more, {peer} needs a new request."
-    return f"[{what} from {peer} for your request {request_id} ({asked}).{advice}]\n"
-
-
-def _heading_of_answer(answer: Received) -> str:
-    question = f"your question {answer.id} ({in_quotes(answer.asked)})"
-    is_first = answer.key.endswith(f".{answer.id}")
-    if is_first:
-        return f"[The person replies to {question}.]\n"
-    return (
-        f"[The person replies again to {question}. "
-        "If that changes a result that you have sent, tell its asker.]\n"
-    )
-
-
-def briefing_without_keeper(item: Received) -> str:
-    briefing = heading_of(item, answer_goes_back=False) + item.text
-    if item.body in ("text", "zip"):
-        briefing += "\n[The whole of it is in the message's file.]"
-    return briefing
-
-
-def text_of_notes(notes: Iterable[Note]) -> str:
-    return "".join(
-        f"[Note from {note.sender}, owed no reply]\n{note.remarks}{note.text}\n\n" for note in notes
-    )
-
-
-def notes_in_file_remark(count: int, path: str) -> str:
-    return f"[You have {count} notes. The last one follows. Read them all in {path}]\n"
-
-
-def missing_part_remark(number: int, total: int) -> str:
-    return f"[Part {number} of {total} never arrived. Ask for it if you need it.]"
+    prose = in_ascii(blank_out(message.text)).lower()
+    for name in roster.names:
+        if re.search(rf"(?<!\w)@{name}(?:_?bot)?(?![\w-])|\A\s*+{name} ?[,:]", prose, re.ASCII):
+            return name
+    return ""
 
 
 # ==================================================================================================
@@ -2212,93 +2283,6 @@ def answer_to(message: Incoming, asker: str, question_id: str, task: str) -> Rec
 
 
 # ==================================================================================================
-# teamwire/protocol/unheard.py
-# Messages that plainly tried to reach an agent and cannot, and what the chat is told of them.
-# ==================================================================================================
-
-
-RECENT_EDIT_SECONDS = 3600  # a reaction to an old message may come as an edit too
-ANONYMOUS_TOLD_SECONDS = 3600
-
-ANONYMOUS = (
-    "No agent can tell who wrote that, since it was posted in the name of a group or channel. "
-    "Switch off Remain Anonymous in your admin rights, or choose to send as yourself, and send it "
-    "again. Only an admin's /team pause works without that."
-)
-EDITED = "An edit wakes nobody. Send that as a new message."
-NO_REAL_MENTION = (
-    "That woke nobody, since a name alone is no mention. Type @ and pick {name}'s bot from the "
-    "list, or reply to one of its posts."
-)
-
-
-def tries_any_agent(message: Incoming, roster: Roster) -> bool:
-    is_addressed = bool(message.mentions or message.quoted_from or order_in(message))
-    return is_addressed or is_in_a_topic(message, roster)
-
-
-def is_recent_edit_for_me(message: Incoming, roster: Roster, now: float) -> bool:
-    is_recent = message.edited and now - message.at < RECENT_EDIT_SECONDS
-    return is_recent and message.in_group and roster.me in addressees(message)
-
-
-def name_without_mention(message: Incoming, roster: Roster) -> str:
-    """The agent meant by "@pine do it" or "pine, do it", where that reaches nobody."""
-    if message.topic != roster.general_topic or tries_any_agent(message, roster):
-        return ""
-    prose = in_ascii(blank_out(message.text)).lower()
-    for name in roster.names:
-        if re.search(rf"(?<!\w)@{name}(?:_?bot)?(?![\w-])|\A\s*+{name} ?[,:]", prose, re.ASCII):
-            return name
-    return ""
-
-
-# ==================================================================================================
-# teamwire/protocol/parts.py
-# Joining a message that comes in several posts.
-# ==================================================================================================
-
-
-MOST_PARTS = 20
-SERIES_SECONDS = 600  # for which hand-written parts may belong together
-
-
-def has_valid_part(item: Received) -> bool:
-    return bool(item.part) and 1 <= item.part[0] <= item.part[1] <= MOST_PARTS
-
-
-def lift_part_label(item: Received) -> None:
-    """A hand-written "Part 2/3" may stand in the content, and not in the header."""
-    label = PART.search(item.text[:200])
-    if label and not item.part:
-        item.part = [int(label[1]), int(label[2])]
-        item.text = item.text[: label.start()] + item.text[label.end() :]
-
-
-def series_key(item: Received, kept: Sequence[Parts], now: float) -> str:
-    """A hand-written part has no id. It joins its sender's latest series that lacks its number."""
-    number, total = item.part
-    prefix = f"parts.{item.sender}.{total}."
-    for series in reversed(kept):
-        is_recent = series.at > now - SERIES_SECONDS
-        if is_recent and series.key.startswith(prefix) and str(number) not in series.pieces:
-            return series.key
-    return prefix + item.message_id
-
-
-def is_complete(series: Parts, total: int) -> bool:
-    return all(str(number) in series.pieces for number in range(1, total + 1))
-
-
-def joined_text(series: Parts, item: Received) -> str:
-    """Our own parts join exactly, and hand-written ones as lines. A gap is pointed out."""
-    total = item.part[1]
-    joint = "\n" if item.kind == Kind.NONE else ""
-    numbers = range(1, total + 1)
-    return joint.join(series.pieces.get(str(n), missing_part_remark(n, total)) for n in numbers)
-
-
-# ==================================================================================================
 # teamwire/platforms/interface.py
 # What a platform must do, in five roles.
 #
@@ -2345,67 +2329,6 @@ def text_field(value: object) -> str:
             f"A field is not text of up to {LONGEST_TEXT} characters. Pass the message as received."
         )
     return value or ""
-
-
-# ==================================================================================================
-# teamwire/platforms/discord/fields.py
-# What becomes of each type and field of a Discord message, as of July 2026.
-#
-# A field that is in none of these tables is passed over, and an unknown type starts no turn.
-# ==================================================================================================
-
-
-# Plain, a reply, and an app's answer to a command. Every other type tells of something that
-# happened, such as a pin or a thread's new name, though it has an author and may have content.
-SPOKEN_TYPES = (0, 19, 20, 23)
-# What a person sees, in the order in which the agent is told of it.
-SEEN_FIELDS = """
-    content attachments sticker_items stickers poll embeds components activity shared_client_theme
-"""
-
-# For `in_words`.
-DISCORD_TEMPLATES = {
-    "attachments[]": "[File, {filename}{duration_secs}{description}]",
-    # What cannot be passed on.
-    "sticker_items[]": "[Sticker: {name}]",
-    "stickers[]": "[Sticker: {name}]",
-    "activity": "[An invitation to an activity, which cannot be passed on]",
-    "shared_client_theme": "[A theme, which cannot be passed on]",
-    "image": " [Image{url}]",
-    "thumbnail": " [Image{url}]",
-    "video": " [Video{url}]",
-    "media": "[Media{url}]",
-    # What is told in words.
-    "poll": "[Poll: {question}]\n{answers}\n{results}",
-    "answers[]": "- {poll_media}",
-    "poll_media": "{text}{emoji}",
-    "results": "{answer_counts}",
-    "answer_counts[]": "Votes for answer {id}: {count}",
-    "embeds[]": (
-        "[Embed{provider}{author}{title}{description}{url}{footer}]"
-        "{thumbnail}{image}{video}{fields}\n{components}"
-    ),
-    "fields": "\n{}",
-    "fields[]": "- {name}: {value}",
-    # Their details.
-    "author": ", by {name}",
-    "description": ", {}",
-    "duration_secs": ", {} s",
-    "emoji": " {name}",
-    "footer": ", {text}",
-    "provider": ", from {name}",
-    "title": ", {}",
-    "url": " ({})",
-    # Components. A row, a section and a container hold others.
-    "components[]": (
-        "{content}{label}{emoji}{placeholder}{name}{url}{components}{items}{accessory}\n{options}"
-    ),
-    "accessory": "\n{label}{emoji}{url}{media}{description}",
-    "items[]": "{media}{description}",
-    "label": "[Button: {}]",
-    "options[]": "- {=label}{emoji}{description}",
-    "placeholder": "[Menu: {}]",
-}
 
 
 # ==================================================================================================
@@ -2524,6 +2447,63 @@ def _discord_file(attachment: Record) -> Record:
     if attachment.get("size") and not is_picture:
         file["size"] = int(attachment["size"])
     return file
+
+
+# What becomes of each type and field of a Discord message, as of July 2026.
+#
+# A field that is in none of these tables is passed over, and an unknown type starts no turn.
+
+# Plain, a reply, and an app's answer to a command. Every other type tells of something that
+# happened, such as a pin or a thread's new name, though it has an author and may have content.
+SPOKEN_TYPES = (0, 19, 20, 23)
+# What a person sees, in the order in which the agent is told of it.
+SEEN_FIELDS = """
+    content attachments sticker_items stickers poll embeds components activity shared_client_theme
+"""
+
+# For `in_words`.
+DISCORD_TEMPLATES = {
+    "attachments[]": "[File, {filename}{duration_secs}{description}]",
+    # What cannot be passed on.
+    "sticker_items[]": "[Sticker: {name}]",
+    "stickers[]": "[Sticker: {name}]",
+    "activity": "[An invitation to an activity, which cannot be passed on]",
+    "shared_client_theme": "[A theme, which cannot be passed on]",
+    "image": " [Image{url}]",
+    "thumbnail": " [Image{url}]",
+    "video": " [Video{url}]",
+    "media": "[Media{url}]",
+    # What is told in words.
+    "poll": "[Poll: {question}]\n{answers}\n{results}",
+    "answers[]": "- {poll_media}",
+    "poll_media": "{text}{emoji}",
+    "results": "{answer_counts}",
+    "answer_counts[]": "Votes for answer {id}: {count}",
+    "embeds[]": (
+        "[Embed{provider}{author}{title}{description}{url}{footer}]"
+        "{thumbnail}{image}{video}{fields}\n{components}"
+    ),
+    "fields": "\n{}",
+    "fields[]": "- {name}: {value}",
+    # Their details.
+    "author": ", by {name}",
+    "description": ", {}",
+    "duration_secs": ", {} s",
+    "emoji": " {name}",
+    "footer": ", {text}",
+    "provider": ", from {name}",
+    "title": ", {}",
+    "url": " ({})",
+    # Components. A row, a section and a container hold others.
+    "components[]": (
+        "{content}{label}{emoji}{placeholder}{name}{url}{components}{items}{accessory}\n{options}"
+    ),
+    "accessory": "\n{label}{emoji}{url}{media}{description}",
+    "items[]": "{media}{description}",
+    "label": "[Button: {}]",
+    "options[]": "- {=label}{emoji}{description}",
+    "placeholder": "[Menu: {}]",
+}
 
 
 # ==================================================================================================
@@ -2662,103 +2642,6 @@ TELEGRAM_TEMPLATES = {
 
 
 # ==================================================================================================
-# teamwire/platforms/telegram/content.py
-# What a Telegram message holds, by the tables in fields.py.
-# ==================================================================================================
-
-
-MOST_ENTITIES = 200
-
-
-def text_of(message: Record) -> str:
-    """Beside a rich message, `text` is only a fallback."""
-    rich = in_words(message.get("rich_message"), "rich_message", TELEGRAM_TEMPLATES)
-    return rich or text_field(message.get("text") or message.get("caption"))
-
-
-def entities_of(message: Record) -> list[Record]:
-    entities = message.get("entities") or message.get("caption_entities") or []
-    # Those that Telegram finds in a text by itself have no limit, so they are the ones to go.
-    marked_first = sorted(entities, key=lambda entity: entity["type"] not in MARKED_ENTITIES)
-    return [] if message.get("rich_message") else marked_first[:MOST_ENTITIES]
-
-
-def own_words(message: Record, with_quotations: bool) -> str:
-    """What may hold a mention or a command. A handoff folds its own body as a quotation."""
-    if message.get("forward_origin"):
-        return ""
-    others_words = () if with_quotations else QUOTING_ENTITIES
-    return without_entities(text_of(message), entities_of(message), others_words)
-
-
-def content_of(message: Record) -> str:
-    """All that a person can see in it."""
-    left_out = [older for newer, older in DOUBLED_FIELDS.items() if message.get(newer)]
-    shown = [
-        in_words(message.get(field), field, TELEGRAM_TEMPLATES)
-        for field in SHOWN_FIELDS.split()
-        if field not in left_out
-    ]
-    entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
-    entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
-    wide = text_of(message).encode("utf-16-le", errors="surrogatepass")
-    text = _marked(wide, entities, 0, len(wide))
-    content = as_lines(text, _preview_beside(text, message), *shown)
-    origin = message.get("forward_origin")
-    return as_forwarded(author_of(origin), content) if origin else content
-
-
-def _preview_beside(text: str, message: Record) -> str:
-    """A preview stays when its link is deleted from the text."""
-    url = text_field((message.get("link_preview_options") or {}).get("url"))
-    is_in_text = url.split("://")[-1].rstrip("/") in text
-    return "" if is_in_text else f"[Preview of {url}]"
-
-
-def _marked(wide: bytes, entities: list[Record], start: int, end: int) -> str:
-    """A stretch of UTF-16 text. The entities that begin in it are taken off the list."""
-    marked = ""
-    while entities and 2 * entities[0]["offset"] < end:
-        entity = entities.pop(0)
-        opens = max(start, 2 * entity["offset"])
-        closes = min(end, max(opens, 2 * (entity["offset"] + entity["length"])))
-        inner = entity | {"text": _marked(wide, entities, opens, closes)}
-        marked += wide[start:opens].decode("utf-16-le", errors="replace")
-        marked += in_words(inner, "entity", TELEGRAM_TEMPLATES)
-        start = closes
-    return marked + wide[start:end].decode("utf-16-le", errors="replace")
-
-
-def author_of(source: Record) -> str:
-    """Of a message, or of the origin of one that is forwarded."""
-    authors = map(source.get, ("sender_chat", "sender_user", "from", "chat"))
-    author: Record = next(filter(None, authors), {})
-    name = source.get("sender_user_name") or author.get("title") or author.get("first_name")
-    return " ".join(text_field(name).split())
-
-
-def option_replied_to(message: Record, parent: Record) -> str:
-    """The one task of a checklist, or option of a poll, that a reply is about."""
-    wanted = message.get("reply_to_checklist_task_id") or message.get("reply_to_poll_option_id")
-    options = parent.get("checklist", {}).get("tasks") or parent.get("poll", {}).get("options", [])
-    fitting = (each for each in options if each.get("id", each.get("persistent_id")) == wanted)
-    return text_of(next(fitting, {})) if wanted else ""
-
-
-def files_in(holders: list[Record]) -> list[Record]:
-    """Of messages, or of the blocks of a rich one. Each holds one file at most."""
-    files = []
-    for holder in holders:
-        if field := next(filter(holder.get, FILE_FIELDS), None):
-            file = holder[field][-1] if field == "photo" else holder[field]  # the largest size
-            name = text_field(file.get("file_name")) or FILE_FIELDS[field]
-            files.append({"name": name, "id": text_field(file["file_id"])})
-        inner = holder.get("rich_message") or holder
-        files += files_in(inner.get("blocks") or inner.get("items") or [])
-    return files
-
-
-# ==================================================================================================
 # teamwire/platforms/telegram/read.py
 # Reading Telegram's updates and messages.
 # ==================================================================================================
@@ -2882,6 +2765,99 @@ def _telegram_topic(message: Record) -> str:
     return str(thread) if in_forum and thread else GENERAL_TOPIC
 
 
+# --- What a Telegram message holds, by the tables in fields.py ---
+
+MOST_ENTITIES = 200
+
+
+def text_of(message: Record) -> str:
+    """Beside a rich message, `text` is only a fallback."""
+    rich = in_words(message.get("rich_message"), "rich_message", TELEGRAM_TEMPLATES)
+    return rich or text_field(message.get("text") or message.get("caption"))
+
+
+def entities_of(message: Record) -> list[Record]:
+    entities = message.get("entities") or message.get("caption_entities") or []
+    # Those that Telegram finds in a text by itself have no limit, so they are the ones to go.
+    marked_first = sorted(entities, key=lambda entity: entity["type"] not in MARKED_ENTITIES)
+    return [] if message.get("rich_message") else marked_first[:MOST_ENTITIES]
+
+
+def own_words(message: Record, with_quotations: bool) -> str:
+    """What may hold a mention or a command. A handoff folds its own body as a quotation."""
+    if message.get("forward_origin"):
+        return ""
+    others_words = () if with_quotations else QUOTING_ENTITIES
+    return without_entities(text_of(message), entities_of(message), others_words)
+
+
+def content_of(message: Record) -> str:
+    """All that a person can see in it."""
+    left_out = [older for newer, older in DOUBLED_FIELDS.items() if message.get(newer)]
+    shown = [
+        in_words(message.get(field), field, TELEGRAM_TEMPLATES)
+        for field in SHOWN_FIELDS.split()
+        if field not in left_out
+    ]
+    entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
+    entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
+    wide = text_of(message).encode("utf-16-le", errors="surrogatepass")
+    text = _marked(wide, entities, 0, len(wide))
+    content = as_lines(text, _preview_beside(text, message), *shown)
+    origin = message.get("forward_origin")
+    return as_forwarded(author_of(origin), content) if origin else content
+
+
+def _preview_beside(text: str, message: Record) -> str:
+    """A preview stays when its link is deleted from the text."""
+    url = text_field((message.get("link_preview_options") or {}).get("url"))
+    is_in_text = url.split("://")[-1].rstrip("/") in text
+    return "" if is_in_text else f"[Preview of {url}]"
+
+
+def _marked(wide: bytes, entities: list[Record], start: int, end: int) -> str:
+    """A stretch of UTF-16 text. The entities that begin in it are taken off the list."""
+    marked = ""
+    while entities and 2 * entities[0]["offset"] < end:
+        entity = entities.pop(0)
+        opens = max(start, 2 * entity["offset"])
+        closes = min(end, max(opens, 2 * (entity["offset"] + entity["length"])))
+        inner = entity | {"text": _marked(wide, entities, opens, closes)}
+        marked += wide[start:opens].decode("utf-16-le", errors="replace")
+        marked += in_words(inner, "entity", TELEGRAM_TEMPLATES)
+        start = closes
+    return marked + wide[start:end].decode("utf-16-le", errors="replace")
+
+
+def author_of(source: Record) -> str:
+    """Of a message, or of the origin of one that is forwarded."""
+    authors = map(source.get, ("sender_chat", "sender_user", "from", "chat"))
+    author: Record = next(filter(None, authors), {})
+    name = source.get("sender_user_name") or author.get("title") or author.get("first_name")
+    return " ".join(text_field(name).split())
+
+
+def option_replied_to(message: Record, parent: Record) -> str:
+    """The one task of a checklist, or option of a poll, that a reply is about."""
+    wanted = message.get("reply_to_checklist_task_id") or message.get("reply_to_poll_option_id")
+    options = parent.get("checklist", {}).get("tasks") or parent.get("poll", {}).get("options", [])
+    fitting = (each for each in options if each.get("id", each.get("persistent_id")) == wanted)
+    return text_of(next(fitting, {})) if wanted else ""
+
+
+def files_in(holders: list[Record]) -> list[Record]:
+    """Of messages, or of the blocks of a rich one. Each holds one file at most."""
+    files = []
+    for holder in holders:
+        if field := next(filter(holder.get, FILE_FIELDS), None):
+            file = holder[field][-1] if field == "photo" else holder[field]  # the largest size
+            name = text_field(file.get("file_name")) or FILE_FIELDS[field]
+            files.append({"name": name, "id": text_field(file["file_id"])})
+        inner = holder.get("rich_message") or holder
+        files += files_in(inner.get("blocks") or inner.get("items") or [])
+    return files
+
+
 # ==================================================================================================
 # teamwire/platforms/registry.py
 # The platforms, by the value of TEAM_PLATFORM. Nothing else asks which one a team is on.
@@ -2899,7 +2875,7 @@ def reader_for(team: Team) -> Reader:
 
 
 # ==================================================================================================
-# teamwire/journal.py
+# teamwire/handoffs/journal.py
 # An agent's store as typed records, and the questions that it answers about handoffs.
 # ==================================================================================================
 
@@ -3102,7 +3078,7 @@ class Journal:
 
 
 # ==================================================================================================
-# teamwire/inbox.py
+# teamwire/handoffs/inbox.py
 # The inbox: admits whole messages, holds them past a limit, and releases them.
 # ==================================================================================================
 
@@ -3328,10 +3304,7 @@ class Inbox:
             return notes + "\n\n".join(map(briefing_without_keeper, items))
 
 
-# ==================================================================================================
-# teamwire/verdicts.py
-# What the guard says of a message.
-# ==================================================================================================
+# --- What the guard says of a message ---
 
 
 class Verdict(NamedTuple):
@@ -3355,7 +3328,7 @@ def woken(
 
 
 # ==================================================================================================
-# teamwire/people.py
+# teamwire/handoffs/people.py
 # The guard's half for people: their messages, their answers and their orders.
 # ==================================================================================================
 
@@ -3554,7 +3527,7 @@ class People:
 
 
 # ==================================================================================================
-# teamwire/guard.py
+# teamwire/handoffs/guard.py
 # The guard: one verdict on one chat message, with no network.
 # ==================================================================================================
 
@@ -3830,20 +3803,6 @@ class Guard:
         tasks = [item["task"] for item in items]
         count_wakes(after, tasks, self.inbox.budget, self.journal.clock())
         return after.to_dict()
-
-
-# ==================================================================================================
-# teamwire/scripts/_options.py
-# The options that every script of a team has.
-# ==================================================================================================
-
-
-def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
-    parser.add_argument("--version", action="version", version=version)
 
 
 # ==================================================================================================

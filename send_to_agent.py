@@ -88,210 +88,6 @@ class DownloadFailed(TeamError):
 
 
 # ==================================================================================================
-# teamwire/core/secrets.py
-# What a secret looks like, so that none is shown or sent.
-# ==================================================================================================
-
-
-MASK = "<token>"
-SHORTEST_SECRET = 6
-SHORTEST_TOKEN = 9  # a shorter one is a placeholder, which innocent text may hold
-
-# No pattern may search one long run again from each of its characters. Most open with a literal,
-# which is found fastest. If one has a group, that alone is the secret.
-SECRET_SHAPES = {
-    "a Telegram bot token": r"(?<!\d)\d{6,}+(?::|%3[Aa])(?:AA[\w-]{30,}|[\w-]{35}(?![\w-]))",
-    "a Telegram bot token's last part": r"AA(?<![\w+/-]AA)(?!AA)[\w-]{33}(?![\w+/=-])",
-    "a Discord bot token": r"[MNO](?<![\w-].)[\w-]{22,30}\.[\w-]{6}\.[\w-]{27,}",
-    "a private key": (
-        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?![\"'`]|(?:\s|\\n){0,9}\.\.\.)"
-        r"(?:(?:[^-]|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?:(?:\s|\\n)++[\w+/=]{16,})*+)"
-    ),
-    "a PuTTY key": r"PuTTY-User-Key-File-\d: .*(?:\n(?:[\w-]+: .*|[\w+/=]+\r?(?!.)))*+",
-    "an API key": (
-        r"(?<![A-Za-z0-9-])(?![\w-]{0,16}[xX]{12})"
-        r"(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
-        r"|(?:sk-(?:ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abeprs]-|xapp-\d|pypi-AgE"
-        r"|nvapi-|pplx-|tvly-|GOCSPX-|ya29\.|AGE-SECRET-KEY-1)[\w-]{20}"
-        r"|SG\.[\w-]{22}\.[\w-]{43}"
-        r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b|[0-9a-f]{32}\.[A-Za-z0-9]{16}\b)[\w-]*"
-    ),
-    "a JSON web token": r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
-    "a webhook's address": (
-        r"/(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/\w+/([\w/-]{20,})"
-    ),
-}
-ESCAPES = r"\\[nrt]|\[[\d;]{1,12}m"  # of JSON and of colours, which end a word as a space does
-# What these find is a secret only if it is a real value, and no word, name or placeholder.
-PASSWORD_IN_ADDRESS = r"://[\w.%+-]{0,64}:([^\s/@,]{6,200})@"
-AUTHORIZATION = r"(?:Bearer|bearer|Basic) ([\w.~+/-]{20,}+=*)"
-ASSIGNMENT_TO_SECRET = (
-    r"(?:KEY(?:_BASE)?|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
-    r"|PASS(?:WORD|WD|PHRASE)?|Password|pass(?:word|wd|phrase))"
-    r"(?P<sign>\\?[\"'*`]{0,3}\]?[ \t]{0,40}(?:: \w{1,20} =|=>|:=|[:=])(?:\*\*)?[ \t]{0,40})"
-    r"(?P<quote>\\?[\"'`])?"
-    r"(?P<value>(?(quote)[^\s\"'`\\]{6,}+|(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+))"
-)
-
-SURE_NAME = (
-    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key(?:_base)?"
-    r"|(?:api|access|auth|refresh|bot|session)[_-]?token|secret|passw(?:or)?d|passphrase|_pass)$"
-)
-LIKELY_NAME = r"^(?:.*_)?(?:KEY|TOKEN|PAT|WEBHOOK(?:_URL)?)$|_PWD$|^(?:key|token)$"
-PUBLIC_NAME = r"(?i)public|publishable|anon_key|site_key|gpg_key|session_key|cache_key"
-NO_VALUE = (
-    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$(?:[A-Za-z_]+|[A-Z][A-Z\d_]+)$|[$%][({]|\.\.\.|\*\*\*"
-    r"|(?i:your|change.?me|^(?:\w{1,9}[_-]){0,2}x+$)"
-)
-SAMPLE_VALUE = (
-    r"(?i)p.ssw.rd|placeholder|dummy|redacted"
-    r"|^(?:example|test|not?-|lm.studio|develop|localhost|postgres|production)"
-)
-ADDRESS_OR_MEASURE = r"\w+://.*|[a-z\d_.-]*+(?:/[a-z\d_.-]++)++(?::\d+)?|\d+[-+][a-z]+"
-ONLY_WORDS = r"(?:[A-Z]?[a-z]{2,23}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])|[\W_])*+"
-EXPRESSION = (
-    r"[\W_]{0,2}[A-Za-z_][\w.?]*+[(\[<]|[\w.]++[)\]}:]+$|\w++\??\.[A-Za-z_]\w{0,30}(?:\W|$)"
-)
-
-# For errors and logs, where innocent text may be masked too.
-MAYBE_SECRETS = (
-    r"(?<![A-Za-z0-9])"
-    r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
-    r"[\w-]{16,}",
-    r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
-    r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
-    r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
-    r"(?<![\w-])AA[\w-]{33}(?![\w-])",
-    r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
-)
-
-Known = Mapping[str, str]  # what each of an agent's own secrets is, by its value
-Found = tuple[int, int, str]  # a secret's start, end and kind
-
-
-def secret_in(text: str, known: Known) -> str:
-    """The kind and line of one secret in the text, if it has any."""
-    for start, _, kind in _secrets(text, known):
-        line = text.count("\n", 0, start) + 1
-        return f"{kind} on line {line}"
-    return ""
-
-
-def masked(text: str, known: Known) -> str:
-    """The text without all that `secret_in` would find."""
-    pieces, done = [], 0
-    for start, end, _ in sorted(_secrets(text, known)):
-        if start >= done:
-            pieces += [text[done:start], MASK]
-        done = max(done, end)
-    return "".join([*pieces, text[done:]])
-
-
-def redact(text: str) -> str:
-    """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
-    text = masked(text, {})
-    for pattern in MAYBE_SECRETS:
-        text = re.sub(pattern, MASK, text, flags=re.ASCII)
-    return text
-
-
-def secrets_among(settings: Iterable[tuple[str, str]]) -> Known:
-    """A value may itself hold settings: it may be a command line, or all of a host's file."""
-    known: dict[str, str] = {}
-    for name, value in settings:
-        if name.endswith("BOT_TOKEN"):
-            known |= _forms_of_token(value)
-        elif _is_named_secret(name) and _is_real(value):
-            known[value] = f"the value of {name}"
-        for password in filter(_is_real, re.findall(PASSWORD_IN_ADDRESS, value)):
-            known[password] = f"a password from {name}"
-        for inner_name, found in _assignments(value):
-            # A host has keys that are no secrets, such as `record_key: ctrl+b`.
-            if re.search(SURE_NAME, inner_name) or not re.fullmatch(ONLY_WORDS, found["value"]):
-                known[found["value"]] = f"the value of {inner_name} in {name}"
-    return known
-
-
-def secret_of_token(token: str) -> str:
-    """A bot token's last part. Those before it name the bot and a time, and can be guessed."""
-    last_part = re.split("[:.]", token)[-1]
-    return last_part if len(last_part) >= SHORTEST_SECRET else token
-
-
-def without_token(text: str, token: str) -> str:
-    return masked(text, _forms_of_token(token))
-
-
-def _forms_of_token(token: str) -> Known:
-    forms = token, secret_of_token(token)
-    return {form: "a bot token" for form in forms if len(form) >= SHORTEST_TOKEN}
-
-
-def _secrets(text: str, known: Known) -> Iterator[Found]:
-    for value, kind in known.items():
-        for form in value, "\0".join(value):  # the second is UTF-16 that was read bytewise
-            if form in text:
-                yield from ((*found.span(), kind) for found in re.finditer(re.escape(form), text))
-    spaced = re.sub(ESCAPES, lambda escape: " " * len(escape[0]), text)
-    for kind, pattern in SECRET_SHAPES.items():
-        for found in re.finditer(pattern, spaced, re.ASCII):
-            yield *found.span(found.lastindex or 0), kind
-    for found in re.finditer(PASSWORD_IN_ADDRESS, text):
-        if _is_real(found[1]):
-            yield *found.span(1), "a password in an address"
-    for found in re.finditer(AUTHORIZATION, text, re.ASCII):
-        if _is_real(found[1]) and _is_random(found[1]):
-            yield *found.span(1), "a key or password"
-    for name, found in _assignments(text):
-        if _is_secret_value(name, found["value"], bool(found["quote"])):
-            yield *found.span("value"), "a key or password"
-
-
-def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
-    """Each name like a secret's that is given a real value, in any language of settings."""
-    for found in re.finditer(ASSIGNMENT_TO_SECRET, text):
-        before = text[max(0, found.start() - 40) : found.start("sign")]
-        name = re.split(r"[^\w-]", before.replace("API ", "API_"))[-1]
-        if _is_named_secret(name) and _is_real(found["value"]):
-            yield name, found
-
-
-def _is_named_secret(name: str) -> bool:
-    is_likely = re.search(SURE_NAME, name) or re.search(LIKELY_NAME, name)
-    return bool(is_likely) and not re.search(PUBLIC_NAME, name)
-
-
-def _is_real(value: str) -> bool:
-    """Not a reference to a secret, nor a word such as `postgres`, which innocent text holds."""
-    if len(value) < SHORTEST_SECRET or re.search(NO_VALUE, value):
-        return False
-    is_common = len(value) < SHORTEST_TOKEN or re.search(SAMPLE_VALUE, value)
-    return not (is_common and (value.isdecimal() or re.fullmatch(ONLY_WORDS, value)))
-
-
-def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
-    """Code is full of names and sample passwords, so there a value must look random."""
-    is_code = (not is_quoted and re.match(EXPRESSION, value)) or re.fullmatch(
-        ADDRESS_OR_MEASURE, value
-    )
-    if is_code or not value.isascii() or re.fullmatch(ONLY_WORDS, value):
-        return False
-    if not re.search(SURE_NAME, name):
-        return name.isupper() and len(value) >= 16 and _is_random(value)
-    if name.isupper() or not (is_quoted or value.isidentifier()):
-        return len(value) >= 8 and (_is_random(value) or not re.search(SAMPLE_VALUE, value))
-    return len(value) >= 12 and _is_random(value) and not re.search(SAMPLE_VALUE, value)
-
-
-def _is_random(value: str) -> bool:
-    """Whether letters, capitals, digits and signs change often, or one run is very long."""
-    parts = re.findall(r"[^_./:-]+", value)
-    pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[^_./:-]", value)
-    changes_often = len(pieces) >= len(parts) + 4 and len(value) < 3.5 * len(pieces)
-    return changes_often or bool(re.search("[A-Za-z0-9]{24}", value))
-
-
-# ==================================================================================================
 # teamwire/core/text.py
 # Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
@@ -526,6 +322,17 @@ class Settings:
         return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
 
 
+# --- The options that every script of a team has ---
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)
+
+
 # ==================================================================================================
 # teamwire/core/files.py
 # Writing and pruning files safely beside other processes, and out of other users' reach.
@@ -699,6 +506,210 @@ class Store:
 
 
 # ==================================================================================================
+# teamwire/core/secrets.py
+# What a secret looks like, so that none is shown or sent.
+# ==================================================================================================
+
+
+MASK = "<token>"
+SHORTEST_SECRET = 6
+SHORTEST_TOKEN = 9  # a shorter one is a placeholder, which innocent text may hold
+
+# No pattern may search one long run again from each of its characters. Most open with a literal,
+# which is found fastest. If one has a group, that alone is the secret.
+SECRET_SHAPES = {
+    "a Telegram bot token": r"(?<!\d)\d{6,}+(?::|%3[Aa])(?:AA[\w-]{30,}|[\w-]{35}(?![\w-]))",
+    "a Telegram bot token's last part": r"AA(?<![\w+/-]AA)(?!AA)[\w-]{33}(?![\w+/=-])",
+    "a Discord bot token": r"[MNO](?<![\w-].)[\w-]{22,30}\.[\w-]{6}\.[\w-]{27,}",
+    "a private key": (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?![\"'`]|(?:\s|\\n){0,9}\.\.\.)"
+        r"(?:(?:[^-]|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?:(?:\s|\\n)++[\w+/=]{16,})*+)"
+    ),
+    "a PuTTY key": r"PuTTY-User-Key-File-\d: .*(?:\n(?:[\w-]+: .*|[\w+/=]+\r?(?!.)))*+",
+    "an API key": (
+        r"(?<![A-Za-z0-9-])(?![\w-]{0,16}[xX]{12})"
+        r"(?:(?:sk-|xai-|gsk_|hf_|npm_|gh[pousr]_|[sr]k_live_|whsec_)[A-Za-z0-9]{20}"
+        r"|(?:sk-(?:ant|proj|or|svcacct|admin)-|github_pat_|glpat-|xox[abeprs]-|xapp-\d|pypi-AgE"
+        r"|nvapi-|pplx-|tvly-|GOCSPX-|ya29\.|AGE-SECRET-KEY-1)[\w-]{20}"
+        r"|SG\.[\w-]{22}\.[\w-]{43}"
+        r"|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b|[0-9a-f]{32}\.[A-Za-z0-9]{16}\b)[\w-]*"
+    ),
+    "a JSON web token": r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
+    "a webhook's address": (
+        r"/(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/\w+/([\w/-]{20,})"
+    ),
+}
+ESCAPES = r"\\[nrt]|\[[\d;]{1,12}m"  # of JSON and of colours, which end a word as a space does
+# What these find is a secret only if it is a real value, and no word, name or placeholder.
+PASSWORD_IN_ADDRESS = r"://[\w.%+-]{0,64}:([^\s/@,]{6,200})@"
+AUTHORIZATION = r"(?:Bearer|bearer|Basic) ([\w.~+/-]{20,}+=*)"
+ASSIGNMENT_TO_SECRET = (
+    r"(?:KEY(?:_BASE)?|Key|key|TOKEN|Token|token|SECRET|Secret|secret|PAT|PWD"
+    r"|PASS(?:WORD|WD|PHRASE)?|Password|pass(?:word|wd|phrase))"
+    r"(?P<sign>\\?[\"'*`]{0,3}\]?[ \t]{0,40}(?:: \w{1,20} =|=>|:=|[:=])(?:\*\*)?[ \t]{0,40})"
+    r"(?P<quote>\\?[\"'`])?"
+    r"(?P<value>(?(quote)[^\s\"'`\\]{6,}+|(?:(?!&&|&\w{1,30}=)[^\s\"'`,;|\\]){6,}+))"
+)
+
+SURE_NAME = (
+    r"(?i)(?:(?:api|access|secret|private|auth|master|signing|encryption|account)[_-]?key(?:_base)?"
+    r"|(?:api|access|auth|refresh|bot|session)[_-]?token|secret|passw(?:or)?d|passphrase|_pass)$"
+)
+LIKELY_NAME = r"^(?:.*_)?(?:KEY|TOKEN|PAT|WEBHOOK(?:_URL)?)$|_PWD$|^(?:key|token)$"
+PUBLIC_NAME = r"(?i)public|publishable|anon_key|site_key|gpg_key|session_key|cache_key"
+NO_VALUE = (
+    r"^[<{\[]|^(?:~|\.*)/[a-z._-]+/|^\$(?:[A-Za-z_]+|[A-Z][A-Z\d_]+)$|[$%][({]|\.\.\.|\*\*\*"
+    r"|(?i:your|change.?me|^(?:\w{1,9}[_-]){0,2}x+$)"
+)
+SAMPLE_VALUE = (
+    r"(?i)p.ssw.rd|placeholder|dummy|redacted"
+    r"|^(?:example|test|not?-|lm.studio|develop|localhost|postgres|production)"
+)
+ADDRESS_OR_MEASURE = r"\w+://.*|[a-z\d_.-]*+(?:/[a-z\d_.-]++)++(?::\d+)?|\d+[-+][a-z]+"
+ONLY_WORDS = r"(?:[A-Z]?[a-z]{2,23}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])|[\W_])*+"
+EXPRESSION = (
+    r"[\W_]{0,2}[A-Za-z_][\w.?]*+[(\[<]|[\w.]++[)\]}:]+$|\w++\??\.[A-Za-z_]\w{0,30}(?:\W|$)"
+)
+
+# For errors and logs, where innocent text may be masked too.
+MAYBE_SECRETS = (
+    r"(?<![A-Za-z0-9])"
+    r"(?:sk-|sk_live_|gsk_|xai-|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|xapp-|AIza|AKIA)"
+    r"[\w-]{16,}",
+    r"eyJ(?:(?!eyJ)[\w-]){8,}\.[\w.-]{8,}",
+    r"(?<=[Bb]earer )[\w.~+/=-]{20,}",
+    r"(?<!\d)\d{4,}(?::|%3[Aa])[\w-]{6,}",
+    r"(?<![\w-])AA[\w-]{33}(?![\w-])",
+    r"\b[\w-]{20,40}\.[\w-]{5,8}\.[\w-]{20,}",
+)
+
+Known = Mapping[str, str]  # what each of an agent's own secrets is, by its value
+Found = tuple[int, int, str]  # a secret's start, end and kind
+
+
+def secret_in(text: str, known: Known) -> str:
+    """The kind and line of one secret in the text, if it has any."""
+    for start, _, kind in _secrets(text, known):
+        line = text.count("\n", 0, start) + 1
+        return f"{kind} on line {line}"
+    return ""
+
+
+def masked(text: str, known: Known) -> str:
+    """The text without all that `secret_in` would find."""
+    pieces, done = [], 0
+    for start, end, _ in sorted(_secrets(text, known)):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def redact(text: str) -> str:
+    """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
+    text = masked(text, {})
+    for pattern in MAYBE_SECRETS:
+        text = re.sub(pattern, MASK, text, flags=re.ASCII)
+    return text
+
+
+def secrets_among(settings: Iterable[tuple[str, str]]) -> Known:
+    """A value may itself hold settings: it may be a command line, or all of a host's file."""
+    known: dict[str, str] = {}
+    for name, value in settings:
+        if name.endswith("BOT_TOKEN"):
+            known |= _forms_of_token(value)
+        elif _is_named_secret(name) and _is_real(value):
+            known[value] = f"the value of {name}"
+        for password in filter(_is_real, re.findall(PASSWORD_IN_ADDRESS, value)):
+            known[password] = f"a password from {name}"
+        for inner_name, found in _assignments(value):
+            # A host has keys that are no secrets, such as `record_key: ctrl+b`.
+            if re.search(SURE_NAME, inner_name) or not re.fullmatch(ONLY_WORDS, found["value"]):
+                known[found["value"]] = f"the value of {inner_name} in {name}"
+    return known
+
+
+def secret_of_token(token: str) -> str:
+    """A bot token's last part. Those before it name the bot and a time, and can be guessed."""
+    last_part = re.split("[:.]", token)[-1]
+    return last_part if len(last_part) >= SHORTEST_SECRET else token
+
+
+def without_token(text: str, token: str) -> str:
+    return masked(text, _forms_of_token(token))
+
+
+def _forms_of_token(token: str) -> Known:
+    forms = token, secret_of_token(token)
+    return {form: "a bot token" for form in forms if len(form) >= SHORTEST_TOKEN}
+
+
+def _secrets(text: str, known: Known) -> Iterator[Found]:
+    for value, kind in known.items():
+        for form in value, "\0".join(value):  # the second is UTF-16 that was read bytewise
+            if form in text:
+                yield from ((*found.span(), kind) for found in re.finditer(re.escape(form), text))
+    spaced = re.sub(ESCAPES, lambda escape: " " * len(escape[0]), text)
+    for kind, pattern in SECRET_SHAPES.items():
+        for found in re.finditer(pattern, spaced, re.ASCII):
+            yield *found.span(found.lastindex or 0), kind
+    for found in re.finditer(PASSWORD_IN_ADDRESS, text):
+        if _is_real(found[1]):
+            yield *found.span(1), "a password in an address"
+    for found in re.finditer(AUTHORIZATION, text, re.ASCII):
+        if _is_real(found[1]) and _is_random(found[1]):
+            yield *found.span(1), "a key or password"
+    for name, found in _assignments(text):
+        if _is_secret_value(name, found["value"], bool(found["quote"])):
+            yield *found.span("value"), "a key or password"
+
+
+def _assignments(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each name like a secret's that is given a real value, in any language of settings."""
+    for found in re.finditer(ASSIGNMENT_TO_SECRET, text):
+        before = text[max(0, found.start() - 40) : found.start("sign")]
+        name = re.split(r"[^\w-]", before.replace("API ", "API_"))[-1]
+        if _is_named_secret(name) and _is_real(found["value"]):
+            yield name, found
+
+
+def _is_named_secret(name: str) -> bool:
+    is_likely = re.search(SURE_NAME, name) or re.search(LIKELY_NAME, name)
+    return bool(is_likely) and not re.search(PUBLIC_NAME, name)
+
+
+def _is_real(value: str) -> bool:
+    """Not a reference to a secret, nor a word such as `postgres`, which innocent text holds."""
+    if len(value) < SHORTEST_SECRET or re.search(NO_VALUE, value):
+        return False
+    is_common = len(value) < SHORTEST_TOKEN or re.search(SAMPLE_VALUE, value)
+    return not (is_common and (value.isdecimal() or re.fullmatch(ONLY_WORDS, value)))
+
+
+def _is_secret_value(name: str, value: str, is_quoted: bool) -> bool:
+    """Code is full of names and sample passwords, so there a value must look random."""
+    is_code = (not is_quoted and re.match(EXPRESSION, value)) or re.fullmatch(
+        ADDRESS_OR_MEASURE, value
+    )
+    if is_code or not value.isascii() or re.fullmatch(ONLY_WORDS, value):
+        return False
+    if not re.search(SURE_NAME, name):
+        return name.isupper() and len(value) >= 16 and _is_random(value)
+    if name.isupper() or not (is_quoted or value.isidentifier()):
+        return len(value) >= 8 and (_is_random(value) or not re.search(SAMPLE_VALUE, value))
+    return len(value) >= 12 and _is_random(value) and not re.search(SAMPLE_VALUE, value)
+
+
+def _is_random(value: str) -> bool:
+    """Whether letters, capitals, digits and signs change often, or one run is very long."""
+    parts = re.findall(r"[^_./:-]+", value)
+    pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[^_./:-]", value)
+    changes_often = len(pieces) >= len(parts) + 4 and len(value) < 3.5 * len(pieces)
+    return changes_often or bool(re.search("[A-Za-z0-9]{24}", value))
+
+
+# ==================================================================================================
 # teamwire/core/team.py
 # The team as one agent sees it.
 # ==================================================================================================
@@ -868,7 +879,7 @@ def script_version(script: Path) -> str:
 
 # ==================================================================================================
 # teamwire/core/processes.py
-# Running another program with a time limit, and seeing what is left of it.
+# Other programs: running one with a time limit, finding what is left of it, and stopping.
 # ==================================================================================================
 
 
@@ -1340,11 +1351,192 @@ class Counters(Keyed):
         return super().from_dict(fresh | sound)
 
 
+SLACK = 5  # seconds by which another process's reading may be ahead of ours
+
+
 # ==================================================================================================
-# teamwire/protocol/envelope.py
-# The text on the wire: writing a message's header, and reading one.
+# teamwire/protocol/phrases.py
+# What plain words amount to: a courtesy, a person's consent, or a model's slip.
 # ==================================================================================================
 
+
+# --- Recognising words that say nothing, and so must wake nobody ---
+
+COURTESIES = (
+    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
+    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
+    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
+    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
+    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
+    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
+    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
+    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
+    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
+    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
+    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
+    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
+)
+PROMISES = r"(?i)\b(on it|will do|standing by|сделаю)\b|马上处理"
+OPENING_PROMISE = re.compile(
+    r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
+    r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
+    r"|(?:i'm )?(?:working )?on it|will do|приступаю|сейчас сделаю)\b|我?(?:马上|这就))",
+    re.I,
+)
+PADDING = (
+    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
+    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
+    "muchas|beaucoup"
+)
+MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
+PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
+LONGEST_COURTESY = 200
+# What models and their hosts write in place of an answer. None of it is plain words.
+SILENCE_TOKEN = (
+    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
+    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
+)
+SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+
+
+def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
+    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
+    if len(text) > LONGEST_COURTESY:
+        return False
+    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
+    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
+    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
+    rest = _without_phrases(spaced, COURTESIES.split("|"))
+    if rest != spaced:  # padding and names are idle only beside a courtesy
+        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
+    return not rest.strip()
+
+
+def may_be_answer(courtesy: str) -> bool:
+    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
+    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+
+
+def is_promise(text: str) -> bool:
+    """A short text that opens with what will be done. It is a guess, and only saves a detour."""
+    return len(text) <= LONGEST_COURTESY and bool(OPENING_PROMISE.match(text.replace("’", "'")))
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip().rstrip("*_").endswith(("?", "？", "؟"))
+
+
+def _without_phrases(text: str, phrases: Iterable[str]) -> str:
+    for phrase in sorted(phrases, key=len, reverse=True):
+        whole_words = f" {phrase} " if phrase.isascii() else phrase
+        while whole_words in text:
+            text = text.replace(whole_words, " ")
+    return text
+
+
+def is_silence(answer: str) -> bool:
+    """True for an answer that is empty, or nothing but a token that stands for none."""
+    return bool(SILENCE.fullmatch(answer))
+
+
+def asking_turn_id(task: str) -> str:
+    return digest("consent", task)
+
+
+def asks_consent(question: Sent) -> bool:
+    """The keeper's own question, whether a private task may go to the group."""
+    return question.turn == asking_turn_id(question.task)
+
+
+# ==================================================================================================
+# teamwire/protocol/wording.py
+# What a model is told. It acts on these words, so each says what to do next.
+# ==================================================================================================
+
+
+NEXT_STEPS = {
+    Kind.REQUEST: (
+        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
+    ),
+    Kind.RESULT: "That closes the request, and no reply will come. Do not say it again.",
+    Kind.NOTE: (
+        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
+    ),
+}
+ONLY_A_YES = (
+    "your handoffs wait until the person uses Reply on that question, with yes or no. "
+    "Tell them so, and do not send them again."
+)
+MOST_LISTED = 10
+NEXT_STEPS_FOR_PERSON = {
+    Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
+    Kind.NOTE: "Do not say it again. No reply will reach you: for one, use --ask.",
+}
+FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
+
+
+def summary_of_send(message: Sent) -> str:
+    peer = message.receiver
+    if message.envelopes:
+        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
+        return "\n".join([opening, *message.envelopes])
+    if message.cancels:
+        return (
+            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
+            "No result will wake you."
+        )
+    if message.answered:
+        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
+    elif message.relays:
+        step = "End your turn now: the answer goes straight back to who asked you, without you."
+    elif message.is_addition:
+        step = "It was added to your result, so no answer will come. To get one, use --ask."
+    elif message.is_for_person:
+        step = NEXT_STEPS_FOR_PERSON[message.kind]
+    elif message.reply:
+        step = "No answer will come, so do not wait for one."
+    else:
+        step = NEXT_STEPS[message.kind].format(peer=peer)
+    verb = "Already posted" if message.repeated else "Posted"
+    kind = f"failed {message.kind}" if message.failed else message.kind
+    return f"{verb} {kind} {message.id} for {peer}. {step}"
+
+
+def explain(error: TeamError | OSError) -> tuple[str, int]:
+    """The line for a send that failed, and its exit code."""
+    if isinstance(error, OSError):
+        place = error.filename or "the state folder"
+        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
+    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
+    return redact(f"{opening}: {error}"), error.exit_code
+
+
+def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
+    if has_keeper:
+        step = "It is saved, and will be posted for you: end your turn."
+    else:
+        step = "Run the same command again."
+    return f"{step} {peer} will wake only once."
+
+
+def in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def list_of_requests(requests: Sequence[Sent]) -> str:
+    return "".join(
+        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
+        for request in requests[-MOST_LISTED:]
+    )
+
+
+# ==================================================================================================
+# teamwire/protocol/envelope.py
+# The text on the wire: a message's header, and how a long message is split and joined.
+# ==================================================================================================
+
+
+# --- The text on the wire: writing a message's header, and reading one ---
 
 REF_FIELDS: tuple[str, ...] = (
     "task",
@@ -1455,11 +1647,7 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
         setattr(envelope, name, fields.get(name, ""))
 
 
-# ==================================================================================================
-# teamwire/protocol/packing.py
-# Fitting any text and files into what a platform carries unchanged.
-# ==================================================================================================
-
+# --- Fitting any text and files into what a platform carries unchanged ---
 
 Upload = tuple[str, bytes]  # a file's name and content
 TEXT_FILE = "message.txt"
@@ -1544,91 +1732,101 @@ def _unzipped(bundle: bytes, limit: int) -> tuple[bytes, list[Upload]]:
 
 
 # ==================================================================================================
-# teamwire/protocol/courtesy.py
-# Recognising words that say nothing, and so must wake nobody.
+# teamwire/protocol/lifecycle.py
+# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
 # ==================================================================================================
 
 
-COURTESIES = (
-    "thank you|thanks|thx|ty|cheers|much appreciated|appreciate it|appreciated|you're welcome|"
-    "you are welcome|thanks again|thank you again|thanks all|thank you all|my pleasure|no problem|"
-    "no worries|anytime|noted|got it|understood|acknowledged|ack|roger|copy that|received|"
-    "working on it|on it|will do|sure thing|okay|ok|sounds good|sounds great|great|perfect|awesome|"
-    "nice|cool|good job|great job|nice job|good work|great work|nice work|well done|goodbye|bye|"
-    "see you|take care|standing by|staying quiet|staying silent|nothing to add|no reply|silent|"
-    "happy to help|glad to help|收到|好的|谢谢|謝謝|多谢|感谢|明白|了解|辛苦了|不客气|再见|"
-    "没问题|沒問題|知道了|不用谢|不客氣|感謝|再見|马上处理|ありがとう|了解です|了解しました|承知しました|"
-    "承知いたしました|わかりました|分かりました|お疲れ様|お疲れさま|どういたしまして|감사합니다|알겠습니다|"
-    "спасибо|благодарю|не за что|принято|принял|приняла|понял|поняла|понятно|хорошо|ок|отлично|"
-    "сделаю|до свидания|дякую|gracias|de nada|entendido|obrigado|obrigada|merci|danke|verstanden|"
-    "👍|👌|🙏|🤝|👋|🙂|😊|🎉|🫡|❤"
-)
-PROMISES = r"(?i)\b(on it|will do|standing by|сделаю)\b|马上处理"
-OPENING_PROMISE = re.compile(
-    r"\W*+(?:(?:ok|okay|sure|yes|got it|understood|thanks|好的|收到)\W++)*+"
-    r"(?:(?:i'll|i will|i'm going to|let me(?! know)|starting (?:now|on)"
-    r"|(?:i'm )?(?:working )?on it|will do|приступаю|сейчас сделаю)\b|我?(?:马上|这就))",
-    re.I,
-)
-PADDING = (
-    "a lot|very much|so much|for now|for the update|for the help|for your help|for that|"
-    "team|everyone|too|and|i'm|большое|всем|вам|тебе|非常|大家|你|您|ございます|ございました|です|でした|"
-    "muchas|beaucoup"
-)
-MENTIONS_AND_SKIN_TONES = r"(?a:@\w+bot\b)|<@!?\d+>|[\ufe0f\U0001f3fb-\U0001f3ff]"
-PUNCTUATION = r"[\s.,!…;:()*_~\"—–«»「」¡〜]+| - "
-LONGEST_COURTESY = 200
-# What models and their hosts write in place of an answer. None of it is plain words.
-SILENCE_TOKEN = (
-    r"NO[_ ]REPLY|(?i:no_reply|heartbeat_ok"
-    r"|[\[(<](?:silent|silence|no[_ ](?:reply|response|answer))[\])>])"
-)
-SILENCE = re.compile(rf"[\s*_`.]*+(?:(?:{SILENCE_TOKEN})[\s*_`.]*+)*+")
+class Event(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    RELEASED = "released"
+    TURN_STARTED = "turn started"
+    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
+    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
+    POSTED = "posted"
+    GIVEN_UP = "given up"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
-def is_courtesy(text: str, names: Iterable[str] = ()) -> bool:
-    """True for thanks, acknowledgements and announced silence, with nothing else in them."""
-    if len(text) > LONGEST_COURTESY:
-        return False
-    said = re.sub(SILENCE_TOKEN, " bye ", text)  # it is as idle as any courtesy
-    plain = re.sub(MENTIONS_AND_SKIN_TONES, " ", in_ascii(said).lower().replace("’", "'"))
-    spaced = f" {re.sub(PUNCTUATION, ' ', plain)} "
-    rest = _without_phrases(spaced, COURTESIES.split("|"))
-    if rest != spaced:  # padding and names are idle only beside a courtesy
-        rest = _without_phrases(rest, [*PADDING.split("|"), *names])
-    return not rest.strip()
+TRANSITIONS = {
+    # A message that this agent received.
+    State.NEW: {
+        Event.ADMITTED: State.QUEUED,
+        Event.HELD: State.HELD,
+    },
+    State.HELD: {
+        Event.RELEASED: State.QUEUED,
+        Event.CANCELLED: State.DONE,
+    },
+    State.QUEUED: {
+        Event.TURN_STARTED: State.WORKING,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.WORKING: {
+        Event.TURN_LOST: State.QUEUED,
+        Event.LEFT_OPEN: State.OPEN,
+        Event.FINISHED: State.DONE,
+    },
+    State.OPEN: {
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    # A request that this agent sent. Its result may come although no post was confirmed.
+    State.UNPOSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.POSTED: {
+        Event.POSTED: State.POSTED,
+        Event.GIVEN_UP: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+    State.OVERDUE: {
+        Event.POSTED: State.OVERDUE,
+        Event.FINISHED: State.DONE,
+        Event.FAILED: State.DONE,
+        Event.CANCELLED: State.DONE,
+    },
+}
 
 
-def may_be_answer(courtesy: str) -> bool:
-    """A bare "ok" may be all that there is to say. A promise or a silence never is."""
-    return not (is_silence(courtesy) or re.search(PROMISES, courtesy))
+def advance(message: Received | Sent, event: Event, now: float) -> None:
+    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
+    state = TRANSITIONS.get(message.state, {}).get(event)
+    if state is None:
+        return
+    if event in (Event.FAILED, Event.CANCELLED):
+        message.outcome = str(event)
+    elif isinstance(message, Sent):
+        _mark_sent(message, event, now)
+    if isinstance(message, Received):
+        message.state = state
 
 
-def is_promise(text: str) -> bool:
-    """A short text that opens with what will be done. It is a guess, and only saves a detour."""
-    return len(text) <= LONGEST_COURTESY and bool(OPENING_PROMISE.match(text.replace("’", "'")))
-
-
-def is_question(text: str) -> bool:
-    return text.rstrip().rstrip("*_").endswith(("?", "？", "؟"))
-
-
-def _without_phrases(text: str, phrases: Iterable[str]) -> str:
-    for phrase in sorted(phrases, key=len, reverse=True):
-        whole_words = f" {phrase} " if phrase.isascii() else phrase
-        while whole_words in text:
-            text = text.replace(whole_words, " ")
-    return text
-
-
-def is_silence(answer: str) -> bool:
-    """True for an answer that is empty, or nothing but a token that stands for none."""
-    return bool(SILENCE.fullmatch(answer))
+def _mark_sent(message: Sent, event: Event, now: float) -> None:
+    """Set the field that a sent message's state is derived from."""
+    if event == Event.POSTED:
+        message.posted = now
+    elif event == Event.GIVEN_UP:
+        message.overdue = now
+    elif event == Event.FINISHED:
+        message.outcome = "done"
 
 
 # ==================================================================================================
-# teamwire/protocol/homes.py
-# Where a task began, and who began it. Every request and every turn of the task carries that.
+# teamwire/protocol/turns.py
+# Which message gets a turn, whom that turn serves, and what is owed when it ends.
 # ==================================================================================================
 
 
@@ -1636,6 +1834,36 @@ def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
+
+
+# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
+
+TURN_VARIABLE = "TEAMWIRE_TURN"
+
+
+def marked_turn(mark: str) -> Turn:
+    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
+    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
+    return Turn(id=found[1], task=found[2]) if found else Turn()
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
+
+
+def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """For a sender with no mark: the turn that it names, or else the only one that runs."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )
 
 
 # ==================================================================================================
@@ -1872,15 +2100,6 @@ def _unlike_an_envelope(text: str) -> str:
 
 
 # ==================================================================================================
-# teamwire/protocol/clock.py
-# Stored times, read so that a clock which is set back stops nothing.
-# ==================================================================================================
-
-
-SLACK = 5  # seconds by which another process's reading may be ahead of ours
-
-
-# ==================================================================================================
 # teamwire/protocol/budgets.py
 # Why every loop ends: each agent counts its own wakes, by task, hour and day.
 # ==================================================================================================
@@ -1896,10 +2115,12 @@ def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
 
 
 # ==================================================================================================
-# teamwire/protocol/cancelling.py
-# What a cancel covers, and the note that carries one to a peer.
+# teamwire/protocol/commands.py
+# Orders to the whole team: a person's /team command, and the operator's signed one.
 # ==================================================================================================
 
+
+# --- What a cancel covers, and the note that carries one to a peer ---
 
 TASK_ID = "[0-9a-f]{8}"
 
@@ -1947,236 +2168,12 @@ def cancel_note(request: Sent, now: float, whole_task: bool = False) -> Sent:
 
 
 # ==================================================================================================
-# teamwire/protocol/lifecycle.py
-# The life cycle of a handoff. Every change of state, at either end, goes through `advance`.
-# ==================================================================================================
-
-
-class Event(StrEnum):
-    ADMITTED = "admitted"
-    HELD = "held"
-    RELEASED = "released"
-    TURN_STARTED = "turn started"
-    TURN_LOST = "turn lost"  # killed, interrupted, or failed with nobody to tell
-    LEFT_OPEN = "left open"  # it needs no further turn, and is owed a result
-    POSTED = "posted"
-    GIVEN_UP = "given up"
-    FINISHED = "finished"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-TRANSITIONS = {
-    # A message that this agent received.
-    State.NEW: {
-        Event.ADMITTED: State.QUEUED,
-        Event.HELD: State.HELD,
-    },
-    State.HELD: {
-        Event.RELEASED: State.QUEUED,
-        Event.CANCELLED: State.DONE,
-    },
-    State.QUEUED: {
-        Event.TURN_STARTED: State.WORKING,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.WORKING: {
-        Event.TURN_LOST: State.QUEUED,
-        Event.LEFT_OPEN: State.OPEN,
-        Event.FINISHED: State.DONE,
-    },
-    State.OPEN: {
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    # A request that this agent sent. Its result may come although no post was confirmed.
-    State.UNPOSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.POSTED: {
-        Event.POSTED: State.POSTED,
-        Event.GIVEN_UP: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-    State.OVERDUE: {
-        Event.POSTED: State.OVERDUE,
-        Event.FINISHED: State.DONE,
-        Event.FAILED: State.DONE,
-        Event.CANCELLED: State.DONE,
-    },
-}
-
-
-def advance(message: Received | Sent, event: Event, now: float) -> None:
-    """Move a record to its next state. An event with no row is late or doubled, and is ignored."""
-    state = TRANSITIONS.get(message.state, {}).get(event)
-    if state is None:
-        return
-    if event in (Event.FAILED, Event.CANCELLED):
-        message.outcome = str(event)
-    elif isinstance(message, Sent):
-        _mark_sent(message, event, now)
-    if isinstance(message, Received):
-        message.state = state
-
-
-def _mark_sent(message: Sent, event: Event, now: float) -> None:
-    """Set the field that a sent message's state is derived from."""
-    if event == Event.POSTED:
-        message.posted = now
-    elif event == Event.GIVEN_UP:
-        message.overdue = now
-    elif event == Event.FINISHED:
-        message.outcome = "done"
-
-
-# ==================================================================================================
-# teamwire/protocol/origin.py
-# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
-# ==================================================================================================
-
-
-TURN_VARIABLE = "TEAMWIRE_TURN"
-
-
-def marked_turn(mark: str) -> Turn:
-    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
-    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
-    return Turn(id=found[1], task=found[2]) if found else Turn()
-
-
-def ended_key(turn_id: str) -> str:
-    """Of the closed record that a turn leaves, for the work that it started."""
-    return f"turn.{turn_id}"
-
-
-def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
-    """For a sender with no mark: the turn that it names, or else the only one that runs."""
-    candidates = [turn for turn in running if turn_id in ("", turn.id)]
-    if len(candidates) == 1:
-        return candidates[0]
-    if names_request or not (running or turn_id):
-        return Turn()
-    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
-    raise ConfigError(
-        "cannot tell which of your running turns this is. "
-        f"Run it again with {choices or '--turn new'}."
-    )
-
-
-# ==================================================================================================
 # teamwire/protocol/retries.py
 # When a message is asked about or posted again, and when its sender stops waiting.
 # ==================================================================================================
 
 
 SENDERS_HEAD_START = 120  # seconds before a keeper takes over a post that a sender began
-
-
-# ==================================================================================================
-# teamwire/protocol/consent.py
-# Whether a person's reply agrees. The whole reply counts, since "yes, but not that" does not.
-# ==================================================================================================
-
-
-def asking_turn_id(task: str) -> str:
-    return digest("consent", task)
-
-
-def asks_consent(question: Sent) -> bool:
-    """The keeper's own question, whether a private task may go to the group."""
-    return question.turn == asking_turn_id(question.task)
-
-
-# ==================================================================================================
-# teamwire/protocol/wording.py
-# What a model is told. It acts on these words, so each says what to do next.
-# ==================================================================================================
-
-
-NEXT_STEPS = {
-    Kind.REQUEST: (
-        "End your turn now: {peer}'s result will wake you. Do not wait, poll or send it again."
-    ),
-    Kind.RESULT: "That closes the request, and no reply will come. Do not say it again.",
-    Kind.NOTE: (
-        "It wakes nobody: {peer} sees it on its next turn. To answer a request, use --result."
-    ),
-}
-ONLY_A_YES = (
-    "your handoffs wait until the person uses Reply on that question, with yes or no. "
-    "Tell them so, and do not send them again."
-)
-MOST_LISTED = 10
-NEXT_STEPS_FOR_PERSON = {
-    Kind.REQUEST: "End your turn now: their reply will wake you. Do not wait or ask again.",
-    Kind.NOTE: "Do not say it again. No reply will reach you: for one, use --ask.",
-}
-FAILURE_OPENINGS = {3: "Refused", 4: "Not posted", 5: "Delivery unknown"}  # by exit code
-
-
-def summary_of_send(message: Sent) -> str:
-    peer = message.receiver
-    if message.envelopes:
-        opening = f"Dry run, nothing sent. This {message.kind} would be posted for {peer}:"
-        return "\n".join([opening, *message.envelopes])
-    if message.cancels:
-        return (
-            f"Cancelled request {message.cancels} to {peer}, and all that was asked for it. "
-            "No result will wake you."
-        )
-    if message.answered:
-        step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
-    elif message.relays:
-        step = "End your turn now: the answer goes straight back to who asked you, without you."
-    elif message.is_addition:
-        step = "It was added to your result, so no answer will come. To get one, use --ask."
-    elif message.is_for_person:
-        step = NEXT_STEPS_FOR_PERSON[message.kind]
-    elif message.reply:
-        step = "No answer will come, so do not wait for one."
-    else:
-        step = NEXT_STEPS[message.kind].format(peer=peer)
-    verb = "Already posted" if message.repeated else "Posted"
-    kind = f"failed {message.kind}" if message.failed else message.kind
-    return f"{verb} {kind} {message.id} for {peer}. {step}"
-
-
-def explain(error: TeamError | OSError) -> tuple[str, int]:
-    """The line for a send that failed, and its exit code."""
-    if isinstance(error, OSError):
-        place = error.filename or "the state folder"
-        return f"Nothing sent: cannot use {place} ({error.strerror}). Fix that.", 2
-    opening = FAILURE_OPENINGS.get(error.exit_code, "Nothing sent")
-    return redact(f"{opening}: {error}"), error.exit_code
-
-
-def advice_after_unconfirmed(peer: str, has_keeper: bool) -> str:
-    if has_keeper:
-        step = "It is saved, and will be posted for you: end your turn."
-    else:
-        step = "Run the same command again."
-    return f"{step} {peer} will wake only once."
-
-
-def in_quotes(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def list_of_requests(requests: Sequence[Sent]) -> str:
-    return "".join(
-        f"- {request.id} to {request.receiver}: {in_quotes(request.text[:80])}\n"
-        for request in requests[-MOST_LISTED:]
-    )
 
 
 # ==================================================================================================
@@ -2299,18 +2296,6 @@ def _mask_log_entry(entry: Any) -> bool:
         entry.args = ()
         entry.exc_info = None  # its traceback would quote the same
     return True
-
-
-# ==================================================================================================
-# teamwire/platforms/mentions.py
-# Keeps an agent's ordinary posts from waking its teammates.
-# ==================================================================================================
-
-
-def without_mentions(team: Team, text: str) -> str:
-    names_by_id = {team.bot_id(name): name for name in team.names}
-    usernames = {team.get(f"{name}_USERNAME").lstrip("@").lower() for name in team.names}
-    return break_mentions(text, names_by_id, usernames)
 
 
 # ==================================================================================================
@@ -2513,11 +2498,22 @@ class Downloader(Platform):
         return content
 
 
+# --- Keeps an agent's ordinary posts from waking its teammates ---
+
+
+def without_mentions(team: Team, text: str) -> str:
+    names_by_id = {team.bot_id(name): name for name in team.names}
+    usernames = {team.get(f"{name}_USERNAME").lstrip("@").lower() for name in team.names}
+    return break_mentions(text, names_by_id, usernames)
+
+
 # ==================================================================================================
-# teamwire/platforms/discord/post.py
-# Posting on Discord.
+# teamwire/platforms/discord/bot.py
+# What a bot does on Discord: post, edit, delete and download.
 # ==================================================================================================
 
+
+# --- Posting on Discord ---
 
 NO_LINK_PREVIEWS = 4  # a message's flag
 SILENT = 4096  # another
@@ -2649,10 +2645,7 @@ def _nonce_of(message: Sent, text: str) -> str:
     return digest(message.key, message.posted or None, without_attempt)
 
 
-# ==================================================================================================
-# teamwire/platforms/discord/download.py
-# Fetching a file from Discord, whose messages hold each file's address.
-# ==================================================================================================
+# --- Fetching a file from Discord, whose messages hold each file's address ---
 
 
 class DiscordDownloader(Downloader):
@@ -2675,10 +2668,12 @@ GENERAL_TOPIC = "1"
 
 
 # ==================================================================================================
-# teamwire/platforms/telegram/style.py
-# How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
+# teamwire/platforms/telegram/bot.py
+# What a bot does on Telegram: post, edit, delete and download.
 # ==================================================================================================
 
+
+# How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
 
 LONGEST_UNFOLDED = 300  # characters
 MOST_UNFOLDED_LINES = 4
@@ -2720,11 +2715,7 @@ def _entity(kind: str, text: str, start: int, end: int) -> Record:
     return {"type": kind, "offset": units(text[:start]), "length": units(text[start:end])}
 
 
-# ==================================================================================================
-# teamwire/platforms/telegram/post.py
-# Posting on Telegram.
-# ==================================================================================================
-
+# --- Posting on Telegram ---
 
 YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
 
@@ -2841,11 +2832,7 @@ def _mention_of_person(message: Sent, text: str) -> list[Record]:
     return [{"type": "text_mention", "offset": 0, "length": len(YOU), "user": user}]
 
 
-# ==================================================================================================
-# teamwire/platforms/telegram/download.py
-# Fetching a file from Telegram, which gives a path for its id.
-# ==================================================================================================
-
+# --- Fetching a file from Telegram, which gives a path for its id ---
 
 UNREADABLE_FOLDER = (
     "the Bot API server keeps it in a folder that this agent cannot read. "
@@ -2935,10 +2922,12 @@ def downloader_for(team: Team) -> Downloader:
 
 
 # ==================================================================================================
-# teamwire/attachments.py
-# Reads what an agent names for sending: files as they are, a folder as a zip, and no secret.
+# teamwire/handoffs/files.py
+# The files of a message: read for sending, and fetched on arrival.
 # ==================================================================================================
 
+
+# Reads what an agent names for sending: files as they are, a folder as a zip, and no secret.
 
 VERSION_CONTROL = r"\.(git|hg|svn|bzr|jj)"
 PLACE_FOR_SECRETS = (
@@ -3106,10 +3095,7 @@ def _refuse_unreadable(error: OSError) -> None:
     raise ConfigError(f"cannot read {error.filename}: {error.strerror}. Check the path.")
 
 
-# ==================================================================================================
-# teamwire/fetching.py
-# Fetches the files that a message came with, and saves them where the agent can use them.
-# ==================================================================================================
+# --- Fetches the files that a message came with, and saves them where the agent can use them ---
 
 
 class Whole(NamedTuple):
@@ -3151,7 +3137,7 @@ def saved_whole(store: Store, item: Received) -> Whole:
 
 
 # ==================================================================================================
-# teamwire/journal.py
+# teamwire/handoffs/journal.py
 # An agent's store as typed records, and the questions that it answers about handoffs.
 # ==================================================================================================
 
@@ -3363,7 +3349,7 @@ class Journal:
 
 
 # ==================================================================================================
-# teamwire/posting.py
+# teamwire/handoffs/posting.py
 # Posting a recorded message, within the platform's limits.
 # ==================================================================================================
 
@@ -3534,7 +3520,7 @@ def index_for_reactions(team: Team, message: Sent) -> None:
 
 
 # ==================================================================================================
-# teamwire/sender.py
+# teamwire/handoffs/sender.py
 # The sender: works out what one message is, records it, and posts it.
 # ==================================================================================================
 
@@ -3900,10 +3886,7 @@ class Sender:
             self.journal.apply(message, Event.FINISHED)
 
 
-# ==================================================================================================
-# teamwire/forwarding.py
-# An agent passes on the message that woke its turn, unchanged and with its files.
-# ==================================================================================================
+# --- An agent passes on the message that woke its turn, unchanged and with its files ---
 
 
 def forward(
@@ -3962,24 +3945,7 @@ def _whole_of(team: Team, item: Received) -> Whole:
         raise NotDelivered(f"its file could not be fetched ({error}). Try again.", 0) from None
 
 
-# ==================================================================================================
-# teamwire/scripts/_options.py
-# The options that every script of a team has.
-# ==================================================================================================
-
-
-def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
-    parser.add_argument(
-        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
-    )
-    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
-    parser.add_argument("--version", action="version", version=version)
-
-
-# ==================================================================================================
-# teamwire/withdrawing.py
-# An agent withdraws a request of its own.
-# ==================================================================================================
+# --- An agent withdraws a request of its own ---
 
 
 def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Record:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import HERMES, gateways, merge_config, merge_env, stock_home, wait_until
 from tests.lean_task import REPORT, ROLES, TASK, answer_with_teamwire, step_for
 from tests.standins.model import FakeModel, ToolCall
@@ -97,7 +97,7 @@ def instruct(home: Path, way: str, chat: FakeTelegram, token: str, topic: int) -
     url = f"{chat.url}/bot{token}/sendMessage"
     script.write_text(SEND_SCRIPT.format(python=sys.executable, place=place, url=url))
     script.chmod(0o700)
-    role = (ROOT / f"teamwire/setup/roles/{ROLES[home.name]}.md").read_text()
+    role = (ROOT / f"teamwire/operator/roles/{ROLES[home.name]}.md").read_text()
     roster = ", ".join(f"{name} ({job})" for name, job in ROLES.items())
     rule = STOCK_RULES[way].format(script=script)
     (home / "SOUL.md").write_text(f"{role}\nYou are {home.name}. The team: {roster}.\n{rule}\n")

@@ -12,13 +12,13 @@ from unittest import mock
 
 import send_to_agent
 from benchmarks.timing import apply, medians, write_team
-from teamwire.agent.host import Conversation
-from teamwire.agent.keeper import Keeper
-from teamwire.agent.rest import FINE_TICK
 from teamwire.core.store import Record
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.journal import Journal
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.host import Conversation
+from teamwire.keeper.keeper import Keeper
+from teamwire.keeper.rounds import FINE_TICK
 from teamwire.protocol.records import Hold, Kind, Received, Sent, State, Status, key_of
+from teamwire.testing.telegram import FakeTelegram
 
 ITEMS = 10_000
 TARGET = 1.5

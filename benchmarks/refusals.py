@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import ROOT, medians
-from teamwire.attachments import why_private
 from teamwire.core.secrets import masked
+from teamwire.handoffs.files import why_private
 
 SUFFIXES = r"\.(py|m?js|ts|sh|html|css|json|ya?ml|toml|md|rst|txt)"
 MOST_REFUSED = 0.005

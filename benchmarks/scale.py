@@ -15,8 +15,8 @@ import send_to_agent
 from benchmarks.timing import apply, medians, write_team
 from relay_guard import Guard
 from teamwire.core.store import Record
-from teamwire.demo.telegram import FakeTelegram
 from teamwire.protocol.records import key_of
+from teamwire.testing.telegram import FakeTelegram
 
 HISTORY = 100_000
 serials = itertools.count(1)

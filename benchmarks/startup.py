@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.timing import ROOT, apply, medians, run, scripts_of, write_team
 from teamwire.core.team import Team
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.platforms.telegram.post import TelegramPoster
+from teamwire.platforms.telegram.bot import TelegramPoster
+from teamwire.testing.telegram import FakeTelegram
 
 BASELINE = "bare requests.post"
 WITH_REQUESTS = (

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
 from tests.keepers import Keepers
 from tests.standins.discord_gateway import DiscordGateway
 from tests.teams import HermesTeam, ScriptTeam

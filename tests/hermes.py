@@ -12,7 +12,7 @@ import pytest
 from dotenv import set_key
 from ruamel.yaml import YAML
 
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.standins.model import KEY_PREFIX, MODEL_NAME
 
 TESTS = Path(__file__).resolve().parent

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 import pytest
 
 import relay_guard
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.setup.documents import env_value
-from teamwire.setup.locks import start_time
+from teamwire.operator.home.documents import env_value
+from teamwire.operator.locks import start_time
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import wait_until
 from tests.teams import ROOT, ScriptTeam
 
@@ -159,12 +159,12 @@ def launch(tmp_path):
 PATCHED_LISTENER = f"""
 import os, sys
 sys.path.insert(0, {str(ROOT)!r})
-from teamwire.agent.keeper import Keeper
-from teamwire.hosts.command.program import Command
-from teamwire.hosts.acp import quirks
-from teamwire.hosts.listening import prompt
-from teamwire.hosts.openclaw import exchange
-from teamwire.journal import Journal
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.keeper import Keeper
+from teamwire.listener import program
+from teamwire.listener.acp import quirks
+from teamwire.listener.command import Command
+from teamwire.listener.openclaw import exchange
 from teamwire.operator.cli import main
 from teamwire.protocol.records import Cancel
 {{}}

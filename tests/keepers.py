@@ -3,9 +3,9 @@
 import time
 
 import send_to_agent
-from teamwire.agent.host import Conversation
-from teamwire.agent.keeper import Keeper
-from teamwire.demo.discord import FakeDiscord
+from teamwire.keeper.host import Conversation
+from teamwire.keeper.keeper import Keeper
+from teamwire.testing.discord import FakeDiscord
 from tests.teams import PERSON
 
 

@@ -15,8 +15,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from teamwire.core.settings import read_env
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram, Refusal
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram, Refusal
 from tests.hermes import wait_until
 from tests.listener_plan import BUDGET, Findings
 from tests.teams import PERSON, ROOT, basic_settings, write_env

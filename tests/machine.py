@@ -11,8 +11,8 @@ from contextlib import ExitStack
 import pytest
 
 from teamwire.core.settings import read_env, setting_name
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.setup import locks
+from teamwire.operator import locks
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import (
     HERMES,
     Gateway,

@@ -8,8 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from teamwire.core.settings import read_env
-from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
+from teamwire.testing.telegram import FakeTelegram
 
 ROLES = {"oak": "dispatcher", "pine": "designer", "elm": "programmer"}
 

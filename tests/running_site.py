@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from teamwire.agent.host import Conversation
-from teamwire.agent.keeper import Keeper
 from teamwire.core.settings import read_env
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.keeper.host import Conversation
+from teamwire.keeper.keeper import Keeper
 from teamwire.operator.cli import main
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
 from tests.operator_site import Site
 
 

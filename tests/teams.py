@@ -11,8 +11,8 @@ from pathlib import Path
 
 import relay_guard
 import send_to_agent
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.demo.telegram_group import person
+from teamwire.testing.telegram import FakeTelegram
+from teamwire.testing.telegram_group import person
 from tests.hermes import (
     HERMES,
     IS_NEWER,

@@ -11,8 +11,8 @@ import pytest
 from teamwire.core.errors import ConfigError
 from teamwire.core.store import Store
 from teamwire.core.team import Team
-from teamwire.demo.discord import FakeDiscord
-from teamwire.hosts.programs import program_for
+from teamwire.listener.main import program_for
+from teamwire.testing.discord import FakeDiscord
 from tests.hermes import wait_until
 from tests.hosted import is_running
 from tests.teams import PERSON, ROOT
@@ -162,7 +162,7 @@ def test_the_time_limit_ends_a_turn_but_no_wait_for_permission(sdk_team, agent):
 def test_updates_are_progress_and_silence_is_not(sdk_team, agent, patched):
     team = sdk_team("none")
     team.operate("apply", "pine")
-    patched("prompt.QUIET_SECONDS = 3", team=team)
+    patched("program.QUIET_SECONDS = 3", team=team)
     assert team.result_of(">> work\n>> pause 1\n" * 5 + ">> say Done.").endswith("Done.")
     assert "stopped after 3 s with no sign of progress" in team.result_of(">> hang politely")
 
@@ -248,7 +248,7 @@ def test_permissions_go_to_the_person(sdk_team, platform):
 def test_a_program_that_cannot_start_is_named_with_what_to_do(hosted, monkeypatch, command, words):
     team = hosted("codex", command, TEAM_RATE="off")
     if "sleep" in command:
-        monkeypatch.setattr("teamwire.hosts.acp.agent.SECONDS_TO_START", 2)
+        monkeypatch.setattr("teamwire.listener.acp.agent.SECONDS_TO_START", 2)
     program = program_for(Team(team.env, "pine"), timeout=1800)
     with pytest.raises(ConfigError, match=f"{words}.*npm install"):
         program.open()

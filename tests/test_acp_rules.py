@@ -6,13 +6,13 @@ import random
 import pytest
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts.acp import permissions
-from teamwire.hosts.acp.exchange import Exchange, tokens_in
-from teamwire.hosts.acp.providers import Untold
-from teamwire.hosts.acp.quirks import QUIRKS, opencode_rules
-from teamwire.hosts.listening.folders import Folders
-from teamwire.hosts.listening.prompt import Prompt
-from teamwire.protocol.consent import is_yes
+from teamwire.listener.acp import exchange
+from teamwire.listener.acp.exchange import Exchange, tokens_in
+from teamwire.listener.acp.providers import Untold
+from teamwire.listener.acp.quirks import QUIRKS, opencode_rules
+from teamwire.listener.folders import Folders
+from teamwire.listener.program import Prompt
+from teamwire.protocol.phrases import is_yes
 from teamwire.protocol.records import Turn
 from tests.real_hosts import write
 
@@ -125,10 +125,10 @@ def test_no_rule_of_opencodes_is_guessed(tmp_path):
 
 def test_our_tool_is_not_known_by_what_a_model_can_write():
     wrapped = {"server": "teamwire", "tool": "send_to_agent"}
-    assert permissions.is_our_tool({"rawInput": wrapped, "_meta": {"is_mcp_tool_call": True}})
-    assert not permissions.is_our_tool({"rawInput": wrapped})
-    assert not permissions.is_our_tool({"title": "mcp__teamwire__send_to_agent", "name": "Bash"})
-    assert not permissions.is_our_tool({"name": "mcp__other__send_to_agent"})
+    assert exchange.is_our_tool({"rawInput": wrapped, "_meta": {"is_mcp_tool_call": True}})
+    assert not exchange.is_our_tool({"rawInput": wrapped})
+    assert not exchange.is_our_tool({"title": "mcp__teamwire__send_to_agent", "name": "Bash"})
+    assert not exchange.is_our_tool({"name": "mcp__other__send_to_agent"})
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_our_tool_is_not_known_by_what_a_model_can_write():
 def test_only_work_on_shared_files_needs_no_question(tmp_path, kind, paths, is_allowed):
     folders = Folders(*(tmp_path / name for name in Folders._fields))
     call = {"kind": kind, "locations": [{"path": f"{tmp_path}/{path}"} for path in paths]}
-    assert permissions.keeps_to_its_folders(call, folders, asks_for_folders=False) == is_allowed
+    assert exchange.keeps_to_its_folders(call, folders, asks_for_folders=False) == is_allowed
 
 
 def test_only_a_plain_yes_allows():

@@ -3,12 +3,12 @@
 import pytest
 
 from teamwire.core.team import Team
-from teamwire.hosts.hermes.plugin.member import decision_for
-from teamwire.platforms.mentions import without_mentions
+from teamwire.hermes.gating import decision_for
+from teamwire.platforms.interface import without_mentions
 from teamwire.platforms.registry import poller_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import Order, order_in
-from teamwire.protocol.courtesy import is_courtesy, may_be_answer, without_silence
+from teamwire.protocol.phrases import is_courtesy, may_be_answer, without_silence
 from tests.samples import CHANNEL
 from tests.teams import PERSON
 

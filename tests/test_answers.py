@@ -5,7 +5,7 @@ import random
 import pytest
 
 import send_to_agent
-from teamwire.protocol.courtesy import is_silence, without_silence
+from teamwire.protocol.phrases import is_silence, without_silence
 from tests.keepers import ask, finish, last_lines
 
 TOKENS = ["NO_REPLY", "**NO_REPLY**", "NO REPLY.", "[SILENT]", "HEARTBEAT_OK"]

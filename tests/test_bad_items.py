@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import send_to_agent
-from teamwire.agent import downloads, faults, rest
 from teamwire.core.store import Store
+from teamwire.keeper import courier, rounds
 from tests.keepers import Keepers, ask, finish, last_lines
 
 BAD_GATEWAY = (502, "Bad Gateway", None)
@@ -62,7 +62,7 @@ def test_a_file_too_big_for_the_disk_fails_alone(crew, monkeypatch, tmp_path):
         writes.append(path)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("teamwire.fetching.write_whole", no_space)
+    monkeypatch.setattr("teamwire.handoffs.files.write_whole", no_space)
     (big := tmp_path / "big.bin").write_bytes(b"x" * 2000)
     ask(crew, crew.oak, crew.pine, "Read it", attach=[str(big)])
     crew.say("Are you there?", to="pine")
@@ -70,7 +70,7 @@ def test_a_file_too_big_for_the_disk_fails_alone(crew, monkeypatch, tmp_path):
     assert last_lines(crew.pine) == ["Are you there?"]
     finish(crew, crew.pine)
     crew.wait(1200, step=30)
-    assert "No space left" in crew.oak.heard[0] and len(writes) == downloads.MOST_TRIES
+    assert "No space left" in crew.oak.heard[0] and len(writes) == courier.MOST_TRIES
 
 
 def test_attachments_are_not_read_past_the_limit(team, tmp_path):
@@ -132,15 +132,15 @@ def test_a_fault_that_lasts_is_shown_until_it_ends(tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     is_full = True
-    persistent = faults.Persistent(job, Store(tmp_path), "turns")
+    persistent = rounds.Persistent(job, Store(tmp_path), "turns")
     persistent.run()
-    assert faults.lasting_faults(tmp_path) == []
-    monkeypatch.setattr(faults, "STUCK_SECONDS", 0)
+    assert rounds.lasting_faults(tmp_path) == []
+    monkeypatch.setattr(rounds, "STUCK_SECONDS", 0)
     persistent.run()
-    assert faults.lasting_faults(tmp_path) == ["OSError: [Errno 28] No space left on device"]
+    assert rounds.lasting_faults(tmp_path) == ["OSError: [Errno 28] No space left on device"]
     is_full = False
     persistent.run()
-    assert faults.lasting_faults(tmp_path) == []
+    assert rounds.lasting_faults(tmp_path) == []
 
 
 # --- The clock ---
@@ -236,7 +236,7 @@ def test_an_idle_keeper_reads_no_record_and_still_keeps_its_times(crew, reads):
     ask(crew, crew.oak, crew.pine, "Build it")
     finish(crew, crew.pine)
     for _ in range(2):
-        time.sleep(rest.FINE_TICK)
+        time.sleep(rounds.FINE_TICK)
         crew.settle()
     reads.clear()
     crew.wait(40)

@@ -1,6 +1,6 @@
 """The board: what each keeper knows of every task, and how that heals."""
 
-from teamwire.agent.board.tasks import Progress
+from teamwire.keeper.board.tasks import Progress
 from teamwire.protocol.records import Cancel
 from tests.keepers import ask, finish
 

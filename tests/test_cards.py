@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 import send_to_agent
-from teamwire.agent import rest
-from teamwire.agent.board import cards
 from teamwire.core.store import Store
+from teamwire.keeper import rounds
+from teamwire.keeper.board import cards
 from teamwire.platforms.discord import poll
 from teamwire.platforms.registry import editor_for, poller_for
 from teamwire.protocol.commands import task_of
@@ -153,7 +153,7 @@ def test_a_title_stays_text_and_wakes_nobody(either_crew):
 
 
 def test_an_idle_keeper_with_a_card_reads_no_record(crew, monkeypatch):
-    monkeypatch.setattr(rest, "FINE_TICK", 0)
+    monkeypatch.setattr(rounds, "FINE_TICK", 0)
     begin(crew)
     card(crew)
     crew.settle()

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from teamwire.core.team import Team
-from teamwire.demo.discord import FakeDiscord, Permission
-from teamwire.hosts.listening.listener import persist
-from teamwire.platforms.discord import marks
+from teamwire.listener.loop import persist
+from teamwire.platforms.discord import poll
 from teamwire.platforms.registry import poller_for
+from teamwire.testing.discord import FakeDiscord, Permission
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON, ScriptTeam
 from tests.test_waits import clocks
@@ -112,10 +112,10 @@ def test_a_new_bot_reads_on_where_the_old_one_stopped(server):
 def test_a_gateway_and_a_listener_read_on_from_each_other(server):
     team = server()
     started(team)
-    marks.note_heard(store_of(team), int(team.chat.say(PERSON, "for Hermes")["id"]))
+    poll.note_heard(store_of(team), int(team.chat.say(PERSON, "for Hermes")["id"]))
     last = team.chat.say(PERSON, "for the listener", team.topics["pine"])
     assert texts(started(team)[1]) == ["for the listener"]
-    assert marks.last_heard(store_of(team)) == int(last["id"])
+    assert poll.last_heard(store_of(team)) == int(last["id"])
 
 
 def test_another_programs_list_of_updates_does_not_make_it_deaf(team):

@@ -7,7 +7,7 @@ import pytest
 
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
-from teamwire.platforms.menu import MENU
+from teamwire.platforms.interface import MENU
 from teamwire.platforms.registry import poller_for
 from teamwire.platforms.waits import wait_left
 from tests.keepers import Keepers, ask, finish, last_lines

@@ -11,9 +11,9 @@ from unittest import mock
 import pytest
 
 from rate_limit import RateLimiter
-from teamwire.agent import faults as keepers_faults
 from teamwire.core.processes import run_program
-from teamwire.hosts.hermes.mailbox_gate import JOB_ID
+from teamwire.hermes.mailbox_gate import JOB_ID
+from teamwire.keeper import rounds as keepers_faults
 from tests.hermes import wait_until
 from tests.running_site import running_site
 from tests.teams import PERSON

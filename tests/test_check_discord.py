@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from teamwire.demo.discord import FakeDiscord, Permission
-from teamwire.platforms.discord.check import effective_permissions
+from teamwire.operator.platforms.discord import effective_permissions
+from teamwire.testing.discord import FakeDiscord, Permission
 from tests.running_site import running_site
 from tests.test_check import bot, faults_after, file, findings, revoke_token
 

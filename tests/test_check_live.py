@@ -127,7 +127,7 @@ def test_an_agent_on_another_machine_says_in_its_echo_why_no_file_came(make_site
 
 
 def test_an_older_keeper_that_ignores_the_file_is_only_a_warning(make_site, monkeypatch):
-    monkeypatch.setattr("teamwire.agent.replies.try_probes_file", lambda team, probe: ("", ""))
+    monkeypatch.setattr("teamwire.keeper.followup.try_probes_file", lambda team, probe: ("", ""))
     output = make_site("telegram", "TEAM_HUB=oak").run("check", "--live")
     assert "Whether files reach oak, pine and elm is not known" in output
 

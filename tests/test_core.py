@@ -13,8 +13,8 @@ from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings
 from teamwire.core.store import MemoryStore
 from teamwire.core.team import Team
-from teamwire.guard import Guard
-from teamwire.setup.teamfile import TeamFile
+from teamwire.handoffs.guard import Guard
+from teamwire.operator.teamfile import TeamFile
 
 
 @pytest.mark.parametrize("written", ["$HOME/x", "${HOME}/x", "~/x"])

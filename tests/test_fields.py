@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import relay_guard
-from teamwire.platforms.discord import fields as discord_fields
+from teamwire.platforms.discord import read as discord_fields
 from teamwire.platforms.telegram import fields
 from tests import samples
 from tests.keepers import finish

@@ -11,7 +11,7 @@ import responses
 from teamwire.core.errors import DownloadFailed
 from teamwire.core.team import Team
 from teamwire.platforms.registry import downloader_for, reader_for
-from teamwire.protocol.packing import pack_message, unpack_files
+from teamwire.protocol.envelope import pack_message, unpack_files
 
 CONTENT = b"0123456789"
 ALTERED_NAMES = [

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import send_to_agent
-from teamwire.hosts.tool import call_tool
+from teamwire.handoffs.tool import call_tool
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 

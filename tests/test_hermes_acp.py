@@ -2,7 +2,7 @@
 
 import pytest
 
-from teamwire.setup.documents import env_value
+from teamwire.operator.home.documents import env_value
 from tests.hermes import (
     HERMES,
     HERMES_MARKS,

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from teamwire.core.settings import read_env
-from teamwire.demo.telegram_group import OWNER_ID
+from teamwire.testing.telegram_group import OWNER_ID
 from tests.hermes import (
     HERMES_MARKS,
     keep_offline,

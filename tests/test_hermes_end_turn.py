@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from teamwire.hosts.hermes.plugin.end_turn import API_MODES, answer_without_call
+from teamwire.hermes.tool import API_MODES, answer_without_call
 from tests.hermes import IS_NEWER, needs_hermes, wait_until
 from tests.standins.model import ToolCall
 from tests.test_hermes_team import tool

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from teamwire.platforms.menu import MENU
+from teamwire.platforms.interface import MENU
 from tests.hermes import HERMES_MARKS, IS_NEWER, merge_config, merge_env, newer_only, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON

@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from teamwire.core.settings import read_env
-from teamwire.hosts.hermes.runner import runners
+from teamwire.operator.hosts.hermes.runner import runners
 from tests.test_up import add_a_broken_hermes
 
 
@@ -74,7 +74,7 @@ def test_the_docker_images_supervisor_does_not_take_over_our_gateway(site):
 GATEWAY = """
 import json, os, sys, time
 from pathlib import Path
-from teamwire.setup import locks
+from teamwire.operator import locks
 
 root = Path(sys.argv[1])
 profiles = sorted(root.glob("profiles/*"))

@@ -3,8 +3,8 @@
 import ast
 import re
 
-from teamwire.hosts.hermes.plugin.events import as_plain_text, words_of
-from teamwire.hosts.hermes.plugin.patches import PRIVATE_NAMES
+from teamwire.hermes.events import as_plain_text, words_of
+from teamwire.hermes.patches import PRIVATE_NAMES
 from teamwire.protocol.records import Received
 from tests.teams import ROOT
 
@@ -26,7 +26,7 @@ NOT_LOOKED_UP = {
 
 
 def test_the_table_holds_every_private_name_that_is_used_and_no_other():
-    paths = [*ROOT.glob("teamwire/hosts/hermes/**/*.py"), ROOT / "reaction_feedback.py"]
+    paths = [*ROOT.glob("teamwire/**/hermes/*.py"), ROOT / "reaction_feedback.py"]
     sources = [path.read_text().partition("PRIVATE_NAMES = (")[0] for path in paths]
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}

@@ -5,7 +5,7 @@ import re
 import threading
 from datetime import UTC, datetime
 
-from teamwire.protocol.origin import TURN_VARIABLE
+from teamwire.protocol.turns import TURN_VARIABLE
 from tests.hermes import HERMES_MARKS, merge_config, wait_until
 from tests.standins.model import ToolCall
 from tests.teams import PERSON
@@ -19,7 +19,7 @@ PROBE = """
 from pathlib import Path
 
 def has_work(request_id):
-    from teamwire.hosts.hermes.plugin.gating import member_of
+    from teamwire.hermes.gating import member_of
     from teamwire.protocol.records import Kind, key_of
 
     host = member_of(Path(__file__).parents[2]).host

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from teamwire.demo.telegram import Refusal
+from teamwire.testing.telegram import Refusal
 from tests import samples
 from tests.hermes import HERMES_MARKS, IS_NEWER, merge_config, merge_env, wait_until
 from tests.standins.model import HttpError

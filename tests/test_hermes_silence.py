@@ -2,7 +2,7 @@
 
 import pytest
 
-from teamwire.hosts.hermes.plugin.silence import for_chat, for_hermes, for_keeper
+from teamwire.hermes.output import for_chat, for_hermes, for_keeper
 
 WARNING = "\n\n⚠️ A file was not written."
 

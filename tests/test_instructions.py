@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from teamwire.core.soul_block import BEGIN, END
-from teamwire.hosts import tool
-from teamwire.hosts.hermes.plugin.tool import TOOL as HERMES_TOOL
-from teamwire.hosts.setups import HOSTS
-from teamwire.operator import generated
-from teamwire.setup.teamfile import TeamFile
+from teamwire.core.files import BEGIN, END
+from teamwire.handoffs import tool
+from teamwire.hermes.tool import TOOL as HERMES_TOOL
+from teamwire.operator.home import contents
+from teamwire.operator.hosts.registry import HOSTS
+from teamwire.operator.teamfile import TeamFile
 
 MOST_CHARACTERS = 2600  # with the role, the marks in SOUL.md, and the tool's schema
 ROLES = {"oak": "dispatcher", "ash": "designer", "pine": "programmer", "elm": "tester"}
@@ -30,9 +30,7 @@ def test_a_host_is_told_briefly_and_only_what_applies_to_it(name, tmp_path, monk
     host = HOSTS[name]
     schema = HERMES_TOOL if host.ends_turns else tool.TOOL
     for agent in agents_on(name, tmp_path):
-        text = (
-            generated.skill_text(agent) if host.needs_skill(agent) else generated.soul_text(agent)
-        )
+        text = contents.skill_text(agent) if host.needs_skill(agent) else contents.soul_text(agent)
         assert (
             len(text + BEGIN + END + (json.dumps(schema) if host.has_send_tool else ""))
             <= MOST_CHARACTERS

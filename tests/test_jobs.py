@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from teamwire.core.store import Store
-from teamwire.hosts.jobs import Jobs
-from teamwire.journal import Journal
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.jobs import Jobs
 from teamwire.protocol.records import Turn
 from tests.hermes import wait_until
 from tests.teams import ROOT
@@ -79,7 +79,7 @@ def test_a_gateway_or_listener_that_a_turn_started_is_no_job(tmp_path, start):
     jobs = Jobs(Store(tmp_path))
     variables = jobs.variables(BUILD.to_dict())
     command = start(variables, process_group=0)
-    code = "from teamwire.hosts.jobs import leave_turn; leave_turn()"
+    code = "from teamwire.keeper.jobs import leave_turn; leave_turn()"
     gateway = start(variables, code, process_group=command.pid)
     assert is_spared(command)
     jobs.note_group(command.pid, BUILD)

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import send_to_agent
-from teamwire.agent import housekeeping
-from teamwire.agent.host import Conversation
 from teamwire.core.text import digest
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.fetching import safe_name
-from teamwire.hosts.hermes.plugin.gating import GatedMember
+from teamwire.handoffs.files import safe_name
+from teamwire.hermes.gating import GatedMember
+from teamwire.keeper import cleanup
+from teamwire.keeper.host import Conversation
 from teamwire.protocol.turns import MOST_STARTS
+from teamwire.testing.telegram import FakeTelegram
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import ScriptTeam
 
@@ -450,8 +450,8 @@ def test_old_files_are_swept_unless_their_handoff_is_open(crew):
     finish(crew, crew.elm, "done")
 
     def uploads_after(days):
-        crew.now += days * housekeeping.DAY
-        housekeeping.sweep(crew.oak.keeper.guard)
+        crew.now += days * cleanup.DAY
+        cleanup.sweep(crew.oak.keeper.guard)
         return {path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()}
 
     assert uploads_after(days=6) == {"open\twork", "closed\twork"}
@@ -464,7 +464,7 @@ def test_a_fetched_file_is_kept_while_its_request_is_open(tmp_path):
         file.parent.mkdir(parents=True)
         file.touch()
         os.utime(file, (0, 0))
-    housekeeping.trim(tmp_path, housekeeping.DAY, in_use={"open"})
+    cleanup.trim(tmp_path, cleanup.DAY, in_use={"open"})
     assert [key for key, file in files.items() if file.exists()] == ["open"]
 
 

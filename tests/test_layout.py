@@ -1,49 +1,34 @@
 """The shape of the package: which part may know of which."""
 
 import ast
+import graphlib
 import re
 
 import pytest
 
 from teamwire.core.settings import PLATFORM_NAMES
-from teamwire.hosts.hermes.platforms import ADAPTER_SETTINGS
-from teamwire.hosts.hermes.plugin.gates import GATES
+from teamwire.hermes.gating import GATES
+from teamwire.operator.home.contents import OWN_PACKAGES
+from teamwire.operator.hosts.hermes.settings import ADAPTER_SETTINGS
+from teamwire.operator.loading import SETUPS
 from teamwire.platforms import registry
-from teamwire.platforms.setups import SETUPS
 from tests.teams import ROOT
 from tools.build_scripts import joined_scripts
 
 # Each may import from those before it.
-LAYERS = [
-    "core",
-    "protocol",
-    "setup",
-    "platforms",
-    "journal",
-    "posting",
-    "attachments",
-    "fetching",
-    "sender",
-    "forwarding",
-    "withdrawing",
-    "inbox",
-    "verdicts",
-    "people",
-    "guard",
-    "mailbox",
-    "pacing",
-    "agent",
-    "hosts",
-    "scripts",
-]
-OPERATORS_SIDE = ["operator", "demo"]  # these come last, and use each other
-HANDOFF_CODE = ["*.py", "protocol/*.py", "agent/*.py", "hosts/command/*.py", "hosts/listening/*.py"]
+LAYERS = [*OWN_PACKAGES, "scripts", "operator", "report", "testing", "demo"]
+HANDOFF_CODE = ["protocol/*.py", "handoffs/*.py", "keeper/*.py", "listener/*.py"]
 
 
 def sources(*patterns):
     paths = [path for pattern in patterns for path in (ROOT / "teamwire").glob(pattern)]
     assert paths
     return {path.relative_to(ROOT / "teamwire").as_posix(): path.read_text() for path in paths}
+
+
+def product_sources():
+    found = sources("**/*.py")
+    return {path: found[path] for path in found if not path.startswith(("testing/", "demo/"))}
 
 
 def imports(source):
@@ -58,11 +43,24 @@ def test_imports_go_one_way():
     wrong = []
     for path, source in sources("**/*.py").items():
         layer = re.split("[/.]", path)[0]
-        if layer not in ("__init__", *OPERATORS_SIDE):
-            above = LAYERS[LAYERS.index(layer) + 1 :] + OPERATORS_SIDE
-            later = tuple(f"teamwire.{name}." for name in above)
+        if layer != "__init__":
+            later = tuple(f"teamwire.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
             wrong += [(path, name) for name in imports(source) if f"{name}.".startswith(later)]
     assert not wrong
+
+
+def test_no_modules_import_each_other():
+    """An import for types alone counts too."""
+    modules = {
+        "teamwire." + path.removesuffix(".py").replace("/", "."): source
+        for path, source in sources("**/*.py").items()
+    }
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(source)}
+        for module, source in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises CycleError
+    assert order.index("teamwire.handoffs.guard") < order.index("teamwire.keeper.keeper")
 
 
 def test_the_package_imports_no_joined_script():
@@ -92,22 +90,25 @@ def test_a_platform_is_named_only_in_its_folder_and_in_tables():
     tables = {
         "core/settings.py",
         "platforms/registry.py",
-        "platforms/setups.py",
-        "operator/report/formats.py",
-        "hosts/hermes/platforms.py",
-        "hosts/hermes/plugin/gates.py",
-        "hosts/hermes/plugin/patches.py",
+        "hermes/gating.py",
+        "hermes/patches.py",
+        "operator/loading.py",
+        "operator/hosts/hermes/settings.py",
+        "report/formats.py",
     }
-    found = sources("*.py", "[!d]*/**/*.py")  # the demo has the stand-in services
+    found = product_sources()
     for name in PLATFORM_NAMES:
+        own = f"platforms/{name}/", f"operator/platforms/{name}.py", f"report/{name}.py"
         naming = {path for path, source in found.items() if f'"{name}"' in source}
-        assert {path for path in naming if not path.startswith(f"platforms/{name}/")} <= tables
+        assert {path for path in naming if not path.startswith(own)} <= tables
 
 
 def test_only_the_table_of_hosts_imports_one():
+    hermes = "teamwire.hermes.", "teamwire.operator.hosts.hermes."
+    allowed = "hermes/", "operator/hosts/hermes/", "operator/hosts/registry.py"
     for path, source in sources("**/*.py").items():
-        knows_hermes = any(name.startswith("teamwire.hosts.hermes") for name in imports(source))
-        assert not knows_hermes or path.startswith("hosts/hermes/") or path == "hosts/setups.py"
+        knows_hermes = any(name.startswith(hermes) for name in imports(source))
+        assert not knows_hermes or path.startswith(allowed)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_only_the_table_of_hosts_imports_one():
     ],
 )
 def test_plumbing_has_one_home(sign, callers):
-    found = sources("*.py", "[!d]*/**/*.py")
+    found = product_sources()
     assert sorted(path for path in found if re.search(sign, found[path])) == callers
 
 

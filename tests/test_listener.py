@@ -14,10 +14,10 @@ import pytest
 
 from teamwire.core.processes import group_is_alive
 from teamwire.core.team import Team
-from teamwire.demo.discord import Permission
-from teamwire.demo.telegram import Refusal
-from teamwire.hosts.command.program import Command
-from teamwire.hosts.listening.listener import Listener
+from teamwire.listener.command import Command
+from teamwire.listener.loop import Listener
+from teamwire.testing.discord import Permission
+from teamwire.testing.telegram import Refusal
 from tests.hermes import needs_hermes, wait_until
 from tests.samples import RICH_BLOCKS, RICH_WORDS, long_paste
 from tests.standins.model import ToolCall
@@ -157,12 +157,12 @@ def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team,
     ],
 )
 def test_by_default_a_turn_goes_on_while_it_shows_progress(team, patched, script, words):
-    patched("prompt.QUIET_SECONDS, prompt.LONGEST_TURN = 3, 8", "--", "sh", "-c", script)
+    patched("program.QUIET_SECONDS, program.LONGEST_TURN = 3, 8", "--", "sh", "-c", script)
     assert words in ask(team, "do it")
 
 
 def test_the_users_limit_replaces_the_default(team, patched):
-    patched("prompt.QUIET_SECONDS = 1", "--timeout", "60", "--", "sh", "-c", "sleep 3; echo Done.")
+    patched("program.QUIET_SECONDS = 1", "--timeout", "60", "--", "sh", "-c", "sleep 3; echo Done.")
     assert ask(team, "do it").endswith("Done.")
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_mailbox import ConfigError, Mailbox, Watcher
-from teamwire.demo.loopback import LoopbackService, Response
+from teamwire.testing.loopback import LoopbackService, Response
 from tests.test_mailbox import FILLER, mail, put, typed
 
 

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import needs_hermes
 from tests.teams import PERSON, ROOT
 

@@ -8,9 +8,8 @@ from unittest import mock
 
 import pytest
 
-from teamwire.agent.host import Conversation
-from teamwire.hosts.hermes.plugin.approvals import Approvals
-from teamwire.hosts.hermes.plugin.commands import Commands
+from teamwire.hermes.approvals import Approvals, Commands
+from teamwire.keeper.host import Conversation
 from teamwire.protocol.budgets import count_wakes, reason_to_hold
 from teamwire.protocol.records import Counters
 from tests.keepers import Keepers, ask, finish, last_lines
@@ -41,7 +40,7 @@ def test_notes_that_would_fill_the_context_come_in_a_file(team, monkeypatch):
 
 def test_a_note_outlasts_a_kill_at_the_start_of_a_turn_and_a_turn_that_fails(crew):
     ask(crew, crew.oak, crew.pine, "The port is 81.", kind="note")
-    with mock.patch("teamwire.agent.restores.stamp", side_effect=Killed), pytest.raises(Killed):
+    with mock.patch("teamwire.keeper.turns.stamp", side_effect=Killed), pytest.raises(Killed):
         ask(crew, crew.oak, crew.pine, "Build it")
     crew.pine.restart()
     crew.settle()

@@ -14,10 +14,13 @@ import pytest
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import Settings
-from teamwire.hosts.openclaw import json5
-from teamwire.hosts.openclaw.installation import Installation
-from teamwire.hosts.openclaw.providers import providers_of
-from teamwire.hosts.openclaw.settings import commands_to_ask_about, gateway_settings
+from teamwire.listener.openclaw import installation
+from teamwire.listener.openclaw.installation import Installation
+from teamwire.listener.openclaw.settings import (
+    commands_to_ask_about,
+    gateway_settings,
+    providers_of,
+)
 from tests.hermes import wait_until
 from tests.standins.dialects import MODEL_NAME, text_of
 from tests.standins.model import KEY_PREFIX, FakeModel, HttpError, ToolCall
@@ -410,7 +413,7 @@ def test_json5_is_read_as_people_write_it():
     {url: 'http://a/*b*/', "q": 'it\\'s "so"\\x21\\
 ', /* c */ $n: [+1, .5, 0x1F, -2e1, null,], true: true, e1: {},}"""
     expected = {"url": "http://a/*b*/", "q": 'it\'s "so"!', "$n": [1, 0.5, 31, -20, None]}
-    assert json5.parse(text) == expected | {"true": True, "e1": {}}
+    assert installation.parse(text) == expected | {"true": True, "e1": {}}
 
 
 def test_any_json_is_read_as_itself():
@@ -427,4 +430,4 @@ def test_any_json_is_read_as_itself():
 
     for original in [value(4) for _ in range(500)]:
         options = {"indent": rng.choice([None, 1]), "ensure_ascii": rng.random() < 0.5}
-        assert json5.parse(json.dumps(original, **options)) == original
+        assert installation.parse(json.dumps(original, **options)) == original

@@ -9,7 +9,7 @@ import pytest
 from agent_mailbox import Mailbox
 from rate_limit import RateLimiter
 from teamwire.core.files import make_private, open_private, write_whole
-from teamwire.hosts.listening.folders import Folders
+from teamwire.listener.folders import Folders
 from tests.hermes import wait_until
 from tests.keepers import Keepers
 from tests.test_cards import begin

@@ -181,7 +181,7 @@ for load in range(2):
     for name in [name for name in sys.modules if name.startswith("teamwire")]:
         del sys.modules[name]
     ctx = types.SimpleNamespace(register_middleware=lambda kind, call: callbacks.append(call))
-    importlib.import_module("teamwire.hosts.hermes.plugin.pacer").register(ctx, settings_of)
+    importlib.import_module("teamwire.hermes.pacer").register(ctx, settings_of)
 
 request = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 create = openai.OpenAI(base_url=url, api_key="key").chat.completions.create

@@ -7,10 +7,10 @@ import zipfile
 import pytest
 
 import send_to_agent
-from teamwire.agent.host import Conversation
 from teamwire.core.team import Team
+from teamwire.keeper.host import Conversation
 from teamwire.platforms.registry import poller_for, poster_for
-from teamwire.platforms.telegram.post import TelegramPoster
+from teamwire.platforms.telegram.bot import TelegramPoster
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 

@@ -6,9 +6,9 @@ import pytest
 
 from teamwire.core.errors import NotDelivered, Refused
 from teamwire.core.team import Team
-from teamwire.hosts.listening.listener import persist
+from teamwire.handoffs.posting import take_slots
+from teamwire.listener.loop import persist
 from teamwire.platforms.registry import poller_for
-from teamwire.posting import take_slots
 from tests.teams import PERSON
 from tests.test_waits import clocks, tell_person
 

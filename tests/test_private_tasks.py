@@ -5,8 +5,8 @@ import json
 import pytest
 
 import send_to_agent
-from teamwire.agent.host import Conversation
-from teamwire.hosts.tool import call_tool
+from teamwire.handoffs.tool import call_tool
+from teamwire.keeper.host import Conversation
 from tests.keepers import Keepers, ask, finish, last_lines
 from tests.teams import PERSON
 

@@ -10,22 +10,13 @@ import pytest
 from teamwire.core.errors import ConfigError, OutcomeUnknown
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.protocol import (
-    budgets,
-    commands,
-    composing,
-    origin,
-    parts,
-    receipts,
-    retries,
-    turns,
-    waking,
-)
+from teamwire.handoffs.sender import send
+from teamwire.protocol import budgets, commands, composing, envelope, retries, turns, waking
 from teamwire.protocol.addressing import Incoming, Mention
-from teamwire.protocol.clock import NEVER
 from teamwire.protocol.composing import Intent
 from teamwire.protocol.lifecycle import TRANSITIONS, Event, advance
 from teamwire.protocol.records import (
+    NEVER,
     Counters,
     Envelope,
     Hold,
@@ -37,7 +28,6 @@ from teamwire.protocol.records import (
     Status,
     Turn,
 )
-from teamwire.sender import send
 from tests.teams import ROOT
 
 T = 10_000.0
@@ -275,11 +265,11 @@ def test_failed_posts_back_off_up_to_the_repeat_time_or_as_the_platform_asks():
 
 def test_a_receipt_shows_that_a_post_arrived_and_closes_what_wants_no_result():
     request = sent(unanswered=3, waiting=True)
-    receipts.apply_receipt(request, "queued", T + 5)
+    retries.apply_receipt(request, "queued", T + 5)
     assert (request.posted, request.unanswered, request.waiting) == (T + 5, 0, False)
     for status, state in ("missing", State.POSTED), ("queued", State.DONE):
         request = sent(posted=T, reply="no")
-        receipts.apply_receipt(request, status, T + 5)
+        retries.apply_receipt(request, status, T + 5)
         assert request.state == state
 
 
@@ -294,8 +284,8 @@ def test_a_receipt_shows_that_a_post_arrived_and_closes_what_wants_no_result():
     ],
 )
 def test_what_a_receipt_says(inbox, awaited, status):
-    assert receipts.status_of(received().key, inbox, awaited, paused=False) == status
-    assert receipts.status_of(received().key, inbox, awaited, paused=True) == "paused"
+    assert retries.status_of(received().key, inbox, awaited, paused=False) == status
+    assert retries.status_of(received().key, inbox, awaited, paused=True) == "paused"
 
 
 @pytest.mark.parametrize(
@@ -309,7 +299,7 @@ def test_what_a_receipt_says(inbox, awaited, status):
     ],
 )
 def test_a_first_attempt_gets_a_receipt_only_if_it_needs_one(fields, paused, needed):
-    assert receipts.needs_receipt(received(**fields), paused) == needed
+    assert retries.needs_receipt(received(**fields), paused) == needed
 
 
 @pytest.mark.parametrize(
@@ -324,7 +314,7 @@ def test_a_first_attempt_gets_a_receipt_only_if_it_needs_one(fields, paused, nee
     ],
 )
 def test_a_repeat_is_answered_once_however_many_parts_it_has(fields, is_duplicate):
-    assert receipts.is_mere_duplicate(received(**fields)) == is_duplicate
+    assert retries.is_mere_duplicate(received(**fields)) == is_duplicate
 
 
 # --- Budgets ---
@@ -388,12 +378,12 @@ def test_the_intent_of_a_message(stated, text, only_courtesy, owes, intent):
 
 def test_a_send_never_guesses_between_turns():
     running = [Turn(id="a"), Turn(id="b")]
-    assert origin.guess_turn(running, "b", False) is running[1]
-    assert origin.guess_turn(running[:1], "", False) is running[0]
-    assert not origin.guess_turn(running, "", names_request=True).id
+    assert turns.guess_turn(running, "b", False) is running[1]
+    assert turns.guess_turn(running[:1], "", False) is running[0]
+    assert not turns.guess_turn(running, "", names_request=True).id
     for candidates, turn_id in (running, ""), (running, "gone"), ([], "gone"):
         with pytest.raises(ConfigError, match="--turn"):
-            origin.guess_turn(candidates, turn_id, False)
+            turns.guess_turn(candidates, turn_id, False)
 
 
 # --- Who wakes whom ---
@@ -490,15 +480,15 @@ def test_what_an_untracked_message_is(awaited, identity):
     [([1, 1], True), ([20, 20], True), ([0, 2], False), ([3, 2], False), ([1, 21], False)],
 )
 def test_parts_count_from_1_to_at_most_20(part, is_valid):
-    assert parts.has_valid_part(received(part=part)) == is_valid
+    assert envelope.has_valid_part(received(part=part)) == is_valid
 
 
 def test_a_hand_written_part_joins_the_latest_series_that_lacks_it():
     kept = [Parts(key=f"parts.oak.2.{name}", pieces={"1": "x"}, at=T) for name in "ab"]
     second = received(part=[2, 2], message_id="9")
-    assert parts.series_key(second, kept, T + 599) == "parts.oak.2.b"
-    assert parts.series_key(second, kept, T + 600) == "parts.oak.2.9"
-    assert parts.series_key(received(part=[1, 2], message_id="9"), kept, T) == "parts.oak.2.9"
+    assert envelope.series_key(second, kept, T + 599) == "parts.oak.2.b"
+    assert envelope.series_key(second, kept, T + 600) == "parts.oak.2.9"
+    assert envelope.series_key(received(part=[1, 2], message_id="9"), kept, T) == "parts.oak.2.9"
 
 
 # --- Turns ---

@@ -5,12 +5,12 @@ import pytest
 from teamwire.core.store import Store
 from teamwire.core.team import Team
 from teamwire.demo.export import runs
-from teamwire.demo.telegram_text import entity_text
-from teamwire.platforms.menu import MENU
+from teamwire.handoffs.posting import post_message
+from teamwire.platforms.interface import MENU
 from teamwire.platforms.registry import poller_for
-from teamwire.posting import post_message
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Sent
+from teamwire.testing.telegram_text import entity_text
 from tests.keepers import Keepers, ask, finish, last_lines
 
 HOUR = 3600
@@ -150,8 +150,8 @@ def test_a_deletion_that_is_refused_is_not_tried_again(crew):
 
 
 def test_a_receipt_that_waits_for_its_deletion_costs_no_reading(crew, monkeypatch):
-    monkeypatch.setattr("teamwire.agent.rest.FINE_TICK", 0)
-    monkeypatch.setattr("teamwire.agent.rest.COARSE_TICK", 0)
+    monkeypatch.setattr("teamwire.keeper.rounds.FINE_TICK", 0)
+    monkeypatch.setattr("teamwire.keeper.rounds.COARSE_TICK", 0)
     ask(crew, crew.oak, crew.pine, "Train it")
     crew.wait(60)
     read = []

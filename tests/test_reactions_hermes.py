@@ -7,7 +7,7 @@ import threading
 import time
 
 from reaction_feedback import CLOSING, OPENING
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import (
     HERMES_MARKS,
     Gateway,

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 import reaction_feedback
 from reaction_feedback import PLUGIN
 from teamwire.core.team import Team
-from teamwire.posting import index_for_reactions
+from teamwire.handoffs.posting import index_for_reactions
 from teamwire.protocol.records import Sent
 from tests.teams import ROOT
 

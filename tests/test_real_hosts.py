@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from teamwire.hosts.acp.quirks import QUIRKS
+from teamwire.listener.acp.quirks import QUIRKS
 from tests import real_hosts
 from tests.hermes import needs_hermes, wait_until
 from tests.real_hosts import send, shell, write_file

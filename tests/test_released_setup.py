@@ -9,7 +9,7 @@ import pytest
 
 from agent_mailbox import Mailbox
 from rate_limit import RateLimiter, WaitTooLong
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.recordings import contents, lay_out, placed, recording
 from tests.teams import ROOT
 

@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
 from teamwire.protocol.people import LAST_LINES, Need
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
 from tests.keepers import Keepers
 from tests.recordings import RELEASES, contents, lay_out, placed, recording
 from tests.teams import PERSON, ScriptTeam

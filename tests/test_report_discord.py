@@ -8,8 +8,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from teamwire.demo.discord import FakeDiscord
-from teamwire.operator.report import export
+from teamwire.report import reading
+from teamwire.testing.discord import FakeDiscord
 from tests.report_chats import START, group_fixture  # noqa: F401
 from tests.teams import PERSON, ScriptTeam
 from tests.test_report_export import ODD_VALUES, zipped
@@ -164,13 +164,13 @@ def test_what_is_said_and_what_only_looks_so(server):
     pin["type"] = "ChannelPinnedMessage"
     forward |= {"content": "", "forwardedMessage": {"content": pine, "timestamp": ""}}
     embed |= {"content": "", "embeds": [{"title": "Approve?", "author": {"name": "x"}}]}
-    [chat] = export.read(server.write(document))
+    [chat] = reading.read(server.write(document))
     assert not chat.skipped and not any(message.mentions for message in chat.messages)
     typed, _, reply, forwarded, embedded = chat.messages
     assert reply.reply_to == typed.id and typed.local - typed.at == 7200
     assert forwarded.forwarded and embedded.text == "Approve?"
     pin["type"] = "Unheard of"
-    assert export.read(server.write(document))[0].skipped == 1
+    assert reading.read(server.write(document))[0].skipped == 1
 
 
 def test_advice_fits_the_platform(group, server):

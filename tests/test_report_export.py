@@ -7,12 +7,12 @@ import zipfile
 
 import pytest
 
-from teamwire.operator.report import export, source
+from teamwire.report import reading, source
 from tests.report_chats import RATE_LIMITED, START, ZONE, group_fixture  # noqa: F401
 
 
 def read(group):
-    [chat] = export.read(group.save())
+    [chat] = reading.read(group.save())
     return chat
 
 
@@ -50,7 +50,7 @@ def test_a_file_a_folder_and_a_zip_read_alike(looping, encoding):
 def test_telegrams_own_invalid_escapes(group):
     group.say("owner", "PLACE")
     group.file.write_text(json.dumps(group.export()).replace("PLACE", r"a\x1Bb C:\\x41 \\\x07!"))
-    assert export.read(group.file)[0].messages[0].text == "a\x1bb C:\\x41 \\\x07!"
+    assert reading.read(group.file)[0].messages[0].text == "a\x1bb C:\\x41 \\\x07!"
 
 
 def test_text_in_pieces_and_in_rich_blocks(group):

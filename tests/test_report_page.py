@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.report import write_export
-from teamwire.setup.words import shown
+from teamwire.operator.words import shown
 from tests.report_chats import group_fixture  # noqa: F401
 
 SECRET = "Zq7" * 12

@@ -18,7 +18,7 @@ import agent_mailbox
 from send_to_agent import Refused
 from teamwire.core.secrets import masked, redact, secret_in, secrets_among
 from teamwire.core.team import Team, without_tokens
-from teamwire.demo.loopback import Response
+from teamwire.testing.loopback import Response
 from tests.keepers import Keepers, ask, finish
 from tests.teams import ROOT
 

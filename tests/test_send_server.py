@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from teamwire.hosts import send_server
-from teamwire.hosts.tool import TOOL
+from teamwire.handoffs.tool import TOOL
+from teamwire.listener.acp import send_server
 from tests.keepers import Keepers, ask, finish
 from tests.test_secrets import SSH_KEY, put
 

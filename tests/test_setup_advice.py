@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from teamwire.hosts.hermes.mailbox_gate import JOBS_FILE
-from teamwire.operator.bundle import SOURCE
-from teamwire.setup.words import duration, listed, one_line
+from teamwire.hermes.mailbox_gate import JOBS_FILE
+from teamwire.operator.home.contents import SOURCE
+from teamwire.operator.words import duration, listed, one_line
 from tests.hermes import HERMES, needs_hermes
 from tests.test_up import add_a_broken_hermes
 

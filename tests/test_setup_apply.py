@@ -9,8 +9,7 @@ import sys
 import pytest
 
 from teamwire.core.settings import read_env
-from teamwire.operator import bundle, generated
-from teamwire.setup import edits
+from teamwire.operator.home import contents, edits
 from tests.hermes import HERMES, needs_hermes
 
 USERS_CONFIG = """\
@@ -54,7 +53,7 @@ def test_apply_learns_ids_and_topics_and_remembers_them(site):
     assert (site.root / ".hermes/teamwire-shared").is_dir()
     by_hand = [
         sys.executable,
-        bundle.SOURCE / "send_to_agent.py",
+        contents.SOURCE / "send_to_agent.py",
         "--env",
         site.file,
         "--as",
@@ -163,7 +162,7 @@ def test_the_peer_script_needs_no_packages_and_heeds_no_other_identity(site):
 
 
 def test_the_peer_script_finds_another_python_when_ours_is_gone(site, monkeypatch):
-    monkeypatch.setattr(generated, "_known_pythons", lambda: ["/gone/python3.11"])
+    monkeypatch.setattr(contents, "_known_pythons", lambda: ["/gone/python3.11"])
     site.run("apply")
     (tools := site.root / "bin").mkdir()
     (tools / "python3").write_text("#!/bin/sh\nexit 1\n")  # too old
@@ -183,7 +182,7 @@ def test_every_copied_module_imports_with_no_packages_installed(site):
         "import runpy, sys; plugin = runpy.run_path(sys.argv[1]);"
         "assert callable(plugin['register']);"
         "import requests, filelock, dotenv, redis;"
-        "import teamwire.agent, send_to_agent, relay_guard, rate_limit;"
+        "import teamwire.keeper, send_to_agent, relay_guard, rate_limit;"
         "print(plugin['home'], requests.certs.where(), teamwire.__file__, sep='\\n')"
     )
     home = site.home("elm")
@@ -305,16 +304,16 @@ def test_remove_keeps_later_edits_and_state(site):
 
 
 def test_reapplying_upgrades_copies_and_drops_what_is_stale(site, monkeypatch):
-    old_library = bundle.library(with_redis=False) | {"teamwire/gone/old.py": b""}
+    old_library = contents.library(with_redis=False) | {"teamwire/gone/old.py": b""}
     with monkeypatch.context() as older_release:
-        older_release.setattr(bundle, "library", lambda with_redis: old_library)
+        older_release.setattr(contents, "library", lambda with_redis: old_library)
         site.run("apply")
     site.put("pine", "scripts/send_to_agent.py", "old")
     state = site.put("pine", "scripts/teamwire-state/pine/guard.json", "{}")
     site.add("TEAM_AGENTS=oak,pine", "PINE_TOPIC_ID=99")
     site.run("apply")
     scripts = site.home("pine") / "scripts"
-    assert (scripts / "send_to_agent.py").read_bytes() == bundle.scripts()[
+    assert (scripts / "send_to_agent.py").read_bytes() == contents.scripts()[
         "send_to_agent.py"
     ] and state.exists()
     assert (
@@ -434,7 +433,7 @@ def test_hermes_makes_the_profiles_and_accepts_what_we_put_in_them(site, monkeyp
         print(json.dumps([load_soul_md(), extra, flagged]))
     """
     texts = [
-        *bundle.SOURCE.glob("teamwire/setup/roles/*.md"),
+        *contents.SOURCE.glob("teamwire/operator/roles/*.md"),
         *site.root.glob(".hermes/**/SOUL.md"),
     ]
     env = {"HOME": str(site.root), "HERMES_HOME": str(site.home("pine"))}

@@ -6,9 +6,8 @@ import pytest
 
 from teamwire.core.settings import read_env
 from teamwire.core.team import Team
-from teamwire.guard import Guard
-from teamwire.operator import roster
-from teamwire.setup import locks
+from teamwire.handoffs.guard import Guard
+from teamwire.operator import locks, roster
 
 
 def state(site, home, name=None):

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from teamwire.core.settings import read_env
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.discord_guild import Permission
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.discord_guild import Permission
 
 
 @pytest.fixture

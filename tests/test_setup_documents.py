@@ -7,9 +7,9 @@ import pytest
 from dotenv import dotenv_values
 
 from teamwire.core.settings import read_env
-from teamwire.setup.documents import EnvDocument, YamlDocument, env_value
-from teamwire.setup.merging import Setting, merge, undo
-from teamwire.setup.teamfile import TeamFile
+from teamwire.operator.home.documents import EnvDocument, YamlDocument, env_value
+from teamwire.operator.home.merging import Setting, merge, undo
+from teamwire.operator.teamfile import TeamFile
 
 
 def test_any_value_survives_an_env_file():

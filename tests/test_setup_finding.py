@@ -7,12 +7,12 @@ import pytest
 import requests
 
 from teamwire.core.settings import read_env
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
-from teamwire.demo.telegram_group import OWNER_ID
 from teamwire.operator import roster
 from teamwire.operator.cli import main
-from teamwire.platforms.telegram import discovery
+from teamwire.operator.platforms import telegram
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
+from teamwire.testing.telegram_group import OWNER_ID
 
 BOTS = "agent_watch", "agent_design", "agent_code", "agent_test"
 
@@ -20,7 +20,7 @@ BOTS = "agent_watch", "agent_design", "agent_code", "agent_test"
 @pytest.fixture
 def new(bare_site, monkeypatch):
     """Four bots that are in no group yet."""
-    monkeypatch.setattr(discovery, "READER_SECONDS", 0.5)
+    monkeypatch.setattr(telegram, "READER_SECONDS", 0.5)
     with FakeTelegram() as chat:
         yield with_bots(bare_site, chat)
 

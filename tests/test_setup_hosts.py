@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from teamwire.core.settings import read_env
-from teamwire.hosts.setups import HOSTS
+from teamwire.operator.hosts.registry import HOSTS
 from tests.hermes import wait_until
 from tests.machine import Machine
 from tests.teams import PERSON
@@ -17,12 +17,17 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+def hermes_files(home):
+    """Outside our package, which is the same in every home."""
+    return set(home.rglob("*hermes*")) - {home / "scripts/lib/teamwire/hermes"}
+
+
 def test_a_command_gets_no_hermes_files_and_works_from_its_home(site):
     site.add("PINE_HOST=command", f"TEAM_MAILBOX={site.root / 'letters'}")
     assert "listen --as pine -- COMMAND" in site.run("apply")
     home = site.home("pine")
     assert names_in(home) == ["scripts", "skills", "teamwire-setup.json"]
-    assert not list(home.rglob("*hermes*")) and (site.home("oak") / "cron/jobs.json").exists()
+    assert not hermes_files(home) and (site.home("oak") / "cron/jobs.json").exists()
     skill = (home / "skills/teamwire/SKILL.md").read_text()
     assert "## Your role" in skill and "SOUL.md" not in skill and "scheduled job" not in skill
     assert "No listener has run for it here" in site.run("check")
@@ -47,7 +52,7 @@ def test_a_change_of_host_takes_hermes_out_of_the_home(site):
     assert names_in(home) == [".env", "cron", "scripts", "skills", "teamwire-setup.json"]
     assert site.env("pine") == {"MINE": "1"}
     assert "Teamwire" not in (home / "cron/jobs.json").read_text()
-    assert not list(home.rglob("*hermes*"))
+    assert not hermes_files(home)
 
 
 @pytest.mark.parametrize("command", ["apply", "check", "up", "down", "logs"])
@@ -61,10 +66,10 @@ def test_a_home_holds_all_that_its_host_imports_and_none_of_the_operators_code(s
     site.add(f"PINE_HOST={host}")
     site.run("apply")
     scripts = site.home("pine") / "scripts"
-    modules = ", ".join(HOSTS[host].entry_modules)
+    modules = "teamwire.hermes.hooks, teamwire.hermes.mailbox_gate, teamwire.listener.main"
     program = f"import sys; sys.path += sys.argv[1:]; import {modules}"
     subprocess.run([sys.executable, "-IS", "-c", program, scripts, scripts / "lib"], check=True)
-    assert {"operator", "setup", "demo"}.isdisjoint(names_in(scripts / "lib/teamwire"))
+    assert {"operator", "report", "testing", "demo"}.isdisjoint(names_in(scripts / "lib/teamwire"))
 
 
 @pytest.mark.parametrize(

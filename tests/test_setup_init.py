@@ -14,11 +14,11 @@ import pytest
 
 from teamwire.core.settings import read_env
 from teamwire.core.version import VERSION
-from teamwire.operator.bundle import SOURCE
+from teamwire.operator import teamfile
 from teamwire.operator.cli import main
-from teamwire.platforms.discord.setup import DiscordSetup
-from teamwire.platforms.telegram.setup import TelegramSetup
-from teamwire.setup import teamfile
+from teamwire.operator.home.contents import SOURCE
+from teamwire.operator.platforms.discord import DiscordSetup
+from teamwire.operator.platforms.telegram import TelegramSetup
 
 COMMAND = [sys.executable, SOURCE / "setup_team.py"]
 
@@ -159,7 +159,7 @@ def test_version_imports_no_subcommand():
 
 
 def test_the_example_and_the_manual_hold_exactly_the_keys_that_the_code_reads():
-    sources = [*SOURCE.glob("*.py"), *SOURCE.glob("teamwire/agent/*.py"), teamfile.__file__]
+    sources = [*SOURCE.glob("*.py"), *SOURCE.glob("teamwire/keeper/*.py"), teamfile.__file__]
     code = "".join(Path(path).read_text() for path in sources)
     read = set(
         re.findall(r'"((?:TEAM|AGENT)_[A-Z_]+|[A-Z]+_(?:API_URL|GROUP_ID|CHANNEL_ID))"', code)

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from teamwire.demo.discord import FakeDiscord
-from teamwire.setup.documents import EnvDocument, YamlDocument
-from teamwire.setup.merging import Setting, items, merge, undo
+from teamwire.operator.home.documents import EnvDocument, YamlDocument
+from teamwire.operator.home.merging import Setting, items, merge, undo
+from teamwire.testing.discord import FakeDiscord
 from tests.hermes import HERMES, IS_NEWER, needs_hermes
 
 OFF = ["browser", "terminal", "web"]

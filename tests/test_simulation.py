@@ -2,11 +2,11 @@
 
 import pytest
 
-from teamwire import sender
-from teamwire.agent import downloads, housekeeping
-from teamwire.agent.life import Life
-from teamwire.guard import Guard
-from teamwire.journal import Journal
+from teamwire.handoffs import sender
+from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper import cleanup, courier
+from teamwire.keeper.results import Life
 from teamwire.protocol import budgets
 from teamwire.protocol.records import Turn
 from tests.simulation import World
@@ -42,7 +42,7 @@ def test_a_short_simulation_loses_nothing(tmp_path):
 
 
 def test_a_sweep_in_every_round_loses_and_doubles_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(housekeeping, "HOUR", 0)
+    monkeypatch.setattr(cleanup, "HOUR", 0)
     faults = World(tmp_path, seed=2, size=3).run(handoffs=25)
     assert {kind: cases for kind, cases in faults.items() if cases} == {}
 
@@ -57,14 +57,14 @@ def forget_the_turn(sender, turn_id, request_id, usual=sender.Sender.current_tur
 
 
 def run_on_the_opening(team, item):
-    return downloads.Fetched(item.text, "")
+    return courier.Fetched(item.text, "")
 
 
 BREAKS = {
     "admitted twice": (Guard, "_check_tracked", admit_anyway),
     "lost their task": (sender.Sender, "current_turn", forget_the_turn),
     "loops not held": (budgets, "is_spent", lambda *_: False),
-    "run on a fragment": (downloads, "_try_fetch", run_on_the_opening),
+    "run on a fragment": (courier, "_try_fetch", run_on_the_opening),
     "run when cancelled": (Journal, "cancel", lambda *_: None),
     "called failed": (Life, "is_in", lambda *_: False),
 }

@@ -6,7 +6,7 @@ import pytest
 
 import relay_guard
 import send_to_agent
-from teamwire.protocol import slips
+from teamwire.protocol import phrases
 from tests.keepers import ask, finish, last_lines
 from tests.teams import PERSON
 
@@ -275,8 +275,8 @@ def test_only_a_teammate_that_an_answer_names_is_ever_found_in_it():
     found = set()
     for _ in range(2000):
         answer = "".join(choose.choices(pieces, k=choose.randrange(8)))
-        anywhere = slips.teammates_addressed(answer, {"@pine": "pine"}.get, is_result=False)
-        at_opening = slips.teammates_addressed(answer, {"@pine": "pine"}.get, is_result=True)
+        anywhere = phrases.teammates_addressed(answer, {"@pine": "pine"}.get, is_result=False)
+        at_opening = phrases.teammates_addressed(answer, {"@pine": "pine"}.get, is_result=True)
         assert set(at_opening) <= set(anywhere) and all(f"@{name}" in answer for name in anywhere)
         found.add((bool(at_opening), bool(anywhere)))
     assert len(found) == 3

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import requests
 
-from teamwire.demo.discord import FakeDiscord, Permission
+from teamwire.testing.discord import FakeDiscord, Permission
 from tests.standins.discord_gateway import IDENTIFY, MESSAGE_CONTENT, DiscordGateway
 
 

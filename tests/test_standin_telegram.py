@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from teamwire.demo.telegram import MAX_DOWNLOAD, FakeTelegram
-from teamwire.demo.telegram_text import entity_text, render
+from teamwire.testing.telegram import MAX_DOWNLOAD, FakeTelegram
+from teamwire.testing.telegram_text import entity_text, render
 from tests.hermes import wait_until
 
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 import requests
 
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
 from tests.hermes import IS_NEWER, Gateway, gateways, needs_hermes, stock_home, wait_until
 from tests.standins.discord_gateway import DiscordGateway
 from tests.standins.model import FakeModel, ToolCall

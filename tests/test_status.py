@@ -13,7 +13,7 @@ import pytest
 
 from rate_limit import RateLimiter
 from send_to_agent import Team, send
-from teamwire.pacing.peeking import peek_at
+from teamwire.pacing.queues import peek_at
 from tests.hermes import wait_until
 from tests.running_site import running_site
 from tests.teams import PERSON, ROOT

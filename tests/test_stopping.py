@@ -6,7 +6,7 @@ from pathlib import Path
 
 STOPPED_IN_A_FINALIZER = """
 import signal, time
-from teamwire.core.stopping import interrupt_on
+from teamwire.core.processes import interrupt_on
 
 class Garbage:
     def __del__(self):

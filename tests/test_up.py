@@ -8,10 +8,9 @@ import sys
 
 import pytest
 
-from teamwire.hosts.runner import Launch
-from teamwire.operator import supervisor
-from teamwire.operator.logs import Log
-from teamwire.setup import locks
+from teamwire.operator import locks, supervisor
+from teamwire.operator.commands.logs import Log
+from teamwire.operator.hosts.interface import Launch
 from tests.hermes import merge_config, wait_until
 from tests.teams import ROOT
 

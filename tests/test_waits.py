@@ -7,7 +7,7 @@ import pytest
 
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
-from teamwire.posting import post_message, take_slots
+from teamwire.handoffs.posting import post_message, take_slots
 from teamwire.protocol.records import PERSON, Kind, Sent
 
 HOUR = 3600

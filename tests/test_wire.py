@@ -11,11 +11,10 @@ import pytest
 import relay_guard
 from teamwire.core.team import Team
 from teamwire.core.text import split, units
-from teamwire.demo.telegram_text import render
 from teamwire.platforms.registry import poster_for
-from teamwire.protocol.envelope import read_envelope
-from teamwire.protocol.packing import pack_message
+from teamwire.protocol.envelope import pack_message, read_envelope
 from teamwire.protocol.records import Sent
+from teamwire.testing.telegram_text import render
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
 PIECES = [

@@ -7,8 +7,8 @@ import pytest
 
 from teamwire.core.store import Store
 from teamwire.core.team import Team
-from teamwire.guard import Guard
-from teamwire.posting import post_message
+from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.posting import post_message
 from tests.keepers import Keepers
 from tests.simulation import Killed
 
@@ -64,7 +64,7 @@ def test_an_attempt_is_counted_before_it_is_posted(team, monkeypatch):
     crew = Keepers(team, monkeypatch)
     crew.pine.up = False
     crew.oak.send("pine", "build it")
-    with mock.patch("teamwire.agent.courier.post_message", post_and_die), pytest.raises(Killed):
+    with mock.patch("teamwire.keeper.courier.post_message", post_and_die), pytest.raises(Killed):
         crew.wait(70)
     crew.oak.restart()
     crew.wait(30)

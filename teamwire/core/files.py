@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from pathlib import Path
 from typing import IO
@@ -57,3 +58,10 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
         with contextlib.suppress(FileNotFoundError):  # another process is pruning it
             return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
     return []
+
+
+# The marks around our part of SOUL.md. The Hermes plugin needs them too, so they stand alone.
+
+BEGIN = "<!-- teamwire:begin (apply rewrites this block; write your own text outside it) -->"
+END = "<!-- teamwire:end -->"
+BLOCK = re.compile(r"<!-- teamwire:begin\b.*?<!-- teamwire:end -->", re.DOTALL)

@@ -1,4 +1,4 @@
-"""Running another program with a time limit, and seeing what is left of it."""
+"""Other programs: running one with a time limit, finding what is left of it, and stopping."""
 
 import contextlib
 import os
@@ -6,9 +6,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
+
+# --- Running another program with a time limit, and seeing what is left of it ---
 
 SECONDS_TO_STOP = 3
 
@@ -138,3 +142,77 @@ def end_of(file: IO[bytes], most_bytes: int) -> bytes:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - most_bytes))
     return file.read(min(size, most_bytes))
+
+
+# Finding processes by a variable that they inherit, wherever they move. It needs /proc.
+#
+# The tether imports this for every turn, so it imports little.
+
+RUN_VARIABLE = "TEAMWIRE_RUN_ID"  # on all that one run of a listener's program starts
+MOST_SWEEPS = 5
+
+
+def carriers(variable: str) -> dict[int, dict[str, str]]:
+    """The live processes that were started with this variable, and the environment of each."""
+    wanted = f"\0{variable}=".encode()
+    found = {}
+    for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else []):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            if wanted in b"\0" + (environment := file.read()):
+                entries = (entry.partition("=") for entry in os.fsdecode(environment).split("\0"))
+                found[int(pid)] = {name: value for name, _, value in entries}
+    found.pop(os.getpid(), None)
+    return found
+
+
+def processes_of_run(run_id: str) -> set[int]:
+    return {pid for pid, found in carriers(RUN_VARIABLE).items() if found[RUN_VARIABLE] == run_id}
+
+
+def end_all(find: Callable[[], Collection[int]]) -> None:
+    """It looks again, since one may have started another meanwhile."""
+    ended: set[int] = set()
+    for _ in range(MOST_SWEEPS):
+        if not (pids := set(find()) - ended):
+            return
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        ended |= pids
+
+
+def shed(variable: str) -> None:
+    """Be no carrier. /proc shows the memory that a process began with, so that is erased too."""
+    if variable in os.environ:
+        with suppress(ImportError, OSError, TypeError):  # no ctypes, or no C library
+            import ctypes
+
+            getenv = ctypes.CDLL(None).getenv
+            getenv.restype = ctypes.c_void_p
+            if value_at := getenv(variable.encode()):
+                ctypes.memset(value_at - len(variable) - 1, ord("_"), 1)
+        del os.environ[variable]
+
+
+# --- Makes a signal stop a program as Ctrl+C does, so that its clean-up runs ---
+
+SECONDS_TO_LEAVE_A_FINALIZER = 0.05
+
+
+def interrupt_on(*stops: signal.Signals) -> None:
+    """From now on, these and SIGTERM raise KeyboardInterrupt in the main thread."""
+    for stop in stops:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finalizer, and the program would run on."""
+    if lost.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(lost)
+        return
+    again = threading.Timer(SECONDS_TO_LEAVE_A_FINALIZER, os.kill, [os.getpid(), signal.SIGTERM])
+    again.daemon = True
+    again.start()

@@ -1,5 +1,6 @@
 """The one reader of agents.env: its syntax, every default, and what numbers and paths mean."""
 
+import argparse
 import io
 import os
 import re
@@ -158,3 +159,14 @@ class Settings:
         """The present name of each agent that was renamed, by each name that it has had."""
         names = [name.lower() for name in self.items("TEAM_AGENTS")]
         return {old.lower(): name for name in names for old in self.items(f"{name}_FORMERLY")}
+
+
+# --- The options that every script of a team has ---
+
+
+def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
+    parser.add_argument(
+        "--env", metavar="FILE", help="default: $AGENTS_ENV, else agents.env beside this script"
+    )
+    parser.add_argument("--as", dest="me", metavar="NAME", help="stands in for AGENT_NAME")
+    parser.add_argument("--version", action="version", version=version)

@@ -11,13 +11,13 @@ from rich.live import Live
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
+from teamwire.core.processes import interrupt_on
 from teamwire.core.settings import DEFAULTS
-from teamwire.core.stopping import interrupt_on
 from teamwire.demo import export
 from teamwire.demo.rooms import ROOMS
 from teamwire.demo.sides import Guarded, Unguarded
 from teamwire.demo.view import View
-from teamwire.setup.edits import check_writable
+from teamwire.operator.home.edits import check_writable
 
 FRAME_SECONDS = 0.12
 ROWS_AROUND_CHATS = 12

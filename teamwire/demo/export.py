@@ -8,8 +8,8 @@ from pathlib import Path
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import write_whole
 from teamwire.core.settings import read_env
-from teamwire.demo.loopback import Json
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.loopback import Json
+from teamwire.testing.telegram import FakeTelegram
 
 ROSTER = "agents.env"
 ROSTER_HEADING = "# The demo's team, without its tokens.\n"

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
-from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.export import chat_export
-from teamwire.demo.loopback import Json
 from teamwire.demo.scripted_model import STORIES
-from teamwire.demo.telegram import FakeTelegram
 from teamwire.protocol.commands import task_of
 from teamwire.protocol.envelope import read_envelope
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.loopback import Json
+from teamwire.testing.telegram import FakeTelegram
 
 PERSON_ID = 42
 PERSON = "you"

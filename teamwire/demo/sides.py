@@ -14,14 +14,14 @@ from teamwire.core.errors import TeamError
 from teamwire.core.processes import run_program
 from teamwire.demo import scripted_model
 from teamwire.demo.rooms import PERSON, PERSON_ID, Room, Said
-from teamwire.operator.bundle import SOURCE
+from teamwire.operator.home.contents import SOURCE
 
 TURNS_PER_AGENT = 15  # sets the cap on the unguarded team
 QUIET_SECONDS = 2
 PATIENCE_SECONDS = 180
 POLL_SECONDS = 0.05
 BARE_PYTHON = (sys.executable, "-IS", "-X", "utf8")  # with no packages but those that apply copied
-LISTENER = "scripts/lib/teamwire/hosts/command/listener.py"  # in an agent's home
+LISTENER = "scripts/lib/teamwire/listener/main.py"  # in an agent's home
 
 
 def own_environment(home: Path) -> dict[str, str]:
@@ -71,14 +71,15 @@ class Guarded:
             yield
 
     def is_over(self) -> bool:
-        """True once the person has the answer and the team has stayed silent since."""
+        """True once the person has the answer and its card, and all has been silent since."""
         self._check_health()
         activity = self.turns, self.room.transcript()
         if activity != self._activity:
             self._activity = activity
             self._active_at = time.monotonic()
         is_quiet = time.monotonic() > self._active_at + QUIET_SECONDS
-        return is_quiet and self.room.has_ending()
+        has_card = any(said.is_card and "Done in" in said.text for said in activity[1])
+        return is_quiet and has_card and self.room.has_ending()
 
     def _write_team_file(self) -> None:
         story = self.room.story

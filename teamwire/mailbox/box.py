@@ -12,10 +12,10 @@ from teamwire.core.secrets import redact, secret_in
 from teamwire.core.settings import WORDS_FOR_YES, Settings, read_env
 from teamwire.core.team import own_secrets
 from teamwire.mailbox.disk import MailFiles
-from teamwire.mailbox.front_matter import LARGEST_BODY
-from teamwire.mailbox.git import GitFailure
+from teamwire.mailbox.git import GitFailure, GitRemote
 from teamwire.mailbox.letters import (
     AGENT,
+    LARGEST_BODY,
     STATUSES,
     Letter,
     advanced,
@@ -25,7 +25,6 @@ from teamwire.mailbox.letters import (
     parse_letter,
     whole_number,
 )
-from teamwire.mailbox.remote import GitRemote
 from teamwire.mailbox.words import PROTOCOL, listed, name_list
 
 DEFAULT_ROOT = "agent-comms"

@@ -8,12 +8,10 @@ import sys
 from functools import partial
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.processes import run_program
-from teamwire.core.stopping import interrupt_on
+from teamwire.core.processes import interrupt_on, run_program
 from teamwire.core.text import read_input
 from teamwire.mailbox.box import Mailbox, sent_words
-from teamwire.mailbox.front_matter import BOM, LARGEST_FILE, lines_of
-from teamwire.mailbox.letters import Letter, utc_timestamp
+from teamwire.mailbox.letters import BOM, LARGEST_FILE, Letter, lines_of, utc_timestamp
 from teamwire.mailbox.watcher import MOST_ATTEMPTS, Watcher
 from teamwire.mailbox.words import headline, name_list
 

@@ -12,8 +12,14 @@ from typing import TypedDict
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import make_private, write_whole
 from teamwire.core.secrets import redact
-from teamwire.mailbox.front_matter import LARGEST_FILE, BrokenLetter
-from teamwire.mailbox.letters import AGENT, Letter, advanced, parse_letter
+from teamwire.mailbox.letters import (
+    AGENT,
+    LARGEST_FILE,
+    BrokenLetter,
+    Letter,
+    advanced,
+    parse_letter,
+)
 
 FOLDER = re.compile(rf"({AGENT})-(?:out|in)box", re.IGNORECASE)
 LETTER_NAME = re.compile(r"[^./\\\n][^/\\\n]*\.md", re.IGNORECASE)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
-from teamwire.mailbox.front_matter import BrokenLetter
-from teamwire.mailbox.letters import Letter
+from teamwire.mailbox.letters import BrokenLetter, Letter
 
 MOST_LISTED = 20
 PROTOCOL = """\

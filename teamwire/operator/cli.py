@@ -17,39 +17,33 @@ from typing import NoReturn
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
 from teamwire.core.version import VERSION
-from teamwire.operator import invocation
-from teamwire.setup import notebook
+from teamwire.operator import invocation, notebook
 
 COMMANDS = {
-    "init": ("teamwire.operator.init", "write a team file, from the bots' tokens"),
-    "apply": ("teamwire.operator.apply", "set up every agent's home from the team file"),
-    "add": ("teamwire.operator.add", "add an agent to the team, and set it up"),
-    "rename": ("teamwire.operator.rename", "rename an agent, keeping its home and its open work"),
-    "up": ("teamwire.operator.up", "apply, start this machine's agents, and keep them running"),
-    "down": ("teamwire.operator.down", "stop this machine's agents"),
-    "logs": ("teamwire.operator.logs", "show the agents' logs"),
-    "check": (
-        "teamwire.operator.check.command",
-        "say what is right and wrong with each agent, and the fix",
-    ),
-    "status": (
-        "teamwire.operator.status.command",
-        "show each task's handoffs, the budgets, a pause and the pacer",
-    ),
-    "pause": ("teamwire.operator.pause", "hold all messages between agents"),
-    "resume": ("teamwire.operator.pause", "lift a pause, and release all that is held"),
-    "cancel": ("teamwire.operator.cancel", "end a task, and all that was asked for it"),
-    "remove": ("teamwire.operator.remove", "undo what apply did in the agents' homes"),
-    "listen": (
-        "teamwire.operator.listen",
-        "be one agent of the team, with any command to do its work",
-    ),
-    "proxy": ("teamwire.operator.proxy", "make any program's model calls wait in the queue"),
-    "report": (
-        "teamwire.operator.report.command",
-        "explain an exported chat: loops, storms and lost handoffs",
-    ),
-    "demo": ("teamwire.demo.command", "watch a team at work, beside the same team unguarded"),
+    "init": "write a team file, from the bots' tokens",
+    "apply": "set up every agent's home from the team file",
+    "add": "add an agent to the team, and set it up",
+    "rename": "rename an agent, keeping its home and its open work",
+    "up": "apply, start this machine's agents, and keep them running",
+    "down": "stop this machine's agents",
+    "logs": "show the agents' logs",
+    "check": "say what is right and wrong with each agent, and the fix",
+    "status": "show each task's handoffs, the budgets, a pause and the pacer",
+    "pause": "hold all messages between agents",
+    "resume": "lift a pause, and release all that is held",
+    "cancel": "end a task, and all that was asked for it",
+    "remove": "undo what apply did in the agents' homes",
+    "listen": "be one agent of the team, with any command to do its work",
+    "proxy": "make any program's model calls wait in the queue",
+    "report": "explain an exported chat: loops, storms and lost handoffs",
+    "demo": "watch a team at work, beside the same team unguarded",
+}
+MODULES = {  # of those that have no file of their name in commands/
+    "resume": "teamwire.operator.commands.pause",
+    "check": "teamwire.operator.check.command",
+    "status": "teamwire.operator.status.command",
+    "report": "teamwire.report.command",
+    "demo": "teamwire.demo.command",
 }
 WORK_WITHOUT_A_TEAM = ("init", "demo", "report", "proxy")
 ENV_HELP = (
@@ -79,12 +73,12 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"teamwire {VERSION}")
     parser.add_argument("--env", metavar="FILE", help=ENV_HELP)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (module_name, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         sentence = f"{summary[0].upper()}{summary[1:]}."
         command = commands.add_parser(name, help=summary, description=sentence)
         command.add_argument("--env", metavar="FILE", default=argparse.SUPPRESS, help=ENV_HELP)
         if name == chosen:
-            module = import_module(module_name)
+            module = import_module(MODULES.get(name, f"teamwire.operator.commands.{name}"))
             command.set_defaults(run=module.run)
             if hasattr(module, "add_arguments"):
                 module.add_arguments(command)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from teamwire.hosts.setups import host_problems
-from teamwire.platforms.setup import PlatformSetup
-from teamwire.platforms.setups import SETUPS
-from teamwire.setup.team_problems import name_problems, team_problems
-from teamwire.setup.teamfile import TeamFile
+from teamwire.operator.hosts.registry import host_problems
+from teamwire.operator.platforms.discord import DiscordSetup
+from teamwire.operator.platforms.interface import PlatformSetup
+from teamwire.operator.platforms.telegram import TelegramSetup
+from teamwire.operator.team_problems import name_problems, team_problems
+from teamwire.operator.teamfile import TeamFile
 
 
 def load_team(path: Path) -> tuple[TeamFile, PlatformSetup]:
@@ -22,3 +23,11 @@ def checked(team: TeamFile) -> PlatformSetup:
     platform = SETUPS[team.platform](team)
     team.refuse([*platform.problems(), *team_problems(team), *host_problems(team)])
     return platform
+
+
+# --- The operator's role on each platform. It is apart from registry.py, which agents load ---
+
+SETUPS: dict[str, type[PlatformSetup]] = {
+    "telegram": TelegramSetup,
+    "discord": DiscordSetup,
+}

@@ -4,12 +4,12 @@ import time
 
 from teamwire.core.errors import TeamError
 from teamwire.core.team import Team
-from teamwire.guard import Guard
-from teamwire.posting import LONGEST_WAIT, post_message
+from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.posting import LONGEST_WAIT, post_message
+from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.operator.words import listed
 from teamwire.protocol.commands import signature
 from teamwire.protocol.records import Kind, Sent
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
-from teamwire.setup.words import listed
 
 POSTERS = 2  # because a bot never receives its own messages
 MOST_FAILURES = 3

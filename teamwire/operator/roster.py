@@ -10,12 +10,12 @@ from pathlib import Path
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import split_list
-from teamwire.hosts.setups import HOSTS
-from teamwire.operator.asking import answer
-from teamwire.platforms.setup import PlatformSetup
-from teamwire.setup.documents import TextFile
-from teamwire.setup.team_problems import name_problems
-from teamwire.setup.teamfile import DEFAULT_HOST, ROLES, TeamFile
+from teamwire.operator.home.documents import TextFile
+from teamwire.operator.hosts.registry import HOSTS
+from teamwire.operator.platforms.interface import PlatformSetup
+from teamwire.operator.team_problems import name_problems
+from teamwire.operator.teamfile import DEFAULT_HOST, ROLES, TeamFile
+from teamwire.operator.terminal import answer
 
 # The words in a name that suggest each role.
 ROLE_WORDS = {

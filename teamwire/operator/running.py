@@ -1,17 +1,22 @@
-"""What `up`, `down` and `logs` share: the agents meant, their runners, and a way to speak."""
+"""This machine's agents: which are meant, what runs them, and how each stands."""
 
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts.runner import Runner
-from teamwire.hosts.setups import by_host
+from teamwire.handoffs.journal import live_keeper
+from teamwire.operator import locks
+from teamwire.operator.hosts.interface import Runner
+from teamwire.operator.hosts.registry import by_host, host_of
 from teamwire.operator.invocation import as_typed
-from teamwire.setup import locks
-from teamwire.setup.teamfile import Agent, TeamFile
-from teamwire.setup.words import harmless
+from teamwire.operator.residents import find_resident
+from teamwire.operator.teamfile import Agent, TeamFile
+from teamwire.operator.words import harmless
+
+# --- What `up`, `down` and `logs` share: the agents meant, their runners, and a way to speak ---
 
 
 def chosen(team: TeamFile, names: Sequence[str]) -> list[Agent]:
@@ -56,3 +61,35 @@ def show(line: str) -> None:
         print(harmless(line), flush=True)
     except OSError:  # the terminal or the pipe is gone, and there are still processes to look after
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+# --- How an agent on this machine stands, by its keeper and by its host ---
+
+Standing = Literal["full", "fallback", "frozen", "stopped", "disconnected", "down"]
+GATED = ("full", "fallback")
+
+
+def standing_of(agent: Agent) -> Standing:
+    resident = find_resident(agent)
+    if not resident:
+        return "down"
+    keeper_runs = resident.keeper_runs()
+    if keeper_runs and not live_keeper(resident.store):
+        return "frozen"
+    outage, _ = host_of(agent).outage(resident)  # a keeper may outlive its bot's connection
+    if outage:
+        return outage
+    if not keeper_runs:
+        return "down"
+    return "full" if resident.keeper_mark.get("gate") == "full" else "fallback"
+
+
+def runs_as_listener(agent: Agent) -> bool:
+    resident = find_resident(agent)
+    return bool(resident and host_of(agent).is_listener(resident))
+
+
+def has_run_here(agent: Agent) -> bool:
+    """A home proves nothing, since `apply` makes every home unless it is given names."""
+    resident = find_resident(agent)
+    return bool(resident and resident.has_had_keeper) or host_of(agent).has_run(agent)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from teamwire.core.files import open_private
-from teamwire.hosts.runner import UP_LOCK, UP_LOG, Runner
-from teamwire.setup import locks
+from teamwire.operator import locks
+from teamwire.operator.hosts.interface import UP_LOCK, UP_LOG, Runner
 
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 60.0

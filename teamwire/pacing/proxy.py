@@ -1,11 +1,4 @@
-"""A base URL on loopback at which any program's model calls wait their turn in the queue.
-
-    with Proxy("https://api.openai.com/v1", Account(queue, clear_command, tell)) as proxy:
-        ...  # give proxy.url to the program
-
-Nothing of a request or an answer is logged or kept, except that a hold names its model and bears
-the start of a hash of its key.
-"""
+"""A base URL on loopback at which any program's model calls wait their turn in the queue."""
 
 from __future__ import annotations
 
@@ -13,25 +6,194 @@ import json
 import logging
 import math
 import re
+import selectors
 import socket
+import ssl
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from email.message import Message
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse
+from http.client import (
+    HTTP_PORT,
+    HTTPS_PORT,
+    HTTPConnection,
+    HTTPException,
+    HTTPResponse,
+    HTTPSConnection,
+)
 from http.server import BaseHTTPRequestHandler
+from io import BufferedIOBase
 from itertools import chain
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from teamwire.core.errors import ConfigError
-from teamwire.pacing.callers import BadRequest, has_hung_up, key_of, read_body
 from teamwire.pacing.calls import Account, Call, OnHold, model_of
 from teamwire.pacing.hints import LONGEST_BODY, Hint, hint_in_events, read_hint
-from teamwire.pacing.upstream import Link, Upstream
+
+# The one address that a proxy forwards to, and a connection to it that another thread can cut.
+
+CONNECT_SECONDS = 30
+PLAIN_URL = r"(?i:https?)://([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[\da-fA-F:.]+\])(:\d+)?(/[!-~]*)?"
+
+
+class Upstream:
+    """Raises ConfigError for a URL that will not do, without quoting it: it may hold a key."""
+
+    def __init__(self, url: str) -> None:
+        problem = ConfigError(
+            "The provider's address is not a base URL. Give one such as "
+            "https://api.openai.com/v1, with no login, key or query in it."
+        )
+        if not re.fullmatch(PLAIN_URL, url, re.ASCII) or re.search("[?#]", url):
+            raise problem
+        try:
+            parts = urlsplit(url)
+            self.port = parts.port or (HTTPS_PORT if parts.scheme == "https" else HTTP_PORT)
+        except ValueError:
+            raise problem from None
+        self.host = parts.hostname or ""
+        self.prefix = parts.path.rstrip("/")
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+
+    def path_for(self, target: str) -> str | None:
+        """None if a request's target names another address, or climbs out of this one."""
+        segments = re.split(r"[/\\;]", unquote(target.partition("?")[0]))
+        if not re.fullmatch("/[!-~]*", target) or ".." in segments:
+            return None
+        return self.prefix + target
+
+    def connection(self) -> HTTPConnection:
+        if self._tls:
+            return HTTPSConnection(self.host, self.port, timeout=CONNECT_SECONDS, context=self._tls)
+        return HTTPConnection(self.host, self.port, timeout=CONNECT_SECONDS)
+
+
+class Link:
+    """A connection that is kept between calls, since a handshake costs more than all the rest."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._connection = upstream.connection()
+        self._socket: socket.socket | None = None
+        self.is_cut = False
+
+    def open(self) -> None:
+        if self._connection.sock and has_input(self._connection.sock):
+            self._connection.close()  # between calls, input means that the other end has closed
+        if not self._connection.sock:
+            self._connection.connect()
+            self._socket = self._connection.sock
+            self._connection.sock.settimeout(None)  # how long to wait is for the caller to say
+
+    def send(
+        self, method: str, path: str, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> HTTPResponse:
+        """Asks for an answer that is not compressed, so that a refusal can be read."""
+        if self.is_cut:
+            raise ConnectionAbortedError
+        self._connection.putrequest(method, path)
+        for name, value in headers:
+            self._connection.putheader(name, value)
+        if body or method == "POST":
+            self._connection.putheader("Content-Length", str(len(body)))
+        self._connection.endheaders(body)
+        return self._connection.getresponse()
+
+    def cut(self) -> None:
+        """Ends the call, and wakes the thread that waits for its answer."""
+        self.is_cut = True
+        if self._socket:
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def has_input(connection: socket.socket) -> bool:
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+# --- A proxy's side towards the program that calls it: a request's body and key, and a hang-up ---
+
+LARGEST_BODY = 100_000_000
+LONGEST_LINE = 1000
+NAME_OF_A_KEY = re.compile(r"authorization|(.*api.?|\$)?key|.*(auth|access).?token", re.IGNORECASE)
+
+
+class BadRequest(Exception):
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def read_body(headers: Message, source: BufferedIOBase) -> bytes:
+    encodings = [value.lower() for value in headers.get_all("Transfer-Encoding", [])]
+    if encodings == ["chunked"]:
+        return _read_chunks(source)
+    length = ",".join(headers.get_all("Content-Length", ["0"])).strip()
+    if encodings or not re.fullmatch("[0-9]{1,20}", length):
+        raise BadRequest("The request's length is unclear. Send one Content-Length, or chunks.")
+    return _read(source, int(length), LARGEST_BODY)
+
+
+def _read_chunks(source: BufferedIOBase) -> bytes:
+    body = bytearray()
+    while size := _chunk_size(source):
+        body += _read(source, size, LARGEST_BODY - len(body))
+        source.readline(LONGEST_LINE)
+    while source.readline(LONGEST_LINE).strip():
+        pass  # trailers
+    return bytes(body)
+
+
+def _chunk_size(source: BufferedIOBase) -> int:
+    size = re.fullmatch(rb"([0-9a-fA-F]{1,16})(;.*)?\r?\n", source.readline(LONGEST_LINE))
+    if not size:
+        raise BadRequest("The request's chunks are garbled. Send it again.")
+    return int(size[1], 16)
+
+
+def _read(source: BufferedIOBase, length: int, room: int) -> bytes:
+    if length > room:
+        raise BadRequest(
+            f"The request is over {LARGEST_BODY // 1_000_000} MB. Send less.",
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        )
+    data = source.read(length)
+    if len(data) < length:
+        raise BadRequest("The request broke off. Send it again.")
+    return data
+
+
+def key_of(headers: Message, query: str) -> str:
+    """Whatever tells the provider who pays, be it in a header or in the address."""
+    fields = [*headers.items(), *parse_qsl(query)]
+    keys = {str(value) for name, value in fields if NAME_OF_A_KEY.fullmatch(name)}
+    return " ".join(sorted({key.removeprefix("Bearer ") for key in keys}))
+
+
+def has_hung_up(caller: socket.socket) -> bool:
+    """No other thread may be reading from it."""
+    try:
+        return has_input(caller) and not caller.recv(1, socket.MSG_PEEK)
+    except OSError:
+        return True
+
+
+# A base URL on loopback at which any program's model calls wait their turn in the queue.
+#
+#     with Proxy("https://api.openai.com/v1", Account(queue, clear_command, tell)) as proxy:
+#         ...  # give proxy.url to the program
+#
+# Nothing of a request or an answer is logged or kept, except that a hold names its model and bears
+# the start of a hash of its key.
 
 log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import shlex
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
 import rate_limit
-from rate_limit import BadRate, Queue, RateLimiter
+from rate_limit import BadRate, Line, Queue, RateLimiter, RateLimitError, Status, uptime
 from teamwire.core.settings import DEFAULTS, setting_name
-from teamwire.pacing.redis_queue import RedisQueue, redis_queue
+from teamwire.pacing.redis_queue import TIMEOUT, RedisQueue, redis_queue
 
 LONGEST_LABEL = 40
 
@@ -75,3 +76,44 @@ def clear_command(queue: Queue) -> str:
     if isinstance(queue, RedisQueue):
         return shlex.join(["redis-cli", "DEL", queue.key])
     return shlex.join([sys.executable, rate_limit.__file__, "clear", "--file", queue.name])
+
+
+# --- A look at a queue that changes nothing in it, for `check` and `status` ---
+
+
+def peek_at(queue: Queue, redis_url: str) -> Status:
+    """`queue.status()` without its write. Raises RateLimitError if the queue cannot be read."""
+    if isinstance(queue, RedisQueue):
+        return _line_in_redis(queue, redis_url).status(queue.interval)
+    return _line_in_file(queue).status(queue.interval)
+
+
+def _line_in_file(queue: Queue) -> Line:
+    try:
+        saved = Path(f"{queue.name}.queue").read_bytes()
+    except FileNotFoundError:
+        saved = b""
+    except OSError as error:
+        raise RateLimitError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return Line.load(saved, time.time(), uptime())
+
+
+def _line_in_redis(queue: RedisQueue, url: str) -> Line:
+    try:
+        from redis import Redis, RedisError
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+    except ImportError:
+        raise RateLimitError(f"Cannot read {queue.name} without the redis package.") from None
+    try:
+        options = {
+            "socket_timeout": TIMEOUT,
+            "socket_connect_timeout": TIMEOUT,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        with Redis.from_url(url, **options) as client:
+            saved, (seconds, microseconds) = client.pipeline().get(queue.key).time().execute()
+    except (RedisError, OSError, TypeError, ValueError) as error:  # its text may quote the password
+        raise RateLimitError(f"Cannot reach {queue.name} ({type(error).__name__}).") from None
+    now = seconds + microseconds / 1e6
+    return Line.load(saved or b"", now, now)

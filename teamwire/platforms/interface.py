@@ -15,11 +15,9 @@ from teamwire.core.store import Record
 from teamwire.core.team import Team, bot_of
 from teamwire.core.text import digest, split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
-from teamwire.platforms.mentions import without_mentions
 from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
-from teamwire.protocol.addressing import LONGEST_TEXT, Incoming
-from teamwire.protocol.envelope import WAKING_KINDS, write_envelopes
-from teamwire.protocol.packing import Limits, Upload
+from teamwire.protocol.addressing import LONGEST_TEXT, Incoming, break_mentions
+from teamwire.protocol.envelope import WAKING_KINDS, Limits, Upload, write_envelopes
 from teamwire.protocol.people import texts_for_person
 from teamwire.protocol.records import Sent
 
@@ -258,3 +256,22 @@ class Downloader(Platform):
         if isinstance(stated_size, int) and len(content) < stated_size:
             raise DownloadFailed(f"only {len(content)} of its {stated_size} bytes came")
         return content
+
+
+# --- Keeps an agent's ordinary posts from waking its teammates ---
+
+
+def without_mentions(team: Team, text: str) -> str:
+    names_by_id = {team.bot_id(name): name for name in team.names}
+    usernames = {team.get(f"{name}_USERNAME").lstrip("@").lower() for name in team.names}
+    return break_mentions(text, names_by_id, usernames)
+
+
+# The team's commands as a bot's menu offers them: one word each, since a tap sends only that.
+
+MENU = {
+    "team_status": "Show what the team is doing",
+    "team_pause": "Hold the messages between agents",
+    "team_resume": "Go on with what was held",
+    "team_cancel": "Cancel a task",
+}

@@ -3,16 +3,12 @@
 from collections.abc import Callable
 
 from teamwire.core.team import Team
-from teamwire.platforms.discord.download import DiscordDownloader
-from teamwire.platforms.discord.edit import DiscordEditor
+from teamwire.platforms.discord.bot import DiscordDownloader, DiscordEditor, DiscordPoster
 from teamwire.platforms.discord.poll import DiscordPoller
-from teamwire.platforms.discord.post import DiscordPoster
 from teamwire.platforms.discord.read import DiscordReader
 from teamwire.platforms.interface import Downloader, Editor, Poller, Poster, Reader
-from teamwire.platforms.telegram.download import TelegramDownloader
-from teamwire.platforms.telegram.edit import TelegramEditor
+from teamwire.platforms.telegram.bot import TelegramDownloader, TelegramEditor, TelegramPoster
 from teamwire.platforms.telegram.poll import TelegramPoller
-from teamwire.platforms.telegram.post import TelegramPoster
 from teamwire.platforms.telegram.read import TelegramReader
 
 POSTERS: dict[str, Callable[[Team], Poster]] = {

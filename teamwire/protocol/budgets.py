@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from teamwire.protocol.clock import SLACK
-from teamwire.protocol.records import Counters, Hold, Received, State
+from teamwire.protocol.records import SLACK, Counters, Hold, Received, State
 
 HOUR = 3600
 DAY = 24 * HOUR

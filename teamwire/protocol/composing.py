@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.text import digest, random_id
-from teamwire.protocol.courtesy import is_question
-from teamwire.protocol.homes import inherit_home
+from teamwire.protocol.phrases import is_question
 from teamwire.protocol.records import Kind, Received, Sent, Turn, key_of
+from teamwire.protocol.turns import inherit_home
 
 
 class Intent(StrEnum):

@@ -1,10 +1,16 @@
-"""The text on the wire: writing a message's header, and reading one."""
+"""The text on the wire: a message's header, and how a long message is split and joined."""
 
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from teamwire.core.text import split
-from teamwire.protocol.records import Envelope, Kind, Sent
+from teamwire.core.errors import DownloadFailed
+from teamwire.core.text import clip, split
+from teamwire.protocol.records import Envelope, Kind, Parts, Received, Sent
+from teamwire.protocol.wording import missing_part_remark
+
+# --- The text on the wire: writing a message's header, and reading one ---
 
 REF_FIELDS: tuple[str, ...] = (
     "task",
@@ -120,3 +126,128 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for name in REF_FIELDS:
         setattr(envelope, name, fields.get(name, ""))
+
+
+# --- Fitting any text and files into what a platform carries unchanged ---
+
+Upload = tuple[str, bytes]  # a file's name and content
+TEXT_FILE = "message.txt"
+HEADER_ROOM = 330  # units that the longest header takes
+# Platforms cut and clean any other name of a file.
+PLAIN_FILE_NAME = r"(?=.{1,64}$)(?!.*\.[^.]{17,}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
+
+
+class Limits(NamedTuple):
+    text_room: int  # units in one post, beside the header
+    caption_room: int  # the same for a post with a file
+    most_parts: int
+    largest_file: int  # what the peer's bot can download
+    altered: str  # a pattern for the characters that the platform drops or changes
+
+
+class Packed(NamedTuple):
+    text: str
+    body: str = ""  # what the upload is: text, file or zip
+    upload: Upload | None = None
+    file_names: Sequence[str] = ()  # for a person
+
+
+def arrives_unchanged(text: str, limits: Limits, room: int, most_parts: int) -> bool:
+    if len(text) > room * most_parts or re.search(limits.altered, text):
+        return False
+    pieces = split(text, room)
+    tails_fit = all(re.fullmatch("[snt]{0,24}", tail_of(piece)) for piece in pieces)
+    return len(pieces) <= most_parts and tails_fit
+
+
+def pack_message(text: str, files: Sequence[Upload], limits: Limits) -> Packed:
+    """One unit: a text, and at most one file, which carries what the chat would not."""
+    if not files and arrives_unchanged(text, limits, limits.text_room, limits.most_parts):
+        return Packed(text)
+    is_one_plain_file = len(files) == 1 and re.fullmatch(PLAIN_FILE_NAME, files[0][0])
+    if is_one_plain_file and arrives_unchanged(text, limits, limits.caption_room, 1):
+        return Packed(text, "file", files[0])
+    opening = re.sub(limits.altered, " ", clip(text, limits.caption_room // 2)).rstrip()
+    if not files:
+        return Packed(opening, "text", (TEXT_FILE, text.encode()))
+    return Packed(opening, "zip", ("message.zip", zipped(text, files)))
+
+
+def zipped(text: str, files: Sequence[Upload]) -> bytes:
+    import zipfile  # slow to import, and seldom needed
+
+    bundle = io.BytesIO()
+    with zipfile.ZipFile(bundle, "w") as archive:
+        archive.writestr(TEXT_FILE, text)
+        for number, (name, content) in enumerate(files, 1):
+            encodable_name = name.encode(errors="replace").decode()
+            archive.writestr(f"{number}/{encodable_name}", content)
+    return bundle.getvalue()
+
+
+def unpack_files(body: str, files: list[Upload], limit: int) -> tuple[bytes | None, list[Upload]]:
+    """The whole text, if it travelled in the file, and the attachments."""
+    if body and not files:
+        raise DownloadFailed("the message came without its file")
+    if body == "text":
+        return files[0][1], []
+    if body != "zip":
+        return None, files
+    try:
+        return _unzipped(files[0][1], limit)
+    except DownloadFailed:
+        raise
+    except Exception:  # zipfile and each of its decompressors have errors of their own
+        raise DownloadFailed("it is damaged") from None
+
+
+def _unzipped(bundle: bytes, limit: int) -> tuple[bytes, list[Upload]]:
+    import zipfile
+
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise DownloadFailed("it unpacks to more than a message may hold")
+        members = [member for member in archive.infolist() if member.filename != TEXT_FILE]
+        attachments = [(member.filename, archive.read(member)) for member in members]
+        return archive.read(TEXT_FILE), attachments
+
+
+# --- Joining a message that comes in several posts ---
+
+MOST_PARTS = 20
+SERIES_SECONDS = 600  # for which hand-written parts may belong together
+
+
+def has_valid_part(item: Received) -> bool:
+    return bool(item.part) and 1 <= item.part[0] <= item.part[1] <= MOST_PARTS
+
+
+def lift_part_label(item: Received) -> None:
+    """A hand-written "Part 2/3" may stand in the content, and not in the header."""
+    label = PART.search(item.text[:200])
+    if label and not item.part:
+        item.part = [int(label[1]), int(label[2])]
+        item.text = item.text[: label.start()] + item.text[label.end() :]
+
+
+def series_key(item: Received, kept: Sequence[Parts], now: float) -> str:
+    """A hand-written part has no id. It joins its sender's latest series that lacks its number."""
+    number, total = item.part
+    prefix = f"parts.{item.sender}.{total}."
+    for series in reversed(kept):
+        is_recent = series.at > now - SERIES_SECONDS
+        if is_recent and series.key.startswith(prefix) and str(number) not in series.pieces:
+            return series.key
+    return prefix + item.message_id
+
+
+def is_complete(series: Parts, total: int) -> bool:
+    return all(str(number) in series.pieces for number in range(1, total + 1))
+
+
+def joined_text(series: Parts, item: Received) -> str:
+    """Our own parts join exactly, and hand-written ones as lines. A gap is pointed out."""
+    total = item.part[1]
+    joint = "\n" if item.kind == Kind.NONE else ""
+    numbers = range(1, total + 1)
+    return joint.join(series.pieces.get(str(n), missing_part_remark(n, total)) for n in numbers)

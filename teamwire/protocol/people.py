@@ -9,8 +9,15 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.text import clip, split, units
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.composing import Intent
-from teamwire.protocol.envelope import MENTION, read_envelope
-from teamwire.protocol.packing import TEXT_FILE, Limits, Packed, Upload, zipped
+from teamwire.protocol.envelope import (
+    MENTION,
+    TEXT_FILE,
+    Limits,
+    Packed,
+    Upload,
+    read_envelope,
+    zipped,
+)
 from teamwire.protocol.records import PERSON, Kind, Received, Sent, Turn, key_of
 
 MOST_POSTS_OF_TEXT = 3  # a longer text goes as a file

@@ -7,11 +7,10 @@ import re
 from collections.abc import Sequence
 
 from teamwire.core.store import Record
-from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.addressing import GOES_ON, Incoming
 from teamwire.protocol.commands import order_in
 from teamwire.protocol.envelope import MENTION
 from teamwire.protocol.records import Pieces, Received
-from teamwire.protocol.showing import GOES_ON
 
 LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
 WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come

@@ -1,12 +1,22 @@
 """Which message gets a turn, whom that turn serves, and what is owed when it ends."""
 
+import re
 from collections.abc import Sequence
 
+from teamwire.core.errors import ConfigError
 from teamwire.core.text import digest
-from teamwire.protocol.clock import still_waits
-from teamwire.protocol.homes import inherit_home
+from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Kind, Received, Sent, State, Turn, key_of
+from teamwire.protocol.records import (
+    Kind,
+    Message,
+    Received,
+    Sent,
+    State,
+    Turn,
+    key_of,
+    still_waits,
+)
 
 MOST_STARTS = 4  # a message that kills its agent every time must not do so for ever
 FETCHES_IN_PLACE = 3
@@ -106,3 +116,58 @@ def restart_delay(item: Received, interrupted: bool, repeat_seconds: float) -> f
         return 0
     repeat_times = 0.5 if interrupted else 2.0 ** (item.starts - 1)
     return repeat_times * repeat_seconds
+
+
+# Where a task began, and who began it. Every request and every turn of the task carries that.
+
+
+def fingerprint_of(message: Incoming) -> str:
+    """A person's private chats with two bots have one id, and may number their messages alike."""
+    mark = digest(message.chat, message.id)
+    return digest(mark, message.numbered_by) if message.numbered_by else mark
+
+
+def task_begun_by(message: Incoming) -> str:
+    """The id of a person's task. In the group, every agent works out the same."""
+    return fingerprint_of(message)[:8]
+
+
+def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+    for name in "home", "person", "home_chat", "owns_task":
+        if value := getattr(source, name):
+            setattr(heir, name, value)
+
+
+# Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
+
+TURN_VARIABLE = "TEAMWIRE_TURN"
+
+
+def mark_of(turn: Turn) -> str:
+    """The variable's value. It holds the task too, which so outlasts the turn's record."""
+    return f"{turn.id}.{turn.task}"
+
+
+def marked_turn(mark: str) -> Turn:
+    """As much of a turn as its mark tells. Anything that is no mark stands for no turn."""
+    found = re.fullmatch(r"(\w{1,32})\.(\w{1,32})", mark, re.ASCII)
+    return Turn(id=found[1], task=found[2]) if found else Turn()
+
+
+def ended_key(turn_id: str) -> str:
+    """Of the closed record that a turn leaves, for the work that it started."""
+    return f"turn.{turn_id}"
+
+
+def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Turn:
+    """For a sender with no mark: the turn that it names, or else the only one that runs."""
+    candidates = [turn for turn in running if turn_id in ("", turn.id)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if names_request or not (running or turn_id):
+        return Turn()
+    choices = "; ".join(f"--turn {turn.id} if you are {turn.about}" for turn in running)
+    raise ConfigError(
+        "cannot tell which of your running turns this is. "
+        f"Run it again with {choices or '--turn new'}."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
-from teamwire.protocol.consent import asks_consent
+from teamwire.protocol.phrases import asks_consent
 from teamwire.protocol.records import Kind, Note, Received, Sent, Status
 
 NEXT_STEPS = {

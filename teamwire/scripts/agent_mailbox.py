@@ -22,8 +22,7 @@ from teamwire.core.files import write_whole
 from teamwire.core.version import VERSION, script_version
 from teamwire.mailbox.box import Mailbox, sent_words
 from teamwire.mailbox.commands import do_join, do_list, do_read, do_send, do_watch, without_dashes
-from teamwire.mailbox.front_matter import BrokenLetter, lines_of
-from teamwire.mailbox.letters import whole_number
+from teamwire.mailbox.letters import BrokenLetter, lines_of, whole_number
 from teamwire.mailbox.words import failure_words, name_list
 
 # The first two are for programs, and the rest for mailbox_mcp.py.

@@ -21,13 +21,13 @@ from typing import IO
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.secrets import redact
+from teamwire.core.settings import add_team_options
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.version import script_version
-from teamwire.guard import Guard
+from teamwire.handoffs.guard import Guard
 from teamwire.protocol.pieces import WAIT_FOR_PIECE
 from teamwire.protocol.records import Kind, Message, State
-from teamwire.scripts._options import add_team_options
 
 __all__ = ["Guard", "Team"]
 

@@ -21,18 +21,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from teamwire.attachments import within_limit
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.settings import add_team_options
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import decode_text, read_input
 from teamwire.core.version import script_version
-from teamwire.forwarding import forward
+from teamwire.handoffs.files import within_limit
+from teamwire.handoffs.sender import NOT_TEXT, describe, forward, peer_named, send, withdraw
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.wording import explain
-from teamwire.scripts._options import add_team_options
-from teamwire.sender import NOT_TEXT, describe, peer_named, send
-from teamwire.withdrawing import withdraw
 
 __all__ = ["Team", "send"]
 

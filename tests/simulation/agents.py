@@ -13,11 +13,11 @@ from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
-from teamwire import forwarding, sender
-from teamwire.agent import keeper
 from teamwire.core.errors import NotDelivered, Refused
 from teamwire.core.team import Team
-from teamwire.protocol.origin import TURN_VARIABLE
+from teamwire.handoffs import sender
+from teamwire.keeper import keeper
+from teamwire.protocol.turns import TURN_VARIABLE
 from tests.simulation.faults import Killed, Machine, message_in
 
 LONGER_THAN_THE_DEADLINE = 4500
@@ -239,7 +239,7 @@ class Agent:
         others = [name for name in self.world.agents if name not in (self.name, item["from"])]
         peer = self._plan(job).choice(others)
         with contextlib.suppress(NotDelivered):
-            self._unless_cancelled(forwarding.forward, self.keeper.team, peer, turn_id=turn["id"])
+            self._unless_cancelled(sender.forward, self.keeper.team, peer, turn_id=turn["id"])
 
     def _answer_early_or_late(self, turn, item, job, luck):
         if luck < 0.4:

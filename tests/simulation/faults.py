@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from teamwire.agent import rest
 from teamwire.core.errors import DownloadFailed, NotDelivered, OutcomeUnknown
 from teamwire.core.store import Store
+from teamwire.keeper import rounds
 from teamwire.platforms.http import Answer, Http
 from teamwire.platforms.interface import Downloader
 
@@ -73,7 +73,7 @@ class Faults:
             (os, "replace", self._killable(stamp_and_replace, lambda draft, path: path)),
             (Store, "drop", self._killable(Store.drop, Store.path)),
             (Store, "needs_lock", False),  # all agents take turns in one thread
-            (rest, "change_stamp", lambda path: self._changes[path]),
+            (rounds, "change_stamp", lambda path: self._changes[path]),
             (Http, "post", lambda http, url, **options: self._post(url, **options)),
             (Downloader, "download", lambda downloader, file: self._download(file)),
         ]

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.testing.telegram import FakeTelegram
 from tests.simulation.agents import BUDGET, LONGER_THAN_THE_DEADLINE, Agent
 from tests.simulation.faults import HOUR, Faults
 from tests.simulation.ledger import Ledger

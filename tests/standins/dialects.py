@@ -8,7 +8,7 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from teamwire.demo.loopback import Response
+from teamwire.testing.loopback import Response
 
 MODEL_NAME = "fake-model"
 USAGE = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import WSMsgType, web
 
-from teamwire.demo.discord_guild import OWNER_ID
+from teamwire.testing.discord_guild import OWNER_ID
 
 DISPATCH, HEARTBEAT, IDENTIFY, RESUME, INVALID_SESSION, HELLO, HEARTBEAT_ACK = 0, 1, 2, 6, 9, 10, 11
 BAD_TOKEN, DISALLOWED_INTENT, UNKNOWN_ERROR = 4004, 4014, 4000

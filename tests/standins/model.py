@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 
-from teamwire.demo.loopback import LoopbackService, Response
+from teamwire.testing.loopback import LoopbackService, Response
 from tests.standins.dialects import DIALECTS, MODEL_NAME, ToolCall, text_of
 
 KEY_PREFIX = "key-of-"  # Hermes takes a key as short as "oak" for no key at all

@@ -2,29 +2,32 @@
 
 import argparse
 import shlex
+import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
 
 from teamwire.core.errors import ConfigError
-from teamwire.hosts.command.listener import seconds
-from teamwire.hosts.setups import by_host
-from teamwire.operator.apply import PARALLEL_CALLS
-from teamwire.operator.check import home, pacers, paths, process, view
-from teamwire.operator.check.probes import Prober
+from teamwire.listener.main import seconds
+from teamwire.operator import notebook
+from teamwire.operator.check import home, pacers, probes, process
+from teamwire.operator.check.probes import Cell, Probe, Prober, cell_of
+from teamwire.operator.commands.apply import PARALLEL_CALLS
+from teamwire.operator.findings import Finding, fault, guarded, ok, warning
+from teamwire.operator.home.plan import SetupRecord
+from teamwire.operator.hosts.registry import by_host
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.loading import load_team
+from teamwire.operator.platforms.interface import PlatformSetup
+from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 from teamwire.operator.terminal import open_console
-from teamwire.platforms.setup import PlatformSetup
-from teamwire.setup import notebook
-from teamwire.setup.findings import Finding, fault, guarded, ok, warning
-from teamwire.setup.record import SetupRecord
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent
-from teamwire.setup.words import counted
+from teamwire.operator.words import counted, harmless
 
 DEFAULT_WAIT = 20
 NEEDS_LIVE = (
@@ -56,8 +59,8 @@ def run(args: argparse.Namespace) -> int:
 
     def section(title: str, found: list[Finding]) -> None:
         if found:
-            view.show_heading(console, title)
-            view.show_findings(console, found)
+            show_heading(console, title)
+            show_findings(console, found)
             findings.extend(found)
 
     with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
@@ -72,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         findings += probe_paths(console, Prober(platform, cannot_post, args.wait))
     levels = Counter(finding.level for finding in findings)
     totals = f"{total(levels['fault'], 'fault')}, {total(levels['warning'], 'warning')}"
-    style = view.STYLES["fault" if levels["fault"] else "ok"]
+    style = STYLES["fault" if levels["fault"] else "ok"]
     console.print(f"\n{totals.capitalize()}.", style=style)
     if not args.live:
         console.print(as_typed(NEEDS_LIVE), soft_wrap=not console.is_terminal)
@@ -120,7 +123,7 @@ def examine_team(platform: PlatformSetup) -> Iterator[Finding]:
 
 
 def probe_paths(console: Console, prober: Prober) -> list[Finding]:
-    view.show_heading(console, "Who reaches whom")
+    show_heading(console, "Who reaches whom")
     notes = Console(stderr=True, highlight=False)
     columns = "  Probing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     if not notes.is_terminal:
@@ -130,9 +133,67 @@ def probe_paths(console: Console, prober: Prober) -> list[Finding]:
     with progress:
         task = progress.add_task("")
         prober.run(lambda done, total: progress.update(task, completed=done, total=total))
-    view.show_grid(console, [end.name for end in prober.ends], prober.probes)
-    notebook.note_proven(end.agent.bot_id for end in prober.ends if paths.hears(end, prober.probes))
-    findings = list(paths.examine(prober.ends, prober.probes))
-    findings += paths.examine_files(prober.file_probes)
-    view.show_findings(console, findings)
+    show_grid(console, [end.name for end in prober.ends], prober.probes)
+    notebook.note_proven(
+        end.agent.bot_id for end in prober.ends if probes.hears(end, prober.probes)
+    )
+    findings = list(probes.examine(prober.ends, prober.probes))
+    findings += probes.examine_files(prober.file_probes)
+    show_findings(console, findings)
     return findings
+
+
+# --- Findings and the grid, on a terminal or in a pipe ---
+
+STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+LABELS = {"ok": "ok", "warning": "warn", "fault": "FAULT"}
+MARGIN = 9
+CORNER = "from \\ to"
+
+
+def show_heading(console: Console, title: str) -> None:
+    console.print(f"\n{harmless(title)}", style="bold", soft_wrap=True)
+
+
+def show_findings(console: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        _show(console, LABELS[finding.level], STYLES[finding.level], finding.what)
+        advice, *commands = finding.fix.split("\n")
+        if advice:
+            _show(console, "fix", "cyan", advice)
+        for command in commands:  # never broken, so that it can be pasted
+            line = " " * (MARGIN + 2) + harmless(command).strip()
+            console.print(line, style="cyan", soft_wrap=True)
+
+
+def _show(console: Console, label: str, style: str, text: str) -> None:
+    """One line in a pipe. A terminal gets it wrapped between words, so paths and links survive."""
+    text = harmless(as_typed(text))
+    if console.is_terminal:
+        width = max(console.width - MARGIN, 20)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        text = ("\n" + " " * MARGIN).join(lines)
+    margin = f"  {label}".ljust(MARGIN)
+    console.print(Text.assemble((margin, style), text), soft_wrap=True)
+
+
+def show_grid(console: Console, names: list[str], probes: list[Probe]) -> None:
+    """A row for each sender and a column for each receiver, in tables that fit the width."""
+    cells = {(probe.sender.name, probe.receiver.name): cell_of(probe) for probe in probes}
+    column_width = max(map(len, [CORNER, *names])) + 3
+    per_table = max(1, console.width // column_width - 1)
+    for start in range(0, len(names), per_table):
+        receivers = names[start : start + per_table]
+        columns = [Column(name, justify="right") for name in receivers]
+        table = Table(CORNER, *columns, box=None, padding=(0, 0, 0, 2))
+        for sender in names:
+            row = [_cell_text(cells.get((sender, receiver))) for receiver in receivers]
+            table.add_row(sender, *row)
+        console.print(table)
+    legend = {cell.word: cell.meaning for cell in cells.values() if cell.meaning}
+    for word, meaning in legend.items():
+        console.print(f"  {word}: {meaning}", style="dim", soft_wrap=True)
+
+
+def _cell_text(cell: Cell | None) -> Text:
+    return Text(cell.word, STYLES[cell.level]) if cell else Text("-", "dim")

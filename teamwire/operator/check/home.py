@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from teamwire.core.processes import run_program
-from teamwire.hosts.setups import host_of, set_jobs
-from teamwire.operator.plan import plan_home
-from teamwire.platforms.setup import PlatformSetup
-from teamwire.setup.drift import ASIDE, Edit, find_drift
-from teamwire.setup.findings import APPLY, Finding, fault, or_ok, warning
-from teamwire.setup.record import RECORD
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent
-from teamwire.setup.words import listed
+from teamwire.operator.findings import APPLY, Finding, fault, or_ok, warning
+from teamwire.operator.home.contents import plan_home
+from teamwire.operator.home.drift import ASIDE, Edit, find_drift
+from teamwire.operator.home.plan import RECORD
+from teamwire.operator.hosts.registry import host_of, set_jobs
+from teamwire.operator.platforms.interface import PlatformSetup
+from teamwire.operator.teamfile import OWN_SETTINGS, Agent
+from teamwire.operator.words import listed
 
 TRIAL_SECONDS = 60
 TRIAL_ARGUMENTS = ("--dry-run", "--note", "--turn", "new", "check")

@@ -10,12 +10,11 @@ from pathlib import Path
 from rate_limit import LONG_COOLDOWN, HoldStatus, LockBusy, Queue, RateLimiter, RateLimitError, lock
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import read_env
-from teamwire.hosts.setups import host_of
-from teamwire.pacing.peeking import peek_at
-from teamwire.pacing.queues import clear_command, queue_for
-from teamwire.setup.findings import Finding, fault, ok, warning
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
-from teamwire.setup.words import duration, listed
+from teamwire.operator.findings import Finding, fault, ok, warning
+from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.operator.words import duration, listed
+from teamwire.pacing.queues import clear_command, peek_at, queue_for
 
 FIX_FILE = "Fix that, or set TEAM_RATE_FILE and apply again."
 FIX_REDIS = "Start Redis, or correct TEAM_REDIS_URL and apply again."

@@ -2,24 +2,28 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from teamwire.agent.probes import PROBE_FILE
 from teamwire.core.errors import TeamError
 from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
-from teamwire.hosts.setups import host_of
-from teamwire.operator.state import GATED, has_run_here, standing_of
-from teamwire.platforms.setup import PlatformSetup
+from teamwire.handoffs.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
+from teamwire.keeper.followup import FETCHED, NOT_FETCHED, PROBE_FILE
+from teamwire.operator.findings import Finding, fault, ok, warning
+from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.loading import SETUPS
+from teamwire.operator.platforms.interface import PlatformSetup
+from teamwire.operator.residents import Resident, find_resident
+from teamwire.operator.running import GATED, has_run_here, standing_of
+from teamwire.operator.teamfile import Agent
+from teamwire.operator.words import listed
 from teamwire.platforms.waits import wait_left
-from teamwire.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Kind, Sent, key_of
-from teamwire.setup.residents import Resident, find_resident
-from teamwire.setup.teamfile import Agent
 
 TICK = 1  # second; Telegram wants no more than a post in each
 SHARE = 2 / 3  # of a bot's posts in a minute; the rest is left for its work
@@ -215,3 +219,116 @@ class Prober:
         key = key_of(Kind.ECHO, probe.receiver.name, probe.sender.name, probe.id)
         resident = probe.receiver.resident
         return bool(resident and resident.store.load("outbox", key))
+
+
+# --- What became of the probes: a word for each cell of the grid, and why some failed ---
+
+RECEIVERS = "<receivers>"  # stands for their names, until like findings are joined
+
+
+class Cell(NamedTuple):
+    word: str
+    level: str
+    meaning: str
+
+
+def cell_of(probe: Probe) -> Cell:
+    if probe.round_trip is not None:
+        return Cell(f"{probe.round_trip:.2f} s", "ok", "")
+    if probe.heard:
+        return Cell("heard", "ok", "it arrived, but no echo was seen to reach the sender")
+    if probe.skipped:
+        return Cell("skipped", "warning", "no probe was sent")
+    if probe.refusal:
+        return Cell("refused", "fault", "the probe could not be posted")
+    if probe.receiver.down:
+        return Cell("down", "fault", "posted, but the receiver is not running")
+    if probe.visible:
+        return Cell("silent", "fault", "posted, and no sign that it arrived")
+    return Cell("unseen", "warning", "posted, but neither end runs on this machine")
+
+
+def examine(ends: list[End], probes: list[Probe]) -> Iterator[Finding]:
+    for end in ends:
+        if end.excuse:
+            yield warning(f"{end.name} was not probed: {end.excuse}.")
+    paths: dict[Finding, list[Probe]] = defaultdict(list)
+    for probe in probes:
+        if not (probe.heard or probe.skipped):
+            paths[_cause(probe, probes)].append(probe)
+    for cause, failed in paths.items():
+        names = [f"{probe.sender.name} to {probe.receiver.name}" for probe in failed]
+        yield cause._replace(what=f"From {listed(names)}: {cause.what}")
+    proven = sum(probe.heard for probe in probes)
+    if proven:
+        yield ok(f"{proven} of {len(probes)} paths are proven.")
+    elif probes and not any(cause.level == "fault" for cause in paths):
+        yield fault(
+            "No path could be proven.",
+            "Start the agents with the full gate, and run this where one of them is.",
+        )
+
+
+def examine_files(probes: list[Probe]) -> Iterator[Finding]:
+    """One finding for all the agents whose file had the same fate."""
+    receivers: dict[Finding, list[str]] = defaultdict(list)
+    for probe in probes:
+        receivers[_fate_of_file(probe)].append(probe.receiver.name)
+    for fate, names in receivers.items():
+        yield fate._replace(what=fate.what.replace(RECEIVERS, listed(names), 1))
+
+
+def _fate_of_file(probe: Probe) -> Finding:
+    if probe.refusal:
+        return fault(f"{probe.sender.name} could not post a file for {RECEIVERS}: {probe.refusal}")
+    if not probe.heard:
+        return fault(
+            f"A probe with a file was posted for {RECEIVERS}, with no sign that it arrived.",
+            "Probe again, with a longer --wait.",
+        )
+    if probe.status == FETCHED:
+        return ok(f"Files reach {RECEIVERS}.")
+    if probe.status == NOT_FETCHED:
+        return fault(f"No file or long text reaches {RECEIVERS}: {probe.reason}.")
+    return warning(
+        f"Whether files reach {RECEIVERS} is not known, since an older Teamwire answered.",
+        "Run apply where that one lives, and restart it.",
+    )
+
+
+def _cause(probe: Probe, probes: list[Probe]) -> Finding:
+    sender, receiver = probe.sender, probe.receiver
+    if probe.refusal:
+        return fault(probe.refusal)
+    if receiver.down:
+        return fault(f"{receiver.name} is not running.", "Start it, and probe again.")
+    if not probe.visible:
+        fix = "Run this where one of them runs, or look in the chat for an echo after each probe."
+        return warning("posted, but whether it arrived cannot be seen from this machine.", fix)
+    if hears(receiver, probes):
+        return fault(
+            f"{receiver.name} hears others, but not this.",
+            f"Probe again. If it stays so, run apply where {receiver.name} lives, and restart it.",
+        )
+    if receiver.listens:
+        return fault(f"{receiver.name} runs, but hears no teammate.", _fix_for_deafness([receiver]))
+    # Only the echo could have shown it, and the sender may have missed that.
+    suspects = [receiver]
+    if sender.listens and not hears(sender, probes):
+        suspects.append(sender)
+    return fault(
+        f"no echo came from {receiver.name}, which does not run on this machine.",
+        "Start it, or run check where it lives. If it runs there, it is deaf. "
+        f"{_fix_for_deafness(suspects)}",
+    )
+
+
+def hears(end: End, probes: list[Probe]) -> bool:
+    heard_a_probe = any(probe.receiver is end and probe.heard for probe in probes)
+    heard_an_echo = any(probe.sender is end and probe.round_trip is not None for probe in probes)
+    return heard_a_probe or heard_an_echo
+
+
+def _fix_for_deafness(ends: list[End]) -> str:
+    team = ends[0].agent.team
+    return SETUPS[team.platform](team).fix_for_deafness([end.agent for end in ends])

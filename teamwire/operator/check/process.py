@@ -4,15 +4,14 @@ import os
 import time
 from collections.abc import Iterator
 
-from teamwire.agent.faults import lasting_faults
-from teamwire.hosts.setups import host_of
-from teamwire.operator.running import up_process
-from teamwire.operator.state import GATED, has_run_here, runs_as_listener, standing_of
+from teamwire.keeper.rounds import lasting_faults
+from teamwire.operator.findings import ON_ANOTHER_HERMES, Finding, fault, ok, warning
+from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.residents import Resident, find_resident
+from teamwire.operator.running import GATED, has_run_here, runs_as_listener, standing_of, up_process
+from teamwire.operator.teamfile import Agent
+from teamwire.operator.words import duration, listed, one_line
 from teamwire.protocol.records import State
-from teamwire.setup.findings import ON_ANOTHER_HERMES, Finding, fault, ok, warning
-from teamwire.setup.residents import Resident, find_resident
-from teamwire.setup.teamfile import Agent
-from teamwire.setup.words import duration, listed, one_line
 
 LONGEST_FINDING = 600  # it may quote the host's log
 RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."

@@ -13,8 +13,8 @@ from rich.text import Text
 from teamwire.core.store import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
+from teamwire.operator.team_problems import read_team
 from teamwire.operator.terminal import open_console
-from teamwire.setup.team_problems import read_team
 
 REFRESH_SECONDS = 2
 

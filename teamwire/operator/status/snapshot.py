@@ -1,28 +1,34 @@
 """The team at one moment, as the data that `status --json` prints and the view draws."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from rate_limit import Queue, RateLimitError
-from teamwire.agent.faults import lasting_faults
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.settings import read_env
 from teamwire.core.store import Record, Store
-from teamwire.hosts.setups import host_of
-from teamwire.journal import Journal
-from teamwire.operator.state import GATED, standing_of
-from teamwire.operator.status.boards import Boards, add_handoffs
-from teamwire.operator.status.handoffs import Handoff, tasks_in
-from teamwire.operator.status.history import history_of
-from teamwire.operator.status.messages import MessageReader, Messages
-from teamwire.operator.status.tasks import EXCERPT, choose_tasks, describe_task
-from teamwire.pacing.peeking import peek_at
-from teamwire.pacing.queues import queue_for
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.board.tasks import Task
+from teamwire.keeper.rounds import lasting_faults
+from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.residents import Resident, find_resident
+from teamwire.operator.running import GATED, standing_of
+from teamwire.operator.status.handoffs import (
+    UNFINISHED,
+    Handoff,
+    MessageReader,
+    Messages,
+    Standing,
+    in_tree_order,
+    tasks_in,
+)
+from teamwire.operator.status.history import Boards, add_handoffs, history_of
+from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
+from teamwire.operator.words import one_line
+from teamwire.pacing.queues import peek_at, queue_for
 from teamwire.protocol.budgets import HOUR, wakes_within
 from teamwire.protocol.records import Counters
-from teamwire.setup.residents import Resident, find_resident
-from teamwire.setup.teamfile import OWN_SETTINGS, Agent, TeamFile
-from teamwire.setup.words import one_line
 
 FORMAT = 1
 
@@ -147,4 +153,83 @@ def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Rec
         "wakes_this_hour": len(wakes_within(counters, HOUR, time.time())),
         "hourly_cap": resident.settings.hourly_cap,
         "damaged": [str(path) for path in sorted(resident.store.damaged)],
+    }
+
+
+# The tasks in a snapshot: which are shown, and each as the data that `status --json` prints.
+
+RECENT_TASKS = 5
+EXCERPT = 120
+
+
+def choose_tasks(tasks: Mapping[str, list[Handoff]], every_task: bool) -> list[str]:
+    """Unfinished tasks, then finished ones; of each, the latest first."""
+    unfinished = []
+    finished = []
+    for task in sorted(tasks, key=lambda task: -_last_at(tasks[task])):
+        if _most_pressing(tasks[task]) or not tasks[task]:
+            unfinished.append(task)
+        else:
+            finished.append(task)
+    return unfinished + (finished if every_task else finished[:RECENT_TASKS])
+
+
+def describe_task(
+    task: str, handoffs: list[Handoff], counters: Mapping[str, Counters], known: Task | None
+) -> Record:
+    """`counters` are each agent's, by its name. `known` is what a board here has of the task."""
+    tree = list(in_tree_order(handoffs))
+    # The last root gives the outcome, since an earlier failure may have been made good.
+    roots = [handoff.standing for depth, handoff in tree if depth == 0] or [Standing.DONE]
+    outcome = Standing.OPEN if known and (known.owners_work or known.waiting) else roots[-1]
+    rows = [_describe_handoff(handoff, depth) for depth, handoff in tree]
+    return {
+        "id": task,
+        "state": str(_most_pressing(handoffs) or outcome),
+        "age": max((row["age"] for row in rows), default=_age(known.began_at) if known else 0),
+        "wakes": {name: own.tasks[task] for name, own in counters.items() if task in own.tasks},
+        "handoffs": rows,
+        **_describe_known(known or Task(task)),
+    }
+
+
+def _describe_known(task: Task) -> Record:
+    return {
+        "title": one_line(task.words, EXCERPT),
+        "owner": task.owner,
+        "cancelled": task.is_cancelled,
+        "waiting": task.waiting,
+        "usage": {
+            agent: {"calls": sums[0], "tokens": sums[1]} for agent, sums in task.usage.items()
+        },
+    }
+
+
+def _age(moment: float) -> int:
+    return max(0, int(time.time() - moment))
+
+
+def _last_at(handoffs: list[Handoff]) -> float:
+    """A task with no handoff is listed only while its owner is at work on it."""
+    return max((handoff.last_at for handoff in handoffs), default=time.time())
+
+
+def _most_pressing(handoffs: list[Handoff]) -> Standing | None:
+    """None if all are finished."""
+    standings = {handoff.standing for handoff in handoffs}
+    return next((standing for standing in UNFINISHED if standing in standings), None)
+
+
+def _describe_handoff(handoff: Handoff, depth: int) -> Record:
+    request = handoff.request
+    return {
+        "id": request.id,
+        "parent": request.parent or None,
+        "depth": depth,
+        "from": request.sender,
+        "to": request.receiver,
+        "state": str(handoff.standing),
+        "detail": handoff.detail,
+        "age": _age(request.at),
+        "text": one_line(request.text, EXCERPT),
     }

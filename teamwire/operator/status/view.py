@@ -7,7 +7,7 @@ from rich.text import Text
 
 from teamwire.core.store import Record
 from teamwire.operator.invocation import as_typed
-from teamwire.setup.words import counted, duration, harmless
+from teamwire.operator.words import counted, duration, harmless
 
 STYLES = {
     "open": "cyan",

@@ -1,1 +1,0 @@
-"""The board: every task as one keeper sees it, and the cards, status and files drawn from that."""

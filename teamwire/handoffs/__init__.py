@@ -1,0 +1,1 @@
+"""One message's way out, through the sender, and its way in, through the guard."""

@@ -1,0 +1,281 @@
+"""The inbox: admits whole messages, holds them past a limit, and releases them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from teamwire.core.files import write_whole
+from teamwire.core.store import Record
+from teamwire.core.text import digest
+from teamwire.handoffs.journal import Journal
+from teamwire.protocol.budgets import (
+    Budget,
+    count_failure,
+    count_wakes,
+    is_released_by,
+    note_told,
+    reason_to_hold,
+    renew,
+)
+from teamwire.protocol.commands import subjects_of
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.pieces import joined_updates
+from teamwire.protocol.records import (
+    Cancel,
+    Counters,
+    Hold,
+    Kind,
+    Note,
+    Received,
+    Sent,
+    State,
+    Stored,
+    Turn,
+    key_of,
+)
+from teamwire.protocol.turns import ending_of, inherit_home, served_by
+from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
+from teamwire.protocol.wording import briefing_without_keeper, notes_in_file_remark, text_of_notes
+
+LOCK_SECONDS = 20
+LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
+TIDY_SECONDS = 60
+
+
+class Inbox:
+    """Shared by the guard and the keeper. Whoever changes it holds `locked()`."""
+
+    def __init__(self, journal: Journal, me: str, budget: Budget) -> None:
+        self.journal = journal
+        self.me = me
+        self.budget = budget
+        self._lock: contextlib.AbstractContextManager[object] | None = None
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Excludes other threads and processes. Its holder may take it again."""
+        store = self.journal.store
+        if not store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
+
+            store.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(store.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Admitting ---
+
+    def admit(self, item: Received) -> None:
+        """Record a teammate's message as queued or held, tied to the request that it answers."""
+        journal = self.journal
+        now = journal.clock()
+        counters = journal.counters()
+        if item.kind == Kind.NONE:
+            identify_untracked(item, journal.awaited(item.sender))
+        item.receiver = self.me
+        item.key = item.key or key_of(item.kind, item.sender, self.me, item.id)
+        item.at = now
+        item.task = item.task or counters.untracked_task
+        item.order = max(counters.order + 0.001, now)
+        origin = journal.find(Sent, origin_key(item))
+        tie_to_origin(item, origin)
+        item.held = self._count_or_hold(item, counters)
+
+        journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
+        if origin and item.kind == Kind.RESULT:
+            journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
+        counters.order = item.order
+        journal.save(counters)
+
+    def _count_or_hold(self, item: Received, counters: Counters) -> Hold:
+        if self.journal.cancel_of(item):  # it will wake nobody
+            return Hold.NONE
+        paused = self.journal.paused()
+        if item.is_from_person:
+            return Hold.NONE
+        if item.kind == Kind.OVERDUE:
+            return count_failure(counters, item.task, self.budget, paused)
+        hold = reason_to_hold(counters, item.task, self.budget, paused, item.at)
+        count_wakes(counters, [] if hold else [item.task], self.budget, item.at)
+        return hold
+
+    def admit_person(self, item: Received) -> None:
+        """A person is never held, and never counted."""
+        if not self.journal.find(Received, item.key):
+            item.held = Hold.NONE
+            item.order = self.journal.clock()
+            self.journal.apply(item, Event.ADMITTED)
+
+    def admit_answer(self, answer: Received) -> bool:
+        """Each further reply to a question is one more result. False for one that I have had."""
+        first = self.journal.find(Received, answer.key)
+        if first and first.message_id != answer.message_id:
+            answer.key += f"_m{answer.message_id}"
+        if self.journal.find(Received, answer.key):
+            return False
+        self.admit(answer)
+        return True
+
+    def extend(self, key: str, more: Received, joint: str) -> bool:
+        """Add a piece to a person's message. False if that no longer waits for its first turn."""
+        item = self.journal.load(Received, key) if key else None
+        if not item or item.state != State.QUEUED or item.starts:
+            return False
+        if item.message_id != more.message_id:  # or I was killed just after adding it
+            item.message_id = more.message_id
+            item.text += joint + more.text.removeprefix(more.context)
+            item.files = [*item.files, *more.files]
+            item.updates = joined_updates(item.updates, more)
+            item.fetched = item.fetched and not more.files
+            item.not_before = more.not_before
+            self.journal.save(item)
+        return True
+
+    def renew_untracked_task(self, persons_task: str) -> None:
+        """Untracked messages share one task, and so one budget, until a person speaks."""
+        counters = self.journal.counters()
+        if counters.untracked_task not in counters.tasks:
+            return
+        with self.locked():
+            counters = self.journal.counters()
+            counters.untracked_task = f"u{persons_task}"
+            self.journal.save(counters)
+
+    # --- Holding ---
+
+    def pause(self, by_host: bool = False) -> None:
+        pause: Record = {"key": "paused", "at": self.journal.clock()}
+        if by_host:
+            pause["by_host"] = True
+        self.journal.store.save("", pause)
+
+    def resume(self, subject: str = "") -> list[Received]:
+        released = self.release(subject)
+        self.journal.store.drop("", "paused")
+        return released
+
+    def release(self, subject: str = "") -> list[Received]:
+        """Renew the limits, and queue what is held: for one subject, or for all."""
+        now = self.journal.clock()
+        released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
+        counters = self.journal.counters()
+        renew(counters, subject, now)
+        tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
+        count_wakes(counters, tasks, self.budget, now)
+        self.journal.save(counters)
+        for item in released:
+            item.held = Hold.NONE
+            self.journal.apply(item, Event.RELEASED)
+        return released
+
+    def mark_told(self, subject: str) -> None:
+        """People have heard of this hold, from me or from a teammate."""
+        with self.locked():
+            counters = self.journal.counters()
+            note_told(counters, subject, self.journal.clock())
+            self.journal.save(counters)
+
+    def forget_told(self, subject: str) -> None:
+        """It is over, so it is news if it happens again."""
+        with self.locked():
+            counters = self.journal.counters()
+            if counters.told.pop(subject, None):
+                self.journal.save(counters)
+
+    # --- Cancelling ---
+
+    def note_withdrawal(self, note: Received) -> None:
+        """It counts even if the request has yet to come."""
+        if note.scope == "task":
+            self.journal.cancel(Cancel(key=note.task, by="person"))
+        request_key = key_of(Kind.REQUEST, note.sender, self.me, note.cancels)
+        self.journal.cancel(Cancel(key=request_key, by="asker"))
+
+    def cancel_all(self, begun_before: float) -> None:
+        """The order may come late, or twice, and must not catch what began after it."""
+        for work in self.journal.open_work():
+            widest = next(iter(subjects_of(work)), "")
+            if work.at <= begun_before:
+                self.journal.cancel(Cancel(key=widest, by="person", said_to_all=True))
+
+    # --- Notes ---
+
+    def keep_note(self, note: Note) -> None:
+        number = note.part[0] if note.part else ""
+        note.key = key_of(Kind.NOTE, note.sender, self.me, f"{note.id}{number}")
+        note.at = self.journal.clock()
+        if not self.journal.find(Note, note.key):
+            self.journal.save(note)
+
+    def unread_notes(self, wait_for_files: bool) -> list[Note]:
+        notes = self.journal.all(Note)
+        return [note for note in notes if not (wait_for_files and note.awaits_download)]
+
+    @contextlib.contextmanager
+    def taking_notes(self, wait_for_files: bool) -> Iterator[str]:
+        """Teammates' notes since the last turn. They count as read once the block has ended."""
+        notes = self.unread_notes(wait_for_files)
+        text = text_of_notes(notes)
+        if len(text) > LONGEST_NOTES and len(notes) > 1 and self.journal.store.needs_lock:
+            path = self.journal.store.root / "files" / digest(notes[-1].key) / "notes.txt"
+            write_whole(path, text.encode(errors="replace"))
+            text = notes_in_file_remark(len(notes), str(path)) + text_of_notes(notes[-1:])
+        yield text
+        for note in notes:
+            self.journal.close(note)
+
+    # --- After admission ---
+
+    def close_settled(self) -> list[Received]:
+        """Close the requests that have been answered meanwhile. Returns all the rest."""
+        rest = []
+        for item in self.journal.all(Received):
+            if self.journal.is_settled(item):
+                self.journal.apply(item, Event.FINISHED)
+            else:
+                rest.append(item)
+        return rest
+
+    def hand_over(self, items: Sequence[Received]) -> str:
+        """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
+        for item in items:
+            if item.kind != Kind.PERSON:
+                self.journal.apply(item, ending_of(item))
+        counters = self.journal.counters()
+        now = self.journal.clock()
+        if abs(now - counters.tidied) > TIDY_SECONDS:
+            counters.tidied = now
+            self.close_settled()
+        last = items[-1]
+        serves = served_by(last) if len(items) == 1 else ""
+        turn = Turn(task=last.task, serves=serves, channel=last.channel)
+        if len(items) == 1:
+            turn.woken_by = last.to_dict()
+        inherit_home(turn, last)
+        counters.turn = turn.to_dict()
+        self.journal.save(counters)
+        with self.taking_notes(wait_for_files=False) as notes:
+            return notes + "\n\n".join(map(briefing_without_keeper, items))
+
+
+# --- What the guard says of a message ---
+
+
+class Verdict(NamedTuple):
+    action: Literal["wake", "ignore", "hold"]
+    reason: str
+    text: str = ""  # what the model should see
+    about: Record | None = None  # the message as understood: its kind, id, task and so on
+    speaker: str = ""  # teammate, person, bot (not ours), stranger or me
+
+
+def ignored(reason: str, about: Stored | None = None) -> Verdict:
+    return Verdict("ignore", reason, about=about.to_dict() if about else None)
+
+
+def woken(
+    reason: str, items: Sequence[Received], about: Stored, inbox: Inbox, queue: bool
+) -> Verdict:
+    """With `queue`, a keeper starts the turn. Without, this verdict is the turn."""
+    as_admitted = about.to_dict()
+    return Verdict("wake", reason, "" if queue else inbox.hand_over(items), as_admitted)

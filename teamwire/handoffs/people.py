@@ -1,0 +1,227 @@
+"""The guard's half for people: their messages, their answers and their orders."""
+
+import contextlib
+import re
+
+from teamwire.core.store import Record
+from teamwire.core.text import digest
+from teamwire.handoffs.inbox import Inbox, Verdict, ignored, woken
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.commands import TASK_ID, Order, order_in
+from teamwire.protocol.people import answer_in
+from teamwire.protocol.pieces import (
+    WAIT_FOR_FORWARD,
+    WAIT_FOR_PIECE,
+    continues,
+    expects_more,
+    pieces_after,
+    with_earlier,
+)
+from teamwire.protocol.records import Cancel, Kind, Pieces, Received, TeamCommand, key_of
+from teamwire.protocol.turns import fingerprint_of, task_begun_by
+from teamwire.protocol.waking import (
+    ANONYMOUS,
+    ANONYMOUS_TOLD_SECONDS,
+    EDITED,
+    NO_REAL_MENTION,
+    Roster,
+    Speaker,
+    is_recent_edit_for_me,
+    name_without_mention,
+    person_speaks_to_me,
+    seems_for_me,
+    tries_any_agent,
+)
+
+
+class People:
+    def __init__(self, roster: Roster, inbox: Inbox, queue: bool) -> None:
+        self.me = roster.me
+        self.roster = roster
+        self.inbox = inbox
+        self.journal = inbox.journal
+        self.queue = queue
+
+    def check(self, message: Incoming, queue_people: bool, following: Incoming | None) -> Verdict:
+        """For a listed person's message."""
+        with self.inbox.locked():
+            if fingerprint_of(message) in self.journal.seen():
+                return ignored("a repeat", self._item_of(message))
+            if order := order_in(message):
+                return self._check_order(message, order)
+            return self._check_piece(message, queue_people, following)
+
+    def _item_of(self, message: Incoming) -> Received:
+        return Received(
+            kind=Kind.PERSON,
+            id=f"m{message.id}",
+            task=task_begun_by(message),
+            chat=message.chat,
+            channel="" if message.private else message.topic,
+            home="" if message.private else message.topic,
+            home_chat=message.chat if message.private else "",
+            person=message.sender,
+            owns_task=True,
+        )
+
+    # --- Messages and answers ---
+
+    def _check_piece(
+        self, message: Incoming, queue_people: bool, following: Incoming | None
+    ) -> Verdict:
+        """Most messages are their own only piece."""
+        earlier = self.journal.load(Pieces, message.sender)
+        if earlier and continues(earlier, message):
+            message = with_earlier(earlier, message)
+        else:
+            earlier = Pieces()
+        pieces = pieces_after(earlier, message, self._is_for_me(message, earlier))
+        if not pieces.is_for_me:
+            verdict = self._leave_to_others(message, earlier)
+        elif following and continues(pieces, following):
+            verdict = Verdict("hold", "a piece of a message; waiting for the rest")
+        else:
+            verdict, key = self._admit(message, earlier, queue_people)
+            pieces = pieces_after(earlier, message, is_for_me=True, item_key=key)
+        with contextlib.suppress(OSError):  # a full disk must not hold up what is for others
+            self.journal.save(pieces)
+        return verdict
+
+    def _is_for_me(self, message: Incoming, earlier: Pieces) -> bool:
+        if answer := answer_in(message):
+            return answer.receiver == self.me
+        return earlier.is_for_me or person_speaks_to_me(message, self.roster, earlier.has_mention)
+
+    def _leave_to_others(self, message: Incoming, earlier: Pieces) -> Verdict:
+        if answer := answer_in(message):
+            return ignored(f"an answer to {answer.receiver}'s question", answer)
+        item = self._item_of(message)
+        self.inbox.renew_untracked_task(item.task)
+        if seems_for_me(message, self.roster):
+            return ignored("about me, but said to another", item)
+        if not earlier.key and (name := name_without_mention(message, self.roster)):
+            self.journal.remember(fingerprint_of(message))
+            return self._explained(
+                "a name, but no mention", message, NO_REAL_MENTION.format(name=name)
+            )
+        return ignored("not in my topic, and no mention of me")
+
+    def _admit(self, message: Incoming, earlier: Pieces, queue_people: bool) -> tuple[Verdict, str]:
+        """The verdict, and the key of the message that a further piece would join."""
+        answer = answer_in(message)
+        item = answer or self._as_message_for_me(message)
+        if expects_more(message):
+            item.not_before = self.journal.clock() + WAIT_FOR_PIECE
+        elif message.updates:  # such a host would have waited for it too
+            item.not_before = self.journal.clock() + WAIT_FOR_FORWARD
+        if self.inbox.extend(earlier.item, item, earlier.joint):
+            self.journal.remember(fingerprint_of(message))
+            return ignored("added to the message that it goes on from", item), earlier.item
+        verdict = self._admit_answer(answer) if answer else self._admit_message(item, queue_people)
+        self.journal.remember(fingerprint_of(message))
+        return verdict, item.key
+
+    def _as_message_for_me(self, message: Incoming) -> Received:
+        item = self._item_of(message)
+        item.key = key_of(Kind.PERSON, "person", self.me, item.task)
+        item.sender = "person"
+        item.message_id = message.id
+        item.context = message.context
+        item.text = message.context + message.content
+        item.files = message.files
+        item.at = self.journal.clock()
+        if message.updates:
+            item.updates = message.updates
+        return item
+
+    def _admit_message(self, item: Received, queue_people: bool) -> Verdict:
+        if queue_people:
+            self.inbox.admit_person(Received.copy_of(item))
+        self.inbox.renew_untracked_task(item.task)
+        return woken("a person", [item], item, self.inbox, self.queue)
+
+    def _admit_answer(self, answer: Received) -> Verdict:
+        """A keeper starts its turn, as for any result, so the host must not deliver it too."""
+        if not self.inbox.admit_answer(answer):
+            return ignored("a repeat", answer)
+        if self.queue:
+            return ignored("an answer, queued for its turn", answer)
+        return woken("a person's answer", [answer], answer, self.inbox, self.queue)
+
+    # --- What reaches nobody ---
+
+    def check_skipped(self, message: Incoming, speaker: Speaker) -> Verdict | None:
+        """None, unless the chat should hear why it is skipped, or a host must not act on it."""
+        if message.is_service or not (message.in_group or message.private):
+            return None
+        if message.edited:
+            return self._check_edit(message) if speaker == "person" else None
+        if message.anonymous and message.in_group and tries_any_agent(message, self.roster):
+            return self._check_anonymous(message)
+        return None
+
+    def _check_edit(self, message: Incoming) -> Verdict:
+        """Left to itself, Hermes would run the order again."""
+        if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
+            with self.inbox.locked():
+                if (
+                    fingerprint_of(message) not in self.journal.seen()
+                ):  # the edit brought the mention
+                    self.journal.remember(fingerprint_of(message))
+                    return self._explained("an edit", message, EDITED)
+        return ignored("an edit", self._item_of(message))
+
+    def _check_anonymous(self, message: Incoming) -> Verdict:
+        """Only an admin can write in the group's name, and stopping is safe whoever asks."""
+        reason = "from a group or channel, which may be anybody"
+        told_mark = digest("anonymous", message.sender)
+        with self.inbox.locked():
+            seen = self.journal.seen()
+            if fingerprint_of(message) in seen:
+                return ignored("a repeat")
+            if message.sender == message.chat and order_in(message) == Order("pause"):
+                return self._check_order(message, Order("pause"))
+            if 0 <= self.journal.clock() - seen.get(told_mark, 0) < ANONYMOUS_TOLD_SECONDS:
+                return ignored(reason)
+            self.journal.remember(told_mark, fingerprint_of(message))
+            return self._explained(reason, message, ANONYMOUS)
+
+    def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
+        """A keeper answers it as it does a command: one agent for all."""
+        task = task_begun_by(message)
+        command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
+        return ignored(reason, command)
+
+    # --- Orders ---
+
+    def _check_order(self, message: Incoming, order: Order) -> Verdict:
+        verdict = self.obey(order.verb, self._item_of(message).to_dict(), order.subject)
+        self.journal.remember(fingerprint_of(message))
+        return verdict
+
+    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
+        """Carry out pause, resume, or release, which frees one task and lifts no pause.
+
+        A cancel is only recorded. One that names no task is left to the keeper, unless it is the
+        operator's, which means all.
+        """
+        command = TeamCommand.from_dict(about)
+        released = []
+        if verb == "pause":
+            self.inbox.pause()
+        elif verb == "resume":
+            released = self.inbox.resume()
+        elif verb == "release" and task and not self.journal.paused():
+            released = self.inbox.release(task)
+        elif verb == "cancel" and re.fullmatch(TASK_ID, task):
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+        elif verb == "cancel" and not task and command.id.isdecimal():
+            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
+        command.kind = Kind.COMMAND
+        command.subject = task
+        command.verb = verb
+        command.released = [item.id for item in released]
+        if released and not self.queue:
+            reason = f"resumed, releasing {len(released)} held"
+            return woken(reason, released, command, self.inbox, self.queue)
+        return ignored(f"a team command: {verb}", command)

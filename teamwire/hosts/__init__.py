@@ -1,1 +1,0 @@
-"""What runs an agent's turns. Each host is one folder."""

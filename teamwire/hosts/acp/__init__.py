@@ -1,1 +1,0 @@
-"""Any agent that speaks the Agent Client Protocol, under the listener. Start at `agent.py`."""

@@ -1,1 +1,0 @@
-"""The listener, which lets any command be an agent."""

@@ -1,1 +1,0 @@
-"""Hermes: its homes, its gateways and its services."""

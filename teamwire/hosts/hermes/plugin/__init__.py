@@ -1,1 +1,0 @@
-"""All that runs inside a Hermes gateway."""

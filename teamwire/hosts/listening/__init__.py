@@ -1,1 +1,0 @@
-"""What all hosts share whose bot is read by our listener. Start at `program.py`."""

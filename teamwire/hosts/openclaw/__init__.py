@@ -1,1 +1,0 @@
-"""OpenClaw under the listener, through a gateway of the agent's own. Start at `agent.py`."""

@@ -1,0 +1,1 @@
+"""The keeper, which runs beside each agent. It knows no host and no platform."""

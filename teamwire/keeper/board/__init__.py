@@ -1,0 +1,1 @@
+"""Tasks as people see them: cards, `/team status`, cancels and task files."""

@@ -1,0 +1,383 @@
+"""Follows every task, from the envelopes that this agent overhears and from its own records."""
+
+import contextlib
+import copy
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from teamwire.core.store import Record
+from teamwire.core.team import without_tokens
+from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.inbox import Verdict
+from teamwire.keeper.board import rules
+from teamwire.keeper.board.tasks import FOLDER, Handoff, Progress, Task, excerpt, task_key
+from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.protocol.addressing import Incoming, break_mentions
+from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
+from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Unsaid, Usage, key_of
+from teamwire.protocol.turns import task_begun_by
+
+WATCHED = ("sent", "inbox", "turns", "unsaid", "cancelled", "paused.json", "guard.json")
+MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
+MOST_FINISHED = 5
+MOST_REMARKS = 100
+OPENING_MENTIONS = re.compile(rf"\A\s*+(?:{MENTION}[\s,:]*+)++")
+
+
+class Heard(NamedTuple):
+    message: Incoming
+    verdict: Verdict
+    at: float
+
+
+class Board:
+    """Any thread may call it. It takes no other lock and uses no network, so none waits long."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.team = guard.team
+        self.me = guard.me
+        self.roster = guard.roster
+        self.journal = guard.journal
+        self.store = guard.store
+        self._deadline_seconds = self.team.number("TEAM_DEADLINE_SECONDS")
+        self._lock = threading.RLock()
+        self._rest = Rest([self.store.root / name for name in WATCHED])
+        self._unread: deque[Heard] = deque(maxlen=MOST_UNREAD)
+        self._remarks: dict[str, Heard] = {}  # people's words to teammates, by their tasks' ids
+        self._tasks: dict[str, Task] = {}  # the open ones, and those that this round has touched
+        self._saved: dict[str, Record] = {}  # as each of those is on disk
+        self._changed: set[str] = set()
+        self._is_loaded = False
+        self._needs_review = True
+        self._resumed_at = 0.0
+        self.is_paused = False
+        self.has_unposted = False  # a message of mine waits for room in the chat
+
+    # --- Questions. A task that they give is a copy. ---
+
+    def open_tasks(self) -> list[Task]:
+        """Oldest first: those with an open handoff, and mine while I work on them."""
+        with self._lock:
+            self.catch_up()
+            return sorted(copy.deepcopy(list(self._tasks.values())), key=lambda task: task.began_at)
+
+    def find(self, task_id: str) -> Task | None:
+        """A task, whether open or finished."""
+        with self._lock:
+            self.catch_up()
+            return self.as_last_seen(task_id)
+
+    def as_last_seen(self, task_id: str) -> Task | None:
+        """The same without catching up, for a caller that has just done so."""
+        with self._lock:
+            return copy.deepcopy(self._tasks.get(task_id)) or self._load(task_id)
+
+    def last_finished(self) -> list[Task]:
+        """Latest first, of those that had a handoff."""
+        tasks = map(self.find, reversed(self._finished_ids()))
+        return [task for task in tasks if task and not task.is_open]
+
+    def take_changed(self) -> set[str]:
+        """The ids of the tasks that have changed since the last call."""
+        with self._lock:
+            changed, self._changed = self._changed, set()
+            return changed
+
+    # --- News ---
+
+    def overhear(self, heard: Heard) -> None:
+        """It is only put aside here, so that it cannot hold up or spoil a delivery."""
+        self._unread.append(heard)
+
+    def note_waiting(self, task_id: str, agent: str, what: str) -> None:
+        """`what` is the question, or a few words on what needs approval."""
+        with self._changing(task_id) as task:
+            task.waiting[agent] = self._excerpt(what)
+
+    def note_waiting_over(self, task_id: str, agent: str) -> None:
+        with self._changing(task_id) as task:
+            task.waiting.pop(agent, None)
+
+    def note_usage(self, task_id: str, calls: int, tokens: int) -> None:
+        """Add to my sums. They have a record of their own, for whichever process sends a result."""
+        with self._lock:
+            usage = self.journal.load(Usage, task_id) or Usage(key=task_id)
+            usage.calls += calls
+            usage.tokens += tokens
+            self.journal.save(usage)
+            rules.note_usage(self._task(task_id), self.me, usage.calls, usage.tokens)
+            self._needs_review = True
+
+    @contextlib.contextmanager
+    def _changing(self, task_id: str) -> Iterator[Task]:
+        with self._lock:
+            self.catch_up()
+            task = self._task(task_id)
+            task.heard_at = time.time()
+            yield task
+            self._needs_review = True
+            self.catch_up()
+
+    # --- Keeping up ---
+
+    def catch_up(self) -> None:
+        """Take in what was heard, and my records if they have changed. Else it reads nothing."""
+        with self._lock:
+            while self._unread:
+                self._needs_review = True
+                self._take_in(self._unread.popleft())
+            if self._needs_review:
+                self._rest.cut_short()
+                self._needs_review = False
+            self._rest.unless_resting(self._review)
+
+    def _review(self, alarm: Alarm) -> None:
+        self._load_open_tasks()
+        now = time.time()
+        self._follow_pause(now)
+        self._follow_my_records(now)
+        cancelled = self.journal.cancelled()
+        for task in self._tasks.values():
+            if task.is_cancelled or task.id in cancelled:
+                rules.cancel(task, now)
+            rules.end_orphans(task, self.me, now)
+            silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
+            if task.is_open and not self.is_paused and alarm.has_come(silent_at):
+                rules.forget(task)
+        if not self.is_paused:
+            rules.guess_who_works(self._tasks.values(), now)
+        for task in list(self._tasks.values()):
+            self._save(task, now)
+
+    def _follow_pause(self, now: float) -> None:
+        if self.journal.paused() != self.is_paused:
+            self.is_paused = not self.is_paused
+            self._changed.update(self._tasks)
+        resumed_at = self.journal.counters().resumed
+        if resumed_at == self._resumed_at:
+            return
+        self._resumed_at = resumed_at
+        for task in self._tasks.values():
+            task.heard_at = max(task.heard_at, resumed_at)  # a paused team is silent
+            for handoff in task.handoffs:
+                if handoff.heard_at < resumed_at:
+                    rules.release(handoff, now)
+
+    # --- What is overheard ---
+
+    def _take_in(self, heard: Heard) -> None:
+        self._load_open_tasks()
+        if heard.verdict.speaker == "person":
+            self._hear_person(heard)
+            return
+        envelope = read_envelope(without_tokens(self.team, heard.message.text))
+        envelope = envelope and with_present_names(envelope, self.team.former_names)
+        if not envelope or envelope.receiver not in self.team.names:
+            return
+        is_later_part = bool(envelope.part) and envelope.part[0] != 1
+        is_genuine = envelope.sender == self.roster.by_id[heard.message.sender]
+        if is_genuine and not is_later_part:
+            self._hear_teammate(envelope, heard.at)
+
+    def _hear_person(self, heard: Heard) -> None:
+        about = Received.from_dict(heard.verdict.about or {})
+        if about.kind == Kind.PERSON and heard.verdict.action == "wake":
+            self._own(about)
+        elif not heard.message.private:
+            self._remarks[task_begun_by(heard.message)] = heard
+            if len(self._remarks) > MOST_REMARKS:
+                del self._remarks[next(iter(self._remarks))]
+
+    def _own(self, said: Received) -> None:
+        task = self._task(said.task)
+        if not task.is_mine:
+            task.is_mine = True
+            task.owner = task.owner or self.me
+            task.words = self._excerpt(said.text.removeprefix(said.context))
+            task.home = said.home
+            task.home_chat = said.home_chat
+            task.person = said.person
+
+    def _hear_teammate(self, envelope: Envelope, now: float) -> None:
+        if envelope.cancels:
+            self._hear_cancel(envelope, now)
+        elif envelope.kind == Kind.REQUEST and envelope.task:
+            task = self._task(envelope.task)
+            task.heard_at = now
+            rules.hear_request(rules.enter(task, envelope, now), envelope, now)
+        elif envelope.kind in (Kind.RESULT, Kind.RECEIPT):
+            self._hear_answer(envelope, now)
+
+    def _hear_cancel(self, note: Envelope, now: float) -> None:
+        if note.scope == "task" and note.task:
+            rules.cancel(self._task(note.task), now)
+            return
+        key = key_of(Kind.REQUEST, note.sender, note.receiver, note.cancels)
+        for task in self._tasks.values():
+            handoff = task.handoff(key)
+            if handoff and handoff.is_open:
+                handoff.move_to(Progress.CANCELLED, now)
+
+    def _hear_answer(self, answer: Envelope, now: float) -> None:
+        """Its request may have been missed, or be one of mine that another process sent."""
+        key = key_of(Kind.REQUEST, answer.receiver, answer.sender, answer.id)
+        mine = self.journal.find(Sent, key) if answer.receiver == self.me else None
+        known_in = (task.id for task in self._tasks.values() if task.handoff(key))
+        task_id = mine.task if mine else answer.task or next(known_in, "")
+        if not task_id:
+            return
+        task = self._task(task_id)
+        task.heard_at = now
+        handoff = rules.enter(task, mine, mine.at) if mine else task.handoff(key)
+        if not handoff:
+            handoff = Handoff(answer.receiver, answer.sender, answer.id, asked_at=now, since=now)
+            task.handoffs.append(handoff)
+        if answer.kind == Kind.RECEIPT:
+            rules.hear_receipt(handoff, answer.status, now)
+        else:
+            rules.hear_result(task, handoff, answer, now)
+            self._note_free(answer.sender)
+
+    def _note_free(self, agent: str) -> None:
+        """It has finished something, so what it called queued may have begun."""
+        for task in self._tasks.values():
+            for handoff in task.open_handoffs:
+                if handoff.receiver == agent:
+                    handoff.is_guess = True
+
+    # --- My own records ---
+
+    def _follow_my_records(self, now: float) -> None:
+        """Work moves from `sent` to `inbox` to `turns`. Read in that order, none slips by."""
+        sent = self.journal.all(Sent)
+        inbox = self.journal.all(Received)
+        turns = self.journal.all(Turn)
+        self.has_unposted = any(map(rules.waits_to_be_posted, sent))
+        requests: dict[str, Sent | Received] = {}
+        messages: list[Sent | Received] = [*sent, *inbox]
+        for message in messages:
+            is_between_agents = {message.sender, message.receiver} <= set(self.team.names)
+            if message.kind == Kind.REQUEST and message.task and is_between_agents:
+                rules.enter(self._task(message.task), message, message.at)
+                requests[message.key] = message
+        self._follow_my_work(inbox, turns)
+        for task in self._tasks.values():
+            for handoff in task.handoffs:
+                is_mine = self.me in (handoff.sender, handoff.receiver)
+                if is_mine and (handoff.is_open or handoff.key in requests):
+                    self._follow(task, handoff, requests.get(handoff.key), now)
+
+    def _follow(
+        self, task: Task, handoff: Handoff, request: Sent | Received | None, now: float
+    ) -> None:
+        if not request:
+            i_asked = handoff.sender == self.me
+            find = self.journal.find
+            request = find(Sent, handoff.key) if i_asked else find(Received, handoff.key)
+        if not request:  # it was deleted, or my guard did not admit it
+            handoff.move_to(Progress.ENDED, now)
+        elif result := self._result_of(request):
+            rules.hear_result(task, handoff, result, now)
+        elif self.journal.cancel_of(request):
+            handoff.move_to(Progress.CANCELLED, now)
+        elif isinstance(request, Sent):
+            rules.follow_sent(handoff, request, now)
+        else:
+            rules.follow_received(handoff, request, now)
+
+    def _result_of(self, request: Sent | Received) -> Sent | Received | None:
+        if isinstance(request, Sent):
+            return self.journal.find(Received, request.result_key)
+        return self.journal.find(Sent, request.result_key)
+
+    def _follow_my_work(self, inbox: list[Received], turns: list[Turn]) -> None:
+        """An owner's own part: what the person said, the results, and its words for the person."""
+        work: dict[str, Progress] = {}
+        for item in inbox:
+            if item.kind == Kind.PERSON:
+                self._own(item)
+            if item.kind != Kind.REQUEST and item.state in rules.BY_STATE:
+                work.setdefault(item.task, rules.BY_STATE[item.state])
+        work |= {turn.task: Progress.WORKING for turn in turns}
+        ending = {unsaid.task for unsaid in self.journal.all(Unsaid)}
+        unposted = {words.task for words in self.journal.unposted_words()}
+        for task_id in {*work, *ending, *unposted} - self._tasks.keys():
+            if task := self._load(task_id):
+                self._take_up(task)
+        for task in self._tasks.values():
+            is_owner = task.is_mine or task.owner == self.me
+            if task.id in unposted or (task.id in ending and not task.open_handoffs):
+                work.setdefault(task.id, Progress.WORKING)
+            task.owners_work = work.get(task.id, "") if is_owner else ""
+
+    # --- The store ---
+
+    def _task(self, task_id: str) -> Task:
+        """The task to change, which is made if it is new."""
+        self._load_open_tasks()
+        if task_id in self._tasks:
+            return self._tasks[task_id]
+        if task := self._load(task_id):
+            return self._take_up(task)
+        task = Task(task_id, began_at=time.time(), heard_at=time.time())
+        if remark := self._remarks.pop(task_id, None):
+            task.words = self._excerpt(remark.message.content)
+            task.began_at = remark.at
+        self._tasks[task_id] = task
+        return task
+
+    def _take_up(self, task: Task) -> Task:
+        self._tasks[task.id] = task
+        self._saved[task.id] = task.to_dict()
+        return task
+
+    def _load_open_tasks(self) -> None:
+        if self._is_loaded:
+            return
+        for task in filter(None, map(self._if_sound, self.store.all(FOLDER))):
+            self._take_up(task).ended_at = 0
+            self._changed.add(task.id)
+        self._is_loaded = True
+
+    def _load(self, task_id: str) -> Task | None:
+        is_an_id = task_id.replace("_", "").isalnum() and len(task_id) <= 32
+        return self._if_sound(self.store.find(FOLDER, task_key(task_id))) if is_an_id else None
+
+    def _if_sound(self, stored: Record | None) -> Task | None:
+        task = Task.from_dict(stored) if stored else None
+        if stored and not task:
+            self.store.set_aside(self.store.path(FOLDER, stored["key"]))
+        return task
+
+    def _save(self, task: Task, now: float) -> None:
+        """Write it if it has changed, and let go of it if it is finished."""
+        is_open = task.is_open
+        has_just_ended = not is_open and not task.ended_at
+        task.ended_at = 0 if is_open else task.ended_at or now
+        record = task.to_dict()
+        if record != self._saved.get(task.id):
+            self._changed.add(task.id)
+            if has_just_ended and task.handoffs:
+                self._note_finished(task)
+            write = self.store.save if is_open else self.store.close
+            write(FOLDER, record)
+            self._saved[task.id] = record
+        if not is_open:
+            del self._tasks[task.id], self._saved[task.id]
+
+    def _finished_ids(self) -> list[str]:
+        ids = (self.store.load("", "board") or {}).get("finished")
+        return [str(task_id) for task_id in ids] if isinstance(ids, list) else []
+
+    def _note_finished(self, task: Task) -> None:
+        earlier = [task_id for task_id in self._finished_ids() if task_id != task.id]
+        self.store.save("", {"key": "board", "finished": [*earlier, task.id][-MOST_FINISHED:]})
+
+    def _excerpt(self, text: str) -> str:
+        """A mention by id reads better as a name, and one that opens a text is only an address."""
+        unaddressed = OPENING_MENTIONS.sub("", without_tokens(self.team, text))
+        return excerpt(break_mentions(unaddressed, self.roster.by_id, usernames=()))

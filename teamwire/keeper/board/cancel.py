@@ -1,0 +1,265 @@
+"""Answers a person's `/team cancel`, and tells them afterwards what had been done."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from teamwire.keeper.board.board import Board, Heard
+from teamwire.keeper.board.tasks import OPEN, Handoff, Progress, Task, shorten
+from teamwire.keeper.board.wording import as_text, plain_post
+from teamwire.keeper.notices import Notices
+from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.protocol.addressing import Incoming, addressees
+from teamwire.protocol.commands import order_in, task_of
+from teamwire.protocol.envelope import read_envelope
+from teamwire.protocol.people import answer_in
+from teamwire.protocol.pieces import HOSTS_COMMAND, expects_more
+from teamwire.protocol.records import Cancel, Kind, Received, Status, TeamCommand, still_waits
+from teamwire.protocol.turns import task_begun_by
+from teamwire.protocol.waking import Roster
+from teamwire.protocol.wording import NEVER_BEGUN
+
+OWNERS_DELAY = 1  # seconds; a backlog may hold a teammate's answer to the same command
+GUESS_DELAY = 2.5  # before "the only open one", since a teammate may know of another
+UNSURE_DELAY = 3.5  # so that an agent that is sure comes first
+OTHERS_DELAY = 4  # their view is hearsay, so they answer only if no owner has
+SECONDS_TO_CONFIRM = 20
+QUIET_SECONDS = 30  # after a report that rang, since one order may end many tasks
+LONGEST_LONE_WORK = 3600  # seconds, since a teammate may have ended it in silence
+MOST_GIVEN = 100
+FOLDER = "undecided"
+JUST_NOW = 5  # seconds, within which a task has ended because of the command itself
+
+
+class Pending(NamedTuple):
+    command: TeamCommand
+    at: float
+    begun_later: set[str]  # tasks that it cannot mean, though a backlog brings them with it
+
+
+def _gives_work(message: Incoming, roster: Roster) -> bool:
+    """To a teammate. Of a message in pieces, only the last counts."""
+    others = {*addressees(message), message.quoted_from} - {roster.me, ""}
+    is_for_another = others or message.topic in roster.others_topics
+    is_no_task = order_in(message) or answer_in(message) or HOSTS_COMMAND.fullmatch(message.text)
+    return bool(is_for_another) and not (is_no_task or expects_more(message) or message.private)
+
+
+class CancelDesk:
+    """The guard records a cancel that names its task. Any other is worked out here."""
+
+    def __init__(self, board: Board, notices: Notices) -> None:
+        self.board = board
+        self.team = board.team
+        self.journal = board.journal
+        self.notices = notices
+        self._pending = [
+            Pending(TeamCommand.from_dict(kept["command"]), time.time(), set(kept["begun_later"]))
+            for kept in board.store.all(FOLDER)
+        ]
+        self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
+        self._given_to_others: dict[str, Incoming] = {}  # by task, until answered or handed on
+        self._rang_at = 0.0
+        self._rest = Rest([board.store.root / Cancel.FOLDER])
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether a cancel that names no task has yet to be worked out."""
+        return any(not pending.command.subject for pending in list(self._pending))
+
+    def overhear(self, heard: Heard) -> None:
+        about = heard.verdict.about or {}
+        self._follow_lone_work(heard)
+        if heard.verdict.speaker == "person" and about.get("verb") == "cancel":
+            self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
+            self._keep(self._pending[-1])
+        elif heard.verdict.speaker == "person":
+            for pending in list(self._pending):
+                pending.begun_later.add(task_begun_by(heard.message))
+                self._keep(pending)
+        elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
+            self._withdraw([each for each in self._pending if each.command.task == about["id"]])
+        elif heard.message.text.startswith(REPORT_OPENING):
+            self._rang_at = heard.at
+        elif heard.message.text.startswith(REFUSAL_OPENING):
+            topic = heard.message.topic
+            self._withdraw([each for each in self._pending if each.command.channel == topic][:1])
+
+    def _keep(self, pending: Pending) -> None:
+        """Or a restart in the next seconds would lose it."""
+        command, begun_later = pending.command, sorted(pending.begun_later)
+        if not command.subject:
+            kept = {"key": command.task, "command": command.to_dict(), "begun_later": begun_later}
+            self.board.store.save(FOLDER, kept)
+
+    def _follow_lone_work(self, heard: Heard) -> None:
+        message, given = heard.message, self._given_to_others
+        if heard.verdict.speaker == "teammate":
+            answered = (task for task, said in given.items() if said.topic == message.topic)
+            is_answer = not read_envelope(message.text)
+            given.pop(task_of(message.text) or (next(answered, "") if is_answer else ""), None)
+        elif heard.verdict.action != "wake" and _gives_work(message, self.board.roster):
+            given[task_begun_by(message)] = message._replace(at=heard.at)
+            if len(given) > MOST_GIVEN:
+                del given[next(iter(given))]
+
+    def run_round(self) -> None:
+        for pending in list(self._pending):
+            meant = self._tasks_meant(pending)
+            is_unsure = len(meant) == 1 and self._may_mean_another(pending, meant[0])
+            delay = self._delay(pending.command, meant)
+            delay = max(delay, UNSURE_DELAY) if is_unsure else delay
+            if not still_waits(pending.at + delay, delay, time.time()):
+                self._answer(pending.command, [] if is_unsure else meant)
+                self._withdraw([pending])
+        self._rest.unless_resting(self._report_cancels)
+
+    def _withdraw(self, answered: list[Pending]) -> None:
+        for pending in answered:
+            if pending in self._pending:
+                self._pending.remove(pending)
+                self.board.store.drop(FOLDER, pending.command.task)
+
+    # --- The command ---
+
+    def _tasks_meant(self, pending: Pending) -> list[Task]:
+        if not pending.command.subject:
+            tasks = self._open_tasks(pending.command)
+            return [task for task in tasks if task.id not in pending.begun_later]
+        task = self.board.find(pending.command.subject)
+        if not task:
+            return []
+        was_open = task.is_cancelled and task.ended_at > pending.at - JUST_NOW
+        return [task] if was_open else []
+
+    def _open_tasks(self, command: TeamCommand) -> list[Task]:
+        tasks = self.board.open_tasks()
+        return [task for task in tasks if task.is_mine or not command.home_chat]
+
+    def _may_mean_another(self, pending: Pending, task: Task) -> bool:
+        """The only task that I know of is no safe guess while a teammate may work alone."""
+        command = pending.command
+        if command.subject or command.home_chat:
+            return False
+        is_here = task.home == command.channel
+        places = [
+            given.topic
+            for task_id, given in list(self._given_to_others.items())
+            if task_id not in pending.begun_later and pending.at - given.at < LONGEST_LONE_WORK
+        ]
+        return command.channel in places if is_here else bool(places) or self._is_hidden(task)
+
+    def _delay(self, command: TeamCommand, meant: list[Task]) -> float:
+        sees_more = any(map(self._is_hidden, meant))
+        if command.home_chat or (len(meant) > 1 and sees_more):
+            return OWNERS_DELAY
+        if len(meant) == 1 and (meant[0].is_mine or sees_more):
+            return OWNERS_DELAY if command.subject else GUESS_DELAY
+        return OTHERS_DELAY + self.notices.delay
+
+    def _is_hidden(self, task: Task) -> bool:
+        """Teammates do not see an owner's own work, nor work on an order that wants no answer."""
+        handoffs = [each for each in task.handoffs if each.state in (*OPEN, Progress.CANCELLED)]
+        if not handoffs:
+            return task.is_mine and not task.waiting
+        requests = (self.journal.find(Received, each.key) for each in handoffs)
+        return all(each and each.receiver == self.board.me and each.reply for each in requests)
+
+    def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
+        if len(meant) != 1:
+            words = refusal(command.subject, self._open_tasks(command), command.home_chat)
+            self._say(f"refusal.{command.task}", words, command.channel, command.home_chat, True)
+            return
+        task = meant[0]
+        self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.home_chat))
+        self._confirmed.add(task.id)
+        self._rest.cut_short()
+        if not command.home_chat:
+            words = as_text(self.team, confirmation(task))
+            self.notices.confirm_cancel(command, task.id, words)
+
+    # --- The report ---
+
+    def _report_cancels(self, alarm: Alarm) -> None:
+        if self._pending:  # the confirmation comes first
+            alarm.set(0)
+            return
+        self.board.catch_up()
+        for cancel in self.journal.all(Cancel):
+            task = None if cancel.reported else self.board.as_last_seen(cancel.key)
+            is_mine_to_tell = task and (task.is_mine or task.id in self._confirmed)
+            if task and task.is_cancelled and is_mine_to_tell:
+                self._report(task, cancel, alarm)
+
+    def _report(self, task: Task, cancel: Cancel, alarm: Alarm) -> None:
+        is_unsure = any(map(is_unconfirmed, task.handoffs))
+        give_up_at = cancel.at + SECONDS_TO_CONFIRM
+        if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, time.time()):
+            alarm.set(0)  # no file of mine tells of a teammate's word
+            return
+        rings = abs(time.time() - self._rang_at) > QUIET_SECONDS
+        self._rang_at = time.time()
+        self._say(f"cancelled.{task.id}", report(task), task.home, task.home_chat, rings)
+        cancel.reported = True
+        self.journal.save(cancel)
+        self._confirmed.discard(task.id)
+
+    def _say(self, key: str, words: str, topic: str, private_chat: str, loud: bool) -> None:
+        post = plain_post(self.team, key, as_text(self.team, words), topic, private_chat)
+        post.loud = loud
+        self.journal.save(post)
+
+
+# --- What a person reads about a cancel ---
+
+REFUSAL_OPENING = "Nothing was cancelled"
+REPORT_OPENING = "Cancelled: "
+MOST_LINES = 8
+LINE_ROOM = 60
+
+
+def confirmation(task: Task) -> str:
+    return f"Cancelling: {_line(task.title)}"
+
+
+def refusal(named: str, open_tasks: Sequence[Task], private_chat: str) -> str:
+    if named:
+        reason = f"“{named}” is no open task"
+    elif len(open_tasks) == 1:
+        reason = "you may mean another task. Reply to its message with the command, or tap this one"
+    else:
+        reason = "several tasks are open" if open_tasks else "no task is open"
+    choices = [
+        f"{_line(task.title_in(private_chat))}\n/team_cancel_{task.id}" for task in open_tasks
+    ]
+    return "\n\n".join([f"{REFUSAL_OPENING}: {reason}.", *_at_most(choices)])
+
+
+def report(task: Task) -> str:
+    task = task.as_shown_in(task.home_chat)
+    stopped = [each for each in task.handoffs if each.state == Progress.CANCELLED and each.answer]
+    groups = {
+        "Already done": [each for each in task.handoffs if each.state == Progress.DONE],
+        "Stopped halfway": [each for each in stopped if NEVER_BEGUN not in each.answer],
+        "Never begun": [each for each in stopped if NEVER_BEGUN in each.answer],
+        "Not confirmed, and may go on": list(filter(is_unconfirmed, task.handoffs)),
+    }
+    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.home_chat))}"]
+    for heading, handoffs in groups.items():
+        lines = [f"• {each.receiver}: {_line(each.text)}".removesuffix(": ") for each in handoffs]
+        if lines:
+            paragraphs.append("\n".join([f"{heading}:", *_at_most(lines)]))
+    return "\n\n".join(paragraphs)
+
+
+def is_unconfirmed(handoff: Handoff) -> bool:
+    return handoff.state == Progress.CANCELLED and not handoff.answer
+
+
+def _line(text: str) -> str:
+    return shorten(text, LINE_ROOM)
+
+
+def _at_most(lines: list[str]) -> list[str]:
+    left_out = len(lines) - MOST_LINES
+    return [*lines[:MOST_LINES], f"and {left_out} more"] if left_out > 0 else lines

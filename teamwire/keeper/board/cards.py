@@ -1,0 +1,170 @@
+"""Posts a card for each of my tasks, and keeps it true with as few edits as will do."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
+from teamwire.handoffs.posting import SLOT_SECONDS, post_message, take_slots
+from teamwire.keeper.board import wording
+from teamwire.keeper.board.board import Board
+from teamwire.keeper.board.tasks import Task
+from teamwire.keeper.board.wording import as_text, plain_post
+from teamwire.platforms.registry import editor_for, poster_for
+from teamwire.protocol.records import Keyed, OutboxPost, Sent, still_waits
+
+log = logging.getLogger("teamwire")
+
+SECONDS_BETWEEN_EDITS = 10
+SECONDS_WITHOUT_ROOM = 3
+LONGEST_WAIT = 3600
+MOST_POSTS = 2  # a card that is deleted twice is not wanted
+SHARE_OF_POSTS = 3  # cards take at most a third of a minute's posts, and never the last third
+
+
+class Card(Keyed):
+    """Its record is open until the card shows how its task ended."""
+
+    FOLDER = "cards"
+
+    task: str = ""
+    message_id: str = ""
+    numbering: str = ""  # stands for the bot and the group to which that id belongs
+    text: str = ""  # as it stands in the chat
+    posts: int = 0
+    at: float = 0  # of the last post or edit
+
+    @property
+    def is_given_up(self) -> bool:
+        return not self.message_id and self.posts >= MOST_POSTS
+
+
+def refresh_seconds(age: float) -> float:
+    """How long the times on a card may stand while nothing else changes."""
+    return min(max(wording.MINUTE, age / 5), LONGEST_WAIT)
+
+
+class Cards:
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self.team = board.team
+        self.journal = board.journal
+        self._cards: dict[str, Card] = {}  # the open ones, by task
+        self._due: dict[str, float] = {}  # when to look at each again
+        self._calls: deque[float] = deque()  # when cards took this minute's posts
+        self._quiet_until = 0.0
+        self._is_loaded = False
+
+    def run_round(self, changed: Iterable[Task]) -> None:
+        self._load()
+        for task in changed:
+            self._note_change(task)
+        for task_id in sorted(self._due, key=self._urgency):
+            now = time.time()
+            if still_waits(self._quiet_until, LONGEST_WAIT, now):
+                return
+            if not still_waits(self._due[task_id], LONGEST_WAIT, now):
+                self._bring_up_to_date(self._cards[task_id])
+
+    def _urgency(self, task_id: str) -> tuple[bool, float]:
+        """A task with no card yet comes before any edit."""
+        return bool(self._cards[task_id].message_id), self._due[task_id]
+
+    def _load(self) -> None:
+        if not self._is_loaded:
+            self._cards = {card.task: card for card in self.journal.all(Card)}
+            self._due = dict.fromkeys(self._cards, 0.0)
+            self._is_loaded = True
+
+    def _note_change(self, task: Task) -> None:
+        """Changes soon after an edit are merged into the next. An ending does not wait."""
+        if task.id not in self._cards:
+            key = f"card.{task.id}"
+            card = self.journal.find(Card, key) or Card(key=key, task=task.id)
+            self.journal.save(card)
+            self._cards[task.id] = card
+        pause = SECONDS_BETWEEN_EDITS if task.is_open else 0
+        self._due[task.id] = self._cards[task.id].at + pause
+
+    def _bring_up_to_date(self, card: Card) -> None:
+        task = self.board.as_last_seen(card.task)
+        if not task or card.is_given_up:
+            self._close(card)
+            return
+        if card.message_id and card.numbering != poster_for(self.team).numbering():
+            card.message_id = card.text = ""
+            card.posts = 0
+        now = time.time()
+        text = as_text(self.team, wording.card(task, self.board.is_paused, now))
+        if text != card.text:
+            self._try_to_show(card, task, text)
+        if text != card.text:
+            return
+        if task.is_open:
+            self._due[task.id] = now + refresh_seconds(now - task.began_at)
+        else:
+            self._close(card)
+
+    def _try_to_show(self, card: Card, task: Task, text: str) -> None:
+        if not self._take_slot():
+            self._quiet_until = time.time() + SECONDS_WITHOUT_ROOM
+            return
+        message = plain_post(self.team, f"{card.key}.{card.posts}", text, task.home, task.home_chat)
+        card.at = time.time()
+        try:
+            if card.message_id:
+                self._edit(card, task, message)
+            else:
+                self._post(card, message)
+        except NotDelivered as error:
+            wait = min(max(error.retry_after, SECONDS_BETWEEN_EDITS), LONGEST_WAIT)
+            self._quiet_until = time.time() + wait
+        except TeamError as error:
+            log.warning("Teamwire does without the card of task %s: %s", task.id, error)
+            card.message_id = ""
+            card.posts = MOST_POSTS
+        self.journal.save(card)
+
+    def _post(self, card: Card, message: Sent) -> None:
+        card.posts += 1  # counted first, since one whose answer is lost may stand in the chat
+        self.journal.save(card)
+        try:
+            post_message(self.team, message)
+        except NotDelivered as error:
+            if not isinstance(error, OutcomeUnknown):
+                card.posts -= 1
+            raise
+        card.message_id = message.message_ids[0]
+        card.numbering = poster_for(self.team).numbering()
+        card.text = message.text
+
+    def _edit(self, card: Card, task: Task, message: Sent) -> None:
+        if editor_for(self.team).edit(message, card.message_id, message.text):
+            card.text = message.text
+            return
+        card.message_id = card.text = ""
+        if not task.is_open:  # it was deleted, and is not worth a new post
+            card.posts = MOST_POSTS
+
+    def _take_slot(self) -> bool:
+        """Cards come last: after whatever else this bot has to post."""
+        now = time.time()
+        while self._calls and abs(now - self._calls[0]) > SLOT_SECONDS:
+            self._calls.popleft()
+        share = max(1, self.team.count("TEAM_POSTS_PER_MINUTE") // SHARE_OF_POSTS)
+        if len(self._calls) >= share or self._others_wait():
+            return False
+        if not take_slots(self.team, 1, leaving=share):
+            return False
+        self._calls.append(now)
+        return True
+
+    def _others_wait(self) -> bool:
+        now = time.time()
+        is_due = (post.retry_at <= now for post in self.journal.all(OutboxPost))
+        return self.board.has_unposted or any(is_due)
+
+    def _close(self, card: Card) -> None:
+        self.journal.store.close(Card.FOLDER, card.to_dict())
+        del self._cards[card.task], self._due[card.task]

@@ -1,0 +1,130 @@
+"""All that shows the board to people."""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+from teamwire.core.text import units
+from teamwire.keeper.board import wording
+from teamwire.keeper.board.board import Board, Heard
+from teamwire.keeper.board.cancel import CancelDesk
+from teamwire.keeper.board.cards import Cards
+from teamwire.keeper.board.task_file import write_task_files
+from teamwire.keeper.board.wording import as_text, plain_post
+from teamwire.keeper.notices import TURN_TO_SPEAK, Notices
+from teamwire.keeper.rounds import Faults
+from teamwire.platforms.registry import poster_for
+from teamwire.protocol.records import Kind, OutboxPost, TeamCommand, still_waits
+
+
+class Display:
+    def __init__(self, board: Board, notices: Notices) -> None:
+        self.board = board
+        self.status = StatusDesk(board, notices)
+        self.cancels = CancelDesk(board, notices)
+        self.cards = Cards(board)
+
+    def overhear(self, heard: Heard) -> None:
+        self.board.overhear(heard)
+        self.status.overhear(heard)
+        self.cancels.overhear(heard)
+
+    def answer_commands(self) -> None:
+        with Faults() as faults:
+            for desk in self.cancels, self.status:
+                with faults.set_apart():
+                    desk.run_round()
+
+    def show_changes(self) -> None:
+        """A task gets a card and a file from the agent that was given it, at its first handoff."""
+        self.board.catch_up()
+        changed = filter(None, map(self.board.as_last_seen, self.board.take_changed()))
+        mine = [task for task in changed if task.is_mine and task.owner == self.board.me]
+        shown = sorted((task for task in mine if task.handoffs), key=lambda task: task.began_at)
+        write_task_files(self.board.team, shown)
+        self.cards.run_round(shown)
+
+
+# --- Answers `/team status`. Agents take turns, so one that is down is passed over ---
+
+
+class Question(NamedTuple):
+    key: str  # of my answer
+    topic: str
+    private_chat: str
+    at: float
+
+
+class StatusDesk:
+    """It keeps questions only in memory: if this agent dies, the next one answers."""
+
+    def __init__(self, board: Board, notices: Notices) -> None:
+        self.board = board
+        self.team = board.team
+        self.notices = notices
+        names_before = self.team.names[: self.team.names.index(board.me)]
+        self._before_me = list(filter(self.team.has_toolkit, names_before))
+        self._unanswered: dict[str, Question] = {}  # the latest, by where it was asked
+        self._latest: dict[str, Question] = {}  # the same, answered or not
+        self._answered_by_teammate: deque[tuple[Question, str]] = deque()  # with its answer
+        self._heard_at: dict[str, float] = {}  # by teammate
+
+    def overhear(self, heard: Heard) -> None:
+        message = heard.message
+        place = message.chat if message.private else message.topic
+        command = TeamCommand.from_dict(heard.verdict.about or {"kind": ""})
+        if heard.verdict.speaker == "teammate":
+            self._heard_at[self.board.roster.by_id[message.sender]] = heard.at
+            if message.text.startswith(wording.STATUS_HEADING):
+                if question := self._unanswered.get(place):
+                    self._answered_by_teammate.append((question, message.text))
+                self._withdraw(place)
+        elif command.kind == Kind.COMMAND and command.verb == "status":
+            private_chat = message.chat if message.private else ""
+            question = Question(f"status.{command.task}", command.channel, private_chat, heard.at)
+            self._unanswered[place] = self._latest[place] = question
+
+    def run_round(self) -> None:
+        while self._answered_by_teammate:
+            self._add_to(*self._answered_by_teammate.popleft())
+        for place, question in list(self._unanswered.items()):
+            before_me = [] if question.private_chat else self._before_me
+            delay = len(before_me) * TURN_TO_SPEAK
+            if still_waits(question.at + delay, delay, time.time()):
+                continue
+            if self._unanswered.pop(place, None):  # unless it was withdrawn just now
+                self._answer(question, before_me)
+
+    def _withdraw(self, place: str) -> None:
+        self._unanswered.pop(place, None)
+        if question := self._latest.pop(place, None):
+            self.board.journal.drop(OutboxPost(key=question.key))
+
+    def _add_to(self, question: Question, answer: str) -> None:
+        """No teammate knows of the tasks that I work on alone."""
+        board = self.board
+        mine = (task for task in board.open_tasks() if task.is_mine and task.id not in answer)
+        if alone := [task for task in mine if not task.handoffs]:
+            words = wording.left_out(board.me, alone, board.is_paused, time.time())
+            key, text = f"{question.key}.more", as_text(self.team, words)
+            board.journal.save(plain_post(self.team, key, text, question.topic, ""))
+
+    def _answer(self, question: Question, before_me: list[str]) -> None:
+        silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]
+        down = [
+            name for name in self.team.names if name in silent or self.notices.is_known_down(name)
+        ]
+        text = self._text(down, question.private_chat)
+        answer = plain_post(self.team, question.key, text, question.topic, question.private_chat)
+        self.board.journal.save(answer)
+
+    def _text(self, down: list[str], private_chat: str) -> str:
+        """With as many tasks as fit into one post."""
+        board = self.board
+        facts = board.open_tasks(), board.last_finished(), down, board.is_paused, private_chat
+        room = poster_for(self.team).limits.text_room
+        for most_listed in range(wording.MOST_LISTED, -1, -1):
+            text = as_text(self.team, wording.team_status(*facts, time.time(), most_listed))
+            if units(text) <= room:
+                break
+        return text

@@ -1,0 +1,120 @@
+"""Carries out cancels. Whoever hears of one only records it, so a kill at any point loses none."""
+
+import time
+from collections.abc import Callable
+
+from teamwire.handoffs.guard import Guard
+from teamwire.keeper.answers import Answers
+from teamwire.keeper.host import Host
+from teamwire.keeper.rounds import Alarm
+from teamwire.protocol.commands import cancel_note, covering
+from teamwire.protocol.lifecycle import Event, advance
+from teamwire.protocol.people import word_as_withdrawn_question
+from teamwire.protocol.records import Cancel, Kind, OutboxPost, Received, Sent, State, Turn, key_of
+from teamwire.protocol.retries import MOST_REPEATS, Schedule, result_again
+from teamwire.protocol.wording import cancelled_result, cancelled_warning
+
+SECONDS_TO_HEAR_IT = 5  # a peer that saw the person's command answers without being told
+
+
+class Cancels:
+    def __init__(
+        self,
+        guard: Guard,
+        answers: Answers,
+        schedule: Schedule,
+        host: Host,
+        warn: Callable[[str, str], None],
+    ) -> None:
+        self.me = guard.me
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.answers = answers
+        self.schedule = schedule
+        self.host = host
+        self._warn = warn  # a conversation, whose history may hold the cancelled work
+
+    def carry_out(self, alarm: Alarm) -> None:
+        cancelled = self.journal.cancelled()
+        if not cancelled:
+            return
+        if stop := getattr(self.host, "stop_cancelled", None):
+            stop(lambda turn: bool(covering(cancelled, Turn.from_dict(turn))))
+        with self.inbox.locked():
+            for item in self.journal.all(Received):
+                if item.state != State.WORKING and (cancel := self._cancel(cancelled, item)):
+                    self._drop(item, cancel)
+            told: set[tuple[str, str]] = set()  # one note tells a peer of a whole task
+            for sent in self.journal.all(Sent):
+                if sent.kind == Kind.REQUEST and (cancel := self._cancel(cancelled, sent)):
+                    self._withdraw(sent, cancel, told, alarm)
+
+    def on_note(self, note: Received) -> None:
+        """Its sender repeats it until the request has a result, even one that never arrived."""
+        key = key_of(Kind.REQUEST, note.sender, self.me, note.cancels)
+        request = Received(key=key, id=note.cancels, sender=note.sender, receiver=self.me)
+        request.task = note.task
+        request.channel = note.channel
+        with self.inbox.locked():
+            result = self.journal.find(Sent, request.result_key)
+            known = self.journal.find(Received, key)
+            will_be_answered = known and known.wants_result and known.state != State.DONE
+            if result and result.posted and note.attempt != "1":
+                self.journal.save(result_again(result, note, time.time()))
+            elif not (result or will_be_answered):
+                self.answers.fail(request, cancelled_result(known or request, "asker"), "asker")
+
+    def _cancel(self, cancelled: set[str], work: Received | Sent) -> Cancel | None:
+        subject = covering(cancelled, work)
+        return self.journal.load(Cancel, subject) if subject else None
+
+    def _drop(self, item: Received, cancel: Cancel) -> None:
+        if item.wants_result and not item.untracked and not self.journal.is_answered(item):
+            self.answers.fail(item, cancelled_result(item, cancel.by), cancel.by)
+        if item.starts and item.kind in (Kind.REQUEST, Kind.PERSON):
+            self._warn(item.conversation, cancelled_warning(item))
+        if item.notes:  # its turn may have been stopped before the model read them
+            self._warn("", item.notes)
+        self.journal.apply(item, Event.CANCELLED)
+
+    def _withdraw(
+        self, request: Sent, cancel: Cancel, told: set[tuple[str, str]], alarm: Alarm
+    ) -> None:
+        """It stays open until the peer's result shows that the work has stopped."""
+        has_waited_enough = alarm.has_come(cancel.at + self.schedule.deadline_seconds)
+        is_answered = self.journal.is_answered(request)
+        if request.is_for_person and request.attempts and not is_answered:
+            self._take_back_question(request, cancel)
+        nobody_works = request.is_for_person or not request.attempts
+        if has_waited_enough or nobody_works or is_answered:
+            self.journal.apply(request, Event.CANCELLED)
+            return
+        if request.waiting:  # or later posts to this peer would wait behind it
+            request.waiting = False
+            self.journal.save(request)
+        if (request.receiver, cancel.key) not in told:
+            told.add((request.receiver, cancel.key if cancel.key == request.task else request.key))
+            self._tell_peer(request, cancel, alarm)
+
+    def _take_back_question(self, question: Sent, cancel: Cancel) -> None:
+        """Or the person would answer in vain. Of any other cancel they are told anyway."""
+        if cancel.key == question.serves:
+            note = cancel_note(question, time.time())
+            word_as_withdrawn_question(note, question)
+            if not self.journal.find(Sent, note.key):
+                self.journal.save(note)
+
+    def _tell_peer(self, request: Sent, cancel: Cancel, alarm: Alarm) -> None:
+        note = OutboxPost.copy_of(cancel_note(request, time.time(), cancel.key == request.task))
+        was_sent_by_agent = cancel.key == request.key
+        notes = max(request.withdrawn, was_sent_by_agent)
+        most_notes = MOST_REPEATS if self.schedule.has_toolkit(request.receiver) else 1
+        head_start = SECONDS_TO_HEAR_IT if cancel.said_to_all else 0
+        wait = head_start + (2**notes - 1) * self.schedule.repeat_seconds
+        if notes >= most_notes or alarm.still_waits(cancel.at + wait, wait):
+            return
+        note.attempts = notes
+        advance(note, Event.POSTED, note.at)  # so that Discord does not take it for the last one
+        self.journal.save(note)
+        request.withdrawn = notes + 1
+        self.journal.save(request)

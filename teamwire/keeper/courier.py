@@ -1,0 +1,376 @@
+"""The keeper's network half: posts what waits, repeats what is unanswered, and fetches files."""
+
+import contextlib
+import logging
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from teamwire.core.errors import NotDelivered, Refused, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.handoffs.files import Whole, fetch_whole, folder_of
+from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.posting import post_message, take_slots
+from teamwire.keeper.answers import Answers
+from teamwire.keeper.cleanup import Housekeeping, delete_later, is_only_for_keepers
+from teamwire.keeper.followup import Deadlines, Replies
+from teamwire.keeper.host import Host
+from teamwire.keeper.notices import Notices
+from teamwire.keeper.privacy import Privacy
+from teamwire.keeper.results import Life
+from teamwire.keeper.rounds import Alarm, Faults, Rest
+from teamwire.platforms.registry import poster_for
+from teamwire.protocol.envelope import TEXT_FILE, joined_text
+from teamwire.protocol.lifecycle import Event, advance
+from teamwire.protocol.records import (
+    Kind,
+    Note,
+    OutboxPost,
+    Parts,
+    Received,
+    Sent,
+    State,
+    Status,
+    TeamCommand,
+)
+from teamwire.protocol.retries import Schedule, needs_query, query_about, unanswered_posts
+from teamwire.protocol.wording import (
+    attachment_remark,
+    long_text_remark,
+    lost_file_remark,
+    refused_request_result,
+)
+
+log = logging.getLogger("teamwire")
+
+SECONDS_AFTER_CRASH = 5  # before a post is tried again whose attempt recorded no outcome
+SECONDS_WITHOUT_ROOM = 2  # between looks at whether the platform's limits allow a post again
+LONGEST_QUIET = 5  # after a post that failed. A longer "retry after" is kept by `posting`
+WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "consents", "guard.json", "paused.json")
+
+
+class Courier:
+    def __init__(self, team: Team, guard: Guard, host: Host) -> None:
+        self.team = team
+        self.guard = guard
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.schedule = Schedule(
+            repeat_seconds=team.number("TEAM_REPEAT_SECONDS"),
+            deadline_seconds=team.number("TEAM_DEADLINE_SECONDS"),
+            has_toolkit=team.has_toolkit,
+        )
+        self.notices = Notices(guard)
+        self.answers = Answers(team, self.journal, self.notices)
+        self.privacy = Privacy(guard, self.answers)
+        self.life = Life(self.journal, self.schedule, host)
+        self.replies = Replies(guard, self.notices, self.answers, self.life)
+        self.deadlines = Deadlines(guard, self.notices, self.schedule, self._heard_until)
+        # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
+        self.heard: deque[Record] = deque()
+        self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
+        self._housekeeping = Housekeeping(guard)
+        self._rest = Rest([team.store.root / name for name in WATCHED])
+        self._quiet_until = 0.0
+        self._round_began = 0.0
+        self._has_fetched = False
+
+    def run_round(self) -> bool:
+        """Do all that is due. True if a message became ready for its turn."""
+        self._has_fetched = False
+        self._round_began = time.time()
+        with Faults() as faults:
+            while self.heard:
+                with faults.set_apart():
+                    self._react(self.heard.popleft())
+            with faults.set_apart():
+                self._rest.unless_resting(self._go_through_records)
+            self._housekeeping.run_if_due()
+        return self._has_fetched
+
+    def _go_through_records(self, alarm: Alarm) -> None:
+        inbox = self.journal.all(Received)
+        with Faults() as faults:
+            with faults.set_apart():
+                self.notices.announce_holds(inbox, alarm)
+            for post in self.journal.all(OutboxPost):
+                with faults.set_apart(post.key):
+                    self._post_from_outbox(post, alarm)
+            self._follow_up_sent(faults, alarm)
+            for series in self.journal.all(Parts):
+                with faults.set_apart(series.key):
+                    self._admit_if_abandoned(series, alarm)
+            for item in [*inbox, *self.journal.all(Note)]:
+                if item.awaits_download:
+                    with faults.set_apart(item.key):
+                        self._has_fetched |= fetch_if_due(self.guard, item, alarm)
+
+    def _heard_until(self) -> float:
+        """All that was said before this time has been read, and followed up."""
+        moment: float = getattr(self.life.host, "heard_until", time.time)()
+        return 0 if self.heard else min(moment, self._round_began)
+
+    def _react(self, about: Record) -> None:
+        """Follow up what the guard has heard."""
+        item = Received.from_dict(about)
+        if item.kind in (Kind.RECEIPT, Kind.RESULT) and item.status != Status.QUERY:
+            self.deadlines.note_reply_from(item.sender)
+        match item.kind:
+            case Kind.COMMAND:
+                self.notices.answer_command(TeamCommand.from_dict(about))
+            case Kind.PERSON if item.home_chat:  # now, so that the first handoff need not wait
+                with contextlib.suppress(NotDelivered):
+                    self.privacy.prepare(item)
+            case Kind.NOTICE:
+                self.notices.withdraw(item.id)
+            case Kind.RESULT if item.answered_by:
+                self.deadlines.note_answer(item.task)
+            case Kind.PROBE | Kind.ECHO:
+                self.replies.on_probe(item)
+            case Kind.RECEIPT if item.status == Status.QUERY:
+                self.replies.on_query(item)
+            case Kind.RECEIPT:
+                self.replies.on_receipt(item)
+            case Kind.REQUEST if not item.untracked:
+                self.replies.on_request(item)
+
+    # --- What is due ---
+
+    def _follow_up_sent(self, faults: Faults, alarm: Alarm) -> None:
+        paused = self.journal.paused()
+        pending = []
+        for message in self.journal.all(Sent):
+            with faults.set_apart(message.key):
+                if self._is_pending(message, paused, alarm):
+                    alarm.has_come(self.schedule.next_post_at(message, paused))
+                    pending.append(message)
+        due = self.schedule.due_posts(pending, paused, time.time())
+        self._post_in_order(due, faults, alarm)
+
+    def _is_pending(self, message: Sent, paused: bool, alarm: Alarm) -> bool:
+        """Bring it up to date. True if it may need a post."""
+        if message.key in self.left_to_host:
+            alarm.set(0)
+            return False
+        if self.journal.store.load("closed", message.key):  # a sender lost a race, and wrote it
+            self.journal.drop(message)
+            return False
+        self._rewind(message)
+        if message.kind == Kind.REQUEST and self.journal.cancel_of(message):  # `Cancels` sees to it
+            return False
+        if message.is_for_person and self.privacy.is_moot(message):
+            self.journal.drop(message)  # and not closed, so that it can be asked again
+            return False
+        if message.needs_consent and not self._has_consent(message, alarm):
+            return False
+        if message.kind == Kind.REQUEST:
+            self.deadlines.review(message, paused, alarm)
+        return message.state != State.DONE
+
+    def _has_consent(self, message: Sent, alarm: Alarm) -> bool:
+        if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
+            return False
+        try:
+            return self.privacy.may_post(message)
+        except NotDelivered:
+            self._quiet_until = time.time() + LONGEST_QUIET
+            alarm.set(self._quiet_until)
+            return False
+
+    def _rewind(self, message: Sent) -> None:
+        if self.schedule.rewind(message, time.time()):
+            self.journal.save(message)
+
+    def _admit_if_abandoned(self, series: Parts, alarm: Alarm) -> None:
+        """Nobody repeats a hand-written part, so after a wait the agent gets those that came."""
+        item = Received.from_dict(series.header)
+        patience = 2 * self.schedule.repeat_seconds
+        if item.kind != Kind.NONE or alarm.still_waits(series.at + patience, patience):
+            return
+        with self.inbox.locked():
+            if latest := self.journal.load(Parts, series.key):
+                item.text = joined_text(latest, item)
+                self.inbox.admit(item)
+                self.journal.drop(latest)
+
+    # --- Posting ---
+
+    def _try_post(
+        self, message: Sent, alarm: Alarm, form: Callable[[Sent], Sent] = lambda whole: whole
+    ) -> bool:
+        """One attempt, if the platform's limits allow one. Raises what would be refused again.
+
+        `form` gives what is posted in the message's place.
+        """
+        if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
+            return False
+        if not take_slots(self.team, len(poster_for(self.team).envelopes(form(message)))):
+            alarm.set(time.time() + SECONDS_WITHOUT_ROOM)
+            return False
+        message.attempts += 1  # counted first, so that no two attempts have the same text
+        message.retry_at = time.time() + SECONDS_AFTER_CRASH
+        self.journal.save(message)
+        post = form(message)
+        try:
+            post_message(self.team, post)
+        except NotDelivered as error:
+            self._quiet_until = time.time() + min(error.retry_after, LONGEST_QUIET)
+            self.schedule.note_failure(message, error.retry_after, time.time())
+            self.journal.save(message)
+            return False
+        except FileNotFoundError:
+            raise Refused("its file is no longer in the state folder.") from None
+        message.failures = 0
+        if is_only_for_keepers(self.journal, post):
+            delete_later(self.team, self.journal, post)
+        return True
+
+    def _post_from_outbox(self, message: OutboxPost, alarm: Alarm) -> None:
+        self._rewind(message)
+        try:
+            if alarm.has_come(message.retry_at) and self._try_post(message, alarm):
+                self.journal.drop(message)
+        except TeamError as error:
+            log.error("Teamwire could not post a %s as %s: %s", message.kind, self.team.me, error)
+            self.journal.drop(message)
+
+    def _post_in_order(self, messages: Sequence[Sent], faults: Faults, alarm: Alarm) -> None:
+        stuck_peers = set()  # nothing may overtake a post that failed
+        for message in messages:
+            if message.receiver in stuck_peers:
+                continue
+            with faults.set_apart(message.key):
+                if not self._post_sent(message, alarm):
+                    stuck_peers.add(message.receiver)
+
+    def _post_sent(self, message: Sent, alarm: Alarm) -> bool:
+        """False if it must be tried again."""
+        if message.kind != Kind.REQUEST:
+            return self._post_other(message, alarm)
+        if message.state == State.POSTED:
+            self.schedule.allow_for_my_absence(message, time.time())
+        if needs_query(message):
+            return self._post_query(message, alarm)
+        return self._post_request(message, alarm)
+
+    def _post_query(self, request: Sent, alarm: Alarm) -> bool:
+        with contextlib.suppress(TeamError):  # the repeat that follows deals with a refusal
+            if not self._try_post(request, alarm, query_about):
+                return False
+        request.queried = time.time()
+        self.journal.save(request)
+        return True
+
+    def _post_request(self, request: Sent, alarm: Alarm) -> bool:
+        unanswered = unanswered_posts(request)
+        is_first_post = not request.posted
+        started = time.time()
+        try:
+            if not self._try_post(request, alarm):
+                return False
+        except TeamError as error:
+            if not request.receipt:
+                self.deadlines.give_up(request, refused_request_result(str(error)))
+                return True
+            advance(request, Event.POSTED, time.time())  # the peer has it: only a repeat is lost
+        if is_first_post:
+            request.clock = started
+        request.unanswered = unanswered + 1
+        request.missing = False
+        self.journal.save(request)
+        return True
+
+    def _post_other(self, message: Sent, alarm: Alarm) -> bool:
+        """A result or a note is closed once it is posted."""
+        try:
+            if not self._try_post(message, alarm):
+                return False
+        except TeamError as error:
+            self.notices.announce(
+                f"I could not post my {message.kind} for {message.receiver}: {error}"
+            )
+            advance(message, Event.POSTED, time.time())  # so that a repeat will still fetch it
+        self.journal.close(message)
+        return True
+
+
+# --- Keeps trying to fetch the files that a message came with, and records how that went ---
+
+LONGEST_INLINE = 100_000  # characters; more would fill a model's context, so it is given as a file
+OPENING_OF_LONG_TEXT = 4000
+MOST_TRIES = 20  # about a quarter of an hour
+MOST_TRIES_FOR_PERSON = 6  # who is waiting, and can send it again
+
+
+class Fetched(NamedTuple):
+    text: str
+    remarks: str
+    whole_text: str = ""  # its path, if `text` is only the opening
+
+
+def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
+    """One try for a message that waits for its file. True if it waits no longer."""
+    longest_wait = guard.team.number("TEAM_REPEAT_SECONDS")
+    if alarm.still_waits(item.fetch_at, longest_wait):
+        return False
+    outcome = _try_fetch(guard.team, item)
+    with guard.locked():
+        latest = guard.journal.load(type(item), item.key)
+        if not latest or latest.text != item.text:  # more of it has come meanwhile
+            return False
+        if isinstance(outcome, Fetched):
+            _note_success(latest, outcome)
+        else:
+            _note_failure(latest, outcome, longest_wait)
+        guard.journal.save(latest)
+    return latest.fetched
+
+
+def _try_fetch(team: Team, item: Received) -> Fetched | str:
+    """What was fetched, or else why not."""
+    folder = folder_of(team.store, item)
+    try:
+        return _as_handed_over(fetch_whole(team, item), folder)
+    except TeamError as error:
+        return str(error)
+    except OSError as error:
+        shutil.rmtree(folder, ignore_errors=True)  # the room is needed to record this
+        return f"it could not be saved: {error.strerror}"
+
+
+def _as_handed_over(whole: Whole, folder: Path) -> Fetched:
+    remarks = "".join(map(attachment_remark, whole.paths))
+    if len(whole.text) <= LONGEST_INLINE:
+        return Fetched(whole.text, remarks)
+    path = folder / TEXT_FILE
+    write_whole(path, whole.text.encode())
+    remarks = long_text_remark(len(whole.text), str(path)) + remarks
+    return Fetched(whole.text[:OPENING_OF_LONG_TEXT], remarks, str(path))
+
+
+def _note_success(item: Received, fetched: Fetched) -> None:
+    item.fetched = True
+    item.text = fetched.text
+    item.remarks = fetched.remarks
+    if fetched.whole_text:
+        item.whole_text = fetched.whole_text
+
+
+def _note_failure(item: Received, cause: str, longest_wait: float) -> None:
+    item.fetches += 1
+    if item.fetches < (MOST_TRIES_FOR_PERSON if item.is_from_person else MOST_TRIES):
+        item.fetch_at = time.time() + min(2**item.fetches, longest_wait)
+        return
+    item.fetched = True
+    item.fetch_problem = cause
+    # The opening of a text must never pass for the whole. The remark is made part of the text,
+    # since some hosts hand over nothing else.
+    whole_text = "" if item.body in ("text", "zip") else item.text
+    item.text = lost_file_remark(cause) + whole_text
+    if item.kind == Kind.RESULT and not item.is_from_person:
+        item.status = "failed"

@@ -1,0 +1,287 @@
+"""Follows up requests with no turn: receipts, lost results, probes and deadlines."""
+
+import time
+from collections.abc import Callable
+
+from teamwire.core.errors import DownloadFailed
+from teamwire.core.team import Team
+from teamwire.handoffs.guard import Guard
+from teamwire.keeper.answers import Answers
+from teamwire.keeper.notices import Notices
+from teamwire.keeper.results import Life
+from teamwire.keeper.rounds import Alarm
+from teamwire.platforms.registry import downloader_for
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import (
+    NEVER,
+    SLACK,
+    Kind,
+    OutboxPost,
+    Received,
+    Sent,
+    State,
+    Status,
+    key_of,
+)
+from teamwire.protocol.retries import (
+    STOPPED_STATUSES,
+    Schedule,
+    apply_receipt,
+    as_repeat,
+    is_mere_duplicate,
+    is_still_held,
+    meets_silence,
+    needs_receipt,
+    restart_clock,
+    result_again,
+    status_of,
+    unanswered_posts,
+)
+from teamwire.protocol.turns import earlier_key
+from teamwire.protocol.wording import overdue_result
+
+# --- What keepers say to each other with no turn: receipts, lost results and echoes ---
+
+
+class Replies:
+    def __init__(self, guard: Guard, notices: Notices, answers: Answers, life: Life) -> None:
+        self.me = guard.me
+        self.team = guard.team
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.notices = notices
+        self.answers = answers
+        self.life = life
+        self.schedule = life.schedule
+
+    def on_request(self, request: Received) -> None:
+        journal = self.journal
+        if (
+            request.after
+            and not request.repeat
+            and not journal.find(Received, earlier_key(request))
+        ):
+            self._reply(request, Kind.RECEIPT, request.after, Status.MISSING)
+        if is_mere_duplicate(request):
+            return
+        result = journal.find(Sent, request.result_key)
+        if not result:
+            if needs_receipt(request, journal.paused()):
+                with self.inbox.locked():
+                    self._tell_how_it_stands(request)
+        elif result.needs_consent:
+            self._reply(request, Kind.RECEIPT, request.id, Status.HELD, alive="yes")
+        elif not result.posted:
+            self._take_over(result)
+        elif not journal.load(OutboxPost, result.key):
+            journal.save(result_again(result, request, time.time()))
+
+    def on_query(self, query: Received) -> None:
+        request = self.journal.find(Received, key_of(Kind.REQUEST, query.sender, self.me, query.id))
+        if not request:
+            self._reply(query, Kind.RECEIPT, query.id, Status.MISSING)
+        elif not self._has_just_answered(request):
+            self.on_request(as_repeat(request, query))
+
+    def _has_just_answered(self, request: Received) -> bool:
+        """Then the query crossed the result. If that is lost after all, a repeat follows."""
+        result = self.journal.find(Sent, request.result_key)
+        return result is not None and abs(time.time() - result.posted) < self.schedule.query_seconds
+
+    def _take_over(self, result: Sent) -> None:
+        """Its sender may have been killed. If it was not, a second post does no harm."""
+        if not (result.waiting or result.failures):
+            result.retry_at = 0
+            self.journal.save(result)
+
+    def _tell_how_it_stands(self, request: Received) -> None:
+        if self.journal.is_answered(request):
+            return
+        inbox = self.journal.all(Received)
+        awaited = self.journal.awaited()
+        status = status_of(request.key, inbox, awaited, self.journal.paused())
+        mine = self.journal.load(Received, request.key)
+        is_alive = mine is not None and self.life.is_in(mine, inbox, awaited)
+        if mine and mine.state == State.OPEN and status == Status.WORKING:
+            # What runs in the background may be a server, so words wait for it only so long.
+            said_before = time.time() - self.schedule.deadline_seconds if is_alive else NEVER
+            if self.answers.give_put_off(mine, said_before):
+                return
+        if status == Status.WORKING and request.wants_result and not is_alive:
+            status = Status.OPEN
+        self._reply(request, Kind.RECEIPT, request.id, status, alive="yes" if is_alive else "no")
+
+    def on_receipt(self, receipt: Received) -> None:
+        peer = receipt.sender
+        request = self.journal.load(Sent, key_of(Kind.REQUEST, self.me, peer, receipt.id))
+        if not request:
+            return
+        is_still_paused = receipt.status == request.receipt == Status.PAUSED
+        now = time.time()
+        apply_receipt(request, receipt.status, now)
+        is_known = receipt.status != Status.MISSING
+        if is_known and self.schedule.shows_life(request, receipt.alive, now):
+            request.clock = now
+        self.journal.save_or_close(request)
+        if is_still_paused and self._resumed_a_while_ago():
+            self.notices.announce_once(f"paused{peer}", f"{peer} is paused, though I am not.")
+
+    def on_probe(self, item: Received) -> None:
+        """Both ends keep a record, so that `check --live` can tell which of them is deaf."""
+        is_probe = item.kind == Kind.PROBE
+        status, text = try_probes_file(self.team, item) if is_probe else (item.status, item.text)
+        heard = {"key": item.id, "from": item.sender, "at": time.time()}
+        self.journal.store.save("probes", heard | {"status": status, "text": text})
+        if is_probe:
+            self._reply(item, Kind.ECHO, item.id, status, text)
+
+    def _resumed_a_while_ago(self) -> bool:
+        since = time.time() - self.journal.counters().resumed
+        return not self.journal.paused() and since > self.schedule.repeat_seconds
+
+    def _reply(
+        self,
+        to: Received,
+        kind: Kind,
+        handoff_id: str,
+        status: str,
+        text: str = "",
+        alive: str = "",
+    ) -> None:
+        now = time.time()
+        reply = OutboxPost(
+            key=key_of(kind, self.me, to.sender, handoff_id),
+            kind=kind,
+            id=handoff_id,
+            sender=self.me,
+            receiver=to.sender,
+            status=status,
+            alive=alive,
+            text=text or str(status) or "here",
+            channel=to.channel,
+            at=now,
+            attempts=0,
+            retry_at=0,
+            posted=now,  # so that Discord does not take it for an earlier one with the same words
+        )
+        if waiting := self.journal.load(OutboxPost, reply.key):
+            reply.at = waiting.at  # or each repeat would send it to the back of the line
+        self.journal.save(reply)
+
+
+# --- What a keeper finds when `check --live` sends it a file ---
+
+PROBE_FILE = ("probe.txt", b"The operator is testing whether files arrive.\n")
+FETCHED = "fetched"
+NOT_FETCHED = "failed"
+
+
+def try_probes_file(team: Team, probe: Received) -> tuple[str, str]:
+    """The echo's status, and why the file did not arrive. Both are empty for a probe with none."""
+    if not probe.body:
+        return "", ""
+    try:
+        contents = [downloader_for(team).download(file) for file in probe.files]
+    except DownloadFailed as error:
+        return NOT_FETCHED, str(error)
+    if contents != [PROBE_FILE[1]]:
+        return NOT_FETCHED, "what arrived is not what was sent"
+    return FETCHED, ""
+
+
+# --- Watches my open requests: closes the finished, tells of a silent peer, and gives up ---
+
+
+class Deadlines:
+    def __init__(
+        self, guard: Guard, notices: Notices, schedule: Schedule, heard_until: Callable[[], float]
+    ) -> None:
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.notices = notices
+        self.schedule = schedule
+        self._heard_at: dict[str, float] = {}  # by peer
+        self._answered_at: dict[str, float] = {}  # the same
+        self._heard_until = heard_until
+
+    def note_word_from(self, teammate: str) -> None:
+        """To whomever it was said, it shows that this teammate is up."""
+        self._heard_at[teammate] = time.time()
+        self.notices.note_back(teammate)
+
+    def note_reply_from(self, teammate: str) -> None:
+        """A receipt or a result for any request shows that this teammate is reading mine."""
+        self._answered_at[teammate] = time.time()
+
+    def note_answer(self, task: str) -> None:
+        """A person has answered, so deadlines run again unless a new receipt tells of a hold."""
+        for request in self.journal.awaited():
+            if request.task == task and request.receipt == Status.HELD:
+                request.receipt = Status.WORKING
+                self.journal.save(request)
+
+    def review(self, request: Sent, paused: bool, alarm: Alarm) -> None:
+        if self.schedule.expects_nothing(request) or self.journal.is_answered(request):
+            self.journal.apply(request, Event.FINISHED)
+        elif request.state != State.OVERDUE:
+            self._follow_holds(request, paused)
+            self._allow_for_backlog(request)
+            if self._has_passed(self.schedule.gives_up_at(request), alarm):
+                self.give_up(request, overdue_result(request, self.schedule.deadline_seconds))
+            elif not paused:
+                self._tell_of_silence(request, alarm)
+
+    def give_up(self, request: Sent, text: str) -> None:
+        """Wake the asker with a failure. The request stays open, so a late result still counts."""
+        failure = Received(
+            key=key_of(Kind.OVERDUE, request.receiver, request.sender, request.id),
+            kind=Kind.OVERDUE,
+            id=request.id,
+            sender=request.receiver,
+            status="failed",
+            channel="",
+            text=text,
+        )
+        with self.inbox.locked():
+            if not (self.journal.find(Received, failure.key) or self.journal.is_answered(request)):
+                self.inbox.admit(failure)
+            request.waiting = False
+            self.journal.apply(request, Event.GIVEN_UP)
+
+    def _has_passed(self, moment: float, alarm: Alarm) -> bool:
+        """Silence counts only once I have read all that was said until that moment."""
+        if not alarm.has_come(moment):
+            return False
+        if self._heard_until() >= moment:
+            return True
+        alarm.set(0)  # no file tells when that changes
+        return False
+
+    def _allow_for_backlog(self, request: Sent) -> None:
+        """A peer that answers my other requests, and not yet this one, is only behind."""
+        answered_at = self._answered_at.get(request.receiver, 0)
+        is_at_deadline = time.time() >= self.schedule.deadline(request)
+        is_unread = unanswered_posts(request) and self.schedule.has_toolkit(request.receiver)
+        is_news = answered_at > request.clock and request.receipt_at < answered_at - SLACK
+        is_trusted = self.schedule.trusts_weak_sign(request.at, answered_at)
+        if is_at_deadline and is_unread and is_news and is_trusted:
+            request.clock = answered_at
+            self.journal.save(request)
+
+    def _follow_holds(self, request: Sent, paused: bool) -> None:
+        """A wait for a person counts as a hold, so it stops every deadline above it too."""
+        stopped = paused or (request.is_for_person and bool(request.posted))
+        if not stopped and request.receipt in STOPPED_STATUSES:
+            stopped = is_still_held(request, self.journal.counters().resumed)
+        if stopped != request.stopped:
+            restart_clock(request, stopped, time.time())
+            self.journal.save(request)
+
+    def _tell_of_silence(self, request: Sent, alarm: Alarm) -> None:
+        """Any word from the peer since the last two posts shows that it is merely behind."""
+        repeat_seconds = self.schedule.repeat_seconds
+        was_heard = self._heard_at.get(request.receiver, 0) > request.posted - 2 * repeat_seconds
+        is_news = not (was_heard or self.notices.is_known_down(request.receiver))
+        is_silent = meets_silence(request) and is_news
+        if is_silent and self._has_passed(request.posted + repeat_seconds, alarm):
+            self.notices.announce_down(request)

@@ -1,0 +1,165 @@
+"""What the keeper says to people. All agents hear the same events, and say each thing once."""
+
+import time
+from collections.abc import Sequence
+
+from teamwire.core.secrets import redact
+from teamwire.core.team import without_tokens
+from teamwire.core.text import digest, random_id
+from teamwire.handoffs.guard import Guard
+from teamwire.keeper.rounds import Alarm
+from teamwire.protocol.budgets import CAPS, MOST_REMEMBERED, subject_of, tell_again_at
+from teamwire.protocol.records import Hold, Kind, OutboxPost, Received, Sent, Status, TeamCommand
+
+TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
+LONGEST_NOTICE = 1500
+MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
+HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
+USAGE = "The commands are /team status, /team cancel, /team pause and /team resume."
+CONFIRMATIONS = {
+    "pause": (
+        "Paused. Running turns finish, and messages between agents are held until /team resume."
+    ),
+    "resume": "Resumed. What was held goes on, in order.",
+    "release": "That work goes on.",
+}
+
+
+def subject_of_outage(peer: str) -> str:
+    return digest("down", peer)
+
+
+class Notices:
+    def __init__(self, guard: Guard) -> None:
+        self.team = guard.team
+        self.me = guard.me
+        self.topic = guard.roster.topic
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.delay = guard.roster.names.index(self.me) % 15 * TURN_TO_SPEAK
+
+    def announce(self, text: str) -> None:
+        """Queue a notice that needs a person, for my own topic."""
+        notice = self._notice(text)
+        notice.loud = True
+        self.journal.save(notice)
+
+    def announce_for_all(self, text: str) -> None:
+        """The same for news that teammates have too. Whoever's turn comes first says it."""
+        notice = self._notice(text, digest(text))
+        notice.retry_at += self.delay
+        self.journal.save(notice)
+
+    def withdraw(self, notice_id: str) -> None:
+        """A teammate has posted a notice with this id, and so with the same news as mine."""
+        self.journal.drop(OutboxPost(key=f"notice.{notice_id}"))
+
+    def announce_once(self, subject: str, text: str) -> None:
+        """Say that work is held, unless people have heard so since the last resume."""
+        if not self._was_told(subject):
+            self.announce(f"{text} Send /team resume to go on.")
+            self.inbox.mark_told(subject)
+
+    def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
+        first_held: dict[str, Received] = {}  # by subject
+        for item in inbox:
+            if item.held in (Hold.BUDGET, *CAPS):
+                first_held.setdefault(subject_of(item), item)
+        counters = self.journal.counters()
+        for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
+            is_news = alarm.has_come(tell_again_at(counters, subject))
+            if is_news and not alarm.still_waits(item.at + self.delay, self.delay):
+                text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
+                self._tell(self._notice(text, digest(subject)), subject, Status.HELD, item.channel)
+
+    def announce_down(self, request: Sent) -> None:
+        """Said where the request began, and once until the peer is heard from again."""
+        peer = request.receiver
+        subject = subject_of_outage(peer)
+        if self._was_told(subject):
+            return
+        text = (
+            f"{peer} does not answer, and may be down. My request waits for it. "
+            "`setup_team.py check` says what is wrong."
+        )
+        notice = self._notice(text, subject)
+        notice.retry_at += self.delay
+        notice.topic = request.channel or self.topic
+        self._tell(notice, subject, Status.DOWN, request.channel)
+
+    def is_known_down(self, agent: str) -> bool:
+        """People were told so, and it has not been heard from since."""
+        return agent != self.me and self._was_told(subject_of_outage(agent))
+
+    def note_back(self, peer: str) -> None:
+        subject = subject_of_outage(peer)
+        if self._was_told(subject):
+            self.withdraw(subject)
+            self.inbox.forget_told(subject)
+
+    def _tell(self, notice: OutboxPost, subject: str, status: Status, channel: str | None) -> None:
+        """Teammates who see the subject count it as told too."""
+        notice.loud = True
+        notice.task = subject
+        notice.status = status
+        notice.channel = channel
+        self.journal.save(notice)
+        self.inbox.mark_told(subject)
+
+    def answer_command(self, command: TeamCommand) -> None:
+        """One agent answers for all. What concerns tasks is left to the board."""
+        if command.quiet or command.verb in ("status", "cancel"):
+            return
+        notice = self._notice(self._confirmation(command), command.task)
+        notice.retry_at += self.delay
+        notice.topic = command.channel or self.topic
+        notice.channel = command.channel
+        self.journal.save(notice)
+
+    def confirm_cancel(self, command: TeamCommand, task_id: str, text: str) -> None:
+        """It names the task, so that teammates cancel it too, and give no answer of their own."""
+        notice = self._notice(text, command.task)
+        notice.task = task_id
+        notice.status = Status.CANCELLED
+        notice.topic = command.channel or self.topic
+        notice.channel = command.channel
+        self.journal.save(notice)
+
+    def _notice(self, text: str, notice_id: str = "") -> OutboxPost:
+        notice_id = notice_id or random_id(10)
+        now = time.time()
+        return OutboxPost(
+            key=f"notice.{notice_id}",
+            kind=Kind.NOTICE,
+            id=notice_id,
+            sender=self.me,
+            receiver="everyone",
+            text=redact(without_tokens(self.team, text))[:LONGEST_NOTICE],
+            topic=self.topic,
+            at=now,
+            attempts=0,
+            retry_at=now,
+            posted=now,  # so that Discord does not take it for an earlier one with the same words
+        )
+
+    def _was_told(self, subject: str) -> bool:
+        return time.time() < tell_again_at(self.journal.counters(), subject)
+
+    def _cause_of_hold(self, item: Received) -> str:
+        budget = self.inbox.budget
+        if item.held == Hold.BUDGET:
+            return (
+                f"task {item.task} has woken {self.me} {budget.per_task} times (TEAM_TASK_BUDGET)"
+            )
+        if item.held == Hold.DAILY:
+            return f"{self.me} was woken {budget.per_day} times within 24 hours (TEAM_DAILY_CAP)"
+        return f"{self.me} was woken {budget.per_hour} times within an hour (TEAM_HOURLY_CAP)"
+
+    def _confirmation(self, command: TeamCommand) -> str:
+        if command.verb == "release" and self.journal.paused():
+            text = "The team is paused. Send /team resume."
+        else:
+            text = command.text or CONFIRMATIONS.get(command.verb, USAGE)
+        if not command.channel:
+            text += f" Only {self.me} heard that: send it in the group to reach everyone."
+        return text

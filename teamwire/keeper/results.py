@@ -1,0 +1,320 @@
+"""How a turn's work gets back to whoever asked for it."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from teamwire.core.errors import TeamError
+from teamwire.core.text import digest
+from teamwire.handoffs.files import folder_of, saved_whole
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.answers import Answers
+from teamwire.keeper.host import Host
+from teamwire.keeper.rounds import Faults
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.phrases import (
+    Reading,
+    Slip,
+    doubt_about_result,
+    is_courtesy,
+    is_promise,
+    misdirected_question_notice,
+    reminder_text,
+    teammates_addressed,
+    unsent_handoff_notice,
+    without_silence,
+)
+from teamwire.protocol.records import Kind, Received, Sent, State, Turn, Unsaid
+from teamwire.protocol.retries import Schedule
+from teamwire.protocol.turns import has_more_to_hear, inherit_home, is_ready, sequel_of, turn_id_for
+from teamwire.protocol.wording import without_advice
+
+# Whether anything is at work for a request that I owe. Its asker's deadline counts from that.
+
+
+class Life:
+    def __init__(self, journal: Journal, schedule: Schedule, host: Host) -> None:
+        self.journal = journal
+        self.schedule = schedule
+        self.host = host
+        self._moved_at = time.time()
+
+    def note_end_of_turn(self) -> None:
+        self._moved_at = time.time()
+
+    def is_in(self, request: Received, inbox: Sequence[Received], awaited: Sequence[Sent]) -> bool:
+        turns = self.journal.all(Turn)
+        if request.state == State.QUEUED:
+            return bool(turns) or self._queue_moves(request, inbox)
+        has_turn = any(turn.serves == request.key for turn in turns)
+        waits = has_more_to_hear(Turn(serves=request.key), awaited, inbox)
+        return request.state != State.OPEN or has_turn or waits or self.is_in_background(request)
+
+    def is_in_background(self, request: Received) -> bool:
+        has_work_for = getattr(self.host, "has_work_for", None)
+        if not has_work_for or not self.schedule.trusts_weak_sign(request.at, time.time()):
+            return False
+        return bool(has_work_for(request.key))
+
+    def _queue_moves(self, request: Received, inbox: Sequence[Received]) -> bool:
+        """Between two turns. A wait for a file or for another try ends by itself."""
+        now = time.time()
+        repeat_seconds = self.schedule.repeat_seconds
+        longest_gap = self.schedule.deadline_seconds / 2  # an overloaded machine takes its time
+        has_just_moved = now < max(self._moved_at, request.at) + longest_gap
+        queued = (item for item in inbox if item.state == State.QUEUED)
+        return has_just_moved or not all(is_ready(item, repeat_seconds, now) for item in queued)
+
+
+# Deals with a final answer that reads as a handoff, a question or a promise.
+#
+# Its author gets one more turn, with a reminder. That turn earns none, so no loop can start here.
+
+
+def is_reminded(turn: Turn) -> bool:
+    return turn.woken_by_kind == Kind.REMINDER
+
+
+class Slips:
+    """Whoever calls it holds the inbox's lock."""
+
+    def __init__(self, journal: Journal, answers: Answers, host: Host) -> None:
+        self.team = answers.team
+        self.journal = journal
+        self.answers = answers
+        self.host = host
+
+    def hold_back(self, turn: Turn, request: Received, answer: str) -> bool:
+        """True if this answer is not to be the request's result yet."""
+        slip = self._unsent_handoff(turn, answer, request)
+        slip = slip or doubt_about_result(answer, request.sender)
+        if not slip:
+            return False
+        if self._may_remind(turn):
+            self.answers.keep_back(request, answer)
+            self._remind(turn, reminder_text(slip, request))
+            return True
+        # A worker's question was met with a question, by the agent that speaks with the person.
+        if slip.reads_as != Reading.QUESTION or not (turn.owns_task and request.asked):
+            return False
+        if is_reminded(turn):
+            self.answers.ask_person(turn, answer)
+            return True
+        self._tell_person(turn, misdirected_question_notice(request.sender, answer))
+        return False
+
+    def follow_up(self, turn: Turn, answer: str) -> None:
+        """For an answer that the host has posted."""
+        slip = self._unsent_handoff(turn, answer, None)
+        if slip and self._may_remind(turn):
+            self._remind(turn, reminder_text(slip, None))
+        elif slip:
+            self._tell_person(turn, unsent_handoff_notice(self.team.me, slip.peer))
+
+    def _unsent_handoff(self, turn: Turn, answer: str, request: Received | None) -> Slip | None:
+        for peer in teammates_addressed(answer, self.team.known_as, is_result=bool(request)):
+            if request and (peer == request.sender or not self.team.may_talk_to(peer)):
+                continue
+            is_at_work = any(sent.task == turn.task for sent in self.journal.awaited(peer))
+            if not (peer == self.team.me or is_at_work or self.journal.last_word(turn, peer)):
+                return Slip(Reading.HANDOFF, peer)
+        return None
+
+    def _may_remind(self, turn: Turn) -> bool:
+        """A scheduled job has no conversation to go on with."""
+        has_conversation = bool(turn.item or turn.session)
+        is_model = getattr(self.host, "runs_a_model", False)
+        return is_model and has_conversation and not is_reminded(turn)
+
+    def _remind(self, turn: Turn, text: str) -> None:
+        item = self.journal.load(Received, turn.item) if turn.item else None
+        reminder = sequel_of(turn, Kind.REMINDER, turn.id, self.team.me, text)
+        reminder.woken_by = item.to_dict() if item else turn.woken_by
+        reminder.at = self.journal.clock()
+        reminder.order = 1  # first in the queue, while the answer is still the last thing said
+        self.journal.apply(reminder, Event.ADMITTED)
+
+    def _tell_person(self, turn: Turn, text: str) -> None:
+        self.answers.tell_person(turn, digest("slip", turn.id), text)
+
+
+# What becomes of a turn's final answer: a result, an addition to one, or the host's to post.
+
+
+class FinalAnswers:
+    """Whoever calls it holds the inbox's lock, except to `note_work`."""
+
+    def __init__(self, journal: Journal, answers: Answers, life: Life) -> None:
+        self.names = answers.team.names
+        self.journal = journal
+        self.answers = answers
+        self.life = life
+        self.slips = Slips(journal, answers, life.host)
+        self._worked_at: dict[str, float] = {}  # by turn
+
+    def note_work(self, turn: Turn) -> None:
+        if turn.serves:
+            self._worked_at[turn.id] = time.time()
+
+    def forget(self, turn: Turn) -> None:
+        self._worked_at.pop(turn.id, None)
+
+    def request_due(self, turn: Turn) -> Received | None:
+        """The request that this turn's final answer would be the result of."""
+        request = self.journal.unanswered(turn.serves)
+        return request if request and self._is_last_word(turn, request) else None
+
+    def goes_to_asker(self, turn: Turn, answer: str) -> bool:
+        said = without_silence(answer)
+        return bool(said and (self.request_due(turn) or self._added_to(turn, said)))
+
+    def deliver(self, turn: Turn, answer: str, attach: Sequence[str]) -> bool:
+        """False if it is for no teammate."""
+        if request := self.request_due(turn):
+            self._return(request, turn, answer, attach)
+            return True
+        if turn.serves:  # it is answered, or the work goes on in another turn
+            self.answers.forget_put_off(turn.serves)
+        said = without_silence(answer)
+        if said and (request := self._added_to(turn, said)):
+            self.answers.add(request, said, turn, attach)
+            return True
+        if not self.journal.cancel_of(turn):
+            self.slips.follow_up(turn, said)
+        return False
+
+    def _return(self, request: Received, turn: Turn, answer: str, attach: Sequence[str]) -> None:
+        said = without_silence(answer)
+        is_plain = said == answer and not (is_courtesy(said, self.names) or is_promise(said))
+        if attach:
+            self.answers.give(request, said, attach=attach)
+        elif not is_plain and self.life.is_in_background(request):
+            if said:
+                self.answers.put_off(request, said, turn)
+        elif not said:
+            self.answers.give_put_off(request)
+        elif not self.slips.hold_back(turn, request, said):
+            self.answers.give(request, said, provisional=not is_plain)
+
+    def _is_last_word(self, turn: Turn, request: Received) -> bool:
+        if request.untracked or self.journal.cancel_of(turn):
+            return False
+        inbox = self.journal.still_wanted(self.journal.all(Received))
+        # A job's report may tell nothing new, and its turn may then say nothing.
+        unread = [item for item in inbox if item.kind != Kind.REPORT]
+        return not has_more_to_hear(turn, self.journal.awaited(), unread)
+
+    def _added_to(self, turn: Turn, said: str) -> Received | None:
+        """The answered request that these words are news of, since the agent has worked on."""
+        request = self.journal.find(Received, turn.serves) if turn.serves else None
+        result = self.journal.result_for(request) if request else None
+        if not (request and result) or is_courtesy(said, self.names):
+            return None
+        last_word = self.journal.last_word(turn, request.sender) or result
+        worked_at = self._worked_at.get(turn.id, turn.at)
+        is_news = last_word.provisional or worked_at > last_word.at
+        is_new_text = said.strip() != last_word.text.strip()
+        return request if is_news and is_new_text and self._is_last_word(turn, request) else None
+
+
+# --- Every task ends where it began: a last result that its owner kept silent on is passed on ---
+
+
+class Endings:
+    """Whoever calls it holds the inbox's lock."""
+
+    def __init__(self, journal: Journal, answers: Answers) -> None:
+        self.journal = journal
+        self.answers = answers
+
+    def note_start(self, item: Received) -> None:
+        """From the first turn for a result, the person is owed word of it."""
+        is_news = not (item.starts or item.cancelled)
+        if is_news and _is_result_for_owner(item):
+            opening = (
+                f"{item.sender} could not do it: " if item.failed else f"From {item.sender}:\n"
+            )
+            text = without_advice(item.text) if item.failed else item.text
+            self._owe(item, opening + text, str(folder_of(self.journal.store, item)))
+
+    def note_given_up(self, item: Received, why: str) -> bool:
+        """True for a person's own message, whose failure they will hear of where they sent it."""
+        is_theirs = item.owns_task and item.is_from_person
+        if is_theirs:
+            self._owe(item, why)
+        return is_theirs
+
+    def note_answer(self, turn: Turn, answer: str) -> None:
+        """For a final answer that the host has posted."""
+        if turn.owns_task and without_silence(answer):
+            self.journal.drop(Unsaid(key=turn.task))
+
+    def send_due(self, faults: Faults) -> None:
+        owed = self.journal.all(Unsaid)
+        open_tasks = self._open_tasks() if owed else set()
+        for unsaid in owed:
+            with faults.set_apart(unsaid.key):
+                is_cancelled = any(map(self.journal.is_cancelled, (unsaid.key, unsaid.item)))
+                if is_cancelled or self._was_handed_on(unsaid):
+                    self.journal.drop(unsaid)
+                elif unsaid.key not in open_tasks:
+                    self._say(unsaid)
+                    self.journal.drop(unsaid)
+
+    def _was_handed_on(self, unsaid: Unsaid) -> bool:
+        """Then it was only a step, even if the next one is cancelled."""
+        asked = (sent for sent in self.journal.all(Sent) if sent.wants_result and not sent.serves)
+        return any(sent.task == unsaid.task and sent.at > unsaid.at for sent in asked)
+
+    def _owe(self, item: Received, text: str, folder: str = "") -> None:
+        unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=time.time())
+        unsaid.task = item.task
+        inherit_home(unsaid, item)
+        self.journal.save(unsaid)
+
+    def _open_tasks(self) -> set[str]:
+        """Those with more to come. What is overdue, or has had its turn, may never move again."""
+        work = [
+            each
+            for each in self.journal.open_work()
+            if isinstance(each, Turn) or each.state not in (State.OVERDUE, State.OPEN)
+        ]
+        return {each.task for each in [*work, *self.journal.unposted_words()]}
+
+    def _say(self, unsaid: Unsaid) -> None:
+        """With its files, else with their folder as a zip, else with where they are."""
+        note_id = digest("ending", unsaid.item)
+        files = sorted(map(str, Path(unsaid.folder).glob("**/*"))) if unsaid.folder else []
+        for attach in list(filter(os.path.isfile, files)), [unsaid.folder]:
+            with contextlib.suppress(TeamError):
+                self.answers.tell_person(unsaid, note_id, unsaid.text, attach)
+                return
+        text = f"{unsaid.text}\n\nIts files could not be sent. They are in {unsaid.folder}"
+        self.answers.tell_person(unsaid, note_id, text)
+
+
+def _is_result_for_owner(item: Received) -> bool:
+    """A late result may come as a message that wants no answer."""
+    is_result = item.kind in (Kind.RESULT, Kind.OVERDUE) or item.reply == "no"
+    return is_result and item.owns_task and not item.is_from_person
+
+
+# --- Passes the result of a forwarded request straight back to whoever asked it, with no turn ---
+
+
+def relay(journal: Journal, answers: Answers, item: Received) -> bool:
+    """False if its asker is no longer known, so that it needs a turn after all."""
+    request = journal.find(Received, item.serves)
+    if not request:
+        return False
+    whole = saved_whole(journal.store, item)
+    stand_in = Turn(id=turn_id_for(item), task=item.task)  # the same after a kill, as a turn's is
+    result = journal.result_for(request)
+    if result and result.turn != stand_in.id:
+        answers.add(request, whole.text, stand_in, whole.paths)
+    elif not result:
+        answers.pass_back(request, item, whole, stand_in)
+    journal.apply(item, Event.FINISHED)
+    return True

@@ -1,0 +1,319 @@
+"""The queue of turns: one at a time and in order, each settled however it ends."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from teamwire.core.store import Store
+from teamwire.core.text import digest
+from teamwire.handoffs.guard import Guard
+from teamwire.keeper.board.cancel import CancelDesk
+from teamwire.keeper.cancels import Cancels
+from teamwire.keeper.courier import Courier
+from teamwire.keeper.host import Conversation, Host
+from teamwire.keeper.results import Endings, FinalAnswers, is_reminded, relay
+from teamwire.keeper.rounds import Alarm, Faults
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import Kind, Preface, Received, State, Turn, key_of
+from teamwire.protocol.turns import (
+    MOST_STARTS,
+    earlier_key,
+    ending_of,
+    inherit_home,
+    is_ready,
+    keeps_its_place,
+    may_start,
+    next_in_line,
+    restart_delay,
+    served_by,
+    turn_id_for,
+    waits_for_earlier,
+)
+from teamwire.protocol.wording import (
+    briefing_of,
+    failed_turn_result,
+    lost_file_result,
+    open_requests_reminder,
+    owners_next_step,
+    reminder_of,
+    reported_failed_warning,
+    restart_warning,
+    restored_warning,
+    too_many_starts,
+    too_many_starts_result,
+)
+
+RESTORED = (
+    "My state was restored from a backup, moved, or given other permissions. If it is a backup, "
+    "I may repeat work that I finished after it was made."
+)
+REPEATS_AFTER_RESTORE = 10  # for how long old messages may still come again
+
+
+class Start(NamedTuple):
+    turn: Turn
+    item: Received  # as it was before this start
+    briefing: str
+
+
+class TurnQueue:
+    def __init__(self, guard: Guard, courier: Courier, cancel_desk: CancelDesk) -> None:
+        self.me = guard.me
+        self.journal = guard.journal
+        self.inbox = guard.inbox
+        self.notices = courier.notices
+        self.answers = courier.answers
+        self.life = courier.life
+        self.endings = Endings(self.journal, self.answers)
+        self.finals = FinalAnswers(self.journal, self.answers, self.life)
+        self._repeat_seconds = courier.schedule.repeat_seconds
+        self._files_are_fetched = guard.queue
+        self._cancel_desk = cancel_desk
+        self._keeps_updates = guard.keeps_updates
+        self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self.warn)
+
+    def recover(self) -> None:
+        """Queue again what was running when the last keeper died."""
+        with self.inbox.locked():
+            for turn in self.journal.all(Turn):
+                self.journal.close_turn(turn)
+            for item in self.journal.all(Received):
+                if item.updates and not self._keeps_updates:  # the agent has another host now
+                    item.updates = ()
+                    self.journal.save(item)
+                if item.state == State.WORKING:
+                    self.journal.apply(item, Event.TURN_LOST)
+            if is_copy(self.journal.store):
+                counters = self.journal.counters()
+                counters.restored = time.time()
+                self.journal.save(counters)
+                self.notices.announce(RESTORED)
+            stamp(self.journal.store)
+
+    # --- Starting ---
+
+    def begin_next(self, host: Host, faults: Faults, alarm: Alarm) -> Start | None:
+        """Record a turn for the oldest message whose conversation is free."""
+        with faults.set_apart():
+            self.cancels.carry_out(alarm)
+        with self.inbox.locked():
+            for turn in self.journal.all(Turn):
+                if alarm.has_come(turn.expires):
+                    self.journal.close_turn(turn)
+            paused = self.journal.paused()
+            items = self.inbox.close_settled()
+            items = [item for item in items if not self._relay(item, paused, faults)]
+            self.endings.send_due(faults)
+            # A conversation takes its messages in order.
+            blocked = {item.conversation for item in items if item.state == State.WORKING}
+            in_line = next_in_line(items, getattr(host, "runs_side_by_side", False))
+            for item in self.journal.still_wanted(in_line):
+                if may_start(item, paused):
+                    alarm.set(0)  # no file tells when the host is free
+                    with faults.set_apart(item.key):
+                        if start := self._try_to_begin(host, item, blocked):
+                            return start
+            return None
+
+    def _relay(self, item: Received, paused: bool, faults: Faults) -> bool:
+        """It needs no turn, so it waits for none. True if it has been passed back."""
+        is_due = item.relays and may_start(item, paused) and not item.awaits_download
+        if is_due and not self.journal.cancel_of(item):
+            with faults.set_apart(item.key):
+                return relay(self.journal, self.answers, item)
+        return False
+
+    def _try_to_begin(self, host: Host, item: Received, blocked: set[str]) -> Start | None:
+        if self._end_without_turn(item) or self._has_overtaken(item):
+            return None
+        conversation = host.conversation_for(item.to_dict())
+        is_next = conversation.name not in blocked
+        is_due = is_next and is_ready(item, self._repeat_seconds, time.time())
+        if is_due and host.is_idle(conversation) and not self._may_be_cancelled(item):
+            return self.begin(item, conversation)
+        if keeps_its_place(item):
+            blocked.add(conversation.name)
+        return None
+
+    def _may_be_cancelled(self, item: Received) -> bool:
+        """Asked last, since a host is idle only once it has read the cancels that it had missed."""
+        return self._cancel_desk.is_undecided or bool(self.journal.cancel_of(item))
+
+    def _end_without_turn(self, item: Received) -> bool:
+        """Close a message that will never need one. False for any other."""
+        if self._is_obsolete(item):
+            self.journal.apply(item, ending_of(item))
+        elif item.starts >= MOST_STARTS:
+            result = too_many_starts_result(self.me, MOST_STARTS)
+            self._give_up(item, result, too_many_starts(self.me, MOST_STARTS))
+        elif item.fetch_problem and item.kind == Kind.REQUEST:
+            result = lost_file_result(self.me, item.fetch_problem)
+            self._give_up(item, result, result)
+        else:
+            return False
+        return True
+
+    def _is_obsolete(self, item: Received) -> bool:
+        """True for a request that I have answered, or word of a deadline that a result followed."""
+        if item.kind == Kind.OVERDUE:
+            late_result = key_of(Kind.RESULT, item.sender, self.me, item.id)
+            return self.journal.find(Received, late_result) is not None
+        return item.kind == Kind.REQUEST and self.journal.is_answered(item)
+
+    def _has_overtaken(self, item: Received) -> bool:
+        if not item.after:
+            return False
+        earlier = self.journal.find(Received, earlier_key(item))
+        return waits_for_earlier(item, earlier, self._repeat_seconds, time.time())
+
+    def _give_up(self, item: Received, for_asker: str, for_people: str) -> None:
+        request = self.finals.request_due(Turn(item=item.key, serves=served_by(item)))
+        if request:
+            self.answers.fail(request, for_asker)
+        elif not self.endings.note_given_up(item, for_people):
+            self.notices.announce(f"{for_people} It was for {name_of(item)}.")
+        self._finish(item, was_read=False)
+
+    def begin(self, item: Received, conversation: Conversation) -> Start:
+        """Whoever calls it holds the inbox's lock."""
+        self._give_notes(item, conversation)
+        briefing = briefing_of(item, self._warnings(item))
+        turn = Turn(
+            key=turn_id_for(item),
+            id=turn_id_for(item),
+            task=item.task,
+            item=item.key,
+            serves=served_by(item),
+            about=f"handling {name_of(item)}",
+            channel=item.channel,
+            conversation=conversation.name,
+            session=conversation.session,
+            at=time.time(),
+        )
+        inherit_home(turn, item)
+        stamp(self.journal.store)
+        self.endings.note_start(item)
+        self.journal.save(turn)
+        begun = Received.copy_of(item)
+        begun.starts += 1
+        begun.conversation = conversation.name
+        self.journal.apply(begun, Event.TURN_STARTED)  # last, since it holds up every other turn
+        return Start(turn, item, briefing)
+
+    def _warnings(self, item: Received) -> str:
+        warnings = ""
+        if item.starts:
+            warnings += restart_warning(self.journal.sent_by(turn_id_for(item), item.at))
+        restored = self.journal.counters().restored
+        if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
+            warnings += restored_warning()
+        if item.kind == Kind.PERSON:
+            is_for_here = ("", item.home_chat)
+            awaited = [sent for sent in self.journal.awaited() if sent.home_chat in is_for_here]
+            warnings += open_requests_reminder(awaited)
+        elif item.kind == Kind.REPORT:
+            warnings += self.reminder(item.serves, item.key)
+        elif item.kind in (Kind.RESULT, Kind.OVERDUE) or item.is_addition:
+            warnings += self.reminder(item.serves, item.key) or self._next_step(item)
+        return warnings
+
+    def _next_step(self, item: Received) -> str:
+        if not item.owns_task or item.serves:
+            return ""
+        others = [work for work in self.journal.open_work() if work.key != item.key]
+        return owners_next_step(any(work.task == item.task for work in others))
+
+    def warn(self, conversation: str, warning: str) -> None:
+        """For its next turn. A warning quotes earlier work, so only that conversation is told."""
+        key = digest(conversation)
+        with self.inbox.locked():
+            preface = self.journal.load(Preface, key) or Preface(key=key)
+            preface.text += warning
+            self.journal.save(preface)
+
+    def _give_notes(self, item: Received, conversation: Conversation) -> None:
+        """They are saved with the message before they count as read, so a kill loses none."""
+        keys = digest(conversation.name), digest("")
+        own, common = (self.journal.load(Preface, key) or Preface(key=key) for key in keys)
+        with self.inbox.taking_notes(self._files_are_fetched) as notes:
+            if own.text or common.text or notes:
+                item.preface += own.text
+                item.notes += common.text + notes
+                self.journal.save(item)
+                self.journal.drop(own)
+                self.journal.drop(common)
+
+    def reminder(self, request_key: str, woken_by: str = "") -> str:
+        request = self.journal.unanswered(request_key)
+        if not request:
+            return ""
+        is_due = self.finals.request_due(Turn(item=woken_by, serves=request_key))
+        return reminder_of(request, answer_goes_back=bool(is_due))
+
+    # --- Ending ---
+
+    def settle(
+        self, turn: Turn, answer: str, failed: bool, interrupted: bool, attach: Sequence[str] = ()
+    ) -> None:
+        with self.inbox.locked():
+            item = self.journal.load(Received, turn.item) if turn.item else None
+            request = None if interrupted else self.finals.request_due(turn)
+            if failed and request:
+                self._fail(request, turn, answer)
+            elif failed or interrupted:  # the work goes on in another turn
+                if turn.serves and not is_reminded(turn):
+                    self.answers.forget_put_off(turn.serves)
+            elif not self.finals.deliver(turn, answer, attach):
+                self.endings.note_answer(turn, answer)
+            if item:
+                nobody_knows = failed and not request and item.kind != Kind.PERSON
+                if interrupted or nobody_knows or self.journal.cancel_of(turn):
+                    delay = restart_delay(item, interrupted, self._repeat_seconds)
+                    item.not_before = time.time() + delay
+                    self.journal.apply(item, Event.TURN_LOST)
+                else:
+                    self._finish(item, was_read=not failed)
+            self.journal.close_turn(turn)
+            self.finals.forget(turn)
+            self.life.note_end_of_turn()
+
+    def _finish(self, item: Received, was_read: bool) -> None:
+        if item.notes and not was_read:
+            self.warn("", item.notes)
+        item.notes = item.preface = ""
+        self.journal.apply(item, ending_of(item))
+
+    def _fail(self, request: Received, turn: Turn, cause: str) -> None:
+        """What was kept back for a reminder is better than word of a failure."""
+        if not (is_reminded(turn) and self.answers.give_put_off(request)):
+            self.answers.fail(request, failed_turn_result(self.me, cause))
+            self.warn(turn.conversation, reported_failed_warning(request))  # it may remember it
+
+
+def name_of(item: Received) -> str:
+    return f"{item.kind} {item.id} from {item.sender}"
+
+
+# --- Notices state that was restored from a backup, in which finished work looks unfinished ---
+
+ANCHOR = "anchor"
+
+
+def stamp(store: Store) -> None:
+    """Note when the disk last changed one file. No copy can keep that time.
+
+    The file is touched anew each time, so that a tool which copies only changes brings it too.
+    """
+    store.drop("", ANCHOR)  # first, so that a kill in between is not taken for a restore
+    anchor = store.root / ANCHOR
+    store.root.mkdir(parents=True, exist_ok=True)
+    anchor.touch()
+    store.save("", {"key": ANCHOR, "changed": anchor.stat().st_ctime_ns})
+
+
+def is_copy(store: Store) -> bool:
+    noted = store.load("", ANCHOR)
+    anchor = store.root / ANCHOR
+    if not noted:
+        return False
+    return not anchor.exists() or anchor.stat().st_ctime_ns != noted.get("changed")

@@ -1,0 +1,202 @@
+"""An ACP agent under the listener.
+
+Each turn starts the program and reopens its conversation's session, so an idle agent takes no
+memory and a turn's end leaves nothing running. Only a program that cannot reopen one is kept.
+"""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.shapes import text_at
+from teamwire.core.store import Record
+from teamwire.core.team import Team
+from teamwire.core.text import digest
+from teamwire.listener.acp.client import Client, GiveUp, Refused
+from teamwire.listener.acp.exchange import Exchange, tokens_in
+from teamwire.listener.acp.quirks import Quirks
+from teamwire.listener.child import Broken, GaveUp
+from teamwire.listener.folders import Folders
+from teamwire.listener.program import Outcome, Program, Prompt, after, with_scripts
+
+log = logging.getLogger("teamwire")
+
+SESSIONS = "sessions"
+SECONDS_TO_START = 120
+SECONDS_TO_CANCEL = 3
+NO_BACKGROUND = "[Every process that you start ends with your turn: leave no work running.]"
+LOST_HISTORY = "[Your earlier conversation on this could not be reopened. Ask for what you lack.]"
+GO_ON = "[The person refused that, saying: {}\nGo on without it, or say what is left undone.]"
+
+
+class AcpAgent(Program):
+    def __init__(self, quirks: Quirks, team: Team, timeout: float) -> None:
+        super().__init__(team, timeout)
+        self.quirks = quirks
+        self.folders = Folders.of(team)
+        words, environment = line = quirks.command_line(team, team.me)
+        self.line = line._replace(environment=with_scripts(team, environment))
+        self.name = quirks.title or Path(words[0]).name
+        self._client: Client | None = None
+        self._stays = False  # whether the program runs on between turns
+        self._tokens = 0  # of the current turn
+
+    def open(self) -> None:
+        """Start it once, so that whoever starts the listener learns at once what is wrong."""
+        give_up = after(SECONDS_TO_START)
+        try:
+            client = self._start({}, give_up)
+            client.new_session("Teamwire's test", self._instructions(), give_up)
+        except (Broken, GaveUp, Refused) as error:
+            raise ConfigError(self._bad_start(error)) from None
+        if client.why_unpaced:
+            log.warning("Its model calls are not paced: %s.", client.why_unpaced.rstrip("."))
+        self._stays = not client.way_to_reopen
+        self._end_run()
+
+    def run(self, prompt: Prompt) -> Outcome:
+        self._tokens = 0
+        if self._client and not self._client.connection.is_ready:
+            self.stop()
+        earlier_calls = self._client.model_calls if self._client else 0
+        try:
+            outcome = self._take_turn(prompt)
+            calls = self._client.model_calls - earlier_calls if self._client else 0
+        finally:
+            self._end_run()
+        return outcome._replace(calls=calls, tokens=self._tokens)
+
+    def stop(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.close(at_once=True)
+
+    def _end_run(self) -> None:
+        client = self._client  # `stop` may take it at any moment
+        if client and not (self._stays and client.connection.is_ready):
+            client.close()
+            self._client = None
+
+    # --- Starting ---
+
+    def _start(self, marks: dict[str, str], give_up: GiveUp) -> Client:
+        line = self.line._replace(environment=self.line.environment | marks)
+        client = self._client = Client(self.team, self.quirks, line, self.folders, self.account())
+        client.greet(give_up)
+        return client
+
+    def _instructions(self) -> str:
+        try:
+            return self.folders.instructions.read_text("utf-8-sig", errors="replace").strip()
+        except FileNotFoundError:
+            raise ConfigError(
+                f"{self.folders.instructions} is missing. Run `setup_team.py apply`."
+            ) from None
+
+    def _open_session(self, client: Client, prompt: Prompt, give_up: GiveUp) -> tuple[Record, str]:
+        """The conversation's record, and what its model must be told before the message."""
+        instructions = self._instructions()
+        stored = self.team.store.load(SESSIONS, prompt.conversation) or {}
+        earlier = text_at(stored, "session") if stored.get("program") == self.name else ""
+        preface = []
+        if earlier and client.reopen(earlier, instructions, give_up):
+            session = earlier
+            is_told = stored.get("told") == digest(instructions)  # a host may keep the old ones
+        else:
+            session = client.new_session(prompt.conversation, instructions, give_up)
+            is_told = client.offers("systemPrompt") or self.quirks.reads_instructions
+            preface += [LOST_HISTORY] if stored else []
+            preface += [] if self._stays else [NO_BACKGROUND]
+        record = {"key": prompt.conversation, "program": self.name, "session": session}
+        told = {"told": digest(instructions)}
+        self.team.store.save(SESSIONS, record | told if is_told else record)
+        return record | told, "\n\n".join(preface if is_told else [instructions, *preface])
+
+    # --- A turn ---
+
+    def _take_turn(self, prompt: Prompt) -> Outcome:
+        is_late = after(SECONDS_TO_START)
+
+        def give_up() -> bool:
+            return is_late() or prompt.must_stop()
+
+        marks = {} if self._stays else self.jobs.variables(prompt.turn.to_dict())
+        try:
+            client = self._client or self._start(marks, give_up)
+            record, preface = self._open_session(client, prompt, give_up)
+        except (Broken, GaveUp, Refused) as error:
+            if prompt.must_stop():
+                return self.stopped(prompt)
+            return Outcome(self._bad_start(error), failed=True)
+        text = f"{preface}\n\n{prompt.text}".strip()
+        child = client.child
+        older = child.processes()
+        prompt.watch(lambda: child.cpu_seconds(but=older))
+        try:
+            outcome = self._converse(client, prompt, record["session"], text)
+        except GaveUp:
+            self._cancel(client, record["session"])
+            child.end_all_but(older)  # the program itself may stay
+            return self.stopped(prompt)
+        except Refused as refusal:
+            return self._failure(refusal)
+        except Broken as error:
+            return Outcome(f"{self.name} {error}. {self._log_output()}", failed=True)
+        if self._stays and (jobs := child.processes() - older):
+            self.jobs.adopt(prompt.turn.to_dict(), lambda: jobs & child.processes())
+        with suppress(OSError):  # at worst, it is told its instructions again
+            self.team.store.save(SESSIONS, record)
+        return outcome
+
+    def _converse(self, client: Client, prompt: Prompt, session: str, text: str) -> Outcome:
+        """After a refusal some hosts end the turn, so then the model is asked to go on."""
+        if text.startswith("/"):  # it would be taken for one of the host's own commands
+            text = f"[Message]\n{text}"
+        while True:
+            exchange = Exchange(prompt, session, self.folders, self.quirks, client.program_name)
+            params = {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
+            ending: Record = {}
+            try:
+                ending = client.connection.call(
+                    "session/prompt", params, exchange.handle, prompt.must_stop
+                )
+            finally:
+                self._tokens += tokens_in(ending) or exchange.tokens
+            if exchange.answer or not exchange.refusals:
+                break
+            text = GO_ON.format(exchange.refusals[-1] or "nothing")
+        if problem := exchange.problem(ending):
+            return self.failed(problem)
+        return Outcome(exchange.answer)
+
+    def _cancel(self, client: Client, session: str) -> None:
+        """It gets a moment to leave its session in order."""
+
+        def refuse_all(method: str, params: Record) -> Record | None:
+            is_question = method == "session/request_permission"
+            return {"outcome": {"outcome": "cancelled"}} if is_question else None
+
+        client.connection.notify("session/cancel", {"sessionId": session})
+        with suppress(Broken, GaveUp, Refused):
+            ending = client.connection.await_answer(refuse_all, after(SECONDS_TO_CANCEL))
+            self._tokens += tokens_in(ending)
+
+    # --- Saying what went wrong ---
+
+    def _failure(self, refusal: Refused) -> Outcome:
+        if refusal.is_for_login:
+            return Outcome(f"{self.name} is not logged in. {self.quirks.login}.", failed=True)
+        return self.failed(str(refusal))
+
+    def _bad_start(self, error: Broken | GaveUp | Refused) -> str:
+        if isinstance(error, Refused):
+            return self._failure(error).text
+        problem = str(error) or f"did not start within {SECONDS_TO_START:g} s"
+        if self._client and self._client.connection.speaks_something_else:
+            problem = "printed something other than ACP"
+        advice = f"{self.quirks.how_to_install()}, and see that it runs in a terminal."
+        return f"{self.name} {problem}. {advice} {self._log_output()}"
+
+    def _log_output(self) -> str:
+        return self.log_output(self._client.child.errors) if self._client else ""

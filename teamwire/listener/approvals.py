@@ -1,0 +1,131 @@
+"""Puts a running turn's request for permission to the person, and hands it their reply."""
+
+import logging
+import math
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+
+from teamwire.core.store import Record
+from teamwire.core.text import digest, random_id
+from teamwire.keeper.keeper import Keeper
+from teamwire.listener.program import SECONDS_BETWEEN_LOOKS, Prompt
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.commands import TASK_ID, order_in
+from teamwire.protocol.people import APPROVAL_PREFIX, answer_in
+from teamwire.protocol.phrases import is_always, is_yes
+from teamwire.protocol.records import Turn
+from teamwire.protocol.waking import speaker_of
+
+log = logging.getLogger("teamwire")
+
+ALLOWED = "allowed"  # the folder of what people have allowed, by task
+COMMANDS = "commands"
+QUESTION = "May I do this?\n\n{}\n\nAnswer yes to allow it once{}. Anything else refuses it."
+OFFER = ", or always to allow all my {} for the rest of this task"
+TOO_LATE = "That question is no longer open, so your answer changed nothing."
+STOPPED_TO_WAIT = "[You were stopped to wait for the person's permission. This has not run:\n{}\n"
+ALLOWED_SINCE = "They have now allowed it. Do exactly that again, and go on with your work.]"
+REFUSED_SINCE = "They refused it, saying: {}\nGo on without it, or say what is left undone.]"
+
+
+@dataclass
+class Question:
+    id: str
+    what: str
+    kind: str  # which "always" allows, if any
+    answered: threading.Event = field(default_factory=threading.Event)
+    reply: str = ""
+
+
+class Approvals:
+    """A person may take any time to answer, and that time counts against no turn."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper = keeper
+        self.store = keeper.store
+        self._open: Question | None = None
+        self._allowed_late = ("", "")  # a turn's id, and what it need not ask again
+
+    def ask(self, prompt: Prompt, what: str, kind: str, patience: float) -> str:
+        """Wait for the person's words. If none come, the prompt must stop."""
+        turn = prompt.turn
+        if self._allowed_late == (turn.id, what):
+            self._allowed_late = ("", "")
+            return "yes"
+        kind = kind if re.fullmatch(TASK_ID, turn.task) else ""  # untracked messages share a task
+        if kind and kind in self._kinds_allowed(turn.task):
+            return "yes"
+        question = self._open = Question(APPROVAL_PREFIX + random_id(8), what, kind)
+        log.info("Waiting for the person's permission (question %s).", question.id)
+        words = QUESTION.format(what, kind and OFFER.format(kind))
+        self.keeper.ask_approval(turn.to_dict(), question.id, words)
+        return question.reply if self._wait(prompt, question, patience) else ""
+
+    def resume(self, prompt: Prompt) -> bool:
+        """If the prompt is suspended, wait on. True once it has the person's reply as its text."""
+        question = self._open
+        if not (prompt.is_suspended and question and self._wait(prompt, question, math.inf)):
+            return False
+        verdict = REFUSED_SINCE.format(question.reply or "nothing")
+        if is_yes(question.reply):
+            self._allowed_late = prompt.turn.id, question.what
+            verdict = ALLOWED_SINCE
+        prompt.text = STOPPED_TO_WAIT.format(question.what) + verdict
+        return True
+
+    def end_turn(self) -> None:
+        self._open = None
+        self._allowed_late = ("", "")
+
+    def _wait(self, prompt: Prompt, question: Question, patience: float) -> bool:
+        gives_up_at = time.monotonic() + patience  # the program's own timer allows for no stall
+        while not (prompt.withdrawn.is_set() or question.answered.wait(SECONDS_BETWEEN_LOOKS)):
+            if time.monotonic() >= gives_up_at:
+                break
+        prompt.clock.skip()
+        prompt.is_suspended = prompt.withdrawn.is_set() or time.monotonic() >= gives_up_at
+        if not prompt.is_suspended:
+            prompt.note_progress()
+            self.keeper.approval_answered(prompt.turn.to_dict())
+        return not prompt.is_suspended
+
+    def take(self, raw: Record) -> bool:
+        """Whether this is a listed person's reply to such a question. It then starts no turn."""
+        self._forget_finished_tasks()
+        guard = self.keeper.guard
+        message = guard.reader.read(raw)
+        if not message or speaker_of(message, guard.roster) != "person" or order_in(message):
+            return False
+        answer = answer_in(message)
+        if not (answer and answer.receiver == guard.me and answer.id.startswith(APPROVAL_PREFIX)):
+            return False
+        question = self._open
+        if question and question.id == answer.id and not question.answered.is_set():
+            if question.kind and is_always(message.text):
+                kinds = [*self._kinds_allowed(answer.task), question.kind]
+                self.store.save(ALLOWED, {"key": answer.task, "kinds": kinds})
+            question.reply = message.text
+            question.answered.set()
+        elif not message.edited:
+            self._say_too_late(message, answer.task)
+        return True
+
+    def _kinds_allowed(self, task_id: str) -> list[str]:
+        return list((self.store.load(ALLOWED, task_id) or {}).get("kinds", []))
+
+    def _forget_finished_tasks(self) -> None:
+        """Only a task's owner sees its end. To others, it may rest between two handoffs."""
+        rest = self.keeper.team.number("TEAM_DEADLINE_SECONDS")
+        for task_id in self.store.keys(ALLOWED):
+            task = self.keeper.board.find(task_id)
+            may_go_on = task and not task.is_mine and time.time() < task.ended_at + rest
+            if not (task and task.is_open or may_go_on):
+                self.store.drop(ALLOWED, task_id)
+
+    def _say_too_late(self, reply: Incoming, task: str) -> None:
+        place = Turn(task=task, person=reply.sender)
+        place.home, place.home_chat = ("", reply.chat) if reply.private else (reply.topic, "")
+        with self.keeper.guard.locked():
+            self.keeper.courier.answers.tell_person(place, digest(reply.chat, reply.id), TOO_LATE)

@@ -1,0 +1,1 @@
+"""OpenClaw, run as a gateway of the agent's own."""

@@ -1,0 +1,1 @@
+"""The subcommands of setup_team.py that need only a file each."""

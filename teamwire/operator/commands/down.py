@@ -1,0 +1,81 @@
+"""`down`: stop this team's agents on this machine, and nobody else's. Uses no network."""
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from teamwire.operator import running, supervisor
+from teamwire.operator.home.plan import RECORD
+from teamwire.operator.hosts.interface import Runner
+from teamwire.operator.locks import GRACE_SECONDS
+from teamwire.operator.running import runs_as_listener, say
+from teamwire.operator.team_problems import read_team
+from teamwire.operator.teamfile import TeamFile
+from teamwire.operator.words import listed
+
+
+def run(args: argparse.Namespace) -> int:
+    team = read_team(args.env)
+    every_runner = running.runners_for(team.members)
+    runners = list(filter(has_something_to_stop, every_runner))
+    ups = set()
+    for agent in team.members:
+        process = running.up_process(agent)
+        if process:
+            process.end(2 * GRACE_SECONDS)  # first, or it would start them again
+            say(f"Stopped `up` (process {process.pid}).")
+            ups.add(process)
+    all_stopped = stop_all(team, runners)
+    for runner in set(every_runner) - set(runners):
+        keep_stopped(runner)
+    listeners = [agent.name for agent in team.members if runs_as_listener(agent)]
+    if listeners:
+        say(f"Left running: {listed(listeners)}. Stop each `listen` where it was started.")
+    elif not ups and not runners:
+        say("Nothing of this team is running here. Start it with `setup_team.py up`.")
+    return 0 if all_stopped else 1
+
+
+def has_something_to_stop(runner: Runner) -> bool:
+    is_not_ours = runner.others() or not supervisor.started_by_up(runner)
+    if is_not_ours and not any(map(runner.includes, runner.homes)):
+        return False
+    return supervisor.is_alive(runner) or runner.service.exists()
+
+
+def keep_stopped(runner: Runner) -> None:
+    """Something else may start it, as `hermes chat` starts a gateway."""
+    for home in runner.homes:
+        if (home / RECORD).exists() and runner.includes(home):
+            runner.exclude(home)
+
+
+def stop_all(team: TeamFile, runners: Sequence[Runner]) -> bool:
+    with ThreadPoolExecutor() as pool:
+        stopped = list(pool.map(lambda runner: stop(team, runner), runners))
+    return all(stopped)
+
+
+def stop(team: TeamFile, runner: Runner) -> bool:
+    agents = running.agents_of(team, runner)
+    others = runner.others()
+    if not others:
+        if runner.service.exists():
+            runner.service.remove()
+            say(f"Removed the service of {runner.name}. `setup_team.py up --service` puts it back.")
+        supervisor.terminate(runner)
+        keep_stopped(runner)
+        say(f"Stopped {runner.name}.")
+        return True
+    left = [agent.name for agent in agents if not runner.exclude(agent.home)]
+    stopped = [agent.name for agent in agents if agent.name not in left]
+    if stopped:
+        say(f"Stopped {listed(stopped)}. For {listed(others)}, {runner.name} goes on.")
+    if left:
+        say(f"Could not stop {listed(left)} alone: {runner.name} serves {listed(others)} too.")
+    process = supervisor.started_by_up(runner)
+    if process:
+        say(f"Nothing restarts it if it dies. To stop it for all, run `kill {process.pid}`.")
+    elif left:
+        say("To stop it for all, stop it where it was started.")
+    return not left

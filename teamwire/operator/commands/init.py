@@ -1,0 +1,298 @@
+"""`init`: write a commented team file from the bots' tokens, and find the rest in the chat."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError, NotDelivered, Refused, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.secrets import redact
+from teamwire.core.settings import DEFAULTS, setting_name, split_list
+from teamwire.operator import notebook, roster
+from teamwire.operator.home.contents import render
+from teamwire.operator.hosts.registry import HOSTS
+from teamwire.operator.loading import SETUPS
+from teamwire.operator.platforms.interface import Chat, PlatformSetup, Search
+from teamwire.operator.running import say
+from teamwire.operator.team_problems import read_team
+from teamwire.operator.teamfile import DEFAULT_HOST, ROLES, TeamFile, is_id
+from teamwire.operator.terminal import answer, without_echo
+from teamwire.operator.words import one_line
+
+DEFAULT_PLATFORM = DEFAULTS["TEAM_PLATFORM"]
+DEFAULT_AGENTS = "oak:dispatcher,pine:designer,elm:programmer,ash:tester"
+WAIT_ON_A_TERMINAL = 600  # seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--platform", type=str.lower, choices=SETUPS, help=f"default: {DEFAULT_PLATFORM}"
+    )
+    parser.add_argument(
+        "--agents",
+        metavar="NAME[:ROLE],...",
+        help=f"roles: {', '.join(ROLES)}, or a file (default: by the bots' names)",
+    )
+    parser.add_argument(
+        "--hosts",
+        metavar="NAME:HOST,...",
+        help=f"what runs each agent: {', '.join(HOSTS)} (default: {DEFAULT_HOST})",
+    )
+    parser.add_argument(
+        "--group",
+        "--channel",
+        dest="chat",
+        metavar="ID_OR_LINK",
+        help="where the team meets (default: where its bots are)",
+    )
+    parser.add_argument(
+        "--humans",
+        metavar="ID,...",
+        help="user ids of those who may instruct the team (default: the owner)",
+    )
+    parser.add_argument(
+        "--hub",
+        metavar="NAME",
+        help="the others talk only to it (default: the dispatcher; '': none)",
+    )
+    parser.add_argument(
+        "--tokens",
+        metavar="FILE",
+        help="the bots' tokens, one a line in the agents' order; - is standard input",
+    )
+    parser.add_argument(
+        "--api-url", metavar="URL", help="the platform's API, if not the official one"
+    )
+    parser.add_argument(
+        "--wait",
+        metavar="SECONDS",
+        type=int,
+        help=f"for the bots to be added (default: {WAIT_ON_A_TERMINAL} on a terminal, else 0)",
+    )
+
+
+@without_echo()
+def run(args: argparse.Namespace) -> int:
+    team = unfinished_team(args) if args.env.exists() else write_team(args)
+    notebook.note_team(team.path)
+    show_team(team)
+    platform = SETUPS[team.platform](team)
+    if all(agent.token for agent in team.members):
+        usual_wait = WAIT_ON_A_TERMINAL if sys.stdin.isatty() else 0
+        look_in_chat(platform, usual_wait if args.wait is None else args.wait)
+    show_next_steps(platform)
+    return 0
+
+
+def unfinished_team(args: argparse.Namespace) -> TeamFile:
+    """One whose chat or people an earlier run did not find. The flags may give those."""
+    describes_team = args.platform or args.agents or args.hosts or args.tokens or args.api_url
+    if not describes_team and args.hub is None:
+        team = read_team(args.env)
+        platform = SETUPS.get(team.platform)
+        missing = set(blanks(platform(team))) if platform else set()
+        if platform and missing and missing <= {platform.chat_key, "TEAM_HUMANS"}:
+            given = {
+                platform.chat_key: parse_chat(platform, args.chat or ""),
+                "TEAM_HUMANS": parse_humans(args.humans or ""),
+            }
+            team.remember({key: value for key, value in given.items() if value})
+            return team
+    raise ConfigError(
+        f"{args.env} exists already, and was left alone. Edit it, or name a new file with --env."
+    )
+
+
+def write_team(args: argparse.Namespace) -> TeamFile:
+    question = f"Platform ({' or '.join(SETUPS)})"
+    platform = SETUPS[answer(args.platform, question, parse_platform, DEFAULT_PLATFORM)]
+    chat = parse_chat(platform, (args.chat or "").strip())
+    humans = parse_humans(args.humans or "")
+    roles, tokens = choose_agents(platform, args)
+    found = [name for name, host in HOSTS.items() if host.is_installed()]
+    hosts = roster.choose_hosts(args.hosts, list(roles), found)
+    hub = roster.choose_hub(args.hub, roles)
+    agents = [
+        {
+            "name": name,
+            "prefix": setting_name(name),
+            "role": role,
+            "token": tokens[name],
+            "host": hosts.get(name, DEFAULT_HOST),
+        }
+        for name, role in roles.items()
+    ]
+    text = render(
+        "agents.env.txt",
+        platform=platform,
+        agents=agents,
+        hosts=list(HOSTS),
+        default_host=DEFAULT_HOST,
+        hub=hub,
+        chat=chat,
+        humans=humans,
+        url=args.api_url,
+        defaults=DEFAULTS,
+    )
+    write_whole(args.env, text.encode())
+    print(f"Wrote {args.env}.")
+    if found and not hosts:
+        print(f"Also found here: {', '.join(found)}. NAME_HOST in that file puts an agent on one.")
+    return TeamFile.read(args.env)
+
+
+def choose_agents(
+    platform: type[PlatformSetup], args: argparse.Namespace
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Their roles and their tokens, by name."""
+    given = roster.read_tokens(args.tokens) if args.tokens else []
+    if args.agents is not None:
+        roles = roster.parse_agents(args.agents)
+        return roles, roster.tokens_for(platform, list(roles), given)
+    given = roster.collect_tokens(platform, given)
+
+    def parse(text: str) -> tuple[dict[str, str], dict[str, str]]:
+        roles = roster.parse_agents(text)
+        return roles, roster.tokens_for(platform, list(roles), given or [""] * len(roles))
+
+    question = f"Roles are {', '.join(ROLES)}.\nAgents, as NAME:ROLE, in the order of their tokens"
+    return answer(None, question, parse, suggested_agents(platform, given, args.api_url))
+
+
+def suggested_agents(platform: type[PlatformSetup], tokens: list[str], api_url: str | None) -> str:
+    """After their bots. Four bots whose names do not all tell a role are the usual four."""
+    names: list[str] = []
+    try:
+        for number, token in enumerate(tokens, 1):
+            name = roster.name_for_bot(bot_username(platform, token, number, api_url))
+            names.append(name if roster.are_sound([*names, name]) else f"agent{number}")
+    except NotDelivered as error:
+        say(f"Could not learn the bots' names, which --agents can give: {redact(str(error))}")
+    roles = [roster.guess_role(name) for name in names]
+    are_usual = len(tokens) == len(split_list(DEFAULT_AGENTS)) and not all(roles)
+    if are_usual or not tokens or len(names) < len(tokens):
+        return DEFAULT_AGENTS
+    return ",".join(f"{name}:{role or 'peer'}" for name, role in zip(names, roles, strict=True))
+
+
+def bot_username(
+    platform: type[PlatformSetup], token: str, number: int, api_url: str | None
+) -> str:
+    """No file holds the token yet, so a refusal names it by its number."""
+    values = {"TEAM_AGENTS": "new", "NEW_BOT_TOKEN": token, platform.url_key: api_url or ""}
+    team = TeamFile(Path(), values)
+    try:
+        return platform(team).identify(team.agents[0]).username
+    except Refused as refusal:
+        raise Refused(str(refusal).replace("NEW_BOT_TOKEN", f"token {number}")) from None
+
+
+def show_team(team: TeamFile) -> None:
+    width = max(len(agent.name) for agent in team.agents)
+    for agent in team.agents:
+        hub = "; the others talk only to it" if agent.name == team.hub else ""
+        say(f"  {agent.name:{width}}  {agent.role}, on {agent.host}{hub}")
+
+
+def look_in_chat(platform: PlatformSetup, patience: float) -> None:
+    """What is not found stays blank, and the file is good for another run."""
+    try:
+        if not platform.chat_id:
+            fill_in_chat(platform, patience)
+        if platform.chat_id and not platform.team.humans:
+            fill_in_owner(platform)
+    except TeamError as error:
+        say(redact(str(error)))
+
+
+def blanks(platform: PlatformSetup) -> list[str]:
+    team = platform.team
+    needed = [platform.chat_key, "TEAM_HUMANS", *(one.key("BOT_TOKEN") for one in team.members)]
+    return [key for key in needed if not team.get(key)]
+
+
+def show_next_steps(platform: PlatformSetup) -> None:
+    missing = blanks(platform)
+    first = f"Fill in {', '.join(missing)}, then" if missing else "Next,"
+    say(f"{first} run `setup_team.py up`. To only set the team up, run `setup_team.py apply`.")
+    if platform.chat_key in missing:
+        say("With the tokens in the file, `setup_team.py init` looks for the chat and its owner.")
+
+
+def parse_platform(text: str) -> str:
+    if text.lower() not in SETUPS:
+        raise ConfigError(f"Choose one of: {', '.join(SETUPS)}.")
+    return text.lower()
+
+
+def parse_chat(platform: type[PlatformSetup], text: str) -> str:
+    chat = platform.parse_chat(text)
+    if text and not chat:
+        raise ConfigError(
+            f"No id can be read from that (an invitation holds none). {platform.chat_help}"
+        )
+    return chat or ""
+
+
+def parse_humans(text: str) -> str:
+    if not all(map(is_id, split_list(text))):
+        raise ConfigError(
+            "People are given by their numeric user ids, as in 42,43, not by their usernames."
+        )
+    return ",".join(split_list(text))
+
+
+# The part of `init` that waits for the bots to be added to a chat, and notes it and its owner.
+
+LOOK_SECONDS = 2
+
+
+def fill_in_chat(platform: PlatformSetup, patience: float) -> None:
+    """Writes the chat's id in the team file, if it is found in time."""
+    print(platform.how_to_invite)
+    for agent in platform.team.members:
+        print(f"  {agent.name}: {platform.invitation(agent)}")
+    print("Waiting for them to arrive. Ctrl+C stops, and init then goes on from here.", flush=True)
+    search = _wait_for_bots(platform, patience)
+    chat = _choose(search.chats) if search.chats else None
+    if chat:
+        platform.chat_id = chat.id
+        platform.team.remember({platform.chat_key: chat.id})
+        print(f"The team meets in {one_line(chat.title)} ({chat.id}).")
+
+
+def fill_in_owner(platform: PlatformSetup) -> None:
+    owner = platform.find_owner()
+    if owner:
+        platform.team.remember({"TEAM_HUMANS": owner.id})
+        print(f"It takes orders from the owner, {one_line(owner.name)} ({owner.id}).")
+
+
+def _wait_for_bots(platform: PlatformSetup, patience: float) -> Search:
+    deadline = time.monotonic() + patience
+    last_hint = ""
+    while True:
+        search = platform.find_chats()
+        if search.hint not in ("", last_hint):
+            last_hint = search.hint
+            print(search.hint, flush=True)
+        if search.chats or time.monotonic() >= deadline:
+            return search
+        time.sleep(LOOK_SECONDS)
+
+
+def _choose(chats: list[Chat]) -> Chat | None:
+    if len(chats) == 1:
+        return chats[0]
+    by_number = {str(number): chat for number, chat in enumerate(chats, 1)}
+
+    def parse(number: str) -> Chat | None:
+        if number and number not in by_number:
+            raise ConfigError(f"Give a number from 1 to {len(chats)}.")
+        return by_number.get(number)
+
+    print("The bots could meet in any of these:")
+    for number, chat in by_number.items():
+        print(f"  {number}. {one_line(chat.title)} ({chat.id})")
+    return answer(None, "Number", parse)

@@ -1,0 +1,1 @@
+"""What `apply` puts in an agent's home, and how `remove` takes it out again."""

@@ -1,0 +1,179 @@
+"""What a Hermes home says of itself, and how to run `hermes` for it."""
+
+import os
+import re
+import shlex
+import shutil
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+from ruamel.yaml.error import YAMLError
+
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.processes import run_program
+from teamwire.core.settings import setting_name
+from teamwire.core.team import AGENT_NAME_PATTERN
+from teamwire.hermes.profiles import is_profile, profile_name, root_of
+from teamwire.operator.home.documents import Document, EnvDocument, YamlDocument, parse_as_hermes
+from teamwire.operator.home.merging import Setting, merge
+from teamwire.operator.teamfile import Agent, hermes_root
+
+CONFIG = "config.yaml"
+ENV = ".env"
+PARKED = "gateway.parked"
+LOG = "logs/agent.log"
+STATE = "gateway_state.json"
+MADE_BY_HERMES = ("sessions", STATE)
+COMMAND_SECONDS = 180
+# AGENTS_ENV would point an agent's scripts at the team file, which holds every token.
+OPERATORS_OWN = ("AGENTS_ENV", "TEAMWIRE_RUN")
+NOT_INSTALLED = (
+    "There is no `hermes` on PATH. Install Hermes (https://github.com/NousResearch/hermes-agent), "
+    "or add its folder to PATH. An agent that is not Hermes runs with `setup_team.py listen`."
+)
+
+
+def is_used_by_hermes(home: Path) -> bool:
+    return any((home / name).exists() for name in MADE_BY_HERMES)
+
+
+def setting(home: Path, name: str) -> Any:
+    """The value of a dotted name in config.yaml, or None."""
+    try:
+        value = parse_as_hermes((home / CONFIG).read_bytes())
+    except (FileNotFoundError, YAMLError, ValueError):  # Hermes too falls back on its defaults
+        return None
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def has_model(home: Path) -> bool:
+    model = setting(home, "model")
+    if not isinstance(model, dict):
+        return bool(model)
+    has_provider = model.get("provider") not in (None, "", "auto")
+    return has_provider or any(model.get(key) for key in ("default", "model", "name"))
+
+
+def provider_and_key(home: Path) -> tuple[str, str]:
+    """The model's provider, by its name or else its address, and the API key for it."""
+    name = str(setting(home, "model.provider") or "").lower()
+    env = EnvDocument(home / ENV)
+    key = str(setting(home, "model.api_key") or "")
+    key = re.sub(r"\$\{(\w+)\}", lambda found: env.get((found[1],)) or "", key)
+    key = key or env.get((f"{setting_name(name)}_API_KEY",)) or ""
+    if name not in ("", "auto", "custom"):
+        return name, key
+    try:
+        address = urlsplit(str(setting(home, "model.base_url") or ""))
+    except ValueError:
+        return "", key
+    return address.netloc.rpartition("@")[2].lower(), key
+
+
+def typed(home: Path, arguments: str) -> str:
+    """An indented line with the command that a person would type."""
+    if root_of(home) == hermes_root():
+        return f"\n       hermes -p {shlex.quote(profile_name(home))} {arguments}"
+    return f"\n       HERMES_HOME={shlex.quote(str(home))} hermes {arguments}"
+
+
+def program() -> str:
+    found = shutil.which("hermes")
+    if not found:
+        raise ConfigError(NOT_INSTALLED)
+    return os.path.abspath(found)
+
+
+def command(home: Path, *arguments: str) -> list[str]:
+    # Without -p, a root's command goes to whichever profile `hermes profile use` chose.
+    has_name = is_profile(home) or (home / "profiles").is_dir()
+    selection = ["-p", profile_name(home)] if has_name else []
+    return [program(), *selection, *arguments]
+
+
+def environment(home: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in OPERATORS_OWN}
+    return {**inherited, "HERMES_HOME": str(home), "PYTHONUNBUFFERED": "1"}
+
+
+def run(home: Path, *arguments: str) -> str:
+    """Run one of Hermes's commands for a home, and return all that it said."""
+    shown = typed(home, shlex.join(arguments)).strip()
+    done = run_program(command(home, *arguments), COMMAND_SECONDS, env=environment(home))
+    said = (done.output + done.errors).decode(errors="replace")
+    if done.status is None:
+        raise TeamError(f"`{shown}` did not finish. Run it yourself to see why.")
+    if done.status:
+        raise TeamError(f"`{shown}` failed. Hermes says:\n{said.strip()[-2000:]}")
+    return said
+
+
+def wants_one_gateway(root: Path) -> bool:
+    """Such a Hermes has `gateway migrate`, which folds profiles' gateways into the root's."""
+    return bool(shutil.which("hermes")) and root.is_dir() and _can_migrate(root, program())
+
+
+@cache
+def _can_migrate(root: Path, _program: str) -> bool:
+    return bool(re.search(r"[{,]migrate[,}]", run(root, "gateway", "--help")))
+
+
+# Making a Hermes profile for an agent that has none. What it starts with is then the user's.
+
+RESERVED_PROFILES = ("hermes", "default", "test", "tmp", "root", "sudo")
+MODEL_SECTIONS = ("model", "custom_providers", "providers")
+MODEL_VARIABLES = ("_API_KEY", "_BASE_URL", "HF_TOKEN")  # by their endings
+# Learning spends model calls that nobody asked for.
+NO_LEARNING = [Setting("memory.nudge_interval", 0), Setting("skills.creation_nudge_interval", 0)]
+
+
+def needs_profile(agent: Agent) -> bool:
+    home = agent.home
+    can_be_profile = is_profile(home) and re.fullmatch(AGENT_NAME_PATTERN, home.name)
+    if home.exists() or not can_be_profile or not shutil.which("hermes"):
+        return False
+    if home.name in RESERVED_PROFILES:
+        raise ConfigError(
+            f"Hermes reserves the profile name {home.name!r}. Rename the agent, or set "
+            f"{agent.key('HOME')} to another folder (~/.hermes is Hermes's default profile)."
+        )
+    return True
+
+
+def create_profile(home: Path) -> None:
+    root = root_of(home)
+    try:
+        run(root, "profile", "create", home.name, "--no-alias")
+    except TeamError as error:
+        raise TeamError(f"{error}\nCreate {home} yourself, then run apply again.") from None
+    config = YamlDocument(home / CONFIG)
+    merge(config, NO_LEARNING, [])
+    if has_model(root):
+        _copy_model(root, home, config)
+    _save(config)
+
+
+def _copy_model(root: Path, home: Path, config: Document) -> None:
+    """Never auth.json: a login's refresh token works once, so a copy would log one of them out.
+
+    Hermes lets a profile with no login of its own use the default profile's.
+    """
+    sections = {name: value for name in MODEL_SECTIONS if (value := setting(root, name))}
+    for name, value in sections.items():
+        config.set((name,), value)
+    named = re.findall(r"\b[A-Z][A-Z0-9_]+\b", str(sections))  # as in `key_env` or ${NAME}
+    env = EnvDocument(home / ENV)
+    for name, value in dotenv_values(root / ENV, interpolate=False).items():
+        if value and (name.endswith(MODEL_VARIABLES) or name in named):
+            env.set((name,), value)
+    _save(env)
+
+
+def _save(document: Document) -> None:
+    write_whole(document.file.path, document.file.encode(document.text()))

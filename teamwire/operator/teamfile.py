@@ -1,0 +1,233 @@
+"""The whole team as the operator sees it, from the team file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError
+from teamwire.core.files import write_whole
+from teamwire.core.settings import Settings, read_env, setting_name
+from teamwire.operator.home.documents import EnvDocument
+from teamwire.operator.home.plan import RECORD, SetupRecord
+
+OWN_SETTINGS = "scripts/agents.env"  # in each home
+ROLES_FOLDER = Path(__file__).parent / "roles"
+ROLES = ("dispatcher", "designer", "programmer", "tester", "peer")
+DEFAULT_HOST = "hermes"
+USUAL_ROOT = "~/.hermes"
+
+TEAM_PREFIXES = ("TEAM", "TELEGRAM", "DISCORD", "AGENT")
+LOCAL_AGENTS = "TEAM_LOCAL_AGENTS"
+# What teammates are told of an agent.
+ROSTER_KEYS = ("USERNAME", "BOT_ID", "TOPIC_ID", "ROLE", "TOOLKIT", "FORMERLY")
+PATH_KEYS = ("TEAM_SHARED_DIR", "TEAM_RATE_FILE", "TEAM_MAILBOX", "AGENT_STATE_DIR")
+COUNT_KEYS = (
+    "TEAM_TASK_BUDGET",
+    "TEAM_HOURLY_CAP",
+    "TEAM_DAILY_CAP",
+    "TEAM_POSTS_PER_MINUTE",
+    "TEAM_MAILBOX_MINUTES",
+)
+SECONDS_KEYS = ("TEAM_DEADLINE_SECONDS", "TEAM_REPEAT_SECONDS", "TEAM_HTTP_TIMEOUT")
+URL_SCHEMES = {
+    "TELEGRAM_API_URL": ("https", "http"),
+    "DISCORD_API_URL": ("https", "http"),
+    "TEAM_REDIS_URL": ("redis", "rediss", "unix"),
+}
+
+
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,19}", text))
+
+
+def hermes_root() -> Path:
+    """The folder whose profiles `hermes -p NAME` finds in this shell."""
+    usual = Path(USUAL_ROOT).expanduser()
+    named = Path(os.path.abspath(os.path.expanduser(os.environ.get("HERMES_HOME") or usual)))
+    if named.resolve().is_relative_to(usual.resolve()):
+        return usual
+    return named.parent.parent if named.parent.name == "profiles" else named
+
+
+@dataclass(frozen=True)
+class Agent:
+    """One agent's lines of a team file. It reads them afresh, so it sees what was learnt since."""
+
+    team: TeamFile
+    name: str
+
+    def key(self, suffix: str) -> str:
+        return setting_name(f"{self.name}_{suffix}")
+
+    def get(self, suffix: str) -> str:
+        return self.team.get(self.key(suffix))
+
+    @property
+    def token(self) -> str:
+        return self.get("BOT_TOKEN")
+
+    @property
+    def bot_id(self) -> str:
+        return self.get("BOT_ID")
+
+    @property
+    def username(self) -> str:
+        return self.get("USERNAME").removeprefix("@")
+
+    @property
+    def topic_id(self) -> str:
+        return self.get("TOPIC_ID")
+
+    @property
+    def has_toolkit(self) -> bool:
+        return self.team.has_toolkit(self.name)
+
+    @property
+    def lives_elsewhere(self) -> bool:
+        return self.team.lives_elsewhere(self.name)
+
+    @property
+    def must_be_described(self) -> str:
+        """Why the team file must say what its bot is, where no token can be used to ask."""
+        if not self.has_toolkit:
+            return "An agent with TOOLKIT=no"
+        return "An agent on another machine" if self.lives_elsewhere and not self.token else ""
+
+    @property
+    def host(self) -> str:
+        return self.get("HOST").lower() or DEFAULT_HOST
+
+    @property
+    def default_home(self) -> str:
+        return f"{self.team.root}/profiles/{self.name}"
+
+    @property
+    def home(self) -> Path:
+        return self.team.resolve(self.get("HOME") or self.default_home)
+
+    @property
+    def role(self) -> str:
+        """The name of a built-in role, or the full path of the user's own file."""
+        given = self.get("ROLE")
+        if given.lower() in ROLES:
+            return given.lower()
+        if given:
+            return str(self.team.resolve(given))
+        if self.name in ROLES:
+            return self.name
+        return "dispatcher" if self.name == self.team.hub else "peer"
+
+    @property
+    def role_file(self) -> Path:
+        return ROLES_FOLDER / f"{self.role}.md" if self.role in ROLES else Path(self.role)
+
+    @property
+    def peers(self) -> list[Agent]:
+        """Those it may talk to."""
+        return [peer for peer in self.teammates if self.team.hub in ("", self.name, peer.name)]
+
+    @property
+    def teammates(self) -> list[Agent]:
+        return [agent for agent in self.team.agents if agent.name != self.name]
+
+
+class TeamFile(Settings):
+    """It takes any values, so that team_problems.py can list all that is wrong with them."""
+
+    def __init__(self, path: Path, values: Mapping[str, str]) -> None:
+        super().__init__(path, {key: value.strip() for key, value in values.items()})
+        self.unsaved: dict[str, str | None] = {}
+        self._read_roster()
+
+    def _read_roster(self) -> None:
+        self.agents = [Agent(self, name.lower()) for name in self.items("TEAM_AGENTS")]
+        self.hub = self.get("TEAM_HUB").lower()
+        self.humans = list(dict.fromkeys(self.items("TEAM_HUMANS")))
+        self.platform = self.value("TEAM_PLATFORM").lower()
+        self._by_prefix = {setting_name(agent.name): agent for agent in self.agents}
+
+    @classmethod
+    def read(cls, path: Path) -> TeamFile:
+        if not path.exists():
+            advice = "Write one with `setup_team.py init`, or name yours with --env FILE."
+            raise ConfigError(f"There is no team file at {path}. {advice}")
+        return cls(path, read_env(path))
+
+    @cached_property
+    def root(self) -> str:
+        """Where homes are by default. A team that was set up in the usual root stays there."""
+        usual = self.resolve(USUAL_ROOT)
+        homes = (usual / "profiles" / agent.name for agent in self.agents)
+        stays = hermes_root() == usual or any(
+            (home / RECORD).exists() and not self.other_team_in(home) for home in homes
+        )
+        return USUAL_ROOT if stays else str(hermes_root())
+
+    def other_team_in(self, home: Path) -> Path | None:
+        """The file of the team that set this home up, unless that is this one, or is gone."""
+        path = Path(SetupRecord.read(home).team_file)
+        return path if path.is_file() and not path.samefile(self.path) else None
+
+    @property
+    def members(self) -> list[Agent]:
+        """The agents whose homes we look after."""
+        return [agent for agent in self.agents if agent.has_toolkit and not agent.lives_elsewhere]
+
+    @property
+    def with_tokens(self) -> list[Agent]:
+        """Those whose bots we can speak for, wherever they live."""
+        return [agent for agent in self.agents if agent.has_toolkit and agent.token]
+
+    def agent_named(self, name: str) -> Agent:
+        agent = Agent(self, name.lower())
+        if agent not in self.agents:
+            choices = ", ".join(one.name for one in self.agents)
+            raise ConfigError(f"No agent is named {name[:40]!r}. Choose one of: {choices}.")
+        return agent
+
+    @property
+    def shared_dir(self) -> Path:
+        if self.get("TEAM_SHARED_DIR"):
+            return self.resolve(self.get("TEAM_SHARED_DIR"))
+        beside = self.members[0].home.parent
+        if beside.name == "profiles":  # where it would be taken for one more
+            beside = beside.parent
+        return beside / "teamwire-shared"
+
+    def owner(self, key: str) -> Agent | None:
+        """The agent that a key belongs to: OAK_2_HOME is oak-2's if there is one, not oak's."""
+        while key := key.rpartition("_")[0]:
+            if key in self._by_prefix:
+                return self._by_prefix[key]
+        return None
+
+    def change_later(self, changes: Mapping[str, str | None]) -> None:
+        """They count at once, and are written by the next `remember`. None deletes a key."""
+        self.unsaved |= changes
+        merged = {**self.values, **changes}
+        self.values = {key: value for key, value in merged.items() if value is not None}
+        self._read_roster()
+
+    def remember(self, found: Mapping[str, str]) -> None:
+        """Write values into the file, leaving every other line as it is."""
+        self.change_later(found)
+        if not self.unsaved:
+            return
+        document = EnvDocument(self.path, any_case=True)
+        for key, value in self.unsaved.items():
+            if value is None:
+                document.delete((key,))
+            else:
+                document.set((key,), value)
+        write_whole(self.path.resolve(), document.file.encode(document.text()))
+        self.unsaved = {}
+
+    def refuse(self, problems: Iterable[str]) -> None:
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        if listed:
+            raise ConfigError(f"Nothing was changed. Correct this in {self.path}:{listed}")

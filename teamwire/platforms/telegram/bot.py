@@ -1,0 +1,291 @@
+"""What a bot does on Telegram: post, edit, delete and download."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from teamwire.core.errors import DownloadFailed, NotDelivered, Refused, TeamError
+from teamwire.core.secrets import secret_of_token
+from teamwire.core.settings import DEFAULTS
+from teamwire.core.store import Record
+from teamwire.core.team import Team, without_tokens
+from teamwire.core.text import units
+from teamwire.platforms.http import Answer
+from teamwire.platforms.interface import Downloader, Editor, Poster, asked_wait
+from teamwire.platforms.telegram.read import GENERAL_TOPIC
+from teamwire.protocol.envelope import HEADER_ROOM, Limits, Upload, header_span, with_ref_field
+from teamwire.protocol.records import Kind, Sent
+
+# How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
+
+LONGEST_UNFOLDED = 300  # characters
+MOST_UNFOLDED_LINES = 4
+MOST_FALSE_LINKS = 40  # Telegram keeps 100 entities, its own included
+# A whole web address is matched first, so that it stays a link.
+LINK = re.compile(
+    r"(?P<address>\bhttps?://\S+)"
+    r"|(?<!\w)[@/]\w+(?:[@./-]\w+)*"  # @property, /new
+    r"|(?<![\w-])(?<![\w-][.@/])[\w-]+(?:[.@/][\w-]+)*\.[A-Za-z]\w+",  # setup.py
+    re.ASCII,
+)
+
+
+def entities_of(message: Sent, text: str) -> list[Record]:
+    """The mention stays outside them all, since guards ignore one in code."""
+    header = None if message.plain else header_span(text)
+    if not header:
+        return []
+    entities = [_entity("code", text, *header)]
+    body_start = header[1] + 1
+    if message.kind == Kind.NOTICE:  # people must see all of it, and tap its commands
+        return entities
+    if _is_long(text[body_start:]):
+        entities.append(_entity("expandable_blockquote", text, body_start, len(text)))
+    return entities + [_entity("code", text, *span) for span in _false_links(text, body_start)]
+
+
+def _is_long(body: str) -> bool:
+    return len(body) > LONGEST_UNFOLDED or body.count("\n") >= MOST_UNFOLDED_LINES
+
+
+def _false_links(text: str, body_start: int) -> list[tuple[int, int]]:
+    """What Telegram would take for a mention, a command or a site, unless it is set as code."""
+    spans = [found.span() for found in LINK.finditer(text, body_start) if not found["address"]]
+    return spans if len(spans) <= MOST_FALSE_LINKS else [(body_start, len(text))]
+
+
+def _entity(kind: str, text: str, start: int, end: int) -> Record:
+    return {"type": kind, "offset": units(text[:start]), "length": units(text[start:end])}
+
+
+# --- Posting on Telegram ---
+
+YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
+
+
+class TelegramPoster(Poster):
+    title = "Telegram"
+    limits = Limits(
+        text_room=4096 - HEADER_ROOM,
+        caption_room=1024 - HEADER_ROOM,
+        most_parts=1,
+        largest_file=20 * 2**20,
+        altered="[\x00-\x09\x0b-\x1f\u2028-\u202e\u030a\u0333\u033f\u200e\u200f]",
+    )
+    place_gone = "thread not found"
+    fixes = {
+        place_gone: "{peer}'s topic {place} is gone. {new_topic}",
+        "topic_closed": "{peer}'s topic {place} is closed. Reopen it, or change {PEER}_TOPIC_ID.",
+        "chat not found": "Check TELEGRAM_GROUP_ID, and add this bot to the group.",
+        "unauthorized": "{ME}_BOT_TOKEN is wrong or revoked. Copy it again from BotFather.",
+        "not found": "Check {ME}_BOT_TOKEN and TELEGRAM_API_URL.",
+        "rights": "Allow this bot to send messages and files in the group.",
+        "forbidden": "Add this bot to the group again, with the right to post.",
+    }
+
+    def mention(self, name: str) -> str:
+        return f"@{self.team.username(name)}"
+
+    def mention_person(self, user_id: str) -> str:
+        return YOU
+
+    def link_to(self, topic: str) -> str:
+        group = self.team.group_id()
+        is_supergroup = group.startswith("-100")
+        return f"https://t.me/c/{group.removeprefix('-100')}/{topic}" if is_supergroup else ""
+
+    def common_ground(self) -> tuple[str, str]:
+        return self.team.group_id(), GENERAL_TOPIC
+
+    def url(self, route: str, prefix: str = "") -> str:
+        base = self.team.value("TELEGRAM_API_URL").rstrip("/")
+        return f"{base}/{prefix}bot{self.token}/{route}"
+
+    def call(self, method: str, **options: Any) -> Answer:
+        return self.http.post(self.url(method), **options)
+
+    def post(self, message: Sent, text: str, upload: Upload | None) -> str:
+        peer = message.receiver
+        group = self.team.group_id()
+        topic = self.team.topic(peer) if message.topic is None else message.topic
+        first_group = self.team.get("TELEGRAM_GROUP_ID")
+        if group != first_group and not message.plain:  # tell a peer that missed the move
+            text = with_ref_field(text, "moved", first_group.lstrip("-"))
+        place = {"chat_id": int(message.private or group)}
+        # The API accepts General only as no topic.
+        in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
+        if in_topic:
+            place["message_thread_id"] = int(topic)
+        answer = self._send(place, message, text, upload)
+        self._follow_move(answer, group)
+        if not answer.fields.get("ok"):
+            raise self.error_of(answer, peer, topic)
+        result = answer.fields.get("result")
+        posted = result if isinstance(result, dict) else {}
+        missed_topic = in_topic and "chat" in posted and not posted.get("message_thread_id")
+        if missed_topic and self._is_no_forum(group):
+            raise Refused(
+                f"the group is not a forum, so this was posted outside {peer}'s topic. "
+                "Turn on Topics."
+            )
+        return str(posted.get("message_id", ""))
+
+    def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
+        if answer.status == 429:
+            hints = answer.fields.get("parameters") or {}
+            return self.rate_limit(asked_wait(answer, hints.get("retry_after")))
+        said = str(answer.fields.get("description", f"HTTP {answer.status}"))
+        return self.refusal(said, peer, topic)
+
+    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Answer:
+        entities = _mention_of_person(message, text) or entities_of(message, text)
+        is_silent = not message.loud
+        if upload:
+            form = {
+                "caption": text,
+                "caption_entities": json.dumps(entities),
+                "disable_notification": json.dumps(is_silent),
+                "disable_content_type_detection": "true",
+            }
+            return self.call("sendDocument", data=place | form, files={"document": upload})
+        fields = {
+            "text": text,
+            "entities": entities,
+            "disable_notification": is_silent,
+            "link_preview_options": {"is_disabled": True},
+        }
+        return self.call("sendMessage", json=place | fields)
+
+    def _follow_move(self, answer: Answer, group: str) -> None:
+        hints = answer.fields.get("parameters") or {}
+        new_id = hints.get("migrate_to_chat_id", group)
+        if str(new_id) != group:
+            self.team.follow_group(new_id)
+            raise NotDelivered("the group has become a supergroup, with a new id.", 0)
+
+    def _is_no_forum(self, group: str) -> bool:
+        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
+        return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
+
+
+def _mention_of_person(message: Sent, text: str) -> list[Record]:
+    if not (message.is_for_person and message.person and text.startswith(f"{YOU} ")):
+        return []
+    user = {"id": int(message.person), "is_bot": False, "first_name": YOU}
+    return [{"type": "text_mention", "offset": 0, "length": len(YOU), "user": user}]
+
+
+# --- Changing and deleting this bot's posts on Telegram ---
+
+GONE = ("not found", "can't be edited", "can't be deleted", "message_id_invalid")
+
+
+class TelegramEditor(Editor):
+    poster: TelegramPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = TelegramPoster(team)
+
+    def edit(self, message: Sent, message_id: str, text: str) -> bool:
+        no_preview = {"is_disabled": True}
+        return self._call(
+            "editMessageText", message, message_id, text=text, link_preview_options=no_preview
+        )
+
+    def delete(self, message: Sent, message_id: str) -> None:
+        self._call("deleteMessage", message, message_id)
+
+    def count_readers(self) -> float:
+        is_public = self._ask("getChat").get("username")
+        return math.inf if is_public else int(self._ask("getChatMemberCount"))
+
+    def _ask(self, method: str) -> Any:
+        answer = self.poster.call(method, json={"chat_id": int(self.team.group_id())})
+        if not answer.fields.get("ok"):
+            raise self.poster.error_of(answer, self.team.me, "")
+        return answer.fields["result"]
+
+    def _call(self, method: str, message: Sent, message_id: str, **fields: object) -> bool:
+        """False if the post is no longer there to be changed."""
+        self.poster.check_no_wait()
+        chat = message.private or self.team.group_id()
+        place = {"chat_id": int(chat), "message_id": int(message_id)}
+        answer = self.poster.call(method, json=place | fields)
+        said = str(answer.fields.get("description", "")).lower()
+        if answer.fields.get("ok") or "not modified" in said:
+            return True
+        if answer.status == 400 and any(words in said for words in GONE):
+            return False
+        if answer.status == 429 and method == "deleteMessage":  # only edits share the posts' limit
+            hints = answer.fields.get("parameters") or {}
+            wait = asked_wait(answer, hints.get("retry_after"))
+            raise NotDelivered("Telegram limits this bot's deletions.", wait)
+        raise self.poster.error_of(answer, self.team.me, message.topic or "")
+
+
+# --- Fetching a file from Telegram, which gives a path for its id ---
+
+UNREADABLE_FOLDER = (
+    "the Bot API server keeps it in a folder that this agent cannot read. "
+    "Let the agent read the server's --dir, under the same path"
+)
+SERVES_NO_FILES = (
+    "A Bot API server of your own serves no files: start it with --local on the agents' machine, "
+    "or put a web server in front that serves /file/"
+)
+
+
+class TelegramDownloader(Downloader):
+    poster: TelegramPoster
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.poster = TelegramPoster(team)
+
+    def fetch(self, file: Record) -> tuple[bytes, object]:
+        found = self._look_up(file["id"])
+        path = found["file_path"]
+        content = self._read_from_disk(Path(path))
+        if content is None:
+            content = self._read_from_web(path)
+        return content, found.get("file_size")
+
+    def _look_up(self, file_id: str) -> Record:
+        try:
+            said = self.poster.call("getFile", json={"file_id": file_id}).fields
+        except TeamError:
+            raise DownloadFailed("the chat service did not answer") from None
+        if not said.get("ok"):
+            reason = str(said.get("description", "no answer"))
+            raise DownloadFailed(without_tokens(self.team, reason))
+        found = said.get("result")
+        if not (isinstance(found, dict) and isinstance(found.get("file_path"), str)):
+            raise DownloadFailed("the chat service gave no address for it")
+        return found
+
+    def _read_from_disk(self, path: Path) -> bytes | None:
+        """A server with --local names a file in the bot's own folder. No other file is read."""
+        secret = secret_of_token(self.poster.token)
+        in_bots_folder = secret in str(path.parent) and ".." not in path.parts
+        try:
+            if not (path.is_absolute() and in_bots_folder and path.is_file()):
+                return None
+            with open(path, "rb") as source:
+                return source.read(self.poster.limits.largest_file + 1)
+        except OSError:
+            return None
+
+    def _read_from_web(self, path: str) -> bytes:
+        url = self.poster.url(path, "file/")
+        try:
+            return self.poster.http.download(url, self.poster.limits.largest_file)
+        except DownloadFailed as error:
+            if Path(path).is_absolute():
+                raise DownloadFailed(f"{error}, and {UNREADABLE_FOLDER}") from None
+            is_self_hosted = not url.startswith(f"{DEFAULTS['TELEGRAM_API_URL']}/")
+            if is_self_hosted and "404" in str(error):
+                raise DownloadFailed(f"{error}. {SERVES_NO_FILES}") from None
+            raise

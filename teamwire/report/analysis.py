@@ -1,0 +1,136 @@
+"""Runs every search over one chat."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from teamwire.core.settings import Settings
+from teamwire.core.team import Team
+from teamwire.operator.words import counted, duration, listed, local_time
+from teamwire.report.exports import ExportedChat
+from teamwire.report.floods import find_bursts, find_storms
+from teamwire.report.formats import FORMATS
+from teamwire.report.half_written import find_half_written
+from teamwire.report.handoffs import Handoff, Outcome, find_unanswered, follow_handoffs
+from teamwire.report.loops import find_loops
+from teamwire.report.participants import Participants
+from teamwire.report.posts import Finding, Post, read_posts
+from teamwire.report.replay import Replay, replay
+
+DEFAULT_SETTINGS = Settings(Path(), {})
+
+
+@dataclass
+class Report:
+    chat: ExportedChat
+    participants: Participants
+    posts: list[Post]
+    handoffs: list[Handoff]
+    findings: list[Finding]  # in order of time
+    replay: Replay | None
+
+    def handoff_counts(self) -> dict[str, int]:
+        counts = Counter(handoff.outcome for handoff in self.handoffs)
+        return {str(outcome): counts[outcome] for outcome in Outcome}
+
+    def largest_findings(self, most: int) -> list[Finding]:
+        """The largest of each kind, then the second largest, and so on. In order of time."""
+        findings = self.findings
+        by_size = sorted(range(len(findings)), key=lambda index: -len(findings[index].posts))
+        rank_in_kind: Counter[str] = Counter()
+        ranked = []
+        for index in by_size:
+            kind = findings[index].kind
+            rank_in_kind[kind] += 1
+            ranked.append((rank_in_kind[kind], index))
+        chosen = [index for _, index in sorted(ranked)[:most]]
+        return [findings[index] for index in sorted(chosen)]
+
+    def summary(self) -> str:
+        if not self.posts:
+            return "No messages."
+        size = counted(len(self.posts), "message")
+        seconds = self.posts[-1].at - self.posts[0].at
+        if seconds:
+            size += f" over {duration(seconds)}"
+        start = local_time(self.posts[0].message.local, "%d %b %Y, %H:%M")
+        return f"{size}, from {start}."
+
+    def caveats(self) -> list[str]:
+        """What the reader should know before trusting the rest."""
+        notes = [
+            self._note_on_agents(),
+            self._note_on_missing_threads(),
+            self._note_on_open_handoffs(),
+            self._note_on_skipped(),
+        ]
+        return [note for note in notes if note]
+
+    def _note_on_agents(self) -> str:
+        agents = self.participants.agents
+        if not agents:
+            return (
+                "No agent was recognised here. "
+                "If there are some, name their team file with --env FILE."
+            )
+        guessed = [agent.name for agent in agents if agent.guessed]
+        if not guessed:
+            return ""
+        if self.participants.team:
+            advice = "If one is a person, add their id to TEAM_HUMANS."
+        else:
+            advice = (
+                "A team file that lists them (--env FILE) settles that, "
+                "and adds a replay through the guard."
+            )
+        return f"Taken for agents, by their messages: {listed(guessed)}. {advice}"
+
+    def _note_on_missing_threads(self) -> str:
+        chat = self.chat
+        all_answered = all(handoff.outcome == Outcome.ANSWERED for handoff in self.handoffs)
+        if all_answered or not chat.format.has_file_per_topic:
+            return ""
+        if team := self.participants.team:
+            threads = filter(None, map(team.topic, team.names))
+            may_lack_some = any(int(thread) not in chat.topics for thread in threads)
+        else:
+            may_lack_some = len(chat.topics) == 1
+        advice = f"An answer may be in a thread that is not here. {chat.format.how_to_export}"
+        return advice if may_lack_some else ""
+
+    def _note_on_open_handoffs(self) -> str:
+        still_open = [handoff for handoff in self.handoffs if handoff.outcome == Outcome.OPEN]
+        if not still_open:
+            return ""
+        receivers = dict.fromkeys(handoff.receiver.name for handoff in still_open)
+        return (
+            f"The export ends with {counted(len(still_open), 'handoff')} still open, too recent "
+            f"to judge. If the team has been silent since, look at {listed(receivers)}."
+        )
+
+    def _note_on_skipped(self) -> str:
+        if not self.chat.skipped:
+            return ""
+        skipped = counted(self.chat.skipped, "message")
+        return f"Left out as unsupported, damaged or doubled: {skipped}."
+
+
+def analyse(chat: ExportedChat, team: Team | None) -> Report:
+    if team and FORMATS.get(team.platform) is not chat.format:
+        team = None
+    participants = Participants(chat, team)
+    settings = team or DEFAULT_SETTINGS
+    posts = read_posts(chat, participants)
+    handoffs = follow_handoffs(posts, int(settings.number("TEAM_DEADLINE_SECONDS")))
+    findings = [
+        *find_loops(posts, settings.task_budget),
+        *find_bursts(posts, chat.format),
+        *find_storms(posts),
+        *find_half_written(posts),
+        *find_unanswered(handoffs, posts, chat.format),
+    ]
+    findings.sort(key=lambda finding: min(post.position for _, post in finding.evidence))
+    replayed = None
+    if participants.team and not chat.is_with_bot:
+        replayed = replay(chat, posts, participants, participants.team)
+    return Report(chat, participants, posts, handoffs, findings, replayed)

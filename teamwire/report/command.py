@@ -1,0 +1,80 @@
+"""`report EXPORT`: explain an exported chat."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.files import write_whole
+from teamwire.core.team import Team
+from teamwire.operator.cli import team_file_path
+from teamwire.operator.teamfile import TeamFile
+from teamwire.report import as_json, page, reading, source, terminal
+from teamwire.report.analysis import Report, analyse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    limit = f"at most {source.LARGEST // 2**20} MiB of JSON"
+    parser.add_argument(
+        "export",
+        metavar="EXPORT",
+        help=f"the JSON of Telegram Desktop or DiscordChatExporter, its folder or a zip; {limit}",
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="also write it as one self-contained page")
+
+
+def run(args: argparse.Namespace) -> int:
+    path = source.locate(Path(os.path.expanduser(args.export)))
+    destination = Path(os.path.expanduser(args.html)) if args.html else None
+    if destination:
+        check_destination(destination)
+    try:
+        reports, left_out = read_reports(path, read_team(args.env))
+    except TeamError as error:
+        raise ConfigError(str(error)) from None
+    except MemoryError:
+        problem = f"There is not enough memory to read {path}."
+        raise ConfigError(f"{problem} {source.EXPORT_LESS}") from None
+    if destination:
+        write_whole(destination.resolve(), page.render(reports, left_out).encode())
+    if args.json:
+        print(as_json.render(reports, left_out))
+    else:
+        terminal.show(reports, left_out)
+    if destination:
+        print(f"Wrote {destination}. It quotes the chat, so share it with care.", file=sys.stderr)
+    return 0
+
+
+def check_destination(path: Path) -> None:
+    """A slip on the command line must not cost the export or the team file."""
+    if not path.exists():
+        return
+    is_page = path.suffix.lower() in (".html", ".htm")
+    is_empty = path.stat().st_size == 0
+    if not (path.is_file() and (is_page or is_empty)):
+        raise ConfigError(
+            f"--html would write over {path}, which is not a page. Name a file such as report.html."
+        )
+
+
+def read_team(path: Path) -> Team | None:
+    """The team file is optional, but one that was asked for must be there."""
+    was_asked_for = path != team_file_path(None) or os.environ.get("AGENTS_ENV")
+    if not path.exists() and not was_asked_for:
+        return None
+    team_file = TeamFile.read(path)
+    any_agent = team_file.agents[0].name if team_file.agents else None
+    return Team(path, me=any_agent)
+
+
+def read_reports(path: Path, team: Team | None) -> tuple[list[Report], int]:
+    """The reports, and how many chats are left out. Those with no agent in them are private."""
+    reports = [analyse(chat, team) for chat in reading.read(path)]
+    if len(reports) == 1:
+        return reports, 0
+    kept = [report for report in reports if report.participants.agents]
+    kept.sort(key=lambda report: (-len(report.findings), -len(report.participants.agents)))
+    return kept, len(reports) - len(kept)

@@ -1,0 +1,239 @@
+"""Reading DiscordChatExporter's JSON, which has a file for each channel and each thread."""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from teamwire.core.store import Record
+from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
+from teamwire.report.exports import (
+    LAST_SECOND,
+    Account,
+    ExportedChat,
+    ExportedMessage,
+    ExportFormat,
+)
+
+NO_TOPIC = 0
+NO_SERVER = "0"  # the id that the exporter gives for direct messages
+SPOKEN_TYPES = ("Default", "Reply", "20", "23")  # the numbers are answers to commands
+SERVICE_TYPES = re.compile(r"Call|(Recipient|Channel|Guild|Thread)\w+|\d+")
+USER_MENTION = re.compile(r"(?<!\\)<@!?(\d+)>")
+MOST_MENTIONS = 100
+DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+SERVICE_ENTRY = object()  # what Discord itself notes, such as a pin
+
+
+class DiscordExport(ExportFormat):
+    title = "Discord"
+    file_name = "NAME [ID].json"
+    file_pattern = r".*\[\d+\].*\.json"
+    html_pattern = r".*\[\d+\].*\.html"
+    has_file_per_topic = True
+    how_to_export = (
+        "For Discord, run DiscordChatExporter with `--format Json --include-threads all`, "
+        "and name the folder that it fills."
+    )
+    general_topic = NO_TOPIC
+    posts_per_minute = 60
+    usual_blocker = "the Message Content intent left off in the Developer Portal"
+    group_settings: Mapping[str, str] = {}
+
+    def count_messages(self, text: str) -> int:
+        return text.count('"isPinned"') or text.count('"guild"')
+
+    def parse(self, text: str, on_message: Callable[[], None]) -> list[ExportedChat]:
+        accounts: dict[str, Account] = {}
+
+        # Each entry shrinks as soon as it is parsed, so the whole tree is never in memory.
+        def shrink(raw: Record) -> object:
+            if not ("id" in raw and "author" in raw):
+                return raw
+            on_message()
+            try:
+                return _read_entry(raw, accounts)
+            except DAMAGE:
+                return None
+
+        document = json.loads(text, object_hook=shrink)
+        try:
+            return [self._read_channel(document, accounts)]
+        except DAMAGE:
+            return []
+
+    def joined(self, chats: list[ExportedChat]) -> list[ExportedChat]:
+        """A request and its result may stand in different threads, so a server is one chat."""
+        by_id = defaultdict(list)
+        for chat in chats:
+            by_id[chat.id].append(chat)
+        return [_as_one(channels) for channels in by_id.values()]
+
+    def as_received(
+        self,
+        message: ExportedMessage,
+        parent: ExportedMessage | None,
+        topic: int,
+        from_bot: bool,
+    ) -> Record:
+        received: Record = {
+            "id": message.id,
+            "type": 0,
+            "channel_id": topic,
+            "author": {"id": message.sender, "bot": from_bot},
+            "content": message.as_sent,
+        }
+        if message.file:
+            received["attachments"] = [{"filename": "file", "url": str(message.id)}]
+        if parent:
+            quoted = {"content": parent.as_sent, "author": {"id": parent.sender}}
+            received |= {"type": 19, "referenced_message": quoted}
+        return received
+
+    def _read_channel(self, document: Any, accounts: dict[str, Account]) -> ExportedChat:
+        server, channel = document["guild"], document["channel"]
+        if not isinstance(document["messages"], list):
+            raise TypeError
+        entries = [entry for entry in document["messages"] if entry is not SERVICE_ENTRY]
+        messages = [entry for entry in entries if isinstance(entry, ExportedMessage)]
+        topic = _id(channel["id"])
+        for message in messages:
+            message.topic = topic
+        is_direct = str(server.get("id")) == NO_SERVER
+        whole = channel if is_direct else server
+        return ExportedChat(
+            format=self,
+            id=str(whole.get("id") or ""),
+            name=str(whole.get("name") or ""),
+            kind="direct_messages" if is_direct else "server",
+            is_with_bot=is_direct,
+            messages=messages,
+            topics={topic: str(channel.get("name") or "")},
+            skipped=len(entries) - len(messages),
+            accounts=accounts,
+        )
+
+
+# --- Chats ---
+
+
+def _as_one(channels: list[ExportedChat]) -> ExportedChat:
+    chat, *others = channels
+    accounts = dict(chat.accounts or {})
+    for other in others:
+        chat.messages += other.messages
+        chat.topics |= other.topics
+        chat.skipped += other.skipped
+        accounts |= other.accounts or {}
+    by_id = {message.id: message for message in chat.messages}
+    chat.skipped += len(chat.messages) - len(by_id)
+    chat.messages = sorted(by_id.values(), key=lambda message: (message.at, message.id))
+    chat.accounts = _with_usernames(accounts)
+    for message in chat.messages:
+        _name_mentions(message, chat.accounts)
+    return chat
+
+
+def _with_usernames(accounts: dict[str, Account]) -> dict[str, Account]:
+    """The report knows a mention as @ and one word, so each name is made a word of its own."""
+    taken = set()
+    named = {}
+    for user_id, account in sorted(accounts.items()):
+        username = "_".join(re.findall(r"\w+", account.name.lower()))
+        if not username or username in taken:
+            username += f"_{user_id}"
+        taken.add(username)
+        named[user_id] = account._replace(username=username)
+    return named
+
+
+def _name_mentions(message: ExportedMessage, accounts: dict[str, Account]) -> None:
+    def username(user_id: str) -> str:
+        return accounts[user_id].username if user_id in accounts else user_id
+
+    if "<@" in message.as_sent:
+        mentioned = USER_MENTION.findall(blank_out(message.as_sent))
+        message.mentions = tuple(dict.fromkeys(map(username, mentioned)))
+        message.text = USER_MENTION.sub(lambda found: f"@{username(found[1])}", message.as_sent)
+
+
+# --- Entries ---
+
+
+def _read_entry(raw: Record, accounts: dict[str, Account]) -> object:
+    kind = str(raw.get("type", "Default"))
+    if kind not in SPOKEN_TYPES:
+        return SERVICE_ENTRY if SERVICE_TYPES.fullmatch(kind) else None
+    at, local = _times(raw["timestamp"])
+    edited = raw.get("timestampEdited")
+    mentioned = (raw.get("mentions") or [])[:MOST_MENTIONS]
+    forward = raw.get("forwardedMessage")
+    reference = raw.get("reference") or {}
+    is_forwarded = bool(forward) or reference.get("type") == "Forward"
+    is_reply = reference.get("messageId") and not is_forwarded
+    as_sent = _with_raw_mentions(str(raw.get("content") or "")[:LONGEST_TEXT], mentioned)
+    message = ExportedMessage(
+        id=_id(raw["id"]),
+        at=at,
+        local=local,
+        sender=sys.intern(str(_id(raw["author"]["id"]))),
+        sender_name=sys.intern(_name(raw["author"])),
+        text=as_sent or _other_words(forward or raw)[:LONGEST_TEXT],
+        code_and_links=(),
+        mentions=(),
+        reply_to=_id(reference["messageId"]) if is_reply else None,
+        edited_at=_times(edited)[0] if edited else 0,
+        file=_file_name(forward or raw),
+        forwarded=is_forwarded,
+        topic=NO_TOPIC,
+        as_sent=as_sent[:LONGEST_TEXT],
+    )
+    for user in raw["author"], *mentioned:
+        accounts[str(_id(user["id"]))] = Account(_name(user), is_bot=user.get("isBot") is True)
+    return message
+
+
+def _id(value: object) -> int:
+    """One that a program has made a float of has lost its last digits."""
+    if not re.fullmatch(r"[0-9]{1,20}", str(value)):
+        raise ValueError
+    return int(str(value))
+
+
+def _name(user: Record) -> str:
+    return str(user.get("nickname") or user.get("name") or "")
+
+
+def _times(timestamp: str) -> tuple[int, int]:
+    """Epoch seconds, and the same by the exporter's clock."""
+    moment = datetime.fromisoformat(timestamp)
+    local = int(moment.replace(tzinfo=UTC).timestamp())
+    at = int(moment.timestamp()) if moment.tzinfo else local
+    if not (0 <= at < LAST_SECOND and 0 <= local < LAST_SECOND):
+        raise ValueError
+    return at, local
+
+
+def _with_raw_mentions(content: str, mentioned: Iterable[Record]) -> str:
+    """Unless told otherwise, the exporter writes a mention as @ and the name that people see."""
+    ids = {_name(user): _id(user["id"]) for user in mentioned if _name(user)}
+    if not ids or "<@" in content:
+        return content
+    names = "|".join(map(re.escape, sorted(ids, key=len, reverse=True)))
+    return re.sub(rf"@({names})(?![A-Za-z0-9_])", lambda found: f"<@{ids[found[1]]}>", content)
+
+
+def _other_words(raw: Record) -> str:
+    """Of a message with no text of its own: what it forwards, or what its embeds say."""
+    embeds = raw.get("embeds") or []
+    in_embeds = (embed.get(field) for embed in embeds for field in ("title", "description"))
+    return "\n".join(filter(None, (raw.get("content"), *in_embeds)))
+
+
+def _file_name(raw: Record) -> str:
+    if attachments := raw.get("attachments"):
+        return str(attachments[0].get("fileName") or "file")
+    return "sticker" if raw.get("stickers") else ""

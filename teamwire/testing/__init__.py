@@ -1,0 +1,1 @@
+"""Stand-ins for Telegram and Discord, which the demo and the tests share."""
