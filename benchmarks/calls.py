@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from teamwire.testing.telegram import FakeTelegram
-from tests.hermes import HERMES, gateways, merge_config, merge_env, stock_home, wait_until
-from tests.lean_task import REPORT, ROLES, TASK, answer_with_teamwire, step_for
-from tests.standins.model import FakeModel, ToolCall
-from tests.teams import PERSON, ROOT, HermesTeam
+from tests.support.hermes import HERMES, gateways, merge_config, merge_env, stock_home, wait_until
+from tests.support.lean_task import REPORT, ROLES, TASK, answer_with_teamwire, step_for
+from tests.support.standins.model import FakeModel, ToolCall
+from tests.support.teams import PERSON, ROOT, HermesTeam
 
 LEAST_CALLS = {True: 10, False: 7}  # by whether the programmer asks a question
 CHARACTERS_PER_TOKEN = 4

@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.timing import report_faults
-from tests.listener_plan import Plan
-from tests.listener_run import CHATS, Run
+from tests.support.listener_plan import Plan
+from tests.support.listener_run import CHATS, Run
 
 AGENTS = ["oak", "pine", "elm", "ash", "fir", "yew", "bay", "box"]
 # A 5xx silences a bot for 5 s. With shorter times, repeats come faster than receipts can go.

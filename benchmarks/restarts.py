@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks.timing import report_faults
-from tests.hermes_run import Run
+from tests.support.hermes_run import Run
 
 ODDS_OF_EACH_FAULT = 0.02
 

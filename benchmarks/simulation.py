@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.simulation import World
+from tests.support.simulation import World
 
 
 def main() -> int:

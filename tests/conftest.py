@@ -6,16 +6,16 @@ import pytest
 
 from teamwire.testing.discord import FakeDiscord
 from teamwire.testing.telegram import FakeTelegram
-from tests.keepers import Keepers
-from tests.standins.discord_gateway import DiscordGateway
-from tests.teams import HermesTeam, ScriptTeam
+from tests.support.keepers import Keepers
+from tests.support.standins.discord_gateway import DiscordGateway
+from tests.support.teams import HermesTeam, ScriptTeam
 
 pytest_plugins = [
-    "tests.operator_site",
-    "tests.released_code",
-    "tests.recordings",
-    "tests.machine",
-    "tests.hosted",
+    "tests.support.operator_site",
+    "tests.support.released_code",
+    "tests.support.recordings",
+    "tests.support.machine",
+    "tests.support.hosted",
 ]
 
 # A run started in the background or under nohup ignores these, and so would the commands that
@@ -73,8 +73,14 @@ def hermes_team(tmp_path):
         yield make
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by these marks
 def pytest_collection_modifyitems(config, items):
     """A test with real hosts runs only where `./run test --hosts` has installed those it names."""
+    for item in items:
+        if item.nodeid.startswith("tests/e2e/") or item.get_closest_marker("hermes"):
+            item.add_marker("slow")
+        if item.nodeid.startswith("tests/e2e/gateway/"):
+            item.add_marker("routed")
     installed = set(os.environ.get("TEAMWIRE_HOSTS", "").split(","))
     left_out = [
         item

@@ -12,7 +12,7 @@ from teamwire.operator.home.contents import OWN_PACKAGES
 from teamwire.operator.hosts.hermes.settings import ADAPTER_SETTINGS
 from teamwire.operator.loading import SETUPS
 from teamwire.platforms import registry
-from tests.teams import ROOT
+from tests.support.teams import ROOT
 from tools.build_scripts import joined_scripts
 
 # Each may import from those before it.

@@ -12,8 +12,8 @@ import zipfile
 import pytest
 
 from teamwire.testing.telegram import FakeTelegram
-from tests.hermes import needs_hermes
-from tests.teams import PERSON, ROOT
+from tests.support.hermes import needs_hermes
+from tests.support.teams import PERSON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -45,7 +45,7 @@ def test_the_readmes_commands_run(machine, tmp_path, monkeypatch):
     for command in commands:
         if command in ("test", "bench"):  # this suite is the one, and the other takes minutes
             assert f"\n{command})" in (ROOT / "run").read_text()
-        elif command.startswith(("add ", "rename ")):  # test_setup_changes.py runs them
+        elif command.startswith(("add ", "rename ")):  # test_changes.py runs them
             assert here.run(command.split()[0], "--help")
         elif command == "cancel":
             assert "No task is open" in here.run(command, expect=2)

@@ -9,7 +9,7 @@ import pytest
 
 import agent_mailbox
 import rate_limit
-from tests.teams import ROOT
+from tests.support.teams import ROOT
 
 PAGES = {
     "handoffs": ["relay_guard", "send_to_agent"],

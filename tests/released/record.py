@@ -29,10 +29,10 @@ from teamwire.demo.discord import FakeDiscord
 from teamwire.demo.telegram import FakeTelegram
 from teamwire.operator.cli import main
 from teamwire.platforms.registry import poller_for
-from tests.keepers import Keepers, ask, finish
-from tests.simulation import World
-from tests.teams import PERSON, ScriptTeam
-from tests.test_setup_apply import USERS_CONFIG, USERS_ENV
+from tests.operator.commands.test_apply import USERS_CONFIG, USERS_ENV
+from tests.support.keepers import Keepers, ask, finish
+from tests.support.simulation import World
+from tests.support.teams import PERSON, ScriptTeam
 
 HERE = Path(__file__).resolve().parent
 START = 1_800_000_000.0

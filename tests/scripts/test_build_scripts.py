@@ -1,0 +1,64 @@
+"""tools/build_scripts.py, and the files that it joins."""
+
+import runpy
+
+import pytest
+
+from tests.support.teams import ROOT
+from tools.build_scripts import JoinError, joined_scripts
+
+
+def test_no_joined_file_is_stale():
+    scripts = joined_scripts()
+    assert {"send_to_agent.py", "relay_guard.py"} <= {path.name for path in scripts}
+    stale = [path.name for path, text in scripts.items() if path.read_text() != text]
+    assert not stale, "Run tools/build_scripts.py."
+
+
+def test_every_joined_file_is_marked_as_generated():
+    for path in joined_scripts():
+        assert f"/{path.name} linguist-generated" in (ROOT / ".gitattributes").read_text()
+        assert f'"./{path.name}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def join(root, entry, **modules):
+    (root / "teamwire/scripts").mkdir(parents=True)
+    for name, source in {"scripts/tool": entry, **modules}.items():
+        (root / f"teamwire/{name}.py").write_text(f'"""About {name}."""\n{source}\n')
+    return joined_scripts(root)[root / "tool.py"]
+
+
+def test_a_script_holds_what_it_reaches_and_nothing_else(tmp_path):
+    text = join(
+        tmp_path,
+        "from teamwire.b import double, offered\n__all__ = ['offered']\nANSWER = double()",
+        a="import math\n# Why three.\nBASE = math.floor(3.5)",
+        b="import socket\nfrom teamwire.a import BASE\nfrom teamwire.c import FAR\n"
+        "def double(): return 2 * BASE\ndef offered(): ...\ndef unused(): return socket, FAR",
+        c="FAR = 1",
+    )
+    (tmp_path / "tool.py").write_text(text)
+    names = runpy.run_path(str(tmp_path / "tool.py"))
+    assert names["ANSWER"] == 6 and "offered" in names
+    assert not {"unused", "socket", "FAR"} & names.keys()
+    landmarks = ["import math", "# teamwire/a.py", "# Why three.", "# teamwire/b.py"]
+    assert sorted(landmarks, key=text.index) == landmarks
+    assert "teamwire/c.py" not in text
+
+
+@pytest.mark.parametrize(
+    ("entry", "module", "words"),
+    [
+        ("from teamwire.a import f\nX = f()", "X = 1\ndef f(): return X", "X is defined twice"),
+        ("from teamwire.a import f\ntime = f()", "import time\nf = time.time", "time is defined"),
+        ("from teamwire.a import open\nopen()", "def open(): ...", "open is defined twice"),
+        ("from teamwire.a import f as g", "f = 1", "write `from teamwire.x import name`"),
+        ("import teamwire.a", "", "write `from teamwire.x import name`"),
+        ("def f():\n    from teamwire.a import g", "g = 1", "only at the top"),
+        ("from teamwire.a import f\nf()", "", "does not define"),
+        ("from teamwire.a import f", "from teamwire.scripts.tool import f", "import each other"),
+    ],
+)
+def test_what_would_not_work_joined_is_refused(tmp_path, entry, module, words):
+    with pytest.raises(JoinError, match=words):
+        join(tmp_path, entry, a=module)

@@ -1,0 +1,143 @@
+"""The team, its chat and its person, on a simulated clock."""
+
+import random
+import re
+from collections import Counter
+from itertools import takewhile
+from pathlib import Path
+
+from teamwire.testing.telegram import FakeTelegram
+from tests.support.simulation.agents import BUDGET, LONGER_THAN_THE_DEADLINE, Agent
+from tests.support.simulation.faults import HOUR, Faults
+from tests.support.simulation.ledger import Ledger
+
+PERSON = 42
+STEP = 5  # simulated seconds
+MOST_OPEN = 40  # handoffs, past which the person waits
+
+
+class World:
+    def __init__(self, folder: Path, seed: int, size: int = 8):
+        self.seed = seed
+        self.random = random.Random(seed)
+        self.now = 1_800_000_000.0
+        self.counts = Counter()
+        self.ledger = Ledger()
+        self.faults = Faults(self)
+        self.chat = FakeTelegram(posts_per_minute=20, clock=lambda: self.now)
+        names = [f"a{number}" for number in range(size)]
+        self.agents = {name: Agent(self, name, self.chat.add_bot(name)) for name in names}
+        self.topics = {name: self.chat.create_topic(name) for name in names}
+        self.env = folder / "agents.env"
+        self.env.write_text("\n".join(self._settings()))
+        self._read_to = 0  # a message's id
+        self._resume_at = None
+        self._questions_seen = set()
+        self._answers = []  # when each is due, its text, and the post that it replies to
+
+    def _settings(self):
+        yield f"TEAM_AGENTS={','.join(self.agents)}"
+        yield f"TELEGRAM_GROUP_ID={self.chat.group_id}"
+        yield f"TEAM_HUMANS={PERSON}"
+        yield f"TEAM_TASK_BUDGET={BUDGET}"
+        yield "TEAM_HOURLY_CAP=500"
+        for name, agent in self.agents.items():
+            yield f"{name}_BOT_TOKEN={agent.bot.token}"
+            yield f"{name}_USERNAME={agent.bot.username}"
+            yield f"{name}_TOPIC_ID={self.topics[name]}"
+
+    def next_after(self, name):
+        names = list(self.agents)
+        return names[(names.index(name) + 1) % len(names)]
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def run(self, handoffs, until=""):
+        """What went wrong, by kind. It stops early at a fault of the kind `until`."""
+        with self.faults.in_place():
+            turns = None
+            moved_at = self.now
+            while self.now - moved_at < 6 * HOUR and not (until and self.ledger.faults()[until]):
+                wants_more = self.ledger.handoffs < handoffs
+                self._person_acts(wants_more)
+                self._step()
+                if turns != self.counts["turns"]:
+                    turns = self.counts["turns"]
+                    moved_at = self.now
+                elif self.now - moved_at > 300 and not wants_more and self._is_at_rest():
+                    break
+        return self.ledger.faults() | {"deadlocked": [path.name for path in self._open_records()]}
+
+    def _step(self):
+        self.now += STEP
+        for agent in self.agents.values():
+            self.faults.machine = agent.machine
+            self.faults.strike(agent.machine)
+            agent.step()
+
+    def _person_acts(self, wants_more):
+        """Starts tasks and pauses now and then. Resumes only after a notice or its own pause."""
+        newest_first = reversed(self.chat.messages)
+        news = list(takewhile(lambda post: post["message_id"] > self._read_to, newest_first))
+        self._read_to = news[0]["message_id"] if news else self._read_to
+        for post in news:
+            self._person_reads(post)
+        self._person_answers()
+        self._person_cancels()
+        heard_of_hold = any("status held\nCONTENT:\nHeld" in post.get("text", "") for post in news)
+        if heard_of_hold and not self._resume_at:
+            self._resume_at = self.now + self.random.uniform(10, 300)
+        if wants_more and not self._resume_at and self.faults.chance(0.002, "pauses"):
+            self.chat.say(PERSON, "/team pause")
+            self._resume_at = self.now + self.random.uniform(10, 900)
+        if self._resume_at and self.now >= self._resume_at:
+            self.chat.say(PERSON, "/team resume")
+            self._resume_at = None
+        if wants_more and len(self.ledger.unanswered()) < MOST_OPEN:
+            self._start_work()
+
+    def _person_reads(self, post):
+        """A question that a lost answer has doubled is answered once."""
+        text = post.get("text", "")
+        if ending := re.match(r"From \w+:\ndone (\d+)\.", text):
+            self.ledger.tasks_ended.add((ending[1], post["message_thread_id"]))
+        question = re.match(r"@you job (\S+)", text)
+        if question and question[1] not in self._questions_seen:
+            self._questions_seen.add(question[1])
+            self.counts["questions to the person"] += 1
+            is_away = self.counts["questions to the person"] % 5 == 2
+            self.counts["answers after the deadline"] += is_away
+            seconds = LONGER_THAN_THE_DEADLINE if is_away else self.random.uniform(0, 300)
+            self._answers.append((self.now + seconds, f"done {question[1]}", post))
+
+    def _person_answers(self):
+        for due_at, text, post in self._answers:
+            if due_at <= self.now:
+                self.chat.say(PERSON, text, reply_to=post)
+        self._answers = [answer for answer in self._answers if answer[0] > self.now]
+
+    def _person_cancels(self):
+        """Every eighth task, at some time after it has begun, and often in mid-turn."""
+        for job, task in self.ledger.task_ids.items():
+            is_unwanted = int(job) % 8 == 3 and job not in self.ledger.cancelled
+            turns = [agent.running.turn for agent in self.agents.values() if agent.running]
+            is_at_work = any(turn["task"] == task for turn in turns)
+            if is_unwanted and self.faults.chance(0.3 if is_at_work else 0.03, "cancels"):
+                self.ledger.cancelled[job] = task
+                self.chat.say(PERSON, f"/team cancel {task}")
+
+    def _start_work(self):
+        name = self.random.choice(list(self.agents))
+        if self.faults.chance(0.5, "tasks"):
+            self.ledger.tasks_given.add((str(self.counts["tasks"]), self.topics[name]))
+            self.chat.say(PERSON, f"job {self.counts['tasks']}", topic=self.topics[name])
+        elif self.faults.chance(0.3, "sends outside a turn"):
+            self.agents[name].start_cron_job(self.counts["sends outside a turn"])
+
+    def _is_at_rest(self):
+        return not any(agent.jobs for agent in self.agents.values()) and not self._open_records()
+
+    def _open_records(self):
+        states = self.env.with_name("teamwire-state")
+        return [path for folder in ("inbox", "sent") for path in states.glob(f"*/{folder}/*.json")]
