@@ -31,6 +31,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, IO, Literal, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -47,6 +48,93 @@ class TeamError(Exception):
 
 class ConfigError(TeamError):
     """Bad input or configuration."""
+
+
+# ==================================================================================================
+# teamwire/core/records.py
+# Records: JSON objects with typed fields, which scripts of different ages can share.
+# ==================================================================================================
+
+
+Record = dict[str, Any]  # a JSON object, as it is stored or sent
+
+
+def _sort_of(default: object) -> type | tuple[type, ...]:
+    if isinstance(default, str):
+        return str
+    if isinstance(default, list | tuple):
+        return list, tuple
+    if isinstance(default, dict):
+        return dict
+    return (int, float) if type(default) in (int, float) else object
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Stored:
+    """To mypy it is a dataclass, which is too slow to import.
+
+    Only the fields that were read or set are written, and those include any that this version
+    does not know. A field whose default is a list or a dict starts with one of its own.
+    """
+
+    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
+    NAMES_ON_DISK: ClassVar[dict[str, str]] = {}  # of the fields that have another name there
+
+    _SWAPPED: ClassVar[dict[str, str]] = {}  # both ways, so that no stored key can clash
+    _SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}
+    _ENUMS: ClassVar[dict[str, dict[str, StrEnum]]] = {}
+    _CONTAINERS: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        defaults = {name: getattr(cls, name) for name in dir(cls) if name[0].islower()}
+        cls._SWAPPED = cls.NAMES_ON_DISK | {disk: name for name, disk in cls.NAMES_ON_DISK.items()}
+        cls._SORTS, cls._ENUMS, cls._CONTAINERS = {}, {}, {}
+        for name, default in defaults.items():
+            cls._SORTS[cls._SWAPPED.get(name, name)] = _sort_of(default)
+            if isinstance(default, StrEnum):
+                cls._ENUMS[name] = {str(member): member for member in type(default)}
+            elif isinstance(default, list | dict):
+                cls._CONTAINERS[name] = type(default)
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update({name: empty() for name, empty in self._CONTAINERS.items()}, **fields)
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        fields = {cls._SWAPPED.get(name, name): value for name, value in stored.items()}
+        for name in fields.keys() & cls._ENUMS.keys():
+            word = fields[name]
+            fields[name] = cls._ENUMS[name].get(str(word), word)  # a later version's word is kept
+        return cls(**fields)
+
+    @classmethod
+    def fits(cls, name: str, value: object) -> bool:
+        """Whether a stored value is of the same sort as its field's default."""
+        return isinstance(value, cls._SORTS.get(name, object))
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        if not all(value is None or cls.fits(name, value) for name, value in stored.items()):
+            return False
+        return all(stored.get(name) is not None for name in cls.REQUIRED)
+
+    @classmethod
+    def copy_of(cls, other: Stored, **changes: object) -> Self:
+        return cls(**vars(other) | changes)
+
+    def to_dict(self) -> Record:
+        return {
+            self._SWAPPED.get(name, name): str(value) if isinstance(value, StrEnum) else value
+            for name, value in vars(self).items()
+        }
+
+
+class Keyed(Stored):
+    """A record with a file of its own. One of a kind has its key as the default, and no FOLDER."""
+
+    FOLDER: ClassVar[str] = ""
+
+    key: str = ""  # the name of its file
 
 
 # ==================================================================================================
@@ -472,17 +560,7 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
 STATE_FORMAT = 1
 FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
 PRUNED_SHARD = 32
-
-Record = dict[str, Any]  # a JSON object
-
-
-def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
-
-
-def _time(record: Record, name: str) -> float:
-    value = record.get(name)
-    return value if isinstance(value, int | float) else 0
+CLOSED = "closed"
 
 
 class Store:
@@ -499,7 +577,7 @@ class Store:
     def _file_name(self, folder: str, key: str) -> str:
         """Plain text, since a keeper reads all the time and making a Path costs as much."""
         # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
-        shard = digest(key)[:2] if folder == "closed" else ""
+        shard = digest(key)[:2] if folder == CLOSED else ""
         return os.path.join(self.root, folder, shard, f"{key}.json")
 
     def upload_path(self, key: str) -> Path:
@@ -540,7 +618,7 @@ class Store:
 
     def find(self, folder: str, key: str) -> Record | None:
         """The record, whether open or closed."""
-        return self.load(folder, key) or self.load("closed", key)
+        return self.load(folder, key) or self.load(CLOSED, key)
 
     def keys(self, folder: str) -> list[str]:
         try:
@@ -548,17 +626,6 @@ class Store:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
         return [name.removesuffix(".json") for name in names if name.endswith(".json")]
-
-    def all(self, folder: str) -> list[Record]:
-        records = (self._load_listed(folder, key) for key in self.keys(folder))
-        return oldest_first(filter(None, records))
-
-    def _load_listed(self, folder: str, key: str) -> Record | None:
-        try:
-            return self.load(folder, key)
-        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
-            self.set_aside(self.path(folder, key))
-            return None
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
@@ -569,9 +636,9 @@ class Store:
         self.path(folder, key).unlink(missing_ok=True)
 
     def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
+        self.save(CLOSED, record)
         self.drop(folder, record["key"])
-        shard = self.path("closed", record["key"]).parent
+        shard = self.path(CLOSED, record["key"]).parent
         for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
             self.upload_path(old.stem).unlink(missing_ok=True)
             old.unlink(missing_ok=True)
@@ -786,105 +853,49 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-# Fields that have another name on disk. The table works both ways, so no stored key can clash.
-STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
-SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
-ENUM_FIELDS: dict[str, type[StrEnum]] = {
-    "kind": Kind,
-    "state": State,
-    "held": Hold,
-    "receipt": Status,
-}
-MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
-
-
-def _sort_of(default: object) -> type | tuple[type, ...]:
-    if isinstance(default, str):
-        return str
-    if isinstance(default, tuple):
-        return list, tuple
-    return (int, float) if type(default) in (int, float) else object
-
-
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Stored:
-    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
-
-    Only the fields that were read or set are written, and those include any that this version
-    does not know. So scripts of different ages can share a record.
-    """
-
-    FOLDER: ClassVar[str] = ""
-    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
-    SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}  # the same
-
-    def __init_subclass__(cls) -> None:
-        cls.SORTS = {
-            SWAPPED_NAMES.get(name, name): _sort_of(getattr(cls, name)) for name in dir(cls)
-        }
-
-    def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
-
-    @classmethod
-    def from_dict(cls, stored: Record) -> Self:
-        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
-        for name in fields.keys() & MEMBERS.keys():
-            word = fields[name]
-            fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
-        return cls(**fields)
-
-    @classmethod
-    def is_sound(cls, stored: Record) -> bool:
-        """Whether it has what is required, and each field is of the same sort as its default."""
-        for name, value in stored.items():
-            if value is not None and not isinstance(value, cls.SORTS.get(name, object)):
-                return False
-        return all(stored.get(name) is not None for name in cls.REQUIRED)
-
-    @classmethod
-    def copy_of(cls, other: Stored) -> Self:
-        return cls(**vars(other))
-
-    def to_dict(self) -> Record:
-        return {
-            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
-            for name, value in vars(self).items()
-        }
-
-
-class Keyed(Stored):
-    key: str = ""  # the name of its file in FOLDER
-
-
 def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
     return f"{kind}.{sender}.{receiver}.{handoff_id}"
 
 
+class Origin(Stored):
+    """Where a task began, and who began it. Every request and every turn of it carries that."""
+
+    home: str = ""  # the topic or channel, if it was in the group
+    home_chat: str = ""  # the private chat, if it was this bot's
+    person: str = ""
+    owns_task: bool = False  # the person gave it to this agent
+
+
 class Envelope(Keyed):
     """A message as it is on the wire. docs/formats.md explains each field."""
+
+    NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
 
     kind: Kind = Kind.NONE
     id: str = ""
     sender: str = ""
     receiver: str = ""
     text: str = ""
+    # Its place in a task.
     task: str = ""
     parent: str = ""
     after: str = ""
-    status: str = ""
-    reply: str = ""
-    body: str = ""
-    moved: str = ""
-    alive: str = ""
     home: str = ""
     person: str = ""
+    # What it asks for, or reports.
+    reply: str = ""
+    status: str = ""
+    alive: str = ""
+    calls: str = ""
+    tokens: str = ""
+    # A cancel.
     cancels: str = ""
     scope: str = ""
     cancelled: str = ""
+    # How it travels.
+    body: str = ""
+    moved: str = ""
     attempt: str = "1"
-    calls: str = ""
-    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -902,7 +913,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope):
+class Message(Envelope, Origin):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -911,37 +922,40 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
-    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
-    owns_task: bool = False  # a person gave its task to this agent
     relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
-class Sent(Message):
-    """A message that this agent has recorded for posting."""
+# --- What this agent sends. Each group of fields has one job; on disk they lie side by side. ---
 
-    FOLDER = "sent"
 
-    digest: str = ""  # of what was given to send, to recognise the same message again
-    upload: str | None = None  # the name of its file
-    turn: str | None = None
-    topic: str | None = None  # where to post it, if not in the receiver's topic
-    private: str = ""  # a person's private chat to post it in, in place of any topic
+class Placement(Stored):
+    """Where and how it is shown."""
+
+    topic: str | None = None  # if not in the receiver's topic
+    private: str = ""  # a person's private chat, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result made of words that may not have been one
-    is_addition: bool = False  # it follows my result
+    upload: str | None = None  # the name of its file
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
-    # Posting it.
-    misses: int = 0  # attempts that certainly did not ring the person's phone
+
+
+class Attempts(Stored):
+    """Getting it into the chat."""
+
     attempts: int = 0
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
     waiting: bool = False  # later posts to the same peer wait behind it
     undelivered: bool = False  # it certainly never arrived
     posted: float = 0
     message_ids: Sequence[str] = ()
-    # Waiting for its result.
+
+
+class FollowUp(Stored):
+    """Waiting for a request's result."""
+
     unanswered: int | None = None  # posts since the last receipt
     receipt: Status = Status.NONE
     receipt_at: float = 0
@@ -952,10 +966,26 @@ class Sent(Message):
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
     withdrawn: int = 0  # how often its peer has been told that it is cancelled
-    # Only in what `send` gives back.
-    envelopes: Sequence[str] = ()
+
+
+class SendReport(Stored):
+    """What a send tells its caller. None of it is stored."""
+
+    envelopes: Sequence[str] = ()  # of a dry run
     repeated: bool = False
     answered: bool = False
+    left_out: Sequence[str] = ()  # files
+
+
+class Sent(Message, Placement, Attempts, FollowUp, SendReport):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    turn: str | None = None
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
 
     @property
     def is_for_person(self) -> bool:
@@ -977,24 +1007,22 @@ class Sent(Message):
         return State.POSTED if self.posted else State.UNPOSTED
 
 
-class Received(Message):
-    """A message that reached this agent."""
+# --- What this agent receives, in the same way. ---
 
-    FOLDER = "inbox"
 
-    state: State = State.NEW
-    held: Hold = Hold.NONE
-    order: float = 0
+class Arrival(Stored):
+    """How it came."""
+
     chat: str = ""
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # the opening of my request that it answers, adds to or asks about
-    answered_by: str = ""  # of a result that is a person's reply: their id
-    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
-    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
-    # Fetching its files.
+
+
+class Downloads(Stored):
+    """Fetching its files."""
+
     files: Sequence[Record] = ()
     fetched: bool = False
     fetches: int = 0
@@ -1002,16 +1030,43 @@ class Received(Message):
     fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
-    # Its turns.
+
+
+class Queueing(Stored):
+    """Its wait for a turn, and its turns."""
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
     starts: int = 0
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
     preface: str = ""  # the same, of what only its conversation may hear
 
+
+class Received(Message, Arrival, Downloads, Queueing):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
+    answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+
     @property
     def is_from_person(self) -> bool:
         return self.kind == Kind.PERSON or bool(self.answered_by)
+
+    @property
+    def is_direct(self) -> bool:
+        """No teammate is behind it."""
+        return self.is_from_person or self.kind == Kind.REPORT
+
+    @property
+    def goes_first(self) -> bool:
+        return self.is_direct or self.kind == Kind.REMINDER
 
     @property
     def is_addition(self) -> bool:
@@ -1025,6 +1080,9 @@ class Received(Message):
 
 class Note(Received):
     FOLDER = "notes"
+
+
+# --- All else that is stored ---
 
 
 class Parts(Keyed):
@@ -1091,7 +1149,7 @@ class Usage(Keyed):
     tokens: int = 0
 
 
-class Turn(Keyed):
+class Turn(Keyed, Origin):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
@@ -1106,11 +1164,7 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
-    home: str = ""
-    person: str = ""
-    home_chat: str = ""
     at: float = 0
-    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -1121,6 +1175,14 @@ class Turn(Keyed):
     @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
+
+
+class Call(Turn):
+    """A turn that waits for a person's approval. Its key is the turn's id."""
+
+    FOLDER = "calls"
+
+    question: str = ""  # the key of the post that the person is to reply to, if any
 
 
 class TeamCommand(Stored):
@@ -1141,29 +1203,57 @@ class TeamCommand(Stored):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last 24 hours
-    tasks: dict[str, int]  # wakes by task
-    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
-    told: dict[str, float]  # when people heard of a hold, by its subject
-    untracked_task: str  # the task that untracked messages share
-    order: float  # of the latest message
-    resumed: float
-    restored: float  # when the state was found to be a copy
-    tidied: float
-    turn: Record  # with no keeper, the last wake
+    NAMES_ON_DISK = {"untracked_task": "loose"}
+
+    key: str = "guard"
+    wakes: list[int] = []  # when, in the last 24 hours
+    tasks: dict[str, int] = {}  # wakes by task
+    failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
+    told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    untracked_task: str = "loose"  # the task that untracked messages share
+    order: float = 0.0  # of the latest message
+    resumed: float = 0.0
+    restored: float = 0.0  # when the state was found to be a copy
+    tidied: float = 0.0
+    turn: Record = {}  # with no keeper, the last wake
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        return True
 
     @classmethod
     def from_dict(cls, stored: Record) -> Self:
-        """A field that is missing or damaged starts afresh."""
-        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
-        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
-        fresh |= {"failures": {}, "restored": 0.0}
-        sound = {
-            name: value
-            for name, value in stored.items()
-            if type(value) is type(fresh.get(name, value))
-        }
-        return super().from_dict(fresh | sound)
+        """A field that is damaged starts afresh, and the others count on."""
+        return super().from_dict({key: each for key, each in stored.items() if cls.fits(key, each)})
+
+
+class Seen(Keyed):
+    """Messages that have no id of ours. Kept apart from the counters, which every wake rewrites."""
+
+    NAMES_ON_DISK = {"fingerprints": "marks"}
+
+    key: str = "seen"
+    fingerprints: dict[str, float] = {}  # when each came
+
+
+class Pause(Keyed):
+    """While it exists, teammates' messages are held."""
+
+    key: str = "paused"
+    at: float = 0
+    by_host: bool = False
+
+
+class Heartbeat(Keyed):
+    """The keeper that runs beside this agent. It keeps renewing the file's time."""
+
+    key: str = "keeper"
+    gate: str = ""
+    pid: int = 0
+    version: str = ""
+    at: float = 0  # when it read its settings
+    marks_turns: bool = False
+    lacks: dict[str, str] = {}  # what is lost, by each private name that its Hermes has not
 
 
 SLACK = 5  # seconds by which another process's reading may be ahead of ours
@@ -1809,7 +1899,7 @@ def task_begun_by(message: Incoming) -> str:
     return fingerprint_of(message)[:8]
 
 
-def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+def inherit_home(heir: Origin, source: Origin) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
@@ -2876,9 +2966,12 @@ def reader_for(team: Team) -> Reader:
 
 # ==================================================================================================
 # teamwire/handoffs/journal.py
-# An agent's store as typed records, and the questions that it answers about handoffs.
+# An agent's state as typed records, and the questions that it answers about handoffs.
 # ==================================================================================================
 
+
+KEEPER_SILENT_SECONDS = 30
+LOCK_SECONDS = 20
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
@@ -2889,7 +2982,7 @@ def wall_clock() -> float:
     return time.time()
 
 
-def changed_at(file: Path) -> float:
+def changed_at(file: Path | os.DirEntry[str]) -> float:
     """0 if it is gone."""
     try:
         return file.stat().st_mtime
@@ -2897,49 +2990,110 @@ def changed_at(file: Path) -> float:
         return 0
 
 
+def place_in_line(record: Keyed) -> tuple[float, float]:
+    return getattr(record, "order", 0) or 0, getattr(record, "at", 0) or 0
+
+
 class Journal:
     def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
         self.store = store
+        self.root = store.root
         self.clock = clock
+        self._lock: contextlib.AbstractContextManager[object] | None = None
 
-    # --- Reading ---
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Whoever changes the inbox holds it. Its holder may take it again."""
+        if not self.store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
 
-    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Reading. A damaged record is moved aside, and reads as none. ---
+
+    def load(self, kind: type[AnyRecord], key: str = "") -> AnyRecord | None:
         """The record, if it is open."""
-        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
+        return self._if_sound(kind, kind.FOLDER, self.store.load(kind.FOLDER, key or kind.key))
+
+    def load_listed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The same for a file that was merely found there, which may be of no use to anybody."""
+        try:
+            return self.load(kind, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.store.set_aside(self.store.path(kind.FOLDER, key))
+            return None
+
+    def load_closed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        return self._if_sound(kind, CLOSED, self.store.load(CLOSED, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        if record := self.load(kind, key):
-            return record
-        stored = self.store.load("closed", key)
-        return kind.from_dict(stored) if stored else None
+        return self.load(kind, key) or self.load_closed(kind, key)
 
-    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
-        """The open records, oldest first."""
-        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
-        return [record for record in records if record]
+    def has(self, kind: type[Keyed], key: str = "") -> bool:
+        return self.store.exists(kind.FOLDER, key or kind.key)
 
-    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+    def keys(self, kind: type[Keyed]) -> list[str]:
+        return self.store.keys(kind.FOLDER)
+
+    def each(self, kind: type[AnyRecord], /, **wanted: object) -> Iterator[AnyRecord]:
+        """The open records that have these values, oldest first."""
+        records = filter(None, (self.load_listed(kind, key) for key in self.keys(kind)))
+        for record in sorted(records, key=place_in_line):
+            if all(getattr(record, name) == value for name, value in wanted.items()):
+                yield record
+
+    def all(self, kind: type[AnyRecord], /, **wanted: object) -> list[AnyRecord]:
+        return list(self.each(kind, **wanted))
+
+    def closed_files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """By key. There are thousands."""
+        for shard in self.root.glob(f"{CLOSED}/*/"):
+            files = (file for file in list(os.scandir(shard)) if file.name.endswith(".json"))
+            yield from ((file.name.removesuffix(".json"), file) for file in files)
+
+    def _if_sound(
+        self, kind: type[AnyRecord], folder: str, stored: Record | None
+    ) -> AnyRecord | None:
         if not stored:
             return None
         if kind.is_sound(stored):
             return kind.from_dict(stored)
-        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        self.store.set_aside(self.store.path(folder, stored["key"]))
         return None
+
+    def upload_path(self, message: Sent) -> Path:
+        return self.store.upload_path(message.key)
+
+    # --- The agent ---
+
+    def counters(self) -> Counters:
+        return self.load(Counters) or Counters.from_dict({})
+
+    def paused(self) -> bool:
+        return self.has(Pause)
+
+    def live_keeper(self) -> Heartbeat | None:
+        """The keeper's heartbeat, if one runs beside this agent."""
+        heartbeat = self.load(Heartbeat)
+        silent_for = time.time() - changed_at(self.store.path("", Heartbeat.key))
+        return heartbeat if silent_for < KEEPER_SILENT_SECONDS else None
+
+    def renew_heartbeat(self) -> None:
+        """Raises FileNotFoundError if there is none."""
+        now = time.time()
+        os.utime(self.store.path("", Heartbeat.key), (now, now))
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
         if not turn_id.isalnum():
             return None
-        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
-        return next(running, None) or self.find(Turn, ended_key(turn_id))
+        return next(self.each(Turn, id=turn_id), None) or self.find(Turn, ended_key(turn_id))
 
-    def counters(self) -> Counters:
-        return Counters.from_dict(self.store.load("", "guard") or {})
-
-    def paused(self) -> bool:
-        return self.store.exists("", "paused")
+    # --- Handoffs ---
 
     def is_answered(self, request: Sent | Received) -> bool:
         """Derived from the result's record, so that a kill between two writes loses nothing."""
@@ -2961,58 +3115,63 @@ class Journal:
 
     def sent_by(self, turn_id: str, since: float) -> list[Sent]:
         """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
-        files = self.store.root.glob("closed/*/*.json")
-        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
-        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
-        sent = [message for message in found if message and message.turn == turn_id]
+        closed = (key for key, file in self.closed_files() if changed_at(file) >= since - SLACK)
+        stored = (self.store.find(Sent.FOLDER, key) for key in {*self.keys(Sent), *closed})
+        sent = [Sent.from_dict(each) for each in stored if each and each.get("turn") == turn_id]
         return sorted(sent, key=lambda message: message.at)
 
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
 
-    def owed(self) -> list[Received]:
+    def owed(self, **wanted: object) -> list[Received]:
         """What waits for a turn or for my result, in order."""
-        return [item for item in self.all(Received) if not self.is_settled(item)]
+        return [item for item in self.each(Received, **wanted) if not self.is_settled(item)]
 
-    def awaited(self, peer: str = "") -> list[Sent]:
+    def awaited(self, **wanted: object) -> list[Sent]:
         """My requests that have no result yet, oldest first."""
-        requests = [sent for sent in self.all(Sent) if sent.wants_result]
-        to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+        requests = self.still_wanted(self.all(Sent, wants_result=True, **wanted))
+        return [request for request in requests if not self.is_answered(request)]
+
+    def open_work(self, **wanted: object) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed(**wanted)),
+            *self.awaited(**wanted),
+            *self.still_wanted(self.all(Turn, **wanted)),
+        ]
+
+    # --- People ---
 
     def unposted_words(self) -> list[Sent]:
         """What I have said to a person, and is not in the chat yet."""
-        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
-        words = filter(None, (self.load(Sent, key) for key in keys))
-        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
+        return self.all(Sent, is_for_person=True, state=State.UNPOSTED)
 
-    def open_work(self) -> list[Received | Sent | Turn]:
-        """All that a cancel would end."""
-        return [
-            *self.still_wanted(self.owed()),
-            *self.awaited(),
-            *self.still_wanted(self.all(Turn)),
-        ]
+    def open_questions(self) -> list[Sent]:
+        asked = self.each(Sent, is_for_person=True, kind=Kind.REQUEST)
+        return [question for question in asked if not question.overdue]
+
+    def open_approvals(self) -> list[Sent]:
+        """The questions that a running turn waits for. They are notes, and start no turn."""
+        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
+        return list(filter(None, asked))
 
     # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
-        stored = self.store.load("", "seen") or {}
-        return dict(stored.get("marks", {}))
+        return (self.load(Seen) or Seen()).fingerprints
 
-    def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, self.clock())
-        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
+    def remember(self, *fingerprints: str) -> None:
+        seen = self.seen() | dict.fromkeys(fingerprints, self.clock())
+        self.save(Seen(fingerprints=latest_entries(seen)))
 
     # --- Cancels ---
 
     def cancelled(self) -> set[str]:
-        return set(self.store.keys(Cancel.FOLDER))
+        return set(self.keys(Cancel))
 
     def is_cancelled(self, subject: str) -> bool:
-        return self.store.exists(Cancel.FOLDER, subject)
+        return self.has(Cancel, subject)
 
     def cancel_of(self, work: Message | Turn) -> Cancel | None:
         found = (self.load(Cancel, subject) for subject in subjects_of(work))
@@ -3049,10 +3208,25 @@ class Journal:
             self.save(message)
 
     def save(self, record: Keyed) -> None:
-        self.store.save(record.FOLDER, record.to_dict())
+        with self._writing(record):
+            self.store.save(record.FOLDER, record.to_dict() | {"key": record.key})
 
     def drop(self, record: Keyed) -> None:
-        self.store.drop(record.FOLDER, record.key)
+        with self._writing(record):
+            self.store.drop(record.FOLDER, record.key)
+
+    def close(self, record: Keyed) -> None:
+        """Only what I sent keeps its whole text, since a lost result is posted again."""
+        stored = record.to_dict()
+        if isinstance(record, Received):
+            stored["text"] = record.text[:200]
+            stored.pop("woken_by", None)
+            stored.pop("updates", None)
+        with self._writing(record):
+            self.store.close(record.FOLDER, stored)
+
+    def _writing(self, record: Keyed) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def close_turn(self, turn: Turn) -> None:
         """It is kept among the closed records, since what it left running may still send.
@@ -3060,21 +3234,9 @@ class Journal:
         One that was cut short has not ended: what is sent in its name, it will send again.
         """
         item = self.load(Received, turn.item) if turn.item else None
-        ended = Turn.copy_of(turn)
-        ended.key = ended_key(turn.id)
-        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
-        ended.woken_by = None
-        self.store.close(Turn.FOLDER, ended.to_dict())
+        runs_again = item and item.state in (State.QUEUED, State.WORKING)
+        self.close(Turn.copy_of(turn, key=ended_key(turn.id), ended=not runs_again, woken_by=None))
         self.drop(turn)
-
-    def close(self, message: Sent | Received) -> None:
-        """Only what I sent keeps its whole text, since a lost result is posted again."""
-        stored = message.to_dict()
-        if isinstance(message, Received):
-            stored["text"] = message.text[:200]
-            stored.pop("woken_by", None)
-            stored.pop("updates", None)
-        self.store.close(message.FOLDER, stored)
 
 
 # ==================================================================================================
@@ -3083,31 +3245,17 @@ class Journal:
 # ==================================================================================================
 
 
-LOCK_SECONDS = 20
 LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
 TIDY_SECONDS = 60
 
 
 class Inbox:
-    """Shared by the guard and the keeper. Whoever changes it holds `locked()`."""
+    """Shared by the guard and the keeper. Whoever changes it holds the journal's lock."""
 
     def __init__(self, journal: Journal, me: str, budget: Budget) -> None:
         self.journal = journal
         self.me = me
         self.budget = budget
-        self._lock: contextlib.AbstractContextManager[object] | None = None
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        """Excludes other threads and processes. Its holder may take it again."""
-        store = self.journal.store
-        if not store.needs_lock:
-            return contextlib.nullcontext()
-        if self._lock is None:
-            from filelock import FileLock
-
-            store.root.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(store.root / "guard.lock", timeout=LOCK_SECONDS)
-        return self._lock
 
     # --- Admitting ---
 
@@ -3117,7 +3265,7 @@ class Inbox:
         now = journal.clock()
         counters = journal.counters()
         if item.kind == Kind.NONE:
-            identify_untracked(item, journal.awaited(item.sender))
+            identify_untracked(item, journal.awaited(receiver=item.sender))
         item.receiver = self.me
         item.key = item.key or key_of(item.kind, item.sender, self.me, item.id)
         item.at = now
@@ -3182,7 +3330,7 @@ class Inbox:
         counters = self.journal.counters()
         if counters.untracked_task not in counters.tasks:
             return
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             counters.untracked_task = f"u{persons_task}"
             self.journal.save(counters)
@@ -3190,20 +3338,18 @@ class Inbox:
     # --- Holding ---
 
     def pause(self, by_host: bool = False) -> None:
-        pause: Record = {"key": "paused", "at": self.journal.clock()}
-        if by_host:
-            pause["by_host"] = True
-        self.journal.store.save("", pause)
+        self.journal.save(Pause(at=self.journal.clock(), by_host=by_host))
 
     def resume(self, subject: str = "") -> list[Received]:
         released = self.release(subject)
-        self.journal.store.drop("", "paused")
+        self.journal.drop(Pause())
         return released
 
     def release(self, subject: str = "") -> list[Received]:
         """Renew the limits, and queue what is held: for one subject, or for all."""
         now = self.journal.clock()
-        released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
+        held = self.journal.each(Received, state=State.HELD)
+        released = [item for item in held if is_released_by(subject, item)]
         counters = self.journal.counters()
         renew(counters, subject, now)
         tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
@@ -3216,14 +3362,14 @@ class Inbox:
 
     def mark_told(self, subject: str) -> None:
         """People have heard of this hold, from me or from a teammate."""
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             note_told(counters, subject, self.journal.clock())
             self.journal.save(counters)
 
     def forget_told(self, subject: str) -> None:
         """It is over, so it is news if it happens again."""
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             if counters.told.pop(subject, None):
                 self.journal.save(counters)
@@ -3263,7 +3409,7 @@ class Inbox:
         notes = self.unread_notes(wait_for_files)
         text = text_of_notes(notes)
         if len(text) > LONGEST_NOTES and len(notes) > 1 and self.journal.store.needs_lock:
-            path = self.journal.store.root / "files" / digest(notes[-1].key) / "notes.txt"
+            path = self.journal.root / "files" / digest(notes[-1].key) / "notes.txt"
             write_whole(path, text.encode(errors="replace"))
             text = notes_in_file_remark(len(notes), str(path)) + text_of_notes(notes[-1:])
         yield text
@@ -3273,14 +3419,14 @@ class Inbox:
     # --- After admission ---
 
     def close_settled(self) -> list[Received]:
-        """Close the requests that have been answered meanwhile. Returns all the rest."""
-        rest = []
-        for item in self.journal.all(Received):
-            if self.journal.is_settled(item):
+        """Close the requests that have been answered meanwhile. Returns those still owed."""
+        owed = []
+        for item in self.journal.all(Received, state=State.OPEN):
+            if self.journal.is_answered(item):
                 self.journal.apply(item, Event.FINISHED)
             else:
-                rest.append(item)
-        return rest
+                owed.append(item)
+        return owed
 
     def hand_over(self, items: Sequence[Received]) -> str:
         """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
@@ -3311,20 +3457,23 @@ class Verdict(NamedTuple):
     action: Literal["wake", "ignore", "hold"]
     reason: str
     text: str = ""  # what the model should see
-    about: Record | None = None  # the message as understood: its kind, id, task and so on
+    item: Received | None = None  # the message as understood, if it is the team's business
+    command: TeamCommand | None = None  # in its place, for an order
     speaker: str = ""  # teammate, person, bot (not ours), stranger or me
 
+    @property
+    def files(self) -> Sequence[Record]:
+        """With no keeper, these are the caller's to fetch."""
+        return self.item.files if self.item else ()
 
-def ignored(reason: str, about: Stored | None = None) -> Verdict:
-    return Verdict("ignore", reason, about=about.to_dict() if about else None)
+
+def ignored(reason: str, item: Received | None = None) -> Verdict:
+    return Verdict("ignore", reason, item=item)
 
 
-def woken(
-    reason: str, items: Sequence[Received], about: Stored, inbox: Inbox, queue: bool
-) -> Verdict:
+def woken(reason: str, item: Received, inbox: Inbox, queue: bool) -> Verdict:
     """With `queue`, a keeper starts the turn. Without, this verdict is the turn."""
-    as_admitted = about.to_dict()
-    return Verdict("wake", reason, "" if queue else inbox.hand_over(items), as_admitted)
+    return Verdict("wake", reason, "" if queue else inbox.hand_over([Received.copy_of(item)]), item)
 
 
 # ==================================================================================================
@@ -3343,7 +3492,7 @@ class People:
 
     def check(self, message: Incoming, queue_people: bool, following: Incoming | None) -> Verdict:
         """For a listed person's message."""
-        with self.inbox.locked():
+        with self.journal.locked():
             if fingerprint_of(message) in self.journal.seen():
                 return ignored("a repeat", self._item_of(message))
             if order := order_in(message):
@@ -3437,7 +3586,7 @@ class People:
         if queue_people:
             self.inbox.admit_person(Received.copy_of(item))
         self.inbox.renew_untracked_task(item.task)
-        return woken("a person", [item], item, self.inbox, self.queue)
+        return woken("a person", item, self.inbox, self.queue)
 
     def _admit_answer(self, answer: Received) -> Verdict:
         """A keeper starts its turn, as for any result, so the host must not deliver it too."""
@@ -3445,7 +3594,7 @@ class People:
             return ignored("a repeat", answer)
         if self.queue:
             return ignored("an answer, queued for its turn", answer)
-        return woken("a person's answer", [answer], answer, self.inbox, self.queue)
+        return woken("a person's answer", answer, self.inbox, self.queue)
 
     # --- What reaches nobody ---
 
@@ -3462,10 +3611,9 @@ class People:
     def _check_edit(self, message: Incoming) -> Verdict:
         """Left to itself, Hermes would run the order again."""
         if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
-            with self.inbox.locked():
-                if (
-                    fingerprint_of(message) not in self.journal.seen()
-                ):  # the edit brought the mention
+            with self.journal.locked():
+                # If it is new to me, the edit brought the mention.
+                if fingerprint_of(message) not in self.journal.seen():
                     self.journal.remember(fingerprint_of(message))
                     return self._explained("an edit", message, EDITED)
         return ignored("an edit", self._item_of(message))
@@ -3474,7 +3622,7 @@ class People:
         """Only an admin can write in the group's name, and stopping is safe whoever asks."""
         reason = "from a group or channel, which may be anybody"
         told_mark = digest("anonymous", message.sender)
-        with self.inbox.locked():
+        with self.journal.locked():
             seen = self.journal.seen()
             if fingerprint_of(message) in seen:
                 return ignored("a repeat")
@@ -3488,23 +3636,27 @@ class People:
     def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
         """A keeper answers it as it does a command: one agent for all."""
         task = task_begun_by(message)
-        command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
-        return ignored(reason, command)
+        command = TeamCommand(task=task, channel=message.topic, text=answer)
+        return Verdict("ignore", reason, command=command)
 
     # --- Orders ---
 
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
-        verdict = self.obey(order.verb, self._item_of(message).to_dict(), order.subject)
+        said = self._item_of(message)
+        command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
+        command.channel = said.home
+        command.home_chat = said.home_chat
+        verdict = self.obey(command)
         self.journal.remember(fingerprint_of(message))
         return verdict
 
-    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
+    def obey(self, command: TeamCommand) -> Verdict:
         """Carry out pause, resume, or release, which frees one task and lifts no pause.
 
         A cancel is only recorded. One that names no task is left to the keeper, unless it is the
         operator's, which means all.
         """
-        command = TeamCommand.from_dict(about)
+        verb, task = command.verb, command.subject
         released = []
         if verb == "pause":
             self.inbox.pause()
@@ -3516,14 +3668,11 @@ class People:
             self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
             self.inbox.cancel_all(begun_before=int(command.id) / 1000)
-        command.kind = Kind.COMMAND
-        command.subject = task
-        command.verb = verb
         command.released = [item.id for item in released]
         if released and not self.queue:
             reason = f"resumed, releasing {len(released)} held"
-            return woken(reason, released, command, self.inbox, self.queue)
-        return ignored(f"a team command: {verb}", command)
+            return Verdict("wake", reason, self.inbox.hand_over(released), command=command)
+        return Verdict("ignore", f"a team command: {verb}", command=command)
 
 
 # ==================================================================================================
@@ -3543,8 +3692,8 @@ HOLD_REASONS = {
 class Guard:
     """Judges messages for one agent.
 
-    With `queue`, what it admits waits for a keeper to start the turn. Given a `clock` and a
-    `store`, such as a MemoryStore, it can judge a chat of the past.
+    With `queue`, what it admits waits for a keeper to start the turn. Given a `journal` with a
+    clock and a store of its own, it can judge a chat of the past.
     """
 
     def __init__(
@@ -3553,16 +3702,15 @@ class Guard:
         *,
         dry_run: bool = False,
         queue: bool = False,
-        clock: Clock = wall_clock,
-        store: Store | None = None,
+        journal: Journal | None = None,
     ) -> None:
-        team = local_team(team)
-        if store or dry_run:
-            team = copy.copy(team)
-            team.store = store or UnwrittenStore(team.store.root)
+        team = copy.copy(local_team(team))
+        self.journal = journal or Journal(
+            UnwrittenStore(team.store.root) if dry_run else team.store
+        )
+        team.store = self.journal.store
         self.team = team
         self.me = team.me
-        self.store = team.store
         self.queue = queue
         self.keeps_updates = False  # of people, for a host that reads them itself
         self.reader = reader_for(team)
@@ -3578,7 +3726,6 @@ class Guard:
             others_topics={team.topic(name) for name in team.names if name != team.me},
             general_topic=self.reader.general_topic,
         )
-        self.journal = Journal(team.store, clock)
         budget = Budget(team.task_budget, team.hourly_cap, team.daily_cap)
         self.inbox = Inbox(self.journal, team.me, budget)
         self.people = People(self.roster, self.inbox, queue)
@@ -3594,15 +3741,31 @@ class Guard:
             Kind.ECHO: self._leave_to_keeper,
         }
 
-    def check(
-        self, raw: object, *, queue_people: bool = False, followed_by: object = None
-    ) -> Verdict:
+    def check(self, raw: object, *, followed_by: object = None) -> Verdict:
         """The verdict on one raw update or message. Raises ConfigError for what is neither.
 
-        A person's message is left to the caller to deliver, unless `queue_people`. Given the update
-        that will be checked next, a piece of a message is held if that update goes on from it.
+        Given the update that will be checked next, a piece of a message is held if that update
+        goes on from it.
         """
+        following = None
+        with contextlib.suppress(ConfigError):  # which its own check will raise
+            following = self.read(followed_by) if followed_by else None
+        return self.judge(self.read(raw), following=following)
+
+    def read(self, raw: object) -> Incoming | None:
+        """None for an update that holds no message."""
         message = self.reader.read(raw)
+        if message and self.keeps_updates and isinstance(raw, dict):
+            return message._replace(updates=[raw])
+        return message
+
+    def judge(
+        self,
+        message: Incoming | None,
+        queue_people: bool = False,
+        following: Incoming | None = None,
+    ) -> Verdict:
+        """A person's message is left to the caller to deliver, unless `queue_people`."""
         if message is None:
             return ignored("not a message")
         if message.new_group_id:
@@ -3611,25 +3774,10 @@ class Guard:
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
             verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
-            if self.keeps_updates and isinstance(raw, dict):
-                message = message._replace(updates=[raw])
-            verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
+            verdict = self.people.check(message, queue_people, following)
         else:
             verdict = self._check_teammate(message)
         return verdict._replace(speaker=speaker)
-
-    def expects_more(self, raw: object) -> bool:
-        """Whether it is worth a short wait for `followed_by`."""
-        message = self._read_ahead(raw)
-        return bool(message and message.sender in self.roster.people and expects_more(message))
-
-    def _read_ahead(self, raw: object) -> Incoming | None:
-        with contextlib.suppress(ConfigError):  # which its own check will raise
-            return self.reader.read(raw) if raw else None
-        return None
-
-    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        return self.people.obey(verb, about, task)
 
     # --- Teammates ---
 
@@ -3657,12 +3805,12 @@ class Guard:
 
     def _was_asked_in(self, topic: str, peer: str) -> bool:
         """A teammate without Teamwire answers where my request stands."""
-        awaited = self.journal.awaited(peer)
+        awaited = self.journal.awaited(receiver=peer)
         return any(topic == (self.team.topic(peer) or request.channel) for request in awaited)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
-        with self.locked():
+        with self.journal.locked():
             known = self.journal.find(Received, item.key)
             if known and known.untracked:  # an aside was taken for the result, and this is it
                 item.key += "_tracked"
@@ -3674,26 +3822,26 @@ class Guard:
 
     def _check_untracked(self, item: Received) -> Verdict:
         """A hand-made message is known by its id in the chat, and briefly by its text."""
-        id_mark = digest(item.chat, item.channel, item.message_id)
-        released_mark = digest(item.channel, item.message_id)  # as the first release wrote it
-        text_mark = digest(item.sender, item.text, item.files)
-        with self.locked():
+        by_id = digest(item.chat, item.channel, item.message_id)
+        by_id_in_0_1 = digest(item.channel, item.message_id)  # as release 0.1 stored it
+        by_text = digest(item.sender, item.text, item.files)
+        with self.journal.locked():
             now = self.journal.clock()
             seen = self.journal.seen()
-            awaited = self.journal.awaited(item.sender)
+            awaited = self.journal.awaited(receiver=item.sender)
             known = self._as_request(item)
             if known and known.chat not in ("", item.chat):  # a new group counts from the start
                 item.message_id += item.chat.lstrip("-")
                 known = self._as_request(item)
-            is_known = known or id_mark in seen or released_mark in seen
-            if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
+            is_known = known or by_id in seen or by_id_in_0_1 in seen
+            if is_known or is_double_post(seen.get(by_text, 0), awaited, now):
                 return ignored("a repeat")
             lift_part_label(item)
             if has_valid_part(item):
                 verdict = self._add_part(item, series_key(item, self.journal.all(Parts), now))
             else:
                 verdict = self._admit(item)
-            self.journal.remember(id_mark, text_mark)
+            self.journal.remember(by_id, by_text)
             return verdict
 
     def _as_request(self, item: Received) -> Received | None:
@@ -3724,15 +3872,15 @@ class Guard:
             return ignored("it was cancelled", item)
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
-            return Verdict("hold", reason, about=item.to_dict())
-        return woken(f"a {item.kind} from {item.sender}", [item], item, self.inbox, self.queue)
+            return Verdict("hold", reason, item=item)
+        return woken(f"a {item.kind} from {item.sender}", item, self.inbox, self.queue)
 
     def _keep_note(self, item: Received) -> Verdict:
         if item.cancels:
             self.inbox.note_withdrawal(item)
             if self.queue:  # without a keeper, only the agent can stop its work
                 return ignored("a cancel", item)
-        with self.locked():
+        with self.journal.locked():
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
 
@@ -3747,13 +3895,13 @@ class Guard:
     def _check_control(self, item: Received) -> Verdict:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
-        mark = digest(item.status, item.id)
-        command = TeamCommand(id=item.id, quiet=True)
-        with self.locked():
-            if mark in self.journal.seen():
+        fingerprint = digest(item.status, item.id)
+        command = TeamCommand(id=item.id, verb=item.status, subject=item.task, quiet=True)
+        with self.journal.locked():
+            if fingerprint in self.journal.seen():
                 return ignored("a repeat")
-            verdict = self.obey(item.status, command.to_dict(), item.task)
-            self.journal.remember(mark)
+            verdict = self.people.obey(command)
+            self.journal.remember(fingerprint)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
@@ -3765,44 +3913,6 @@ class Guard:
 
     def _leave_to_keeper(self, item: Received) -> Verdict:
         return ignored(f"a {item.kind}", item)
-
-    # --- Messages that have no id of ours ---
-
-    def seen(self) -> dict[str, float]:
-        return self.journal.seen()
-
-    def remember(self, *marks: str) -> None:
-        self.journal.remember(*marks)
-
-    # --- For programs, which get dicts. None of these writes. ---
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        return self.inbox.locked()
-
-    def paused(self) -> bool:
-        return self.journal.paused()
-
-    def owed(self) -> list[Record]:
-        """What waits for a turn or for my result, in order."""
-        return [item.to_dict() for item in self.journal.owed()]
-
-    def awaited(self, peer: str = "") -> list[Record]:
-        """My requests that have no result yet, oldest first."""
-        return [request.to_dict() for request in self.journal.awaited(peer)]
-
-    def notes(self) -> str:
-        """The notes that the next turn will be given."""
-        return text_of_notes(self.inbox.unread_notes(wait_for_files=self.queue))
-
-    def counters(self) -> Record:
-        return self.journal.counters().to_dict()
-
-    def counted(self, counters: Record, items: list[Record]) -> Record:
-        """These counters after a wake for each item."""
-        after = Counters.from_dict(counters)
-        tasks = [item["task"] for item in items]
-        count_wakes(after, tasks, self.inbox.budget, self.journal.clock())
-        return after.to_dict()
 
 
 # ==================================================================================================
@@ -3905,29 +4015,42 @@ def _messages_in(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def with_following(guard: Guard, values: Iterator[object]) -> Iterator[tuple[object, object]]:
-    """Each value, and the next one if that may be the rest of it and comes in time."""
-    end = object()
-    value = next(values, end)
-    while value is not end:
-        if not guard.expects_more(value):
-            yield value, None
-            value = next(values, end)
+Reading = Incoming | ConfigError | None  # a message, bad input, or an update with no message
+
+
+def read_value(guard: Guard, value: object) -> Reading:
+    try:
+        return value if isinstance(value, ConfigError) else guard.read(value)
+    except ConfigError as error:
+        return error
+
+
+def with_following(
+    guard: Guard, readings: Iterator[Reading]
+) -> Iterator[tuple[Reading, Incoming | None]]:
+    """Each reading, and the next message if that may be the rest of it and comes in time."""
+    ahead = list(islice(readings, 1))
+    while ahead:
+        current = ahead[0]
+        message = current if isinstance(current, Incoming) else None
+        if not (message and message.sender in guard.roster.people and expects_more(message)):
+            yield current, None
+            ahead = list(islice(readings, 1))
             continue
         from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
 
         with ThreadPoolExecutor() as reader:
-            reading = reader.submit(next, values, end)
-            has_come = wait([reading], WAIT_FOR_PIECE).done
-            yield value, reading.result() if has_come else None
-            value = reading.result()
+            coming = reader.submit(lambda: list(islice(readings, 1)))
+            in_time = coming.result() if wait([coming], WAIT_FOR_PIECE).done else []
+            yield current, next((each for each in in_time if isinstance(each, Incoming)), None)
+            ahead = coming.result()
 
 
-def verdict_line(guard: Guard, value: object, following: object = None) -> Record:
+def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> Record:
     try:
-        if isinstance(value, ConfigError):
-            raise value
-        verdict = guard.check(value, followed_by=following)
+        if isinstance(reading, ConfigError):
+            raise reading
+        verdict = guard.judge(reading, following=following)
     except ConfigError as error:
         problem = redact(str(error))
         print(problem, file=sys.stderr)
@@ -3935,14 +4058,16 @@ def verdict_line(guard: Guard, value: object, following: object = None) -> Recor
     line: Record = {"action": verdict.action, "reason": verdict.reason}
     if verdict.action == "wake":
         line["text"] = verdict.text
-    about = verdict.about or {}
-    return line | {name: about[name] for name in PRINTED_FIELDS if about.get(name)}
+    about = verdict.item or verdict.command
+    fields = about.to_dict() | {"kind": about.kind} if about else {}
+    return line | {name: fields[name] for name in PRINTED_FIELDS if fields.get(name)}
 
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
-    for value, following in with_following(guard, json_values(stream)):
-        line = verdict_line(guard, value, following)
+    readings = (read_value(guard, value) for value in json_values(stream))
+    for reading, following in with_following(guard, readings):
+        line = verdict_line(guard, reading, following)
         outcomes.add("error" if line.get("error") else line["action"])
         print(json.dumps(line), flush=True)
     if not outcomes:
@@ -3965,7 +4090,7 @@ def open_row(role: str, peer: str, state: State, request: Message) -> Record:
 
 
 def run_open(guard: Guard, as_json: bool) -> int:
-    with guard.locked():
+    with guard.journal.locked():
         inbox = guard.journal.owed()
     owed = [item for item in inbox if item.kind == Kind.REQUEST]
     rows = [open_row("owe", item.sender, item.state, item) for item in owed]

@@ -88,6 +88,93 @@ class DownloadFailed(TeamError):
 
 
 # ==================================================================================================
+# teamwire/core/records.py
+# Records: JSON objects with typed fields, which scripts of different ages can share.
+# ==================================================================================================
+
+
+Record = dict[str, Any]  # a JSON object, as it is stored or sent
+
+
+def _sort_of(default: object) -> type | tuple[type, ...]:
+    if isinstance(default, str):
+        return str
+    if isinstance(default, list | tuple):
+        return list, tuple
+    if isinstance(default, dict):
+        return dict
+    return (int, float) if type(default) in (int, float) else object
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Stored:
+    """To mypy it is a dataclass, which is too slow to import.
+
+    Only the fields that were read or set are written, and those include any that this version
+    does not know. A field whose default is a list or a dict starts with one of its own.
+    """
+
+    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
+    NAMES_ON_DISK: ClassVar[dict[str, str]] = {}  # of the fields that have another name there
+
+    _SWAPPED: ClassVar[dict[str, str]] = {}  # both ways, so that no stored key can clash
+    _SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}
+    _ENUMS: ClassVar[dict[str, dict[str, StrEnum]]] = {}
+    _CONTAINERS: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        defaults = {name: getattr(cls, name) for name in dir(cls) if name[0].islower()}
+        cls._SWAPPED = cls.NAMES_ON_DISK | {disk: name for name, disk in cls.NAMES_ON_DISK.items()}
+        cls._SORTS, cls._ENUMS, cls._CONTAINERS = {}, {}, {}
+        for name, default in defaults.items():
+            cls._SORTS[cls._SWAPPED.get(name, name)] = _sort_of(default)
+            if isinstance(default, StrEnum):
+                cls._ENUMS[name] = {str(member): member for member in type(default)}
+            elif isinstance(default, list | dict):
+                cls._CONTAINERS[name] = type(default)
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update({name: empty() for name, empty in self._CONTAINERS.items()}, **fields)
+
+    @classmethod
+    def from_dict(cls, stored: Record) -> Self:
+        fields = {cls._SWAPPED.get(name, name): value for name, value in stored.items()}
+        for name in fields.keys() & cls._ENUMS.keys():
+            word = fields[name]
+            fields[name] = cls._ENUMS[name].get(str(word), word)  # a later version's word is kept
+        return cls(**fields)
+
+    @classmethod
+    def fits(cls, name: str, value: object) -> bool:
+        """Whether a stored value is of the same sort as its field's default."""
+        return isinstance(value, cls._SORTS.get(name, object))
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        if not all(value is None or cls.fits(name, value) for name, value in stored.items()):
+            return False
+        return all(stored.get(name) is not None for name in cls.REQUIRED)
+
+    @classmethod
+    def copy_of(cls, other: Stored, **changes: object) -> Self:
+        return cls(**vars(other) | changes)
+
+    def to_dict(self) -> Record:
+        return {
+            self._SWAPPED.get(name, name): str(value) if isinstance(value, StrEnum) else value
+            for name, value in vars(self).items()
+        }
+
+
+class Keyed(Stored):
+    """A record with a file of its own. One of a kind has its key as the default, and no FOLDER."""
+
+    FOLDER: ClassVar[str] = ""
+
+    key: str = ""  # the name of its file
+
+
+# ==================================================================================================
 # teamwire/core/text.py
 # Text: read, made from bytes, hashed into ids, and measured and cut as chat platforms do.
 # ==================================================================================================
@@ -334,178 +421,6 @@ def add_team_options(parser: argparse.ArgumentParser, version: str) -> None:
 
 
 # ==================================================================================================
-# teamwire/core/files.py
-# Writing and pruning files safely beside other processes, and out of other users' reach.
-# ==================================================================================================
-
-
-def rights_in(place: Path) -> int:
-    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
-    mode = place.stat().st_mode
-    if mode & stat.S_IWOTH:
-        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
-    return 0o770 if mode & stat.S_IWGRP else 0o700
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(rights_in(path.parent), exist_ok=True)
-
-
-def make_private(path: Path) -> None:
-    """Close what exists to other users. What is missing, or is another's, stays so."""
-    with contextlib.suppress(OSError):
-        mode = stat.S_IMODE(path.stat().st_mode)
-        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
-        if surplus:
-            path.chmod(mode & ~surplus)
-
-
-def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
-    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
-    make_private(path)
-    mode &= rights_in(path.parent)
-    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or the new."""
-    make_folder(path.parent)
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open_private(draft, "xb", mode) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
-    """Once a folder holds over `most` files, all but the newest `keep`."""
-    if len(os.listdir(folder)) > most:
-        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
-            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
-    return []
-
-
-# ==================================================================================================
-# teamwire/core/store.py
-# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
-# ==================================================================================================
-
-
-STATE_FORMAT = 1
-FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
-PRUNED_SHARD = 32
-
-Record = dict[str, Any]  # a JSON object
-
-
-def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
-
-
-def _time(record: Record, name: str) -> float:
-    value = record.get(name)
-    return value if isinstance(value, int | float) else 0
-
-
-class Store:
-    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
-
-    needs_lock = True  # other processes write here too
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def path(self, folder: str, key: str) -> Path:
-        return Path(self._file_name(folder, key))
-
-    def _file_name(self, folder: str, key: str) -> str:
-        """Plain text, since a keeper reads all the time and making a Path costs as much."""
-        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
-        shard = digest(key)[:2] if folder == "closed" else ""
-        return os.path.join(self.root, folder, shard, f"{key}.json")
-
-    def upload_path(self, key: str) -> Path:
-        """The file that is posted with a message. It is kept as long as the message's record."""
-        return self.root / "uploads" / key
-
-    def exists(self, folder: str, key: str) -> bool:
-        return self.path(folder, key).exists()
-
-    def load(self, folder: str, key: str) -> Record | None:
-        path = self._file_name(folder, key)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
-        except FileNotFoundError:
-            return None
-        except (ValueError, RecursionError):
-            record = None
-        stored_format = record.get("format") if isinstance(record, dict) else None
-        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
-            raise ConfigError(
-                f"{path} has state format {stored_format}, but this script reads format "
-                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
-            )
-        if stored_format == STATE_FORMAT and record.get("key") == key:
-            return dict(record)
-        self.set_aside(Path(path))
-        return None
-
-    def set_aside(self, path: Path) -> None:
-        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
-        aside.parent.mkdir(exist_ok=True)
-        try:
-            path.replace(aside)
-        except FileNotFoundError:  # another reader was quicker
-            return
-        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
-
-    def find(self, folder: str, key: str) -> Record | None:
-        """The record, whether open or closed."""
-        return self.load(folder, key) or self.load("closed", key)
-
-    def keys(self, folder: str) -> list[str]:
-        try:
-            names = os.listdir(os.path.join(self.root, folder))
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return []
-        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
-
-    def all(self, folder: str) -> list[Record]:
-        records = (self._load_listed(folder, key) for key in self.keys(folder))
-        return oldest_first(filter(None, records))
-
-    def _load_listed(self, folder: str, key: str) -> Record | None:
-        try:
-            return self.load(folder, key)
-        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
-            self.set_aside(self.path(folder, key))
-            return None
-
-    def save(self, folder: str, record: Record) -> None:
-        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
-        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
-        make_private(self.root)  # and with it the locks, and the names of files
-
-    def drop(self, folder: str, key: str) -> None:
-        self.path(folder, key).unlink(missing_ok=True)
-
-    def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
-        self.drop(folder, record["key"])
-        shard = self.path("closed", record["key"]).parent
-        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
-            self.upload_path(old.stem).unlink(missing_ok=True)
-            old.unlink(missing_ok=True)
-
-
-# ==================================================================================================
 # teamwire/core/secrets.py
 # What a secret looks like, so that none is shown or sent.
 # ==================================================================================================
@@ -707,6 +622,157 @@ def _is_random(value: str) -> bool:
     pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[^_./:-]", value)
     changes_often = len(pieces) >= len(parts) + 4 and len(value) < 3.5 * len(pieces)
     return changes_often or bool(re.search("[A-Za-z0-9]{24}", value))
+
+
+# ==================================================================================================
+# teamwire/core/files.py
+# Writing and pruning files safely beside other processes, and out of other users' reach.
+# ==================================================================================================
+
+
+def rights_in(place: Path) -> int:
+    """The owner's, and those of users who may write there, with whom it is shared on purpose."""
+    mode = place.stat().st_mode
+    if mode & stat.S_IWOTH:
+        return 0o700 if mode & stat.S_ISVTX else 0o777  # nobody chose to share /tmp
+    return 0o770 if mode & stat.S_IWGRP else 0o700
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(rights_in(path.parent), exist_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Close what exists to other users. What is missing, or is another's, stays so."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
+        if surplus:
+            path.chmod(mode & ~surplus)
+
+
+def open_private(path: Path, how: str, mode: int = 0o666) -> IO[bytes]:
+    """Open a file to write bytes. Other users get `mode` only in a folder shared with them."""
+    make_private(path)
+    mode &= rights_in(path.parent)
+    return open(path, how, opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open_private(draft, "xb", mode) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
+    """Once a folder holds over `most` files, all but the newest `keep`."""
+    if len(os.listdir(folder)) > most:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning it
+            return sorted(folder.iterdir(), key=os.path.getmtime)[:-keep]
+    return []
+
+
+# ==================================================================================================
+# teamwire/core/store.py
+# Where an agent keeps its state: a JSON file for each record, in folders by purpose.
+# ==================================================================================================
+
+
+STATE_FORMAT = 1
+FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
+PRUNED_SHARD = 32
+CLOSED = "closed"
+
+
+class Store:
+    """A record has a `key`, which names its file. When its work is over it moves to `closed`."""
+
+    needs_lock = True  # other processes write here too
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, folder: str, key: str) -> Path:
+        return Path(self._file_name(folder, key))
+
+    def _file_name(self, folder: str, key: str) -> str:
+        """Plain text, since a keeper reads all the time and making a Path costs as much."""
+        # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
+        shard = digest(key)[:2] if folder == CLOSED else ""
+        return os.path.join(self.root, folder, shard, f"{key}.json")
+
+    def upload_path(self, key: str) -> Path:
+        """The file that is posted with a message. It is kept as long as the message's record."""
+        return self.root / "uploads" / key
+
+    def exists(self, folder: str, key: str) -> bool:
+        return self.path(folder, key).exists()
+
+    def load(self, folder: str, key: str) -> Record | None:
+        path = self._file_name(folder, key)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                record = json.loads(file.read())
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError):
+            record = None
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        if isinstance(stored_format, int) and stored_format > STATE_FORMAT:
+            raise ConfigError(
+                f"{path} has state format {stored_format}, but this script reads format "
+                f"{STATE_FORMAT}. Upgrade Teamwire, and every copy of its scripts."
+            )
+        if stored_format == STATE_FORMAT and record.get("key") == key:
+            return dict(record)
+        self.set_aside(Path(path))
+        return None
+
+    def set_aside(self, path: Path) -> None:
+        aside = self.root / "damaged" / f"{path.name}.{random_id(6)}"
+        aside.parent.mkdir(exist_ok=True)
+        try:
+            path.replace(aside)
+        except FileNotFoundError:  # another reader was quicker
+            return
+        print(f"Warning: {path} is damaged or not ours. It was moved to {aside}.", file=sys.stderr)
+
+    def find(self, folder: str, key: str) -> Record | None:
+        """The record, whether open or closed."""
+        return self.load(folder, key) or self.load(CLOSED, key)
+
+    def keys(self, folder: str) -> list[str]:
+        try:
+            names = os.listdir(os.path.join(self.root, folder))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def save(self, folder: str, record: Record) -> None:
+        line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
+        write_whole(self.path(folder, record["key"]), line.encode(errors="backslashreplace"))
+        make_private(self.root)  # and with it the locks, and the names of files
+
+    def drop(self, folder: str, key: str) -> None:
+        self.path(folder, key).unlink(missing_ok=True)
+
+    def close(self, folder: str, record: Record) -> None:
+        self.save(CLOSED, record)
+        self.drop(folder, record["key"])
+        shard = self.path(CLOSED, record["key"]).parent
+        for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
+            self.upload_path(old.stem).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
 
 
 # ==================================================================================================
@@ -986,105 +1052,49 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-# Fields that have another name on disk. The table works both ways, so no stored key can clash.
-STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
-SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
-ENUM_FIELDS: dict[str, type[StrEnum]] = {
-    "kind": Kind,
-    "state": State,
-    "held": Hold,
-    "receipt": Status,
-}
-MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
-
-
-def _sort_of(default: object) -> type | tuple[type, ...]:
-    if isinstance(default, str):
-        return str
-    if isinstance(default, tuple):
-        return list, tuple
-    return (int, float) if type(default) in (int, float) else object
-
-
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Stored:
-    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
-
-    Only the fields that were read or set are written, and those include any that this version
-    does not know. So scripts of different ages can share a record.
-    """
-
-    FOLDER: ClassVar[str] = ""
-    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
-    SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}  # the same
-
-    def __init_subclass__(cls) -> None:
-        cls.SORTS = {
-            SWAPPED_NAMES.get(name, name): _sort_of(getattr(cls, name)) for name in dir(cls)
-        }
-
-    def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
-
-    @classmethod
-    def from_dict(cls, stored: Record) -> Self:
-        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
-        for name in fields.keys() & MEMBERS.keys():
-            word = fields[name]
-            fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
-        return cls(**fields)
-
-    @classmethod
-    def is_sound(cls, stored: Record) -> bool:
-        """Whether it has what is required, and each field is of the same sort as its default."""
-        for name, value in stored.items():
-            if value is not None and not isinstance(value, cls.SORTS.get(name, object)):
-                return False
-        return all(stored.get(name) is not None for name in cls.REQUIRED)
-
-    @classmethod
-    def copy_of(cls, other: Stored) -> Self:
-        return cls(**vars(other))
-
-    def to_dict(self) -> Record:
-        return {
-            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
-            for name, value in vars(self).items()
-        }
-
-
-class Keyed(Stored):
-    key: str = ""  # the name of its file in FOLDER
-
-
 def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
     return f"{kind}.{sender}.{receiver}.{handoff_id}"
 
 
+class Origin(Stored):
+    """Where a task began, and who began it. Every request and every turn of it carries that."""
+
+    home: str = ""  # the topic or channel, if it was in the group
+    home_chat: str = ""  # the private chat, if it was this bot's
+    person: str = ""
+    owns_task: bool = False  # the person gave it to this agent
+
+
 class Envelope(Keyed):
     """A message as it is on the wire. docs/formats.md explains each field."""
+
+    NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
 
     kind: Kind = Kind.NONE
     id: str = ""
     sender: str = ""
     receiver: str = ""
     text: str = ""
+    # Its place in a task.
     task: str = ""
     parent: str = ""
     after: str = ""
-    status: str = ""
-    reply: str = ""
-    body: str = ""
-    moved: str = ""
-    alive: str = ""
     home: str = ""
     person: str = ""
+    # What it asks for, or reports.
+    reply: str = ""
+    status: str = ""
+    alive: str = ""
+    calls: str = ""
+    tokens: str = ""
+    # A cancel.
     cancels: str = ""
     scope: str = ""
     cancelled: str = ""
+    # How it travels.
+    body: str = ""
+    moved: str = ""
     attempt: str = "1"
-    calls: str = ""
-    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -1102,7 +1112,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope):
+class Message(Envelope, Origin):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -1111,37 +1121,40 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
-    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
-    owns_task: bool = False  # a person gave its task to this agent
     relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
-class Sent(Message):
-    """A message that this agent has recorded for posting."""
+# --- What this agent sends. Each group of fields has one job; on disk they lie side by side. ---
 
-    FOLDER = "sent"
 
-    digest: str = ""  # of what was given to send, to recognise the same message again
-    upload: str | None = None  # the name of its file
-    turn: str | None = None
-    topic: str | None = None  # where to post it, if not in the receiver's topic
-    private: str = ""  # a person's private chat to post it in, in place of any topic
+class Placement(Stored):
+    """Where and how it is shown."""
+
+    topic: str | None = None  # if not in the receiver's topic
+    private: str = ""  # a person's private chat, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result made of words that may not have been one
-    is_addition: bool = False  # it follows my result
+    upload: str | None = None  # the name of its file
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
-    # Posting it.
-    misses: int = 0  # attempts that certainly did not ring the person's phone
+
+
+class Attempts(Stored):
+    """Getting it into the chat."""
+
     attempts: int = 0
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
     waiting: bool = False  # later posts to the same peer wait behind it
     undelivered: bool = False  # it certainly never arrived
     posted: float = 0
     message_ids: Sequence[str] = ()
-    # Waiting for its result.
+
+
+class FollowUp(Stored):
+    """Waiting for a request's result."""
+
     unanswered: int | None = None  # posts since the last receipt
     receipt: Status = Status.NONE
     receipt_at: float = 0
@@ -1152,10 +1165,26 @@ class Sent(Message):
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
     withdrawn: int = 0  # how often its peer has been told that it is cancelled
-    # Only in what `send` gives back.
-    envelopes: Sequence[str] = ()
+
+
+class SendReport(Stored):
+    """What a send tells its caller. None of it is stored."""
+
+    envelopes: Sequence[str] = ()  # of a dry run
     repeated: bool = False
     answered: bool = False
+    left_out: Sequence[str] = ()  # files
+
+
+class Sent(Message, Placement, Attempts, FollowUp, SendReport):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    turn: str | None = None
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
 
     @property
     def is_for_person(self) -> bool:
@@ -1177,24 +1206,22 @@ class Sent(Message):
         return State.POSTED if self.posted else State.UNPOSTED
 
 
-class Received(Message):
-    """A message that reached this agent."""
+# --- What this agent receives, in the same way. ---
 
-    FOLDER = "inbox"
 
-    state: State = State.NEW
-    held: Hold = Hold.NONE
-    order: float = 0
+class Arrival(Stored):
+    """How it came."""
+
     chat: str = ""
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # the opening of my request that it answers, adds to or asks about
-    answered_by: str = ""  # of a result that is a person's reply: their id
-    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
-    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
-    # Fetching its files.
+
+
+class Downloads(Stored):
+    """Fetching its files."""
+
     files: Sequence[Record] = ()
     fetched: bool = False
     fetches: int = 0
@@ -1202,16 +1229,43 @@ class Received(Message):
     fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
-    # Its turns.
+
+
+class Queueing(Stored):
+    """Its wait for a turn, and its turns."""
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
     starts: int = 0
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
     preface: str = ""  # the same, of what only its conversation may hear
 
+
+class Received(Message, Arrival, Downloads, Queueing):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
+    answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+
     @property
     def is_from_person(self) -> bool:
         return self.kind == Kind.PERSON or bool(self.answered_by)
+
+    @property
+    def is_direct(self) -> bool:
+        """No teammate is behind it."""
+        return self.is_from_person or self.kind == Kind.REPORT
+
+    @property
+    def goes_first(self) -> bool:
+        return self.is_direct or self.kind == Kind.REMINDER
 
     @property
     def is_addition(self) -> bool:
@@ -1281,7 +1335,7 @@ class Usage(Keyed):
     tokens: int = 0
 
 
-class Turn(Keyed):
+class Turn(Keyed, Origin):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
@@ -1296,11 +1350,7 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
-    home: str = ""
-    person: str = ""
-    home_chat: str = ""
     at: float = 0
-    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -1311,6 +1361,14 @@ class Turn(Keyed):
     @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
+
+
+class Call(Turn):
+    """A turn that waits for a person's approval. Its key is the turn's id."""
+
+    FOLDER = "calls"
+
+    question: str = ""  # the key of the post that the person is to reply to, if any
 
 
 class Unsaid(Turn):
@@ -1326,29 +1384,57 @@ class Unsaid(Turn):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last 24 hours
-    tasks: dict[str, int]  # wakes by task
-    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
-    told: dict[str, float]  # when people heard of a hold, by its subject
-    untracked_task: str  # the task that untracked messages share
-    order: float  # of the latest message
-    resumed: float
-    restored: float  # when the state was found to be a copy
-    tidied: float
-    turn: Record  # with no keeper, the last wake
+    NAMES_ON_DISK = {"untracked_task": "loose"}
+
+    key: str = "guard"
+    wakes: list[int] = []  # when, in the last 24 hours
+    tasks: dict[str, int] = {}  # wakes by task
+    failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
+    told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    untracked_task: str = "loose"  # the task that untracked messages share
+    order: float = 0.0  # of the latest message
+    resumed: float = 0.0
+    restored: float = 0.0  # when the state was found to be a copy
+    tidied: float = 0.0
+    turn: Record = {}  # with no keeper, the last wake
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        return True
 
     @classmethod
     def from_dict(cls, stored: Record) -> Self:
-        """A field that is missing or damaged starts afresh."""
-        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
-        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
-        fresh |= {"failures": {}, "restored": 0.0}
-        sound = {
-            name: value
-            for name, value in stored.items()
-            if type(value) is type(fresh.get(name, value))
-        }
-        return super().from_dict(fresh | sound)
+        """A field that is damaged starts afresh, and the others count on."""
+        return super().from_dict({key: each for key, each in stored.items() if cls.fits(key, each)})
+
+
+class Seen(Keyed):
+    """Messages that have no id of ours. Kept apart from the counters, which every wake rewrites."""
+
+    NAMES_ON_DISK = {"fingerprints": "marks"}
+
+    key: str = "seen"
+    fingerprints: dict[str, float] = {}  # when each came
+
+
+class Pause(Keyed):
+    """While it exists, teammates' messages are held."""
+
+    key: str = "paused"
+    at: float = 0
+    by_host: bool = False
+
+
+class Heartbeat(Keyed):
+    """The keeper that runs beside this agent. It keeps renewing the file's time."""
+
+    key: str = "keeper"
+    gate: str = ""
+    pid: int = 0
+    version: str = ""
+    at: float = 0  # when it read its settings
+    marks_turns: bool = False
+    lacks: dict[str, str] = {}  # what is lost, by each private name that its Hermes has not
 
 
 SLACK = 5  # seconds by which another process's reading may be ahead of ours
@@ -1830,7 +1916,7 @@ def _mark_sent(message: Sent, event: Event, now: float) -> None:
 # ==================================================================================================
 
 
-def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+def inherit_home(heir: Origin, source: Origin) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
@@ -3029,7 +3115,7 @@ class Attachments:
                     yield path
 
 
-def left_out_remark(files: list[str]) -> str:
+def left_out_remark(files: Sequence[str]) -> str:
     listed = encodable(", ".join(files[:MOST_LEFT_OUT_NAMED]))
     more = len(files) - MOST_LEFT_OUT_NAMED
     return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
@@ -3112,8 +3198,8 @@ def safe_name(name: str) -> str:
     return bare.encode()[-150:].decode(errors="ignore") or "file"
 
 
-def folder_of(store: Store, item: Received) -> Path:
-    return store.root / "files" / digest(item.key)
+def folder_of(team: Team, item: Received) -> Path:
+    return team.store.root / "files" / digest(item.key)
 
 
 def fetch_whole(team: Team, item: Received) -> Whole:
@@ -3122,15 +3208,15 @@ def fetch_whole(team: Team, item: Received) -> Whole:
     body, attachments = unpack_files(item.body, files, downloader.poster.limits.largest_file)
     paths = []
     for number, (name, content) in enumerate(attachments, 1):
-        path = folder_of(team.store, item) / str(number) / safe_name(name)
+        path = folder_of(team, item) / str(number) / safe_name(name)
         write_whole(path, content)
         paths.append(str(path))
     return Whole(item.text if body is None else body.decode(errors="replace"), paths)
 
 
-def saved_whole(store: Store, item: Received) -> Whole:
+def saved_whole(team: Team, item: Received) -> Whole:
     """The same, of a message that a keeper has fetched."""
-    folder = folder_of(store, item)
+    folder = folder_of(team, item)
     text = (folder / TEXT_FILE).read_bytes().decode() if item.whole_text else item.text
     paths = sorted(folder.glob("[0-9]*/*"), key=lambda path: path.parent.name.zfill(9))
     return Whole(text, list(map(str, paths)))
@@ -3138,11 +3224,12 @@ def saved_whole(store: Store, item: Received) -> Whole:
 
 # ==================================================================================================
 # teamwire/handoffs/journal.py
-# An agent's store as typed records, and the questions that it answers about handoffs.
+# An agent's state as typed records, and the questions that it answers about handoffs.
 # ==================================================================================================
 
 
 KEEPER_SILENT_SECONDS = 30
+LOCK_SECONDS = 20
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
@@ -3153,7 +3240,7 @@ def wall_clock() -> float:
     return time.time()
 
 
-def changed_at(file: Path) -> float:
+def changed_at(file: Path | os.DirEntry[str]) -> float:
     """0 if it is gone."""
     try:
         return file.stat().st_mtime
@@ -3161,56 +3248,110 @@ def changed_at(file: Path) -> float:
         return 0
 
 
-def live_keeper(store: Store) -> Record | None:
-    """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
-    mark = store.load("", "keeper")
-    silent_for = time.time() - changed_at(store.path("", "keeper"))
-    return mark if silent_for < KEEPER_SILENT_SECONDS else None
+def place_in_line(record: Keyed) -> tuple[float, float]:
+    return getattr(record, "order", 0) or 0, getattr(record, "at", 0) or 0
 
 
 class Journal:
     def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
         self.store = store
+        self.root = store.root
         self.clock = clock
+        self._lock: contextlib.AbstractContextManager[object] | None = None
 
-    # --- Reading ---
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Whoever changes the inbox holds it. Its holder may take it again."""
+        if not self.store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
 
-    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Reading. A damaged record is moved aside, and reads as none. ---
+
+    def load(self, kind: type[AnyRecord], key: str = "") -> AnyRecord | None:
         """The record, if it is open."""
-        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
+        return self._if_sound(kind, kind.FOLDER, self.store.load(kind.FOLDER, key or kind.key))
+
+    def load_listed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The same for a file that was merely found there, which may be of no use to anybody."""
+        try:
+            return self.load(kind, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.store.set_aside(self.store.path(kind.FOLDER, key))
+            return None
+
+    def load_closed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        return self._if_sound(kind, CLOSED, self.store.load(CLOSED, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        if record := self.load(kind, key):
-            return record
-        stored = self.store.load("closed", key)
-        return kind.from_dict(stored) if stored else None
+        return self.load(kind, key) or self.load_closed(kind, key)
 
-    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
-        """The open records, oldest first."""
-        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
-        return [record for record in records if record]
+    def has(self, kind: type[Keyed], key: str = "") -> bool:
+        return self.store.exists(kind.FOLDER, key or kind.key)
 
-    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+    def keys(self, kind: type[Keyed]) -> list[str]:
+        return self.store.keys(kind.FOLDER)
+
+    def each(self, kind: type[AnyRecord], /, **wanted: object) -> Iterator[AnyRecord]:
+        """The open records that have these values, oldest first."""
+        records = filter(None, (self.load_listed(kind, key) for key in self.keys(kind)))
+        for record in sorted(records, key=place_in_line):
+            if all(getattr(record, name) == value for name, value in wanted.items()):
+                yield record
+
+    def all(self, kind: type[AnyRecord], /, **wanted: object) -> list[AnyRecord]:
+        return list(self.each(kind, **wanted))
+
+    def closed_files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """By key. There are thousands."""
+        for shard in self.root.glob(f"{CLOSED}/*/"):
+            files = (file for file in list(os.scandir(shard)) if file.name.endswith(".json"))
+            yield from ((file.name.removesuffix(".json"), file) for file in files)
+
+    def _if_sound(
+        self, kind: type[AnyRecord], folder: str, stored: Record | None
+    ) -> AnyRecord | None:
         if not stored:
             return None
         if kind.is_sound(stored):
             return kind.from_dict(stored)
-        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        self.store.set_aside(self.store.path(folder, stored["key"]))
         return None
+
+    def upload_path(self, message: Sent) -> Path:
+        return self.store.upload_path(message.key)
+
+    # --- The agent ---
+
+    def counters(self) -> Counters:
+        return self.load(Counters) or Counters.from_dict({})
+
+    def paused(self) -> bool:
+        return self.has(Pause)
+
+    def live_keeper(self) -> Heartbeat | None:
+        """The keeper's heartbeat, if one runs beside this agent."""
+        heartbeat = self.load(Heartbeat)
+        silent_for = time.time() - changed_at(self.store.path("", Heartbeat.key))
+        return heartbeat if silent_for < KEEPER_SILENT_SECONDS else None
+
+    def renew_heartbeat(self) -> None:
+        """Raises FileNotFoundError if there is none."""
+        now = time.time()
+        os.utime(self.store.path("", Heartbeat.key), (now, now))
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
         if not turn_id.isalnum():
             return None
-        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
-        return next(running, None) or self.find(Turn, ended_key(turn_id))
+        return next(self.each(Turn, id=turn_id), None) or self.find(Turn, ended_key(turn_id))
 
-    def counters(self) -> Counters:
-        return Counters.from_dict(self.store.load("", "guard") or {})
-
-    def paused(self) -> bool:
-        return self.store.exists("", "paused")
+    # --- Handoffs ---
 
     def is_answered(self, request: Sent | Received) -> bool:
         """Derived from the result's record, so that a kill between two writes loses nothing."""
@@ -3232,58 +3373,63 @@ class Journal:
 
     def sent_by(self, turn_id: str, since: float) -> list[Sent]:
         """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
-        files = self.store.root.glob("closed/*/*.json")
-        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
-        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
-        sent = [message for message in found if message and message.turn == turn_id]
+        closed = (key for key, file in self.closed_files() if changed_at(file) >= since - SLACK)
+        stored = (self.store.find(Sent.FOLDER, key) for key in {*self.keys(Sent), *closed})
+        sent = [Sent.from_dict(each) for each in stored if each and each.get("turn") == turn_id]
         return sorted(sent, key=lambda message: message.at)
 
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
 
-    def owed(self) -> list[Received]:
+    def owed(self, **wanted: object) -> list[Received]:
         """What waits for a turn or for my result, in order."""
-        return [item for item in self.all(Received) if not self.is_settled(item)]
+        return [item for item in self.each(Received, **wanted) if not self.is_settled(item)]
 
-    def awaited(self, peer: str = "") -> list[Sent]:
+    def awaited(self, **wanted: object) -> list[Sent]:
         """My requests that have no result yet, oldest first."""
-        requests = [sent for sent in self.all(Sent) if sent.wants_result]
-        to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+        requests = self.still_wanted(self.all(Sent, wants_result=True, **wanted))
+        return [request for request in requests if not self.is_answered(request)]
+
+    def open_work(self, **wanted: object) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed(**wanted)),
+            *self.awaited(**wanted),
+            *self.still_wanted(self.all(Turn, **wanted)),
+        ]
+
+    # --- People ---
 
     def unposted_words(self) -> list[Sent]:
         """What I have said to a person, and is not in the chat yet."""
-        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
-        words = filter(None, (self.load(Sent, key) for key in keys))
-        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
+        return self.all(Sent, is_for_person=True, state=State.UNPOSTED)
 
-    def open_work(self) -> list[Received | Sent | Turn]:
-        """All that a cancel would end."""
-        return [
-            *self.still_wanted(self.owed()),
-            *self.awaited(),
-            *self.still_wanted(self.all(Turn)),
-        ]
+    def open_questions(self) -> list[Sent]:
+        asked = self.each(Sent, is_for_person=True, kind=Kind.REQUEST)
+        return [question for question in asked if not question.overdue]
+
+    def open_approvals(self) -> list[Sent]:
+        """The questions that a running turn waits for. They are notes, and start no turn."""
+        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
+        return list(filter(None, asked))
 
     # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
-        stored = self.store.load("", "seen") or {}
-        return dict(stored.get("marks", {}))
+        return (self.load(Seen) or Seen()).fingerprints
 
-    def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, self.clock())
-        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
+    def remember(self, *fingerprints: str) -> None:
+        seen = self.seen() | dict.fromkeys(fingerprints, self.clock())
+        self.save(Seen(fingerprints=latest_entries(seen)))
 
     # --- Cancels ---
 
     def cancelled(self) -> set[str]:
-        return set(self.store.keys(Cancel.FOLDER))
+        return set(self.keys(Cancel))
 
     def is_cancelled(self, subject: str) -> bool:
-        return self.store.exists(Cancel.FOLDER, subject)
+        return self.has(Cancel, subject)
 
     def cancel_of(self, work: Message | Turn) -> Cancel | None:
         found = (self.load(Cancel, subject) for subject in subjects_of(work))
@@ -3320,10 +3466,25 @@ class Journal:
             self.save(message)
 
     def save(self, record: Keyed) -> None:
-        self.store.save(record.FOLDER, record.to_dict())
+        with self._writing(record):
+            self.store.save(record.FOLDER, record.to_dict() | {"key": record.key})
 
     def drop(self, record: Keyed) -> None:
-        self.store.drop(record.FOLDER, record.key)
+        with self._writing(record):
+            self.store.drop(record.FOLDER, record.key)
+
+    def close(self, record: Keyed) -> None:
+        """Only what I sent keeps its whole text, since a lost result is posted again."""
+        stored = record.to_dict()
+        if isinstance(record, Received):
+            stored["text"] = record.text[:200]
+            stored.pop("woken_by", None)
+            stored.pop("updates", None)
+        with self._writing(record):
+            self.store.close(record.FOLDER, stored)
+
+    def _writing(self, record: Keyed) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def close_turn(self, turn: Turn) -> None:
         """It is kept among the closed records, since what it left running may still send.
@@ -3331,21 +3492,9 @@ class Journal:
         One that was cut short has not ended: what is sent in its name, it will send again.
         """
         item = self.load(Received, turn.item) if turn.item else None
-        ended = Turn.copy_of(turn)
-        ended.key = ended_key(turn.id)
-        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
-        ended.woken_by = None
-        self.store.close(Turn.FOLDER, ended.to_dict())
+        runs_again = item and item.state in (State.QUEUED, State.WORKING)
+        self.close(Turn.copy_of(turn, key=ended_key(turn.id), ended=not runs_again, woken_by=None))
         self.drop(turn)
-
-    def close(self, message: Sent | Received) -> None:
-        """Only what I sent keeps its whole text, since a lost result is posted again."""
-        stored = message.to_dict()
-        if isinstance(message, Received):
-            stored["text"] = message.text[:200]
-            stored.pop("woken_by", None)
-            stored.pop("updates", None)
-        self.store.close(message.FOLDER, stored)
 
 
 # ==================================================================================================
@@ -3394,12 +3543,13 @@ def post_message(
     Its file comes from the store, unless it is given.
     """
     poster = poster_for(team)
+    journal = Journal(team.store)
     give_up_at = time.time() + patience
     if message.upload:
-        upload = (message.upload, team.store.upload_path(message.key).read_bytes())
+        upload = (message.upload, journal.upload_path(message).read_bytes())
     if message.is_for_person:
         _post_for_person(poster, message, upload, give_up_at)
-        _note_word_to_person(Journal(team.store), message)
+        _note_word_to_person(journal, message)
     else:
         _wait_if_asked(poster, message, give_up_at)
         message.message_ids = _post_parts(poster, message, upload, give_up_at)
@@ -3529,7 +3679,7 @@ RERUN_SECONDS = 86400  # for which a command that is run again means the same me
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
-def send(
+def send_message(
     team: Team,
     peer: str,
     text: str,
@@ -3540,16 +3690,15 @@ def send(
     attach: Sequence[str] = (),
     turn_id: str = "",
     dry_run: bool = False,
-    tell: Callable[[Record], None] = lambda message: None,
+    tell: Callable[[Sent], None] = lambda message: None,
     relays: bool = False,
-) -> Record:
+) -> Sent:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
     killed before it has told anybody can run again. `relays` is for `forward`.
     """
-    team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     peer = reachable_peer(team, peer)
@@ -3584,22 +3733,24 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
-    left_out = {"left_out": [masked(file, attached.known) for file in attached.left_out]}
+    left_out = [masked(file, attached.known) for file in attached.left_out]
     if dry_run:
-        tell(sender.rehearse(message).to_dict() | left_out)
-        return message.to_dict() | left_out
+        report = Sent.copy_of(sender.rehearse(message), left_out=left_out)
+        tell(report)
+        return report
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict() | left_out)
-    return message.to_dict() | left_out
+        report = Sent.copy_of(message, left_out=left_out)
+        tell(report)
+    return report
 
 
-def describe(message: Record) -> str:
-    """One line for the agent on what `send` returned: what happened, and what to do next."""
-    summary = summary_of_send(Sent.from_dict(message))
-    return f"{summary} {left_out_remark(files)}" if (files := message.get("left_out")) else summary
+def describe(message: Sent) -> str:
+    """One line for the agent on what a send returned: what happened, and what to do next."""
+    summary = summary_of_send(message)
+    return f"{summary} {left_out_remark(message.left_out)}" if message.left_out else summary
 
 
 def make_draft(
@@ -3679,9 +3830,9 @@ def reachable_peer(team: Team, name: str) -> str:
     return peer
 
 
-def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
+def save_upload(journal: Journal, message: Sent, upload: Upload | None) -> None:
     if upload:
-        write_whole(store.upload_path(message.key), upload[1])
+        write_whole(journal.upload_path(message), upload[1])
 
 
 class Sender:
@@ -3690,9 +3841,9 @@ class Sender:
     def __init__(self, team: Team) -> None:
         self.team = team
         self.journal = Journal(team.store)
-        mark = live_keeper(team.store) or {}
-        self.has_keeper = bool(mark)
-        self.turns_are_marked = bool(mark.get("marks_turns"))
+        heartbeat = self.journal.live_keeper()
+        self.has_keeper = bool(heartbeat)
+        self.turns_are_marked = bool(heartbeat and heartbeat.marks_turns)
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
         if turn_id == "new":
@@ -3745,8 +3896,8 @@ class Sender:
             if result.provisional and result.digest != draft.digest:
                 return self.as_recorded(as_addition(draft, request, turn))
             return result
-        from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
-        ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
+        owed = self.journal.each(Received, sender=draft.receiver, kind=Kind.REQUEST)
+        ids = [item.id for item in owed]
         if ids:
             advice = f"Name one with --result ID: {', '.join(ids[:20])}."
         else:
@@ -3795,7 +3946,7 @@ class Sender:
             message.repeated = True
             message.answered = has_result
         else:
-            save_upload(self.team.store, message, upload)
+            save_upload(self.journal, message, upload)
             self._deliver(message)
 
     def as_recorded(self, message: Sent) -> Sent:
@@ -3825,7 +3976,7 @@ class Sender:
         except TeamError:
             if message.attempts == 1:
                 self.journal.drop(message)
-                self.team.store.upload_path(message.key).unlink(missing_ok=True)
+                self.journal.upload_path(message).unlink(missing_ok=True)
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
@@ -3840,7 +3991,7 @@ class Sender:
                 "Send anything else that you need, and end your turn."
             )
         if not consent.is_given:
-            self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            self.journal.upload_path(message).unlink(missing_ok=True)
             raise Refused("the person wants this task kept private. Do it without teammates.")
 
     def _post(self, message: Sent) -> None:
@@ -3880,7 +4031,7 @@ class Sender:
     def _record_post(self, message: Sent) -> None:
         if message.kind != Kind.REQUEST:
             self.journal.close(message)
-        elif message.wants_result or self.team.store.exists("", "keeper"):
+        elif message.wants_result or self.journal.has(Heartbeat):
             self.journal.save(message)
         else:  # only a keeper would hear the receipt that closes it
             self.journal.apply(message, Event.FINISHED)
@@ -3895,10 +4046,9 @@ def forward(
     *,
     turn_id: str = "",
     dry_run: bool = False,
-    tell: Callable[[Record], None] = lambda message: None,
-) -> Record:
-    """As `send`. A teammate's request is relayed: a keeper passes its result straight back."""
-    team = local_team(team)
+    tell: Callable[[Sent], None] = lambda message: None,
+) -> Sent:
+    """A teammate's request is relayed: a keeper passes its result straight back."""
     sender = Sender(team)
     peer = peer_named(team, peer)
     turn = sender.current_turn(turn_id, "")
@@ -3909,7 +4059,7 @@ def forward(
     is_owed = served and served.sender == peer and not sender.journal.is_answered(served)
     intent = forwarding_intent(item, peer not in team.names, bool(is_owed))
     whole = _whole_of(team, item)
-    return send(
+    return send_message(
         team,
         peer,
         whole.text,
@@ -3938,7 +4088,7 @@ def _whole_of(team: Team, item: Received) -> Whole:
     if item.fetch_problem:
         raise ConfigError("that message's file never came. Ask its sender for it again.")
     if item.fetched or not item.files:
-        return saved_whole(team.store, item)
+        return saved_whole(team, item)
     try:
         return fetch_whole(team, item)
     except DownloadFailed as error:
@@ -3948,9 +4098,8 @@ def _whole_of(team: Team, item: Received) -> Whole:
 # --- An agent withdraws a request of its own ---
 
 
-def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Record:
+def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Sent:
     """Cancel my open request to a peer, and all that was asked for it. Returns the note."""
-    team = local_team(team)
     sender = Sender(team)
     request = _request_meant(sender, peer_named(team, peer), request_id)
     if asks_consent(request):
@@ -3959,14 +4108,14 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
     if request.is_for_person:
         word_as_withdrawn_question(note, request)
     if dry_run:
-        return sender.rehearse(note).to_dict()
+        return sender.rehearse(note)
     sender.journal.cancel(Cancel(key=request.key, by="asker"))
     note = sender.as_recorded(note)
     if not request.needs_consent:  # else the group has never heard of it
         sender.post_once(note, None)
     if not sender.has_keeper:  # which would wait for the peer's word that it has stopped
         sender.journal.apply(request, Event.CANCELLED)
-    return note.to_dict()
+    return note
 
 
 def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
@@ -3977,7 +4126,7 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
     # An order that wants no answer is closed once it has arrived, and may still be at work.
     if named and (journal.cancel_of(named) or not journal.is_answered(named)):
         return named
-    still_open = journal.awaited(peer)
+    still_open = journal.awaited(receiver=peer)
     if len(still_open) == 1 and not request_id:
         return still_open[0]
     if named:
@@ -4006,6 +4155,11 @@ Team.default_file = SCRIPT.with_name("agents.env")
 
 def version() -> str:
     return script_version(Path(__file__))
+
+
+def send(team: Team, peer: str, text: str, **options: Any) -> Record:
+    """For Python programs: `send_message`, with the record as a dict."""
+    return send_message(local_team(team), peer, text, **options).to_dict()
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -4088,7 +4242,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         report(args, describe(note), 0, note)
         return
 
-    def tell(message: Record) -> None:
+    def tell(message: Sent) -> None:
         report(args, describe(message), 0, message)
 
     if args.kind == "forward":
@@ -4097,7 +4251,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
         return
     text, request_id = text_and_request_id(args, team)
-    send(
+    send_message(
         team,
         peer,
         text,
@@ -4111,10 +4265,11 @@ def send_as_asked(args: argparse.Namespace) -> None:
     )
 
 
-def report(args: argparse.Namespace, summary: str, code: int, message: Record) -> None:
+def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> None:
     stream = sys.stderr if code and not args.json else sys.stdout
     if args.json:
-        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
+        stored = message.to_dict()
+        fields = {name: stored.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
         line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
     else:
         line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
@@ -4132,7 +4287,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
-    report(args, summary, code, {})
+    report(args, summary, code, Sent())
     return code
 
 

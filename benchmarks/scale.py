@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import relay_guard
 import send_to_agent
 from benchmarks.timing import apply, medians, write_team
-from relay_guard import Guard
-from teamwire.core.store import Record
-from teamwire.protocol.records import key_of
+from teamwire.core.records import Record
+from teamwire.core.team import Team
+from teamwire.handoffs.guard import Guard
+from teamwire.protocol.budgets import latest_entries
+from teamwire.protocol.records import Counters, Received, key_of
 from teamwire.testing.telegram import FakeTelegram
 
 HISTORY = 100_000
@@ -56,14 +57,14 @@ def close_handoffs(guard: Guard, count: int) -> None:
             request = key_of("request", "a0", "a1", f"old{number}")
             result = key_of("result", "a1", "a0", f"old{number}")
             for key in request, result:
-                guard.store.close("inbox", {"key": key, "at": time.time(), "text": text})
-        old_tasks: list[Record] = [{"task": f"old{number:05}"} for number in range(count // 30)]
-        guard.store.save("", guard.counted(guard.counters(), old_tasks) | {"wakes": []})
-        guard.remember(*(f"old{number:07}" for number in range(count // 30)))
+                guard.journal.close(Received(key=key, at=time.time(), text=text))
+        old_tasks = {f"old{number:05}": 1 for number in range(count // 30)}
+        guard.journal.save(Counters(tasks=latest_entries(old_tasks)))
+        guard.journal.remember(*(f"old{number:07}" for number in range(count // 30)))
 
 
 def actions_of(env: Path) -> dict[str, Callable[[], object]]:
-    guard = Guard(relay_guard.Team(env, "a1"), queue=True)
+    guard = Guard(Team(env, "a1"), queue=True)
     sender = send_to_agent.Team(env, "a1")
     return {
         "send": lambda: send_to_agent.send(sender, "a0", "test the page"),
@@ -111,7 +112,7 @@ def main() -> int:
         for env in empty, old:
             env.write_text(f"{small.read_text()}AGENT_STATE_DIR={env.stem}\n")
         by_size = compare("In process: 4 agents, 50 agents, ratio", small, large)
-        close_handoffs(Guard(relay_guard.Team(old, "a1")), HISTORY)
+        close_handoffs(Guard(Team(old, "a1")), HISTORY)
         files = [path.stat().st_size for path in old.with_name("old").rglob("*.json")]
         by_age = compare(f"In process: no history, {HISTORY:,} closed handoffs, ratio", empty, old)
         print(f"  That history left {len(files):,} files, {sum(files) / 2**20:.1f} MiB of content.")

@@ -72,7 +72,7 @@ def test_the_package_imports_no_joined_script():
 def test_the_protocol_has_no_disk_network_or_clock():
     allowed = re.compile(
         r"(__future__|collections|contextlib|enum|hmac|io|json|re|typing|zipfile)\b"
-        r"|teamwire\.(protocol|core\.(errors|secrets|text|store\.Record))\b"
+        r"|teamwire\.(protocol|core\.(errors|records|secrets|text))\b"
     )
     for path, source in sources("protocol/*.py").items():
         assert [name for name in imports(source) if not allowed.match(name)] == [], path
@@ -84,6 +84,19 @@ def test_only_the_life_cycle_changes_a_state():
         path for path in found if re.search(r"\.(state|outcome|overdue|posted) =[^=]", found[path])
     ]
     assert writers == ["protocol/lifecycle.py"]
+
+
+def test_only_the_journal_touches_the_store():
+    """But for what lies below it, and for a rename, which rewrites records of every kind."""
+    call = r"store\.(load|find|exists|keys|save|drop|close|set_aside)\("
+    touching = [path for path, source in sources("**/*.py").items() if re.search(call, source)]
+    assert sorted(touching) == [
+        "core/team.py",
+        "handoffs/journal.py",
+        "operator/renaming.py",
+        "platforms/discord/poll.py",
+        "platforms/waits.py",
+    ]
 
 
 def test_a_platform_is_named_only_in_its_folder_and_in_tables():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 
 
 def value_at(value: Any, *path: str) -> Any:

@@ -4,28 +4,17 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.files import make_private, surplus_files, write_whole
+from teamwire.core.records import Record
 from teamwire.core.text import digest, random_id
 
 STATE_FORMAT = 1
 FULL_SHARD = 48  # a folder of closed records that passes this is cut to...
 PRUNED_SHARD = 32
-
-Record = dict[str, Any]  # a JSON object
-
-
-def oldest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (_time(record, "order"), _time(record, "at")))
-
-
-def _time(record: Record, name: str) -> float:
-    value = record.get(name)
-    return value if isinstance(value, int | float) else 0
+CLOSED = "closed"
 
 
 class Store:
@@ -42,7 +31,7 @@ class Store:
     def _file_name(self, folder: str, key: str) -> str:
         """Plain text, since a keeper reads all the time and making a Path costs as much."""
         # Closed records lie in 256 shards, so that finding and pruning cost the same at any age.
-        shard = digest(key)[:2] if folder == "closed" else ""
+        shard = digest(key)[:2] if folder == CLOSED else ""
         return os.path.join(self.root, folder, shard, f"{key}.json")
 
     def upload_path(self, key: str) -> Path:
@@ -83,7 +72,7 @@ class Store:
 
     def find(self, folder: str, key: str) -> Record | None:
         """The record, whether open or closed."""
-        return self.load(folder, key) or self.load("closed", key)
+        return self.load(folder, key) or self.load(CLOSED, key)
 
     def keys(self, folder: str) -> list[str]:
         try:
@@ -91,17 +80,6 @@ class Store:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
         return [name.removesuffix(".json") for name in names if name.endswith(".json")]
-
-    def all(self, folder: str) -> list[Record]:
-        records = (self._load_listed(folder, key) for key in self.keys(folder))
-        return oldest_first(filter(None, records))
-
-    def _load_listed(self, folder: str, key: str) -> Record | None:
-        try:
-            return self.load(folder, key)
-        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
-            self.set_aside(self.path(folder, key))
-            return None
 
     def save(self, folder: str, record: Record) -> None:
         line = json.dumps({"format": STATE_FORMAT, **record}, ensure_ascii=False) + "\n"
@@ -112,9 +90,9 @@ class Store:
         self.path(folder, key).unlink(missing_ok=True)
 
     def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
+        self.save(CLOSED, record)
         self.drop(folder, record["key"])
-        shard = self.path("closed", record["key"]).parent
+        shard = self.path(CLOSED, record["key"]).parent
         for old in surplus_files(shard, FULL_SHARD, PRUNED_SHARD):
             self.upload_path(old.stem).unlink(missing_ok=True)
             old.unlink(missing_ok=True)
@@ -152,9 +130,6 @@ class MemoryStore(Store):
     def keys(self, folder: str) -> list[str]:
         return list(self._folders[folder])
 
-    def all(self, folder: str) -> list[Record]:
-        return oldest_first(self._folders[folder].values())
-
     def save(self, folder: str, record: Record) -> None:
         records = self._folders[folder]
         records[record["key"]] = record
@@ -165,5 +140,5 @@ class MemoryStore(Store):
         self._folders[folder].pop(key, None)
 
     def close(self, folder: str, record: Record) -> None:
-        self.save("closed", record)
+        self.save(CLOSED, record)
         self.drop(folder, record["key"])

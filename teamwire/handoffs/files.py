@@ -4,14 +4,13 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import Known, secret_in
-from teamwire.core.store import Store
 from teamwire.core.team import Team, own_secrets
 from teamwire.core.text import digest, encodable, read_file
 from teamwire.platforms.registry import downloader_for, poster_for
@@ -120,7 +119,7 @@ class Attachments:
                     yield path
 
 
-def left_out_remark(files: list[str]) -> str:
+def left_out_remark(files: Sequence[str]) -> str:
     listed = encodable(", ".join(files[:MOST_LEFT_OUT_NAMED]))
     more = len(files) - MOST_LEFT_OUT_NAMED
     return f"[Left out: {listed}, and {more} more.]" if more > 0 else f"[Left out: {listed}.]"
@@ -203,8 +202,8 @@ def safe_name(name: str) -> str:
     return bare.encode()[-150:].decode(errors="ignore") or "file"
 
 
-def folder_of(store: Store, item: Received) -> Path:
-    return store.root / "files" / digest(item.key)
+def folder_of(team: Team, item: Received) -> Path:
+    return team.store.root / "files" / digest(item.key)
 
 
 def fetch_whole(team: Team, item: Received) -> Whole:
@@ -213,15 +212,15 @@ def fetch_whole(team: Team, item: Received) -> Whole:
     body, attachments = unpack_files(item.body, files, downloader.poster.limits.largest_file)
     paths = []
     for number, (name, content) in enumerate(attachments, 1):
-        path = folder_of(team.store, item) / str(number) / safe_name(name)
+        path = folder_of(team, item) / str(number) / safe_name(name)
         write_whole(path, content)
         paths.append(str(path))
     return Whole(item.text if body is None else body.decode(errors="replace"), paths)
 
 
-def saved_whole(store: Store, item: Received) -> Whole:
+def saved_whole(team: Team, item: Received) -> Whole:
     """The same, of a message that a keeper has fetched."""
-    folder = folder_of(store, item)
+    folder = folder_of(team, item)
     text = (folder / TEXT_FILE).read_bytes().decode() if item.whole_text else item.text
     paths = sorted(folder.glob("[0-9]*/*"), key=lambda path: path.parent.name.zfill(9))
     return Whole(text, list(map(str, paths)))

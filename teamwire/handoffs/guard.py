@@ -5,15 +5,15 @@ import copy
 from collections.abc import Callable
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.store import Record, Store, UnwrittenStore
+from teamwire.core.store import UnwrittenStore
 from teamwire.core.team import Team, local_team
 from teamwire.core.text import digest
 from teamwire.handoffs.inbox import Inbox, Verdict, ignored, woken
-from teamwire.handoffs.journal import Clock, Journal, wall_clock
+from teamwire.handoffs.journal import Journal
 from teamwire.handoffs.people import People
 from teamwire.platforms.registry import reader_for
 from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.budgets import Budget, count_wakes
+from teamwire.protocol.budgets import Budget
 from teamwire.protocol.commands import is_signed
 from teamwire.protocol.envelope import (
     WAKING_KINDS,
@@ -27,10 +27,8 @@ from teamwire.protocol.envelope import (
 )
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.phrases import is_silence
-from teamwire.protocol.pieces import expects_more
 from teamwire.protocol.records import (
     Cancel,
-    Counters,
     Envelope,
     Hold,
     Kind,
@@ -52,7 +50,6 @@ from teamwire.protocol.waking import (
     untracked_id,
     without_opening_mention,
 )
-from teamwire.protocol.wording import text_of_notes
 
 HOLD_REASONS = {
     Hold.PAUSE: "the team is paused",
@@ -65,8 +62,8 @@ HOLD_REASONS = {
 class Guard:
     """Judges messages for one agent.
 
-    With `queue`, what it admits waits for a keeper to start the turn. Given a `clock` and a
-    `store`, such as a MemoryStore, it can judge a chat of the past.
+    With `queue`, what it admits waits for a keeper to start the turn. Given a `journal` with a
+    clock and a store of its own, it can judge a chat of the past.
     """
 
     def __init__(
@@ -75,16 +72,15 @@ class Guard:
         *,
         dry_run: bool = False,
         queue: bool = False,
-        clock: Clock = wall_clock,
-        store: Store | None = None,
+        journal: Journal | None = None,
     ) -> None:
-        team = local_team(team)
-        if store or dry_run:
-            team = copy.copy(team)
-            team.store = store or UnwrittenStore(team.store.root)
+        team = copy.copy(local_team(team))
+        self.journal = journal or Journal(
+            UnwrittenStore(team.store.root) if dry_run else team.store
+        )
+        team.store = self.journal.store
         self.team = team
         self.me = team.me
-        self.store = team.store
         self.queue = queue
         self.keeps_updates = False  # of people, for a host that reads them itself
         self.reader = reader_for(team)
@@ -100,7 +96,6 @@ class Guard:
             others_topics={team.topic(name) for name in team.names if name != team.me},
             general_topic=self.reader.general_topic,
         )
-        self.journal = Journal(team.store, clock)
         budget = Budget(team.task_budget, team.hourly_cap, team.daily_cap)
         self.inbox = Inbox(self.journal, team.me, budget)
         self.people = People(self.roster, self.inbox, queue)
@@ -116,15 +111,31 @@ class Guard:
             Kind.ECHO: self._leave_to_keeper,
         }
 
-    def check(
-        self, raw: object, *, queue_people: bool = False, followed_by: object = None
-    ) -> Verdict:
+    def check(self, raw: object, *, followed_by: object = None) -> Verdict:
         """The verdict on one raw update or message. Raises ConfigError for what is neither.
 
-        A person's message is left to the caller to deliver, unless `queue_people`. Given the update
-        that will be checked next, a piece of a message is held if that update goes on from it.
+        Given the update that will be checked next, a piece of a message is held if that update
+        goes on from it.
         """
+        following = None
+        with contextlib.suppress(ConfigError):  # which its own check will raise
+            following = self.read(followed_by) if followed_by else None
+        return self.judge(self.read(raw), following=following)
+
+    def read(self, raw: object) -> Incoming | None:
+        """None for an update that holds no message."""
         message = self.reader.read(raw)
+        if message and self.keeps_updates and isinstance(raw, dict):
+            return message._replace(updates=[raw])
+        return message
+
+    def judge(
+        self,
+        message: Incoming | None,
+        queue_people: bool = False,
+        following: Incoming | None = None,
+    ) -> Verdict:
+        """A person's message is left to the caller to deliver, unless `queue_people`."""
         if message is None:
             return ignored("not a message")
         if message.new_group_id:
@@ -133,25 +144,10 @@ class Guard:
         if reason := reason_to_skip(message, speaker, self.reader.blank_reason):
             verdict = self.people.check_skipped(message, speaker) or ignored(reason)
         elif speaker == "person":
-            if self.keeps_updates and isinstance(raw, dict):
-                message = message._replace(updates=[raw])
-            verdict = self.people.check(message, queue_people, self._read_ahead(followed_by))
+            verdict = self.people.check(message, queue_people, following)
         else:
             verdict = self._check_teammate(message)
         return verdict._replace(speaker=speaker)
-
-    def expects_more(self, raw: object) -> bool:
-        """Whether it is worth a short wait for `followed_by`."""
-        message = self._read_ahead(raw)
-        return bool(message and message.sender in self.roster.people and expects_more(message))
-
-    def _read_ahead(self, raw: object) -> Incoming | None:
-        with contextlib.suppress(ConfigError):  # which its own check will raise
-            return self.reader.read(raw) if raw else None
-        return None
-
-    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
-        return self.people.obey(verb, about, task)
 
     # --- Teammates ---
 
@@ -179,12 +175,12 @@ class Guard:
 
     def _was_asked_in(self, topic: str, peer: str) -> bool:
         """A teammate without Teamwire answers where my request stands."""
-        awaited = self.journal.awaited(peer)
+        awaited = self.journal.awaited(receiver=peer)
         return any(topic == (self.team.topic(peer) or request.channel) for request in awaited)
 
     def _check_tracked(self, item: Received) -> Verdict:
         item.key = key_of(item.kind, item.sender, self.me, item.id)
-        with self.locked():
+        with self.journal.locked():
             known = self.journal.find(Received, item.key)
             if known and known.untracked:  # an aside was taken for the result, and this is it
                 item.key += "_tracked"
@@ -196,26 +192,26 @@ class Guard:
 
     def _check_untracked(self, item: Received) -> Verdict:
         """A hand-made message is known by its id in the chat, and briefly by its text."""
-        id_mark = digest(item.chat, item.channel, item.message_id)
-        released_mark = digest(item.channel, item.message_id)  # as the first release wrote it
-        text_mark = digest(item.sender, item.text, item.files)
-        with self.locked():
+        by_id = digest(item.chat, item.channel, item.message_id)
+        by_id_in_0_1 = digest(item.channel, item.message_id)  # as release 0.1 stored it
+        by_text = digest(item.sender, item.text, item.files)
+        with self.journal.locked():
             now = self.journal.clock()
             seen = self.journal.seen()
-            awaited = self.journal.awaited(item.sender)
+            awaited = self.journal.awaited(receiver=item.sender)
             known = self._as_request(item)
             if known and known.chat not in ("", item.chat):  # a new group counts from the start
                 item.message_id += item.chat.lstrip("-")
                 known = self._as_request(item)
-            is_known = known or id_mark in seen or released_mark in seen
-            if is_known or is_double_post(seen.get(text_mark, 0), awaited, now):
+            is_known = known or by_id in seen or by_id_in_0_1 in seen
+            if is_known or is_double_post(seen.get(by_text, 0), awaited, now):
                 return ignored("a repeat")
             lift_part_label(item)
             if has_valid_part(item):
                 verdict = self._add_part(item, series_key(item, self.journal.all(Parts), now))
             else:
                 verdict = self._admit(item)
-            self.journal.remember(id_mark, text_mark)
+            self.journal.remember(by_id, by_text)
             return verdict
 
     def _as_request(self, item: Received) -> Received | None:
@@ -246,15 +242,15 @@ class Guard:
             return ignored("it was cancelled", item)
         if item.held:
             reason = f"{HOLD_REASONS[item.held]}; /team resume releases it"
-            return Verdict("hold", reason, about=item.to_dict())
-        return woken(f"a {item.kind} from {item.sender}", [item], item, self.inbox, self.queue)
+            return Verdict("hold", reason, item=item)
+        return woken(f"a {item.kind} from {item.sender}", item, self.inbox, self.queue)
 
     def _keep_note(self, item: Received) -> Verdict:
         if item.cancels:
             self.inbox.note_withdrawal(item)
             if self.queue:  # without a keeper, only the agent can stop its work
                 return ignored("a cancel", item)
-        with self.locked():
+        with self.journal.locked():
             self.inbox.keep_note(Note.copy_of(item))
         return ignored("a note, kept for my next turn")
 
@@ -269,13 +265,13 @@ class Guard:
     def _check_control(self, item: Received) -> Verdict:
         if not is_signed(item, self.team.get(f"{self.me}_BOT_TOKEN")):
             return ignored("a forged control message")
-        mark = digest(item.status, item.id)
-        command = TeamCommand(id=item.id, quiet=True)
-        with self.locked():
-            if mark in self.journal.seen():
+        fingerprint = digest(item.status, item.id)
+        command = TeamCommand(id=item.id, verb=item.status, subject=item.task, quiet=True)
+        with self.journal.locked():
+            if fingerprint in self.journal.seen():
                 return ignored("a repeat")
-            verdict = self.obey(item.status, command.to_dict(), item.task)
-            self.journal.remember(mark)
+            verdict = self.people.obey(command)
+            self.journal.remember(fingerprint)
             return verdict
 
     def _hear_notice(self, item: Received) -> Verdict:
@@ -287,41 +283,3 @@ class Guard:
 
     def _leave_to_keeper(self, item: Received) -> Verdict:
         return ignored(f"a {item.kind}", item)
-
-    # --- Messages that have no id of ours ---
-
-    def seen(self) -> dict[str, float]:
-        return self.journal.seen()
-
-    def remember(self, *marks: str) -> None:
-        self.journal.remember(*marks)
-
-    # --- For programs, which get dicts. None of these writes. ---
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        return self.inbox.locked()
-
-    def paused(self) -> bool:
-        return self.journal.paused()
-
-    def owed(self) -> list[Record]:
-        """What waits for a turn or for my result, in order."""
-        return [item.to_dict() for item in self.journal.owed()]
-
-    def awaited(self, peer: str = "") -> list[Record]:
-        """My requests that have no result yet, oldest first."""
-        return [request.to_dict() for request in self.journal.awaited(peer)]
-
-    def notes(self) -> str:
-        """The notes that the next turn will be given."""
-        return text_of_notes(self.inbox.unread_notes(wait_for_files=self.queue))
-
-    def counters(self) -> Record:
-        return self.journal.counters().to_dict()
-
-    def counted(self, counters: Record, items: list[Record]) -> Record:
-        """These counters after a wake for each item."""
-        after = Counters.from_dict(counters)
-        tasks = [item["task"] for item in items]
-        count_wakes(after, tasks, self.inbox.budget, self.journal.clock())
-        return after.to_dict()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from teamwire.core.files import write_whole
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.text import digest
 from teamwire.handoffs.journal import Journal
 from teamwire.protocol.budgets import (
@@ -26,10 +26,11 @@ from teamwire.protocol.records import (
     Hold,
     Kind,
     Note,
+    Pause,
     Received,
     Sent,
     State,
-    Stored,
+    TeamCommand,
     Turn,
     key_of,
 )
@@ -37,31 +38,17 @@ from teamwire.protocol.turns import ending_of, inherit_home, served_by
 from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
 from teamwire.protocol.wording import briefing_without_keeper, notes_in_file_remark, text_of_notes
 
-LOCK_SECONDS = 20
 LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
 TIDY_SECONDS = 60
 
 
 class Inbox:
-    """Shared by the guard and the keeper. Whoever changes it holds `locked()`."""
+    """Shared by the guard and the keeper. Whoever changes it holds the journal's lock."""
 
     def __init__(self, journal: Journal, me: str, budget: Budget) -> None:
         self.journal = journal
         self.me = me
         self.budget = budget
-        self._lock: contextlib.AbstractContextManager[object] | None = None
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        """Excludes other threads and processes. Its holder may take it again."""
-        store = self.journal.store
-        if not store.needs_lock:
-            return contextlib.nullcontext()
-        if self._lock is None:
-            from filelock import FileLock
-
-            store.root.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(store.root / "guard.lock", timeout=LOCK_SECONDS)
-        return self._lock
 
     # --- Admitting ---
 
@@ -71,7 +58,7 @@ class Inbox:
         now = journal.clock()
         counters = journal.counters()
         if item.kind == Kind.NONE:
-            identify_untracked(item, journal.awaited(item.sender))
+            identify_untracked(item, journal.awaited(receiver=item.sender))
         item.receiver = self.me
         item.key = item.key or key_of(item.kind, item.sender, self.me, item.id)
         item.at = now
@@ -136,7 +123,7 @@ class Inbox:
         counters = self.journal.counters()
         if counters.untracked_task not in counters.tasks:
             return
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             counters.untracked_task = f"u{persons_task}"
             self.journal.save(counters)
@@ -144,20 +131,18 @@ class Inbox:
     # --- Holding ---
 
     def pause(self, by_host: bool = False) -> None:
-        pause: Record = {"key": "paused", "at": self.journal.clock()}
-        if by_host:
-            pause["by_host"] = True
-        self.journal.store.save("", pause)
+        self.journal.save(Pause(at=self.journal.clock(), by_host=by_host))
 
     def resume(self, subject: str = "") -> list[Received]:
         released = self.release(subject)
-        self.journal.store.drop("", "paused")
+        self.journal.drop(Pause())
         return released
 
     def release(self, subject: str = "") -> list[Received]:
         """Renew the limits, and queue what is held: for one subject, or for all."""
         now = self.journal.clock()
-        released = [item for item in self.journal.all(Received) if is_released_by(subject, item)]
+        held = self.journal.each(Received, state=State.HELD)
+        released = [item for item in held if is_released_by(subject, item)]
         counters = self.journal.counters()
         renew(counters, subject, now)
         tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
@@ -170,14 +155,14 @@ class Inbox:
 
     def mark_told(self, subject: str) -> None:
         """People have heard of this hold, from me or from a teammate."""
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             note_told(counters, subject, self.journal.clock())
             self.journal.save(counters)
 
     def forget_told(self, subject: str) -> None:
         """It is over, so it is news if it happens again."""
-        with self.locked():
+        with self.journal.locked():
             counters = self.journal.counters()
             if counters.told.pop(subject, None):
                 self.journal.save(counters)
@@ -217,7 +202,7 @@ class Inbox:
         notes = self.unread_notes(wait_for_files)
         text = text_of_notes(notes)
         if len(text) > LONGEST_NOTES and len(notes) > 1 and self.journal.store.needs_lock:
-            path = self.journal.store.root / "files" / digest(notes[-1].key) / "notes.txt"
+            path = self.journal.root / "files" / digest(notes[-1].key) / "notes.txt"
             write_whole(path, text.encode(errors="replace"))
             text = notes_in_file_remark(len(notes), str(path)) + text_of_notes(notes[-1:])
         yield text
@@ -227,14 +212,14 @@ class Inbox:
     # --- After admission ---
 
     def close_settled(self) -> list[Received]:
-        """Close the requests that have been answered meanwhile. Returns all the rest."""
-        rest = []
-        for item in self.journal.all(Received):
-            if self.journal.is_settled(item):
+        """Close the requests that have been answered meanwhile. Returns those still owed."""
+        owed = []
+        for item in self.journal.all(Received, state=State.OPEN):
+            if self.journal.is_answered(item):
                 self.journal.apply(item, Event.FINISHED)
             else:
-                rest.append(item)
-        return rest
+                owed.append(item)
+        return owed
 
     def hand_over(self, items: Sequence[Received]) -> str:
         """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
@@ -265,17 +250,20 @@ class Verdict(NamedTuple):
     action: Literal["wake", "ignore", "hold"]
     reason: str
     text: str = ""  # what the model should see
-    about: Record | None = None  # the message as understood: its kind, id, task and so on
+    item: Received | None = None  # the message as understood, if it is the team's business
+    command: TeamCommand | None = None  # in its place, for an order
     speaker: str = ""  # teammate, person, bot (not ours), stranger or me
 
+    @property
+    def files(self) -> Sequence[Record]:
+        """With no keeper, these are the caller's to fetch."""
+        return self.item.files if self.item else ()
 
-def ignored(reason: str, about: Stored | None = None) -> Verdict:
-    return Verdict("ignore", reason, about=about.to_dict() if about else None)
+
+def ignored(reason: str, item: Received | None = None) -> Verdict:
+    return Verdict("ignore", reason, item=item)
 
 
-def woken(
-    reason: str, items: Sequence[Received], about: Stored, inbox: Inbox, queue: bool
-) -> Verdict:
+def woken(reason: str, item: Received, inbox: Inbox, queue: bool) -> Verdict:
     """With `queue`, a keeper starts the turn. Without, this verdict is the turn."""
-    as_admitted = about.to_dict()
-    return Verdict("wake", reason, "" if queue else inbox.hand_over(items), as_admitted)
+    return Verdict("wake", reason, "" if queue else inbox.hand_over([Received.copy_of(item)]), item)

@@ -1,23 +1,29 @@
-"""An agent's store as typed records, and the questions that it answers about handoffs."""
+"""An agent's state as typed records, and the questions that it answers about handoffs."""
 
+import contextlib
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from teamwire.core.store import Record, Store
+from teamwire.core.records import Keyed, Record
+from teamwire.core.store import CLOSED, Store
 from teamwire.protocol.budgets import latest_entries
 from teamwire.protocol.commands import covering, may_be_cancelled, subjects_of
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
-    PERSON,
     SLACK,
+    Call,
     Cancel,
     Counters,
-    Keyed,
+    Heartbeat,
+    Kind,
     Latest,
     Message,
+    Pause,
     Received,
+    Seen,
     Sent,
     State,
     Turn,
@@ -26,6 +32,7 @@ from teamwire.protocol.records import (
 from teamwire.protocol.turns import ended_key
 
 KEEPER_SILENT_SECONDS = 30
+LOCK_SECONDS = 20
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
@@ -36,7 +43,7 @@ def wall_clock() -> float:
     return time.time()
 
 
-def changed_at(file: Path) -> float:
+def changed_at(file: Path | os.DirEntry[str]) -> float:
     """0 if it is gone."""
     try:
         return file.stat().st_mtime
@@ -44,56 +51,110 @@ def changed_at(file: Path) -> float:
         return 0
 
 
-def live_keeper(store: Store) -> Record | None:
-    """The keeper's mark, if one runs beside this agent. It renews the mark all the time."""
-    mark = store.load("", "keeper")
-    silent_for = time.time() - changed_at(store.path("", "keeper"))
-    return mark if silent_for < KEEPER_SILENT_SECONDS else None
+def place_in_line(record: Keyed) -> tuple[float, float]:
+    return getattr(record, "order", 0) or 0, getattr(record, "at", 0) or 0
 
 
 class Journal:
     def __init__(self, store: Store, clock: Clock = wall_clock) -> None:
         self.store = store
+        self.root = store.root
         self.clock = clock
+        self._lock: contextlib.AbstractContextManager[object] | None = None
 
-    # --- Reading ---
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Whoever changes the inbox holds it. Its holder may take it again."""
+        if not self.store.needs_lock:
+            return contextlib.nullcontext()
+        if self._lock is None:
+            from filelock import FileLock
 
-    def load(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self.root / "guard.lock", timeout=LOCK_SECONDS)
+        return self._lock
+
+    # --- Reading. A damaged record is moved aside, and reads as none. ---
+
+    def load(self, kind: type[AnyRecord], key: str = "") -> AnyRecord | None:
         """The record, if it is open."""
-        return self._if_sound(kind, self.store.load(kind.FOLDER, key))
+        return self._if_sound(kind, kind.FOLDER, self.store.load(kind.FOLDER, key or kind.key))
+
+    def load_listed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        """The same for a file that was merely found there, which may be of no use to anybody."""
+        try:
+            return self.load(kind, key)
+        except (IsADirectoryError, PermissionError):  # left by a command run as root, say
+            self.store.set_aside(self.store.path(kind.FOLDER, key))
+            return None
+
+    def load_closed(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        return self._if_sound(kind, CLOSED, self.store.load(CLOSED, key))
 
     def find(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
         """The record, whether open or closed."""
-        if record := self.load(kind, key):
-            return record
-        stored = self.store.load("closed", key)
-        return kind.from_dict(stored) if stored else None
+        return self.load(kind, key) or self.load_closed(kind, key)
 
-    def all(self, kind: type[AnyRecord]) -> list[AnyRecord]:
-        """The open records, oldest first."""
-        records = (self._if_sound(kind, stored) for stored in self.store.all(kind.FOLDER))
-        return [record for record in records if record]
+    def has(self, kind: type[Keyed], key: str = "") -> bool:
+        return self.store.exists(kind.FOLDER, key or kind.key)
 
-    def _if_sound(self, kind: type[AnyRecord], stored: Record | None) -> AnyRecord | None:
+    def keys(self, kind: type[Keyed]) -> list[str]:
+        return self.store.keys(kind.FOLDER)
+
+    def each(self, kind: type[AnyRecord], /, **wanted: object) -> Iterator[AnyRecord]:
+        """The open records that have these values, oldest first."""
+        records = filter(None, (self.load_listed(kind, key) for key in self.keys(kind)))
+        for record in sorted(records, key=place_in_line):
+            if all(getattr(record, name) == value for name, value in wanted.items()):
+                yield record
+
+    def all(self, kind: type[AnyRecord], /, **wanted: object) -> list[AnyRecord]:
+        return list(self.each(kind, **wanted))
+
+    def closed_files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """By key. There are thousands."""
+        for shard in self.root.glob(f"{CLOSED}/*/"):
+            files = (file for file in list(os.scandir(shard)) if file.name.endswith(".json"))
+            yield from ((file.name.removesuffix(".json"), file) for file in files)
+
+    def _if_sound(
+        self, kind: type[AnyRecord], folder: str, stored: Record | None
+    ) -> AnyRecord | None:
         if not stored:
             return None
         if kind.is_sound(stored):
             return kind.from_dict(stored)
-        self.store.set_aside(self.store.path(kind.FOLDER, stored["key"]))
+        self.store.set_aside(self.store.path(folder, stored["key"]))
         return None
+
+    def upload_path(self, message: Sent) -> Path:
+        return self.store.upload_path(message.key)
+
+    # --- The agent ---
+
+    def counters(self) -> Counters:
+        return self.load(Counters) or Counters.from_dict({})
+
+    def paused(self) -> bool:
+        return self.has(Pause)
+
+    def live_keeper(self) -> Heartbeat | None:
+        """The keeper's heartbeat, if one runs beside this agent."""
+        heartbeat = self.load(Heartbeat)
+        silent_for = time.time() - changed_at(self.store.path("", Heartbeat.key))
+        return heartbeat if silent_for < KEEPER_SILENT_SECONDS else None
+
+    def renew_heartbeat(self) -> None:
+        """Raises FileNotFoundError if there is none."""
+        now = time.time()
+        os.utime(self.store.path("", Heartbeat.key), (now, now))
 
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
         if not turn_id.isalnum():
             return None
-        running = (turn for turn in self.all(Turn) if turn.id == turn_id)
-        return next(running, None) or self.find(Turn, ended_key(turn_id))
+        return next(self.each(Turn, id=turn_id), None) or self.find(Turn, ended_key(turn_id))
 
-    def counters(self) -> Counters:
-        return Counters.from_dict(self.store.load("", "guard") or {})
-
-    def paused(self) -> bool:
-        return self.store.exists("", "paused")
+    # --- Handoffs ---
 
     def is_answered(self, request: Sent | Received) -> bool:
         """Derived from the result's record, so that a kill between two writes loses nothing."""
@@ -115,58 +176,63 @@ class Journal:
 
     def sent_by(self, turn_id: str, since: float) -> list[Sent]:
         """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
-        files = self.store.root.glob("closed/*/*.json")
-        closed = [file.stem for file in files if changed_at(file) >= since - SLACK]
-        found = (self.find(Sent, key) for key in {*self.store.keys(Sent.FOLDER), *closed})
-        sent = [message for message in found if message and message.turn == turn_id]
+        closed = (key for key, file in self.closed_files() if changed_at(file) >= since - SLACK)
+        stored = (self.store.find(Sent.FOLDER, key) for key in {*self.keys(Sent), *closed})
+        sent = [Sent.from_dict(each) for each in stored if each and each.get("turn") == turn_id]
         return sorted(sent, key=lambda message: message.at)
 
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
         return item.state == State.OPEN and self.is_answered(item)
 
-    def owed(self) -> list[Received]:
+    def owed(self, **wanted: object) -> list[Received]:
         """What waits for a turn or for my result, in order."""
-        return [item for item in self.all(Received) if not self.is_settled(item)]
+        return [item for item in self.each(Received, **wanted) if not self.is_settled(item)]
 
-    def awaited(self, peer: str = "") -> list[Sent]:
+    def awaited(self, **wanted: object) -> list[Sent]:
         """My requests that have no result yet, oldest first."""
-        requests = [sent for sent in self.all(Sent) if sent.wants_result]
-        to_peer = [request for request in requests if peer in ("", request.receiver)]
-        return [request for request in self.still_wanted(to_peer) if not self.is_answered(request)]
+        requests = self.still_wanted(self.all(Sent, wants_result=True, **wanted))
+        return [request for request in requests if not self.is_answered(request)]
+
+    def open_work(self, **wanted: object) -> list[Received | Sent | Turn]:
+        """All that a cancel would end."""
+        return [
+            *self.still_wanted(self.owed(**wanted)),
+            *self.awaited(**wanted),
+            *self.still_wanted(self.all(Turn, **wanted)),
+        ]
+
+    # --- People ---
 
     def unposted_words(self) -> list[Sent]:
         """What I have said to a person, and is not in the chat yet."""
-        keys = (key for key in self.store.keys(Sent.FOLDER) if f".{PERSON}." in key)
-        words = filter(None, (self.load(Sent, key) for key in keys))
-        return [each for each in words if each.is_for_person and each.state == State.UNPOSTED]
+        return self.all(Sent, is_for_person=True, state=State.UNPOSTED)
 
-    def open_work(self) -> list[Received | Sent | Turn]:
-        """All that a cancel would end."""
-        return [
-            *self.still_wanted(self.owed()),
-            *self.awaited(),
-            *self.still_wanted(self.all(Turn)),
-        ]
+    def open_questions(self) -> list[Sent]:
+        asked = self.each(Sent, is_for_person=True, kind=Kind.REQUEST)
+        return [question for question in asked if not question.overdue]
+
+    def open_approvals(self) -> list[Sent]:
+        """The questions that a running turn waits for. They are notes, and start no turn."""
+        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
+        return list(filter(None, asked))
 
     # --- Messages that have no id of ours ---
 
     def seen(self) -> dict[str, float]:
-        """When each came, by its mark. Kept apart from the counters, which every wake rewrites."""
-        stored = self.store.load("", "seen") or {}
-        return dict(stored.get("marks", {}))
+        return (self.load(Seen) or Seen()).fingerprints
 
-    def remember(self, *marks: str) -> None:
-        seen = self.seen() | dict.fromkeys(marks, self.clock())
-        self.store.save("", {"key": "seen", "marks": latest_entries(seen)})
+    def remember(self, *fingerprints: str) -> None:
+        seen = self.seen() | dict.fromkeys(fingerprints, self.clock())
+        self.save(Seen(fingerprints=latest_entries(seen)))
 
     # --- Cancels ---
 
     def cancelled(self) -> set[str]:
-        return set(self.store.keys(Cancel.FOLDER))
+        return set(self.keys(Cancel))
 
     def is_cancelled(self, subject: str) -> bool:
-        return self.store.exists(Cancel.FOLDER, subject)
+        return self.has(Cancel, subject)
 
     def cancel_of(self, work: Message | Turn) -> Cancel | None:
         found = (self.load(Cancel, subject) for subject in subjects_of(work))
@@ -203,10 +269,25 @@ class Journal:
             self.save(message)
 
     def save(self, record: Keyed) -> None:
-        self.store.save(record.FOLDER, record.to_dict())
+        with self._writing(record):
+            self.store.save(record.FOLDER, record.to_dict() | {"key": record.key})
 
     def drop(self, record: Keyed) -> None:
-        self.store.drop(record.FOLDER, record.key)
+        with self._writing(record):
+            self.store.drop(record.FOLDER, record.key)
+
+    def close(self, record: Keyed) -> None:
+        """Only what I sent keeps its whole text, since a lost result is posted again."""
+        stored = record.to_dict()
+        if isinstance(record, Received):
+            stored["text"] = record.text[:200]
+            stored.pop("woken_by", None)
+            stored.pop("updates", None)
+        with self._writing(record):
+            self.store.close(record.FOLDER, stored)
+
+    def _writing(self, record: Keyed) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def close_turn(self, turn: Turn) -> None:
         """It is kept among the closed records, since what it left running may still send.
@@ -214,18 +295,6 @@ class Journal:
         One that was cut short has not ended: what is sent in its name, it will send again.
         """
         item = self.load(Received, turn.item) if turn.item else None
-        ended = Turn.copy_of(turn)
-        ended.key = ended_key(turn.id)
-        ended.ended = not (item and item.state in (State.QUEUED, State.WORKING))
-        ended.woken_by = None
-        self.store.close(Turn.FOLDER, ended.to_dict())
+        runs_again = item and item.state in (State.QUEUED, State.WORKING)
+        self.close(Turn.copy_of(turn, key=ended_key(turn.id), ended=not runs_again, woken_by=None))
         self.drop(turn)
-
-    def close(self, message: Sent | Received) -> None:
-        """Only what I sent keeps its whole text, since a lost result is posted again."""
-        stored = message.to_dict()
-        if isinstance(message, Received):
-            stored["text"] = message.text[:200]
-            stored.pop("woken_by", None)
-            stored.pop("updates", None)
-        self.store.close(message.FOLDER, stored)

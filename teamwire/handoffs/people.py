@@ -3,7 +3,6 @@
 import contextlib
 import re
 
-from teamwire.core.store import Record
 from teamwire.core.text import digest
 from teamwire.handoffs.inbox import Inbox, Verdict, ignored, woken
 from teamwire.protocol.addressing import Incoming
@@ -44,7 +43,7 @@ class People:
 
     def check(self, message: Incoming, queue_people: bool, following: Incoming | None) -> Verdict:
         """For a listed person's message."""
-        with self.inbox.locked():
+        with self.journal.locked():
             if fingerprint_of(message) in self.journal.seen():
                 return ignored("a repeat", self._item_of(message))
             if order := order_in(message):
@@ -138,7 +137,7 @@ class People:
         if queue_people:
             self.inbox.admit_person(Received.copy_of(item))
         self.inbox.renew_untracked_task(item.task)
-        return woken("a person", [item], item, self.inbox, self.queue)
+        return woken("a person", item, self.inbox, self.queue)
 
     def _admit_answer(self, answer: Received) -> Verdict:
         """A keeper starts its turn, as for any result, so the host must not deliver it too."""
@@ -146,7 +145,7 @@ class People:
             return ignored("a repeat", answer)
         if self.queue:
             return ignored("an answer, queued for its turn", answer)
-        return woken("a person's answer", [answer], answer, self.inbox, self.queue)
+        return woken("a person's answer", answer, self.inbox, self.queue)
 
     # --- What reaches nobody ---
 
@@ -163,10 +162,9 @@ class People:
     def _check_edit(self, message: Incoming) -> Verdict:
         """Left to itself, Hermes would run the order again."""
         if is_recent_edit_for_me(message, self.roster, self.journal.clock()):
-            with self.inbox.locked():
-                if (
-                    fingerprint_of(message) not in self.journal.seen()
-                ):  # the edit brought the mention
+            with self.journal.locked():
+                # If it is new to me, the edit brought the mention.
+                if fingerprint_of(message) not in self.journal.seen():
                     self.journal.remember(fingerprint_of(message))
                     return self._explained("an edit", message, EDITED)
         return ignored("an edit", self._item_of(message))
@@ -175,7 +173,7 @@ class People:
         """Only an admin can write in the group's name, and stopping is safe whoever asks."""
         reason = "from a group or channel, which may be anybody"
         told_mark = digest("anonymous", message.sender)
-        with self.inbox.locked():
+        with self.journal.locked():
             seen = self.journal.seen()
             if fingerprint_of(message) in seen:
                 return ignored("a repeat")
@@ -189,23 +187,27 @@ class People:
     def _explained(self, reason: str, message: Incoming, answer: str) -> Verdict:
         """A keeper answers it as it does a command: one agent for all."""
         task = task_begun_by(message)
-        command = TeamCommand(kind=Kind.COMMAND, task=task, channel=message.topic, text=answer)
-        return ignored(reason, command)
+        command = TeamCommand(task=task, channel=message.topic, text=answer)
+        return Verdict("ignore", reason, command=command)
 
     # --- Orders ---
 
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
-        verdict = self.obey(order.verb, self._item_of(message).to_dict(), order.subject)
+        said = self._item_of(message)
+        command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
+        command.channel = said.home
+        command.home_chat = said.home_chat
+        verdict = self.obey(command)
         self.journal.remember(fingerprint_of(message))
         return verdict
 
-    def obey(self, verb: str, about: Record, task: str = "") -> Verdict:
+    def obey(self, command: TeamCommand) -> Verdict:
         """Carry out pause, resume, or release, which frees one task and lifts no pause.
 
         A cancel is only recorded. One that names no task is left to the keeper, unless it is the
         operator's, which means all.
         """
-        command = TeamCommand.from_dict(about)
+        verb, task = command.verb, command.subject
         released = []
         if verb == "pause":
             self.inbox.pause()
@@ -217,11 +219,8 @@ class People:
             self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
             self.inbox.cancel_all(begun_before=int(command.id) / 1000)
-        command.kind = Kind.COMMAND
-        command.subject = task
-        command.verb = verb
         command.released = [item.id for item in released]
         if released and not self.queue:
             reason = f"resumed, releasing {len(released)} held"
-            return woken(reason, released, command, self.inbox, self.queue)
-        return ignored(f"a team command: {verb}", command)
+            return Verdict("wake", reason, self.inbox.hand_over(released), command=command)
+        return Verdict("ignore", f"a team command: {verb}", command=command)

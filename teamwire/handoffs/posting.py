@@ -59,12 +59,13 @@ def post_message(
     Its file comes from the store, unless it is given.
     """
     poster = poster_for(team)
+    journal = Journal(team.store)
     give_up_at = time.time() + patience
     if message.upload:
-        upload = (message.upload, team.store.upload_path(message.key).read_bytes())
+        upload = (message.upload, journal.upload_path(message).read_bytes())
     if message.is_for_person:
         _post_for_person(poster, message, upload, give_up_at)
-        _note_word_to_person(Journal(team.store), message)
+        _note_word_to_person(journal, message)
     else:
         _wait_if_asked(poster, message, give_up_at)
         message.message_ids = _post_parts(poster, message, upload, give_up_at)

@@ -19,11 +19,10 @@ from teamwire.core.errors import (
 from teamwire.core.files import write_whole
 from teamwire.core.processes import process_exists
 from teamwire.core.secrets import masked, secret_in
-from teamwire.core.store import Record, Store
-from teamwire.core.team import Team, local_team
+from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.handoffs.files import Attachments, Whole, fetch_whole, left_out_remark, saved_whole
-from teamwire.handoffs.journal import Journal, live_keeper
+from teamwire.handoffs.journal import Journal
 from teamwire.handoffs.posting import LONGEST_WAIT, post_message, take_slots
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.commands import cancel_note
@@ -59,6 +58,7 @@ from teamwire.protocol.records import (
     PERSON,
     Cancel,
     Consent,
+    Heartbeat,
     Kind,
     Latest,
     PutOff,
@@ -81,7 +81,7 @@ RERUN_SECONDS = 86400  # for which a command that is run again means the same me
 NOT_TEXT = "the text is not UTF-8. Save it as UTF-8, or send the file with --attach."
 
 
-def send(
+def send_message(
     team: Team,
     peer: str,
     text: str,
@@ -92,16 +92,15 @@ def send(
     attach: Sequence[str] = (),
     turn_id: str = "",
     dry_run: bool = False,
-    tell: Callable[[Record], None] = lambda message: None,
+    tell: Callable[[Sent], None] = lambda message: None,
     relays: bool = False,
-) -> Record:
+) -> Sent:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
     killed before it has told anybody can run again. `relays` is for `forward`.
     """
-    team = local_team(team)
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     peer = reachable_peer(team, peer)
@@ -136,22 +135,24 @@ def send(
     else:
         message = earlier or sender.compose(draft, intent, turn, request)
     sender.check_allowed(message, draft)
-    left_out = {"left_out": [masked(file, attached.known) for file in attached.left_out]}
+    left_out = [masked(file, attached.known) for file in attached.left_out]
     if dry_run:
-        tell(sender.rehearse(message).to_dict() | left_out)
-        return message.to_dict() | left_out
+        report = Sent.copy_of(sender.rehearse(message), left_out=left_out)
+        tell(report)
+        return report
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
         sender.put_off(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
-        tell(message.to_dict() | left_out)
-    return message.to_dict() | left_out
+        report = Sent.copy_of(message, left_out=left_out)
+        tell(report)
+    return report
 
 
-def describe(message: Record) -> str:
-    """One line for the agent on what `send` returned: what happened, and what to do next."""
-    summary = summary_of_send(Sent.from_dict(message))
-    return f"{summary} {left_out_remark(files)}" if (files := message.get("left_out")) else summary
+def describe(message: Sent) -> str:
+    """One line for the agent on what a send returned: what happened, and what to do next."""
+    summary = summary_of_send(message)
+    return f"{summary} {left_out_remark(message.left_out)}" if message.left_out else summary
 
 
 def make_draft(
@@ -231,9 +232,9 @@ def reachable_peer(team: Team, name: str) -> str:
     return peer
 
 
-def save_upload(store: Store, message: Sent, upload: Upload | None) -> None:
+def save_upload(journal: Journal, message: Sent, upload: Upload | None) -> None:
     if upload:
-        write_whole(store.upload_path(message.key), upload[1])
+        write_whole(journal.upload_path(message), upload[1])
 
 
 class Sender:
@@ -242,9 +243,9 @@ class Sender:
     def __init__(self, team: Team) -> None:
         self.team = team
         self.journal = Journal(team.store)
-        mark = live_keeper(team.store) or {}
-        self.has_keeper = bool(mark)
-        self.turns_are_marked = bool(mark.get("marks_turns"))
+        heartbeat = self.journal.live_keeper()
+        self.has_keeper = bool(heartbeat)
+        self.turns_are_marked = bool(heartbeat and heartbeat.marks_turns)
 
     def current_turn(self, turn_id: str, request_id: str) -> Turn:
         if turn_id == "new":
@@ -297,8 +298,8 @@ class Sender:
             if result.provisional and result.digest != draft.digest:
                 return self.as_recorded(as_addition(draft, request, turn))
             return result
-        from_peer = [item for item in self.journal.all(Received) if item.sender == draft.receiver]
-        ids = [item.id for item in from_peer if item.kind == Kind.REQUEST]
+        owed = self.journal.each(Received, sender=draft.receiver, kind=Kind.REQUEST)
+        ids = [item.id for item in owed]
         if ids:
             advice = f"Name one with --result ID: {', '.join(ids[:20])}."
         else:
@@ -347,7 +348,7 @@ class Sender:
             message.repeated = True
             message.answered = has_result
         else:
-            save_upload(self.team.store, message, upload)
+            save_upload(self.journal, message, upload)
             self._deliver(message)
 
     def as_recorded(self, message: Sent) -> Sent:
@@ -377,7 +378,7 @@ class Sender:
         except TeamError:
             if message.attempts == 1:
                 self.journal.drop(message)
-                self.team.store.upload_path(message.key).unlink(missing_ok=True)
+                self.journal.upload_path(message).unlink(missing_ok=True)
             raise
         with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
             self._record_post(message)
@@ -392,7 +393,7 @@ class Sender:
                 "Send anything else that you need, and end your turn."
             )
         if not consent.is_given:
-            self.team.store.upload_path(message.key).unlink(missing_ok=True)
+            self.journal.upload_path(message).unlink(missing_ok=True)
             raise Refused("the person wants this task kept private. Do it without teammates.")
 
     def _post(self, message: Sent) -> None:
@@ -432,7 +433,7 @@ class Sender:
     def _record_post(self, message: Sent) -> None:
         if message.kind != Kind.REQUEST:
             self.journal.close(message)
-        elif message.wants_result or self.team.store.exists("", "keeper"):
+        elif message.wants_result or self.journal.has(Heartbeat):
             self.journal.save(message)
         else:  # only a keeper would hear the receipt that closes it
             self.journal.apply(message, Event.FINISHED)
@@ -447,10 +448,9 @@ def forward(
     *,
     turn_id: str = "",
     dry_run: bool = False,
-    tell: Callable[[Record], None] = lambda message: None,
-) -> Record:
-    """As `send`. A teammate's request is relayed: a keeper passes its result straight back."""
-    team = local_team(team)
+    tell: Callable[[Sent], None] = lambda message: None,
+) -> Sent:
+    """A teammate's request is relayed: a keeper passes its result straight back."""
     sender = Sender(team)
     peer = peer_named(team, peer)
     turn = sender.current_turn(turn_id, "")
@@ -461,7 +461,7 @@ def forward(
     is_owed = served and served.sender == peer and not sender.journal.is_answered(served)
     intent = forwarding_intent(item, peer not in team.names, bool(is_owed))
     whole = _whole_of(team, item)
-    return send(
+    return send_message(
         team,
         peer,
         whole.text,
@@ -490,7 +490,7 @@ def _whole_of(team: Team, item: Received) -> Whole:
     if item.fetch_problem:
         raise ConfigError("that message's file never came. Ask its sender for it again.")
     if item.fetched or not item.files:
-        return saved_whole(team.store, item)
+        return saved_whole(team, item)
     try:
         return fetch_whole(team, item)
     except DownloadFailed as error:
@@ -500,9 +500,8 @@ def _whole_of(team: Team, item: Received) -> Whole:
 # --- An agent withdraws a request of its own ---
 
 
-def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Record:
+def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False) -> Sent:
     """Cancel my open request to a peer, and all that was asked for it. Returns the note."""
-    team = local_team(team)
     sender = Sender(team)
     request = _request_meant(sender, peer_named(team, peer), request_id)
     if asks_consent(request):
@@ -511,14 +510,14 @@ def withdraw(team: Team, peer: str, request_id: str = "", dry_run: bool = False)
     if request.is_for_person:
         word_as_withdrawn_question(note, request)
     if dry_run:
-        return sender.rehearse(note).to_dict()
+        return sender.rehearse(note)
     sender.journal.cancel(Cancel(key=request.key, by="asker"))
     note = sender.as_recorded(note)
     if not request.needs_consent:  # else the group has never heard of it
         sender.post_once(note, None)
     if not sender.has_keeper:  # which would wait for the peer's word that it has stopped
         sender.journal.apply(request, Event.CANCELLED)
-    return note.to_dict()
+    return note
 
 
 def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
@@ -529,7 +528,7 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
     # An order that wants no answer is closed once it has arrived, and may still be at work.
     if named and (journal.cancel_of(named) or not journal.is_answered(named)):
         return named
-    still_open = journal.awaited(peer)
+    still_open = journal.awaited(receiver=peer)
     if len(still_open) == 1 and not request_id:
         return still_open[0]
     if named:

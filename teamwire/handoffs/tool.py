@@ -5,9 +5,10 @@ import re
 from typing import NamedTuple
 
 from teamwire.core.errors import NotDelivered, TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
-from teamwire.handoffs.sender import describe, forward, send, withdraw
+from teamwire.handoffs.sender import describe, forward, send_message, withdraw
+from teamwire.protocol.records import Sent
 from teamwire.protocol.wording import explain
 
 
@@ -43,7 +44,7 @@ TOOL = tool_with()
 
 class Outcome(NamedTuple):
     summary: str  # for the model: what happened, and what to do next
-    message: Record | None = None  # the record of what was sent
+    message: Sent | None = None
 
     @property
     def ok(self) -> bool:
@@ -51,7 +52,7 @@ class Outcome(NamedTuple):
 
 
 def call_tool(team: Team, arguments: Record, turn_id: str) -> Outcome:
-    """Run one call. `turn_id` is as for `send`: "new" is no turn, and "" the current one."""
+    """Run one call. For `turn_id`, "new" is no turn, and "" the current one."""
     try:
         message = _send(team, arguments, turn_id)
     except (TeamError, OSError) as error:
@@ -74,7 +75,7 @@ def paths_to_attach(arguments: Record) -> list[str]:
     return [str(path) for path in (attach if isinstance(attach, list) else [attach])]
 
 
-def _send(team: Team, arguments: Record, turn_id: str) -> Record:
+def _send(team: Team, arguments: Record, turn_id: str) -> Sent:
     """Models spell arguments loosely, so what can be understood is."""
     peer = str(arguments.get("peer") or "")
     request_id = str(arguments.get("id") or "")
@@ -85,7 +86,7 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
     text = str(arguments.get("text") or "")
     if kind == "forward":
         return _forward(team, peer, text, paths, turn_id)
-    return send(
+    return send_message(
         team,
         peer,
         text,
@@ -97,13 +98,13 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Record:
     )
 
 
-def _forward(team: Team, peer: str, text: str, paths: list[str], turn_id: str) -> Record:
+def _forward(team: Team, peer: str, text: str, paths: list[str], turn_id: str) -> Sent:
     """What the model adds goes first, as a note, so that the peer's turn is given both."""
     if text.strip() or paths:
         rehearsed = forward(team, peer, turn_id=turn_id, dry_run=True)
-        if paths or text.strip() not in rehearsed["text"]:
+        if paths or text.strip() not in rehearsed.text:
             with contextlib.suppress(NotDelivered):  # it is saved, and the forward must follow it
-                send(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
+                send_message(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
     return forward(team, peer, turn_id=turn_id)
 
 

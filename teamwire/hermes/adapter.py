@@ -11,19 +11,18 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from teamwire.core.records import Keyed, Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.text import digest
 from teamwire.handoffs.posting import take_slots
 from teamwire.hermes import events
-from teamwire.hermes.background import IsCancelled
 from teamwire.hermes.gate import Gate
 from teamwire.hermes.marking import start_marking
 from teamwire.hermes.member import Member
 from teamwire.hermes.output import for_chat, keep_secrets_out
 from teamwire.hermes.run import Delivery, Run, current_run
-from teamwire.keeper.host import Conversation
-from teamwire.protocol.records import Kind, Received
+from teamwire.keeper.host import Conversation, Host, IsCancelled
+from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.wording import lost_file_remark
 
 log = logging.getLogger("teamwire")
@@ -38,10 +37,18 @@ BEGINNING_SECONDS = 10  # of idleness, after which an event that Hermes took is 
 PROCESS_NOTICE = "[Background process "  # Hermes 0.19 posts one for a process that was killed
 
 
-class AdapterHost:
+class LastTurn(Keyed):
+    """Release 0.2 kept a person's turn here, by conversation, for Hermes to resume."""
+
+    FOLDER = "last-turns"
+
+    turn: Record = {}
+    stopped: bool = False
+
+
+class AdapterHost(Host):
     """A keeper's host, in whichever adapter now serves the agent."""
 
-    gate = ""  # as the keeper's mark names it
     runs_a_model = True
     runs_side_by_side = True
     reads_updates = True
@@ -51,7 +58,6 @@ class AdapterHost:
         self.team = member.team
         self.adapter: Any = None
         self.marks_turns = start_marking()
-        self.lacks: dict[str, str] = {}  # what is lost, by each private name that Hermes has not
 
     def attach(self, gate: Gate) -> None:
         """Use this gate's adapter from now on."""
@@ -84,20 +90,19 @@ class AdapterHost:
         session = source.to_dict()
         return Conversation(self._name_of(self._source(session)), session)
 
-    def conversation_for(self, item: Record) -> Conversation:
-        message = Received.from_dict(item)
-        asked_in = message.session
-        if asked_in and message.kind in (Kind.PERSON, Kind.REPORT):
+    def conversation_for(self, item: Received) -> Conversation:
+        asked_in = item.session
+        if asked_in and item.kind in (Kind.PERSON, Kind.REPORT):
             return self.conversation_of(self._source(asked_in))
-        if message.kind == Kind.PERSON:
-            private = {"chat_id": message.home_chat, "chat_type": "dm"}
-            place = private if message.home_chat else self._place_of(message)
-            return self.conversation_of(self._source(place | {"user_id": message.person}))
-        name = message.sender  # who may have left the team since
+        if item.kind == Kind.PERSON:
+            private = {"chat_id": item.home_chat, "chat_type": "dm"}
+            place = private if item.home_chat else self._place_of(item)
+            return self.conversation_of(self._source(place | {"user_id": item.person}))
+        name = item.sender  # who may have left the team since
         user_id = self.team.bot_id(name) if name in self.team.names else name
         sender = {"user_id": user_id, "user_name": name, "is_bot": True}
         as_teammate = self.conversation_of(
-            self._source((asked_in or self._place_of(message)) | sender)
+            self._source((asked_in or self._place_of(item)) | sender)
         )
         if not asked_in:
             return as_teammate
@@ -142,8 +147,8 @@ class AdapterHost:
 
     # --- Starting a turn ---
 
-    def start(self, turn: Record, item: Record, text: str) -> None:
-        delivering = self._deliver(Delivery(turn, Received.from_dict(item)), text)
+    def start(self, turn: Turn, item: Received, text: str) -> None:
+        delivering = self._deliver(Delivery(turn, item), text)
         self._profile.copy().run(asyncio.run_coroutine_threadsafe, delivering, self._loop)
 
     async def _hand_over(self, event: Any, name: str) -> None:
@@ -174,7 +179,7 @@ class AdapterHost:
             except Exception as error:  # it may have been deleted, and the journal has its words
                 log.warning("Hermes could not read a person's message: %s", redact(repr(error)))
                 briefing += lost_file_remark("Hermes could not read it") if item.files else ""
-        return events.plain_event(briefing, self._source(delivery.turn["session"]))
+        return events.plain_event(briefing, self._source(delivery.turn.session or {}))
 
     async def _persons_event(self, delivery: Delivery, preface: str) -> Any:
         from gateway.platforms.base import coerce_plaintext_gateway_command
@@ -191,7 +196,7 @@ class AdapterHost:
         return event
 
     async def _see_it_begin(self, delivery: Delivery, event: Any) -> None:
-        name = delivery.turn["conversation"]
+        name = delivery.turn.conversation
         while self._takes_turns() and self._is_busy(name):
             await asyncio.sleep(POLL_SECONDS)
         if not self._takes_turns():
@@ -305,17 +310,14 @@ class AdapterHost:
         return self._was_cut_by_upgrade(self.conversation_of(event.source))
 
     def _was_cut_by_upgrade(self, conversation: Conversation) -> bool:
-        """Hermes resumes a turn with an empty event. The keeper repeats its own turns itself.
-
-        Release 0.2 kept a person's turn in `last-turns/` instead, for Hermes to resume.
-        """
-        last = self.team.store.load("last-turns", digest(conversation.name))
+        """Hermes resumes a turn with an empty event. The keeper repeats its own turns itself."""
+        journal = self.member.keeper.journal
+        last = journal.load(LastTurn, digest(conversation.name))
         if not last:
             return False
-        self.team.store.drop("last-turns", last["key"])
-        return not (
-            last["stopped"] or last["turn"]["item"] or self.member.is_cancelled(last["turn"])
-        )
+        journal.drop(last)
+        turn = Turn.from_dict(last.turn)
+        return not (last.stopped or turn.item or self.member.is_cancelled(turn))
 
     def _for_chat(self, text: str) -> str:
         is_notice = text.startswith(PROCESS_NOTICE)

@@ -4,7 +4,6 @@ import re
 import threading
 from typing import Any, NamedTuple
 
-from teamwire.core.store import Record
 from teamwire.core.team import without_tokens
 from teamwire.hermes.events import words_of
 from teamwire.keeper.keeper import Keeper
@@ -17,7 +16,7 @@ CHOICES = {"approve": "once", "deny": "deny"}  # by command
 
 
 class Wait(NamedTuple):
-    turn: Record
+    turn: Turn
     session_key: str
 
 
@@ -30,7 +29,7 @@ class Approvals:
 
     def begin(self, wait: Wait, reason: str) -> None:
         """The command is left to Hermes's prompt, which masks the secrets in it."""
-        turn = Turn.from_dict(wait.turn)
+        turn = wait.turn
         if is_own_turn(wait.turn) and not turn.person:
             return  # a user whom only Hermes allows answers for their own turn
         with self._lock:
@@ -50,13 +49,11 @@ class Approvals:
     def waits_in(self, message: Incoming) -> bool:
         place = (message.chat, "" if message.private else message.topic)
         turns = [wait.turn for wait in self._waits.copy()]
-        return place in [
-            ((turn["session"] or {}).get("chat_id"), turn["channel"]) for turn in turns
-        ]
+        return place in [((turn.session or {}).get("chat_id"), turn.channel) for turn in turns]
 
     def may_press(self, user_id: str, chat_id: str) -> bool:
         """Whether this user's press of an approval's button may reach Hermes."""
-        chats = [(wait.turn["session"] or {}).get("chat_id") for wait in self._waits.copy()]
+        chats = [(wait.turn.session or {}).get("chat_id") for wait in self._waits.copy()]
         return user_id in self._people or chat_id not in chats
 
     def take_answer(self, event: Any) -> bool:
@@ -74,25 +71,24 @@ class Approvals:
 
         return bool(resolve_gateway_approval(waits[0].session_key, choice))
 
-    def _holds_up(self, turn: Record) -> bool:
-        return any(wait.turn["id"] == turn["id"] for wait in self._waits)
+    def _holds_up(self, turn: Turn) -> bool:
+        return any(wait.turn.id == turn.id for wait in self._waits)
 
 
-def is_own_turn(turn: Record) -> bool:
+def is_own_turn(turn: Turn) -> bool:
     """Whether it works for a person or a scheduled job, and no teammate woke it."""
-    known = Turn.from_dict(turn)
-    return known.woken_by_kind in ("", Kind.PERSON, Kind.REPORT) and not known.serves
+    return turn.woken_by_kind in ("", Kind.PERSON, Kind.REPORT) and not turn.serves
 
 
-def is_same_place(turn: Record, source: Any) -> bool:
+def is_same_place(turn: Turn, source: Any) -> bool:
     """By chat and topic, since Hermes may keep a session there for each user."""
-    session = turn.get("session") or {}
+    session = turn.session or {}
     return (session.get("chat_id"), session.get("thread_id")) == (source.chat_id, source.thread_id)
 
 
-def _shares_session(turn: Record, source: Any) -> bool:
+def _shares_session(turn: Turn, source: Any) -> bool:
     """Outside a thread, Hermes has a session for each user, and looks only in the speaker's."""
-    return bool(source.thread_id) or str(turn["session"].get("user_id")) == str(source.user_id)
+    return bool(source.thread_id) or str((turn.session or {}).get("user_id")) == str(source.user_id)
 
 
 # What a person says to Hermes itself, which must not wait for a turn: commands and approvals.
@@ -125,7 +121,7 @@ class Commands:
     def __init__(self, keeper: Keeper, approvals: Approvals) -> None:
         self._keeper = keeper
         self._approvals = approvals
-        self._journal = keeper.guard.journal
+        self._journal = keeper.journal
 
     def command_in(self, message: Incoming, gateway: Any) -> str:
         """The command that this message is, or that it means while an approval waits there."""
@@ -155,14 +151,13 @@ class Commands:
         # Outside a thread, Hermes has a session for each person.
         others = set() if source.thread_id else {*self._keeper.team.people()} - {source.user_id}
         stopped = [
-            turn.to_dict()
+            turn
             for turn in self._journal.all(Turn)
-            if is_same_place(turn.to_dict(), source)
-            and (turn.session or {}).get("user_id") not in others
+            if is_same_place(turn, source) and (turn.session or {}).get("user_id") not in others
         ]
         if not stopped and event.get_command() == "stop":
             first = self._waiting_there(event, others)[:1]
-            stopped = [{"item": item.key, "serves": served_by(item)} for item in first]
+            stopped = [Turn(item=item.key, serves=served_by(item)) for item in first]
         for turn in stopped:
             self._keeper.note_stop(turn)
 
@@ -171,9 +166,8 @@ class Commands:
         source = event.source
         there = [
             item
-            for item in self._journal.all(Received)
-            if item.state == State.QUEUED
-            and (item.channel or item.home_chat) == (source.thread_id or source.chat_id)
+            for item in self._journal.each(Received, state=State.QUEUED)
+            if (item.channel or item.home_chat) == (source.thread_id or source.chat_id)
             and not (item.kind == Kind.PERSON and item.person in others)
         ]
         said = (item for item in there if item.kind == Kind.PERSON)

@@ -4,13 +4,16 @@ import inspect
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from teamwire.core.store import Record, Store
+from teamwire.core.records import Keyed, Record
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.host import IsCancelled
+from teamwire.protocol.records import Turn
 
 # By tool: how its result names what it left running. Hermes repeats that name in the message that
 # reports the end.
@@ -20,13 +23,21 @@ WORK_IDS = {
 }
 SUBAGENT_STATES_BEFORE_THE_END = ("running", "stalling", "finalizing")
 MOST_KEPT = 1000
-FOLDER = "background"  # a process can outlive the gateway, and Hermes then still reports it
+
+
+class Begun(Keyed):
+    """Work by its id. A process can outlive the gateway, and Hermes then still reports it."""
+
+    FOLDER = "background"
+
+    turn: Record = {}
+    subagent: bool = False
 
 
 @dataclass
 class Work:
     id: str
-    begun_by: Record
+    begun_by: Turn
     is_subagent: bool
     was_reported: bool = False
     was_cancelled: bool = False
@@ -40,23 +51,25 @@ class Work:
 
 
 class BackgroundWork:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         # Read through a copy, since another thread may be adding to it.
         self._work: deque[Work] = deque(maxlen=MOST_KEPT)
-        for earlier in sorted(store.all(FOLDER), key=lambda record: record["turn"]["at"]):
+        for earlier in sorted(journal.all(Begun), key=lambda begun: begun.turn.get("at", 0)):
             # No subagent outlives its gateway, so none is waited for.
-            work = Work(earlier["key"], earlier["turn"], earlier["subagent"], was_reported=True)
+            work = Work(
+                earlier.key, Turn.from_dict(earlier.turn), earlier.subagent, was_reported=True
+            )
             self._work.append(work)
 
-    def note(self, turn: Record, tool: str, result: str) -> None:
+    def note(self, turn: Turn, tool: str, result: str) -> None:
         if tool in WORK_IDS:
             for work_id in WORK_IDS[tool].findall(result):
                 is_subagent = tool == "delegate_task"
                 self._work.append(Work(work_id, turn, is_subagent))
-                self._store.save(FOLDER, {"key": work_id, "turn": turn, "subagent": is_subagent})
+                self._journal.save(Begun(key=work_id, turn=turn.to_dict(), subagent=is_subagent))
 
-    def begun_by(self, report: str) -> Record | None:
+    def begun_by(self, report: str) -> Turn | None:
         """The turn whose work this reports on. One report may cover several."""
         named = sorted(self._named_in(report), key=lambda work: work.was_cancelled)
         return named[0].begun_by if named else None
@@ -69,7 +82,7 @@ class BackgroundWork:
     def _named_in(self, report: str) -> list[Work]:
         return [work for work in self._work.copy() if work.id in report]
 
-    def stop(self, is_cancelled: Callable[[Record], bool]) -> None:
+    def stop(self, is_cancelled: IsCancelled) -> None:
         """Kill the processes of cancelled turns. A subagent is interrupted, as any agent is."""
         for work in self._work.copy():
             if not work.was_cancelled and is_cancelled(work.begun_by):
@@ -81,12 +94,12 @@ class BackgroundWork:
         named = self._named_in(report)
         return bool(named) and all(work.was_cancelled for work in named)
 
-    def holds_up(self, turn: Record) -> bool:
+    def holds_up(self, turn: Turn) -> bool:
         """Whether a subagent has yet to report for this turn's request.
 
         A process may never end, so none is waited for.
         """
-        return any(work.is_subagent and not work.was_reported for work in self._for(turn["serves"]))
+        return any(work.is_subagent and not work.was_reported for work in self._for(turn.serves))
 
     def runs_for(self, request_key: str) -> bool:
         return any(work.runs() for work in self._for(request_key))
@@ -94,7 +107,7 @@ class BackgroundWork:
     def _for(self, request_key: str) -> list[Work]:
         if not request_key:
             return []
-        return [work for work in self._work.copy() if work.begun_by["serves"] == request_key]
+        return [work for work in self._work.copy() if work.begun_by.serves == request_key]
 
 
 def _subagent_runs(work_id: str) -> bool:
@@ -121,14 +134,12 @@ def _process_runs(work_id: str) -> bool:
 #
 # Hermes's own /stop would not do, since it discards the messages that are queued behind the turn.
 
-IsCancelled = Callable[[Record], bool]
-
 
 @dataclass(eq=False)
 class Step:
     """A model call or a tool call that is under way."""
 
-    turn: Record
+    turn: Turn
     agent: Any
     was_interrupted: bool = False
 
@@ -148,7 +159,7 @@ class Interrupts:
         self._lock = threading.Lock()
 
     @contextmanager
-    def step(self, turn: Record, hermes_id: str) -> Iterator[None]:
+    def step(self, turn: Turn, hermes_id: str) -> Iterator[None]:
         step = Step(turn, self._agent_of(hermes_id))
         with self._lock:
             self._steps.append(step)

@@ -11,8 +11,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.hermes.approvals import is_hermes_command
 from teamwire.hermes.gate import Gate, attempt

@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.hermes.patches import patch
 from teamwire.protocol.addressing import GOES_ON
 from teamwire.protocol.people import WORD_JOINER

@@ -9,8 +9,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 
 # `admit` is for a command, and also overrules Hermes's own filter of topics.

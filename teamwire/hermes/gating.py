@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.handoffs.inbox import Verdict
 from teamwire.hermes import patches
 from teamwire.hermes.adapter import AdapterHost
@@ -25,6 +25,7 @@ from teamwire.hermes.profiles import pause_file
 from teamwire.hermes.telegram_gate import TelegramGate
 from teamwire.keeper.jobs import Jobs
 from teamwire.keeper.keeper import Keeper
+from teamwire.protocol.records import Turn
 
 log = logging.getLogger("teamwire")
 
@@ -50,7 +51,7 @@ class GatedMember(Member):
             self.keeper = Keeper(self.team.path, self.host)
             self.approvals = Approvals(self.keeper)
             self.commands = Commands(self.keeper, self.approvals)
-            self.jobs = Jobs(self.team.store)
+            self.jobs = Jobs(self.keeper.journal)
         may_press = self.approvals.may_press
         make_gate = GATES[self.team.platform]
         gate = make_gate(self.team, adapter, client, self.rule_on, may_press, self.backlog)
@@ -83,10 +84,10 @@ class GatedMember(Member):
 
     def _receive(self, raw: Record) -> Ruling:
         self._follow_hermes_pause()
-        message = self.keeper.guard.reader.read(raw)
+        message = self.keeper.guard.read(raw)
         gateway = self.host.adapter.gateway_runner
         command = self.commands.command_in(message, gateway) if message else ""
-        verdict = self.keeper.receive(raw, queue_people=not command)
+        verdict = self.keeper.receive(message, queue_people=not command)
         return Ruling(decision_for(verdict, bool(command)), command)
 
     # --- The keeper ---
@@ -112,7 +113,7 @@ class GatedMember(Member):
         if is_wanted and not self._keeper_runs:
             self.keeper.start()
             self._keeper_runs = True
-        elif not is_wanted and self._keeper_runs and not self.keeper.store.all("turns"):
+        elif not is_wanted and self._keeper_runs and not self.keeper.journal.all(Turn):
             self.keeper.stop()
             self._keeper_runs = False
 
@@ -125,7 +126,8 @@ def decision_for(verdict: Verdict, is_command: bool) -> Decision:
     """What is the team's business reaches Hermes only through the keeper, commands aside."""
     if verdict.speaker == "person" and verdict.action == "wake" and is_command:
         return "admit"
-    return "drop" if verdict.speaker in ("teammate", "bot", "me") or verdict.about else "pass"
+    is_ours = verdict.speaker in ("teammate", "bot", "me") or verdict.item or verdict.command
+    return "drop" if is_ours else "pass"
 
 
 _members: dict[Path, GatedMember] = {}  # by home, since one gateway may serve several profiles

@@ -12,8 +12,8 @@ from typing import Any
 
 from teamwire.core.errors import TeamError
 from teamwire.core.files import BLOCK
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.team import Team, bot_of, without_tokens
 from teamwire.core.text import random_id
 from teamwire.hermes import pacer
@@ -29,7 +29,7 @@ from teamwire.hermes.tool import NO_MODEL, TOOL, answer_without_call, send_tool,
 from teamwire.keeper.host import Conversation
 from teamwire.keeper.jobs import leave_turn
 from teamwire.platforms.interface import MENU, without_mentions
-from teamwire.protocol.records import PERSON, Kind, Received, key_of
+from teamwire.protocol.records import PERSON, Kind, Received, Turn, key_of
 
 log = logging.getLogger("teamwire")
 
@@ -168,7 +168,7 @@ def turn_began(
     return None
 
 
-def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
+def begin_chat_turn(run: Run, user_message: object) -> tuple[Turn, str]:
     """The turn, and what its model should be told beside the message."""
     member = run.member
     if run.model_started:
@@ -191,7 +191,7 @@ def begin_chat_turn(run: Run, user_message: object) -> tuple[Record, str]:
     return adopt_turn(run, event, str(user_message))
 
 
-def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Record, str]:
+def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Turn, str]:
     """One that Hermes began itself: after a command such as /retry, or for a user of its own."""
     team = run.member.team
     conversation = run.conversation_of(event.source) if event else run.conversation
@@ -212,7 +212,7 @@ def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Record, str]:
         said.person = session["user_id"]
         said.owns_task = True
     start = run.member.keeper.adopt_turn(said, conversation)
-    run.turn = start.turn.to_dict()
+    run.turn = start.turn
     return run.turn, start.briefing.removesuffix(said.text)
 
 

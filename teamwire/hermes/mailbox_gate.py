@@ -7,8 +7,9 @@ from datetime import datetime
 from pathlib import Path
 
 from teamwire.core.errors import TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Keyed, Record
 from teamwire.core.team import Team
+from teamwire.handoffs.journal import Journal
 from teamwire.mailbox.box import Mailbox
 from teamwire.mailbox.letters import Letter
 from teamwire.mailbox.watcher import Watcher
@@ -16,9 +17,15 @@ from teamwire.mailbox.words import failure_words, headline
 
 JOB_ID = "7ea3b0c5a11e"  # Hermes expects 12 hex digits
 JOBS_FILE = "cron/jobs.json"
-LAST_RUN = "mailbox-run"
 LETTERS_PER_TURN = 10
 LONGEST_SHOWN = 8000
+
+
+class LastRun(Keyed):
+    key: str = "mailbox-run"
+    at: float = 0
+    letters: list[str] = []  # their paths
+    problems: list[str] = []
 
 
 def main(scripts: Path) -> None:
@@ -27,8 +34,7 @@ def main(scripts: Path) -> None:
     try:
         team = Team(scripts / "agents.env")
         problems = hand_over(team, scripts, handed)
-        run = {"key": LAST_RUN, "at": time.time(), "letters": list(handed), "problems": problems}
-        team.store.save("", run)
+        Journal(team.store).save(LastRun(at=time.time(), letters=list(handed), problems=problems))
     except Exception as error:
         print(f"The mailbox's gate failed: {type(error).__name__}")
     print(*handed.values(), json.dumps({"wakeAgent": bool(handed)}), sep="\n\n")
@@ -39,11 +45,12 @@ def hand_over(team: Team, scripts: Path, handed: dict[str, str]) -> list[str]:
     try:
         box = Mailbox(env=team.path)
         watcher = Watcher(box, "cron")
-        last_run = team.store.load("", LAST_RUN)
-        if last_run and last_run["letters"] and went_well(scripts.parent, last_run):
-            for path in last_run["letters"]:
+        journal = Journal(team.store)
+        last_run = journal.load(LastRun)
+        if last_run and last_run.letters and went_well(scripts.parent, last_run):
+            for path in last_run.letters:
                 watcher.settle(path)
-        if team.store.path("", "paused").exists():
+        if journal.paused():
             return []
         box.join()
         for letter in watcher.due():
@@ -57,14 +64,14 @@ def hand_over(team: Team, scripts: Path, handed: dict[str, str]) -> list[str]:
         return [failure_words(error)]
 
 
-def went_well(home: Path, run: Record) -> bool:
+def went_well(home: Path, run: LastRun) -> bool:
     """Hermes notes a run when it ends, so one that a crash cut short leaves an older time."""
     jobs = json.loads((home / JOBS_FILE).read_bytes())["jobs"]
     job: Record = next((job for job in jobs if job.get("id") == JOB_ID), {})
     if job.get("last_status") != "ok":
         return False
     ended_at = datetime.fromisoformat(job["last_run_at"]).timestamp()
-    return bool(ended_at >= run["at"])
+    return ended_at >= run.at
 
 
 def shown(letter: Letter, attempt: int, scripts: Path) -> str:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from teamwire.core.store import Record
 from teamwire.hermes.member import Member
+from teamwire.protocol.records import Turn
 from teamwire.protocol.turns import TURN_VARIABLE
 
 # Which turn a tool call comes from, also when a subagent makes it after that turn has ended.
@@ -23,7 +23,7 @@ MOST_KEPT = 1000  # Hermes does not report every end, so the oldest are forgotte
 @dataclass
 class Caller:
     member: Member
-    turn: Record
+    turn: Turn
     last_words: str = ""  # of its own model's latest answer, even one that calls a tool
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from teamwire.core.store import Record
 from teamwire.core.team import Team
+from teamwire.handoffs.journal import Journal
 from teamwire.hermes.approvals import Approvals, Commands
 from teamwire.hermes.background import BackgroundWork, Interrupts
 from teamwire.hermes.gate import Backlog
@@ -25,7 +25,7 @@ class Member:
         self.team = Team(env_file)
         teammates = (name for name in self.team.names if name != self.team.me)
         self.teammate_ids = {self.team.bot_id(name) for name in teammates}
-        self.background = BackgroundWork(self.team.store)
+        self.background = BackgroundWork(Journal(self.team.store))
         self.backlog = Backlog()
         self.interrupts = Interrupts(self.is_cancelled)
         self.has_hooks = True  # not between the plugin's unloading and its next load
@@ -35,7 +35,7 @@ class Member:
         """True if this tells of work that one of my turns left in the background."""
         self.background.stop(self.is_cancelled)
         turn = self.background.begun_by(text)
-        if not (turn and turn.get("session")):
+        if not (turn and turn.session):
             return False
         if not self.is_cancelled(turn):
             self.keeper.admit_report(turn, text)
@@ -44,5 +44,5 @@ class Member:
     def may_start_turns(self) -> bool:
         return self.has_hooks and self.backlog.is_read and not pause_file(self.home)
 
-    def is_cancelled(self, turn: Record) -> bool:
-        return self.keeper.guard.journal.cancel_of(Turn.from_dict(turn)) is not None
+    def is_cancelled(self, turn: Turn) -> bool:
+        return self.keeper.journal.cancel_of(turn) is not None

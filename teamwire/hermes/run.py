@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from teamwire.core.store import Record
 from teamwire.hermes.member import Member
 from teamwire.hermes.output import for_keeper, split_media, without_token
 from teamwire.keeper.host import Conversation
-from teamwire.protocol.records import Kind, Received
+from teamwire.protocol.records import Kind, Received, Turn
 
 # What stands in for the answer when the model said nothing: after 0.19, and in it.
 NO_ANSWER = "(empty)"
@@ -26,7 +25,7 @@ GOOD_ENDINGS = ("text_response", "fallback_prior_turn_content", "partial_stream_
 class Delivery:
     """One of the keeper's turns, on the event that is to begin it, as `event.teamwire`."""
 
-    turn: Record
+    turn: Turn
     item: Received
     preface: str = ""  # what its model must be told, if the event's text does not hold that
     is_claimed: bool = False  # a run has it
@@ -44,7 +43,7 @@ class Run:
     unloads: int  # how often the plugin had been unloaded when it began
     event: Any  # the one that Hermes took up last, until its turn begins
     task: object = field(default_factory=asyncio.current_task)
-    turn: Record | None = None
+    turn: Turn | None = None
     delivery: Delivery | None = None  # of that turn, if it is the keeper's
     model_started: bool = False
     answer: str = ""
@@ -122,7 +121,7 @@ class Run:
             is_final = delivery.item.kind == Kind.PERSON
             words = f"I could not do that: {words or SAID_NOTHING}" if is_final else ""
         self.release_backup(was_posted=False)
-        if words and not delivery.turn["serves"]:
+        if words and not delivery.turn.serves:
             self.backup = self.member.keeper.back_up_answer(delivery.turn, words, attach)
             self.has_failed = failed
 
@@ -130,4 +129,4 @@ class Run:
 # Hermes copies the context into the thread that runs a turn, so hooks find their run.
 current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
 # The turns of cron jobs, which pass no adapter and so have no run, by Hermes's session id.
-scheduled_turns: dict[str, Record] = {}
+scheduled_turns: dict[str, Turn] = {}

@@ -7,7 +7,7 @@ import functools
 from collections import deque
 from typing import Any
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.hermes.events import replayed
 from teamwire.hermes.gate import Gate, Ruling
 from teamwire.platforms.telegram.read import content_of

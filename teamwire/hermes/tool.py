@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.handoffs.tool import call_tool, is_set, refusal, tool_with
 from teamwire.hermes.approvals import is_own_turn
 from teamwire.hermes.gating import member_of
@@ -32,11 +32,11 @@ def _call_as_this_turn(arguments: Record) -> Record:
     member = caller.member if caller else member_of()
     if not member:
         raise ConfigError("this profile is in no team. Run `setup_team.py apply`.")
-    outcome = call_tool(member.team, arguments, caller.turn["id"] if caller else "new")
+    outcome = call_tool(member.team, arguments, caller.turn.id if caller else "new")
     result = {"ok": outcome.ok, "summary": outcome.summary}
     if not (caller and outcome.message and is_set(arguments, "end_turn")):
         return result
-    if reason := _reason_to_go_on(caller, Sent.from_dict(outcome.message)):
+    if reason := _reason_to_go_on(caller, outcome.message):
         return result | {"summary": f"{outcome.summary} {reason}".rstrip()}
     return result | {"end_turn": True}  # which end_turn.py finds in the next request
 
@@ -45,7 +45,7 @@ def _reason_to_go_on(caller: Caller, message: Sent) -> str:
     """A turn that ends in silence must leave nobody waiting in vain."""
     member = caller.member
     turn = caller.turn
-    if member.keeper.owes_result(turn) and not member.background.runs_for(turn["serves"]):
+    if member.keeper.owes_result(turn) and not member.background.runs_for(turn.serves):
         return RESULT_IS_OWED
     is_shown = message.is_for_person or message.kind == Kind.REQUEST  # a handoff gets a card
     return PERSON_IS_OWED if is_own_turn(turn) and not is_shown else ""

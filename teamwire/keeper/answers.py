@@ -165,5 +165,5 @@ class Answers:
         message.retry_at = 0
         if message.kind == Kind.RESULT:
             self.journal.with_usage(message)
-        save_upload(self.team.store, message, upload)
+        save_upload(self.journal, message, upload)
         self.journal.save(message)

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable
 
-from teamwire.handoffs.guard import Guard
 from teamwire.keeper.answers import Answers
 from teamwire.keeper.host import Host
+from teamwire.keeper.index import Agenda, IndexedJournal
 from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.commands import cancel_note, covering
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.people import word_as_withdrawn_question
-from teamwire.protocol.records import Cancel, Kind, OutboxPost, Received, Sent, State, Turn, key_of
+from teamwire.protocol.records import Cancel, Kind, OutboxPost, Received, Sent, State, key_of
 from teamwire.protocol.retries import MOST_REPEATS, Schedule, result_again
 from teamwire.protocol.wording import cancelled_result, cancelled_warning
 
@@ -20,15 +20,16 @@ SECONDS_TO_HEAR_IT = 5  # a peer that saw the person's command answers without b
 class Cancels:
     def __init__(
         self,
-        guard: Guard,
+        journal: IndexedJournal,
         answers: Answers,
         schedule: Schedule,
         host: Host,
         warn: Callable[[str, str], None],
     ) -> None:
-        self.me = guard.me
-        self.journal = guard.journal
-        self.inbox = guard.inbox
+        self.me = answers.team.me
+        self.journal = journal
+        self._received = Agenda(journal, Received)
+        self._sent = Agenda(journal, Sent)
         self.answers = answers
         self.schedule = schedule
         self.host = host
@@ -36,18 +37,19 @@ class Cancels:
 
     def carry_out(self, alarm: Alarm) -> None:
         cancelled = self.journal.cancelled()
-        if not cancelled:
-            return
-        if stop := getattr(self.host, "stop_cancelled", None):
-            stop(lambda turn: bool(covering(cancelled, Turn.from_dict(turn))))
-        with self.inbox.locked():
-            for item in self.journal.all(Received):
+        if cancelled:
+            self.host.stop_cancelled(lambda turn: bool(covering(cancelled, turn)))
+        with self.journal.locked():
+            for item in self._received.due(alarm, cancelled):
                 if item.state != State.WORKING and (cancel := self._cancel(cancelled, item)):
                     self._drop(item, cancel)
+                self._received.postpone(item)
             told: set[tuple[str, str]] = set()  # one note tells a peer of a whole task
-            for sent in self.journal.all(Sent):
+            for sent in self._sent.due(alarm, cancelled):
                 if sent.kind == Kind.REQUEST and (cancel := self._cancel(cancelled, sent)):
                     self._withdraw(sent, cancel, told, alarm)
+                else:
+                    self._sent.postpone(sent)
 
     def on_note(self, note: Received) -> None:
         """Its sender repeats it until the request has a result, even one that never arrived."""
@@ -55,7 +57,7 @@ class Cancels:
         request = Received(key=key, id=note.cancels, sender=note.sender, receiver=self.me)
         request.task = note.task
         request.channel = note.channel
-        with self.inbox.locked():
+        with self.journal.locked():
             result = self.journal.find(Sent, request.result_key)
             known = self.journal.find(Received, key)
             will_be_answered = known and known.wants_result and known.state != State.DONE

@@ -11,7 +11,7 @@ from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
-from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.keeper.rounds import Alarm, Rest, pause_after
 from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import Need
@@ -69,7 +69,7 @@ class Housekeeping:
 
 def close_abandoned(guard: Guard) -> None:
     journal = guard.journal
-    with guard.locked():
+    with guard.journal.locked():
         handoffs: list[Received | Sent] = [*guard.inbox.close_settled(), *journal.awaited()]
         for request in handoffs:
             is_unanswered = request.state in (State.OPEN, State.OVERDUE)
@@ -78,11 +78,9 @@ def close_abandoned(guard: Guard) -> None:
 
 
 def sweep(guard: Guard) -> None:
-    root = guard.store.root
-    with guard.locked():
-        in_use = {
-            key for kind in (Sent, OutboxPost, Received) for key in guard.store.keys(kind.FOLDER)
-        }
+    root = guard.journal.root
+    with guard.journal.locked():
+        in_use = {key for kind in (Sent, OutboxPost, Received) for key in guard.journal.keys(kind)}
     for folder, seconds in KEPT_FOR.items():
         trim(root / folder, seconds, in_use)
 
@@ -141,23 +139,25 @@ class Tidier:
         self.journal = journal
         # A peer that has not read a post by then is not reading, and will ask or be asked again.
         self._stay = max(team.number("TEAM_REPEAT_SECONDS"), SHORTEST_STAY)
-        self._rest = Rest([team.store.root / name for name in WATCHED])
+        self._rest = Rest(journal.root, *WATCHED)
         self._pause = 0.0
-        self._failed_at = 0.0
+        self._paused_at = 0.0
 
     def run_round(self) -> None:
         self._rest.unless_resting(self._delete_served)
 
     def _delete_served(self, alarm: Alarm) -> None:
-        if alarm.still_waits(self._failed_at + self._pause, self._pause):
+        if alarm.still_waits(self._paused_at + self._pause, self._pause):
             return
+        posts = self.journal.all(Leftover)
+        self._paused_at, self._pause = time.time(), pause_after(len(posts))
         try:
-            for post in self._served(self.journal.all(Leftover), alarm):
+            for post in self._served(posts, alarm):
                 self._delete(post)
         except NotDelivered as error:
-            self._failed_at = time.time()
+            self._paused_at = time.time()
             self._pause = max(error.retry_after, SHORTEST_PAUSE)
-            alarm.set(self._failed_at + self._pause)
+            alarm.set(self._paused_at + self._pause)
 
     def _served(self, posts: Sequence[Leftover], alarm: Alarm) -> list[Leftover]:
         latest = {(post.receiver, post.id): post for post in posts}

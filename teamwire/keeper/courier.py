@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.files import write_whole
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.handoffs.files import Whole, fetch_whole, folder_of
 from teamwire.handoffs.guard import Guard
@@ -20,6 +19,7 @@ from teamwire.keeper.answers import Answers
 from teamwire.keeper.cleanup import Housekeeping, delete_later, is_only_for_keepers
 from teamwire.keeper.followup import Deadlines, Replies
 from teamwire.keeper.host import Host
+from teamwire.keeper.index import Agenda, IndexedJournal
 from teamwire.keeper.notices import Notices
 from teamwire.keeper.privacy import Privacy
 from teamwire.keeper.results import Life
@@ -28,6 +28,7 @@ from teamwire.platforms.registry import poster_for
 from teamwire.protocol.envelope import TEXT_FILE, joined_text
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
+    NEVER,
     Kind,
     Note,
     OutboxPost,
@@ -38,7 +39,13 @@ from teamwire.protocol.records import (
     Status,
     TeamCommand,
 )
-from teamwire.protocol.retries import Schedule, needs_query, query_about, unanswered_posts
+from teamwire.protocol.retries import (
+    Schedule,
+    needs_query,
+    only_waits,
+    query_about,
+    unanswered_posts,
+)
 from teamwire.protocol.wording import (
     attachment_remark,
     long_text_remark,
@@ -55,10 +62,10 @@ WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "consents", "guard.json"
 
 
 class Courier:
-    def __init__(self, team: Team, guard: Guard, host: Host) -> None:
-        self.team = team
+    def __init__(self, guard: Guard, journal: IndexedJournal, host: Host) -> None:
+        self.team = team = guard.team
         self.guard = guard
-        self.journal = guard.journal
+        self.journal = journal
         self.inbox = guard.inbox
         self.schedule = Schedule(
             repeat_seconds=team.number("TEAM_REPEAT_SECONDS"),
@@ -72,10 +79,13 @@ class Courier:
         self.replies = Replies(guard, self.notices, self.answers, self.life)
         self.deadlines = Deadlines(guard, self.notices, self.schedule, self._heard_until)
         # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
-        self.heard: deque[Record] = deque()
+        self.heard: deque[Received | TeamCommand] = deque()
         self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
         self._housekeeping = Housekeeping(guard)
-        self._rest = Rest([team.store.root / name for name in WATCHED])
+        self._rest = Rest(journal.root, *WATCHED)
+        self._sent = Agenda(journal, Sent)
+        self._received = Agenda(journal, Received)
+        self._has_no_room = False  # in this round
         self._quiet_until = 0.0
         self._round_began = 0.0
         self._has_fetched = False
@@ -94,35 +104,47 @@ class Courier:
         return self._has_fetched
 
     def _go_through_records(self, alarm: Alarm) -> None:
-        inbox = self.journal.all(Received)
+        resumed_at = self.journal.counters().resumed
+        arrived = self._received.due(alarm, resumed_at)
+        self._has_no_room = False
         with Faults() as faults:
             with faults.set_apart():
-                self.notices.announce_holds(inbox, alarm)
-            for post in self.journal.all(OutboxPost):
+                self._announce_holds(arrived, alarm)
+            for post in self.journal.each(OutboxPost):
                 with faults.set_apart(post.key):
                     self._post_from_outbox(post, alarm)
-            self._follow_up_sent(faults, alarm)
+                if self._has_no_room:
+                    break
+            self._follow_up_sent(resumed_at, faults, alarm)
             for series in self.journal.all(Parts):
                 with faults.set_apart(series.key):
                     self._admit_if_abandoned(series, alarm)
-            for item in [*inbox, *self.journal.all(Note)]:
+            for item in [*arrived, *self.journal.all(Note)]:
                 if item.awaits_download:
                     with faults.set_apart(item.key):
                         self._has_fetched |= fetch_if_due(self.guard, item, alarm)
 
+    def _announce_holds(self, items: Sequence[Received], alarm: Alarm) -> None:
+        again = Alarm()
+        self.notices.announce_holds(items, again)
+        alarm.set(again.rings_at)
+        for item in items:
+            if not item.awaits_download:
+                self._received.postpone(item, again.rings_at if item.held else NEVER)
+
     def _heard_until(self) -> float:
         """All that was said before this time has been read, and followed up."""
-        moment: float = getattr(self.life.host, "heard_until", time.time)()
+        moment = self.life.host.heard_until()
         return 0 if self.heard else min(moment, self._round_began)
 
-    def _react(self, about: Record) -> None:
+    def _react(self, item: Received | TeamCommand) -> None:
         """Follow up what the guard has heard."""
-        item = Received.from_dict(about)
+        if isinstance(item, TeamCommand):
+            self.notices.answer_command(item)
+            return
         if item.kind in (Kind.RECEIPT, Kind.RESULT) and item.status != Status.QUERY:
             self.deadlines.note_reply_from(item.sender)
         match item.kind:
-            case Kind.COMMAND:
-                self.notices.answer_command(TeamCommand.from_dict(about))
             case Kind.PERSON if item.home_chat:  # now, so that the first handoff need not wait
                 with contextlib.suppress(NotDelivered):
                     self.privacy.prepare(item)
@@ -141,14 +163,19 @@ class Courier:
 
     # --- What is due ---
 
-    def _follow_up_sent(self, faults: Faults, alarm: Alarm) -> None:
+    def _follow_up_sent(self, resumed_at: float, faults: Faults, alarm: Alarm) -> None:
         paused = self.journal.paused()
         pending = []
-        for message in self.journal.all(Sent):
+        for message in self._sent.due(alarm, (paused, resumed_at)):
             with faults.set_apart(message.key):
-                if self._is_pending(message, paused, alarm):
-                    alarm.has_come(self.schedule.next_post_at(message, paused))
+                again = Alarm()
+                if self._is_pending(message, paused, again):
+                    post_at = self.schedule.next_post_at(message, paused)
+                    again.has_come(post_at)
                     pending.append(message)
+                    if only_waits(message):
+                        self._sent.postpone(message, min(again.rings_at, post_at))
+                alarm.set(again.rings_at)
         due = self.schedule.due_posts(pending, paused, time.time())
         self._post_in_order(due, faults, alarm)
 
@@ -157,7 +184,7 @@ class Courier:
         if message.key in self.left_to_host:
             alarm.set(0)
             return False
-        if self.journal.store.load("closed", message.key):  # a sender lost a race, and wrote it
+        if self.journal.load_closed(Sent, message.key):  # a sender lost a race, and wrote it
             self.journal.drop(message)
             return False
         self._rewind(message)
@@ -192,7 +219,7 @@ class Courier:
         patience = 2 * self.schedule.repeat_seconds
         if item.kind != Kind.NONE or alarm.still_waits(series.at + patience, patience):
             return
-        with self.inbox.locked():
+        with self.journal.locked():
             if latest := self.journal.load(Parts, series.key):
                 item.text = joined_text(latest, item)
                 self.inbox.admit(item)
@@ -208,8 +235,10 @@ class Courier:
         `form` gives what is posted in the message's place.
         """
         if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
+            self._has_no_room = True
             return False
         if not take_slots(self.team, len(poster_for(self.team).envelopes(form(message)))):
+            self._has_no_room = True
             alarm.set(time.time() + SECONDS_WITHOUT_ROOM)
             return False
         message.attempts += 1  # counted first, so that no two attempts have the same text
@@ -319,7 +348,7 @@ def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
     if alarm.still_waits(item.fetch_at, longest_wait):
         return False
     outcome = _try_fetch(guard.team, item)
-    with guard.locked():
+    with guard.journal.locked():
         latest = guard.journal.load(type(item), item.key)
         if not latest or latest.text != item.text:  # more of it has come meanwhile
             return False
@@ -333,7 +362,7 @@ def fetch_if_due(guard: Guard, item: Received, alarm: Alarm) -> bool:
 
 def _try_fetch(team: Team, item: Received) -> Fetched | str:
     """What was fetched, or else why not."""
-    folder = folder_of(team.store, item)
+    folder = folder_of(team, item)
     try:
         return _as_handed_over(fetch_whole(team, item), folder)
     except TeamError as error:

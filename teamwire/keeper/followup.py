@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from teamwire.core.errors import DownloadFailed
+from teamwire.core.records import Keyed
 from teamwire.core.team import Team
 from teamwire.handoffs.guard import Guard
 from teamwire.keeper.answers import Answers
@@ -67,7 +68,7 @@ class Replies:
         result = journal.find(Sent, request.result_key)
         if not result:
             if needs_receipt(request, journal.paused()):
-                with self.inbox.locked():
+                with self.journal.locked():
                     self._tell_how_it_stands(request)
         elif result.needs_consent:
             self._reply(request, Kind.RECEIPT, request.id, Status.HELD, alive="yes")
@@ -97,11 +98,11 @@ class Replies:
     def _tell_how_it_stands(self, request: Received) -> None:
         if self.journal.is_answered(request):
             return
-        inbox = self.journal.all(Received)
-        awaited = self.journal.awaited()
-        status = status_of(request.key, inbox, awaited, self.journal.paused())
         mine = self.journal.load(Received, request.key)
-        is_alive = mine is not None and self.life.is_in(mine, inbox, awaited)
+        related = [*filter(None, [mine]), *self.journal.each(Received, serves=request.key)]
+        awaited = self.journal.awaited(serves=request.key)
+        status = status_of(request.key, related, awaited, self.journal.paused())
+        is_alive = mine is not None and self.life.is_in(mine)
         if mine and mine.state == State.OPEN and status == Status.WORKING:
             # What runs in the background may be a server, so words wait for it only so long.
             said_before = time.time() - self.schedule.deadline_seconds if is_alive else NEVER
@@ -130,8 +131,10 @@ class Replies:
         """Both ends keep a record, so that `check --live` can tell which of them is deaf."""
         is_probe = item.kind == Kind.PROBE
         status, text = try_probes_file(self.team, item) if is_probe else (item.status, item.text)
-        heard = {"key": item.id, "from": item.sender, "at": time.time()}
-        self.journal.store.save("probes", heard | {"status": status, "text": text})
+        heard = ProbeHeard(
+            key=item.id, sender=item.sender, status=status, text=text, at=time.time()
+        )
+        self.journal.save(heard)
         if is_probe:
             self._reply(item, Kind.ECHO, item.id, status, text)
 
@@ -176,6 +179,18 @@ FETCHED = "fetched"
 NOT_FETCHED = "failed"
 
 
+class ProbeHeard(Keyed):
+    """What a keeper noted on receiving a probe, or the echo of one. The key is the probe's id."""
+
+    FOLDER = "probes"
+    NAMES_ON_DISK = {"sender": "from"}
+
+    sender: str = ""
+    at: float = 0
+    status: str = ""
+    text: str = ""
+
+
 def try_probes_file(team: Team, probe: Received) -> tuple[str, str]:
     """The echo's status, and why the file did not arrive. Both are empty for a probe with none."""
     if not probe.body:
@@ -215,10 +230,9 @@ class Deadlines:
 
     def note_answer(self, task: str) -> None:
         """A person has answered, so deadlines run again unless a new receipt tells of a hold."""
-        for request in self.journal.awaited():
-            if request.task == task and request.receipt == Status.HELD:
-                request.receipt = Status.WORKING
-                self.journal.save(request)
+        for request in self.journal.awaited(task=task, receipt=Status.HELD):
+            request.receipt = Status.WORKING
+            self.journal.save(request)
 
     def review(self, request: Sent, paused: bool, alarm: Alarm) -> None:
         if self.schedule.expects_nothing(request) or self.journal.is_answered(request):
@@ -242,7 +256,7 @@ class Deadlines:
             channel="",
             text=text,
         )
-        with self.inbox.locked():
+        with self.journal.locked():
             if not (self.journal.find(Received, failure.key) or self.journal.is_answered(request)):
                 self.inbox.admit(failure)
             request.waiting = False

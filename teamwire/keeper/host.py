@@ -1,8 +1,14 @@
 """What the keeper needs of whatever runs an agent's turns."""
 
-from typing import NamedTuple, Protocol
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
+from teamwire.protocol.records import Received, Turn
+
+IsCancelled = Callable[[Turn], bool]
 
 
 class Conversation(NamedTuple):
@@ -10,38 +16,41 @@ class Conversation(NamedTuple):
     session: Record | None  # what the host needs to deliver into it later
 
 
-class Host(Protocol):
-    """`item` is a message's record, and `turn` a turn's, as docs/formats.md gives them.
+class Host(ABC):
+    """The keeper calls it from its own threads, so no method may wait."""
 
-    A host may have these further members:
+    # A conversation has a model that remembers it, so a final answer that looks like a slip earns
+    # a reminder. Such a host should call `Keeper.note_work`.
+    runs_a_model = False
+    runs_side_by_side = False  # a person's turn can run beside that of another conversation
+    reads_updates = False  # it wants a person's message as it came, and fetches its files itself
+    marks_turns = (
+        False  # all that a turn runs gets the turn's mark, so a send with none has no turn
+    )
+    gate = "full"
+    lacks: Mapping[str, str] = {}  # what is lost, by each private name that Hermes has not
 
-    `runs_a_model` is true if a conversation has a model that remembers it. A final answer that
-    looks like a slip then earns it a reminder. Such a host should call `Keeper.note_work`.
+    @abstractmethod
+    def conversation_for(self, item: Received) -> Conversation:
+        """Where a message belongs. Its `session`, if set, is the conversation that asked."""
 
-    `runs_side_by_side` is true if a person's turn can run beside that of another conversation.
-
-    `reads_updates` is true if it wants a person's message as the platform gave it, in
-    `item["updates"]`. It then fetches that message's files itself.
-
-    `marks_turns` is true if every program that a turn runs gets the turn's mark, as
-    `protocol/origin.py` has it. A send with no mark then belongs to no turn. Without it, the
-    sender can only take the turn that happens to run.
-
-    `has_work_for(request_key)` says whether something that a turn for this request left in the
-    background still runs. It is called from the keeper's threads, and must be quick.
-
-    `heard_until()` gives a time before which every message in the chat has been given to the
-    keeper. No teammate is called silent for a later time. It must be quick.
-
-    `stop_cancelled(is_cancelled)` stops every turn, and all that a turn left in the background,
-    for whose turn's record that function is true. It may be called again at any time, and must not
-    wait. The host ends a stopped turn as usual. Without it, the turn runs to its end, unheard.
-    """
-
-    def conversation_for(self, item: Record) -> Conversation:
-        """Where a message belongs. `item["session"]`, if set, is the conversation that asked."""
-
+    @abstractmethod
     def is_idle(self, conversation: Conversation) -> bool: ...
 
-    def start(self, turn: Record, item: Record, text: str) -> None:
-        """Begin the turn without waiting, and call `Keeper.end_turn` later."""
+    @abstractmethod
+    def start(self, turn: Turn, item: Received, text: str) -> None:
+        """Begin the turn, and call `Keeper.end_turn` later."""
+
+    def has_work_for(self, request_key: str) -> bool:
+        """Whether something that a turn for this request left in the background still runs."""
+        return False
+
+    def heard_until(self) -> float:
+        """Every message before this time has been given to the keeper."""
+        return time.time()
+
+    def stop_cancelled(self, is_cancelled: IsCancelled) -> None:  # noqa: B027
+        """Stop these turns, and all that they left in the background. It may be called again.
+
+        The host ends a stopped turn as usual. By default, the turn runs to its end, unheard.
+        """

@@ -8,13 +8,18 @@ from contextlib import suppress
 
 from teamwire.core import processes
 from teamwire.core.processes import group_is_alive, process_exists, signal_group
-from teamwire.core.store import Record, Store
 from teamwire.core.text import digest
+from teamwire.handoffs.journal import Journal
 from teamwire.protocol.records import Turn
 from teamwire.protocol.turns import TURN_VARIABLE, ended_key, mark_of, marked_turn
 
 AGENT_VARIABLE = "TEAMWIRE_AGENT"  # two teams on one machine may come to the same mark
-GROUPS = "jobs"
+
+
+class Group(Turn):
+    """The turn that left a process group running. The key is the group's number."""
+
+    FOLDER = "jobs"
 
 
 def leave_turn() -> None:
@@ -29,19 +34,19 @@ def leave_turn() -> None:
 class Jobs:
     """Any thread may call it. It looks at processes only for a turn that may have some."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._agent = digest(os.path.realpath(store.root))
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._agent = digest(os.path.realpath(journal.root))
         self._lock = threading.RLock()
-        self._turns: dict[str, Record] = {}  # by mark: those that run, or had jobs at the last look
+        self._turns: dict[str, Turn] = {}  # by mark: those that run, or had jobs at the last look
         self._adopted: dict[str, Callable[[], set[int]]] = {}  # by mark: what finds them
         for mark in set(self._marks_by_pid().values()):  # jobs outlive a gateway or listener
             if turn := self._running().get(mark) or self._ended(mark):
                 self._turns[mark] = turn
 
-    def variables(self, turn: Record) -> dict[str, str]:
+    def variables(self, turn: Turn) -> dict[str, str]:
         """For the environment of whatever this turn starts."""
-        mark = mark_of(Turn.from_dict(turn))
+        mark = mark_of(turn)
         with self._lock:
             if mark not in self._turns:
                 self._look()
@@ -51,13 +56,13 @@ class Jobs:
     def any_serves(self, request_key: str) -> bool:
         """Whether a job of a turn for this request still runs."""
 
-        def serves(turn: Record) -> bool:
-            return bool(request_key) and turn.get("serves") == request_key
+        def serves(turn: Turn) -> bool:
+            return bool(request_key) and turn.serves == request_key
 
         return bool(self._processes(self._marks(serves)) or self._groups(serves))
 
-    def stop(self, is_meant: Callable[[Record], bool]) -> None:
-        """Kill the jobs of each turn for whose record this is true. It does not wait."""
+    def stop(self, is_meant: Callable[[Turn], bool]) -> None:
+        """Kill the jobs of each turn for which this is true. It does not wait."""
         meant = self._marks(is_meant)
         processes.end_all(lambda: self._processes(meant))
         for group in self._groups(is_meant):
@@ -67,16 +72,18 @@ class Jobs:
         """A command has ended. Its group holds jobs that dropped the mark, and needs no /proc."""
         self._groups(lambda _: True)
         if group_is_alive(group):
-            origin = {"id": turn.id, "task": turn.task, "serves": turn.serves, "item": turn.item}
-            self._store.save(GROUPS, {"key": str(group), **origin})
+            job = Group(
+                key=str(group), id=turn.id, task=turn.task, serves=turn.serves, item=turn.item
+            )
+            self._journal.save(job)
 
-    def adopt(self, turn: Record, find: Callable[[], set[int]]) -> None:
+    def adopt(self, turn: Turn, find: Callable[[], set[int]]) -> None:
         """For jobs with no mark, since the program that started them serves many turns."""
         with self._lock:
             mark = self.variables(turn)[TURN_VARIABLE]
             self._adopted[mark] = find
 
-    def _marks(self, is_meant: Callable[[Record], bool]) -> set[str]:
+    def _marks(self, is_meant: Callable[[Turn], bool]) -> set[str]:
         with self._lock:
             return {mark for mark, turn in self._turns.items() if is_meant(turn)}
 
@@ -103,20 +110,20 @@ class Jobs:
             if environment.get(AGENT_VARIABLE, self._agent) == self._agent
         }
 
-    def _running(self) -> dict[str, Record]:
-        return {mark_of(Turn.from_dict(turn)): turn for turn in self._store.all(Turn.FOLDER)}
+    def _running(self) -> dict[str, Turn]:
+        return {mark_of(turn): turn for turn in self._journal.all(Turn)}
 
-    def _ended(self, mark: str) -> Record | None:
-        return self._store.load("closed", ended_key(marked_turn(mark).id))
+    def _ended(self, mark: str) -> Turn | None:
+        return self._journal.load_closed(Turn, ended_key(marked_turn(mark).id))
 
-    def _groups(self, is_meant: Callable[[Record], bool]) -> list[int]:
+    def _groups(self, is_meant: Callable[[Turn], bool]) -> list[int]:
         """Those that are alive. The others are forgotten."""
         alive = []
-        for job in filter(is_meant, self._store.all(GROUPS)):
-            group = int(job["key"]) if job["key"].isdecimal() else 0
+        for job in filter(is_meant, self._journal.all(Group)):
+            group = int(job.key) if job.key.isdecimal() else 0
             # Its leader ended with the turn, so a process with that number is a stranger.
             if group and not process_exists(group) and group_is_alive(group):
                 alive.append(group)
             else:
-                self._store.drop(GROUPS, job["key"])
+                self._journal.drop(job)
         return alive

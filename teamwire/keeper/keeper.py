@@ -11,7 +11,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from teamwire.core.errors import ConfigError, TeamError
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
@@ -22,12 +21,24 @@ from teamwire.keeper.board.display import Display
 from teamwire.keeper.cleanup import Tidier
 from teamwire.keeper.courier import Courier
 from teamwire.keeper.host import Conversation, Host
+from teamwire.keeper.index import IndexedJournal
 from teamwire.keeper.rounds import Alarm, Faults, Persistent, Rest
 from teamwire.keeper.turns import Start, TurnQueue
 from teamwire.keeper.waiting import Calls, Waits
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.lifecycle import Event, advance
-from teamwire.protocol.records import PERSON, Cancel, Hold, Kind, Received, Sent, Turn, key_of
+from teamwire.protocol.records import (
+    PERSON,
+    Cancel,
+    Heartbeat,
+    Hold,
+    Kind,
+    Pause,
+    Received,
+    Sent,
+    Turn,
+    key_of,
+)
 from teamwire.protocol.turns import sequel_of
 
 ROUND_SECONDS = 0.5
@@ -39,17 +50,17 @@ class Keeper:
     def __init__(self, env_file: Path, host: Host, me: str | None = None) -> None:
         self.host = host
         self.team = Team(env_file, me)
-        self.store = self.team.store
-        self.guard = Guard(self.team, queue=True)
-        self.guard.keeps_updates = getattr(host, "reads_updates", False)
-        self.board = Board(self.guard)
-        self.courier = Courier(self.team, self.guard, host)
-        self.calls = Calls(self.team, self.guard.journal, self.courier.answers)
-        self.tidier = Tidier(self.team, self.guard.journal)
+        self.journal = IndexedJournal(self.team.store)
+        self.guard = Guard(self.team, queue=True, journal=self.journal)
+        self.guard.keeps_updates = host.reads_updates
+        self.board = Board(self.guard, self.journal)
+        self.courier = Courier(self.guard, self.journal, host)
+        self.calls = Calls(self.team, self.journal, self.courier.answers)
+        self.tidier = Tidier(self.team, self.journal)
         self.display = Display(self.board, self.courier.notices)
         self.turns = TurnQueue(self.guard, self.courier, self.display.cancels)
         self.waits = Waits(self.guard, self.board)
-        self._rest = Rest([self.store.root / name for name in WATCHED_FOR_TURNS])
+        self._rest = Rest(self.journal.root, *WATCHED_FOR_TURNS)
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
         self._posts_due = threading.Event()
@@ -57,7 +68,7 @@ class Keeper:
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._unsettled: deque[Callable[[], None]] = deque()
-        self._only_keeper = FileLock(self.store.root / "keeper.lock", thread_local=False)
+        self._only_keeper = FileLock(self.journal.root / "keeper.lock", thread_local=False)
 
     # --- Running ---
 
@@ -67,7 +78,7 @@ class Keeper:
             thread.join()  # `stop` does not wait out a slow post
         self._stopping.clear()
         self._threads = []
-        self.store.root.mkdir(parents=True, exist_ok=True)
+        self.journal.root.mkdir(parents=True, exist_ok=True)
         try:
             self._only_keeper.acquire(timeout=HANDOVER_SECONDS)
         except Timeout:
@@ -80,10 +91,10 @@ class Keeper:
             self._only_keeper.release()
             raise
         # A thread each, so that no post delays a turn, and no card or deletion a handoff.
-        turns = Persistent(self.run_turns, self.store, "turns")
-        posts = Persistent(self.run_posts, self.store, "posts")
-        board = Persistent(self.run_board, self.store, "board")
-        tidying = Persistent(self.tidier.run_round, self.store, "tidying")
+        turns = Persistent(self.run_turns, self.journal.root, "turns")
+        posts = Persistent(self.run_posts, self.journal.root, "posts")
+        board = Persistent(self.run_board, self.journal.root, "board")
+        tidying = Persistent(self.tidier.run_round, self.journal.root, "tidying")
         jobs = [(turns, self._turns_due), (posts, self._posts_due), (board, self._board_due)]
         for job in *jobs, (tidying, threading.Event()):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
@@ -95,17 +106,17 @@ class Keeper:
         self._nudge()
         for thread in self._threads:
             thread.join(timeout=5)
-        self.store.drop("", "keeper")
+        self.journal.drop(Heartbeat())
         self._only_keeper.release()
 
     def recover(self) -> None:
         """Take over from the last keeper."""
         self.turns.recover()
-        self._write_mark()
+        self._write_heartbeat()
 
     def run_turns(self) -> None:
         """One round: start the next turn, unless one is running."""
-        self._renew_mark()
+        self._renew_heartbeat()
         while self._unsettled:
             self._unsettled[0]()
             self._unsettled.popleft()
@@ -135,83 +146,78 @@ class Keeper:
         self._posts_due.set()
         self._board_due.set()
 
-    def _write_mark(self) -> None:
-        mark = {
-            "key": "keeper",
-            "gate": getattr(self.host, "gate", "full"),
-            "pid": os.getpid(),
-            "version": VERSION,
-            "at": self._made_at,
-            "marks_turns": getattr(self.host, "marks_turns", False),
-            "lacks": getattr(self.host, "lacks", {}),
-        }
-        self.store.save("", mark)
-        self._renew_mark()
+    def _write_heartbeat(self) -> None:
+        heartbeat = Heartbeat(
+            gate=self.host.gate,
+            pid=os.getpid(),
+            version=VERSION,
+            at=self._made_at,
+            marks_turns=self.host.marks_turns,
+            lacks=dict(self.host.lacks),
+        )
+        self.journal.save(heartbeat)
+        self.journal.renew_heartbeat()
 
-    def _renew_mark(self) -> None:
-        now = time.time()
+    def _renew_heartbeat(self) -> None:
         try:
-            os.utime(self.store.path("", "keeper"), (now, now))
+            self.journal.renew_heartbeat()
         except FileNotFoundError:
-            self._write_mark()
+            self._write_heartbeat()
 
     def _start_next_turn(self, alarm: Alarm) -> None:
         with Faults() as faults:
-            with faults.set_apart(), self.guard.locked():
+            with faults.set_apart(), self.journal.locked():
                 self.calls.end_abandoned()
-            if start := self.turns.begin_next(self.host, faults, alarm):
+            if start := self.turns.begin_next(faults, alarm):
                 self._hand_to_host(start)
 
     def _hand_to_host(self, start: Start) -> None:
-        turn = start.turn.to_dict()
+        turn = start.turn
         try:
-            self.host.start(turn, start.item.to_dict(), start.briefing)
+            self.host.start(turn, start.item, start.briefing)
         except Exception as error:  # one message that cannot start must not hold up the rest
             self.end_turn(turn, f"it could not be started ({type(error).__name__}).", failed=True)
             raise
 
     # --- For the host ---
 
-    def receive(self, raw: object, *, queue_people: bool = False) -> Verdict:
-        """Judge one raw update. What must be posted in answer is left to the courier."""
-        message = self.guard.reader.read(raw)
+    def receive(self, message: Incoming | None, *, queue_people: bool = False) -> Verdict:
+        """Judge what `guard.read` gave. What must be posted in answer is left to the courier."""
         if message and self.courier.privacy.take(message, may_guess=queue_people):
             self._nudge()
-            return Verdict("ignore", "an answer about privacy", "", {"kind": "result"}, "person")
-        verdict = self.guard.check(raw, queue_people=queue_people)
+            answer = Received(kind=Kind.RESULT)
+            return Verdict("ignore", "an answer about privacy", item=answer, speaker="person")
+        verdict = self.guard.judge(message, queue_people)
+        about = verdict.item or verdict.command
         if message and verdict.speaker == "teammate":
             self.courier.deadlines.note_word_from(self.guard.roster.by_id[message.sender])
-        if verdict.about and verdict.about.get("cancels"):
-            self.turns.cancels.on_note(Received.from_dict(verdict.about))
-        if message:
-            self._overhear(message, verdict)
-        if verdict.about:
-            self.courier.heard.append(verdict.about)
+        if verdict.item and verdict.item.cancels:
+            self.turns.cancels.on_note(verdict.item)
+        is_trusted = verdict.speaker in ("person", "teammate")
+        if message and is_trusted and not message.edited and (message.in_group or about):
+            # The board follows what is said to others too.
+            self.display.overhear(Heard(message, verdict, time.time()))
+            self.waits.overhear(message)
+        if about:
+            self.courier.heard.append(about)
             self._nudge()
         return verdict
 
-    def _overhear(self, message: Incoming, verdict: Verdict) -> None:
-        """The board follows what is said to others too."""
-        is_trusted = verdict.speaker in ("person", "teammate")
-        if is_trusted and not message.edited and (message.in_group or verdict.about):
-            self.display.overhear(Heard(message, verdict, time.time()))
-            self.waits.overhear(message)
-
-    def note_usage(self, turn: Record, calls: int, tokens: int) -> None:
+    def note_usage(self, turn: Turn, calls: int, tokens: int) -> None:
         """Add model calls and tokens to a turn's task. A result tells what was added before it."""
-        if task_id := turn.get("task"):
-            self.board.note_usage(task_id, max(0, int(calls)), max(0, int(tokens)))
+        if turn.task:
+            self.board.note_usage(turn.task, max(0, int(calls)), max(0, int(tokens)))
 
     def follow_host_pause(self, notice: str) -> None:
         """Be paused for as long as the host gives a notice. A person's own pause is left alone."""
-        if not notice and not self.guard.paused():
+        if not notice and not self.journal.paused():
             return
-        with self.guard.locked():
-            pause = self.store.load("", "paused")
+        with self.journal.locked():
+            pause = self.journal.load(Pause)
             if notice and not pause:
                 self.guard.inbox.pause(by_host=True)
                 self.courier.notices.announce_for_all(notice)
-            elif not notice and pause and pause.get("by_host"):
+            elif not notice and pause and pause.by_host:
                 self.guard.inbox.resume(Hold.PAUSE)
 
     def begin_turn(
@@ -221,7 +227,7 @@ class Keeper:
         channel: str = "",
         lasts: float = 0,
         private_chat: str = "",
-    ) -> Record:
+    ) -> Turn:
         """Record a turn that no message woke. It begins a new task.
 
         `lasts` bounds, in seconds, a turn whose end may go unreported.
@@ -243,37 +249,37 @@ class Keeper:
             turn.home_chat = private_chat
         if lasts:
             turn.expires = time.time() + lasts
-        self.guard.journal.save(turn)
-        return turn.to_dict()
+        self.journal.save(turn)
+        return turn
 
     def adopt_turn(self, said: Received, conversation: Conversation) -> Start:
         """The host has begun on a person's message that never waited here. From now on it does."""
         said.at = said.order = time.time()
         said.session = conversation.session
-        with self.guard.locked():
-            self.guard.journal.apply(said, Event.ADMITTED)
+        with self.journal.locked():
+            self.journal.apply(said, Event.ADMITTED)
             return self.turns.begin(said, conversation)
 
-    def move_turn(self, turn: Record, conversation: Conversation) -> Record:
+    def move_turn(self, turn: Turn, conversation: Conversation) -> Turn:
         """It runs there, which the host could tell only from the message itself."""
-        moved = turn | {"conversation": conversation.name, "session": conversation.session}
-        self.guard.journal.save(Turn.from_dict(moved))
+        moved = Turn.copy_of(turn, conversation=conversation.name, session=conversation.session)
+        self.journal.save(moved)
         return moved
 
-    def admit_report(self, turn: Record, text: str) -> None:
+    def admit_report(self, turn: Turn, text: str) -> None:
         """Work that this turn left in the background has news, which gets a turn of its own."""
-        report = sequel_of(Turn.from_dict(turn), Kind.REPORT, random_id(10), self.team.me, text)
-        with self.guard.locked():
+        report = sequel_of(turn, Kind.REPORT, random_id(10), self.team.me, text)
+        with self.journal.locked():
             self.guard.inbox.admit(report)
         self._nudge()
 
-    def note_work(self, turn: Record) -> None:
+    def note_work(self, turn: Turn) -> None:
         """The turn begins to use a tool, other than one that only sends or keeps notes."""
-        self.turns.finals.note_work(Turn.from_dict(turn))
+        self.turns.finals.note_work(turn)
 
     def end_turn(
         self,
-        turn: Record,
+        turn: Turn,
         answer: str = "",
         *,
         failed: bool = False,
@@ -283,7 +289,7 @@ class Keeper:
         """Settle a turn. For a failed one, `answer` says what went wrong."""
 
         def settle() -> None:
-            self.turns.settle(Turn.from_dict(turn), answer, failed, interrupted, attach)
+            self.turns.settle(turn, answer, failed, interrupted, attach)
             self._nudge()
 
         try:
@@ -291,12 +297,12 @@ class Keeper:
         except OSError:  # a full disk, say: until this is written, no other turn can start
             self._unsettled.append(settle)
 
-    def back_up_answer(self, turn: Record, text: str, attach: Sequence[str] = ()) -> str:
+    def back_up_answer(self, turn: Turn, text: str, attach: Sequence[str] = ()) -> str:
         """The host is about to post this for a person. It then calls `release_answer` with the key.
 
         If the host is killed first, the next keeper posts it.
         """
-        place = Turn.from_dict(turn)
+        place = Turn.copy_of(turn)
         place.home = place.channel or ""
         place.home_chat = "" if place.channel else (place.session or {}).get("chat_id", "")
         note_id = digest("answer", place.id, place.at)
@@ -310,54 +316,52 @@ class Keeper:
         return key
 
     def release_answer(self, key: str, was_posted: bool) -> None:
-        journal = self.guard.journal
-        answer = journal.load(Sent, key)
+        answer = self.journal.load(Sent, key)
         if answer and was_posted:
             advance(answer, Event.POSTED, time.time())
             with contextlib.suppress(OSError):
-                journal.close(answer)
+                self.journal.close(answer)
         self.courier.left_to_host.discard(key)
         self._nudge()
 
-    def note_stop(self, turn: Record) -> None:
+    def note_stop(self, turn: Turn) -> None:
         """A person stopped this turn. It will not run again, and its asker is told so."""
-        stopped = Turn.from_dict(turn)
-        self.guard.journal.cancel(Cancel(key=stopped.serves or stopped.item, by="person"))
+        self.journal.cancel(Cancel(key=turn.serves or turn.item, by="person"))
         self._nudge()
 
-    def owes_result(self, turn: Record) -> bool:
+    def owes_result(self, turn: Turn) -> bool:
         """Whether this turn's request has no result, and nothing more will come in for it."""
-        with self.guard.locked():
-            return self.turns.finals.request_due(Turn.from_dict(turn)) is not None
+        with self.journal.locked():
+            return self.turns.finals.request_due(turn) is not None
 
-    def would_return(self, turn: Record, answer: str) -> bool:
+    def would_return(self, turn: Turn, answer: str) -> bool:
         """Whether this final answer will go to the asker, so that the host need not post it.
 
         That of a cancelled turn goes nowhere, and must not be posted either.
         """
-        if self.guard.journal.cancel_of(Turn.from_dict(turn)):
+        if self.journal.cancel_of(turn):
             return True
-        with self.guard.locked():
-            return self.turns.finals.goes_to_asker(Turn.from_dict(turn), answer)
+        with self.journal.locked():
+            return self.turns.finals.goes_to_asker(turn, answer)
 
-    def call_person(self, turn: Record, text: str) -> None:
+    def call_person(self, turn: Turn, text: str) -> None:
         """This turn waits for an approval. Its person is called, with these words and a link."""
-        with self.guard.locked():
-            self.calls.begin(Turn.from_dict(turn), text)
+        with self.journal.locked():
+            self.calls.begin(turn, text)
         self._nudge()
 
-    def person_came(self, turn: Record) -> None:
+    def person_came(self, turn: Turn) -> None:
         """That wait is over, however it ended. The end of the turn says the same."""
-        with self.guard.locked():
-            self.calls.end(Turn.from_dict(turn))
+        with self.journal.locked():
+            self.calls.end(turn)
         self._nudge()
 
-    def ask_approval(self, turn: Record, question_id: str, text: str) -> None:
+    def ask_approval(self, turn: Turn, question_id: str, text: str) -> None:
         """`call_person` as a question. The host keeps the reply from `receive`."""
-        with self.guard.locked():
-            self.calls.ask(Turn.from_dict(turn), question_id, text)
+        with self.journal.locked():
+            self.calls.ask(turn, question_id, text)
         self._nudge()
 
-    def approval_answered(self, turn: Record) -> None:
-        self.calls.note_answer(Turn.from_dict(turn))
+    def approval_answered(self, turn: Turn) -> None:
+        self.calls.note_answer(turn)
         self._nudge()

@@ -71,6 +71,7 @@ class Notices:
             if is_news and not alarm.still_waits(item.at + self.delay, self.delay):
                 text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
                 self._tell(self._notice(text, digest(subject)), subject, Status.HELD, item.channel)
+                alarm.set(tell_again_at(self.journal.counters(), subject))
 
     def announce_down(self, request: Sent) -> None:
         """Said where the request began, and once until the peer is heard from again."""

@@ -3,7 +3,6 @@
 from teamwire.core.errors import NotDelivered, TeamError
 from teamwire.handoffs.guard import Guard
 from teamwire.keeper.answers import Answers
-from teamwire.platforms.polling import open_questions
 from teamwire.platforms.registry import editor_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import order_in
@@ -67,7 +66,7 @@ class Privacy:
         """Whether this answers the open question. With `may_guess`, a bare yes or no does too."""
         if not message.private or message.edited:
             return False
-        with self.inbox.locked():
+        with self.journal.locked():
             question = self._question_meant(message, may_guess)
             if not question or order_in(message) or fingerprint_of(message) in self.journal.seen():
                 return False
@@ -90,7 +89,7 @@ class Privacy:
         return asks_consent(question) and not self._held(question.task)
 
     def _held(self, task: str) -> list[Sent]:
-        return [sent for sent in self.journal.all(Sent) if sent.task == task and sent.needs_consent]
+        return self.journal.all(Sent, task=task, needs_consent=True)
 
     def _keep_back(self, message: Sent) -> None:
         """A teammate who waits for it as a result gets a failure instead."""
@@ -121,7 +120,7 @@ class Privacy:
         return here[0] if may_guess and is_bare and is_only_one else None
 
     def _questions(self) -> list[Sent]:
-        return self.journal.still_wanted(open_questions(self.team))
+        return self.journal.still_wanted(self.journal.open_questions())
 
     def _is_alone(self) -> bool:
         """With the team's bots. If the platform will not say, that must not be assumed."""

@@ -44,27 +44,27 @@ class Life:
     def note_end_of_turn(self) -> None:
         self._moved_at = time.time()
 
-    def is_in(self, request: Received, inbox: Sequence[Received], awaited: Sequence[Sent]) -> bool:
+    def is_in(self, request: Received) -> bool:
         turns = self.journal.all(Turn)
         if request.state == State.QUEUED:
-            return bool(turns) or self._queue_moves(request, inbox)
+            return bool(turns) or self._queue_moves(request)
         has_turn = any(turn.serves == request.key for turn in turns)
-        waits = has_more_to_hear(Turn(serves=request.key), awaited, inbox)
+        awaited = self.journal.awaited(serves=request.key)
+        unread = self.journal.all(Received, serves=request.key)
+        waits = has_more_to_hear(Turn(serves=request.key), awaited, unread)
         return request.state != State.OPEN or has_turn or waits or self.is_in_background(request)
 
     def is_in_background(self, request: Received) -> bool:
-        has_work_for = getattr(self.host, "has_work_for", None)
-        if not has_work_for or not self.schedule.trusts_weak_sign(request.at, time.time()):
-            return False
-        return bool(has_work_for(request.key))
+        is_trusted = self.schedule.trusts_weak_sign(request.at, time.time())
+        return is_trusted and self.host.has_work_for(request.key)
 
-    def _queue_moves(self, request: Received, inbox: Sequence[Received]) -> bool:
+    def _queue_moves(self, request: Received) -> bool:
         """Between two turns. A wait for a file or for another try ends by itself."""
         now = time.time()
         repeat_seconds = self.schedule.repeat_seconds
         longest_gap = self.schedule.deadline_seconds / 2  # an overloaded machine takes its time
         has_just_moved = now < max(self._moved_at, request.at) + longest_gap
-        queued = (item for item in inbox if item.state == State.QUEUED)
+        queued = self.journal.each(Received, state=State.QUEUED)
         return has_just_moved or not all(is_ready(item, repeat_seconds, now) for item in queued)
 
 
@@ -78,7 +78,7 @@ def is_reminded(turn: Turn) -> bool:
 
 
 class Slips:
-    """Whoever calls it holds the inbox's lock."""
+    """Whoever calls it holds the journal's lock."""
 
     def __init__(self, journal: Journal, answers: Answers, host: Host) -> None:
         self.team = answers.team
@@ -117,7 +117,7 @@ class Slips:
         for peer in teammates_addressed(answer, self.team.known_as, is_result=bool(request)):
             if request and (peer == request.sender or not self.team.may_talk_to(peer)):
                 continue
-            is_at_work = any(sent.task == turn.task for sent in self.journal.awaited(peer))
+            is_at_work = self.journal.awaited(receiver=peer, task=turn.task)
             if not (peer == self.team.me or is_at_work or self.journal.last_word(turn, peer)):
                 return Slip(Reading.HANDOFF, peer)
         return None
@@ -125,8 +125,7 @@ class Slips:
     def _may_remind(self, turn: Turn) -> bool:
         """A scheduled job has no conversation to go on with."""
         has_conversation = bool(turn.item or turn.session)
-        is_model = getattr(self.host, "runs_a_model", False)
-        return is_model and has_conversation and not is_reminded(turn)
+        return self.host.runs_a_model and has_conversation and not is_reminded(turn)
 
     def _remind(self, turn: Turn, text: str) -> None:
         item = self.journal.load(Received, turn.item) if turn.item else None
@@ -144,7 +143,7 @@ class Slips:
 
 
 class FinalAnswers:
-    """Whoever calls it holds the inbox's lock, except to `note_work`."""
+    """Whoever calls it holds the journal's lock, except to `note_work`."""
 
     def __init__(self, journal: Journal, answers: Answers, life: Life) -> None:
         self.names = answers.team.names
@@ -201,10 +200,10 @@ class FinalAnswers:
     def _is_last_word(self, turn: Turn, request: Received) -> bool:
         if request.untracked or self.journal.cancel_of(turn):
             return False
-        inbox = self.journal.still_wanted(self.journal.all(Received))
+        inbox = self.journal.still_wanted(self.journal.all(Received, serves=turn.serves))
         # A job's report may tell nothing new, and its turn may then say nothing.
         unread = [item for item in inbox if item.kind != Kind.REPORT]
-        return not has_more_to_hear(turn, self.journal.awaited(), unread)
+        return not has_more_to_hear(turn, self.journal.awaited(serves=turn.serves), unread)
 
     def _added_to(self, turn: Turn, said: str) -> Received | None:
         """The answered request that these words are news of, since the agent has worked on."""
@@ -223,7 +222,7 @@ class FinalAnswers:
 
 
 class Endings:
-    """Whoever calls it holds the inbox's lock."""
+    """Whoever calls it holds the journal's lock."""
 
     def __init__(self, journal: Journal, answers: Answers) -> None:
         self.journal = journal
@@ -237,7 +236,7 @@ class Endings:
                 f"{item.sender} could not do it: " if item.failed else f"From {item.sender}:\n"
             )
             text = without_advice(item.text) if item.failed else item.text
-            self._owe(item, opening + text, str(folder_of(self.journal.store, item)))
+            self._owe(item, opening + text, str(folder_of(self.answers.team, item)))
 
     def note_given_up(self, item: Received, why: str) -> bool:
         """True for a person's own message, whose failure they will hear of where they sent it."""
@@ -252,21 +251,19 @@ class Endings:
             self.journal.drop(Unsaid(key=turn.task))
 
     def send_due(self, faults: Faults) -> None:
-        owed = self.journal.all(Unsaid)
-        open_tasks = self._open_tasks() if owed else set()
-        for unsaid in owed:
+        for unsaid in self.journal.all(Unsaid):
             with faults.set_apart(unsaid.key):
                 is_cancelled = any(map(self.journal.is_cancelled, (unsaid.key, unsaid.item)))
                 if is_cancelled or self._was_handed_on(unsaid):
                     self.journal.drop(unsaid)
-                elif unsaid.key not in open_tasks:
+                elif not self._has_more_to_come(unsaid.key):
                     self._say(unsaid)
                     self.journal.drop(unsaid)
 
     def _was_handed_on(self, unsaid: Unsaid) -> bool:
         """Then it was only a step, even if the next one is cancelled."""
-        asked = (sent for sent in self.journal.all(Sent) if sent.wants_result and not sent.serves)
-        return any(sent.task == unsaid.task and sent.at > unsaid.at for sent in asked)
+        asked = self.journal.each(Sent, task=unsaid.task, wants_result=True)
+        return any(not sent.serves and sent.at > unsaid.at for sent in asked)
 
     def _owe(self, item: Received, text: str, folder: str = "") -> None:
         unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=time.time())
@@ -274,14 +271,12 @@ class Endings:
         inherit_home(unsaid, item)
         self.journal.save(unsaid)
 
-    def _open_tasks(self) -> set[str]:
-        """Those with more to come. What is overdue, or has had its turn, may never move again."""
-        work = [
-            each
-            for each in self.journal.open_work()
-            if isinstance(each, Turn) or each.state not in (State.OVERDUE, State.OPEN)
-        ]
-        return {each.task for each in [*work, *self.journal.unposted_words()]}
+    def _has_more_to_come(self, task: str) -> bool:
+        """What is overdue, or has had its turn, may never move again."""
+        return any(words.task == task for words in self.journal.unposted_words()) or any(
+            isinstance(work, Turn) or work.state not in (State.OVERDUE, State.OPEN)
+            for work in self.journal.open_work(task=task)
+        )
 
     def _say(self, unsaid: Unsaid) -> None:
         """With its files, else with their folder as a zip, else with where they are."""
@@ -304,12 +299,12 @@ def _is_result_for_owner(item: Received) -> bool:
 # --- Passes the result of a forwarded request straight back to whoever asked it, with no turn ---
 
 
-def relay(journal: Journal, answers: Answers, item: Received) -> bool:
-    """False if its asker is no longer known, so that it needs a turn after all."""
+def relay(journal: Journal, answers: Answers, item: Received) -> None:
+    """If its asker is no longer known, it is left for a turn after all."""
     request = journal.find(Received, item.serves)
     if not request:
-        return False
-    whole = saved_whole(journal.store, item)
+        return
+    whole = saved_whole(answers.team, item)
     stand_in = Turn(id=turn_id_for(item), task=item.task)  # the same after a kill, as a turn's is
     result = journal.result_for(request)
     if result and result.turn != stand_in.id:
@@ -317,4 +312,3 @@ def relay(journal: Journal, answers: Answers, item: Received) -> bool:
     elif not result:
         answers.pass_back(request, item, whole, stand_in)
     journal.apply(item, Event.FINISHED)
-    return True

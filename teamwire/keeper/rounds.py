@@ -4,19 +4,20 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
 from teamwire.core.files import write_whole
 from teamwire.core.secrets import redact
-from teamwire.core.store import Store
 from teamwire.protocol.records import NEVER, still_waits
 
 # --- Lets an idle keeper skip its rounds, so that open work costs nothing while it only waits ---
 
 SECOND_IN_NS = 10**9
+LONG_AGO_NS = 2**30 * SECOND_IN_NS  # an earlier time is one that index.py has set
+RECORDS_PER_SECOND = 100
 # Two changes that lie closer together than this may leave a folder with one time.
 FINE_TICK = 0.05
 COARSE_TICK = 2.0  # on a disk that keeps whole seconds
@@ -44,6 +45,11 @@ class Alarm:
         return waits
 
 
+def pause_after(records: int) -> float:
+    """Seconds until a job that is in no hurry may go through that many records again."""
+    return records // RECORDS_PER_SECOND
+
+
 def change_stamp(path: str) -> int:
     """Every record is renamed into place, so a folder's time covers all that is in it."""
     try:
@@ -55,8 +61,8 @@ def change_stamp(path: str) -> int:
 class Rest:
     """Runs a round only if what it reads has changed, or a time that it waits for has come."""
 
-    def __init__(self, watched: Sequence[Path]) -> None:
-        self._watched = [str(path) for path in watched]
+    def __init__(self, state_folder: Path, *watched: str) -> None:
+        self._watched = [str(state_folder / name) for name in watched]
         self._stamps: list[int] = []
         self._trusted_from = 0.0  # by the monotonic clock
         self._began = 0.0
@@ -69,7 +75,8 @@ class Rest:
     def unless_resting(self, run_round: Callable[[Alarm], None]) -> None:
         stamps = [change_stamp(path) for path in self._watched]
         if stamps != self._stamps:
-            is_coarse = any(stamps) and not any(stamp % SECOND_IN_NS for stamp in stamps)
+            real = [stamp for stamp in stamps if stamp > LONG_AGO_NS]
+            is_coarse = real and not any(stamp % SECOND_IN_NS for stamp in real)
             self._trusted_from = time.monotonic() + (COARSE_TICK if is_coarse else FINE_TICK)
             self._stamps = stamps
         elif self._began <= time.time() < self._ends:
@@ -119,10 +126,10 @@ class Faults:
 class Persistent:
     """A job that is run again whatever goes wrong, since its work is on disk."""
 
-    def __init__(self, job: Callable[[], None], store: Store, name: str) -> None:
+    def __init__(self, job: Callable[[], None], state_folder: Path, name: str) -> None:
         self._job = job
-        self._agent = store.root.name
-        self._sign = store.root / STUCK_FOLDER / name
+        self._agent = state_folder.name
+        self._sign = state_folder / STUCK_FOLDER / name
         self._fault = ""
         self._failing_since = 0.0
         self._clear_sign()

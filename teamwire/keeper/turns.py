@@ -1,20 +1,24 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
-from teamwire.core.store import Store
+from teamwire.core.records import Keyed
 from teamwire.core.text import digest
 from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.journal import Journal
 from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.cancels import Cancels
 from teamwire.keeper.courier import Courier
-from teamwire.keeper.host import Conversation, Host
+from teamwire.keeper.host import Conversation
 from teamwire.keeper.results import Endings, FinalAnswers, is_reminded, relay
-from teamwire.keeper.rounds import Alarm, Faults
+from teamwire.keeper.rounds import Alarm, Faults, pause_after
+from teamwire.protocol.commands import covering
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Kind, Preface, Received, State, Turn, key_of
+from teamwire.protocol.records import Kind, Preface, Received, Sent, State, Turn, key_of
 from teamwire.protocol.turns import (
     MOST_STARTS,
     earlier_key,
@@ -23,7 +27,6 @@ from teamwire.protocol.turns import (
     is_ready,
     keeps_its_place,
     may_start,
-    next_in_line,
     restart_delay,
     served_by,
     turn_id_for,
@@ -59,7 +62,8 @@ class Start(NamedTuple):
 class TurnQueue:
     def __init__(self, guard: Guard, courier: Courier, cancel_desk: CancelDesk) -> None:
         self.me = guard.me
-        self.journal = guard.journal
+        self.journal = courier.journal
+        self.host = courier.life.host
         self.inbox = guard.inbox
         self.notices = courier.notices
         self.answers = courier.answers
@@ -70,11 +74,13 @@ class TurnQueue:
         self._files_are_fetched = guard.queue
         self._cancel_desk = cancel_desk
         self._keeps_updates = guard.keeps_updates
-        self.cancels = Cancels(guard, self.answers, courier.schedule, self.life.host, self.warn)
+        self.cancels = Cancels(self.journal, self.answers, courier.schedule, self.host, self.warn)
+        self._sent_looks = -1  # when answered requests were last closed
+        self._close_at = self._close_pause = 0.0
 
     def recover(self) -> None:
         """Queue again what was running when the last keeper died."""
-        with self.inbox.locked():
+        with self.journal.locked():
             for turn in self.journal.all(Turn):
                 self.journal.close_turn(turn)
             for item in self.journal.all(Received):
@@ -83,53 +89,76 @@ class TurnQueue:
                     self.journal.save(item)
                 if item.state == State.WORKING:
                     self.journal.apply(item, Event.TURN_LOST)
-            if is_copy(self.journal.store):
+            if is_copy(self.journal):
                 counters = self.journal.counters()
                 counters.restored = time.time()
                 self.journal.save(counters)
                 self.notices.announce(RESTORED)
-            stamp(self.journal.store)
+            stamp(self.journal)
 
     # --- Starting ---
 
-    def begin_next(self, host: Host, faults: Faults, alarm: Alarm) -> Start | None:
+    def begin_next(self, faults: Faults, alarm: Alarm) -> Start | None:
         """Record a turn for the oldest message whose conversation is free."""
         with faults.set_apart():
             self.cancels.carry_out(alarm)
-        with self.inbox.locked():
+        with self.journal.locked():
             for turn in self.journal.all(Turn):
                 if alarm.has_come(turn.expires):
                     self.journal.close_turn(turn)
             paused = self.journal.paused()
-            items = self.inbox.close_settled()
-            items = [item for item in items if not self._relay(item, paused, faults)]
+            self._close_answered(alarm)
+            for item in self.journal.each(Received, relays=True, state=State.QUEUED):
+                self._relay(item, paused, faults)
             self.endings.send_due(faults)
-            # A conversation takes its messages in order.
-            blocked = {item.conversation for item in items if item.state == State.WORKING}
-            in_line = next_in_line(items, getattr(host, "runs_side_by_side", False))
-            for item in self.journal.still_wanted(in_line):
-                if may_start(item, paused):
+            working = self.journal.all(Received, state=State.WORKING)
+            blocked = {item.conversation for item in working}  # each takes its messages in order
+            cancelled = self.journal.cancelled()
+            for item in self._in_line(working, paused):
+                if not (cancelled and covering(cancelled, item)):
                     alarm.set(0)  # no file tells when the host is free
                     with faults.set_apart(item.key):
-                        if start := self._try_to_begin(host, item, blocked):
+                        if start := self._try_to_begin(item, blocked):
                             return start
             return None
 
-    def _relay(self, item: Received, paused: bool, faults: Faults) -> bool:
-        """It needs no turn, so it waits for none. True if it has been passed back."""
-        is_due = item.relays and may_start(item, paused) and not item.awaits_download
-        if is_due and not self.journal.cancel_of(item):
-            with faults.set_apart(item.key):
-                return relay(self.journal, self.answers, item)
-        return False
+    def _close_answered(self, alarm: Alarm) -> None:
+        """A script's result may have come and gone, so any change in `sent` may be one."""
+        sent = self.journal.folders[Sent]
+        sent.refresh()
+        looks = sent.looks
+        if looks != self._sent_looks and not alarm.still_waits(self._close_at, self._close_pause):
+            self._close_pause = pause_after(len(self.inbox.close_settled()))
+            self._close_at = time.time() + self._close_pause
+            self._sent_looks = looks
 
-    def _try_to_begin(self, host: Host, item: Received, blocked: set[str]) -> Start | None:
+    def _in_line(self, working: Sequence[Received], paused: bool) -> Iterator[Received]:
+        """Those that may get a turn now, in order. An agent works on one message at a time.
+
+        But where conversations run side by side, a person waits for nothing but their own.
+        """
+        queued = partial(self.journal.each, Received, state=State.QUEUED)
+        if paused:  # which stops teammates, and never a person
+            queued = partial(queued, is_from_person=True)
+        if not self.host.runs_side_by_side:
+            return iter(()) if working else queued()
+        if all(item.is_direct for item in working):
+            return chain(queued(goes_first=True), queued(goes_first=False))
+        return queued(is_direct=True)
+
+    def _relay(self, item: Received, paused: bool, faults: Faults) -> None:
+        """It needs no turn, so it waits for none."""
+        if may_start(item, paused) and not (item.awaits_download or self.journal.cancel_of(item)):
+            with faults.set_apart(item.key):
+                relay(self.journal, self.answers, item)
+
+    def _try_to_begin(self, item: Received, blocked: set[str]) -> Start | None:
         if self._end_without_turn(item) or self._has_overtaken(item):
             return None
-        conversation = host.conversation_for(item.to_dict())
+        conversation = self.host.conversation_for(item)
         is_next = conversation.name not in blocked
         is_due = is_next and is_ready(item, self._repeat_seconds, time.time())
-        if is_due and host.is_idle(conversation) and not self._may_be_cancelled(item):
+        if is_due and self.host.is_idle(conversation) and not self._may_be_cancelled(item):
             return self.begin(item, conversation)
         if keeps_its_place(item):
             blocked.add(conversation.name)
@@ -142,7 +171,7 @@ class TurnQueue:
     def _end_without_turn(self, item: Received) -> bool:
         """Close a message that will never need one. False for any other."""
         if self._is_obsolete(item):
-            self.journal.apply(item, ending_of(item))
+            self._end_turns_of(item)
         elif item.starts >= MOST_STARTS:
             result = too_many_starts_result(self.me, MOST_STARTS)
             self._give_up(item, result, too_many_starts(self.me, MOST_STARTS))
@@ -175,7 +204,7 @@ class TurnQueue:
         self._finish(item, was_read=False)
 
     def begin(self, item: Received, conversation: Conversation) -> Start:
-        """Whoever calls it holds the inbox's lock."""
+        """Whoever calls it holds the journal's lock."""
         self._give_notes(item, conversation)
         briefing = briefing_of(item, self._warnings(item))
         turn = Turn(
@@ -191,7 +220,7 @@ class TurnQueue:
             at=time.time(),
         )
         inherit_home(turn, item)
-        stamp(self.journal.store)
+        stamp(self.journal)
         self.endings.note_start(item)
         self.journal.save(turn)
         begun = Received.copy_of(item)
@@ -220,13 +249,13 @@ class TurnQueue:
     def _next_step(self, item: Received) -> str:
         if not item.owns_task or item.serves:
             return ""
-        others = [work for work in self.journal.open_work() if work.key != item.key]
-        return owners_next_step(any(work.task == item.task for work in others))
+        open_work = self.journal.open_work(task=item.task)
+        return owners_next_step(any(work.key != item.key for work in open_work))
 
     def warn(self, conversation: str, warning: str) -> None:
         """For its next turn. A warning quotes earlier work, so only that conversation is told."""
         key = digest(conversation)
-        with self.inbox.locked():
+        with self.journal.locked():
             preface = self.journal.load(Preface, key) or Preface(key=key)
             preface.text += warning
             self.journal.save(preface)
@@ -255,7 +284,7 @@ class TurnQueue:
     def settle(
         self, turn: Turn, answer: str, failed: bool, interrupted: bool, attach: Sequence[str] = ()
     ) -> None:
-        with self.inbox.locked():
+        with self.journal.locked():
             item = self.journal.load(Received, turn.item) if turn.item else None
             request = None if interrupted else self.finals.request_due(turn)
             if failed and request:
@@ -281,7 +310,11 @@ class TurnQueue:
         if item.notes and not was_read:
             self.warn("", item.notes)
         item.notes = item.preface = ""
-        self.journal.apply(item, ending_of(item))
+        self._end_turns_of(item)
+
+    def _end_turns_of(self, item: Received) -> None:
+        is_answered = item.wants_result and self.journal.is_answered(item)
+        self.journal.apply(item, Event.FINISHED if is_answered else ending_of(item))
 
     def _fail(self, request: Received, turn: Turn, cause: str) -> None:
         """What was kept back for a reminder is better than word of a failure."""
@@ -296,24 +329,24 @@ def name_of(item: Received) -> str:
 
 # --- Notices state that was restored from a backup, in which finished work looks unfinished ---
 
-ANCHOR = "anchor"
+
+class Anchor(Keyed):
+    """When the disk last changed the file of this name. No copy can keep that time."""
+
+    key: str = "anchor"
+    changed: int = 0
 
 
-def stamp(store: Store) -> None:
-    """Note when the disk last changed one file. No copy can keep that time.
-
-    The file is touched anew each time, so that a tool which copies only changes brings it too.
-    """
-    store.drop("", ANCHOR)  # first, so that a kill in between is not taken for a restore
-    anchor = store.root / ANCHOR
-    store.root.mkdir(parents=True, exist_ok=True)
-    anchor.touch()
-    store.save("", {"key": ANCHOR, "changed": anchor.stat().st_ctime_ns})
+def stamp(journal: Journal) -> None:
+    """It is touched anew each time, so that a tool which copies only changes brings it too."""
+    journal.drop(Anchor())  # first, so that a kill in between is not taken for a restore
+    file = journal.root / Anchor.key
+    journal.root.mkdir(parents=True, exist_ok=True)
+    file.touch()
+    journal.save(Anchor(changed=file.stat().st_ctime_ns))
 
 
-def is_copy(store: Store) -> bool:
-    noted = store.load("", ANCHOR)
-    anchor = store.root / ANCHOR
-    if not noted:
-        return False
-    return not anchor.exists() or anchor.stat().st_ctime_ns != noted.get("changed")
+def is_copy(journal: Journal) -> bool:
+    noted = journal.load(Anchor)
+    file = journal.root / Anchor.key
+    return noted is not None and (not file.exists() or file.stat().st_ctime_ns != noted.changed)

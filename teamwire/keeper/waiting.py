@@ -9,7 +9,6 @@ from teamwire.handoffs.journal import Journal
 from teamwire.keeper.answers import Answers
 from teamwire.keeper.board.board import Board
 from teamwire.keeper.rounds import Alarm, Rest
-from teamwire.platforms.polling import open_questions
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.people import Need, answer_in, last_line_of, runs_at_home, words_of
@@ -82,7 +81,7 @@ class Waits:
         self.journal = guard.journal
         self.board = board
         self._unread: deque[Incoming] = deque(maxlen=MOST_UNREAD)
-        self._rest = Rest([guard.store.root / kind.FOLDER for kind in (Sent, Call)])
+        self._rest = Rest(self.journal.root, Sent.FOLDER, Call.FOLDER)
         self._mine: dict[str, str] | None = None  # as the board has them, by task
 
     def overhear(self, message: Incoming) -> None:
@@ -114,7 +113,7 @@ class Waits:
             self._mine = {
                 each.id: each.waiting[self.me] for each in tasks if self.me in each.waiting
             }
-        waits = {question.task: question.text for question in open_questions(self.team)}
+        waits = {question.task: question.text for question in self.journal.open_questions()}
         waits |= {call.task: call.about for call in self.journal.all(Call)}
         for task in self._mine.keys() - waits.keys():
             self.board.note_waiting_over(task, self.me)

@@ -7,7 +7,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from teamwire.core.store import Record
+from teamwire.core.records import Keyed
 from teamwire.core.text import digest, random_id
 from teamwire.keeper.keeper import Keeper
 from teamwire.listener.program import SECONDS_BETWEEN_LOOKS, Prompt
@@ -20,7 +20,6 @@ from teamwire.protocol.waking import speaker_of
 
 log = logging.getLogger("teamwire")
 
-ALLOWED = "allowed"  # the folder of what people have allowed, by task
 COMMANDS = "commands"
 QUESTION = "May I do this?\n\n{}\n\nAnswer yes to allow it once{}. Anything else refuses it."
 OFFER = ", or always to allow all my {} for the rest of this task"
@@ -28,6 +27,14 @@ TOO_LATE = "That question is no longer open, so your answer changed nothing."
 STOPPED_TO_WAIT = "[You were stopped to wait for the person's permission. This has not run:\n{}\n"
 ALLOWED_SINCE = "They have now allowed it. Do exactly that again, and go on with your work.]"
 REFUSED_SINCE = "They refused it, saying: {}\nGo on without it, or say what is left undone.]"
+
+
+class Allowed(Keyed):
+    """What a person has allowed for the rest of the task whose id is the key."""
+
+    FOLDER = "allowed"
+
+    kinds: list[str] = []
 
 
 @dataclass
@@ -44,7 +51,7 @@ class Approvals:
 
     def __init__(self, keeper: Keeper) -> None:
         self.keeper = keeper
-        self.store = keeper.store
+        self.journal = keeper.journal
         self._open: Question | None = None
         self._allowed_late = ("", "")  # a turn's id, and what it need not ask again
 
@@ -60,7 +67,7 @@ class Approvals:
         question = self._open = Question(APPROVAL_PREFIX + random_id(8), what, kind)
         log.info("Waiting for the person's permission (question %s).", question.id)
         words = QUESTION.format(what, kind and OFFER.format(kind))
-        self.keeper.ask_approval(turn.to_dict(), question.id, words)
+        self.keeper.ask_approval(turn, question.id, words)
         return question.reply if self._wait(prompt, question, patience) else ""
 
     def resume(self, prompt: Prompt) -> bool:
@@ -88,14 +95,13 @@ class Approvals:
         prompt.is_suspended = prompt.withdrawn.is_set() or time.monotonic() >= gives_up_at
         if not prompt.is_suspended:
             prompt.note_progress()
-            self.keeper.approval_answered(prompt.turn.to_dict())
+            self.keeper.approval_answered(prompt.turn)
         return not prompt.is_suspended
 
-    def take(self, raw: Record) -> bool:
+    def take(self, message: Incoming | None) -> bool:
         """Whether this is a listed person's reply to such a question. It then starts no turn."""
         self._forget_finished_tasks()
         guard = self.keeper.guard
-        message = guard.reader.read(raw)
         if not message or speaker_of(message, guard.roster) != "person" or order_in(message):
             return False
         answer = answer_in(message)
@@ -105,7 +111,7 @@ class Approvals:
         if question and question.id == answer.id and not question.answered.is_set():
             if question.kind and is_always(message.text):
                 kinds = [*self._kinds_allowed(answer.task), question.kind]
-                self.store.save(ALLOWED, {"key": answer.task, "kinds": kinds})
+                self.journal.save(Allowed(key=answer.task, kinds=kinds))
             question.reply = message.text
             question.answered.set()
         elif not message.edited:
@@ -113,19 +119,19 @@ class Approvals:
         return True
 
     def _kinds_allowed(self, task_id: str) -> list[str]:
-        return list((self.store.load(ALLOWED, task_id) or {}).get("kinds", []))
+        return (self.journal.load(Allowed, task_id) or Allowed()).kinds
 
     def _forget_finished_tasks(self) -> None:
         """Only a task's owner sees its end. To others, it may rest between two handoffs."""
         rest = self.keeper.team.number("TEAM_DEADLINE_SECONDS")
-        for task_id in self.store.keys(ALLOWED):
+        for task_id in self.journal.keys(Allowed):
             task = self.keeper.board.find(task_id)
             may_go_on = task and not task.is_mine and time.time() < task.ended_at + rest
             if not (task and task.is_open or may_go_on):
-                self.store.drop(ALLOWED, task_id)
+                self.journal.drop(Allowed(key=task_id))
 
     def _say_too_late(self, reply: Incoming, task: str) -> None:
         place = Turn(task=task, person=reply.sender)
         place.home, place.home_chat = ("", reply.chat) if reply.private else (reply.topic, "")
-        with self.keeper.guard.locked():
+        with self.keeper.journal.locked():
             self.keeper.courier.answers.tell_person(place, digest(reply.chat, reply.id), TOO_LATE)

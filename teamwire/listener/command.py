@@ -63,7 +63,7 @@ class Command(Program):
         return cls(words, timeout, team, environment, home_of(team))
 
     def run(self, prompt: Prompt) -> Outcome:
-        marks = self.jobs.variables(prompt.turn.to_dict())
+        marks = self.jobs.variables(prompt.turn)
         environment = self.environment | marks | {CONVERSATION_VARIABLE: prompt.conversation}
         self._lock_file.write_bytes(b"")  # so that a group that is named there is this turn's
         with scratch_file() as output, scratch_file() as errors:

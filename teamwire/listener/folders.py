@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 from teamwire.core.errors import ConfigError, Refused
 from teamwire.core.files import make_folder, make_private
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.handoffs.files import Attachments
-from teamwire.handoffs.sender import Sender, reachable_peer, send, what_woke
+from teamwire.handoffs.sender import Sender, reachable_peer, send_message, what_woke
 from teamwire.handoffs.tool import paths_to_attach
 from teamwire.listener.program import home_of
 from teamwire.protocol.phrases import is_yes
@@ -57,7 +57,7 @@ def check_attaching(team: Team, arguments: Record, turn_id: str, *more: Path) ->
     peer = reachable_peer(team, str(arguments.get("peer") or ""))
     question = MAY_I_ATTACH.format("you" if peer == PERSON else peer, "\n".join(sorted(outside)))
     if not _was_woken_by_yes(team, turn_id, question):
-        send(team, PERSON, question, kind="ask", turn_id=turn_id)
+        send_message(team, PERSON, question, kind="ask", turn_id=turn_id)
         raise Refused(PERSON_IS_ASKED)
 
 

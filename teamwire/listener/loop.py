@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from teamwire.core.errors import NotDelivered, TeamError
+from teamwire.core.records import Keyed, Record
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.keeper.host import Conversation
+from teamwire.keeper.host import Conversation, Host, IsCancelled
 from teamwire.keeper.keeper import Keeper
 from teamwire.listener.approvals import Approvals
 from teamwire.listener.program import Outcome, Program, Prompt
@@ -26,10 +26,17 @@ from teamwire.protocol.wording import long_text_remark
 
 log = logging.getLogger("teamwire")
 
-FAILED_START = "failed-start"  # the key of the record that tells `up` and `check` why
 LONGEST_PAUSE = 30  # seconds between tries, while the network or the disk is out
 FULL_PAGE = 100  # messages in one poll, after which more may be waiting
 PASSING_FAULTS = (NotDelivered, OSError)  # of the network and the disk
+
+
+class FailedStart(Keyed):
+    """Tells `up` and `check` why the listener last gave up."""
+
+    key: str = "failed-start"
+    text: str = ""
+    at: float = 0
 
 
 def persist(
@@ -60,7 +67,7 @@ def conversation_of(place: Record, task: str) -> str:
     return f"private-{place['private']}" if place.get("private") else f"task-{task}"
 
 
-class Listener:
+class Listener(Host):
     """Its session is a place: the `topic` to speak in, or a person's `private` chat."""
 
     marks_turns = True
@@ -72,6 +79,8 @@ class Listener:
         self.runs_a_model = self.keeps_histories_apart = program.runs_a_model
         self.poller = poller_for(team)
         self.keeper = Keeper(team.path, self, team.me)
+        journal = self.keeper.journal
+        self.poller.questions = lambda: journal.open_questions() + journal.open_approvals()
         self.approvals = Approvals(self.keeper)
         program.announce = self.keeper.courier.notices.announce
         self._has_caught_up = False
@@ -92,7 +101,7 @@ class Listener:
         persist(self.poller.open)
         self._offer_commands()
         self.keeper.start()
-        team.store.drop("", FAILED_START)
+        self.keeper.journal.drop(FailedStart())
         try:
             log.info("Listening as %s, with the settings in %s. Ctrl+C stops.", team.me, team.path)
             # Work that was cancelled or paused while this was down must not start again.
@@ -121,9 +130,10 @@ class Listener:
     def _receive(self, raw: Record) -> None:
         self._received += 1
         try:
-            if self.approvals.take(raw):
+            message = self.keeper.guard.read(raw)
+            if self.approvals.take(message):
                 return
-            verdict = self.keeper.receive(raw, queue_people=True)
+            verdict = self.keeper.receive(message, queue_people=True)
         except OSError:
             raise  # so it is not confirmed, and the platform gives it again
         except Exception as error:  # it would be as unreadable the next time
@@ -136,15 +146,14 @@ class Listener:
 
     # --- What the keeper calls ---
 
-    def conversation_for(self, item: Record) -> Conversation:
-        message = Received.from_dict(item)
-        is_private = message.kind == Kind.PERSON and not message.channel
+    def conversation_for(self, item: Received) -> Conversation:
+        is_private = item.kind == Kind.PERSON and not item.channel
         place = {
-            "topic": message.channel or self.team.topic(self.team.me),
-            "private": message.chat if is_private else "",
+            "topic": item.channel or self.team.topic(self.team.me),
+            "private": item.chat if is_private else "",
         }
-        place |= message.session or {}
-        name = conversation_of(place, message.task) if self.keeps_histories_apart else "listener"
+        place |= item.session or {}
+        name = conversation_of(place, item.task) if self.keeps_histories_apart else "listener"
         return Conversation(name, place)
 
     def is_idle(self, conversation: Conversation) -> bool:
@@ -153,25 +162,24 @@ class Listener:
     def heard_until(self) -> float:
         return self._heard_until
 
-    def start(self, turn: Record, item: Record, text: str) -> None:
-        begun = Turn.from_dict(turn)
-        conversation = conversation_of(begun.session or {}, begun.task)
+    def start(self, turn: Turn, item: Received, text: str) -> None:
+        conversation = conversation_of(turn.session or {}, turn.task)
         note_work = partial(self.keeper.note_work, turn)
         timeout = self.program.timeout
-        self._prompt = Prompt(begun, text, conversation, timeout, self.approvals.ask, note_work)
-        job = self._prompt, Received.from_dict(item)
+        self._prompt = Prompt(turn, text, conversation, timeout, self.approvals.ask, note_work)
+        job = self._prompt, item
         threading.Thread(target=self._take_turn, args=job, daemon=True).start()
 
     def has_work_for(self, request_key: str) -> bool:
         return self.program.jobs.any_serves(request_key)
 
-    def stop_cancelled(self, is_cancelled: Callable[[Record], bool]) -> None:
+    def stop_cancelled(self, is_cancelled: IsCancelled) -> None:
         """The running turn is ended by its program, which may first save a session."""
         prompt = self._prompt
         running = prompt.turn.id if prompt else ""
-        if prompt and is_cancelled(prompt.turn.to_dict()):
+        if prompt and is_cancelled(prompt.turn):
             prompt.withdrawn.set()
-        self.program.jobs.stop(lambda turn: turn.get("id") != running and is_cancelled(turn))
+        self.program.jobs.stop(lambda turn: turn.id != running and is_cancelled(turn))
 
     # --- One turn ---
 
@@ -194,7 +202,7 @@ class Listener:
         except Exception as error:
             log.error("Could not record this turn's answer: %s", explained(error))
         persist(
-            lambda: self.keeper.end_turn(turn.to_dict(), result, failed=outcome.failed),
+            lambda: self.keeper.end_turn(turn, result, failed=outcome.failed),
             despite=(Exception,),
         )
 
@@ -216,7 +224,7 @@ class Listener:
         outcome = self.program.run(prompt)
         if outcome.calls or outcome.tokens:
             with suppress(OSError):  # the answer matters more than its price
-                self.keeper.note_usage(prompt.turn.to_dict(), outcome.calls, outcome.tokens)
+                self.keeper.note_usage(prompt.turn, outcome.calls, outcome.tokens)
         return outcome
 
     def _input(self, item: Received, briefing: str) -> str:
@@ -232,7 +240,7 @@ class Listener:
     ) -> None:
         """What does not go back as a result is said in the chat."""
         answer = without_silence(outcome.text)
-        if answer and not self.keeper.would_return(turn.to_dict(), result):
+        if answer and not self.keeper.would_return(turn, result):
             words = f"I could not do that: {answer}" if outcome.failed else answer
             is_for_teammate = item.kind == Kind.REQUEST or bool(turn.serves)
             self._say(turn, words, outcome.failed, quiet=is_for_teammate)
@@ -242,7 +250,7 @@ class Listener:
         session = turn.session or {}
         place = Turn(task=turn.task, home=session["topic"], home_chat=session.get("private", ""))
         tell = partial(self.keeper.courier.answers.tell_person, place, digest(turn.id, has_failed))
-        with self.keeper.guard.locked():
+        with self.keeper.journal.locked():
             try:
                 tell(words, quiet=quiet)
             except TeamError as error:

@@ -23,11 +23,12 @@ from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.processes import interrupt_on
 from teamwire.core.secrets import redact
 from teamwire.core.team import Team
+from teamwire.handoffs.journal import Journal
 from teamwire.keeper.jobs import leave_turn
 from teamwire.listener.acp.agent import AcpAgent
 from teamwire.listener.acp.quirks import QUIRKS
 from teamwire.listener.command import Command
-from teamwire.listener.loop import FAILED_START, Listener
+from teamwire.listener.loop import FailedStart, Listener
 from teamwire.listener.openclaw.agent import OpenClaw
 from teamwire.listener.program import Program
 
@@ -108,8 +109,7 @@ def serve(team: Team, args: argparse.Namespace) -> NoReturn:
     except TeamError as error:
         if not args.words:
             with suppress(OSError):
-                failure = {"key": FAILED_START, "text": redact(str(error)), "at": time.time()}
-                team.store.save("", failure)
+                Journal(team.store).save(FailedStart(text=redact(str(error)), at=time.time()))
         raise
 
 

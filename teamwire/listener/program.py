@@ -22,6 +22,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings, setting_name
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import clip
+from teamwire.handoffs.journal import Journal
 from teamwire.keeper.jobs import Jobs
 from teamwire.pacing.calls import Account
 from teamwire.pacing.queues import clear_command, queue_for
@@ -135,7 +136,8 @@ class Program(ABC):
     def __init__(self, team: Team, timeout: float) -> None:
         self.team = team
         self.timeout = timeout  # the user's limit on a turn, or 0
-        self.jobs = Jobs(team.store)
+        self.journal = Journal(team.store)
+        self.jobs = Jobs(self.journal)
         self.announce: Callable[[str], object] | None = None  # in the chat; the listener sets it
 
     def open(self) -> None:  # noqa: B027

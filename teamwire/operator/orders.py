@@ -9,7 +9,7 @@ from teamwire.handoffs.posting import LONGEST_WAIT, post_message
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.operator.words import listed
 from teamwire.protocol.commands import signature
-from teamwire.protocol.records import Kind, Sent
+from teamwire.protocol.records import Kind, Pause, Sent, TeamCommand
 
 POSTERS = 2  # because a bot never receives its own messages
 MOST_FAILURES = 3
@@ -41,12 +41,12 @@ def obey_here(agent: Agent, order: Sent) -> bool:
         views.append(by_hand)
     for view in views:
         has_keeper = (view.store.root / "keeper.lock").exists()  # running, or to run again
+        guard = Guard(view, queue=True)
         if has_keeper or order.status != "resume":
-            guard = Guard(view, queue=True)
-            with guard.locked():
-                guard.obey(order.status, order.to_dict(), order.task)
+            with guard.journal.locked():
+                guard.people.obey(TeamCommand(id=order.id, verb=order.status, subject=order.task))
         else:  # with no keeper, only the message in the chat can wake the agent for what was held
-            view.store.drop("", "paused")
+            guard.journal.drop(Pause())
     return bool(views)
 
 

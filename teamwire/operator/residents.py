@@ -6,11 +6,13 @@ from pathlib import Path
 
 from teamwire.core.files import write_whole
 from teamwire.core.settings import Settings, read_env
-from teamwire.core.store import Record, Store
+from teamwire.core.store import Store
 from teamwire.core.team import Team
+from teamwire.handoffs.journal import Journal
 from teamwire.operator.home.plan import RECORD
 from teamwire.operator.locks import is_locked
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
+from teamwire.protocol.records import Heartbeat
 
 SIGNS_OF_LIFE = ("keeper.lock", "keeper.json", "inbox", "sent", "closed", "probes")
 LAST_APPLY = "logs/teamwire-last-apply"  # only its age counts
@@ -43,21 +45,24 @@ class Resident:
     settings: Team
     store: ReadOnlyStore
 
+    def __post_init__(self) -> None:
+        self.journal = Journal(self.store)
+
     @property
     def paused(self) -> bool:
-        return self.store.exists("", "paused")
+        return self.journal.paused()
 
     @property
     def has_had_keeper(self) -> bool:
         return (self.store.root / "keeper.lock").exists()
 
     @property
-    def keeper_mark(self) -> Record:
-        return self.store.load("", "keeper") or {}
+    def heartbeat(self) -> Heartbeat:
+        return self.journal.load(Heartbeat) or Heartbeat()
 
     @property
     def started_at(self) -> float:
-        return float(self.keeper_mark.get("at", 0))
+        return self.heartbeat.at
 
     @property
     def applied_at(self) -> float:
@@ -76,8 +81,8 @@ class Resident:
         return [str(path.relative_to(home)) for path in paths if path.stat().st_mtime > started]
 
     def keeper_runs(self) -> bool:
-        """The lock ends with the keeper's process, so it shows a crash sooner than the mark."""
-        return is_locked(self.store.root / "keeper.lock") and bool(self.keeper_mark)
+        """The lock ends with its process, so it shows a crash sooner than the heartbeat."""
+        return is_locked(self.store.root / "keeper.lock") and self.journal.has(Heartbeat)
 
 
 def find_resident(agent: Agent) -> Resident | None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from teamwire.core.errors import ConfigError
-from teamwire.handoffs.journal import live_keeper
 from teamwire.operator import locks
 from teamwire.operator.hosts.interface import Runner
 from teamwire.operator.hosts.registry import by_host, host_of
@@ -74,14 +73,14 @@ def standing_of(agent: Agent) -> Standing:
     if not resident:
         return "down"
     keeper_runs = resident.keeper_runs()
-    if keeper_runs and not live_keeper(resident.store):
+    if keeper_runs and not resident.journal.live_keeper():
         return "frozen"
     outage, _ = host_of(agent).outage(resident)  # a keeper may outlive its bot's connection
     if outage:
         return outage
     if not keeper_runs:
         return "down"
-    return "full" if resident.keeper_mark.get("gate") == "full" else "fallback"
+    return "full" if resident.heartbeat.gate == "full" else "fallback"
 
 
 def runs_as_listener(agent: Agent) -> bool:

@@ -4,9 +4,9 @@ import contextlib
 from typing import Any, NamedTuple
 
 from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, OutcomeUnknown
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
 from teamwire.core.settings import Settings
-from teamwire.core.store import Record
 
 CONNECT_SECONDS = 10
 SECONDS_AFTER_FAULT = 5

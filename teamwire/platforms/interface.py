@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from teamwire.core.errors import ConfigError, DownloadFailed, NotDelivered, PlaceGone, Refused
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact, without_token
 from teamwire.core.settings import setting_name
-from teamwire.core.store import Record
 from teamwire.core.team import Team, bot_of
 from teamwire.core.text import digest, split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
@@ -182,6 +182,7 @@ class Poller(Platform):
     """The bot's connection to the chat, for a host that has none of its own."""
 
     poster: Poster
+    questions: Callable[[], list[Sent]] = list  # the agent's open ones, whose answers it must hear
 
     @abstractmethod
     def open(self) -> None:

@@ -1,12 +1,8 @@
-"""What both platforms' pollers need: the open questions, and which obstacles last."""
+"""Telling an obstacle to reading the chat that passes from one that lasts."""
 
 import time
 
 from teamwire.core.errors import NotDelivered, Refused, TeamError
-from teamwire.core.team import Team
-from teamwire.protocol.records import PERSON, Call, Kind, Sent, key_of
-
-# --- Telling an obstacle to reading the chat that passes from one that lasts ---
 
 
 class Setbacks:
@@ -31,24 +27,3 @@ class Setbacks:
     def note_success(self) -> None:
         if time.monotonic() - self._latest >= self._calm_seconds:
             self._count = 0
-
-
-# --- The agent's open questions to a person, found without reading its other requests ---
-
-
-def open_questions(team: Team) -> list[Sent]:
-    """Oldest first."""
-    store = team.store
-    prefix = key_of(Kind.REQUEST, team.me, PERSON, "")
-    keys = [key for key in store.keys(Sent.FOLDER) if key.startswith(prefix)]
-    stored = filter(None, (store.load(Sent.FOLDER, key) for key in keys))
-    requests = map(Sent.from_dict, filter(Sent.is_sound, stored))
-    questions = [each for each in requests if each.is_for_person and not each.overdue]
-    return sorted(questions, key=lambda question: question.at)
-
-
-def open_approvals(team: Team) -> list[Sent]:
-    """The questions that a running turn waits for. They are notes, and start no turn."""
-    keys = [call["question"] for call in team.store.all(Call.FOLDER) if call.get("question")]
-    stored = filter(None, (team.store.find(Sent.FOLDER, key) for key in keys))
-    return [Sent.from_dict(question) for question in stored]

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team, bot_of
 from teamwire.core.text import digest
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 
 LONGEST_TEXT = 65_536  # twice what any platform delivers
 CODE_AND_LINKS = re.compile(

@@ -6,7 +6,7 @@ That is a long paste, an album, or forwards with a comment. Only one piece has t
 import re
 from collections.abc import Sequence
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.protocol.addressing import GOES_ON, Incoming
 from teamwire.protocol.commands import order_in
 from teamwire.protocol.envelope import MENTION

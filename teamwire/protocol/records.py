@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import ClassVar, Self, dataclass_transform
+from typing import ClassVar, Self
 
-from teamwire.core.store import Record
+from teamwire.core.records import Keyed, Record, Stored
 
 PERSON = "person"  # in place of an agent's name: whoever began the task
 
@@ -69,105 +69,49 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-# Fields that have another name on disk. The table works both ways, so no stored key can clash.
-STORED_NAMES = {"sender": "from", "receiver": "to", "untracked_task": "loose"}
-SWAPPED_NAMES = STORED_NAMES | {stored: name for name, stored in STORED_NAMES.items()}
-ENUM_FIELDS: dict[str, type[StrEnum]] = {
-    "kind": Kind,
-    "state": State,
-    "held": Hold,
-    "receipt": Status,
-}
-MEMBERS = {name: {str(member): member for member in enum} for name, enum in ENUM_FIELDS.items()}
-
-
-def _sort_of(default: object) -> type | tuple[type, ...]:
-    if isinstance(default, str):
-        return str
-    if isinstance(default, tuple):
-        return list, tuple
-    return (int, float) if type(default) in (int, float) else object
-
-
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Stored:
-    """A JSON object with typed fields. To mypy it is a dataclass, which is too slow to import.
-
-    Only the fields that were read or set are written, and those include any that this version
-    does not know. So scripts of different ages can share a record.
-    """
-
-    FOLDER: ClassVar[str] = ""
-    REQUIRED: ClassVar[Sequence[str]] = ()  # by their names on disk
-    SORTS: ClassVar[dict[str, type | tuple[type, ...]]] = {}  # the same
-
-    def __init_subclass__(cls) -> None:
-        cls.SORTS = {
-            SWAPPED_NAMES.get(name, name): _sort_of(getattr(cls, name)) for name in dir(cls)
-        }
-
-    def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
-
-    @classmethod
-    def from_dict(cls, stored: Record) -> Self:
-        fields = {SWAPPED_NAMES.get(name, name): value for name, value in stored.items()}
-        for name in fields.keys() & MEMBERS.keys():
-            word = fields[name]
-            fields[name] = MEMBERS[name].get(str(word), word)  # a later version's word is kept
-        return cls(**fields)
-
-    @classmethod
-    def is_sound(cls, stored: Record) -> bool:
-        """Whether it has what is required, and each field is of the same sort as its default."""
-        for name, value in stored.items():
-            if value is not None and not isinstance(value, cls.SORTS.get(name, object)):
-                return False
-        return all(stored.get(name) is not None for name in cls.REQUIRED)
-
-    @classmethod
-    def copy_of(cls, other: Stored) -> Self:
-        return cls(**vars(other))
-
-    def to_dict(self) -> Record:
-        return {
-            SWAPPED_NAMES.get(name, name): str(value) if isinstance(value, StrEnum) else value
-            for name, value in vars(self).items()
-        }
-
-
-class Keyed(Stored):
-    key: str = ""  # the name of its file in FOLDER
-
-
 def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
     return f"{kind}.{sender}.{receiver}.{handoff_id}"
 
 
+class Origin(Stored):
+    """Where a task began, and who began it. Every request and every turn of it carries that."""
+
+    home: str = ""  # the topic or channel, if it was in the group
+    home_chat: str = ""  # the private chat, if it was this bot's
+    person: str = ""
+    owns_task: bool = False  # the person gave it to this agent
+
+
 class Envelope(Keyed):
     """A message as it is on the wire. docs/formats.md explains each field."""
+
+    NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
 
     kind: Kind = Kind.NONE
     id: str = ""
     sender: str = ""
     receiver: str = ""
     text: str = ""
+    # Its place in a task.
     task: str = ""
     parent: str = ""
     after: str = ""
-    status: str = ""
-    reply: str = ""
-    body: str = ""
-    moved: str = ""
-    alive: str = ""
     home: str = ""
     person: str = ""
+    # What it asks for, or reports.
+    reply: str = ""
+    status: str = ""
+    alive: str = ""
+    calls: str = ""
+    tokens: str = ""
+    # A cancel.
     cancels: str = ""
     scope: str = ""
     cancelled: str = ""
+    # How it travels.
+    body: str = ""
+    moved: str = ""
     attempt: str = "1"
-    calls: str = ""
-    tokens: str = ""
     part: Sequence[int] = ()  # its number, and how many there are
     malformed: bool = False
 
@@ -185,7 +129,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope):
+class Message(Envelope, Origin):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -194,37 +138,40 @@ class Message(Envelope):
     channel: str | None = None  # where in the chat it belongs; empty for a private chat
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
-    home_chat: str = ""  # the private chat in which its task began, if that is this bot's
-    owns_task: bool = False  # a person gave its task to this agent
     relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
     outcome: str = ""
 
 
-class Sent(Message):
-    """A message that this agent has recorded for posting."""
+# --- What this agent sends. Each group of fields has one job; on disk they lie side by side. ---
 
-    FOLDER = "sent"
 
-    digest: str = ""  # of what was given to send, to recognise the same message again
-    upload: str | None = None  # the name of its file
-    turn: str | None = None
-    topic: str | None = None  # where to post it, if not in the receiver's topic
-    private: str = ""  # a person's private chat to post it in, in place of any topic
+class Placement(Stored):
+    """Where and how it is shown."""
+
+    topic: str | None = None  # if not in the receiver's topic
+    private: str = ""  # a person's private chat, in place of any topic
     plain: bool = False  # it is for people to read, and has no envelope
     loud: bool = False  # it makes a person's phone ring
-    provisional: bool = False  # a result made of words that may not have been one
-    is_addition: bool = False  # it follows my result
+    upload: str | None = None  # the name of its file
     file_names: Sequence[str] = ()  # for a person: what its upload holds, each posted by itself
-    # Posting it.
-    misses: int = 0  # attempts that certainly did not ring the person's phone
+
+
+class Attempts(Stored):
+    """Getting it into the chat."""
+
     attempts: int = 0
+    misses: int = 0  # attempts that certainly did not ring the person's phone
     failures: int = 0  # attempts in a row that the platform did not confirm
     retry_at: float = 0
     waiting: bool = False  # later posts to the same peer wait behind it
     undelivered: bool = False  # it certainly never arrived
     posted: float = 0
     message_ids: Sequence[str] = ()
-    # Waiting for its result.
+
+
+class FollowUp(Stored):
+    """Waiting for a request's result."""
+
     unanswered: int | None = None  # posts since the last receipt
     receipt: Status = Status.NONE
     receipt_at: float = 0
@@ -235,10 +182,26 @@ class Sent(Message):
     stopped: bool = False  # that clock stands still, for a hold or a pause
     overdue: float = 0
     withdrawn: int = 0  # how often its peer has been told that it is cancelled
-    # Only in what `send` gives back.
-    envelopes: Sequence[str] = ()
+
+
+class SendReport(Stored):
+    """What a send tells its caller. None of it is stored."""
+
+    envelopes: Sequence[str] = ()  # of a dry run
     repeated: bool = False
     answered: bool = False
+    left_out: Sequence[str] = ()  # files
+
+
+class Sent(Message, Placement, Attempts, FollowUp, SendReport):
+    """A message that this agent has recorded for posting."""
+
+    FOLDER = "sent"
+
+    digest: str = ""  # of what was given to send, to recognise the same message again
+    turn: str | None = None
+    provisional: bool = False  # a result made of words that may not have been one
+    is_addition: bool = False  # it follows my result
 
     @property
     def is_for_person(self) -> bool:
@@ -274,24 +237,22 @@ class Leftover(Sent):
     numbering: str = ""  # stands for the bot and the group to which its ids belong
 
 
-class Received(Message):
-    """A message that reached this agent."""
+# --- What this agent receives, in the same way. ---
 
-    FOLDER = "inbox"
 
-    state: State = State.NEW
-    held: Hold = Hold.NONE
-    order: float = 0
+class Arrival(Stored):
+    """How it came."""
+
     chat: str = ""
     message_id: str = ""
     untracked: bool = False  # it had no REF line, so its kind and id are the guard's guess
     repeat: bool = False
-    asked: str = ""  # the opening of my request that it answers, adds to or asks about
-    answered_by: str = ""  # of a result that is a person's reply: their id
-    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
-    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
     updates: Sequence[Record] = ()  # a person's message as it came, for a host that reads it itself
-    # Fetching its files.
+
+
+class Downloads(Stored):
+    """Fetching its files."""
+
     files: Sequence[Record] = ()
     fetched: bool = False
     fetches: int = 0
@@ -299,16 +260,43 @@ class Received(Message):
     fetch_problem: str = ""  # why its file will never come
     remarks: str = ""  # what the model is told of them
     whole_text: str = ""  # the path of a text that is too long to hand over
-    # Its turns.
+
+
+class Queueing(Stored):
+    """Its wait for a turn, and its turns."""
+
+    state: State = State.NEW
+    held: Hold = Hold.NONE
+    order: float = 0
     starts: int = 0
     not_before: float = 0
     conversation: str = ""
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
     preface: str = ""  # the same, of what only its conversation may hear
 
+
+class Received(Message, Arrival, Downloads, Queueing):
+    """A message that reached this agent."""
+
+    FOLDER = "inbox"
+
+    asked: str = ""  # the opening of my request that it answers, adds to or asks about
+    answered_by: str = ""  # of a result that is a person's reply: their id
+    context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
+    woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+
     @property
     def is_from_person(self) -> bool:
         return self.kind == Kind.PERSON or bool(self.answered_by)
+
+    @property
+    def is_direct(self) -> bool:
+        """No teammate is behind it."""
+        return self.is_from_person or self.kind == Kind.REPORT
+
+    @property
+    def goes_first(self) -> bool:
+        return self.is_direct or self.kind == Kind.REMINDER
 
     @property
     def is_addition(self) -> bool:
@@ -322,6 +310,9 @@ class Received(Message):
 
 class Note(Received):
     FOLDER = "notes"
+
+
+# --- All else that is stored ---
 
 
 class Parts(Keyed):
@@ -428,7 +419,7 @@ class Usage(Keyed):
     tokens: int = 0
 
 
-class Turn(Keyed):
+class Turn(Keyed, Origin):
     """One run of the agent. With no fields set, it stands for a send from outside any turn."""
 
     FOLDER = "turns"
@@ -443,11 +434,7 @@ class Turn(Keyed):
     channel: str | None = None
     conversation: str = ""
     session: Record | None = None
-    home: str = ""
-    person: str = ""
-    home_chat: str = ""
     at: float = 0
-    owns_task: bool = False
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
 
@@ -496,29 +483,57 @@ class TeamCommand(Stored):
 class Counters(Keyed):
     """What the guard counts, and what else it keeps from one message to the next."""
 
-    wakes: list[int]  # when, in the last 24 hours
-    tasks: dict[str, int]  # wakes by task
-    failures: dict[str, int]  # wakes by task for the keeper's own word of a failure
-    told: dict[str, float]  # when people heard of a hold, by its subject
-    untracked_task: str  # the task that untracked messages share
-    order: float  # of the latest message
-    resumed: float
-    restored: float  # when the state was found to be a copy
-    tidied: float
-    turn: Record  # with no keeper, the last wake
+    NAMES_ON_DISK = {"untracked_task": "loose"}
+
+    key: str = "guard"
+    wakes: list[int] = []  # when, in the last 24 hours
+    tasks: dict[str, int] = {}  # wakes by task
+    failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
+    told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    untracked_task: str = "loose"  # the task that untracked messages share
+    order: float = 0.0  # of the latest message
+    resumed: float = 0.0
+    restored: float = 0.0  # when the state was found to be a copy
+    tidied: float = 0.0
+    turn: Record = {}  # with no keeper, the last wake
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        return True
 
     @classmethod
     def from_dict(cls, stored: Record) -> Self:
-        """A field that is missing or damaged starts afresh."""
-        fresh: Record = {"key": "guard", "loose": "loose", "wakes": [], "tasks": {}, "told": {}}
-        fresh |= {"order": 0.0, "resumed": 0.0, "tidied": 0.0, "turn": {}}
-        fresh |= {"failures": {}, "restored": 0.0}
-        sound = {
-            name: value
-            for name, value in stored.items()
-            if type(value) is type(fresh.get(name, value))
-        }
-        return super().from_dict(fresh | sound)
+        """A field that is damaged starts afresh, and the others count on."""
+        return super().from_dict({key: each for key, each in stored.items() if cls.fits(key, each)})
+
+
+class Seen(Keyed):
+    """Messages that have no id of ours. Kept apart from the counters, which every wake rewrites."""
+
+    NAMES_ON_DISK = {"fingerprints": "marks"}
+
+    key: str = "seen"
+    fingerprints: dict[str, float] = {}  # when each came
+
+
+class Pause(Keyed):
+    """While it exists, teammates' messages are held."""
+
+    key: str = "paused"
+    at: float = 0
+    by_host: bool = False
+
+
+class Heartbeat(Keyed):
+    """The keeper that runs beside this agent. It keeps renewing the file's time."""
+
+    key: str = "keeper"
+    gate: str = ""
+    pid: int = 0
+    version: str = ""
+    at: float = 0  # when it read its settings
+    marks_turns: bool = False
+    lacks: dict[str, str] = {}  # what is lost, by each private name that its Hermes has not
 
 
 # --- Stored times, read so that a clock which is set back stops nothing ---

@@ -40,6 +40,11 @@ def needs_query(request: Sent) -> bool:
     return bool(is_first_try or request.overdue)
 
 
+def only_waits(request: Sent) -> bool:
+    """Its peer has confirmed it, or it is given up. No other message then bears on its posts."""
+    return bool(request.overdue or (request.receipt and not unanswered_posts(request)))
+
+
 def meets_silence(request: Sent) -> bool:
     return unanswered_posts(request) >= POSTS_TO_SHOW_SILENCE
 

@@ -9,7 +9,7 @@ from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import (
     Kind,
-    Message,
+    Origin,
     Received,
     Sent,
     State,
@@ -58,24 +58,6 @@ def ending_of(item: Received) -> Event:
 def may_start(item: Received, paused: bool) -> bool:
     """A pause stops teammates, and never a person."""
     return item.state == State.QUEUED and (item.is_from_person or not paused)
-
-
-def next_in_line(items: Sequence[Received], side_by_side: bool) -> list[Received]:
-    """Those that may get a turn now, in order. An agent works on one message at a time.
-
-    But where conversations run side by side, a person waits for nothing but their own.
-    """
-    working = [item for item in items if item.state == State.WORKING]
-    if not side_by_side:
-        return [] if working else list(items)
-    if not all(map(_is_direct, working)):
-        return list(filter(_is_direct, items))
-    return sorted(items, key=lambda item: not (_is_direct(item) or item.kind == Kind.REMINDER))
-
-
-def _is_direct(item: Received) -> bool:
-    """No teammate is behind it."""
-    return item.is_from_person or item.kind == Kind.REPORT
 
 
 def is_ready(item: Received, repeat_seconds: float, now: float) -> bool:
@@ -132,7 +114,7 @@ def task_begun_by(message: Incoming) -> str:
     return fingerprint_of(message)[:8]
 
 
-def inherit_home(heir: Message | Turn, source: Message | Turn) -> None:
+def inherit_home(heir: Origin, source: Origin) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)

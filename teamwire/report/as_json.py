@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.operator.words import local_time, one_line, shown
 from teamwire.report.analysis import Report
 from teamwire.report.participants import ChatAgent

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 from teamwire.report.exports import (
     LAST_SECOND,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 
 LAST_SECOND = 2**33  # a later date is damage
 

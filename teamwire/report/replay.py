@@ -4,13 +4,15 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, field
 
+from teamwire.core.records import Record
 from teamwire.core.settings import setting_name
-from teamwire.core.store import MemoryStore, Record
+from teamwire.core.store import MemoryStore
 from teamwire.core.team import Team
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
+from teamwire.handoffs.journal import Journal
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Kind, Parts, Received, Sent, State, TeamCommand, key_of
+from teamwire.protocol.records import Kind, Parts, Received, Sent, State, key_of
 from teamwire.report import progress
 from teamwire.report.exports import ExportedChat
 from teamwire.report.participants import Participants
@@ -36,7 +38,7 @@ CAPACITY = {
     Parts.FOLDER: 32,
     "closed": 8192,  # about as many as on disk
 }
-KEPT_WHEN_CLOSED = ("key", "task", "serves", "channel")
+KEPT_WHEN_CLOSED = ("key", "kind", "from", "task", "serves", "channel")
 
 
 @dataclass
@@ -119,7 +121,7 @@ class _Player:
     def _make_guard(self, team: Team, name: str) -> Guard:
         own = copy.copy(team)
         own.me = name
-        return Guard(own, queue=True, clock=lambda: self._now, store=_SmallStore(CAPACITY))
+        return Guard(own, queue=True, journal=Journal(_SmallStore(CAPACITY), lambda: self._now))
 
     def _mentioned_guards(self, post: Post) -> list[Guard]:
         agents = (self._participants.find(f"@{username}") for username in post.message.mentions)
@@ -127,7 +129,7 @@ class _Player:
 
     def _judge(self, post: Post, guard: Guard, sender: Guard | None, is_mentioned: bool) -> None:
         verdict = guard.check(self._as_received(post, guard))
-        released = len(TeamCommand.from_dict(verdict.about or {}).released)
+        released = len(verdict.command.released) if verdict.command else 0
         if released:
             self.replay.counts.update({ADMITTED: released, HELD: -released})
             _finish_queued(guard)
@@ -135,8 +137,8 @@ class _Player:
             words = _in_words(verdict)
             self.replay.counts[words] += 1
             self.replay.verdicts.setdefault(post.position, []).append(words)
-        if sender and verdict.about:
-            _record_handoff(Received.from_dict(verdict.about), sender, guard)
+        if sender and verdict.item:
+            _record_handoff(verdict.item, sender, guard)
 
     def _as_received(self, post: Post, guard: Guard) -> Record:
         """Where its topic is unknown, a mention is taken to be in the right one."""
@@ -152,7 +154,7 @@ class _Player:
 def _in_words(verdict: Verdict) -> str:
     if verdict.action == "wake":
         return ADMITTED
-    if verdict.action == "hold" and verdict.about:
+    if verdict.action == "hold" and verdict.item:
         return HELD
     if verdict.speaker in ("bot", "stranger"):
         return "from someone outside the team"
@@ -163,9 +165,8 @@ def _in_words(verdict: Verdict) -> str:
 
 
 def _finish_queued(guard: Guard) -> None:
-    for item in guard.journal.all(Received):
-        if item.state == State.QUEUED:
-            guard.journal.apply(item, Event.FINISHED)
+    for item in guard.journal.all(Received, state=State.QUEUED):
+        guard.journal.apply(item, Event.FINISHED)
 
 
 def _record_handoff(item: Received, sender: Guard, receiver: Guard) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.platforms.telegram.read import GENERAL_TOPIC, MOST_ENTITIES
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 from teamwire.report.exports import LAST_SECOND, ExportedChat, ExportedMessage, ExportFormat

@@ -16,17 +16,19 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
 from teamwire.core.settings import add_team_options
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.version import script_version
 from teamwire.handoffs.guard import Guard
-from teamwire.protocol.pieces import WAIT_FOR_PIECE
+from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.pieces import WAIT_FOR_PIECE, expects_more
 from teamwire.protocol.records import Kind, Message, State
 
 __all__ = ["Guard", "Team"]
@@ -124,29 +126,42 @@ def _messages_in(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def with_following(guard: Guard, values: Iterator[object]) -> Iterator[tuple[object, object]]:
-    """Each value, and the next one if that may be the rest of it and comes in time."""
-    end = object()
-    value = next(values, end)
-    while value is not end:
-        if not guard.expects_more(value):
-            yield value, None
-            value = next(values, end)
+Reading = Incoming | ConfigError | None  # a message, bad input, or an update with no message
+
+
+def read_value(guard: Guard, value: object) -> Reading:
+    try:
+        return value if isinstance(value, ConfigError) else guard.read(value)
+    except ConfigError as error:
+        return error
+
+
+def with_following(
+    guard: Guard, readings: Iterator[Reading]
+) -> Iterator[tuple[Reading, Incoming | None]]:
+    """Each reading, and the next message if that may be the rest of it and comes in time."""
+    ahead = list(islice(readings, 1))
+    while ahead:
+        current = ahead[0]
+        message = current if isinstance(current, Incoming) else None
+        if not (message and message.sender in guard.roster.people and expects_more(message)):
+            yield current, None
+            ahead = list(islice(readings, 1))
             continue
         from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
 
         with ThreadPoolExecutor() as reader:
-            reading = reader.submit(next, values, end)
-            has_come = wait([reading], WAIT_FOR_PIECE).done
-            yield value, reading.result() if has_come else None
-            value = reading.result()
+            coming = reader.submit(lambda: list(islice(readings, 1)))
+            in_time = coming.result() if wait([coming], WAIT_FOR_PIECE).done else []
+            yield current, next((each for each in in_time if isinstance(each, Incoming)), None)
+            ahead = coming.result()
 
 
-def verdict_line(guard: Guard, value: object, following: object = None) -> Record:
+def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> Record:
     try:
-        if isinstance(value, ConfigError):
-            raise value
-        verdict = guard.check(value, followed_by=following)
+        if isinstance(reading, ConfigError):
+            raise reading
+        verdict = guard.judge(reading, following=following)
     except ConfigError as error:
         problem = redact(str(error))
         print(problem, file=sys.stderr)
@@ -154,14 +169,16 @@ def verdict_line(guard: Guard, value: object, following: object = None) -> Recor
     line: Record = {"action": verdict.action, "reason": verdict.reason}
     if verdict.action == "wake":
         line["text"] = verdict.text
-    about = verdict.about or {}
-    return line | {name: about[name] for name in PRINTED_FIELDS if about.get(name)}
+    about = verdict.item or verdict.command
+    fields = about.to_dict() | {"kind": about.kind} if about else {}
+    return line | {name: fields[name] for name in PRINTED_FIELDS if fields.get(name)}
 
 
 def run_check(guard: Guard, stream: IO[bytes]) -> int:
     outcomes = set()
-    for value, following in with_following(guard, json_values(stream)):
-        line = verdict_line(guard, value, following)
+    readings = (read_value(guard, value) for value in json_values(stream))
+    for reading, following in with_following(guard, readings):
+        line = verdict_line(guard, reading, following)
         outcomes.add("error" if line.get("error") else line["action"])
         print(json.dumps(line), flush=True)
     if not outcomes:
@@ -184,7 +201,7 @@ def open_row(role: str, peer: str, state: State, request: Message) -> Record:
 
 
 def run_open(guard: Guard, as_json: bool) -> int:
-    with guard.locked():
+    with guard.journal.locked():
         inbox = guard.journal.owed()
     owed = [item for item in inbox if item.kind == Kind.REQUEST]
     rows = [open_row("owe", item.sender, item.state, item) for item in owed]

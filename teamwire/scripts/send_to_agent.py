@@ -20,16 +20,18 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.records import Record
 from teamwire.core.settings import add_team_options
-from teamwire.core.store import Record
-from teamwire.core.team import Team
+from teamwire.core.team import Team, local_team
 from teamwire.core.text import decode_text, read_input
 from teamwire.core.version import script_version
 from teamwire.handoffs.files import within_limit
-from teamwire.handoffs.sender import NOT_TEXT, describe, forward, peer_named, send, withdraw
+from teamwire.handoffs.sender import NOT_TEXT, describe, forward, peer_named, send_message, withdraw
 from teamwire.platforms.registry import poster_for
+from teamwire.protocol.records import Sent
 from teamwire.protocol.wording import explain
 
 __all__ = ["Team", "send"]
@@ -43,6 +45,11 @@ Team.default_file = SCRIPT.with_name("agents.env")
 
 def version() -> str:
     return script_version(Path(__file__))
+
+
+def send(team: Team, peer: str, text: str, **options: Any) -> Record:
+    """For Python programs: `send_message`, with the record as a dict."""
+    return send_message(local_team(team), peer, text, **options).to_dict()
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -125,7 +132,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         report(args, describe(note), 0, note)
         return
 
-    def tell(message: Record) -> None:
+    def tell(message: Sent) -> None:
         report(args, describe(message), 0, message)
 
     if args.kind == "forward":
@@ -134,7 +141,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
         return
     text, request_id = text_and_request_id(args, team)
-    send(
+    send_message(
         team,
         peer,
         text,
@@ -148,10 +155,11 @@ def send_as_asked(args: argparse.Namespace) -> None:
     )
 
 
-def report(args: argparse.Namespace, summary: str, code: int, message: Record) -> None:
+def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> None:
     stream = sys.stderr if code and not args.json else sys.stdout
     if args.json:
-        fields = {name: message.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
+        stored = message.to_dict()
+        fields = {name: stored.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
         line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
     else:
         line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
@@ -169,7 +177,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
-    report(args, summary, code, {})
+    report(args, summary, code, Sent())
     return code
 
 

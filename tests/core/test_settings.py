@@ -14,6 +14,7 @@ from teamwire.core.settings import Settings
 from teamwire.core.store import MemoryStore
 from teamwire.core.team import Team
 from teamwire.handoffs.guard import Guard
+from teamwire.handoffs.journal import Journal
 from teamwire.operator.teamfile import TeamFile
 
 
@@ -88,14 +89,14 @@ def test_the_joined_sender_raises_its_own_errors_for_any_team(team, reader):
 def test_the_guard_runs_on_a_given_clock_and_store(team):
     team.configure(TEAM_HOURLY_CAP=1)
     now = [1000.0]
-    guard = Guard(Team(team.env, "pine"), clock=lambda: now[0], store=MemoryStore())
+    guard = Guard(Team(team.env, "pine"), journal=Journal(MemoryStore(), lambda: now[0]))
     verdicts = []
     for seconds in 0, 3000, 601:
         now[0] += seconds
         team.send("oak", "pine", f"after {seconds}")
         verdicts.append(guard.check(team.chat.messages[-1]))
     assert [verdict.action for verdict in verdicts] == ["wake", "hold", "wake"]
-    assert [verdict.about["at"] for verdict in verdicts] == [1000, 4000, 4601]
+    assert [verdict.item.at for verdict in verdicts] == [1000, 4000, 4601]
     assert not (team.folder / "teamwire-state/pine").exists()
 
 
@@ -110,10 +111,10 @@ def test_questions_and_parsers_write_nothing(team):
     guard = team.guard("pine")
 
     def files():
-        return {path: path.read_bytes() for path in guard.store.root.rglob("*.json")}
+        return {path: path.read_bytes() for path in guard.team.store.root.rglob("*.json")}
 
     before = files()
-    assert guard.owed() == [] and "half way" in guard.notes()
+    assert guard.journal.owed() == [] and guard.inbox.unread_notes(False)[0].text == "half way"
     updates = team.chat.take_updates(team.bots["pine"])
     assert str(team.chat.group_id) in [guard.reader.read(raw).new_group_id for raw in updates]
     assert files() == before

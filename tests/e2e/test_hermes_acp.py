@@ -62,7 +62,7 @@ def test_a_hermes_agent_goes_on_over_acp(hosted, patched):
         team.ask("Paint the shed.")
         question = team.hear()
         assert "Which colour?" in question.text and "You are pine" in str(model.turns[0].messages)
-        team.send("oak", "pine", "Green.", request_id=question.about["id"])
+        team.send("oak", "pine", "Green.", request_id=question.item.id)
         assert team.hear().text.endswith("The shed is green.")
 
         old.mkdir()

@@ -70,10 +70,10 @@ def test_a_host_is_a_full_teammate(hosted, host):
         question = team.hear()
         assert "Which colour?" in question.text
         assert "You are pine" in str(model.turns[0].messages)
-        team.send("oak", "pine", "Green.", request_id=question.about["id"])
+        team.send("oak", "pine", "Green.", request_id=question.item.id)
         result = team.hear()
-        assert result.text.endswith("The shed is green.") and int(result.about["tokens"]) >= 110
-        assert 4 <= int(result.about["calls"]) <= len(model.calls), "as counted by the proxy"
+        assert result.text.endswith("The shed is green.") and int(result.item.tokens) >= 110
+        assert 4 <= int(result.item.calls) <= len(model.calls), "as counted by the proxy"
         assert (team.shared / "shed.txt").read_text() == "green" and not team.posts("May I")
 
         team.ask("Build it.")

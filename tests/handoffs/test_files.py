@@ -12,6 +12,7 @@ from teamwire.core.errors import DownloadFailed
 from teamwire.core.team import Team
 from teamwire.platforms.registry import downloader_for, reader_for
 from teamwire.protocol.envelope import pack_message, unpack_files
+from teamwire.protocol.records import Received
 
 CONTENT = b"0123456789"
 ALTERED_NAMES = [
@@ -36,11 +37,11 @@ def hand_over(team, name="notes.txt"):
     (team.folder / name).write_bytes(CONTENT)
     team.send("oak", "pine", "see this", attach=[str(team.folder / name)])
     (verdict,) = team.verdicts("pine")
-    return verdict.about
+    return verdict.item
 
 
 def download(team, item):
-    return downloader_for(Team(team.env, "pine")).download(item["files"][0])
+    return downloader_for(Team(team.env, "pine")).download(item.files[0])
 
 
 def failure_of_download(team, item):
@@ -51,8 +52,8 @@ def failure_of_download(team, item):
 
 
 def name_on_arrival(team, item):
-    file = item["files"][0]["name"], download(team, item)
-    _, [(name, content)] = unpack_files(item["body"], [file], 1000)
+    file = item.files[0]["name"], download(team, item)
+    _, [(name, content)] = unpack_files(item.body, [file], 1000)
     assert content == CONTENT
     return name.rpartition("/")[2]
 
@@ -64,7 +65,7 @@ def test_a_name_that_a_platform_would_alter_survives(any_team):
 
 def test_a_plain_name_needs_no_zip(any_team):
     item = hand_over(any_team, "Report_v2-final.tar.gz")
-    assert item["body"] == "file" and name_on_arrival(any_team, item) == "Report_v2-final.tar.gz"
+    assert item.body == "file" and name_on_arrival(any_team, item) == "Report_v2-final.tar.gz"
 
 
 def test_a_name_that_is_not_utf_8_is_sent_with_a_mark_in_its_place(team):
@@ -99,7 +100,7 @@ def test_a_self_hosted_server_that_serves_no_files_is_explained(team):
 def answer_get_file(team, **result):
     url = f"{team.chat.url}/bot{team.bots['pine'].token}/getFile"
     responses.post(url, json={"ok": True, "result": result})
-    return {"files": [{"id": "1"}]}
+    return Received(files=[{"id": "1"}])
 
 
 @responses.activate

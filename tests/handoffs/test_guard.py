@@ -129,7 +129,7 @@ def test_headers_inside_the_content_are_content(team):
     team.send("oak", "pine", inner.replace("\r", ""))
     assert team.wakes("pine")[0].endswith(inner.replace("\r", ""))
     assert outcomes(team, "elm") == [("ignore", "addressed to pine")]
-    assert not team.guard("pine").paused()
+    assert not team.guard("pine").journal.paused()
 
 
 def test_a_repeat_never_wakes(team):
@@ -147,9 +147,9 @@ def test_an_untracked_message_answers_the_oldest_request(team):
     asked = [team.send("oak", "pine", f"job {n}")["id"] for n in (1, 2)]
     for text in "thanks", "the first", "the second", "a new matter":
         team.post("pine", f"@oak_bot {text}", to="oak")
-    heard = [verdict.about for verdict in team.verdicts("oak") if verdict.action == "wake"]
-    assert [about["kind"] for about in heard] == ["result", "result", "request"]
-    assert [about["id"] for about in heard[:2]] == asked
+    heard = [verdict.item for verdict in team.verdicts("oak") if verdict.action == "wake"]
+    assert [item.kind for item in heard] == ["result", "result", "request"]
+    assert [item.id for item in heard[:2]] == asked
 
 
 def test_an_untracked_aside_does_not_cost_the_real_result(team):
@@ -219,7 +219,7 @@ def test_a_held_message_is_not_counted_as_a_wake(team):
     for job in "build it", "test it":
         team.send("oak", "pine", job)
     assert [verdict.action for verdict in team.verdicts("pine")] == ["wake", "hold"]
-    assert list(team.guard("pine").counters()["tasks"].values()) == [1]
+    assert list(team.guard("pine").journal.counters().tasks.values()) == [1]
 
 
 def test_thirty_honest_handoffs_finish_on_the_defaults(team):
@@ -242,7 +242,7 @@ def test_a_pause_holds_bots_in_order_until_a_person_resumes(team):
         to="pine",
     )
     assert outcomes(team) == [outsider(999), NO_MENTION, ("ignore", "a forged control message")]
-    assert not team.guard("pine").paused()
+    assert not team.guard("pine").journal.paused()
 
     team.chat.say(PERSON, "/team@oak_bot PAUSE", topic=team.topics["oak"])
     team.send("oak", "pine", "first")
@@ -264,21 +264,21 @@ def test_the_operators_pause_reaches_agents_elsewhere(team):
     assert not (team.folder / "teamwire-state").exists()
     for name in team.bots:
         team.verdicts(name)
-        assert team.guard(name).paused()
+        assert team.guard(name).journal.paused()
     team.send("oak", "pine", "held work")
     assert outcomes(team) == [PAUSED]
     operate("resume")
     assert team.wakes("pine")[0].endswith("held work")
     assert outcome(team.guard("pine").check(replayed)) == A_REPEAT
-    assert not team.guard("pine").paused()
+    assert not team.guard("pine").journal.paused()
 
 
 def test_an_older_command_in_the_backlog_does_not_undo_the_operators_pause(team):
-    team.guard("pine").locked()
+    team.guard("pine").journal.locked()
     team.chat.say(PERSON, "/team resume")
     assert team.operate("pause").returncode == 0
     team.verdicts("pine")
-    assert team.guard("pine").paused()
+    assert team.guard("pine").journal.paused()
 
 
 # --- The command, and bad input ---
@@ -354,7 +354,7 @@ def test_a_damaged_state_file_is_set_aside(team, content, capsys):
 
 
 def test_state_of_a_newer_format_is_refused_by_name(team):
-    store = team.guard("pine").store
+    store = team.guard("pine").team.store
     store.save("", {"key": "guard", "format": relay_guard.STATE_FORMAT + 1})
     team.send("oak", "pine", "one")
     code, (refusal,) = team.check("pine")

@@ -12,7 +12,7 @@ from teamwire.keeper.host import Conversation
 from teamwire.platforms.registry import poller_for, poster_for
 from teamwire.platforms.telegram.bot import TelegramPoster
 from tests.support.keepers import Keepers, ask, finish, last_lines
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 HOUR = 3600
 STRANGER = 666
@@ -109,7 +109,7 @@ def test_a_workers_question_appears_at_home_and_its_answer_wakes_only_the_worker
     assert len(crew.oak.heard) == 1 and not crew.elm.heard
     assert last_lines(crew.pine) == ["make the page", "example.org"]
     assert '("Which domain?")' in crew.pine.heard[1]
-    assert crew.pine.turn["task"] == request["task"]
+    assert crew.pine.turn.task == request["task"]
     finish(crew, crew.pine, "The page is on example.org.")
     assert last_lines(crew.oak)[1:] == ["The page is on example.org."]
 
@@ -126,7 +126,7 @@ def test_a_question_stops_every_deadline_above_it(team, monkeypatch):
     assert [len(agent.heard) for agent in crew.agents] == [1, 1, 1]
     assert list(filter(calls_the_person, team.chat.messages)) == [question]
     assert not found(team, "may be down")
-    assert [sent["stopped"] for agent in crew.agents for sent in agent.keeper.guard.awaited()] == [
+    assert [sent.stopped for agent in crew.agents for sent in agent.keeper.journal.awaited()] == [
         True
     ] * 3
 
@@ -159,7 +159,7 @@ def test_an_answer_returns_to_the_conversation_that_asked(crew):
     question = the_post(crew.team, "Renew the domain?")
     assert place_of(question) == crew.team.topics["oak"] and calls_the_person(question)
     reply(crew, question, "yes")
-    assert (crew.oak.turn["conversation"], crew.oak.turn["task"]) == ("nightly", turn["task"])
+    assert (crew.oak.turn.conversation, crew.oak.turn.task) == ("nightly", turn.task)
 
 
 def test_only_a_listed_persons_reply_that_is_no_command_answers(any_crew):
@@ -168,7 +168,7 @@ def test_only_a_listed_persons_reply_that_is_no_command_answers(any_crew):
     question = ask_person(crew, crew.pine)
     reply(crew, question, "evil.example", user=STRANGER)
     reply(crew, question, "/team pause")
-    assert all(agent.keeper.guard.paused() for agent in crew.agents)
+    assert all(agent.keeper.journal.paused() for agent in crew.agents)
     assert [len(agent.heard) for agent in crew.agents] == [1, 1, 0]
     reply(crew, question, "example.org")  # a pause stops no person
     assert last_lines(crew.pine)[1:] == ["example.org"]
@@ -180,8 +180,8 @@ def test_each_reply_wakes_once_however_often_it_is_delivered(crew):
     for text in "example.org", "no, example.com":
         crew.team.chat.say(PERSON, text, reply_to=question)
     for update in crew.team.chat.take_updates(crew.team.bots["pine"]) * 2:
-        verdict = crew.pine.keeper.receive(update)
-        assert verdict.action == "ignore" and verdict.about  # so that Hermes drops it
+        verdict = crew.pine.receive(update)
+        assert verdict.action == "ignore" and verdict.item  # so that Hermes drops it
     crew.settle()
     finish(crew, crew.pine, "on example.org")
     finish(crew, crew.pine, "on example.com")
@@ -201,7 +201,7 @@ def test_a_reply_to_a_question_with_a_file_may_bring_a_file(crew, field):
     [update] = crew.team.chat.take_updates(crew.team.bots["pine"])
     del update["message"]["text"]
     update["message"][field] = question["document"]
-    crew.pine.keeper.receive(update)
+    crew.pine.receive(update)
     crew.settle()
     path = crew.pine.heard[1].partition("[Attached file: ")[2].partition("]")[0]
     with open(path, "rb") as file:
@@ -229,8 +229,9 @@ def test_a_listener_on_discord_hears_a_reply_in_anothers_thread(discord_team, mo
 
     def start_and_poll():
         poller = poller_for(Team(team.env, "pine"))
+        poller.questions = crew.pine.keeper.journal.open_questions
         poller.open()
-        poller.poll(crew.pine.keeper.receive)
+        poller.poll(crew.pine.receive)
         crew.settle()
 
     for text in "example.org", "no, example.com":
@@ -272,7 +273,7 @@ def test_a_cancelled_question_is_closed_and_its_answer_wakes_nobody(crew, by):
         send_to_agent.withdraw(crew.pine.keeper.team, "person")
         assert place_of(the_post(crew.team, "Never mind")) == place_of(question)
     reply(crew, question, "example.org")
-    assert not crew.pine.keeper.store.all("sent") and not crew.posts("TO: person")
+    assert not records_in(crew.pine.keeper.team.store, "sent") and not crew.posts("TO: person")
     assert [len(agent.heard) for agent in crew.agents] == [1, 1, 0]
 
 
@@ -304,7 +305,7 @@ def test_the_bare_scripts_ask_and_hear_the_answer(any_team):
     assert done.returncode == 0 and "their reply will wake you" in done.stdout
     team.chat.say(PERSON, "example.org", reply_to=the_post(team, "Which domain?"))
     [wake] = team.wakes("pine")
-    assert wake.endswith("\nexample.org") and not team.guard("pine").awaited()
+    assert wake.endswith("\nexample.org") and not team.guard("pine").journal.awaited()
     assert not team.wakes("oak")
 
 
@@ -330,7 +331,7 @@ def test_each_file_arrives_under_its_name_and_a_folder_as_a_zip(any_crew, tmp_pa
     with zipfile.ZipFile(io.BytesIO(files["site.zip"])) as archive:
         assert sorted(archive.namelist()) == ["site/css/main.css", "site/same.css"]
     assert place_of(the_post(crew.team, "Here it is.")) == crew.team.topics["oak"]
-    assert not crew.pine.keeper.guard.awaited()
+    assert not crew.pine.keeper.journal.awaited()
 
 
 def test_a_long_text_comes_whole(any_team):
@@ -347,7 +348,7 @@ def test_a_post_for_a_person_reaches_no_teammate(any_crew):
     crew.oak.send("person", "FROM: oak\nTO: pine\nREF: note 1234\nCONTENT:\nan example")
     crew.settle()
     assert len(crew.team.chat.messages) == 2
-    assert not crew.pine.heard and not crew.pine.keeper.guard.notes()
+    assert not crew.pine.heard and not crew.pine.keeper.guard.inbox.unread_notes(False)
 
 
 @pytest.mark.parametrize(
@@ -520,4 +521,4 @@ def test_nothing_is_passed_on(crew, reason):
         has_answer = reason in ("answered", "not the owner")
         finish(crew, crew.oak, "It is up." if has_answer else "NO_REPLY")
     assert not found(crew.team, "From pine:") and not found(crew.team, "From elm:")
-    assert not crew.oak.keeper.store.all("unsaid")
+    assert not records_in(crew.oak.keeper.team.store, "unsaid")

@@ -9,7 +9,7 @@ import pytest
 import send_to_agent
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.simulation import Killed
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 BAD_GATEWAY = (502, "Bad Gateway", None)
 ORDERS = [f"Re-index shard {number}" for number in range(25)]
@@ -79,7 +79,7 @@ def test_outside_a_turn_only_a_prompt_rerun_is_the_same(crew, seconds_later, wak
 
 def test_a_background_jobs_rerun_is_the_same_when_its_turn_has_begun_again(crew, monkeypatch):
     crew.say("watch the build", to="oak")
-    monkeypatch.setenv("TEAMWIRE_TURN", f"{crew.oak.turn['id']}.{crew.oak.turn['task']}")
+    monkeypatch.setenv("TEAMWIRE_TURN", f"{crew.oak.turn.id}.{crew.oak.turn.task}")
     crew.oak.finish(interrupted=True)
     crew.team.chat.fail_next("sendMessage", BAD_GATEWAY)
     order(crew.oak, "Still red", "no-reply")
@@ -108,7 +108,7 @@ def test_a_sender_killed_after_its_post_and_run_again_wakes_once(crew, dies_in, 
 @pytest.mark.parametrize("cut_by", ["a kill", "an interruption"])
 def test_what_a_cut_turn_sends_before_it_runs_again_is_sent_once(crew, monkeypatch, cut_by):
     crew.say("re-index", to="oak")
-    monkeypatch.setenv("TEAMWIRE_TURN", "{id}.{task}".format_map(crew.oak.turn))
+    monkeypatch.setenv("TEAMWIRE_TURN", f"{crew.oak.turn.id}.{crew.oak.turn.task}")
     if cut_by == "a kill":
         crew.oak.restart()
     else:
@@ -124,10 +124,10 @@ def test_work_that_a_turn_left_running_may_say_the_same_thing_twice(crew, monkey
     crew.say("watch the build", to="oak")
     turn = crew.oak.turn
     finish(crew, crew.oak)
-    monkeypatch.setenv("TEAMWIRE_TURN", f"{turn['id']}.{turn['task']}")
+    monkeypatch.setenv("TEAMWIRE_TURN", f"{turn.id}.{turn.task}")
     ticks = [crew.oak.send("pine", "Still red", kind="no-reply") for _ in range(2)]
     assert ticks[0]["id"] != ticks[1]["id"]
-    assert [tick["task"] for tick in ticks] == [turn["task"]] * 2
+    assert [tick["task"] for tick in ticks] == [turn.task] * 2
 
 
 @pytest.mark.parametrize("kind", ["", "no-reply"])
@@ -142,7 +142,7 @@ def test_background_jobs_that_end_in_the_same_words_are_all_heard(team, monkeypa
     while len(marks) < 5:
         crew.wait(10)
         if turn := crew.pine.turn:
-            marks.append(f"{turn['id']}.{turn['task']}")
+            marks.append(f"{turn.id}.{turn.task}")
             finish(crew, crew.pine)
     for mark in marks:
         monkeypatch.setenv("TEAMWIRE_TURN", mark)
@@ -158,8 +158,8 @@ def test_background_jobs_that_end_in_the_same_words_are_all_heard(team, monkeypa
 def test_a_command_that_still_runs_is_not_taken_for_one_that_was_killed(crew):
     with mock.patch("send_to_agent.Sender._record_post", side_effect=Killed), pytest.raises(Killed):
         send_to_agent.send(crew.oak.keeper.team, "pine", "Tick", kind="no-reply")
-    (left,) = crew.oak.keeper.store.all("unsure")
-    crew.oak.keeper.store.save("unsure", left | {"pid": os.getppid()})
+    (left,) = records_in(crew.oak.keeper.team.store, "unsure")
+    crew.oak.keeper.team.store.save("unsure", left | {"pid": os.getppid()})
     order(crew.oak, "Tick")
     work_off(crew, 10)
     assert last_lines(crew.pine) == ["Tick"] * 2
@@ -191,7 +191,7 @@ def test_private_messages_with_one_number_to_two_bots_are_two_tasks(crew):
         "from": {"id": PERSON},
         "text": "hello",
     }
-    tasks = {agent.keeper.receive(message).about["task"] for agent in (crew.oak, crew.pine)}
+    tasks = {agent.receive(message).item.task for agent in (crew.oak, crew.pine)}
     assert len(tasks) == 2
 
 

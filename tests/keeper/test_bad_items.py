@@ -90,7 +90,7 @@ BAD_RECORDS = {
 
 @pytest.mark.parametrize("fields", BAD_RECORDS.values(), ids=BAD_RECORDS)
 def test_a_bad_record_in_any_folder_is_set_aside(crew, fields):
-    root = crew.pine.keeper.store.root
+    root = crew.pine.keeper.team.store.root
     folders = ["inbox", "sent", "outbox", "notes", "parts", "turns"]
     for folder in folders:
         (root / folder / "folder.json").mkdir(parents=True)
@@ -103,7 +103,7 @@ def test_a_bad_record_in_any_folder_is_set_aside(crew, fields):
 
 def test_an_item_that_the_host_chokes_on_holds_up_no_other(crew, monkeypatch):
     def conversation_for(item):
-        if item["text"] == "poison":
+        if item.text == "poison":
             raise KeyError("place")
         return usual(item)
 
@@ -118,9 +118,9 @@ def test_an_item_that_the_host_chokes_on_holds_up_no_other(crew, monkeypatch):
 
 def test_a_post_that_cannot_be_made_holds_up_no_other(crew):
     odd = {"key": "odd", "kind": "result", "from": "pine", "to": "oak", "session": "not a place"}
-    crew.pine.keeper.store.save("sent", odd | {"id": "1", "text": "odd"})
+    crew.pine.keeper.team.store.save("sent", odd | {"id": "1", "text": "odd"})
     ask_again = {"key": "next", "id": "2", "text": "plain", "session": None, "at": 1}
-    crew.pine.keeper.store.save("sent", odd | ask_again)
+    crew.pine.keeper.team.store.save("sent", odd | ask_again)
     with pytest.raises(AttributeError, match="at odd"):
         crew.pine.step()
     assert crew.posts("plain")
@@ -132,7 +132,7 @@ def test_a_fault_that_lasts_is_shown_until_it_ends(tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     is_full = True
-    persistent = rounds.Persistent(job, Store(tmp_path), "turns")
+    persistent = rounds.Persistent(job, tmp_path, "turns")
     persistent.run()
     assert rounds.lasting_faults(tmp_path) == []
     monkeypatch.setattr(rounds, "STUCK_SECONDS", 0)
@@ -187,7 +187,7 @@ def test_state_from_a_backup_warns_of_work_that_may_be_done(
 ):
     for text in "Pay Acme", "Pay Initech":
         ask(crew, crew.oak, crew.pine, text)
-    root = crew.pine.keeper.store.root
+    root = crew.pine.keeper.team.store.root
     backup = shutil.copytree(root, tmp_path / "backup", copy_function=copy_file)
     for _ in range(2):
         finish(crew, crew.pine, "Paid.")
@@ -252,4 +252,4 @@ def test_a_send_reads_no_more_with_much_open_work(team, monkeypatch, reads):
         reads.clear()
         team.send("oak", "pine", f"job {number}")
         counts.append(len(reads))
-    assert crew.oak.keeper.guard.awaited() and len(set(counts[1:])) == 1
+    assert crew.oak.keeper.journal.awaited() and len(set(counts[1:])) == 1

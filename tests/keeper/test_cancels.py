@@ -7,8 +7,8 @@ import pytest
 import send_to_agent
 from teamwire.protocol import commands
 from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.records import Turn
 from tests.support.keepers import Keepers, ask, finish, last_lines
+from tests.support.teams import records_in
 
 
 @pytest.fixture(params=["team", "discord_team"])
@@ -34,8 +34,10 @@ def withdraw(crew, agent, peer, request_id=""):
 
 
 def nothing_is_open(crew):
-    folders = [(agent.keeper.store, name) for agent in crew.agents for name in ("inbox", "sent")]
-    return [record["key"] for store, name in folders for record in store.all(name)] == []
+    folders = [
+        (agent.keeper.team.store, name) for agent in crew.agents for name in ("inbox", "sent")
+    ]
+    return [record["key"] for store, name in folders for record in records_in(store, name)] == []
 
 
 def turn_counts(crew):
@@ -49,7 +51,7 @@ def test_a_withdrawal_stops_all_that_was_asked_for_it_and_wakes_nobody(any_crew)
     crew = any_crew
     request = begin(crew)
     note = withdraw(crew, crew.oak, "pine")
-    assert crew.posts(f"REF: note {note['id']} task {request['task']} cancels {request['id']}")
+    assert crew.posts(f"REF: note {note.id} task {request['task']} cancels {request['id']}")
     assert crew.elm.stopped == ["Draw the logo"] and nothing_is_open(crew)
     assert len(crew.posts("after work on it had begun")) == 2
     assert len(crew.posts("before any work on it")) == 1
@@ -86,7 +88,7 @@ def test_a_cancel_that_overtakes_its_request_holds(crew):
     ask(crew, crew.oak, crew.pine, "Drop the table")
     crew.pine.deaf = False
     withdraw(crew, crew.oak, "pine")
-    crew.pine.keeper.receive(crew.team.chat.messages[0])
+    crew.pine.receive(crew.team.chat.messages[0])
     crew.wait(200)
     assert turn_counts(crew) == [0, 0, 0] and nothing_is_open(crew)
 
@@ -313,7 +315,7 @@ def test_a_task_is_open_while_an_order_that_wants_no_answer_is_at_work(crew, is_
 @pytest.mark.parametrize("which", ["finished", "deadbeef", "logo"])
 def test_a_cancel_of_no_open_task_says_so_and_lists_the_open_ones(crew, which):
     crew.say("What time is it?", to="oak")
-    finished = crew.oak.turn["task"]
+    finished = crew.oak.turn.task
     finish(crew, crew.oak, "Noon.")
     task = begin(crew)["task"]
     crew.wait(20)
@@ -462,7 +464,7 @@ def test_on_common_ground_it_ends_neither_of_two_such_tasks(any_crew):
     crew.wait(30, step=1)
     assert not crew.oak.stopped + crew.pine.stopped and said(crew, "Nothing was cancelled")
 
-    crew.pine.keeper.courier.answers.tell_person(Turn.from_dict(crew.pine.turn), "a1", "Roses.")
+    crew.pine.keeper.courier.answers.tell_person(crew.pine.turn, "a1", "Roses.")
     finish(crew, crew.pine)
     crew.say("/team cancel", to="oak" if crew.team.topics else None)
     crew.wait(30, step=1)

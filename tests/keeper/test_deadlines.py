@@ -156,7 +156,7 @@ def test_a_peer_that_shows_life_after_the_deadline_is_asked_again_for_a_lost_res
     crew.wait(HOUR + 300, step=300)
     finish(crew, crew.oak)
     crew.pine.restart()
-    crew.pine.keeper.receive(next(m for m in crew.team.chat.messages if "attempt" in m["text"]))
+    crew.pine.receive(next(m for m in crew.team.chat.messages if "attempt" in m["text"]))
     crew.settle()
     crew.oak.deaf = True
     finish(crew, crew.pine, "Built.")
@@ -218,7 +218,7 @@ def test_a_peer_that_is_far_behind_in_its_reading_is_not_failed(team, monkeypatc
         ask(crew, crew.oak, crew.pine, job)
     for post in [post for post in team.chat.messages if "REF: request" in post.get("text", "")]:
         crew.wait(300, step=50)
-        crew.pine.keeper.receive(post)
+        crew.pine.receive(post)
         crew.settle()
         finish(crew, crew.pine, f"did {last_lines(crew.pine)[-1]}")
         finish(crew, crew.oak)

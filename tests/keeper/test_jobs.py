@@ -36,7 +36,7 @@ def start():
 
 
 def is_build(turn):
-    return turn["id"] == BUILD.id
+    return turn.id == BUILD.id
 
 
 def is_spared(process):
@@ -47,37 +47,37 @@ def is_spared(process):
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_job_is_found_and_ended_wherever_it_moved_and_no_other(tmp_path, start, restarts):
-    store = Store(tmp_path / "pine")
-    jobs = Jobs(store)
-    job = start(jobs.variables(BUILD.to_dict()))
-    other_turns = start(jobs.variables(SERVE.to_dict()))
-    other_teams = start(Jobs(Store(tmp_path / "other/pine")).variables(BUILD.to_dict()))
+    journal = Journal(Store(tmp_path / "pine"))
+    jobs = Jobs(journal)
+    job = start(jobs.variables(BUILD))
+    other_turns = start(jobs.variables(SERVE))
+    other_teams = start(Jobs(Journal(Store(tmp_path / "other/pine"))).variables(BUILD))
     other_agents = start({"TEAMWIRE_TURN": f"c3.{BUILD.task}"})
     for turn in BUILD, SERVE:
-        Journal(store).close_turn(turn)
-    jobs = Jobs(store) if restarts else jobs
+        journal.close_turn(turn)
+    jobs = Jobs(journal) if restarts else jobs
 
     assert jobs.any_serves(BUILD.serves) and not jobs.any_serves("")
     jobs.stop(is_build)
     assert job.wait(60) == -9
     assert not jobs.any_serves(BUILD.serves) and jobs.any_serves(SERVE.serves)
     assert is_spared(other_turns)
-    jobs.stop(lambda turn: turn["task"] == BUILD.task)
+    jobs.stop(lambda turn: turn.task == BUILD.task)
     assert is_spared(other_teams) and is_spared(other_agents)
 
 
 def test_a_running_turn_may_start_its_first_job_late(tmp_path, start):
-    jobs = Jobs(Store(tmp_path))
+    jobs = Jobs(Journal(Store(tmp_path)))
     Journal(Store(tmp_path)).save(BUILD)
-    variables = jobs.variables(BUILD.to_dict())
+    variables = jobs.variables(BUILD)
     assert not jobs.any_serves(BUILD.serves)
     start(variables)
     assert jobs.any_serves(BUILD.serves)
 
 
 def test_a_gateway_or_listener_that_a_turn_started_is_no_job(tmp_path, start):
-    jobs = Jobs(Store(tmp_path))
-    variables = jobs.variables(BUILD.to_dict())
+    jobs = Jobs(Journal(Store(tmp_path)))
+    variables = jobs.variables(BUILD)
     command = start(variables, process_group=0)
     code = "from teamwire.keeper.jobs import leave_turn; leave_turn()"
     gateway = start(variables, code, process_group=command.pid)
@@ -92,16 +92,16 @@ def test_a_job_that_dropped_the_mark_is_known_by_its_group(tmp_path, start):
     command = start({}, process_group=0)
     job = start({}, process_group=command.pid)
     assert is_spared(command)
-    Jobs(Store(tmp_path)).note_group(command.pid, BUILD)
-    jobs = Jobs(Store(tmp_path))
+    Jobs(Journal(Store(tmp_path))).note_group(command.pid, BUILD)
+    jobs = Jobs(Journal(Store(tmp_path)))
     assert jobs.any_serves(BUILD.serves)
     jobs.stop(is_build)
     assert job.wait(60) == -9
 
 
 def test_no_process_is_looked_at_for_turns_that_left_none(tmp_path, start, monkeypatch):
-    jobs = Jobs(Store(tmp_path))
-    assert is_spared(start(jobs.variables(BUILD.to_dict())))
+    jobs = Jobs(Journal(Store(tmp_path)))
+    assert is_spared(start(jobs.variables(BUILD)))
     wait_until(lambda: not jobs.any_serves(BUILD.serves))
     listdir, listed = os.listdir, []
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))

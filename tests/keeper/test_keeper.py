@@ -18,7 +18,7 @@ from teamwire.keeper.host import Conversation
 from teamwire.protocol.turns import MOST_STARTS
 from teamwire.testing.telegram import FakeTelegram
 from tests.support.keepers import Keepers, ask, finish, last_lines
-from tests.support.teams import ScriptTeam
+from tests.support.teams import ScriptTeam, records_in
 
 # --- Who owes what ---
 
@@ -75,13 +75,11 @@ def test_a_result_returns_to_the_conversation_that_asked(crew):
         crew.oak.keeper.begin_turn(Conversation(name, {"place": name}), f"in {name}")
         for name in ("dm", "topic")
     ]
-    with pytest.raises(
-        send_to_agent.ConfigError, match=f"--turn {turns[0]['id']} if you are in dm"
-    ):
+    with pytest.raises(send_to_agent.ConfigError, match=f"--turn {turns[0].id} if you are in dm"):
         crew.oak.send("pine", "build it")
-    ask(crew, crew.oak, crew.pine, "build it", turn_id=turns[0]["id"])
+    ask(crew, crew.oak, crew.pine, "build it", turn_id=turns[0].id)
     finish(crew, crew.pine, "built")
-    assert (crew.oak.turn["conversation"], crew.oak.turn["task"]) == ("dm", turns[0]["task"])
+    assert (crew.oak.turn.conversation, crew.oak.turn.task) == ("dm", turns[0].task)
 
 
 def test_a_no_reply_request_is_closed_by_its_receipt(crew):
@@ -89,7 +87,7 @@ def test_a_no_reply_request_is_closed_by_its_receipt(crew):
     finish(crew, crew.pine, "Good to know.")
     crew.wait(4000, step=200)
     assert "wants no answer" in crew.pine.heard[0] and not crew.oak.heard
-    assert len(crew.team.chat.messages) == 1 and not crew.oak.keeper.store.all("sent")
+    assert len(crew.team.chat.messages) == 1 and not records_in(crew.oak.keeper.team.store, "sent")
 
 
 def test_an_untracked_request_earns_no_automatic_result(crew):
@@ -235,7 +233,7 @@ def test_a_turn_that_ends_on_a_full_disk_is_settled_later(crew, monkeypatch):
 
 
 def test_a_turn_that_could_not_be_recorded_starts_later(crew):
-    (obstacle := crew.pine.keeper.store.root / "turns").touch()
+    (obstacle := crew.pine.keeper.team.store.root / "turns").touch()
     with pytest.raises(OSError):
         ask(crew, crew.oak, crew.pine, "build it")
     obstacle.unlink()
@@ -330,7 +328,11 @@ def test_a_hold_is_told_once_for_the_task_and_stops_the_deadline(team, monkeypat
     crew.wait(9000, step=200)
     assert len(crew.posts("Held:")) == 1 and "/team resume" in crew.posts("Held:")[0]
     assert (
-        sorted(sent["text"] for sent in crew.oak.keeper.store.all("sent") if sent.get("overdue"))
+        sorted(
+            sent["text"]
+            for sent in records_in(crew.oak.keeper.team.store, "sent")
+            if sent.get("overdue")
+        )
         == ["job 1"]  # pine's, which was left open. elm's turn still runs
     )
 
@@ -364,7 +366,7 @@ def test_a_hosts_pause_ends_with_its_notice_and_a_persons_does_not(crew):
     assert last_lines(crew.pine) == ["build it"]
     crew.say("/team pause")
     crew.pine.keeper.follow_host_pause("")
-    assert crew.pine.keeper.guard.paused()
+    assert crew.pine.keeper.journal.paused()
 
 
 def test_an_agent_that_missed_the_resume_is_reported(crew):
@@ -427,7 +429,7 @@ def test_attachments_arrive_in_the_receivers_own_folder(
     ask(crew, crew.oak, crew.pine, "thanks", attach=files)
     saved = [Path(path) for path in re.findall(r"\[Attached file: (.*)\]", crew.pine.heard[0])]
     assert [path.read_bytes() for path in saved] == [file.read_bytes() for file in files]
-    assert all(path.is_relative_to(crew.pine.keeper.store.root) for path in saved)
+    assert all(path.is_relative_to(crew.pine.keeper.team.store.root) for path in saved)
 
 
 @pytest.mark.parametrize(
@@ -452,7 +454,9 @@ def test_old_files_are_swept_unless_their_handoff_is_open(crew):
     def uploads_after(days):
         crew.now += days * cleanup.DAY
         cleanup.sweep(crew.oak.keeper.guard)
-        return {path.read_text() for path in (crew.oak.keeper.store.root / "uploads").iterdir()}
+        return {
+            path.read_text() for path in (crew.oak.keeper.team.store.root / "uploads").iterdir()
+        }
 
     assert uploads_after(days=6) == {"open\twork", "closed\twork"}
     assert uploads_after(days=2) == {"open\twork"}

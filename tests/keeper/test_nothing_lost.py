@@ -14,7 +14,7 @@ from teamwire.protocol.budgets import count_wakes, reason_to_hold
 from teamwire.protocol.records import Counters
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.simulation import Killed
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 ROOM = {"TEAM_POSTS_PER_MINUTE": 1000}
 
@@ -63,8 +63,8 @@ def test_a_turn_that_runs_again_is_told_all_that_it_had_sent(crew):
     finish(crew, crew.pine, "Paid.")
     crew.oak.restart()
     crew.settle()
-    assert [crew.oak.turn[name] for name in ("id", "task", "item")] == [
-        first[name] for name in ("id", "task", "item")
+    assert [getattr(crew.oak.turn, name) for name in ("id", "task", "item")] == [
+        getattr(first, name) for name in ("id", "task", "item")
     ]
     listed = ", ".join(
         f"{each['id']} to {each['to']} ({json.dumps(each['text'])})" for each in sent
@@ -156,7 +156,7 @@ def test_a_bare_cancel_outlasts_a_restart(crew):
     crew.oak.restart()
     crew.wait(30, step=1)
     assert last_lines(crew.oak) == ["Make the page", "Count the files"]
-    assert not crew.oak.keeper.team.store.all("undecided")
+    assert not records_in(crew.oak.keeper.team.store, "undecided")
 
 
 def test_a_bare_cancel_from_elsewhere_guesses_at_no_lone_task(crew):

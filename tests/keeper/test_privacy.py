@@ -92,12 +92,12 @@ def test_after_anything_but_a_yes_the_agent_is_told_and_cannot_send(watched, rep
     finish(crew, crew.oak)
     confide(crew, reply, reply_to=questions(crew)[0])
     assert reply in crew.oak.heard[1] and "Do it yourself" in crew.oak.heard[1]
-    assert crew.oak.turn["home_chat"] and not crew.oak.turn["channel"]
+    assert crew.oak.turn.home_chat and not crew.oak.turn.channel
     with pytest.raises(send_to_agent.Refused, match="private"):
         crew.oak.send("pine", "Draft the dismissal, please")
     finish(crew, crew.oak, "I cannot.")
     crew.wait(2 * 3600, step=900)
-    assert "dismissal" not in in_group(crew) and not crew.oak.keeper.store.keys("sent")
+    assert "dismissal" not in in_group(crew) and not crew.oak.keeper.team.store.keys("sent")
 
     confide(crew, "yes", reply_to=questions(crew)[0])
     ask(crew, crew.oak, crew.pine, "Draft the dismissal")
@@ -184,7 +184,7 @@ def test_its_words_stay_out_of_every_agents_status_and_notices(watched):
         crew.oak.up = is_owner_up
         crew.say("/team status")
         crew.wait(20, step=2)
-    crew.team.chat.say(PERSON, f"/team cancel {crew.pine.turn['task']}")
+    crew.team.chat.say(PERSON, f"/team cancel {crew.pine.turn.task}")
     crew.wait(60, step=2)
     assert in_group(crew).count("Team status") == 2 and "Cancelled: A private task" in in_group(
         crew
@@ -193,7 +193,7 @@ def test_its_words_stay_out_of_every_agents_status_and_notices(watched):
 
 
 def use_tool(crew, **arguments):
-    outcome = call_tool(crew.oak.keeper.team, arguments, crew.oak.turn["id"])
+    outcome = call_tool(crew.oak.keeper.team, arguments, crew.oak.turn.id)
     crew.settle()
     return outcome
 
@@ -225,7 +225,7 @@ def test_a_withdrawn_handoff_leaves_no_trace_and_the_next_one_asks_again(watched
     hand_on(watched)
     assert use_tool(watched, peer="pine", kind="cancel").ok
     watched.wait(60)
-    assert in_group(watched) == "[]" and not watched.oak.keeper.guard.journal.awaited()
+    assert in_group(watched) == "[]" and not watched.oak.keeper.journal.awaited()
     hand_on(watched, "Draft a reference")
     confide(watched, "yes", reply_to=questions(watched)[-1])
     assert last_lines(watched.pine) == ["Draft a reference"]

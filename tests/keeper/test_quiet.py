@@ -2,16 +2,18 @@
 
 import pytest
 
-from teamwire.core.store import Store
 from teamwire.core.team import Team
 from teamwire.demo.export import runs
+from teamwire.handoffs.journal import Journal
 from teamwire.handoffs.posting import post_message
+from teamwire.keeper.index import IndexedJournal
 from teamwire.platforms.interface import MENU
 from teamwire.platforms.registry import poller_for
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Sent
 from teamwire.testing.telegram_text import entity_text
 from tests.support.keepers import Keepers, ask, finish, last_lines
+from tests.support.teams import records_in
 
 HOUR = 3600
 POSTING_CALLS = ("sendMessage", "sendDocument", "create_message")
@@ -125,7 +127,9 @@ def test_a_receipt_stays_long_enough_to_be_read_and_goes_after_a_restart(any_cre
     assert kinds_in_chat(crew) == ["request", "receipt"]
     crew.pine.restart()
     crew.wait(20)
-    assert kinds_in_chat(crew) == ["request"] and not crew.pine.keeper.store.all("leftovers")
+    assert kinds_in_chat(crew) == ["request"] and not records_in(
+        crew.pine.keeper.team.store, "leftovers"
+    )
 
 
 def test_a_limit_on_deleting_delays_no_post(any_crew):
@@ -146,7 +150,7 @@ def test_a_deletion_that_is_refused_is_not_tried_again(crew):
     ask(crew, crew.oak, crew.pine, "For your information", kind="no-reply")
     crew.wait(300, step=30)
     assert kinds_in_chat(crew) == ["request", "receipt"]
-    assert not crew.pine.keeper.store.all("leftovers")
+    assert not records_in(crew.pine.keeper.team.store, "leftovers")
 
 
 def test_a_receipt_that_waits_for_its_deletion_costs_no_reading(crew, monkeypatch):
@@ -155,7 +159,8 @@ def test_a_receipt_that_waits_for_its_deletion_costs_no_reading(crew, monkeypatc
     ask(crew, crew.oak, crew.pine, "Train it")
     crew.wait(60)
     read = []
-    monkeypatch.setattr(Store, "all", lambda store, folder: read.append(folder) or [])
+    for way in Journal, IndexedJournal:
+        monkeypatch.setattr(way, "each", lambda _, kind, /, **wanted: iter(read.append(kind) or []))
     crew.wait(30)
     assert read == [] and len(crew.posts("REF: receipt")) == 2
 

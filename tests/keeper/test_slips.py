@@ -6,7 +6,9 @@ import pytest
 
 import relay_guard
 import send_to_agent
+from teamwire.handoffs.sender import describe
 from teamwire.protocol import phrases
+from teamwire.protocol.records import Sent
 from tests.support.keepers import ask, finish, last_lines
 from tests.support.teams import PERSON
 
@@ -39,10 +41,10 @@ def for_person(crew, words):
 def test_a_handoff_in_an_answer_earns_one_reminder(models, answer):
     crew = models
     crew.say("Make the page", to="oak")
-    task = crew.oak.turn["task"]
+    task = crew.oak.turn.task
     finish(crew, crew.oak, answer)
     assert "speaks to pine, but it sent nothing" in crew.oak.heard[1]
-    assert crew.oak.turn["task"] == task
+    assert crew.oak.turn.task == task
     finish(crew, crew.oak, answer)
     crew.wait(300)
     assert len(crew.oak.heard) == 2 and len(for_person(crew, "pine has not been woken")) == 1
@@ -143,7 +145,7 @@ def test_with_no_model_to_remind_the_person_sees_such_a_question_too(crew):
 def test_a_cancel_drops_the_reminder_and_what_was_kept_back(models):
     crew = models
     hand_down(crew)
-    task = crew.pine.turn["task"]
+    task = crew.pine.turn.task
     crew.pine.finish("Which colour?")
     crew.say(f"/team cancel {task}")
     crew.wait(100)
@@ -182,7 +184,7 @@ def test_a_forgotten_path_is_an_addition_and_gets_no_answer(crew):
     hand_down(crew)
     ask(crew, crew.pine, crew.oak, "Built.", kind="")
     addition = ask(crew, crew.pine, crew.oak, "Forgot the path: /srv/page", kind="")
-    assert "added to your result" in send_to_agent.describe(addition)
+    assert "added to your result" in describe(Sent.from_dict(addition))
     finish(crew, crew.pine, "Sent.")
     finish(crew, crew.oak, "It is built.")
     assert "report to the person" in crew.oak.heard[2]

@@ -41,7 +41,7 @@ def test_a_request_is_awaited_until_its_result_is_saved(team):
     guard = Guard(Team(team.env, "oak"))
     with killed_before_saving_in("inbox"):
         guard.check(team.chat.messages[-1])
-    assert [awaited["id"] for awaited in guard.awaited()] == [request["id"]]
+    assert [awaited.id for awaited in guard.journal.awaited()] == [request["id"]]
 
 
 def test_parts_are_kept_until_their_message_is_saved(team):
@@ -51,7 +51,7 @@ def test_parts_are_kept_until_their_message_is_saved(team):
     guard.check(first)
     with killed_before_saving_in("inbox"):
         guard.check(second)
-    assert guard.check(second).about["text"] == "build\nthe page"
+    assert guard.check(second).item.text == "build\nthe page"
 
 
 def test_an_attempt_is_counted_before_it_is_posted(team, monkeypatch):

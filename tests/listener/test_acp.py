@@ -71,9 +71,9 @@ def test_each_task_and_each_private_chat_has_its_own_history(sdk_team, way):
     if way != "none":
         team.down()
         team.up()
-    team.send("oak", "pine", "Green.\n>> recall", request_id=question.about["id"])
+    team.send("oak", "pine", "Green.\n>> recall", request_id=question.item.id)
     result = team.hear()
-    assert result.about["task"] == question.about["task"] and result.about["tokens"] == "2000"
+    assert result.item.task == question.item.task and result.item.tokens == "2000"
     assert "Paint the shed." in result.text and result.text.count("## Your role") == 1
     assert not any(word in result.text for word in ("diary", "Another task", "REPLAYED"))
 
@@ -195,13 +195,13 @@ def test_a_person_can_allow_commands_until_their_task_ends(sdk_team):
     team.chat.say(PERSON, "no", reply_to=team.post_with("other task\n"))
     team.hear()
     edit = f">> edit {team.user}/.profile"
-    team.send("oak", "pine", f"{edit}\n>> run make all", request_id=question.about["id"])
+    team.send("oak", "pine", f"{edit}\n>> run make all", request_id=question.item.id)
     team.chat.say(PERSON, "yes", reply_to=team.post_with("all my changes to files"))
     team.post_with("ran make all")
     assert len(team.posts("May I")) == 3
 
     team.post_with("Done in")
-    late = f"@pine_bot\nFROM: oak\nTO: pine\nREF: request 0123456789 task {question.about['task']}"
+    late = f"@pine_bot\nFROM: oak\nTO: pine\nREF: request 0123456789 task {question.item.task}"
     team.post("oak", f"{late}\nCONTENT:\n>> run too late")
     team.post_with("too late\n\nAnswer yes")
 

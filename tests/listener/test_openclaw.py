@@ -120,10 +120,10 @@ def test_openclaw_is_a_full_teammate(hosted, command):
             and "[SILENT]" in said(model.calls[0])[0][1]
         )
         assert "NO_REPLY" not in (team.home / "SOUL.md").read_text()
-        team.send("oak", "pine", "Green.", request_id=question.about["id"])
+        team.send("oak", "pine", "Green.", request_id=question.item.id)
         team.chat.say(PERSON, "always", reply_to=team.post_with("touch shed.txt\n"))
         result = team.hear()
-        assert result.text.endswith("The shed is green.") and int(result.about["tokens"]) >= 110
+        assert result.text.endswith("The shed is green.") and int(result.item.tokens) >= 110
         assert shed.read_text().endswith(f".{request['task']}\n")
         assert len(team.posts("May I")) == 1
 
@@ -249,7 +249,7 @@ def test_a_job_outlives_its_turn_but_not_a_time_out_a_cancel_or_the_listener(hos
         wait_until(lambda: not processes_in(team.home, "sleep 603"), what="the command's end")
         go.touch()
         result = team.hear()
-        assert result.text.endswith("Built") and result.about["id"] == requests["Build"]["id"]
+        assert result.text.endswith("Built") and result.item.id == requests["Build"]["id"]
         assert processes_in(team.home, "sleep 601")
         team.chat.say(PERSON, f"/team cancel {requests['Serve']['task']}")
         wait_until(lambda: not processes_in(team.home, "sleep 601"), what="the job's end")

@@ -200,7 +200,7 @@ def test_it_spares_what_was_said_after_it(any_crew):
     finish(crew, crew.oak)
     come_back_to(crew, "/team cancel", "Make a poster")
     assert last_lines(crew.oak)[-1].endswith("Make a poster") and crew.oak.turn
-    assert crew.oak.keeper.guard.awaited() == []
+    assert crew.oak.keeper.journal.awaited() == []
 
 
 # --- A large team ---

@@ -13,7 +13,7 @@ from teamwire.platforms.waits import wait_left
 from tests.handoffs.test_people import with_threads
 from tests.platforms.test_waits import tell_person
 from tests.support.keepers import Keepers, ask, finish, last_lines
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 
 def reset_token(team, name):
@@ -79,7 +79,7 @@ def test_a_new_groups_message_with_an_old_number_is_no_repeat(crew, speaker):
         update = renumbered(team.chat.take_updates(team.bots["pine"])[-1], 500)
         team.chat.take_updates(team.bots["oak"])
         for _ in range(2):
-            crew.pine.keeper.receive(update, queue_people=True)
+            crew.pine.receive(update, queue_people=True)
             crew.pine.step()
         finish(crew, crew.pine, "There are 7.")
         replace_group(team, "")
@@ -105,12 +105,12 @@ def test_a_card_is_edited_only_where_its_id_is_its_own(crew, change, is_kept):
     ask(crew, crew.oak, crew.pine, "Design it")
     finish(crew, crew.oak)
     crew.wait(20)
-    [before] = crew.oak.keeper.store.all("cards")
+    [before] = records_in(crew.oak.keeper.team.store, "cards")
     change(crew.team, "oak")
     restart(crew)
     crew.team.chat.calls.clear()
     crew.wait(120)
-    [after] = crew.oak.keeper.store.all("cards")
+    [after] = records_in(crew.oak.keeper.team.store, "cards")
     edited = {str(fields["message_id"]) for fields in calls_of(crew.team, "editMessageText")}
     assert after["message_id"]
     assert (after["message_id"] == before["message_id"]) == is_kept
@@ -123,12 +123,12 @@ def test_a_card_is_edited_only_where_its_id_is_its_own(crew, change, is_kept):
 def test_a_receipt_is_deleted_only_where_its_id_is_its_own(crew, change, is_kept):
     ask(crew, crew.oak, crew.pine, "Re-index", kind="no-reply")
     finish(crew, crew.pine)
-    assert crew.pine.keeper.store.all("leftovers")
+    assert records_in(crew.pine.keeper.team.store, "leftovers")
     change(crew.team, "pine")
     restart(crew)
     crew.wait(600, step=60)
     assert bool(calls_of(crew.team, "deleteMessage")) == is_kept
-    assert not crew.pine.keeper.store.all("leftovers")
+    assert not records_in(crew.pine.keeper.team.store, "leftovers")
 
 
 # --- Open work ---

@@ -46,14 +46,14 @@ def test_what_is_not_text_is_fetched_or_named(team, field):
     send(team, {field: value, "caption": "@pine_bot see"}, to="")
     alone, captioned = team.verdicts("pine")
     assert (alone.text, captioned.text) == (words, f"@pine_bot see\n{words}")
-    assert alone.about["files"] == ([] if file_name is None else [{"name": file_name, "id": "f1"}])
+    assert alone.item.files == ([] if file_name is None else [{"name": file_name, "id": "f1"}])
 
 
 def test_a_field_with_an_older_copy_is_told_once(team):
     for newer, older in fields.DOUBLED_FIELDS.items():
         send(team, {name: samples.TELEGRAM[name][0] for name in (newer, older)})
         (verdict,) = team.verdicts("pine")
-        assert verdict.text == samples.TELEGRAM[newer][1] and len(verdict.about["files"]) <= 1
+        assert verdict.text == samples.TELEGRAM[newer][1] and len(verdict.item.files) <= 1
 
 
 def test_what_nobody_said_starts_no_turn(team):
@@ -119,7 +119,7 @@ def test_a_rich_message_brings_its_files_and_the_words_of_an_unknown_block(team)
     send(team, {"rich_message": {"blocks": blocks}})
     (verdict,) = team.verdicts("pine")
     assert verdict.text.split("\n") == ["[Photo] Before — Ann", "new"]
-    assert verdict.about["files"] == [{"name": "", "id": "f1"}]
+    assert verdict.item.files == [{"name": "", "id": "f1"}]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_a_reply_to_a_picture_a_task_a_story_or_another_topic(team):
     send(team, {"text": "Why?", **elsewhere}, to="")
     to_picture, to_task, to_story, across = team.verdicts("pine")
     assert to_picture.text.startswith("[In reply to User77's message:]\n> [Photo]\n")
-    assert to_picture.about["files"] == [{"name": "", "id": "f1"}]
+    assert to_picture.item.files == [{"name": "", "id": "f1"}]
     assert to_task.text.endswith("quotes this part:]\n> Ship\n\n@pine_bot do")
     assert "> [A story" in to_story.text
     assert across.text.endswith("pine's message:]\n[The reply quotes this part:]\n> blue\n\nWhy?")
@@ -219,7 +219,7 @@ def test_forwarded_or_quoted_words_are_no_command_and_no_mention(team, words):
     send(team, {"text": "who said that?"}, to="", reply_to=original)
     send(team, {"rich_message": {"blocks": [{"type": "pullquote", "text": words}]}}, to="")
     team.chat.forward(team.bots["oak"].id, original)
-    assert not team.wakes("pine") and not team.guard("pine").paused()
+    assert not team.wakes("pine") and not team.guard("pine").journal.paused()
     team.chat.forward(PERSON, original, team.topics["pine"])
     assert team.wakes("pine") == [FORWARDED.format("User77") + f"> {words}"]
 
@@ -269,7 +269,7 @@ def test_what_only_follows_a_long_message_is_no_piece_of_it(team):
     long = "@pine_bot " + "a" * 3000
     for text in "@pine_bot short", "lunch?", long, "/stop", long, "/team pause":
         team.chat.say(PERSON, text)
-    assert len(team.wakes("pine")) == 3 and guard.paused()
+    assert len(team.wakes("pine")) == 3 and guard.journal.paused()
 
 
 def test_an_album_is_one_turn_with_every_file(crew):
@@ -403,4 +403,4 @@ def test_on_discord_others_words_are_marked_and_mention_nobody(discord_team):
     quoted = f"> {oak} deploy\n> [File, voice-message.ogg, 7 s]\n"
     assert reply.text == f"[In reply to user77's message:]\n{quoted}\n{pine} true?"
     assert forward.text.endswith(f"own words.]\n{quoted}{pine} and this?")
-    assert len(reply.about["files"]) == len(forward.about["files"]) == 1
+    assert len(reply.item.files) == len(forward.item.files) == 1

@@ -9,6 +9,7 @@ from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
 from teamwire.handoffs.posting import post_message, take_slots
 from teamwire.protocol.records import PERSON, Kind, Sent
+from tests.support.teams import records_in
 
 HOUR = 3600
 
@@ -154,6 +155,6 @@ def test_a_damaged_record_of_a_wait_holds_nothing(team):
     limit_telegram(team, HOUR)
     meet_limit(team)
     store = Team(team.env, "oak").store
-    (wait,) = store.all("waits")
+    (wait,) = records_in(store, "waits")
     store.save("waits", {"key": wait["key"], "at": "soon"})
     assert has_room(team)

@@ -169,7 +169,7 @@ def test_an_anonymous_admin_can_pause_and_is_told_once_why_nothing_else_works(cr
         crew.say(text)
     crew.say("deploy", "oak")
     crew.wait(20, step=1)
-    assert all(agent.keeper.guard.paused() and not agent.heard for agent in crew.agents)
+    assert all(agent.keeper.journal.paused() and not agent.heard for agent in crew.agents)
     assert len(crew.posts("Paused.")) == len(crew.posts("Remain Anonymous")) == 1
 
 
@@ -178,7 +178,7 @@ def test_a_channel_cannot_pause_and_a_stand_in_id_is_nobody(team):
     team.chat.send(PERSON, {"text": "/team pause", "sender_chat": CHANNEL})
     team.chat.anonymous_admins.add(PERSON)
     team.chat.say(PERSON, "@pine_bot deploy")
-    assert awake(team) == "" and not team.guard("pine").paused()
+    assert awake(team) == "" and not team.guard("pine").journal.paused()
 
 
 @pytest.mark.parametrize("text", ["@pine fix it", "Pine, fix it", "请＠pine修复", "pine：修复"])

@@ -10,7 +10,7 @@ import pytest
 from teamwire.core.errors import ConfigError, OutcomeUnknown
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.handoffs.sender import send
+from teamwire.handoffs.sender import send_message
 from teamwire.protocol import budgets, commands, composing, envelope, retries, turns, waking
 from teamwire.protocol.addressing import Incoming, Mention
 from teamwire.protocol.composing import Intent
@@ -65,7 +65,7 @@ def test_ids_are_those_of_the_first_release(team):
 
     team.chat.fail_next("sendMessage", (502, "Bad Gateway", None))
     with pytest.raises(OutcomeUnknown):
-        send(Team(team.env, "oak"), "pine", "build it", kind=Intent.ASK)
+        send_message(Team(team.env, "oak"), "pine", "build it", kind=Intent.ASK)
     assert store.exists("unsure", "a537eef9c8")
 
 

@@ -18,7 +18,7 @@ def test_state_format_1_opens_whole(team):
         ("owe", "held", "held\n"),
         ("await", "open", "awaited"),
     ]
-    assert team.guard("pine").paused()
+    assert team.guard("pine").journal.paused()
     team.chat.say(PERSON, "/team resume")
     (text,) = team.wakes("pine")
     assert "a note" in text and text.endswith("held\n")
@@ -29,7 +29,7 @@ def test_envelope_version_1_reads_with_fields_from_the_future(team):
     team.post("oak", f"@pine_bot\nFROM: oak\nTO: pine\n{header}\nCONTENT:\nthe text", to="pine")
     (verdict,) = team.verdicts("pine")
     assert verdict.text.endswith("]\nthe text \n")
-    assert [verdict.about[field] for field in ("kind", "id", "task")] == [
+    assert [getattr(verdict.item, field) for field in ("kind", "id", "task")] == [
         "request",
         "7f3a9c21",
         "k2m9x4",

@@ -81,8 +81,8 @@ class Upgrade:
             self.crew.wait(STEP, step=STEP)
             while busy := [agent for agent in self.crew.agents if agent.turn]:
                 for agent in busy:
-                    self.turns.append((agent.name, agent.turn["item"], agent.heard[-1]))
-                    agent.finish(f"the answer to {agent.turn['serves']}")
+                    self.turns.append((agent.name, agent.turn.item, agent.heard[-1]))
+                    agent.finish(f"the answer to {agent.turn.serves}")
                 self.crew.settle()
 
     def finish(self):

@@ -208,8 +208,12 @@ class Run:
                 order[call.agent].append(number)
         had_turn = {number for numbers in order.values() for number in numbers}
         wanted = [task.number for task in self.tasks if not task.is_cancelled]
+        # A turn that is cancelled before its first call leaves its words, and then word of that.
         seen = {
-            int(n) for call, _ in turns for n in re.findall(r"\btask (\d+)$", call.last_user, re.M)
+            int(number)
+            for call, _ in turns
+            for number in re.findall(r"\btask (\d+)$", call.last_user, re.M)
+            if f'Earlier, "task {number}" was cancelled' not in call.last_user
         }
         reports = Counter(number for number, _ in self.posts(r"\Areport (\d+)\Z"))
         self.counts["reports posted twice"] = sum(times > 1 for times in reports.values())

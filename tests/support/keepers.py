@@ -3,13 +3,13 @@
 import time
 
 import send_to_agent
-from teamwire.keeper.host import Conversation
+from teamwire.keeper.host import Conversation, Host
 from teamwire.keeper.keeper import Keeper
 from teamwire.testing.discord import FakeDiscord
 from tests.support.teams import PERSON
 
 
-class Agent:
+class Agent(Host):
     """A host whose turn stays open until the test ends it."""
 
     def __init__(self, team, name):
@@ -25,7 +25,7 @@ class Agent:
         self.keeper.recover()
 
     def conversation_for(self, item):
-        session = item.get("session") or {"place": "topic"}
+        session = item.session or {"place": "topic"}
         return Conversation(session["place"], session)
 
     def is_idle(self, conversation):
@@ -43,18 +43,21 @@ class Agent:
         self.turn = turn
         self.heard.append(text)
 
+    def receive(self, update, **options):
+        return self.keeper.receive(self.keeper.guard.read(update), **options)
+
     def step(self):
         updates = self.team.chat.take_updates(self.team.bots[self.name])
         if self.up:
             for update in [] if self.deaf else updates:
-                self.keeper.receive(update, queue_people=True)
+                self.receive(update, queue_people=True)
             self.keeper.run_posts()
             self.keeper.run_board()
             self.keeper.tidier.run_round()
             self.keeper.run_turns()
 
     def send(self, peer, text, **options):
-        self.keeper.run_turns()  # renews the keeper's mark, as its loop would
+        self.keeper.run_turns()  # renews the keeper's heartbeat, as its loop would
         return send_to_agent.send(self.keeper.team, peer, text, **options)
 
     def finish(self, answer="NO_REPLY", **outcome):

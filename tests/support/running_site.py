@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from teamwire.core.settings import read_env
-from teamwire.keeper.host import Conversation
+from teamwire.keeper.host import Conversation, Host
 from teamwire.keeper.keeper import Keeper
 from teamwire.operator.cli import main
 from teamwire.testing.discord import FakeDiscord
@@ -15,7 +15,7 @@ from teamwire.testing.telegram import FakeTelegram
 from tests.support.operator_site import Site
 
 
-class Gateway:
+class Gateway(Host):
     """Feeds a keeper from the chat. Its turns last until a test ends them."""
 
     def __init__(self, site, name, gate="full"):
@@ -29,7 +29,7 @@ class Gateway:
     def _feed(self):
         while not self._stopping.wait(0.02):
             for update in self.chat.take_updates(self.bot):
-                self.keeper.receive(update, queue_people=True)
+                self.keeper.receive(self.keeper.guard.read(update), queue_people=True)
 
     def stop(self):
         if not self._stopping.is_set():

@@ -30,6 +30,12 @@ ROOT = Path(__file__).resolve().parents[2]
 PERSON = 42
 
 
+def records_in(store, folder):
+    """As they are on disk, oldest first."""
+    records = filter(None, (store.load(folder, key) for key in store.keys(folder)))
+    return sorted(records, key=lambda record: (record.get("order", 0), record.get("at", 0)))
+
+
 def write_env(path, settings):
     path.write_text(
         "".join(f"{key}={value}\n" for key, value in settings.items() if value is not None)
@@ -205,7 +211,7 @@ class HermesTeam:
             return database.execute("SELECT role, display_kind FROM messages").fetchall()
 
     def running_turns(self, name):
-        return self.store_of(name).all("turns")
+        return records_in(self.store_of(name), "turns")
 
     def start(self, *names, shared=IS_NEWER):
         """Start these agents, by default all, in one gateway or in one each, and wait for them."""

@@ -9,16 +9,28 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import without_tokens
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board import rules
-from teamwire.keeper.board.tasks import FOLDER, Handoff, Progress, Task, excerpt, task_key
+from teamwire.keeper.board.tasks import Finished, Handoff, Progress, Task, excerpt, task_key
+from teamwire.keeper.index import IndexedJournal
 from teamwire.keeper.rounds import Alarm, Rest
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
-from teamwire.protocol.records import Envelope, Kind, Received, Sent, Turn, Unsaid, Usage, key_of
+from teamwire.protocol.records import (
+    NEVER,
+    Envelope,
+    Kind,
+    Received,
+    Sent,
+    State,
+    Turn,
+    Unsaid,
+    Usage,
+    key_of,
+)
 from teamwire.protocol.turns import task_begun_by
 
 WATCHED = ("sent", "inbox", "turns", "unsaid", "cancelled", "paused.json", "guard.json")
@@ -37,20 +49,25 @@ class Heard(NamedTuple):
 class Board:
     """Any thread may call it. It takes no other lock and uses no network, so none waits long."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, journal: IndexedJournal) -> None:
         self.team = guard.team
         self.me = guard.me
         self.roster = guard.roster
-        self.journal = guard.journal
-        self.store = guard.store
+        self.journal = journal
         self._deadline_seconds = self.team.number("TEAM_DEADLINE_SECONDS")
         self._lock = threading.RLock()
-        self._rest = Rest([self.store.root / name for name in WATCHED])
+        self._rest = Rest(journal.root, *WATCHED)
+        self._take_changes = [journal.folders[kind].follow() for kind in (Sent, Received)]
         self._unread: deque[Heard] = deque(maxlen=MOST_UNREAD)
         self._remarks: dict[str, Heard] = {}  # people's words to teammates, by their tasks' ids
         self._tasks: dict[str, Task] = {}  # the open ones, and those that this round has touched
         self._saved: dict[str, Record] = {}  # as each of those is on disk
         self._changed: set[str] = set()
+        self._to_review: set[str] = set()
+        self._in_hand: set[str] = set()  # those that had a turn or a last word at the last review
+        self._silent_at: dict[str, float] = {}  # when silence would end each
+        self._workload = rules.Workload()
+        self._cancelled: set[str] = set()
         self._is_loaded = False
         self._needs_review = True
         self._resumed_at = 0.0
@@ -136,31 +153,53 @@ class Board:
             self._rest.unless_resting(self._review)
 
     def _review(self, alarm: Alarm) -> None:
+        """Only of the tasks that something has happened to."""
         self._load_open_tasks()
         now = time.time()
         self._follow_pause(now)
-        self._follow_my_records(now)
         cancelled = self.journal.cancelled()
-        for task in self._tasks.values():
+        if cancelled != self._cancelled:
+            self._to_review.update(self._tasks)
+        self._cancelled = cancelled
+        self._to_review |= {task for task, moment in self._silent_at.items() if moment <= now}
+        self._follow_my_records(now)
+        for task in self._under_review():
             if task.is_cancelled or task.id in cancelled:
                 rules.cancel(task, now)
             rules.end_orphans(task, self.me, now)
-            silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
-            if task.is_open and not self.is_paused and alarm.has_come(silent_at):
-                rules.forget(task)
+            self._heed_silence(task, now)
+            self._workload.note(task)
         if not self.is_paused:
-            rules.guess_who_works(self._tasks.values(), now)
-        for task in list(self._tasks.values()):
+            self._to_review.update(self._workload.guess_who_works(now))
+        for task in self._under_review():
             self._save(task, now)
+        self._to_review.clear()
+        alarm.set(min(self._silent_at.values(), default=NEVER))
+
+    def _under_review(self) -> list[Task]:
+        tasks = filter(None, map(self._tasks.get, self._to_review))
+        return sorted(tasks, key=lambda task: task.began_at)
+
+    def _heed_silence(self, task: Task, now: float) -> None:
+        self._silent_at.pop(task.id, None)
+        silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
+        if not task.is_open or self.is_paused or silent_at == NEVER:
+            return
+        if now >= silent_at:
+            rules.forget(task)
+        else:
+            self._silent_at[task.id] = silent_at
 
     def _follow_pause(self, now: float) -> None:
         if self.journal.paused() != self.is_paused:
             self.is_paused = not self.is_paused
             self._changed.update(self._tasks)
+            self._to_review.update(self._tasks)
         resumed_at = self.journal.counters().resumed
         if resumed_at == self._resumed_at:
             return
         self._resumed_at = resumed_at
+        self._to_review.update(self._tasks)
         for task in self._tasks.values():
             task.heard_at = max(task.heard_at, resumed_at)  # a paused team is silent
             for handoff in task.handoffs:
@@ -184,9 +223,9 @@ class Board:
             self._hear_teammate(envelope, heard.at)
 
     def _hear_person(self, heard: Heard) -> None:
-        about = Received.from_dict(heard.verdict.about or {})
-        if about.kind == Kind.PERSON and heard.verdict.action == "wake":
-            self._own(about)
+        said = heard.verdict.item
+        if said and said.kind == Kind.PERSON and heard.verdict.action == "wake":
+            self._own(said)
         elif not heard.message.private:
             self._remarks[task_begun_by(heard.message)] = heard
             if len(self._remarks) > MOST_REMARKS:
@@ -221,6 +260,7 @@ class Board:
             handoff = task.handoff(key)
             if handoff and handoff.is_open:
                 handoff.move_to(Progress.CANCELLED, now)
+                self._to_review.add(task.id)
 
     def _hear_answer(self, answer: Envelope, now: float) -> None:
         """Its request may have been missed, or be one of mine that another process sent."""
@@ -234,7 +274,8 @@ class Board:
         task.heard_at = now
         handoff = rules.enter(task, mine, mine.at) if mine else task.handoff(key)
         if not handoff:
-            handoff = Handoff(answer.receiver, answer.sender, answer.id, asked_at=now, since=now)
+            handoff = Handoff(sender=answer.receiver, receiver=answer.sender, id=answer.id)
+            handoff.asked_at = handoff.since = now
             task.handoffs.append(handoff)
         if answer.kind == Kind.RECEIPT:
             rules.hear_receipt(handoff, answer.status, now)
@@ -245,18 +286,24 @@ class Board:
     def _note_free(self, agent: str) -> None:
         """It has finished something, so what it called queued may have begun."""
         for task in self._tasks.values():
-            for handoff in task.open_handoffs:
-                if handoff.receiver == agent:
+            for handoff in task.handoffs:
+                if handoff.receiver == agent and not handoff.is_guess and handoff.is_open:
                     handoff.is_guess = True
+                    self._to_review.add(task.id)
 
     # --- My own records ---
 
     def _follow_my_records(self, now: float) -> None:
         """Work moves from `sent` to `inbox` to `turns`. Read in that order, none slips by."""
-        sent = self.journal.all(Sent)
-        inbox = self.journal.all(Received)
+        self._to_review |= {each.task for take in self._take_changes for each in take()}
+        self._to_review |= self._in_hand | self._tasks_in_hand()
+        task_ids = list(self._to_review)
+        sent = [each for task in task_ids for each in self.journal.each(Sent, task=task)]
+        inbox = [each for task in task_ids for each in self.journal.each(Received, task=task)]
         turns = self.journal.all(Turn)
-        self.has_unposted = any(map(rules.waits_to_be_posted, sent))
+        self._in_hand = self._tasks_in_hand()
+        unposted = self.journal.each(Sent, state=State.UNPOSTED)
+        self.has_unposted = any(map(rules.waits_to_be_posted, unposted))
         requests: dict[str, Sent | Received] = {}
         messages: list[Sent | Received] = [*sent, *inbox]
         for message in messages:
@@ -265,11 +312,14 @@ class Board:
                 rules.enter(self._task(message.task), message, message.at)
                 requests[message.key] = message
         self._follow_my_work(inbox, turns)
-        for task in self._tasks.values():
+        for task in self._under_review():
             for handoff in task.handoffs:
                 is_mine = self.me in (handoff.sender, handoff.receiver)
                 if is_mine and (handoff.is_open or handoff.key in requests):
                     self._follow(task, handoff, requests.get(handoff.key), now)
+
+    def _tasks_in_hand(self) -> set[str]:
+        return {each.task for kind in (Turn, Unsaid) for each in self.journal.each(kind)}
 
     def _follow(
         self, task: Task, handoff: Handoff, request: Sent | Received | None, now: float
@@ -305,10 +355,10 @@ class Board:
         work |= {turn.task: Progress.WORKING for turn in turns}
         ending = {unsaid.task for unsaid in self.journal.all(Unsaid)}
         unposted = {words.task for words in self.journal.unposted_words()}
-        for task_id in {*work, *ending, *unposted} - self._tasks.keys():
-            if task := self._load(task_id):
+        for task_id in {*work, *ending, *unposted}:
+            if task_id not in self._tasks and (task := self._load(task_id)):
                 self._take_up(task)
-        for task in self._tasks.values():
+        for task in self._under_review():
             is_owner = task.is_mine or task.owner == self.me
             if task.id in unposted or (task.id in ending and not task.open_handoffs):
                 work.setdefault(task.id, Progress.WORKING)
@@ -319,11 +369,12 @@ class Board:
     def _task(self, task_id: str) -> Task:
         """The task to change, which is made if it is new."""
         self._load_open_tasks()
+        self._to_review.add(task_id)
         if task_id in self._tasks:
             return self._tasks[task_id]
         if task := self._load(task_id):
             return self._take_up(task)
-        task = Task(task_id, began_at=time.time(), heard_at=time.time())
+        task = Task(key=task_key(task_id), id=task_id, began_at=time.time(), heard_at=time.time())
         if remark := self._remarks.pop(task_id, None):
             task.words = self._excerpt(remark.message.content)
             task.began_at = remark.at
@@ -333,25 +384,20 @@ class Board:
     def _take_up(self, task: Task) -> Task:
         self._tasks[task.id] = task
         self._saved[task.id] = task.to_dict()
+        self._to_review.add(task.id)
         return task
 
     def _load_open_tasks(self) -> None:
         if self._is_loaded:
             return
-        for task in filter(None, map(self._if_sound, self.store.all(FOLDER))):
+        for task in self.journal.all(Task):
             self._take_up(task).ended_at = 0
             self._changed.add(task.id)
         self._is_loaded = True
 
     def _load(self, task_id: str) -> Task | None:
         is_an_id = task_id.replace("_", "").isalnum() and len(task_id) <= 32
-        return self._if_sound(self.store.find(FOLDER, task_key(task_id))) if is_an_id else None
-
-    def _if_sound(self, stored: Record | None) -> Task | None:
-        task = Task.from_dict(stored) if stored else None
-        if stored and not task:
-            self.store.set_aside(self.store.path(FOLDER, stored["key"]))
-        return task
+        return self.journal.find(Task, task_key(task_id)) if is_an_id else None
 
     def _save(self, task: Task, now: float) -> None:
         """Write it if it has changed, and let go of it if it is finished."""
@@ -363,19 +409,18 @@ class Board:
             self._changed.add(task.id)
             if has_just_ended and task.handoffs:
                 self._note_finished(task)
-            write = self.store.save if is_open else self.store.close
-            write(FOLDER, record)
+            write = self.journal.save if is_open else self.journal.close
+            write(task)
             self._saved[task.id] = record
         if not is_open:
             del self._tasks[task.id], self._saved[task.id]
 
     def _finished_ids(self) -> list[str]:
-        ids = (self.store.load("", "board") or {}).get("finished")
-        return [str(task_id) for task_id in ids] if isinstance(ids, list) else []
+        return [str(task_id) for task_id in (self.journal.load(Finished) or Finished()).ids or ()]
 
     def _note_finished(self, task: Task) -> None:
         earlier = [task_id for task_id in self._finished_ids() if task_id != task.id]
-        self.store.save("", {"key": "board", "finished": [*earlier, task.id][-MOST_FINISHED:]})
+        self.journal.save(Finished(ids=[*earlier, task.id][-MOST_FINISHED:]))
 
     def _excerpt(self, text: str) -> str:
         """A mention by id reads better as a name, and one that opens a text is only an address."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from teamwire.core.records import Keyed, Record
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.tasks import OPEN, Handoff, Progress, Task, shorten
 from teamwire.keeper.board.wording import as_text, plain_post
@@ -27,8 +28,16 @@ SECONDS_TO_CONFIRM = 20
 QUIET_SECONDS = 30  # after a report that rang, since one order may end many tasks
 LONGEST_LONE_WORK = 3600  # seconds, since a teammate may have ended it in silence
 MOST_GIVEN = 100
-FOLDER = "undecided"
 JUST_NOW = 5  # seconds, within which a task has ended because of the command itself
+
+
+class Undecided(Keyed):
+    """A cancel that names no task, until it is worked out. Or a restart would lose it."""
+
+    FOLDER = "undecided"
+
+    command: Record = {}
+    begun_later: list[str] = []
 
 
 class Pending(NamedTuple):
@@ -54,13 +63,13 @@ class CancelDesk:
         self.journal = board.journal
         self.notices = notices
         self._pending = [
-            Pending(TeamCommand.from_dict(kept["command"]), time.time(), set(kept["begun_later"]))
-            for kept in board.store.all(FOLDER)
+            Pending(TeamCommand.from_dict(kept.command), time.time(), set(kept.begun_later))
+            for kept in self.journal.all(Undecided)
         ]
         self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
         self._given_to_others: dict[str, Incoming] = {}  # by task, until answered or handed on
         self._rang_at = 0.0
-        self._rest = Rest([board.store.root / Cancel.FOLDER])
+        self._rest = Rest(self.journal.root, Cancel.FOLDER)
 
     @property
     def is_undecided(self) -> bool:
@@ -68,17 +77,17 @@ class CancelDesk:
         return any(not pending.command.subject for pending in list(self._pending))
 
     def overhear(self, heard: Heard) -> None:
-        about = heard.verdict.about or {}
+        command, item = heard.verdict.command, heard.verdict.item
         self._follow_lone_work(heard)
-        if heard.verdict.speaker == "person" and about.get("verb") == "cancel":
-            self._pending.append(Pending(TeamCommand.from_dict(about), heard.at, set()))
+        if heard.verdict.speaker == "person" and command and command.verb == "cancel":
+            self._pending.append(Pending(command, heard.at, set()))
             self._keep(self._pending[-1])
         elif heard.verdict.speaker == "person":
             for pending in list(self._pending):
                 pending.begun_later.add(task_begun_by(heard.message))
                 self._keep(pending)
-        elif about.get("kind") == Kind.NOTICE and about.get("status") == Status.CANCELLED:
-            self._withdraw([each for each in self._pending if each.command.task == about["id"]])
+        elif item and item.kind == Kind.NOTICE and item.status == Status.CANCELLED:
+            self._withdraw([each for each in self._pending if each.command.task == item.id])
         elif heard.message.text.startswith(REPORT_OPENING):
             self._rang_at = heard.at
         elif heard.message.text.startswith(REFUSAL_OPENING):
@@ -86,11 +95,10 @@ class CancelDesk:
             self._withdraw([each for each in self._pending if each.command.channel == topic][:1])
 
     def _keep(self, pending: Pending) -> None:
-        """Or a restart in the next seconds would lose it."""
         command, begun_later = pending.command, sorted(pending.begun_later)
         if not command.subject:
-            kept = {"key": command.task, "command": command.to_dict(), "begun_later": begun_later}
-            self.board.store.save(FOLDER, kept)
+            kept = Undecided(key=command.task, command=command.to_dict(), begun_later=begun_later)
+            self.journal.save(kept)
 
     def _follow_lone_work(self, heard: Heard) -> None:
         message, given = heard.message, self._given_to_others
@@ -118,7 +126,7 @@ class CancelDesk:
         for pending in answered:
             if pending in self._pending:
                 self._pending.remove(pending)
-                self.board.store.drop(FOLDER, pending.command.task)
+                self.journal.drop(Undecided(key=pending.command.task))
 
     # --- The command ---
 

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Iterable
 
 from teamwire.core.errors import NotDelivered, OutcomeUnknown, TeamError
+from teamwire.core.records import Keyed
 from teamwire.handoffs.posting import SLOT_SECONDS, post_message, take_slots
 from teamwire.keeper.board import wording
 from teamwire.keeper.board.board import Board
 from teamwire.keeper.board.tasks import Task
 from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.platforms.registry import editor_for, poster_for
-from teamwire.protocol.records import Keyed, OutboxPost, Sent, still_waits
+from teamwire.protocol.records import OutboxPost, Sent, still_waits
 
 log = logging.getLogger("teamwire")
 
@@ -60,6 +61,8 @@ class Cards:
         self._load()
         for task in changed:
             self._note_change(task)
+        if still_waits(min(self._due.values(), default=0), LONGEST_WAIT, time.time()):
+            return
         for task_id in sorted(self._due, key=self._urgency):
             now = time.time()
             if still_waits(self._quiet_until, LONGEST_WAIT, now):
@@ -162,9 +165,9 @@ class Cards:
 
     def _others_wait(self) -> bool:
         now = time.time()
-        is_due = (post.retry_at <= now for post in self.journal.all(OutboxPost))
+        is_due = (post.retry_at <= now for post in self.journal.each(OutboxPost))
         return self.board.has_unposted or any(is_due)
 
     def _close(self, card: Card) -> None:
-        self.journal.store.close(Card.FOLDER, card.to_dict())
+        self.journal.close(card)
         del self._cards[card.task], self._due[card.task]

@@ -14,7 +14,7 @@ from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.keeper.notices import TURN_TO_SPEAK, Notices
 from teamwire.keeper.rounds import Faults
 from teamwire.platforms.registry import poster_for
-from teamwire.protocol.records import Kind, OutboxPost, TeamCommand, still_waits
+from teamwire.protocol.records import OutboxPost, still_waits
 
 
 class Display:
@@ -72,14 +72,14 @@ class StatusDesk:
     def overhear(self, heard: Heard) -> None:
         message = heard.message
         place = message.chat if message.private else message.topic
-        command = TeamCommand.from_dict(heard.verdict.about or {"kind": ""})
+        command = heard.verdict.command
         if heard.verdict.speaker == "teammate":
             self._heard_at[self.board.roster.by_id[message.sender]] = heard.at
             if message.text.startswith(wording.STATUS_HEADING):
                 if question := self._unanswered.get(place):
                     self._answered_by_teammate.append((question, message.text))
                 self._withdraw(place)
-        elif command.kind == Kind.COMMAND and command.verb == "status":
+        elif command and command.verb == "status":
             private_chat = message.chat if message.private else ""
             question = Question(f"status.{command.task}", command.channel, private_chat, heard.at)
             self._unanswered[place] = self._latest[place] = question

@@ -1,6 +1,8 @@
 """How what is overheard, and an agent's own records, change a task. No disk, and no clock."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
 
 from teamwire.keeper.board.tasks import Handoff, Progress, Task, excerpt
 from teamwire.protocol.records import NEVER, Envelope, Received, Sent, State, Status, key_of
@@ -26,7 +28,7 @@ def enter(task: Task, request: Envelope, asked_at: float) -> Handoff:
     """The task's handoff for this request, which is added if it is new."""
     handoff = task.handoff(key_of("request", request.sender, request.receiver, request.id))
     if not handoff:
-        handoff = Handoff(request.sender, request.receiver, request.id)
+        handoff = Handoff(sender=request.sender, receiver=request.receiver, id=request.id)
         handoff.asked_at = handoff.since = handoff.heard_at = asked_at
         task.handoffs.append(handoff)
         task.handoffs.sort(key=lambda each: each.asked_at)
@@ -176,16 +178,31 @@ def forget(task: Task) -> None:
         handoff.move_to(Progress.ENDED, task.heard_at)
 
 
-def guess_who_works(tasks: Collection[Task], now: float) -> None:
+class Workload:
     """A first post gets no receipt. But an agent takes one request at a time, oldest first."""
-    unblocked = [handoff for task in tasks for handoff in _not_waiting_for_others(task)]
-    busy = {handoff.receiver for handoff in unblocked if handoff.state == Progress.WORKING}
-    for handoff in sorted(unblocked, key=lambda handoff: handoff.asked_at):
-        if handoff.state == Progress.QUEUED and handoff.is_guess and handoff.receiver not in busy:
-            handoff.move_to(Progress.WORKING, now)
-            busy.add(handoff.receiver)
 
+    def __init__(self) -> None:
+        # By agent: its handoffs that wait for no other. Those only taken to be queued have a task.
+        self._working: defaultdict[str, set[Handoff]] = defaultdict(set)
+        self._queued: defaultdict[str, dict[Handoff, str]] = defaultdict(dict)
 
-def _not_waiting_for_others(task: Task) -> Sequence[Handoff]:
-    awaited = task.awaited_by()
-    return [each for each in task.open_handoffs if (each.receiver, each.id) not in awaited]
+    def note(self, task: Task) -> None:
+        awaited = task.awaited_by()
+        for each in task.handoffs:
+            self._working[each.receiver].discard(each)
+            self._queued[each.receiver].pop(each, None)
+            if (each.receiver, each.id) in awaited:
+                continue
+            if each.state == Progress.WORKING:
+                self._working[each.receiver].add(each)
+            elif each.state == Progress.QUEUED and each.is_guess:
+                self._queued[each.receiver][each] = task.id
+
+    def guess_who_works(self, now: float) -> Iterator[str]:
+        """Gives the id of each task that this changes."""
+        for agent, queued in self._queued.items():
+            if queued and not self._working[agent]:
+                first = min(queued, key=attrgetter("asked_at"))
+                first.move_to(Progress.WORKING, now)
+                self._working[agent].add(first)
+                yield queued.pop(first)

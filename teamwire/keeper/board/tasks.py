@@ -1,15 +1,13 @@
 """A task and its handoffs. No rule of the protocol rests on them, so they may be mistaken."""
 
 import re
-from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Self
 
+from teamwire.core.records import Keyed, Record, Stored
 from teamwire.core.secrets import redact
-from teamwire.core.store import Record
 from teamwire.protocol.records import Kind, key_of
 
-FOLDER = "tasks"
 EXCERPT = 160  # characters that are kept of any text
 # Controls, lone surrogates, and what turns the direction of writing.
 UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,11 +42,12 @@ def task_key(task_id: str) -> str:
     return f"task.{task_id}"
 
 
-@dataclass(eq=False)
-class Handoff:
-    sender: str
-    receiver: str
-    id: str
+class Handoff(Stored):
+    REQUIRED = ("sender", "receiver", "id")
+
+    sender: str = ""
+    receiver: str = ""
+    id: str = ""
     text: str = ""
     answer: str = ""  # the opening of its result
     parent: str = ""
@@ -73,9 +72,11 @@ class Handoff:
             self.since = now
 
 
-@dataclass(eq=False)
-class Task:
-    id: str
+class Task(Keyed):
+    FOLDER = "tasks"
+    REQUIRED = ("id", "handoffs")
+
+    id: str = ""
     began_at: float = 0
     ended_at: float = 0
     heard_at: float = 0
@@ -87,9 +88,9 @@ class Task:
     person: str = ""
     is_cancelled: bool = False
     owners_work: str = ""  # the Progress of my own part, if I am the owner and have one
-    handoffs: list[Handoff] = field(default_factory=list)  # oldest first
-    waiting: dict[str, str] = field(default_factory=dict)  # what each agent needs of the person
-    usage: dict[str, list[int]] = field(default_factory=dict)  # each agent's calls and tokens
+    handoffs: list[Handoff] = []  # oldest first
+    waiting: dict[str, str] = {}  # what each agent needs of the person
+    usage: dict[str, list[int]] = {}  # each agent's calls and tokens
 
     @property
     def is_private(self) -> bool:
@@ -111,8 +112,9 @@ class Task:
         """A private task is quoted only in its own chat. Elsewhere, all its words are blank."""
         if not self.is_private or (private_chat and self.home_chat == private_chat):
             return self
-        handoffs = [replace(handoff, text="") for handoff in self.handoffs]
-        return replace(self, words="", handoffs=handoffs, waiting=dict.fromkeys(self.waiting, ""))
+        handoffs = [Handoff.copy_of(handoff, text="") for handoff in self.handoffs]
+        waiting = dict.fromkeys(self.waiting, "")
+        return self.copy_of(self, words="", handoffs=handoffs, waiting=waiting)
 
     @property
     def open_handoffs(self) -> list[Handoff]:
@@ -142,34 +144,39 @@ class Task:
         return children
 
     def to_dict(self) -> Record:
-        nested = {
-            "handoffs": [dict(vars(handoff)) for handoff in self.handoffs],
-            "waiting": dict(self.waiting),
-            "usage": dict(self.usage),
-        }
-        return {"key": task_key(self.id)} | vars(self) | nested
+        handoffs = [handoff.to_dict() for handoff in self.handoffs]
+        copies = {"handoffs": handoffs, "waiting": dict(self.waiting), "usage": dict(self.usage)}
+        return super().to_dict() | copies
 
     @classmethod
-    def from_dict(cls, stored: Record) -> Self | None:
-        """None for a record that is damaged."""
-        try:
-            task = cls(**_known_fields(cls(""), stored))
-            blank = Handoff("", "", "")
-            task.handoffs = [Handoff(**_known_fields(blank, each)) for each in stored["handoffs"]]
-            for handoff in task.handoffs:
-                handoff.state = Progress(handoff.state)
-            task.waiting = {agent: str(what) for agent, what in task.waiting.items()}
-            task.usage = {agent: [int(a), int(b)] for agent, (a, b) in task.usage.items()}
-        except (AttributeError, KeyError, TypeError, ValueError):
-            return None
-        return task
+    def from_dict(cls, stored: Record) -> Self:
+        handoffs = [Handoff.from_dict(each) for each in stored["handoffs"]]
+        return super().from_dict(stored | {"handoffs": handoffs})
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        """Here no field is ever None, and no state is unknown."""
+        if not super().is_sound(stored) or None in stored.values():
+            return False
+        texts = all(isinstance(what, str) for what in stored.get("waiting", {}).values())
+        sums = all(_is_pair_of_counts(sums) for sums in stored.get("usage", {}).values())
+        return texts and sums and all(map(_is_sound_handoff, stored["handoffs"]))
 
 
-def _known_fields(blank: Task | Handoff, stored: Record) -> Record:
-    known = {each.name: stored[each.name] for each in fields(blank) if each.name in stored}
-    for name, value in known.items():
-        default = getattr(blank, name)
-        sorts = next(s for s in (str, list, dict, int | float) if isinstance(default, s))
-        if not isinstance(value, sorts):
-            raise TypeError(name)
-    return known
+def _is_sound_handoff(stored: object) -> bool:
+    if not (isinstance(stored, dict) and Handoff.is_sound(stored)) or None in stored.values():
+        return False
+    return stored.get("state", Progress.QUEUED) in list(Progress)
+
+
+def _is_pair_of_counts(sums: object) -> bool:
+    return isinstance(sums, list) and list(map(type, sums)) == [int, int]
+
+
+class Finished(Keyed):
+    """The tasks that ended last, oldest first."""
+
+    NAMES_ON_DISK = {"ids": "finished"}
+
+    key: str = "board"
+    ids: list[str] = []

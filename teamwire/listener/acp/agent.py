@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError
-from teamwire.core.shapes import text_at
-from teamwire.core.store import Record
+from teamwire.core.records import Keyed, Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.listener.acp.client import Client, GiveUp, Refused
@@ -22,12 +21,21 @@ from teamwire.listener.program import Outcome, Program, Prompt, after, with_scri
 
 log = logging.getLogger("teamwire")
 
-SESSIONS = "sessions"
 SECONDS_TO_START = 120
 SECONDS_TO_CANCEL = 3
 NO_BACKGROUND = "[Every process that you start ends with your turn: leave no work running.]"
 LOST_HISTORY = "[Your earlier conversation on this could not be reopened. Ask for what you lack.]"
 GO_ON = "[The person refused that, saying: {}\nGo on without it, or say what is left undone.]"
+
+
+class Session(Keyed):
+    """The program's own session for the conversation whose name is the key."""
+
+    FOLDER = "sessions"
+
+    program: str = ""
+    session: str = ""
+    told: str = ""  # the digest of the instructions that its model has had
 
 
 class AcpAgent(Program):
@@ -94,24 +102,24 @@ class AcpAgent(Program):
                 f"{self.folders.instructions} is missing. Run `setup_team.py apply`."
             ) from None
 
-    def _open_session(self, client: Client, prompt: Prompt, give_up: GiveUp) -> tuple[Record, str]:
+    def _open_session(self, client: Client, prompt: Prompt, give_up: GiveUp) -> tuple[Session, str]:
         """The conversation's record, and what its model must be told before the message."""
         instructions = self._instructions()
-        stored = self.team.store.load(SESSIONS, prompt.conversation) or {}
-        earlier = text_at(stored, "session") if stored.get("program") == self.name else ""
+        stored = self.journal.load(Session, prompt.conversation)
+        earlier = stored.session if stored and stored.program == self.name else ""
         preface = []
-        if earlier and client.reopen(earlier, instructions, give_up):
+        if stored and earlier and client.reopen(earlier, instructions, give_up):
             session = earlier
-            is_told = stored.get("told") == digest(instructions)  # a host may keep the old ones
+            is_told = stored.told == digest(instructions)  # a host may keep the old ones
         else:
             session = client.new_session(prompt.conversation, instructions, give_up)
             is_told = client.offers("systemPrompt") or self.quirks.reads_instructions
             preface += [LOST_HISTORY] if stored else []
             preface += [] if self._stays else [NO_BACKGROUND]
-        record = {"key": prompt.conversation, "program": self.name, "session": session}
-        told = {"told": digest(instructions)}
-        self.team.store.save(SESSIONS, record | told if is_told else record)
-        return record | told, "\n\n".join(preface if is_told else [instructions, *preface])
+        record = Session(key=prompt.conversation, program=self.name, session=session)
+        once_told = Session.copy_of(record, told=digest(instructions))
+        self.journal.save(once_told if is_told else record)
+        return once_told, "\n\n".join(preface if is_told else [instructions, *preface])
 
     # --- A turn ---
 
@@ -121,7 +129,7 @@ class AcpAgent(Program):
         def give_up() -> bool:
             return is_late() or prompt.must_stop()
 
-        marks = {} if self._stays else self.jobs.variables(prompt.turn.to_dict())
+        marks = {} if self._stays else self.jobs.variables(prompt.turn)
         try:
             client = self._client or self._start(marks, give_up)
             record, preface = self._open_session(client, prompt, give_up)
@@ -134,9 +142,9 @@ class AcpAgent(Program):
         older = child.processes()
         prompt.watch(lambda: child.cpu_seconds(but=older))
         try:
-            outcome = self._converse(client, prompt, record["session"], text)
+            outcome = self._converse(client, prompt, record.session, text)
         except GaveUp:
-            self._cancel(client, record["session"])
+            self._cancel(client, record.session)
             child.end_all_but(older)  # the program itself may stay
             return self.stopped(prompt)
         except Refused as refusal:
@@ -144,9 +152,9 @@ class AcpAgent(Program):
         except Broken as error:
             return Outcome(f"{self.name} {error}. {self._log_output()}", failed=True)
         if self._stays and (jobs := child.processes() - older):
-            self.jobs.adopt(prompt.turn.to_dict(), lambda: jobs & child.processes())
+            self.jobs.adopt(prompt.turn, lambda: jobs & child.processes())
         with suppress(OSError):  # at worst, it is told its instructions again
-            self.team.store.save(SESSIONS, record)
+            self.journal.save(record)
         return outcome
 
     def _converse(self, client: Client, prompt: Prompt, session: str, text: str) -> Outcome:

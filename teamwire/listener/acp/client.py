@@ -14,8 +14,8 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.records import Record
 from teamwire.core.shapes import list_at, record_at, text_at, value_at
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.version import VERSION
 from teamwire.listener.acp import send_server

@@ -4,9 +4,9 @@ import json
 import logging
 import math
 
+from teamwire.core.records import Record
 from teamwire.core.secrets import redact
 from teamwire.core.shapes import list_at, merged, record_at, text_at, value_at
-from teamwire.core.store import Record
 from teamwire.handoffs.tool import TOOL
 from teamwire.listener.acp.quirks import FAIL_WITHOUT_USAGE, SECONDS_OF_PATIENCE, Quirks
 from teamwire.listener.acp.send_server import SERVER_NAME

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.records import Record
 from teamwire.core.settings import read_env
 from teamwire.core.shapes import merged, record_at, text_at, value_at
-from teamwire.core.store import Record
 
 Environment = Mapping[str, str]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.records import Record
 from teamwire.core.settings import Settings, setting_name
 from teamwire.core.shapes import list_at, merged, record_at, value_at
-from teamwire.core.store import Record
 from teamwire.listener.acp import providers
 from teamwire.listener.acp.providers import Environment, Provider, Untold, json_variable
 from teamwire.listener.folders import Folders

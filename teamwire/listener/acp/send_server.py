@@ -12,9 +12,10 @@ if not __package__:  # run as a file, from a home's scripts/lib/
     sys.path[0] = str(Path(__file__).resolve().parents[3])
 
 from teamwire.core.errors import TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.core.version import VERSION
+from teamwire.handoffs.journal import Journal
 from teamwire.handoffs.tool import TOOL, Outcome, call_tool, paths_to_attach, refusal
 from teamwire.protocol.records import Turn
 
@@ -89,8 +90,8 @@ def result_of(method: object, params: object, agent: Identity) -> Record:
 def send(agent: Identity, arguments: Record) -> Outcome:
     try:
         team = Team(*agent)
-        running = team.store.all(Turn.FOLDER)
-        turn_id = running[0]["id"] if len(running) == 1 else "new"
+        running = Journal(team.store).all(Turn)
+        turn_id = running[0].id if len(running) == 1 else "new"
         if paths_to_attach(arguments):
             from teamwire.listener.folders import check_attaching  # slow to import
 

@@ -44,7 +44,7 @@ class OpenClaw(Program):
             gateway = self._ready_gateway(prompt.withdrawn.is_set)
         except GaveUp:
             return self.stopped(prompt)
-        marks = self.jobs.variables(prompt.turn.to_dict())
+        marks = self.jobs.variables(prompt.turn)
         exchange = Exchange(self.team, gateway, prompt, marks, self.installation.settings)
         older = gateway.child.processes()
         prompt.watch(lambda: gateway.child.cpu_seconds(but=older))
@@ -115,7 +115,7 @@ class OpenClaw(Program):
             return Outcome(exchange.answer())
         except GaveUp:
             if prompt.why_stopped:  # hanging up does not reach its commands
-                self.jobs.stop(lambda turn: turn.get("id") == prompt.turn.id)
+                self.jobs.stop(lambda turn: turn.id == prompt.turn.id)
             return self.stopped(prompt)
         except Refused as refusal:
             if refusal.status == HTTPStatus.UNAUTHORIZED:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from teamwire.core.errors import TeamError
+from teamwire.core.records import Record
 from teamwire.core.shapes import list_at, record_at, text_at, value_at
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.handoffs.tool import TOOL, call_tool, refusal

@@ -12,8 +12,8 @@ from http.client import HTTPException
 from typing import NamedTuple
 
 from teamwire.core.files import write_whole
+from teamwire.core.records import Record
 from teamwire.core.shapes import record_at
-from teamwire.core.store import Record
 from teamwire.core.text import random_id
 from teamwire.listener.child import Broken, Child, GaveUp, how_it_ended, scratch_file
 from teamwire.listener.openclaw.installation import Installation

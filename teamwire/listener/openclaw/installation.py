@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.records import Record
 from teamwire.core.settings import Settings, setting_name
 from teamwire.core.shapes import merged, record_at
-from teamwire.core.store import Record
 from teamwire.core.text import decode_text
 from teamwire.listener.program import command_line
 

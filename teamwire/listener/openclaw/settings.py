@@ -6,8 +6,8 @@ from string import Template
 from typing import NamedTuple
 
 from teamwire.core.errors import ConfigError
+from teamwire.core.records import Record
 from teamwire.core.shapes import list_at, merged, record_at, text_at, value_at
-from teamwire.core.store import Record
 from teamwire.listener.openclaw.installation import Installation
 from teamwire.pacing.proxy import Upstream
 

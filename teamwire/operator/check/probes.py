@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from teamwire.core.errors import TeamError
-from teamwire.core.store import Record
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.handoffs.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
-from teamwire.keeper.followup import FETCHED, NOT_FETCHED, PROBE_FILE
+from teamwire.keeper.followup import FETCHED, NOT_FETCHED, PROBE_FILE, ProbeHeard
 from teamwire.operator.findings import Finding, fault, ok, warning
 from teamwire.operator.hosts.registry import host_of
 from teamwire.operator.loading import SETUPS
@@ -23,7 +22,7 @@ from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
 from teamwire.platforms.waits import wait_left
 from teamwire.protocol.envelope import read_envelope
-from teamwire.protocol.records import Kind, Sent, key_of
+from teamwire.protocol.records import Kind, OutboxPost, Sent, key_of
 
 TICK = 1  # second; Telegram wants no more than a post in each
 SHARE = 2 / 3  # of a bot's posts in a minute; the rest is left for its work
@@ -43,9 +42,8 @@ class End:
     def name(self) -> str:
         return self.agent.name
 
-    def record_of(self, probe_id: str) -> Record | None:
-        """What its keeper noted on receiving this probe, or the echo of it."""
-        return self.resident.store.load("probes", probe_id) if self.resident else None
+    def record_of(self, probe_id: str) -> ProbeHeard | None:
+        return self.resident.journal.load(ProbeHeard, probe_id) if self.resident else None
 
 
 @dataclass(eq=False)
@@ -194,9 +192,9 @@ class Prober:
     def _observe(self, probe: Probe) -> None:
         echo = probe.sender.record_of(probe.id)
         if echo:
-            probe.round_trip = echo["at"] - probe.posted_at
+            probe.round_trip = echo.at - probe.posted_at
         if record := echo or probe.receiver.record_of(probe.id):
-            probe.hear(record.get("status", ""), record.get("text", ""))
+            probe.hear(record.status, record.text)
         probe.visible = probe.sender.listens or probe.receiver.listens
         if not probe.heard and not probe.receiver.listens:
             with suppress(TeamError):
@@ -218,7 +216,7 @@ class Prober:
         """The receiver has used up this minute's posts."""
         key = key_of(Kind.ECHO, probe.receiver.name, probe.sender.name, probe.id)
         resident = probe.receiver.resident
-        return bool(resident and resident.store.load("outbox", key))
+        return bool(resident and resident.journal.has(OutboxPost, key))
 
 
 # --- What became of the probes: a word for each cell of the grid, and why some failed ---

@@ -11,7 +11,7 @@ from teamwire.operator.residents import Resident, find_resident
 from teamwire.operator.running import GATED, has_run_here, runs_as_listener, standing_of, up_process
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
-from teamwire.protocol.records import State
+from teamwire.protocol.records import Received, State
 
 LONGEST_FINDING = 600  # it may quote the host's log
 RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
@@ -47,7 +47,7 @@ def _running(resident: Resident) -> Iterator[Finding]:
         return
     if standing in GATED:
         yield _gate(standing, resident.started_at)
-        yield from _lacking(resident.keeper_mark.get("lacks", {}))
+        yield from _lacking(resident.heartbeat.lacks)
     for problem in lasting_faults(resident.store.root):
         yield fault(
             f"Its keeper is stuck: {problem}", "Remove that cause. It then goes on by itself."
@@ -95,7 +95,7 @@ def _stopped_work(resident: Resident) -> Iterator[Finding]:
     elif resident.paused:
         yield warning("It is paused, so its teammates' messages are held.", RESUME)
     else:
-        held = sum(item.get("state") == State.HELD for item in store.all("inbox"))
+        held = len(resident.journal.all(Received, state=State.HELD))
         what = f"Messages held by a budget or a cap: {held}. See `setup_team.py status`."
         if held:
             yield warning(what, RESUME)

@@ -4,7 +4,6 @@ import argparse
 import re
 
 from teamwire.core.errors import ConfigError
-from teamwire.handoffs.journal import Journal
 from teamwire.operator.orders import obey_here, post_to_all, say_who_heard, signed_order
 from teamwire.operator.residents import find_resident
 from teamwire.operator.team_problems import read_team
@@ -39,7 +38,7 @@ def _task_meant(team: TeamFile, named: str) -> str:
     residents = [find_resident(agent) for agent in team.agents if agent.has_toolkit]
     openings: dict[str, str] = {}  # by task
     for resident in filter(None, residents):
-        for work in Journal(resident.store).open_work():
+        for work in resident.journal.open_work():
             openings.setdefault(work.task, getattr(work, "text", "") or getattr(work, "about", ""))
     may_be_elsewhere = not all(residents) and re.fullmatch(TASK_ID, named)
     if named in openings or may_be_elsewhere:

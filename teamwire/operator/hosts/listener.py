@@ -12,7 +12,8 @@ from teamwire.core.files import write_whole
 from teamwire.core.processes import run_program
 from teamwire.core.team import Team
 from teamwire.core.text import digest
-from teamwire.listener.loop import FAILED_START
+from teamwire.handoffs.journal import Journal
+from teamwire.listener.loop import FailedStart
 from teamwire.listener.program import command_line
 from teamwire.operator import locks
 from teamwire.operator.findings import UP, Finding, fault, guarded, warning
@@ -124,8 +125,8 @@ def failed_start(agent: Agent, since: float = 0) -> Finding | None:
     if not settings.exists():
         return None
     store = ReadOnlyStore(Team(settings, agent.name).store.root)
-    failure = store.load("", FAILED_START)
-    return fault(str(failure.get("text"))) if failure and failure.get("at", 0) >= since else None
+    failure = Journal(store).load(FailedStart)
+    return fault(failure.text) if failure and failure.at >= since else None
 
 
 class ListenerRunner:

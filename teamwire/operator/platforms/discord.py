@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from teamwire.core.errors import NotDelivered, Refused
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.operator.findings import Finding, fault, or_ok, warning
 from teamwire.operator.platforms.interface import Bot, Chat, Client, Owner, PlatformSetup, Search
 from teamwire.operator.teamfile import Agent, is_id

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from teamwire.core.errors import NotDelivered, Refused, TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.operator.findings import APPLY, Finding, fault, or_ok, warning
 from teamwire.operator.home.documents import EnvDocument
 from teamwire.operator.platforms.interface import Bot, Chat, Client, Owner, PlatformSetup, Search

@@ -10,7 +10,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
 from teamwire.operator.team_problems import read_team

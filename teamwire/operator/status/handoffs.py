@@ -1,16 +1,12 @@
 """Reads both ends' records, and joins them into a tree of handoffs for each task."""
 
-import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
-from types import UnionType
 from typing import NamedTuple
 
-from teamwire.core.store import Record
-from teamwire.operator.residents import ReadOnlyStore
+from teamwire.handoffs.journal import Journal
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Hold, Kind, Message, Received, Sent, State
 from teamwire.protocol.retries import STOPPED_STATUSES
@@ -18,21 +14,18 @@ from teamwire.protocol.turns import ending_of, may_start
 
 # --- Reads the requests and results in one agent's store, open and closed ---
 
-CLOSED = "closed"
 KEY_OPENINGS = (f"{Kind.REQUEST}.", f"{Kind.RESULT}.")
 KEPT_TEXT = 1200  # characters; enough for an excerpt, and a history of long messages stays small
-# A record with anything else in one of these is reported as damaged.
-FIELD_TYPES: dict[str, type | UnionType] = {
-    "id": str,
-    "from": str,
-    "to": str,
-    "task": str,
-    "text": str,
-    "at": int | float,
-    "parent": str | None,
-    "held": str | None,
-    "receipt": str | None,
-}
+
+
+class SentShown(Sent):
+    """One that lacks what `status` shows is reported as damaged."""
+
+    REQUIRED = ("id", "from", "to", "task", "text", "at")
+
+
+class ReceivedShown(Received):
+    REQUIRED = SentShown.REQUIRED
 
 
 @dataclass
@@ -59,48 +52,31 @@ class MessageReader:
         self._agent = agent
         self._closed: dict[tuple[str, int], Message | None] = {}  # by key and inode
 
-    def read(self, store: ReadOnlyStore) -> Messages:
+    def read(self, journal: Journal) -> Messages:
         """Open work is read first, so that a record which closes meanwhile is still found."""
         messages = Messages()
-        for folder in Sent.FOLDER, Received.FOLDER:
-            for key, _ in _keys_and_inodes(store.root / folder):
-                messages.add(self._load(store, folder, key), is_closed=False)
+        for key in filter(_is_handoff, journal.keys(Sent) + journal.keys(Received)):
+            messages.add(self._load(journal.load_listed, key), is_closed=False)
         known = self._closed
+        files = ((key, file.inode()) for key, file in journal.closed_files() if _is_handoff(key))
         self._closed = {
-            (key, inode): known.get((key, inode)) or self._load(store, CLOSED, key)
-            for shard in store.root.glob(f"{CLOSED}/*/")
-            for key, inode in _keys_and_inodes(shard)
+            file: known.get(file) or self._load(journal.load_closed, file[0]) for file in files
         }
         for message in self._closed.values():
             messages.add(message, is_closed=True)
         return messages
 
-    def _load(self, store: ReadOnlyStore, folder: str, key: str) -> Message | None:
-        stored = store.load(folder, key)
-        if not stored:
-            return None
-        if not _is_sound(stored):
-            store.set_aside(store.path(folder, key))
-            return None
-        stored["text"] = stored["text"][:KEPT_TEXT]
-        end = Sent if stored["from"] == self._agent else Received
-        return end.from_dict(stored)
+    def _load(
+        self, load: Callable[[type[Message], str], Message | None], key: str
+    ) -> Message | None:
+        message = load(SentShown if key.split(".")[1] == self._agent else ReceivedShown, key)
+        if message:
+            message.text = message.text[:KEPT_TEXT]
+        return message
 
 
-def _is_sound(stored: Record) -> bool:
-    return all(isinstance(stored.get(name), allowed) for name, allowed in FIELD_TYPES.items())
-
-
-def _keys_and_inodes(folder: Path) -> list[tuple[str, int]]:
-    try:
-        with os.scandir(folder) as files:
-            return [
-                (file.name.removesuffix(".json"), file.inode())
-                for file in files
-                if file.name.startswith(KEY_OPENINGS) and file.name.endswith(".json")
-            ]
-    except FileNotFoundError:
-        return []
+def _is_handoff(key: str) -> bool:
+    return key.startswith(KEY_OPENINGS)
 
 
 # Joins both ends' records into handoffs, and those into a tree for each task. It reads no file.

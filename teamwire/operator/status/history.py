@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from teamwire.core.store import Record, Store
-from teamwire.keeper.board.tasks import FOLDER, Progress, Task, task_key
+from teamwire.core.records import Record
+from teamwire.handoffs.journal import Journal
+from teamwire.keeper.board.tasks import Progress, Task, task_key
 from teamwire.operator.status.handoffs import KEPT_TEXT, Handoff, Messages, Standing
 from teamwire.operator.words import one_line
 from teamwire.protocol.records import Kind, Message, key_of
@@ -21,20 +22,19 @@ STANDINGS = {
 
 
 class Boards:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores = stores
+    def __init__(self, journals: Sequence[Journal]) -> None:
+        self._journals = journals
 
     def find(self, task_id: str) -> Task | None:
         """As the best informed has it: its owner, or else whoever heard of it last."""
         if not (task_id.isalnum() and len(task_id) <= 32):
             return None
-        records = filter(None, (store.find(FOLDER, task_key(task_id)) for store in self._stores))
-        views = filter(None, map(Task.from_dict, records))
+        views = filter(None, (journal.find(Task, task_key(task_id)) for journal in self._journals))
         return max(views, key=lambda task: (task.is_mine, task.heard_at), default=None)
 
     def add_overheard(self, tasks: dict[str, list[Handoff]]) -> None:
         """Add the open tasks that no record here shows, or shows only in part."""
-        keys = {key for store in self._stores for key in store.keys(FOLDER)}
+        keys = {key for journal in self._journals for key in journal.keys(Task)}
         for key in sorted(keys):
             task = self.find(key.partition(".")[2])
             if task and task.is_open:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rate_limit import Queue, RateLimitError
 from teamwire.core.errors import ConfigError, TeamError
+from teamwire.core.records import Record
 from teamwire.core.settings import read_env
-from teamwire.core.store import Record, Store
 from teamwire.handoffs.journal import Journal
 from teamwire.keeper.board.tasks import Task
 from teamwire.keeper.rounds import lasting_faults
@@ -28,7 +28,7 @@ from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.operator.words import one_line
 from teamwire.pacing.queues import peek_at, queue_for
 from teamwire.protocol.budgets import HOUR, wakes_within
-from teamwire.protocol.records import Counters
+from teamwire.protocol.records import Counters, Turn
 
 FORMAT = 1
 
@@ -45,7 +45,7 @@ class Observer:
         unseen = []
         messages: dict[str, Messages] = {}
         counters: dict[str, Counters] = {}
-        stores: list[Store] = []
+        journals: list[Journal] = []
         for agent in self.team.agents:
             if not agent.has_toolkit:
                 unseen.append({"name": agent.name, "reason": "runs without Teamwire"})
@@ -60,16 +60,16 @@ class Observer:
                     unseen.append({"name": agent.name, "reason": reason})
                     continue
                 messages[agent.name] = self._read_messages(resident)
-                own_counters = Journal(resident.store).counters()
+                own_counters = resident.journal.counters()
                 agents.append(_describe_agent(agent, resident, own_counters))
                 counters[agent.name] = own_counters
-                stores.append(resident.store)
+                journals.append(resident.journal)
             except (TeamError, OSError) as error:
                 reason = one_line(f"cannot be read: {error}", 500)
                 unseen.append({"name": agent.name, "reason": reason})
         paused = [agent["name"] for agent in agents if agent["paused"]]
         tasks = tasks_in(messages, paused)
-        boards = Boards(stores)
+        boards = Boards(journals)
         boards.add_overheard(tasks)
         chosen = choose_tasks(tasks, self.every_task)
         if self.only_task:
@@ -101,9 +101,8 @@ class Observer:
         return self.only_task
 
     def _read_messages(self, resident: Resident) -> Messages:
-        store = resident.store
-        reader = self._readers.setdefault(store.root, MessageReader(resident.agent.name))
-        return reader.read(store)
+        reader = self._readers.setdefault(resident.journal.root, MessageReader(resident.agent.name))
+        return reader.read(resident.journal)
 
     def _pacers(self) -> list[Record]:
         pacers: dict[str, Record] = {}
@@ -140,14 +139,14 @@ def _describe_queue(queue: Queue, redis_url: str) -> Record:
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:
     keeper = standing_of(agent)
-    turns = resident.store.all("turns") if keeper in GATED else []  # a crash leaves its turn behind
+    turns = resident.journal.all(Turn) if keeper in GATED else []  # a crash leaves its turn behind
     faults = lasting_faults(resident.store.root) if keeper in GATED else []
     return {
         "name": agent.name,
         "keeper": keeper if resident.has_had_keeper else "none",
         "paused": resident.paused,
         "host_paused": host_of(agent).pause(agent) is not None,
-        "doing": [one_line(str(turn.get("about")), EXCERPT) for turn in turns],
+        "doing": [one_line(turn.about, EXCERPT) for turn in turns],
         "stuck": [one_line(fault, EXCERPT) for fault in faults],
         "task_budget": resident.settings.task_budget,
         "wakes_this_hour": len(wakes_within(counters, HOUR, time.time())),
@@ -189,7 +188,7 @@ def describe_task(
         "age": max((row["age"] for row in rows), default=_age(known.began_at) if known else 0),
         "wakes": {name: own.tasks[task] for name, own in counters.items() if task in own.tasks},
         "handoffs": rows,
-        **_describe_known(known or Task(task)),
+        **_describe_known(known or Task(id=task)),
     }
 
 

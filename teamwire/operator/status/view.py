@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.words import counted, duration, harmless
 

@@ -5,7 +5,7 @@ import re
 from math import inf
 
 from teamwire.core.errors import Banned, NotDelivered, TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.core.version import VERSION

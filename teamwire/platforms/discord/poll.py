@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from teamwire.core.errors import NotDelivered, Refused, TeamError
-from teamwire.core.store import Record, Store
+from teamwire.core.records import Record
+from teamwire.core.store import Store
 from teamwire.core.team import Team
 from teamwire.platforms.discord.bot import DiscordPoster, is_from_cloudflare, limits_every_call
 from teamwire.platforms.discord.read import ROLE_MENTION
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poller, asked_wait
-from teamwire.platforms.polling import Setbacks, open_approvals, open_questions
+from teamwire.platforms.polling import Setbacks
 
 log = logging.getLogger("teamwire")
 
@@ -148,8 +149,7 @@ class DiscordPoller(Poller):
         return {place["id"]: place.get("last_message_id") for place in places}
 
     def _follow_questions(self) -> None:
-        asked = open_questions(self.team) + open_approvals(self.team)
-        posted = [question for question in asked if question.message_ids]
+        posted = [question for question in self.questions() if question.message_ids]
         for question in posted:
             channel = self.poster.channel_of(question)
             is_read_anyway = channel in self._channels + self._others_threads

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from teamwire.core.errors import DownloadFailed, NotDelivered, Refused, TeamError
+from teamwire.core.records import Record
 from teamwire.core.secrets import secret_of_token
 from teamwire.core.settings import DEFAULTS
-from teamwire.core.store import Record
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import units
 from teamwire.platforms.http import Answer

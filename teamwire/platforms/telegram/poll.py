@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from teamwire.core.errors import Refused, TeamError
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import MENU, Poller
 from teamwire.platforms.polling import Setbacks

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import Reader, text_field
 from teamwire.platforms.telegram.fields import (

@@ -21,7 +21,7 @@ from tests.support.hermes import (
     wait_until,
 )
 from tests.support.standins.model import ToolCall
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 pytestmark = HERMES_MARKS
 
@@ -77,7 +77,7 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
     # Where oak runs it answers, and only pine knows of the job that it has handed to nobody.
     speaker, tasks = ("oak", 10) if in_root else ("pine", 11)
     team.wait_for_post(speaker, f"Team status: {tasks} open tasks")
-    wait_until(lambda: len(team.store_of("pine").all("inbox")) == 11, what="pine's queue")
+    wait_until(lambda: len(records_in(team.store_of("pine"), "inbox")) == 11, what="pine's queue")
     assert len(team.model.calls) == 1
 
     go_on.set()
@@ -282,4 +282,4 @@ def test_a_webhooks_backlog_is_kept_and_judged_before_any_turn(hermes_team):
     team.wait_for_post("pine", "counted", timeout=60)
     (turn,) = team.turns("pine")
     assert "how many trees?" in turn
-    assert [item["text"] for item in team.store_of("pine").all("inbox")] == ["first job"]
+    assert [item["text"] for item in records_in(team.store_of("pine"), "inbox")] == ["first job"]

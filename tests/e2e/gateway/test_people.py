@@ -22,7 +22,7 @@ from tests.e2e.gateway.test_team import GUEST, steps, terminal, tool
 from tests.support import samples
 from tests.support.hermes import HERMES_MARKS, IS_NEWER, merge_config, merge_env, wait_until
 from tests.support.standins.model import HttpError
-from tests.support.teams import PERSON
+from tests.support.teams import PERSON, records_in
 
 pytestmark = HERMES_MARKS
 
@@ -45,7 +45,7 @@ def last_lines(team, name):
 
 
 def waiting(team, name):
-    return [item["text"] for item in team.store_of(name).all("inbox")]
+    return [item["text"] for item in records_in(team.store_of(name), "inbox")]
 
 
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
@@ -189,7 +189,7 @@ def a_detached_job_is_life_and_ends_with_its_task(team, pid_file):
     pid = wait_for_pid(pid_file)
     try:
         wait_until(lambda: not team.running_turns("pine"), what="the turn's end")
-        (request,) = team.store_of("pine").all("inbox")
+        (request,) = records_in(team.store_of("pine"), "inbox")
         query = (
             f"FROM: oak\nTO: pine\nREF: receipt {request['id']} status query attempt 2\nCONTENT:\n?"
         )

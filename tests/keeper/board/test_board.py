@@ -38,7 +38,7 @@ def test_every_keeper_follows_a_task_from_the_person_to_its_end(crew):
 def test_a_cancelled_task_stays_closed_through_repeats_and_restarts(crew):
     crew.pine.up = False
     task = ask(crew, crew.oak, crew.pine, "build it")["task"]
-    crew.elm.keeper.guard.journal.cancel(Cancel(key=task, by="person"))
+    crew.elm.keeper.journal.cancel(Cancel(key=task, by="person"))
     crew.elm.step()
     crew.elm.restart()
     crew.wait(300)
@@ -73,7 +73,7 @@ def test_silence_ends_a_task_for_a_bystander_and_never_for_its_owner(crew):
 
 def test_a_damaged_task_is_set_aside_and_made_again_from_my_own_records(crew):
     task = ask(crew, crew.oak, crew.pine, "build it")["task"]
-    crew.oak.keeper.store.save("tasks", {"key": f"task.{task}", "id": task, "handoffs": [7]})
+    crew.oak.keeper.team.store.save("tasks", {"key": f"task.{task}", "id": task, "handoffs": [7]})
     crew.oak.restart()
     assert states(crew.oak) == [("oak", "pine", "working")]
-    assert list(crew.oak.keeper.store.root.glob("damaged/task.*"))
+    assert list(crew.oak.keeper.team.store.root.glob("damaged/task.*"))

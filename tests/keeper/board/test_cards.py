@@ -132,7 +132,7 @@ def test_a_deleted_card_is_posted_again_once(either_crew):
     task = begin(crew)
     for copies_after in 1, 0:
         crew.wait(70)
-        stored = crew.oak.keeper.store.load("cards", f"card.{task}")
+        stored = crew.oak.keeper.team.store.load("cards", f"card.{task}")
         place = Sent(receiver="oak")
         editor_for(crew.oak.keeper.team).delete(place, stored["message_id"])
         crew.oak.keeper.board.note_waiting(task, "pine", f"question {copies_after}")
@@ -274,7 +274,7 @@ def test_the_shell_shows_titles_and_one_tasks_history_even_of_agents_elsewhere(c
     ask(crew, crew.pine, crew.elm, "test it")
     finish(crew, crew.elm, "it works")
     for elsewhere in crew.pine, crew.elm:
-        shutil.rmtree(elsewhere.keeper.store.root)
+        shutil.rmtree(elsewhere.keeper.team.store.root)
     overview = crew.team.operate("status").stdout
     assert re.search(rf"Task {task}  open .* Make a page", overview)
     assert re.search(r"pine > elm +done .*overheard.* test it", overview)

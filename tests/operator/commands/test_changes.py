@@ -8,6 +8,7 @@ from teamwire.core.settings import read_env
 from teamwire.core.team import Team
 from teamwire.handoffs.guard import Guard
 from teamwire.operator import locks, roster
+from tests.support.teams import records_in
 
 
 def state(site, home, name=None):
@@ -102,7 +103,7 @@ def test_a_renamed_agent_keeps_its_home_and_its_open_work(site):
     assert (team["TEAM_HUB"], team["BIRCH_HOME"]) == ("birch", "~/.hermes/profiles/oak")
     assert not [key for key in team if key.startswith(("OAK", "PINE"))]
     assert not site.home("birch").exists() and "Nothing to change" in site.run("apply")
-    asked = {one["to"]: one for one in state(site, "oak").all("sent")}
+    asked = {one["to"]: one for one in records_in(state(site, "oak"), "sent")}
     assert asked.keys() == {"fir", "elm"}
     assert state(site, "oak").upload_path(asked["elm"]["key"]).exists()
 
@@ -112,12 +113,12 @@ def test_a_renamed_agent_keeps_its_home_and_its_open_work(site):
     answered = site.script("pine", "send_to_birch.sh", "Here is the design")
     assert f"REF: result {asked['fir']['id']}" in site.chat.messages[-1]["text"], answered.output
     assert deliver(site, "oak", "oak")[-1] == "wake"
-    assert [one["to"] for one in state(site, "oak").all("sent")] == ["elm"]
+    assert [one["to"] for one in records_in(state(site, "oak"), "sent")] == ["elm"]
     assert site.script("oak", "run.sh", "send_to_agent.py", "pine", "And a logo").code == 0
     assert "TO: fir" in site.chat.messages[-1]["text"]
 
     site.run("rename", "birch", "oak")
-    assert {one["from"] for one in state(site, "oak").all("sent")} == {"oak"}
+    assert {one["from"] for one in records_in(state(site, "oak"), "sent")} == {"oak"}
     assert read_env(site.file)["OAK_FORMERLY"] == "birch"
 
 

@@ -17,6 +17,8 @@ from teamwire.core.errors import NotDelivered, Refused
 from teamwire.core.team import Team
 from teamwire.handoffs import sender
 from teamwire.keeper import keeper
+from teamwire.keeper.host import Host
+from teamwire.protocol.records import Received, Turn
 from teamwire.protocol.turns import TURN_VARIABLE
 from tests.support.simulation.faults import Killed, Machine, message_in
 
@@ -29,8 +31,8 @@ HOPS = 20  # a loop that is resumed after every hold must end by itself
 
 
 class Running(NamedTuple):
-    turn: dict
-    item: dict
+    turn: Turn
+    item: Received
     ends_at: float
     is_stopped: bool = False
 
@@ -50,7 +52,7 @@ class Job(NamedTuple):
         return self.mark.partition(".")[2]
 
 
-class Agent:
+class Agent(Host):
     marks_turns = True
 
     def __init__(self, world, name, bot):
@@ -80,24 +82,24 @@ class Agent:
         return any(job.serves == request_key for job in self.jobs)
 
     def stop_cancelled(self, is_cancelled):
-        self.jobs = [job for job in self.jobs if not is_cancelled({"task": job.task})]
+        self.jobs = [job for job in self.jobs if not is_cancelled(Turn(task=job.task))]
         if self.running and is_cancelled(self.running.turn):
             self.world.counts["turns stopped"] += 1
             self.running = self.running._replace(ends_at=0, is_stopped=True)
 
     def start(self, turn, item, text):
         self.world.counts["turns"] += 1
-        if turn["task"] in self._cancels_heard:
-            self.ledger.after_cancel.append(item["key"])
-        if item["kind"] == "person":
-            self.ledger.task_ids[item["text"].split()[1]] = turn["task"]
+        if turn.task in self._cancels_heard:
+            self.ledger.after_cancel.append(item.key)
+        if item.kind == "person":
+            self.ledger.task_ids[item.text.split()[1]] = turn.task
         seconds = self.world.random.choice([0, 0, 5, 20, 90])
         if "may have started this before" in text:
             self.world.counts["turns run again"] += 1
         else:  # by text, so that one job under two ids counts twice
-            task = item["task"] if item["text"] == STANDING_ORDER else ""
-            self.ledger.fresh_starts[self.name, item["kind"], item["text"], task] += 1
-            if item["kind"] == "request" and not item["reply"] and self._is_due_a_long_turn():
+            task = item.task if item.text == STANDING_ORDER else ""
+            self.ledger.fresh_starts[self.name, item.kind, item.text, task] += 1
+            if item.kind == "request" and not item.reply and self._is_due_a_long_turn():
                 self.world.counts["long turns"] += 1
                 seconds = LONGER_THAN_THE_DEADLINE
         self.running = Running(turn, item, self.world.now + seconds)
@@ -138,19 +140,19 @@ class Agent:
         for update in self.world.faults.arrivals(self.bot):
             if message_in(update).get("text") == "/team resume":
                 self._loop_wakes.clear()
-            verdict = self.keeper.receive(update, queue_people=True)
-            if verdict.about and verdict.about.get("verb") == "cancel":
-                self._cancels_heard.add(verdict.about["subject"])
+            verdict = self.keeper.receive(self.keeper.guard.read(update), queue_people=True)
+            if verdict.command and verdict.command.verb == "cancel":
+                self._cancels_heard.add(verdict.command.subject)
             if verdict.speaker == "teammate" and verdict.action != "ignore":
-                self._note_admission(verdict.about)
+                self._note_admission(verdict.item)
 
     def _note_admission(self, item):
-        self.ledger.admitted[item["key"]] += 1
-        self.world.counts["holds"] += bool(item["held"])
-        if item["held"] == "budget":
-            self.ledger.held_tasks.add(item["task"])
-        loop = re.match(r"loop \d+", item["text"])
-        if loop and not item["held"]:
+        self.ledger.admitted[item.key] += 1
+        self.world.counts["holds"] += bool(item.held)
+        if item.held == "budget":
+            self.ledger.held_tasks.add(item.task)
+        loop = re.match(r"loop \d+", item.text)
+        if loop and not item.held:
             self._loop_wakes[loop[0]] += 1
             if self._loop_wakes[loop[0]] > BUDGET + 1:  # a kill may lose one count
                 self.ledger.overruns.append(loop[0])
@@ -182,7 +184,7 @@ class Agent:
             mock.patch.dict(os.environ, {TURN_VARIABLE: job.mark}),
         ):
             try:
-                self._unless_cancelled(sender.send, team, job.peer, job.text, kind=job.kind)
+                self._unless_cancelled(sender.send_message, team, job.peer, job.text, kind=job.kind)
                 self.jobs.remove(job)
             except NotDelivered:
                 self._left_to_keeper[job] = time.time()
@@ -190,21 +192,21 @@ class Agent:
     # --- The script ---
 
     def _think(self, turn, item):
-        text = item["text"]
-        if item["kind"] == "overdue" or item.get("status") == "failed":
-            self.ledger.failures.append((item["task"], text))
-        elif item["kind"] == "result":
+        text = item.text
+        if item.kind == "overdue" or item.status == "failed":
+            self.ledger.failures.append((item.task, text))
+        elif item.kind == "result":
             job = text.removeprefix("done ")
-            asked = re.sub(r"^job (\S+).*", r"\1", item["asked"])
-            self.ledger.answered[job].add((self.name, item["from"], asked))
-        elif item.get("reply") == "no":
+            asked = re.sub(r"^job (\S+).*", r"\1", item.asked)
+            self.ledger.answered[job].add((self.name, item.sender, asked))
+        elif item.reply == "no":
             self._obey(turn, item)
         elif self._work(turn, item):
             return "NO_REPLY"
-        served = self.keeper.store.find("inbox", turn["serves"]) if turn["serves"] else None
+        served = self.keeper.journal.find(Received, turn.serves) if turn.serves else None
         if not served:
             return "NO_REPLY"
-        job = re.search(r"job (\S+)", served["text"])[1]
+        job = re.search(r"job (\S+)", served.text)[1]
         return f"done {job}" + self._plan(job).choice(["", "", "\n\nNO_REPLY"])
 
     def _plan(self, job):
@@ -212,10 +214,10 @@ class Agent:
 
     def _work(self, turn, item):
         """True if another, or a job in the background, will answer."""
-        job = re.search(r"job (\S+)", item["text"])[1]
+        job = re.search(r"job (\S+)", item.text)[1]
         plan = self._plan(job)
-        is_request = item["kind"] == "request"
-        if "needs" in item["text"] and not item["text"].endswith(NEEDS_A_FILE):
+        is_request = item.kind == "request"
+        if "needs" in item.text and not item.text.endswith(NEEDS_A_FILE):
             self.ledger.fragments.append(job)
         if is_request and plan.random() < 0.1 and self.ledger.asked[job][1] == self.name:
             self._relay(turn, item, job)
@@ -223,7 +225,7 @@ class Agent:
         children = plan.choice([0, 1, 1, 2, 3]) if job.count(".") < 3 else 0
         for number in range(children if is_request else max(children, 1)):
             asks_back = is_request and plan.random() < 0.25
-            peer = item["from"] if asks_back else self._another(plan)
+            peer = item.sender if asks_back else self._another(plan)
             self.world.counts["questions back"] += asks_back
             self.ledger.asked[f"{job}.{number}"] = (self.name, peer)
             ending = plan.choice(["", "", "", NEEDS_A_FILE])
@@ -236,17 +238,17 @@ class Agent:
 
     def _relay(self, turn, item, job):
         self.world.counts["relays"] += 1
-        others = [name for name in self.world.agents if name not in (self.name, item["from"])]
+        others = [name for name in self.world.agents if name not in (self.name, item.sender)]
         peer = self._plan(job).choice(others)
         with contextlib.suppress(NotDelivered):
-            self._unless_cancelled(sender.forward, self.keeper.team, peer, turn_id=turn["id"])
+            self._unless_cancelled(sender.forward, self.keeper.team, peer, turn_id=turn.id)
 
     def _answer_early_or_late(self, turn, item, job, luck):
         if luck < 0.4:
-            self._send(turn, item["from"], f"done {job}", "")
+            self._send(turn, item.sender, f"done {job}", "")
         elif luck < 0.6:
             seconds = LONGER_THAN_THE_DEADLINE if luck < 0.41 else 100
-            self._leave_running(turn, seconds, item["from"], f"done {job}", "")
+            self._leave_running(turn, seconds, item.sender, f"done {job}", "")
         elif luck < 0.75:
             self.ledger.asked[f"{job}.9"] = (self.name, "person")
             self._send(turn, "person", f"job {job}.9", "ask")
@@ -255,25 +257,25 @@ class Agent:
     def _give_orders(self, turn, job):
         peer = self.world.next_after(self.name)
         self.world.counts["repeated texts"] += 1
-        self.ledger.orders[peer, STANDING_ORDER, turn["task"]] = self.name
+        self.ledger.orders[peer, STANDING_ORDER, turn.task] = self.name
         self._send(turn, peer, STANDING_ORDER, "no-reply")
         if int(job) % 40 == 1:
             self._hop(turn, peer, job, 1)
 
     def _obey(self, turn, item):
-        is_cron = item["text"].startswith("cron")
-        task = "" if is_cron else item["task"]
-        self.ledger.orders_heard[self.name, item["text"], task] = item["from"]
+        is_cron = item.text.startswith("cron")
+        task = "" if is_cron else item.task
+        self.ledger.orders_heard[self.name, item.text, task] = item.sender
         if is_cron:
-            self.ledger.cron_tasks.add(item["task"])
-        if hop := re.fullmatch(r"loop (\d+) hop (\d+)", item["text"]):
-            self.ledger.loops[hop[1]].add(item["task"])
+            self.ledger.cron_tasks.add(item.task)
+        if hop := re.fullmatch(r"loop (\d+) hop (\d+)", item.text):
+            self.ledger.loops[hop[1]].add(item.task)
             if int(hop[2]) < HOPS:
-                self._hop(turn, item["from"], hop[1], int(hop[2]) + 1)
+                self._hop(turn, item.sender, hop[1], int(hop[2]) + 1)
 
     def _hop(self, turn, peer, loop, number):
         text = f"loop {loop} hop {number}"
-        self.ledger.orders[peer, text, turn["task"]] = self.name
+        self.ledger.orders[peer, text, turn.task] = self.name
         self._leave_running(turn, 20, peer, text, "no-reply")
 
     def _leave_running(self, turn, seconds, peer, text, kind):
@@ -281,12 +283,12 @@ class Agent:
         if text not in self._jobs_begun:
             self._jobs_begun.add(text)
             self.world.counts["sends after a turn"] += 1
-            mark = f"{turn['id']}.{turn['task']}"
-            self.jobs.append(Job(self.world.now + seconds, mark, peer, text, kind, turn["serves"]))
+            mark = f"{turn.id}.{turn.task}"
+            self.jobs.append(Job(self.world.now + seconds, mark, peer, text, kind, turn.serves))
 
     def start_cron_job(self, number):
         """It writes to whomever the running turn owes an answer, if it can."""
-        asker = self.running.item["from"] if self.running else ""
+        asker = self.running.item.sender if self.running else ""
         peer = asker if asker in self.world.agents else self.world.next_after(self.name)
         if number % 2:
             self.ledger.orders[peer, f"cron {number}", ""] = self.name
@@ -303,7 +305,9 @@ class Agent:
         for _ in range(self.world.random.choice([1, 2])):
             try:
                 team = self.keeper.team
-                self._unless_cancelled(sender.send, team, peer, text, kind=kind, turn_id=turn["id"])
+                self._unless_cancelled(
+                    sender.send_message, team, peer, text, kind=kind, turn_id=turn.id
+                )
                 return
             except NotDelivered:
                 self.world.counts["unconfirmed sends"] += 1

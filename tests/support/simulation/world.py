@@ -122,7 +122,7 @@ class World:
         for job, task in self.ledger.task_ids.items():
             is_unwanted = int(job) % 8 == 3 and job not in self.ledger.cancelled
             turns = [agent.running.turn for agent in self.agents.values() if agent.running]
-            is_at_work = any(turn["task"] == task for turn in turns)
+            is_at_work = any(turn.task == task for turn in turns)
             if is_unwanted and self.faults.chance(0.3 if is_at_work else 0.03, "cancels"):
                 self.ledger.cancelled[job] = task
                 self.chat.say(PERSON, f"/team cancel {task}")

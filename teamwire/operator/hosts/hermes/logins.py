@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from teamwire.core.store import Record
+from teamwire.core.records import Record
 from teamwire.hermes.profiles import root_of
 from teamwire.operator.findings import Finding, fault, or_ok, warning
 from teamwire.operator.hosts.hermes.homes import typed

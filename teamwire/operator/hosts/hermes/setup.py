@@ -170,7 +170,7 @@ class HermesSetup(HostSetup):
         gateway = Gateway.responsible_for(resident.agent.home)
         if not gateway or not resident.keeper_runs():
             return gateway
-        return gateway if gateway.pid in (None, resident.keeper_mark.get("pid")) else None
+        return gateway if gateway.pid in (None, resident.heartbeat.pid) else None
 
     # --- Running ---
 
