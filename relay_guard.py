@@ -6,6 +6,12 @@
 # requires-python = ">=3.11"
 # dependencies = ["filelock", "python-dotenv"]
 # ///
+#
+# Command  relay_guard.py check < message.json
+# Reads    agents.env beside this file (or --env), and standard input.
+# Calls    nobody.
+# Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message it admits.
+
 """Decide whether a chat message wakes this agent. Uses no network.
 
 check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and
@@ -34,6 +40,186 @@ from enum import StrEnum
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, IO, Literal, NamedTuple, Self, TypeVar, dataclass_transform
+
+
+# ==================================================================================================
+# teamwire/scripts/relay_guard.py
+# ==================================================================================================
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=["check", "open"])
+    parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
+    parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
+    add_team_options(parser, version())
+    args = parser.parse_args(argv)
+    try:
+        guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
+        if args.command == "check":
+            return run_check(guard, sys.stdin.buffer)
+        return run_open(guard, args.json)
+    except ImportError as error:
+        problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
+    except TeamError as error:
+        problem = str(error)
+    except OSError as error:
+        place = error.filename or "the state folder"
+        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
+    print(redact(problem), file=sys.stderr)
+    return 2
+
+
+def run_check(guard: Guard, stream: IO[bytes]) -> int:
+    outcomes = set()
+    readings = (read_value(guard, value) for value in json_values(stream))
+    for reading, following in with_following(guard, readings):
+        line = verdict_line(guard, reading, following)
+        outcomes.add("error" if line.get("error") else line["action"])
+        print(json.dumps(line), flush=True)
+    if not outcomes:
+        raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
+    if "wake" in outcomes:
+        return 0
+    return 2 if "error" in outcomes else 1
+
+
+def version() -> str:
+    return script_version(Path(__file__))
+
+
+def json_values(stream: IO[bytes]) -> Iterator[object]:
+    """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
+    broken = ConfigError("This is not valid JSON. Give one message per line.")
+    too_long = ConfigError(
+        f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
+    )
+    pending = PartialJson()
+    while line := stream.readline(LONGEST_INPUT + 1):
+        if pending.data and line.startswith(b"{"):  # a new message, so the last one never ended
+            yield broken
+            pending = PartialJson()
+        if not line.strip() and len(line) <= LONGEST_INPUT:
+            continue
+        pending.add(line)
+        values: list[object] | None
+        if len(pending.data) > LONGEST_INPUT:
+            if not (line.endswith(b"\n") or _skip_line(stream)):
+                yield ConfigError(
+                    f"A line is over {MOST_SKIPPED_MB} MB, so reading stops. "
+                    "Give one message per line."
+                )
+                return
+            values = [too_long]
+        else:
+            try:
+                values = pending.messages()
+            except (ValueError, RecursionError):
+                values = [broken]
+        if values is not None:
+            yield from values
+            pending = PartialJson()
+    if pending.data:
+        yield broken
+
+
+def _skip_line(stream: IO[bytes]) -> bool:
+    """False if it does not end."""
+    pieces = (stream.readline(1_000_000) for _ in range(MOST_SKIPPED_MB))
+    return any(not piece or piece.endswith(b"\n") for piece in pieces)
+
+
+def _messages_in(value: object) -> list[object]:
+    """A list holds several, and so may an API's whole answer."""
+    if isinstance(value, dict) and "ok" in value and "result" in value:
+        value = value["result"]
+    return value if isinstance(value, list) else [value]
+
+
+def read_value(guard: Guard, value: object) -> Reading:
+    try:
+        return value if isinstance(value, ConfigError) else guard.read(value)
+    except ConfigError as error:
+        return error
+
+
+def with_following(
+    guard: Guard, readings: Iterator[Reading]
+) -> Iterator[tuple[Reading, Incoming | None]]:
+    """Each reading, and the next message if that may be the rest of it and comes in time."""
+    ahead = list(islice(readings, 1))
+    while ahead:
+        current = ahead[0]
+        message = current if isinstance(current, Incoming) else None
+        if not (message and message.sender in guard.roster.people and expects_more(message)):
+            yield current, None
+            ahead = list(islice(readings, 1))
+            continue
+        from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
+
+        with ThreadPoolExecutor() as reader:
+            coming = reader.submit(lambda: list(islice(readings, 1)))
+            in_time = coming.result() if wait([coming], WAIT_FOR_PIECE).done else []
+            yield current, next((each for each in in_time if isinstance(each, Incoming)), None)
+            ahead = coming.result()
+
+
+def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> Record:
+    try:
+        if isinstance(reading, ConfigError):
+            raise reading
+        verdict = guard.judge(reading, following=following)
+    except ConfigError as error:
+        problem = redact(str(error))
+        print(problem, file=sys.stderr)
+        return {"action": "ignore", "reason": f"bad input: {problem}", "error": True}
+    line: Record = {"action": verdict.action, "reason": verdict.reason}
+    if verdict.action == "wake":
+        line["text"] = verdict.text
+    about = verdict.item or verdict.command
+    fields = about.to_dict() | {"kind": about.kind} if about else {}
+    return line | {name: fields[name] for name in PRINTED_FIELDS if fields.get(name)}
+
+
+def open_row(role: str, peer: str, state: State, request: Message) -> Record:
+    return {
+        "role": role,
+        "peer": peer,
+        "id": request.id,
+        "task": request.task,
+        "state": state,
+        "age": int(time.time() - request.at),
+        "text": request.text[:80],
+    }
+
+
+def run_open(guard: Guard, as_json: bool) -> int:
+    with guard.journal.locked():
+        inbox = guard.journal.owed()
+    owed = [item for item in inbox if item.kind == Kind.REQUEST]
+    rows = [open_row("owe", item.sender, item.state, item) for item in owed]
+    for request in guard.journal.awaited():
+        state = State.OVERDUE if request.overdue else State.OPEN
+        rows.append(open_row("await", request.receiver, state, request))
+    for item in inbox:
+        if item.kind == Kind.RESULT and item.state != State.WORKING:
+            rows.append(open_row("unread", item.sender, item.state, item))
+    for line in map(json.dumps, rows) if as_json else open_lines(rows):
+        print(line)
+    return 0
+
+
+def open_lines(rows: list[Record]) -> Iterator[str]:
+    openings = {"owe": "You owe", "await": "You await", "unread": "A result has come from"}
+    for row in rows:
+        details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
+        yield f"{openings[row['role']]} {row['peer']}: {details}"
+    if not rows:
+        yield "You owe nothing and await nothing."
+    if any(row["role"] != "owe" for row in rows):
+        yield "A result reaches you only in a new turn. End this one, and do not look again."
 
 
 # ==================================================================================================
@@ -349,7 +535,6 @@ DEFAULTS = {
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
-WORDS_FOR_NO = ("no", "false", "off", "0")
 POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
 POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
 LARGEST_ENV_FILE = 1_000_000
@@ -467,13 +652,6 @@ class Settings:
     def daily_cap(self) -> int:
         cap = self.count("TEAM_DAILY_CAP")
         return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
-
-    def has_toolkit(self, name: str) -> bool:
-        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
-
-    def lives_elsewhere(self, name: str) -> bool:
-        local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
-        return bool(local_agents) and name not in local_agents
 
     @property
     def former_names(self) -> dict[str, str]:
@@ -988,16 +1166,6 @@ class Sent(Message, Placement, Attempts, FollowUp, SendReport):
     is_addition: bool = False  # it follows my result
 
     @property
-    def is_for_person(self) -> bool:
-        """The name alone does not tell, since a teammate may have it."""
-        return self.plain and self.receiver == PERSON
-
-    @property
-    def needs_consent(self) -> bool:
-        """It would take a private task to the group. With no keeper's turn, nobody could ask."""
-        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
-
-    @property
     def state(self) -> State:
         """Derived, since scripts of every age write these three fields."""
         if self.outcome:
@@ -1060,15 +1228,6 @@ class Received(Message, Arrival, Downloads, Queueing):
         return self.kind == Kind.PERSON or bool(self.answered_by)
 
     @property
-    def is_direct(self) -> bool:
-        """No teammate is behind it."""
-        return self.is_from_person or self.kind == Kind.REPORT
-
-    @property
-    def goes_first(self) -> bool:
-        return self.is_direct or self.kind == Kind.REMINDER
-
-    @property
     def is_addition(self) -> bool:
         """It follows the result of a request of mine, and is owed nothing."""
         return self.kind == Kind.REQUEST and bool(self.reply and self.asked)
@@ -1120,15 +1279,6 @@ class Pieces(Keyed):
     updates: Sequence[Record] = ()
 
 
-class Latest(Keyed):
-    """The keys of what was last sent to one peer, so that a send need not read all that is open."""
-
-    FOLDER = "latest"
-
-    message: str = ""
-    request: str = ""
-
-
 class Cancel(Keyed):
     """Its key is a task's id or a message's key. It covers that, and all that is done for it."""
 
@@ -1138,15 +1288,6 @@ class Cancel(Keyed):
     at: float = 0
     said_to_all: bool = False  # every agent that is up has heard it
     reported: bool = False  # the person has been told what was done
-
-
-class Usage(Keyed):
-    """What this agent has spent on the task whose id is the key, as far as its host tells."""
-
-    FOLDER = "usage"
-
-    calls: int = 0
-    tokens: int = 0
 
 
 class Turn(Keyed, Origin):
@@ -1167,22 +1308,6 @@ class Turn(Keyed, Origin):
     at: float = 0
     expires: float = float("inf")
     ended: bool = False  # what sends in its name is work that it left running
-
-    @property
-    def woken_by_kind(self) -> str:
-        return self.item.partition(".")[0]
-
-    @property
-    def runs(self) -> bool:
-        return bool(self.id) and not self.ended
-
-
-class Call(Turn):
-    """A turn that waits for a person's approval. Its key is the turn's id."""
-
-    FOLDER = "calls"
-
-    question: str = ""  # the key of the post that the person is to reply to, if any
 
 
 class TeamCommand(Stored):
@@ -1242,18 +1367,6 @@ class Pause(Keyed):
     key: str = "paused"
     at: float = 0
     by_host: bool = False
-
-
-class Heartbeat(Keyed):
-    """The keeper that runs beside this agent. It keeps renewing the file's time."""
-
-    key: str = "keeper"
-    gate: str = ""
-    pid: int = 0
-    version: str = ""
-    at: float = 0  # when it read its settings
-    marks_turns: bool = False
-    lacks: dict[str, str] = {}  # what is lost, by each private name that its Hermes has not
 
 
 SLACK = 5  # seconds by which another process's reading may be ahead of ours
@@ -1903,11 +2016,6 @@ def inherit_home(heir: Origin, source: Origin) -> None:
     for name in "home", "person", "home_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
-
-
-def ended_key(turn_id: str) -> str:
-    """Of the closed record that a turn leaves, for the work that it started."""
-    return f"turn.{turn_id}"
 
 
 # ==================================================================================================
@@ -2970,7 +3078,6 @@ def reader_for(team: Team) -> Reader:
 # ==================================================================================================
 
 
-KEEPER_SILENT_SECONDS = 30
 LOCK_SECONDS = 20
 
 Clock = Callable[[], float]
@@ -2980,14 +3087,6 @@ Work = TypeVar("Work", bound=Message | Turn)
 
 def wall_clock() -> float:
     return time.time()
-
-
-def changed_at(file: Path | os.DirEntry[str]) -> float:
-    """0 if it is gone."""
-    try:
-        return file.stat().st_mtime
-    except FileNotFoundError:
-        return 0
 
 
 def place_in_line(record: Keyed) -> tuple[float, float]:
@@ -3049,12 +3148,6 @@ class Journal:
     def all(self, kind: type[AnyRecord], /, **wanted: object) -> list[AnyRecord]:
         return list(self.each(kind, **wanted))
 
-    def closed_files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """By key. There are thousands."""
-        for shard in self.root.glob(f"{CLOSED}/*/"):
-            files = (file for file in list(os.scandir(shard)) if file.name.endswith(".json"))
-            yield from ((file.name.removesuffix(".json"), file) for file in files)
-
     def _if_sound(
         self, kind: type[AnyRecord], folder: str, stored: Record | None
     ) -> AnyRecord | None:
@@ -3076,23 +3169,6 @@ class Journal:
     def paused(self) -> bool:
         return self.has(Pause)
 
-    def live_keeper(self) -> Heartbeat | None:
-        """The keeper's heartbeat, if one runs beside this agent."""
-        heartbeat = self.load(Heartbeat)
-        silent_for = time.time() - changed_at(self.store.path("", Heartbeat.key))
-        return heartbeat if silent_for < KEEPER_SILENT_SECONDS else None
-
-    def renew_heartbeat(self) -> None:
-        """Raises FileNotFoundError if there is none."""
-        now = time.time()
-        os.utime(self.store.path("", Heartbeat.key), (now, now))
-
-    def find_turn(self, turn_id: str) -> Turn | None:
-        """The turn with this id, whether it runs or has ended."""
-        if not turn_id.isalnum():
-            return None
-        return next(self.each(Turn, id=turn_id), None) or self.find(Turn, ended_key(turn_id))
-
     # --- Handoffs ---
 
     def is_answered(self, request: Sent | Received) -> bool:
@@ -3100,25 +3176,9 @@ class Journal:
         other_way = Received if isinstance(request, Sent) else Sent
         return self.store.find(other_way.FOLDER, request.result_key) is not None
 
-    def result_for(self, request: Received) -> Sent | None:
-        return self.find(Sent, request.result_key)
-
     def unanswered(self, request_key: str) -> Received | None:
         request = self.load(Received, request_key) if request_key else None
         return request if request and not self.is_answered(request) else None
-
-    def last_word(self, turn: Turn, peer: str) -> Sent | None:
-        """My latest message to this peer, if this turn sent it."""
-        latest = self.load(Latest, peer)
-        message = self.find(Sent, latest.message) if latest else None
-        return message if message and message.turn == turn.id else None
-
-    def sent_by(self, turn_id: str, since: float) -> list[Sent]:
-        """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
-        closed = (key for key, file in self.closed_files() if changed_at(file) >= since - SLACK)
-        stored = (self.store.find(Sent.FOLDER, key) for key in {*self.keys(Sent), *closed})
-        sent = [Sent.from_dict(each) for each in stored if each and each.get("turn") == turn_id]
-        return sorted(sent, key=lambda message: message.at)
 
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
@@ -3140,21 +3200,6 @@ class Journal:
             *self.awaited(**wanted),
             *self.still_wanted(self.all(Turn, **wanted)),
         ]
-
-    # --- People ---
-
-    def unposted_words(self) -> list[Sent]:
-        """What I have said to a person, and is not in the chat yet."""
-        return self.all(Sent, is_for_person=True, state=State.UNPOSTED)
-
-    def open_questions(self) -> list[Sent]:
-        asked = self.each(Sent, is_for_person=True, kind=Kind.REQUEST)
-        return [question for question in asked if not question.overdue]
-
-    def open_approvals(self) -> list[Sent]:
-        """The questions that a running turn waits for. They are notes, and start no turn."""
-        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
-        return list(filter(None, asked))
 
     # --- Messages that have no id of ours ---
 
@@ -3186,13 +3231,6 @@ class Journal:
         if may_be_cancelled(cancel.key) and not self.is_cancelled(cancel.key):
             cancel.at = self.clock()
             self.save(cancel)
-
-    def with_usage(self, result: Sent) -> Sent:
-        """The result, telling what I have spent on its task."""
-        if usage := self.load(Usage, result.task):
-            result.calls = str(usage.calls)
-            result.tokens = str(usage.tokens)
-        return result
 
     # --- Writing ---
 
@@ -3227,16 +3265,6 @@ class Journal:
 
     def _writing(self, record: Keyed) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
-
-    def close_turn(self, turn: Turn) -> None:
-        """It is kept among the closed records, since what it left running may still send.
-
-        One that was cut short has not ended: what is sent in its name, it will send again.
-        """
-        item = self.load(Received, turn.item) if turn.item else None
-        runs_again = item and item.state in (State.QUEUED, State.WORKING)
-        self.close(Turn.copy_of(turn, key=ended_key(turn.id), ended=not runs_again, woken_by=None))
-        self.drop(turn)
 
 
 # ==================================================================================================
@@ -3366,13 +3394,6 @@ class Inbox:
             counters = self.journal.counters()
             note_told(counters, subject, self.journal.clock())
             self.journal.save(counters)
-
-    def forget_told(self, subject: str) -> None:
-        """It is over, so it is news if it happens again."""
-        with self.journal.locked():
-            counters = self.journal.counters()
-            if counters.told.pop(subject, None):
-                self.journal.save(counters)
 
     # --- Cancelling ---
 
@@ -3916,7 +3937,7 @@ class Guard:
 
 
 # ==================================================================================================
-# teamwire/scripts/relay_guard.py
+# teamwire/scripts/relay_guard.py, continued
 # ==================================================================================================
 
 
@@ -3933,10 +3954,6 @@ LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
 if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
     sys.path.append(str(LIBRARY))
 Team.default_file = SCRIPT.with_name("agents.env")
-
-
-def version() -> str:
-    return script_version(Path(__file__))
 
 
 class PartialJson:
@@ -3967,178 +3984,7 @@ class PartialJson:
             raise
 
 
-def json_values(stream: IO[bytes]) -> Iterator[object]:
-    """Each JSON value of a stream, on one line or several. What is not JSON is a ConfigError."""
-    broken = ConfigError("This is not valid JSON. Give one message per line.")
-    too_long = ConfigError(
-        f"This is over {LONGEST_INPUT} bytes, more than any message. Give one per line."
-    )
-    pending = PartialJson()
-    while line := stream.readline(LONGEST_INPUT + 1):
-        if pending.data and line.startswith(b"{"):  # a new message, so the last one never ended
-            yield broken
-            pending = PartialJson()
-        if not line.strip() and len(line) <= LONGEST_INPUT:
-            continue
-        pending.add(line)
-        values: list[object] | None
-        if len(pending.data) > LONGEST_INPUT:
-            if not (line.endswith(b"\n") or _skip_line(stream)):
-                yield ConfigError(
-                    f"A line is over {MOST_SKIPPED_MB} MB, so reading stops. "
-                    "Give one message per line."
-                )
-                return
-            values = [too_long]
-        else:
-            try:
-                values = pending.messages()
-            except (ValueError, RecursionError):
-                values = [broken]
-        if values is not None:
-            yield from values
-            pending = PartialJson()
-    if pending.data:
-        yield broken
-
-
-def _skip_line(stream: IO[bytes]) -> bool:
-    """False if it does not end."""
-    pieces = (stream.readline(1_000_000) for _ in range(MOST_SKIPPED_MB))
-    return any(not piece or piece.endswith(b"\n") for piece in pieces)
-
-
-def _messages_in(value: object) -> list[object]:
-    """A list holds several, and so may an API's whole answer."""
-    if isinstance(value, dict) and "ok" in value and "result" in value:
-        value = value["result"]
-    return value if isinstance(value, list) else [value]
-
-
 Reading = Incoming | ConfigError | None  # a message, bad input, or an update with no message
-
-
-def read_value(guard: Guard, value: object) -> Reading:
-    try:
-        return value if isinstance(value, ConfigError) else guard.read(value)
-    except ConfigError as error:
-        return error
-
-
-def with_following(
-    guard: Guard, readings: Iterator[Reading]
-) -> Iterator[tuple[Reading, Incoming | None]]:
-    """Each reading, and the next message if that may be the rest of it and comes in time."""
-    ahead = list(islice(readings, 1))
-    while ahead:
-        current = ahead[0]
-        message = current if isinstance(current, Incoming) else None
-        if not (message and message.sender in guard.roster.people and expects_more(message)):
-            yield current, None
-            ahead = list(islice(readings, 1))
-            continue
-        from concurrent.futures import ThreadPoolExecutor, wait  # slow to import
-
-        with ThreadPoolExecutor() as reader:
-            coming = reader.submit(lambda: list(islice(readings, 1)))
-            in_time = coming.result() if wait([coming], WAIT_FOR_PIECE).done else []
-            yield current, next((each for each in in_time if isinstance(each, Incoming)), None)
-            ahead = coming.result()
-
-
-def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> Record:
-    try:
-        if isinstance(reading, ConfigError):
-            raise reading
-        verdict = guard.judge(reading, following=following)
-    except ConfigError as error:
-        problem = redact(str(error))
-        print(problem, file=sys.stderr)
-        return {"action": "ignore", "reason": f"bad input: {problem}", "error": True}
-    line: Record = {"action": verdict.action, "reason": verdict.reason}
-    if verdict.action == "wake":
-        line["text"] = verdict.text
-    about = verdict.item or verdict.command
-    fields = about.to_dict() | {"kind": about.kind} if about else {}
-    return line | {name: fields[name] for name in PRINTED_FIELDS if fields.get(name)}
-
-
-def run_check(guard: Guard, stream: IO[bytes]) -> int:
-    outcomes = set()
-    readings = (read_value(guard, value) for value in json_values(stream))
-    for reading, following in with_following(guard, readings):
-        line = verdict_line(guard, reading, following)
-        outcomes.add("error" if line.get("error") else line["action"])
-        print(json.dumps(line), flush=True)
-    if not outcomes:
-        raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
-    if "wake" in outcomes:
-        return 0
-    return 2 if "error" in outcomes else 1
-
-
-def open_row(role: str, peer: str, state: State, request: Message) -> Record:
-    return {
-        "role": role,
-        "peer": peer,
-        "id": request.id,
-        "task": request.task,
-        "state": state,
-        "age": int(time.time() - request.at),
-        "text": request.text[:80],
-    }
-
-
-def run_open(guard: Guard, as_json: bool) -> int:
-    with guard.journal.locked():
-        inbox = guard.journal.owed()
-    owed = [item for item in inbox if item.kind == Kind.REQUEST]
-    rows = [open_row("owe", item.sender, item.state, item) for item in owed]
-    for request in guard.journal.awaited():
-        state = State.OVERDUE if request.overdue else State.OPEN
-        rows.append(open_row("await", request.receiver, state, request))
-    for item in inbox:
-        if item.kind == Kind.RESULT and item.state != State.WORKING:
-            rows.append(open_row("unread", item.sender, item.state, item))
-    for line in map(json.dumps, rows) if as_json else open_lines(rows):
-        print(line)
-    return 0
-
-
-def open_lines(rows: list[Record]) -> Iterator[str]:
-    openings = {"owe": "You owe", "await": "You await", "unread": "A result has come from"}
-    for row in rows:
-        details = f"{row['id']}, {row['state']}, {row['age'] // 60} min old, {row['text']!r}"
-        yield f"{openings[row['role']]} {row['peer']}: {details}"
-    if not rows:
-        yield "You owe nothing and await nothing."
-    if any(row["role"] != "owe" for row in rows):
-        yield "A result reaches you only in a new turn. End this one, and do not look again."
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("command", choices=["check", "open"])
-    parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
-    parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
-    add_team_options(parser, version())
-    args = parser.parse_args(argv)
-    try:
-        guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
-        if args.command == "check":
-            return run_check(guard, sys.stdin.buffer)
-        return run_open(guard, args.json)
-    except ImportError as error:
-        problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
-    except TeamError as error:
-        problem = str(error)
-    except OSError as error:
-        place = error.filename or "the state folder"
-        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
-    print(redact(problem), file=sys.stderr)
-    return 2
 
 
 if __name__ == "__main__":

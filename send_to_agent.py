@@ -6,6 +6,14 @@
 # requires-python = ">=3.11"
 # dependencies = ["requests", "python-dotenv"]
 # ///
+#
+# Command  send_to_agent.py PEER TEXT
+# Reads    agents.env beside this file (or --env), and the files that you attach or name. To keep
+#          keys out of the chat, it also looks for them in this agent's settings and environment.
+# Calls    api.telegram.org or discord.com, with this agent's token, and to forward a file, the
+#          address that the chat gives for it. Nothing else.
+# Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message.
+
 """Send one message to a teammate, or to the person who began this task.
 
 With no kind given, the message is the result if this turn serves a request from PEER, else a
@@ -37,6 +45,149 @@ from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, IO, NamedTuple, Self, TypeVar, dataclass_transform
+
+
+# ==================================================================================================
+# teamwire/scripts/send_to_agent.py
+# ==================================================================================================
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_arguments(argv)
+    try:
+        send_as_asked(args)
+        return 0
+    except ImportError as error:
+        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
+        summary, code = explain(missing)
+    except (TeamError, OSError) as error:
+        summary, code = explain(error)
+    report(args, summary, code, Sent())
+    return code
+
+
+def send_as_asked(args: argparse.Namespace) -> None:
+    team = Team(args.env, args.me)
+    peer = peer_named(team, args.peer)
+    if args.cancel is not None:
+        note = withdraw(team, peer, args.cancel, args.dry_run)
+        report(args, describe(note), 0, note)
+        return
+
+    def tell(message: Sent) -> None:
+        report(args, describe(message), 0, message)
+
+    if args.kind == "forward":
+        if args.text or args.file or args.attach or args.failed:
+            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        return
+    text, request_id = text_and_request_id(args, team)
+    send_message(
+        team,
+        peer,
+        text,
+        kind=args.kind if args.result is None else "result",
+        request_id=request_id,
+        failed=args.failed,
+        attach=args.attach,
+        turn_id=args.turn,
+        dry_run=args.dry_run,
+        tell=tell,
+    )
+
+
+def send(team: Team, peer: str, text: str, **options: Any) -> Record:
+    """For Python programs: `send_message`, with the record as a dict."""
+    return send_message(local_team(team), peer, text, **options).to_dict()
+
+
+def version() -> str:
+    return script_version(Path(__file__))
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("peer", metavar="PEER", help="the teammate's name, or `person`")
+    parser.add_argument(
+        "text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input"
+    )
+    parser.add_argument("--file", help="read the text from this file")
+    kinds = parser.add_mutually_exclusive_group()
+    meanings = {
+        "ask": "a request",
+        "no-reply": "a request that wants no answer",
+        "note": "wake nobody",
+        "forward": "pass on the message that woke this turn, unchanged and with its files",
+    }
+    for kind, meaning in meanings.items():
+        kinds.add_argument(
+            f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning
+        )
+    kinds.add_argument(
+        "--result",
+        metavar="ID",
+        nargs="?",
+        const="",
+        help="answer this turn's request, or request ID",
+    )
+    kinds.add_argument(
+        "--cancel",
+        metavar="ID",
+        nargs="?",
+        const="",
+        help="withdraw my open request to PEER, or request ID, and all that was asked for it",
+    )
+    parser.add_argument("--failed", action="store_true", help="the result is a failure")
+    parser.add_argument(
+        "--attach",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="hand over a file, or a folder as a zip; repeatable",
+    )
+    parser.add_argument(
+        "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON line")
+    parser.add_argument("--dry-run", action="store_true", help="show the message, and send nothing")
+    add_team_options(parser, version())
+    return parser.parse_intermixed_args(argv)
+
+
+def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]:
+    """In `--result done`, with no other text, the word is the text and not an id."""
+    word = args.result or ""
+    if args.text not in (None, "-"):
+        if args.file:
+            raise ConfigError("give TEXT or --file, not both.")
+        return args.text, word
+    data = b""
+    is_piped = sys.stdin and not sys.stdin.isatty()
+    if args.file or (is_piped and " " not in word):
+        path, limit = args.file or "-", poster_for(team).limits.largest_file
+        data = within_limit(path, read_input(path, limit + 1), limit)
+    looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
+    if not (data or args.file or looks_like_id):
+        return word, ""
+    try:
+        return decode_text(data), word
+    except UnicodeError:
+        raise ConfigError(NOT_TEXT) from None
+
+
+def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> None:
+    stream = sys.stderr if code and not args.json else sys.stdout
+    if args.json:
+        stored = message.to_dict()
+        fields = {name: stored.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
+        line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
+    else:
+        line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+    with contextlib.suppress(OSError):  # a closed pipe must not make a post read as a failure
+        print(line, file=stream, flush=True)
 
 
 # ==================================================================================================
@@ -276,7 +427,6 @@ DEFAULTS = {
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
-WORDS_FOR_NO = ("no", "false", "off", "0")
 POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
 POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
 LARGEST_ENV_FILE = 1_000_000
@@ -380,23 +530,6 @@ class Settings:
         """A path starts from the file's folder, or from the home folder as ~, $HOME or ${HOME}."""
         expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", path))
         return Path(os.path.abspath(self.path.parent / expanded))
-
-    @property
-    def task_budget(self) -> int:
-        return self.count("TEAM_TASK_BUDGET")
-
-    @property
-    def hourly_cap(self) -> int:
-        cap = self.count("TEAM_HOURLY_CAP")
-        return cap if self.get("TEAM_HOURLY_CAP") else max(cap, 2 * self.task_budget)
-
-    @property
-    def daily_cap(self) -> int:
-        cap = self.count("TEAM_DAILY_CAP")
-        return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
-
-    def has_toolkit(self, name: str) -> bool:
-        return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO
 
     def lives_elsewhere(self, name: str) -> bool:
         local_agents = [local.lower() for local in self.items("TEAM_LOCAL_AGENTS")]
@@ -1255,26 +1388,9 @@ class Received(Message, Arrival, Downloads, Queueing):
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
 
     @property
-    def is_from_person(self) -> bool:
-        return self.kind == Kind.PERSON or bool(self.answered_by)
-
-    @property
-    def is_direct(self) -> bool:
-        """No teammate is behind it."""
-        return self.is_from_person or self.kind == Kind.REPORT
-
-    @property
-    def goes_first(self) -> bool:
-        return self.is_direct or self.kind == Kind.REMINDER
-
-    @property
     def is_addition(self) -> bool:
         """It follows the result of a request of mine, and is owed nothing."""
         return self.kind == Kind.REQUEST and bool(self.reply and self.asked)
-
-    @property
-    def awaits_download(self) -> bool:
-        return bool(self.files) and not (self.fetched or self.updates)
 
 
 class Unconfirmed(Keyed):
@@ -1355,20 +1471,8 @@ class Turn(Keyed, Origin):
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
-    def woken_by_kind(self) -> str:
-        return self.item.partition(".")[0]
-
-    @property
     def runs(self) -> bool:
         return bool(self.id) and not self.ended
-
-
-class Call(Turn):
-    """A turn that waits for a person's approval. Its key is the turn's id."""
-
-    FOLDER = "calls"
-
-    question: str = ""  # the key of the post that the person is to reply to, if any
 
 
 class Unsaid(Turn):
@@ -1408,15 +1512,6 @@ class Counters(Keyed):
         return super().from_dict({key: each for key, each in stored.items() if cls.fits(key, each)})
 
 
-class Seen(Keyed):
-    """Messages that have no id of ours. Kept apart from the counters, which every wake rewrites."""
-
-    NAMES_ON_DISK = {"fingerprints": "marks"}
-
-    key: str = "seen"
-    fingerprints: dict[str, float] = {}  # when each came
-
-
 class Pause(Keyed):
     """While it exists, teammates' messages are held."""
 
@@ -1435,9 +1530,6 @@ class Heartbeat(Keyed):
     at: float = 0  # when it read its settings
     marks_turns: bool = False
     lacks: dict[str, str] = {}  # what is lost, by each private name that its Hermes has not
-
-
-SLACK = 5  # seconds by which another process's reading may be ahead of ours
 
 
 # ==================================================================================================
@@ -2186,21 +2278,6 @@ def _unlike_an_envelope(text: str) -> str:
 
 
 # ==================================================================================================
-# teamwire/protocol/budgets.py
-# Why every loop ends: each agent counts its own wakes, by task, hour and day.
-# ==================================================================================================
-
-
-MOST_REMEMBERED = 200
-
-Value = TypeVar("Value")
-
-
-def latest_entries(entries: dict[str, Value]) -> dict[str, Value]:
-    return dict(list(entries.items())[-MOST_REMEMBERED:])
-
-
-# ==================================================================================================
 # teamwire/protocol/commands.py
 # Orders to the whole team: a person's /team command, and the operator's signed one.
 # ==================================================================================================
@@ -2291,10 +2368,10 @@ class Http:
         self.settings = settings
         self.service = service
 
-    def get(self, url: str, **options: Any) -> Answer:
-        """Raises NotDelivered for any fault, since asking again does no harm."""
+    def ask(self, method: str, url: str, **options: Any) -> Answer:
+        """For a call that can be made again with no harm. Any fault raises NotDelivered."""
         try:
-            answer = self.request("GET", url, **options)
+            answer = self.request(method, url, **options)
         except OutcomeUnknown:
             raise NotDelivered(f"{self.service} gave no answer.") from None
         if answer.status >= 500:
@@ -2477,10 +2554,6 @@ class Poster(Platform):
         """The words that call a person, at the start of a post."""
 
     @abstractmethod
-    def link_to(self, topic: str) -> str:
-        """The words that lead a person to a topic or channel of the team, if any do."""
-
-    @abstractmethod
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         """One attempt to post in the receiver's topic. Returns the chat's id for the post."""
 
@@ -2501,11 +2574,6 @@ class Poster(Platform):
         moved.topic = own_topic
         moved.channel = ""
         return self.post(moved, text, upload)
-
-    def numbering(self) -> str:
-        """Changes with the bot or the group, after which the id of a post may be another's."""
-        group, _ = self.common_ground()
-        return digest(bot_of(self.token), group)
 
     def channel_of(self, message: Sent) -> str:
         """Where it will be posted, if the platform limits each channel apart."""
@@ -2654,18 +2722,15 @@ class DiscordPoster(Poster):
     def mention_person(self, user_id: str) -> str:
         return f"<@{user_id}>"
 
-    def link_to(self, topic: str) -> str:
-        return f"<#{topic}>"
-
     def common_ground(self) -> tuple[str, str]:
         return "", self.team.get("DISCORD_CHANNEL_ID")
 
-    def messages_url(self, channel: str) -> str:
-        base = self.team.value("DISCORD_API_URL").rstrip("/")
-        return f"{base}/channels/{channel}/messages"
-
-    def headers(self) -> dict[str, str]:
-        return bot_headers(self.token)
+    def call(self, method: str, route: str, **options: Any) -> Answer:
+        """Raises NotDelivered for a fault. A refusal is an answer, which `error_of` explains."""
+        url = f"{self.team.value('DISCORD_API_URL').rstrip('/')}/{route}"
+        if method == "POST":
+            return self.http.post(url, headers=bot_headers(self.token), **options)
+        return self.http.ask(method, url, headers=bot_headers(self.token), **options)
 
     def channel_of(self, message: Sent) -> str:
         thread = self.team.topic(message.receiver) if message.topic is None else message.topic
@@ -2689,7 +2754,7 @@ class DiscordPoster(Poster):
         content: Record = {"json": fields}
         if upload:
             content = {"data": {"payload_json": json.dumps(fields)}, "files": {"files[0]": upload}}
-        answer = self.http.post(self.messages_url(channel), headers=self.headers(), **content)
+        answer = self.call("POST", f"channels/{channel}/messages", **content)
         if answer.status >= 300:
             raise self.error_of(answer, peer, channel)
         return str(answer.fields.get("id", ""))
@@ -2806,6 +2871,25 @@ def _entity(kind: str, text: str, start: int, end: int) -> Record:
 YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
 
 
+class TelegramRefusal(Refused):
+    """The Bot API's answer in place of a result."""
+
+    def __init__(self, method: str, answer: Answer, token: str) -> None:
+        said = answer.fields.get("description", f"HTTP {answer.status}")
+        hints = answer.fields.get("parameters") or {}
+        self.status = answer.status
+        self.description = without_token(str(said), token)[:200]
+        self.wait = asked_wait(answer, hints.get("retry_after"))  # of a 429
+        self.moved_to = hints.get("migrate_to_chat_id")
+        super().__init__(f"Telegram refused {method}: {self.description}.")
+
+
+def result_of(method: str, answer: Answer, token: str) -> Any:
+    if not answer.fields.get("ok"):
+        raise TelegramRefusal(method, answer, token)
+    return answer.fields.get("result")
+
+
 class TelegramPoster(Poster):
     title = "Telegram"
     limits = Limits(
@@ -2832,11 +2916,6 @@ class TelegramPoster(Poster):
     def mention_person(self, user_id: str) -> str:
         return YOU
 
-    def link_to(self, topic: str) -> str:
-        group = self.team.group_id()
-        is_supergroup = group.startswith("-100")
-        return f"https://t.me/c/{group.removeprefix('-100')}/{topic}" if is_supergroup else ""
-
     def common_ground(self) -> tuple[str, str]:
         return self.team.group_id(), GENERAL_TOPIC
 
@@ -2844,8 +2923,9 @@ class TelegramPoster(Poster):
         base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def call(self, method: str, **options: Any) -> Answer:
-        return self.http.post(self.url(method), **options)
+    def call(self, method: str, **options: Any) -> Any:
+        """The result. Raises NotDelivered, or a TelegramRefusal, which `explain` puts in words."""
+        return result_of(method, self.http.post(self.url(method), **options), self.token)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
@@ -2859,11 +2939,13 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, message, text, upload)
-        self._follow_move(answer, group)
-        if not answer.fields.get("ok"):
-            raise self.error_of(answer, peer, topic)
-        result = answer.fields.get("result")
+        try:
+            result = self._send(place, message, text, upload)
+        except TelegramRefusal as refusal:
+            if refusal.moved_to and str(refusal.moved_to) != group:
+                self.team.follow_group(refusal.moved_to)
+                raise NotDelivered("the group has become a supergroup, with a new id.", 0) from None
+            raise self.explain(refusal, peer, topic) from None
         posted = result if isinstance(result, dict) else {}
         missed_topic = in_topic and "chat" in posted and not posted.get("message_thread_id")
         if missed_topic and self._is_no_forum(group):
@@ -2873,14 +2955,12 @@ class TelegramPoster(Poster):
             )
         return str(posted.get("message_id", ""))
 
-    def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
-        if answer.status == 429:
-            hints = answer.fields.get("parameters") or {}
-            return self.rate_limit(asked_wait(answer, hints.get("retry_after")))
-        said = str(answer.fields.get("description", f"HTTP {answer.status}"))
-        return self.refusal(said, peer, topic)
+    def explain(self, refusal: TelegramRefusal, peer: str = "", topic: str = "") -> TeamError:
+        if refusal.status == 429:
+            return self.rate_limit(refusal.wait)
+        return self.refusal(refusal.description, peer or self.team.me, topic)
 
-    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Answer:
+    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Any:
         entities = _mention_of_person(message, text) or entities_of(message, text)
         is_silent = not message.loud
         if upload:
@@ -2899,15 +2979,11 @@ class TelegramPoster(Poster):
         }
         return self.call("sendMessage", json=place | fields)
 
-    def _follow_move(self, answer: Answer, group: str) -> None:
-        hints = answer.fields.get("parameters") or {}
-        new_id = hints.get("migrate_to_chat_id", group)
-        if str(new_id) != group:
-            self.team.follow_group(new_id)
-            raise NotDelivered("the group has become a supergroup, with a new id.", 0)
-
     def _is_no_forum(self, group: str) -> bool:
-        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
+        try:
+            chat = self.call("getChat", json={"chat_id": int(group)})
+        except TelegramRefusal:
+            return False
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
 
 
@@ -2947,13 +3023,11 @@ class TelegramDownloader(Downloader):
 
     def _look_up(self, file_id: str) -> Record:
         try:
-            said = self.poster.call("getFile", json={"file_id": file_id}).fields
+            found = self.poster.call("getFile", json={"file_id": file_id})
+        except TelegramRefusal as refusal:
+            raise DownloadFailed(without_tokens(self.team, refusal.description)) from None
         except TeamError:
             raise DownloadFailed("the chat service did not answer") from None
-        if not said.get("ok"):
-            reason = str(said.get("description", "no answer"))
-            raise DownloadFailed(without_tokens(self.team, reason))
-        found = said.get("result")
         if not (isinstance(found, dict) and isinstance(found.get("file_path"), str)):
             raise DownloadFailed("the chat service gave no address for it")
         return found
@@ -3229,7 +3303,6 @@ def saved_whole(team: Team, item: Received) -> Whole:
 
 
 KEEPER_SILENT_SECONDS = 30
-LOCK_SECONDS = 20
 
 Clock = Callable[[], float]
 AnyRecord = TypeVar("AnyRecord", bound=Keyed)
@@ -3258,17 +3331,6 @@ class Journal:
         self.root = store.root
         self.clock = clock
         self._lock: contextlib.AbstractContextManager[object] | None = None
-
-    def locked(self) -> contextlib.AbstractContextManager[object]:
-        """Whoever changes the inbox holds it. Its holder may take it again."""
-        if not self.store.needs_lock:
-            return contextlib.nullcontext()
-        if self._lock is None:
-            from filelock import FileLock
-
-            self.root.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(self.root / "guard.lock", timeout=LOCK_SECONDS)
-        return self._lock
 
     # --- Reading. A damaged record is moved aside, and reads as none. ---
 
@@ -3307,12 +3369,6 @@ class Journal:
     def all(self, kind: type[AnyRecord], /, **wanted: object) -> list[AnyRecord]:
         return list(self.each(kind, **wanted))
 
-    def closed_files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """By key. There are thousands."""
-        for shard in self.root.glob(f"{CLOSED}/*/"):
-            files = (file for file in list(os.scandir(shard)) if file.name.endswith(".json"))
-            yield from ((file.name.removesuffix(".json"), file) for file in files)
-
     def _if_sound(
         self, kind: type[AnyRecord], folder: str, stored: Record | None
     ) -> AnyRecord | None:
@@ -3340,11 +3396,6 @@ class Journal:
         silent_for = time.time() - changed_at(self.store.path("", Heartbeat.key))
         return heartbeat if silent_for < KEEPER_SILENT_SECONDS else None
 
-    def renew_heartbeat(self) -> None:
-        """Raises FileNotFoundError if there is none."""
-        now = time.time()
-        os.utime(self.store.path("", Heartbeat.key), (now, now))
-
     def find_turn(self, turn_id: str) -> Turn | None:
         """The turn with this id, whether it runs or has ended."""
         if not turn_id.isalnum():
@@ -3358,25 +3409,9 @@ class Journal:
         other_way = Received if isinstance(request, Sent) else Sent
         return self.store.find(other_way.FOLDER, request.result_key) is not None
 
-    def result_for(self, request: Received) -> Sent | None:
-        return self.find(Sent, request.result_key)
-
     def unanswered(self, request_key: str) -> Received | None:
         request = self.load(Received, request_key) if request_key else None
         return request if request and not self.is_answered(request) else None
-
-    def last_word(self, turn: Turn, peer: str) -> Sent | None:
-        """My latest message to this peer, if this turn sent it."""
-        latest = self.load(Latest, peer)
-        message = self.find(Sent, latest.message) if latest else None
-        return message if message and message.turn == turn.id else None
-
-    def sent_by(self, turn_id: str, since: float) -> list[Sent]:
-        """All that a turn has sent, answered or not. It is slow, and only for one that was cut."""
-        closed = (key for key, file in self.closed_files() if changed_at(file) >= since - SLACK)
-        stored = (self.store.find(Sent.FOLDER, key) for key in {*self.keys(Sent), *closed})
-        sent = [Sent.from_dict(each) for each in stored if each and each.get("turn") == turn_id]
-        return sorted(sent, key=lambda message: message.at)
 
     def is_settled(self, item: Received) -> bool:
         """True for a request that has had its turn and its result, and only waits to be closed."""
@@ -3390,38 +3425,6 @@ class Journal:
         """My requests that have no result yet, oldest first."""
         requests = self.still_wanted(self.all(Sent, wants_result=True, **wanted))
         return [request for request in requests if not self.is_answered(request)]
-
-    def open_work(self, **wanted: object) -> list[Received | Sent | Turn]:
-        """All that a cancel would end."""
-        return [
-            *self.still_wanted(self.owed(**wanted)),
-            *self.awaited(**wanted),
-            *self.still_wanted(self.all(Turn, **wanted)),
-        ]
-
-    # --- People ---
-
-    def unposted_words(self) -> list[Sent]:
-        """What I have said to a person, and is not in the chat yet."""
-        return self.all(Sent, is_for_person=True, state=State.UNPOSTED)
-
-    def open_questions(self) -> list[Sent]:
-        asked = self.each(Sent, is_for_person=True, kind=Kind.REQUEST)
-        return [question for question in asked if not question.overdue]
-
-    def open_approvals(self) -> list[Sent]:
-        """The questions that a running turn waits for. They are notes, and start no turn."""
-        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
-        return list(filter(None, asked))
-
-    # --- Messages that have no id of ours ---
-
-    def seen(self) -> dict[str, float]:
-        return (self.load(Seen) or Seen()).fingerprints
-
-    def remember(self, *fingerprints: str) -> None:
-        seen = self.seen() | dict.fromkeys(fingerprints, self.clock())
-        self.save(Seen(fingerprints=latest_entries(seen)))
 
     # --- Cancels ---
 
@@ -3485,16 +3488,6 @@ class Journal:
 
     def _writing(self, record: Keyed) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
-
-    def close_turn(self, turn: Turn) -> None:
-        """It is kept among the closed records, since what it left running may still send.
-
-        One that was cut short has not ended: what is sent in its name, it will send again.
-        """
-        item = self.load(Received, turn.item) if turn.item else None
-        runs_again = item and item.state in (State.QUEUED, State.WORKING)
-        self.close(Turn.copy_of(turn, key=ended_key(turn.id), ended=not runs_again, woken_by=None))
-        self.drop(turn)
 
 
 # ==================================================================================================
@@ -4140,7 +4133,7 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
 
 
 # ==================================================================================================
-# teamwire/scripts/send_to_agent.py
+# teamwire/scripts/send_to_agent.py, continued
 # ==================================================================================================
 
 
@@ -4151,144 +4144,6 @@ LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
 if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
     sys.path.append(str(LIBRARY))
 Team.default_file = SCRIPT.with_name("agents.env")
-
-
-def version() -> str:
-    return script_version(Path(__file__))
-
-
-def send(team: Team, peer: str, text: str, **options: Any) -> Record:
-    """For Python programs: `send_message`, with the record as a dict."""
-    return send_message(local_team(team), peer, text, **options).to_dict()
-
-
-def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("peer", metavar="PEER", help="the teammate's name, or `person`")
-    parser.add_argument(
-        "text", metavar="TEXT", nargs="?", help="with neither this nor --file: standard input"
-    )
-    parser.add_argument("--file", help="read the text from this file")
-    kinds = parser.add_mutually_exclusive_group()
-    meanings = {
-        "ask": "a request",
-        "no-reply": "a request that wants no answer",
-        "note": "wake nobody",
-        "forward": "pass on the message that woke this turn, unchanged and with its files",
-    }
-    for kind, meaning in meanings.items():
-        kinds.add_argument(
-            f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=meaning
-        )
-    kinds.add_argument(
-        "--result",
-        metavar="ID",
-        nargs="?",
-        const="",
-        help="answer this turn's request, or request ID",
-    )
-    kinds.add_argument(
-        "--cancel",
-        metavar="ID",
-        nargs="?",
-        const="",
-        help="withdraw my open request to PEER, or request ID, and all that was asked for it",
-    )
-    parser.add_argument("--failed", action="store_true", help="the result is a failure")
-    parser.add_argument(
-        "--attach",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="hand over a file, or a folder as a zip; repeatable",
-    )
-    parser.add_argument(
-        "--turn", metavar="ID", default="", help="which running turn this is; `new` starts a task"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON line")
-    parser.add_argument("--dry-run", action="store_true", help="show the message, and send nothing")
-    add_team_options(parser, version())
-    return parser.parse_intermixed_args(argv)
-
-
-def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]:
-    """In `--result done`, with no other text, the word is the text and not an id."""
-    word = args.result or ""
-    if args.text not in (None, "-"):
-        if args.file:
-            raise ConfigError("give TEXT or --file, not both.")
-        return args.text, word
-    data = b""
-    is_piped = sys.stdin and not sys.stdin.isatty()
-    if args.file or (is_piped and " " not in word):
-        path, limit = args.file or "-", poster_for(team).limits.largest_file
-        data = within_limit(path, read_input(path, limit + 1), limit)
-    looks_like_id = re.fullmatch(r"[0-9a-f]{8,}|m\d+", word)
-    if not (data or args.file or looks_like_id):
-        return word, ""
-    try:
-        return decode_text(data), word
-    except UnicodeError:
-        raise ConfigError(NOT_TEXT) from None
-
-
-def send_as_asked(args: argparse.Namespace) -> None:
-    team = Team(args.env, args.me)
-    peer = peer_named(team, args.peer)
-    if args.cancel is not None:
-        note = withdraw(team, peer, args.cancel, args.dry_run)
-        report(args, describe(note), 0, note)
-        return
-
-    def tell(message: Sent) -> None:
-        report(args, describe(message), 0, message)
-
-    if args.kind == "forward":
-        if args.text or args.file or args.attach or args.failed:
-            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
-        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
-        return
-    text, request_id = text_and_request_id(args, team)
-    send_message(
-        team,
-        peer,
-        text,
-        kind=args.kind if args.result is None else "result",
-        request_id=request_id,
-        failed=args.failed,
-        attach=args.attach,
-        turn_id=args.turn,
-        dry_run=args.dry_run,
-        tell=tell,
-    )
-
-
-def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> None:
-    stream = sys.stderr if code and not args.json else sys.stdout
-    if args.json:
-        stored = message.to_dict()
-        fields = {name: stored.get(name) for name in ("kind", "id", "task", "to", "message_ids")}
-        line = json.dumps({"ok": not code, "exit_code": code, **fields, "summary": summary})
-    else:
-        line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
-    with contextlib.suppress(OSError):  # a closed pipe must not make a post read as a failure
-        print(line, file=stream, flush=True)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    args = parse_arguments(argv)
-    try:
-        send_as_asked(args)
-        return 0
-    except ImportError as error:
-        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
-        summary, code = explain(missing)
-    except (TeamError, OSError) as error:
-        summary, code = explain(error)
-    report(args, summary, code, Sent())
-    return code
 
 
 if __name__ == "__main__":

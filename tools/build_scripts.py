@@ -1,9 +1,12 @@
 #!/usr/bin/env python3
 """Join each module of teamwire/scripts/ with the code that it uses, into one top-level file.
 
-A joined file holds the definitions that its entry module reaches, and no others. All of them share
-one namespace, so a module that is joined keeps to three rules: it imports the package's names at
-its top as `from teamwire.x import name`, it renames none, and it defines no name that another does.
+A joined file opens with its entry module's functions. Then come the definitions that those reach,
+and no others. A method counts as reached if any code that is kept spells its name.
+
+All share one namespace, so a module that is joined keeps to three rules: it imports the package's
+names at its top as `from teamwire.x import name`, it renames none, and it defines no name that
+another does.
 """
 
 from __future__ import annotations
@@ -40,14 +43,44 @@ class Import:
         return (self.source or self.spelling).partition(".")[0] == PACKAGE
 
 
-@dataclass(eq=False)
-class Statement:
-    """A top-level statement, with the comments and blank lines before it."""
+class Piece:
+    """Some code, with the comments and blank lines before it."""
 
-    text: str
-    defines: set[str]
-    uses: set[str]
-    is_block: bool
+    def __init__(self, text: str, nodes: list[ast.AST], method: str = "") -> None:
+        self.text = text
+        self.method = method  # its name, if it is one that may be left out
+        inner = [each for node in nodes for each in ast.walk(node)]
+        self.uses = {node.id for node in inner if isinstance(node, ast.Name)}
+        self.spells = self.uses | set(filter(None, map(word_in, inner)))
+
+
+def word_in(node: ast.AST) -> str | None:
+    """An attribute may also be named by a keyword or a string, for `getattr`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if isinstance(node, ast.keyword):
+        return node.arg
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+class Statement:
+    """One at the top level. A class has a piece for its head, and one for each member."""
+
+    def __init__(self, node: ast.stmt, lines: list[str], start: int) -> None:
+        self.defines = names_defined(node)
+        self.is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        self.is_block = self.is_function or isinstance(node, ast.ClassDef)
+        self.pieces: list[Piece] = []
+        if not isinstance(node, ast.ClassDef):
+            self.pieces.append(Piece("\n".join(lines[start : node.end_lineno]), [node]))
+            return
+        first, *members = node.body
+        head = [*node.bases, *node.keywords, *node.decorator_list, first]
+        self.pieces.append(Piece("\n".join(lines[start : first.end_lineno]), head))
+        for before, member in zip(node.body, members, strict=False):
+            name = member.name if isinstance(member, ast.FunctionDef) else ""
+            text = "\n".join(lines[before.end_lineno : member.end_lineno])
+            self.pieces.append(Piece(text, [member], "" if name.startswith("__") else name))
 
 
 class Module:
@@ -63,13 +96,14 @@ class Module:
         docstring, *body = tree.body
         self.comments = lines[: docstring.lineno - 1]
         self.docstring = lines[docstring.lineno - 1 : docstring.end_lineno]
-        start = docstring.end_lineno
+        self.public: list[str] = []  # by its `__all__`
+        start = docstring.end_lineno or 0
         for node in body:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self.imports.update(self._read_imports(node))
             else:
-                self._add_statement(node, "\n".join(lines[start : node.end_lineno]))
-            start = node.end_lineno
+                self._add_statement(node, Statement(node, lines, start))
+            start = node.end_lineno or 0
 
     def _read_imports(self, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
         source = ""
@@ -83,17 +117,15 @@ class Module:
                 )
             yield alias.asname or alias.name.partition(".")[0], found
 
-    def _add_statement(self, node: ast.stmt, text: str) -> None:
+    def _add_statement(self, node: ast.stmt, statement: Statement) -> None:
         for inner in ast.walk(node):
             is_import = isinstance(inner, ast.Import | ast.ImportFrom)
             if is_import and PACKAGE in ast.unparse(inner):
                 raise JoinError(f"{self.title}: import from {PACKAGE} only at the top.")
-        defines = names_defined(node)
-        uses = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-        if isinstance(node, ast.Assign) and defines == {"__all__"}:
-            uses |= set(ast.literal_eval(node.value))
-        is_block = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-        self.statements.append(Statement(text, defines, uses, is_block))
+        if isinstance(node, ast.Assign) and statement.defines == {"__all__"}:
+            self.public = ast.literal_eval(node.value)
+            statement.pieces[0].uses.update(self.public)
+        self.statements.append(statement)
 
 
 def names_defined(node: ast.stmt) -> set[str]:
@@ -119,7 +151,9 @@ class Script:
     def __init__(self, root: Path, entry: Path) -> None:
         self.root = root
         self.modules: dict[str, Module] = {}  # each after those that it imports
-        self.kept: set[Statement] = set()
+        self.kept: set[Piece] = set()
+        self.spelt: set[str] = set()
+        self.waiting: defaultdict[str, list[tuple[Module, Piece]]] = defaultdict(list)  # methods
         self.hoisted: set[tuple[str, Import]] = set()
         self.entry = self._load(f"{ENTRIES}/{entry.stem}".replace("/", "."), importers=())
         for statement in self.entry.statements:
@@ -139,14 +173,26 @@ class Script:
         return self.modules[name]
 
     def _keep(self, module: Module, statement: Statement) -> None:
-        if statement in self.kept:
+        if statement.pieces[0] in self.kept:
             return
-        self.kept.add(statement)
-        for name in statement.uses:
-            self._resolve(module, name)
+        is_public = statement.defines & set(self.entry.public)
+        for piece in statement.pieces:
+            if piece.method and piece.method not in self.spelt and not is_public:
+                self.waiting[piece.method].append((module, piece))
+            else:
+                self._keep_piece(module, piece)
         for other in module.statements:
             if not other.defines:  # it is there for its effect
                 self._keep(module, other)
+
+    def _keep_piece(self, module: Module, piece: Piece) -> None:
+        self.kept.add(piece)
+        self.spelt |= piece.spells
+        for name in piece.uses:
+            self._resolve(module, name)
+        for word in piece.spells:
+            for method in self.waiting.pop(word, []):
+                self._keep_piece(*method)
 
     def _resolve(self, module: Module, name: str) -> bool:
         """Keep what gives this name its meaning in the module. False if nothing there does."""
@@ -163,7 +209,7 @@ class Script:
         return True
 
     def _kept_of(self, module: Module) -> list[Statement]:
-        return [statement for statement in module.statements if statement in self.kept]
+        return [statement for statement in module.statements if statement.pieces[0] in self.kept]
 
     def _refuse_names_defined_twice(self) -> None:
         places = defaultdict(list, {name: ["Python"] for name in vars(builtins)})
@@ -186,18 +232,27 @@ class Script:
             lines.append(f"from {source} import {', '.join(sorted(names))}")
         return lines
 
-    def _section(self, module: Module) -> str:
-        summary = [] if module is self.entry else module.summary
-        comments = [f"# {line}".rstrip() for line in [module.title, *summary]]
-        text = "\n".join([RULE, *comments, RULE])
+    def _section(self, title: list[str], statements: list[Statement]) -> str:
+        text = "\n".join([RULE, *(f"# {line}".rstrip() for line in title), RULE])
         after_block = True
-        for statement in self._kept_of(module):
+        for statement in statements:
+            code = "\n".join(piece.text for piece in statement.pieces if piece in self.kept)
             if after_block or statement.is_block:
-                text += "\n\n\n" + statement.text.lstrip("\n")
+                text += "\n\n\n" + code.lstrip("\n")
             else:
-                text += "\n" + statement.text
+                text += "\n" + code
             after_block = statement.is_block
         return text
+
+    def _sections(self) -> Iterator[str]:
+        """The entry's other statements come last, since they run as the file is read."""
+        entry = self.entry
+        yield self._section([entry.title], [each for each in entry.statements if each.is_function])
+        for module in sorted(self.modules.values(), key=layer_of):
+            if module is not entry and (kept := self._kept_of(module)):
+                yield self._section([module.title, *module.summary], kept)
+        rest = [each for each in entry.statements if not each.is_function]
+        yield self._section([f"{entry.title}, continued"], rest)
 
     def text(self) -> str:
         self._refuse_names_defined_twice()
@@ -213,9 +268,7 @@ class Script:
             "",
             *self._import_lines(),
         ]
-        used = [module for module in self.modules.values() if self._kept_of(module)]
-        used.sort(key=layer_of)
-        return "\n\n\n".join(["\n".join(head), *map(self._section, used)]) + "\n"
+        return "\n\n\n".join(["\n".join(head), *self._sections()]) + "\n"
 
 
 def joined_scripts(root: Path = ROOT) -> dict[Path, str]:

@@ -1,15 +1,14 @@
 """What the keeper sends on its agent's behalf. It is recorded now, and posted next round."""
 
-import time
 from collections.abc import Sequence
 
 from teamwire.core.errors import TeamError
 from teamwire.core.secrets import redact
-from teamwire.core.team import Team, without_tokens
+from teamwire.core.team import without_tokens
 from teamwire.core.text import encodable
 from teamwire.handoffs.files import Attachments, Whole
-from teamwire.handoffs.journal import Journal
 from teamwire.handoffs.sender import make_draft, reachable_peer, save_upload
+from teamwire.keeper.context import Context, Part
 from teamwire.keeper.notices import Notices
 from teamwire.protocol.composing import Intent, as_addition, as_new_message, as_result
 from teamwire.protocol.envelope import Upload
@@ -20,11 +19,10 @@ from teamwire.protocol.records import NEVER, PERSON, Kind, PutOff, Received, Sen
 from teamwire.protocol.wording import unsendable_result, unsent_files_remark
 
 
-class Answers:
-    def __init__(self, team: Team, journal: Journal, notices: Notices) -> None:
-        self.team = team
-        self.journal = journal
-        self.notices = notices
+class Answers(Part):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.notices = Notices(context)
 
     def give(
         self, request: Received, text: str, provisional: bool = False, attach: Sequence[str] = ()
@@ -86,7 +84,7 @@ class Answers:
     def keep_back(self, request: Received, text: str) -> None:
         """The same with no note."""
         masked = without_tokens(self.team, text)
-        self.journal.save(PutOff(key=request.key, text=masked, at=time.time()))
+        self.journal.save(PutOff(key=request.key, text=masked, at=self.now()))
 
     def give_put_off(self, request: Received, said_before: float = NEVER) -> bool:
         """For a request that nothing better will come for. False if no words were put off."""
@@ -167,3 +165,12 @@ class Answers:
             self.journal.with_usage(message)
         save_upload(self.journal, message, upload)
         self.journal.save(message)
+
+
+class SpeakingPart(Part):
+    """One that has something to say, to teammates or to people."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.answers = Answers(context)
+        self.notices = self.answers.notices

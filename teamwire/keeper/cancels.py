@@ -1,38 +1,26 @@
 """Carries out cancels. Whoever hears of one only records it, so a kill at any point loses none."""
 
-import time
 from collections.abc import Callable
 
-from teamwire.keeper.answers import Answers
-from teamwire.keeper.host import Host
-from teamwire.keeper.index import Agenda, IndexedJournal
+from teamwire.keeper.answers import SpeakingPart
+from teamwire.keeper.context import Context
+from teamwire.keeper.index import Agenda
 from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.commands import cancel_note, covering
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.people import word_as_withdrawn_question
 from teamwire.protocol.records import Cancel, Kind, OutboxPost, Received, Sent, State, key_of
-from teamwire.protocol.retries import MOST_REPEATS, Schedule, result_again
+from teamwire.protocol.retries import MOST_REPEATS, result_again
 from teamwire.protocol.wording import cancelled_result, cancelled_warning
 
 SECONDS_TO_HEAR_IT = 5  # a peer that saw the person's command answers without being told
 
 
-class Cancels:
-    def __init__(
-        self,
-        journal: IndexedJournal,
-        answers: Answers,
-        schedule: Schedule,
-        host: Host,
-        warn: Callable[[str, str], None],
-    ) -> None:
-        self.me = answers.team.me
-        self.journal = journal
-        self._received = Agenda(journal, Received)
-        self._sent = Agenda(journal, Sent)
-        self.answers = answers
-        self.schedule = schedule
-        self.host = host
+class Cancels(SpeakingPart):
+    def __init__(self, context: Context, warn: Callable[[str, str], None]) -> None:
+        super().__init__(context)
+        self._received = Agenda(self.journal, Received)
+        self._sent = Agenda(self.journal, Sent)
         self._warn = warn  # a conversation, whose history may hold the cancelled work
 
     def carry_out(self, alarm: Alarm) -> None:
@@ -62,7 +50,7 @@ class Cancels:
             known = self.journal.find(Received, key)
             will_be_answered = known and known.wants_result and known.state != State.DONE
             if result and result.posted and note.attempt != "1":
-                self.journal.save(result_again(result, note, time.time()))
+                self.journal.save(result_again(result, note, self.now()))
             elif not (result or will_be_answered):
                 self.answers.fail(request, cancelled_result(known or request, "asker"), "asker")
 
@@ -101,13 +89,13 @@ class Cancels:
     def _take_back_question(self, question: Sent, cancel: Cancel) -> None:
         """Or the person would answer in vain. Of any other cancel they are told anyway."""
         if cancel.key == question.serves:
-            note = cancel_note(question, time.time())
+            note = cancel_note(question, self.now())
             word_as_withdrawn_question(note, question)
             if not self.journal.find(Sent, note.key):
                 self.journal.save(note)
 
     def _tell_peer(self, request: Sent, cancel: Cancel, alarm: Alarm) -> None:
-        note = OutboxPost.copy_of(cancel_note(request, time.time(), cancel.key == request.task))
+        note = OutboxPost.copy_of(cancel_note(request, self.now(), cancel.key == request.task))
         was_sent_by_agent = cancel.key == request.key
         notes = max(request.withdrawn, was_sent_by_agent)
         most_notes = MOST_REPEATS if self.schedule.has_toolkit(request.receiver) else 1

@@ -11,6 +11,7 @@ from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
+from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Alarm, Rest, pause_after
 from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.protocol.lifecycle import Event
@@ -51,14 +52,14 @@ MOST_BYTES = 500 * 2**20  # in each of those folders
 ABANDONED_AFTER = 30 * DAY
 
 
-class Housekeeping:
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
+class Housekeeping(Part):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._swept_at = 0.0
         self._closed_at = 0.0
 
     def run_if_due(self) -> None:
-        now = time.time()
+        now = self.now()
         if abs(now - self._swept_at) > HOUR:
             self._swept_at = now
             sweep(self.guard)
@@ -133,13 +134,12 @@ def delete_later(team: Team, journal: Journal, post: Sent) -> None:
         journal.save(leftover)
 
 
-class Tidier:
-    def __init__(self, team: Team, journal: Journal) -> None:
-        self.team = team
-        self.journal = journal
+class Tidier(Part):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         # A peer that has not read a post by then is not reading, and will ask or be asked again.
-        self._stay = max(team.number("TEAM_REPEAT_SECONDS"), SHORTEST_STAY)
-        self._rest = Rest(journal.root, *WATCHED)
+        self._stay = max(self.schedule.repeat_seconds, SHORTEST_STAY)
+        self._rest = Rest(self.journal.root, *WATCHED)
         self._pause = 0.0
         self._paused_at = 0.0
 
@@ -150,12 +150,12 @@ class Tidier:
         if alarm.still_waits(self._paused_at + self._pause, self._pause):
             return
         posts = self.journal.all(Leftover)
-        self._paused_at, self._pause = time.time(), pause_after(len(posts))
+        self._paused_at, self._pause = self.now(), pause_after(len(posts))
         try:
             for post in self._served(posts, alarm):
                 self._delete(post)
         except NotDelivered as error:
-            self._paused_at = time.time()
+            self._paused_at = self.now()
             self._pause = max(error.retry_after, SHORTEST_PAUSE)
             alarm.set(self._paused_at + self._pause)
 

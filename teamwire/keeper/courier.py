@@ -15,12 +15,11 @@ from teamwire.core.team import Team
 from teamwire.handoffs.files import Whole, fetch_whole, folder_of
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.posting import post_message, take_slots
-from teamwire.keeper.answers import Answers
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.cleanup import Housekeeping, delete_later, is_only_for_keepers
+from teamwire.keeper.context import Context
 from teamwire.keeper.followup import Deadlines, Replies
-from teamwire.keeper.host import Host
-from teamwire.keeper.index import Agenda, IndexedJournal
-from teamwire.keeper.notices import Notices
+from teamwire.keeper.index import Agenda
 from teamwire.keeper.privacy import Privacy
 from teamwire.keeper.results import Life
 from teamwire.keeper.rounds import Alarm, Faults, Rest
@@ -40,7 +39,6 @@ from teamwire.protocol.records import (
     TeamCommand,
 )
 from teamwire.protocol.retries import (
-    Schedule,
     needs_query,
     only_waits,
     query_about,
@@ -61,30 +59,20 @@ LONGEST_QUIET = 5  # after a post that failed. A longer "retry after" is kept by
 WATCHED = ("sent", "outbox", "inbox", "notes", "parts", "consents", "guard.json", "paused.json")
 
 
-class Courier:
-    def __init__(self, guard: Guard, journal: IndexedJournal, host: Host) -> None:
-        self.team = team = guard.team
-        self.guard = guard
-        self.journal = journal
-        self.inbox = guard.inbox
-        self.schedule = Schedule(
-            repeat_seconds=team.number("TEAM_REPEAT_SECONDS"),
-            deadline_seconds=team.number("TEAM_DEADLINE_SECONDS"),
-            has_toolkit=team.has_toolkit,
-        )
-        self.notices = Notices(guard)
-        self.answers = Answers(team, self.journal, self.notices)
-        self.privacy = Privacy(guard, self.answers)
-        self.life = Life(self.journal, self.schedule, host)
-        self.replies = Replies(guard, self.notices, self.answers, self.life)
-        self.deadlines = Deadlines(guard, self.notices, self.schedule, self._heard_until)
+class Courier(SpeakingPart):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.privacy = Privacy(context)
+        self.life = Life(context)
+        self.replies = Replies(context, self.life)
+        self.deadlines = Deadlines(context, self._heard_until)
         # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
         self.heard: deque[Received | TeamCommand] = deque()
         self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
-        self._housekeeping = Housekeeping(guard)
-        self._rest = Rest(journal.root, *WATCHED)
-        self._sent = Agenda(journal, Sent)
-        self._received = Agenda(journal, Received)
+        self._housekeeping = Housekeeping(context)
+        self._rest = Rest(self.journal.root, *WATCHED)
+        self._sent = Agenda(self.journal, Sent)
+        self._received = Agenda(self.journal, Received)
         self._has_no_room = False  # in this round
         self._quiet_until = 0.0
         self._round_began = 0.0
@@ -93,7 +81,7 @@ class Courier:
     def run_round(self) -> bool:
         """Do all that is due. True if a message became ready for its turn."""
         self._has_fetched = False
-        self._round_began = time.time()
+        self._round_began = self.now()
         with Faults() as faults:
             while self.heard:
                 with faults.set_apart():
@@ -134,7 +122,7 @@ class Courier:
 
     def _heard_until(self) -> float:
         """All that was said before this time has been read, and followed up."""
-        moment = self.life.host.heard_until()
+        moment = self.host.heard_until()
         return 0 if self.heard else min(moment, self._round_began)
 
     def _react(self, item: Received | TeamCommand) -> None:
@@ -176,7 +164,7 @@ class Courier:
                     if only_waits(message):
                         self._sent.postpone(message, min(again.rings_at, post_at))
                 alarm.set(again.rings_at)
-        due = self.schedule.due_posts(pending, paused, time.time())
+        due = self.schedule.due_posts(pending, paused, self.now())
         self._post_in_order(due, faults, alarm)
 
     def _is_pending(self, message: Sent, paused: bool, alarm: Alarm) -> bool:
@@ -205,12 +193,12 @@ class Courier:
         try:
             return self.privacy.may_post(message)
         except NotDelivered:
-            self._quiet_until = time.time() + LONGEST_QUIET
+            self._quiet_until = self.now() + LONGEST_QUIET
             alarm.set(self._quiet_until)
             return False
 
     def _rewind(self, message: Sent) -> None:
-        if self.schedule.rewind(message, time.time()):
+        if self.schedule.rewind(message, self.now()):
             self.journal.save(message)
 
     def _admit_if_abandoned(self, series: Parts, alarm: Alarm) -> None:
@@ -239,17 +227,17 @@ class Courier:
             return False
         if not take_slots(self.team, len(poster_for(self.team).envelopes(form(message)))):
             self._has_no_room = True
-            alarm.set(time.time() + SECONDS_WITHOUT_ROOM)
+            alarm.set(self.now() + SECONDS_WITHOUT_ROOM)
             return False
         message.attempts += 1  # counted first, so that no two attempts have the same text
-        message.retry_at = time.time() + SECONDS_AFTER_CRASH
+        message.retry_at = self.now() + SECONDS_AFTER_CRASH
         self.journal.save(message)
         post = form(message)
         try:
             post_message(self.team, post)
         except NotDelivered as error:
-            self._quiet_until = time.time() + min(error.retry_after, LONGEST_QUIET)
-            self.schedule.note_failure(message, error.retry_after, time.time())
+            self._quiet_until = self.now() + min(error.retry_after, LONGEST_QUIET)
+            self.schedule.note_failure(message, error.retry_after, self.now())
             self.journal.save(message)
             return False
         except FileNotFoundError:
@@ -282,7 +270,7 @@ class Courier:
         if message.kind != Kind.REQUEST:
             return self._post_other(message, alarm)
         if message.state == State.POSTED:
-            self.schedule.allow_for_my_absence(message, time.time())
+            self.schedule.allow_for_my_absence(message, self.now())
         if needs_query(message):
             return self._post_query(message, alarm)
         return self._post_request(message, alarm)
@@ -291,14 +279,14 @@ class Courier:
         with contextlib.suppress(TeamError):  # the repeat that follows deals with a refusal
             if not self._try_post(request, alarm, query_about):
                 return False
-        request.queried = time.time()
+        request.queried = self.now()
         self.journal.save(request)
         return True
 
     def _post_request(self, request: Sent, alarm: Alarm) -> bool:
         unanswered = unanswered_posts(request)
         is_first_post = not request.posted
-        started = time.time()
+        started = self.now()
         try:
             if not self._try_post(request, alarm):
                 return False
@@ -306,7 +294,7 @@ class Courier:
             if not request.receipt:
                 self.deadlines.give_up(request, refused_request_result(str(error)))
                 return True
-            advance(request, Event.POSTED, time.time())  # the peer has it: only a repeat is lost
+            advance(request, Event.POSTED, self.now())  # the peer has it: only a repeat is lost
         if is_first_post:
             request.clock = started
         request.unanswered = unanswered + 1
@@ -323,7 +311,7 @@ class Courier:
             self.notices.announce(
                 f"I could not post my {message.kind} for {message.receiver}: {error}"
             )
-            advance(message, Event.POSTED, time.time())  # so that a repeat will still fetch it
+            advance(message, Event.POSTED, self.now())  # so that a repeat will still fetch it
         self.journal.close(message)
         return True
 

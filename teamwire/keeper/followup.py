@@ -1,14 +1,12 @@
 """Follows up requests with no turn: receipts, lost results, probes and deadlines."""
 
-import time
 from collections.abc import Callable
 
 from teamwire.core.errors import DownloadFailed
 from teamwire.core.records import Keyed
 from teamwire.core.team import Team
-from teamwire.handoffs.guard import Guard
-from teamwire.keeper.answers import Answers
-from teamwire.keeper.notices import Notices
+from teamwire.keeper.answers import SpeakingPart
+from teamwire.keeper.context import Context
 from teamwire.keeper.results import Life
 from teamwire.keeper.rounds import Alarm
 from teamwire.platforms.registry import downloader_for
@@ -26,7 +24,6 @@ from teamwire.protocol.records import (
 )
 from teamwire.protocol.retries import (
     STOPPED_STATUSES,
-    Schedule,
     apply_receipt,
     as_repeat,
     is_mere_duplicate,
@@ -44,16 +41,10 @@ from teamwire.protocol.wording import overdue_result
 # --- What keepers say to each other with no turn: receipts, lost results and echoes ---
 
 
-class Replies:
-    def __init__(self, guard: Guard, notices: Notices, answers: Answers, life: Life) -> None:
-        self.me = guard.me
-        self.team = guard.team
-        self.journal = guard.journal
-        self.inbox = guard.inbox
-        self.notices = notices
-        self.answers = answers
+class Replies(SpeakingPart):
+    def __init__(self, context: Context, life: Life) -> None:
+        super().__init__(context)
         self.life = life
-        self.schedule = life.schedule
 
     def on_request(self, request: Received) -> None:
         journal = self.journal
@@ -75,7 +66,7 @@ class Replies:
         elif not result.posted:
             self._take_over(result)
         elif not journal.load(OutboxPost, result.key):
-            journal.save(result_again(result, request, time.time()))
+            journal.save(result_again(result, request, self.now()))
 
     def on_query(self, query: Received) -> None:
         request = self.journal.find(Received, key_of(Kind.REQUEST, query.sender, self.me, query.id))
@@ -87,7 +78,7 @@ class Replies:
     def _has_just_answered(self, request: Received) -> bool:
         """Then the query crossed the result. If that is lost after all, a repeat follows."""
         result = self.journal.find(Sent, request.result_key)
-        return result is not None and abs(time.time() - result.posted) < self.schedule.query_seconds
+        return result is not None and abs(self.now() - result.posted) < self.schedule.query_seconds
 
     def _take_over(self, result: Sent) -> None:
         """Its sender may have been killed. If it was not, a second post does no harm."""
@@ -105,7 +96,7 @@ class Replies:
         is_alive = mine is not None and self.life.is_in(mine)
         if mine and mine.state == State.OPEN and status == Status.WORKING:
             # What runs in the background may be a server, so words wait for it only so long.
-            said_before = time.time() - self.schedule.deadline_seconds if is_alive else NEVER
+            said_before = self.now() - self.schedule.deadline_seconds if is_alive else NEVER
             if self.answers.give_put_off(mine, said_before):
                 return
         if status == Status.WORKING and request.wants_result and not is_alive:
@@ -118,7 +109,7 @@ class Replies:
         if not request:
             return
         is_still_paused = receipt.status == request.receipt == Status.PAUSED
-        now = time.time()
+        now = self.now()
         apply_receipt(request, receipt.status, now)
         is_known = receipt.status != Status.MISSING
         if is_known and self.schedule.shows_life(request, receipt.alive, now):
@@ -131,15 +122,13 @@ class Replies:
         """Both ends keep a record, so that `check --live` can tell which of them is deaf."""
         is_probe = item.kind == Kind.PROBE
         status, text = try_probes_file(self.team, item) if is_probe else (item.status, item.text)
-        heard = ProbeHeard(
-            key=item.id, sender=item.sender, status=status, text=text, at=time.time()
-        )
+        heard = ProbeHeard(key=item.id, sender=item.sender, status=status, text=text, at=self.now())
         self.journal.save(heard)
         if is_probe:
             self._reply(item, Kind.ECHO, item.id, status, text)
 
     def _resumed_a_while_ago(self) -> bool:
-        since = time.time() - self.journal.counters().resumed
+        since = self.now() - self.journal.counters().resumed
         return not self.journal.paused() and since > self.schedule.repeat_seconds
 
     def _reply(
@@ -151,7 +140,7 @@ class Replies:
         text: str = "",
         alive: str = "",
     ) -> None:
-        now = time.time()
+        now = self.now()
         reply = OutboxPost(
             key=key_of(kind, self.me, to.sender, handoff_id),
             kind=kind,
@@ -207,26 +196,21 @@ def try_probes_file(team: Team, probe: Received) -> tuple[str, str]:
 # --- Watches my open requests: closes the finished, tells of a silent peer, and gives up ---
 
 
-class Deadlines:
-    def __init__(
-        self, guard: Guard, notices: Notices, schedule: Schedule, heard_until: Callable[[], float]
-    ) -> None:
-        self.journal = guard.journal
-        self.inbox = guard.inbox
-        self.notices = notices
-        self.schedule = schedule
+class Deadlines(SpeakingPart):
+    def __init__(self, context: Context, heard_until: Callable[[], float]) -> None:
+        super().__init__(context)
         self._heard_at: dict[str, float] = {}  # by peer
         self._answered_at: dict[str, float] = {}  # the same
         self._heard_until = heard_until
 
     def note_word_from(self, teammate: str) -> None:
         """To whomever it was said, it shows that this teammate is up."""
-        self._heard_at[teammate] = time.time()
+        self._heard_at[teammate] = self.now()
         self.notices.note_back(teammate)
 
     def note_reply_from(self, teammate: str) -> None:
         """A receipt or a result for any request shows that this teammate is reading mine."""
-        self._answered_at[teammate] = time.time()
+        self._answered_at[teammate] = self.now()
 
     def note_answer(self, task: str) -> None:
         """A person has answered, so deadlines run again unless a new receipt tells of a hold."""
@@ -274,7 +258,7 @@ class Deadlines:
     def _allow_for_backlog(self, request: Sent) -> None:
         """A peer that answers my other requests, and not yet this one, is only behind."""
         answered_at = self._answered_at.get(request.receiver, 0)
-        is_at_deadline = time.time() >= self.schedule.deadline(request)
+        is_at_deadline = self.now() >= self.schedule.deadline(request)
         is_unread = unanswered_posts(request) and self.schedule.has_toolkit(request.receiver)
         is_news = answered_at > request.clock and request.receipt_at < answered_at - SLACK
         is_trusted = self.schedule.trusts_weak_sign(request.at, answered_at)
@@ -288,7 +272,7 @@ class Deadlines:
         if not stopped and request.receipt in STOPPED_STATUSES:
             stopped = is_still_held(request, self.journal.counters().resumed)
         if stopped != request.stopped:
-            restart_clock(request, stopped, time.time())
+            restart_clock(request, stopped, self.now())
             self.journal.save(request)
 
     def _tell_of_silence(self, request: Sent, alarm: Alarm) -> None:

@@ -19,6 +19,7 @@ from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.display import Display
 from teamwire.keeper.cleanup import Tidier
+from teamwire.keeper.context import Context
 from teamwire.keeper.courier import Courier
 from teamwire.keeper.host import Conversation, Host
 from teamwire.keeper.index import IndexedJournal
@@ -39,6 +40,7 @@ from teamwire.protocol.records import (
     Turn,
     key_of,
 )
+from teamwire.protocol.retries import Schedule
 from teamwire.protocol.turns import sequel_of
 
 ROUND_SECONDS = 0.5
@@ -53,13 +55,19 @@ class Keeper:
         self.journal = IndexedJournal(self.team.store)
         self.guard = Guard(self.team, queue=True, journal=self.journal)
         self.guard.keeps_updates = host.reads_updates
-        self.board = Board(self.guard, self.journal)
-        self.courier = Courier(self.guard, self.journal, host)
-        self.calls = Calls(self.team, self.journal, self.courier.answers)
-        self.tidier = Tidier(self.team, self.journal)
-        self.display = Display(self.board, self.courier.notices)
-        self.turns = TurnQueue(self.guard, self.courier, self.display.cancels)
-        self.waits = Waits(self.guard, self.board)
+        schedule = Schedule(
+            repeat_seconds=self.team.number("TEAM_REPEAT_SECONDS"),
+            deadline_seconds=self.team.number("TEAM_DEADLINE_SECONDS"),
+            has_toolkit=self.team.has_toolkit,
+        )
+        context = Context(self.guard, self.journal, host, schedule)
+        self.board = Board(context)
+        self.courier = Courier(context)
+        self.calls = Calls(context)
+        self.tidier = Tidier(context)
+        self.display = Display(context, self.board)
+        self.turns = TurnQueue(context, self.courier.life, self.display.cancels)
+        self.waits = Waits(context, self.board)
         self._rest = Rest(self.journal.root, *WATCHED_FOR_TURNS)
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()

@@ -1,17 +1,18 @@
 """What the keeper says to people. All agents hear the same events, and say each thing once."""
 
-import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from teamwire.core.secrets import redact
 from teamwire.core.team import without_tokens
 from teamwire.core.text import digest, random_id
-from teamwire.handoffs.guard import Guard
+from teamwire.keeper.context import Part
 from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.budgets import CAPS, MOST_REMEMBERED, subject_of, tell_again_at
 from teamwire.protocol.records import Hold, Kind, OutboxPost, Received, Sent, Status, TeamCommand
 
 TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
+MOST_TURNS_TO_WAIT = 15
 LONGEST_NOTICE = 1500
 MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
@@ -29,14 +30,17 @@ def subject_of_outage(peer: str) -> str:
     return digest("down", peer)
 
 
-class Notices:
-    def __init__(self, guard: Guard) -> None:
-        self.team = guard.team
-        self.me = guard.me
-        self.topic = guard.roster.topic
-        self.journal = guard.journal
-        self.inbox = guard.inbox
-        self.delay = guard.roster.names.index(self.me) % 15 * TURN_TO_SPEAK
+class Notices(Part):
+    @cached_property
+    def before_me(self) -> list[str]:
+        """What all could say, the first in the roster says. If it is silent, the next does."""
+        earlier = self.team.names[: self.team.names.index(self.me)]
+        return list(filter(self.team.has_toolkit, earlier))
+
+    @property
+    def delay(self) -> float:
+        """Until it is my turn to speak for all."""
+        return len(self.before_me) % MOST_TURNS_TO_WAIT * TURN_TO_SPEAK
 
     def announce(self, text: str) -> None:
         """Queue a notice that needs a person, for my own topic."""
@@ -85,7 +89,7 @@ class Notices:
         )
         notice = self._notice(text, subject)
         notice.retry_at += self.delay
-        notice.topic = request.channel or self.topic
+        notice.topic = request.channel or self.roster.topic
         self._tell(notice, subject, Status.DOWN, request.channel)
 
     def is_known_down(self, agent: str) -> bool:
@@ -113,7 +117,7 @@ class Notices:
             return
         notice = self._notice(self._confirmation(command), command.task)
         notice.retry_at += self.delay
-        notice.topic = command.channel or self.topic
+        notice.topic = command.channel or self.roster.topic
         notice.channel = command.channel
         self.journal.save(notice)
 
@@ -122,13 +126,13 @@ class Notices:
         notice = self._notice(text, command.task)
         notice.task = task_id
         notice.status = Status.CANCELLED
-        notice.topic = command.channel or self.topic
+        notice.topic = command.channel or self.roster.topic
         notice.channel = command.channel
         self.journal.save(notice)
 
     def _notice(self, text: str, notice_id: str = "") -> OutboxPost:
         notice_id = notice_id or random_id(10)
-        now = time.time()
+        now = self.now()
         return OutboxPost(
             key=f"notice.{notice_id}",
             kind=Kind.NOTICE,
@@ -136,7 +140,7 @@ class Notices:
             sender=self.me,
             receiver="everyone",
             text=redact(without_tokens(self.team, text))[:LONGEST_NOTICE],
-            topic=self.topic,
+            topic=self.roster.topic,
             at=now,
             attempts=0,
             retry_at=now,
@@ -144,7 +148,7 @@ class Notices:
         )
 
     def _was_told(self, subject: str) -> bool:
-        return time.time() < tell_again_at(self.journal.counters(), subject)
+        return self.now() < tell_again_at(self.journal.counters(), subject)
 
     def _cause_of_hold(self, item: Received) -> str:
         budget = self.inbox.budget

@@ -1,8 +1,7 @@
 """A task from a private chat goes to a group that others read only if its person agrees."""
 
 from teamwire.core.errors import NotDelivered, TeamError
-from teamwire.handoffs.guard import Guard
-from teamwire.keeper.answers import Answers
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.platforms.registry import editor_for
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import order_in
@@ -30,13 +29,7 @@ def standing_key(private_chat: str) -> str:
     return f"always.{private_chat}"
 
 
-class Privacy:
-    def __init__(self, guard: Guard, answers: Answers) -> None:
-        self.team = guard.team
-        self.journal = guard.journal
-        self.inbox = guard.inbox
-        self.answers = answers
-
+class Privacy(SpeakingPart):
     def prepare(self, message: Message) -> None:
         """Consent for its task, if that needs no question. Raises NotDelivered."""
         if self.journal.load(Consent, message.task):

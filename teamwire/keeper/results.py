@@ -10,8 +10,8 @@ from teamwire.core.errors import TeamError
 from teamwire.core.text import digest
 from teamwire.handoffs.files import folder_of, saved_whole
 from teamwire.handoffs.journal import Journal
-from teamwire.keeper.answers import Answers
-from teamwire.keeper.host import Host
+from teamwire.keeper.answers import Answers, SpeakingPart
+from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Faults
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.phrases import (
@@ -27,22 +27,19 @@ from teamwire.protocol.phrases import (
     without_silence,
 )
 from teamwire.protocol.records import Kind, Received, Sent, State, Turn, Unsaid
-from teamwire.protocol.retries import Schedule
 from teamwire.protocol.turns import has_more_to_hear, inherit_home, is_ready, sequel_of, turn_id_for
 from teamwire.protocol.wording import without_advice
 
 # Whether anything is at work for a request that I owe. Its asker's deadline counts from that.
 
 
-class Life:
-    def __init__(self, journal: Journal, schedule: Schedule, host: Host) -> None:
-        self.journal = journal
-        self.schedule = schedule
-        self.host = host
+class Life(Part):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._moved_at = time.time()
 
     def note_end_of_turn(self) -> None:
-        self._moved_at = time.time()
+        self._moved_at = self.now()
 
     def is_in(self, request: Received) -> bool:
         turns = self.journal.all(Turn)
@@ -55,12 +52,12 @@ class Life:
         return request.state != State.OPEN or has_turn or waits or self.is_in_background(request)
 
     def is_in_background(self, request: Received) -> bool:
-        is_trusted = self.schedule.trusts_weak_sign(request.at, time.time())
+        is_trusted = self.schedule.trusts_weak_sign(request.at, self.now())
         return is_trusted and self.host.has_work_for(request.key)
 
     def _queue_moves(self, request: Received) -> bool:
         """Between two turns. A wait for a file or for another try ends by itself."""
-        now = time.time()
+        now = self.now()
         repeat_seconds = self.schedule.repeat_seconds
         longest_gap = self.schedule.deadline_seconds / 2  # an overloaded machine takes its time
         has_just_moved = now < max(self._moved_at, request.at) + longest_gap
@@ -77,14 +74,8 @@ def is_reminded(turn: Turn) -> bool:
     return turn.woken_by_kind == Kind.REMINDER
 
 
-class Slips:
+class Slips(SpeakingPart):
     """Whoever calls it holds the journal's lock."""
-
-    def __init__(self, journal: Journal, answers: Answers, host: Host) -> None:
-        self.team = answers.team
-        self.journal = journal
-        self.answers = answers
-        self.host = host
 
     def hold_back(self, turn: Turn, request: Received, answer: str) -> bool:
         """True if this answer is not to be the request's result yet."""
@@ -131,7 +122,7 @@ class Slips:
         item = self.journal.load(Received, turn.item) if turn.item else None
         reminder = sequel_of(turn, Kind.REMINDER, turn.id, self.team.me, text)
         reminder.woken_by = item.to_dict() if item else turn.woken_by
-        reminder.at = self.journal.clock()
+        reminder.at = self.now()
         reminder.order = 1  # first in the queue, while the answer is still the last thing said
         self.journal.apply(reminder, Event.ADMITTED)
 
@@ -142,20 +133,18 @@ class Slips:
 # What becomes of a turn's final answer: a result, an addition to one, or the host's to post.
 
 
-class FinalAnswers:
+class FinalAnswers(SpeakingPart):
     """Whoever calls it holds the journal's lock, except to `note_work`."""
 
-    def __init__(self, journal: Journal, answers: Answers, life: Life) -> None:
-        self.names = answers.team.names
-        self.journal = journal
-        self.answers = answers
+    def __init__(self, context: Context, life: Life) -> None:
+        super().__init__(context)
         self.life = life
-        self.slips = Slips(journal, answers, life.host)
+        self.slips = Slips(context)
         self._worked_at: dict[str, float] = {}  # by turn
 
     def note_work(self, turn: Turn) -> None:
         if turn.serves:
-            self._worked_at[turn.id] = time.time()
+            self._worked_at[turn.id] = self.now()
 
     def forget(self, turn: Turn) -> None:
         self._worked_at.pop(turn.id, None)
@@ -186,7 +175,7 @@ class FinalAnswers:
 
     def _return(self, request: Received, turn: Turn, answer: str, attach: Sequence[str]) -> None:
         said = without_silence(answer)
-        is_plain = said == answer and not (is_courtesy(said, self.names) or is_promise(said))
+        is_plain = said == answer and not (is_courtesy(said, self.team.names) or is_promise(said))
         if attach:
             self.answers.give(request, said, attach=attach)
         elif not is_plain and self.life.is_in_background(request):
@@ -209,7 +198,7 @@ class FinalAnswers:
         """The answered request that these words are news of, since the agent has worked on."""
         request = self.journal.find(Received, turn.serves) if turn.serves else None
         result = self.journal.result_for(request) if request else None
-        if not (request and result) or is_courtesy(said, self.names):
+        if not (request and result) or is_courtesy(said, self.team.names):
             return None
         last_word = self.journal.last_word(turn, request.sender) or result
         worked_at = self._worked_at.get(turn.id, turn.at)
@@ -221,12 +210,8 @@ class FinalAnswers:
 # --- Every task ends where it began: a last result that its owner kept silent on is passed on ---
 
 
-class Endings:
+class Endings(SpeakingPart):
     """Whoever calls it holds the journal's lock."""
-
-    def __init__(self, journal: Journal, answers: Answers) -> None:
-        self.journal = journal
-        self.answers = answers
 
     def note_start(self, item: Received) -> None:
         """From the first turn for a result, the person is owed word of it."""
@@ -236,7 +221,7 @@ class Endings:
                 f"{item.sender} could not do it: " if item.failed else f"From {item.sender}:\n"
             )
             text = without_advice(item.text) if item.failed else item.text
-            self._owe(item, opening + text, str(folder_of(self.answers.team, item)))
+            self._owe(item, opening + text, str(folder_of(self.team, item)))
 
     def note_given_up(self, item: Received, why: str) -> bool:
         """True for a person's own message, whose failure they will hear of where they sent it."""
@@ -266,7 +251,7 @@ class Endings:
         return any(not sent.serves and sent.at > unsaid.at for sent in asked)
 
     def _owe(self, item: Received, text: str, folder: str = "") -> None:
-        unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=time.time())
+        unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=self.now())
         unsaid.task = item.task
         inherit_home(unsaid, item)
         self.journal.save(unsaid)

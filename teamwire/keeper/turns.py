@@ -1,6 +1,5 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -8,13 +7,13 @@ from typing import NamedTuple
 
 from teamwire.core.records import Keyed
 from teamwire.core.text import digest
-from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.cancels import Cancels
-from teamwire.keeper.courier import Courier
+from teamwire.keeper.context import Context
 from teamwire.keeper.host import Conversation
-from teamwire.keeper.results import Endings, FinalAnswers, is_reminded, relay
+from teamwire.keeper.results import Endings, FinalAnswers, Life, is_reminded, relay
 from teamwire.keeper.rounds import Alarm, Faults, pause_after
 from teamwire.protocol.commands import covering
 from teamwire.protocol.lifecycle import Event
@@ -59,22 +58,14 @@ class Start(NamedTuple):
     briefing: str
 
 
-class TurnQueue:
-    def __init__(self, guard: Guard, courier: Courier, cancel_desk: CancelDesk) -> None:
-        self.me = guard.me
-        self.journal = courier.journal
-        self.host = courier.life.host
-        self.inbox = guard.inbox
-        self.notices = courier.notices
-        self.answers = courier.answers
-        self.life = courier.life
-        self.endings = Endings(self.journal, self.answers)
-        self.finals = FinalAnswers(self.journal, self.answers, self.life)
-        self._repeat_seconds = courier.schedule.repeat_seconds
-        self._files_are_fetched = guard.queue
+class TurnQueue(SpeakingPart):
+    def __init__(self, context: Context, life: Life, cancel_desk: CancelDesk) -> None:
+        super().__init__(context)
+        self.life = life
+        self.endings = Endings(context)
+        self.finals = FinalAnswers(context, life)
         self._cancel_desk = cancel_desk
-        self._keeps_updates = guard.keeps_updates
-        self.cancels = Cancels(self.journal, self.answers, courier.schedule, self.host, self.warn)
+        self.cancels = Cancels(context, self.warn)
         self._sent_looks = -1  # when answered requests were last closed
         self._close_at = self._close_pause = 0.0
 
@@ -84,14 +75,14 @@ class TurnQueue:
             for turn in self.journal.all(Turn):
                 self.journal.close_turn(turn)
             for item in self.journal.all(Received):
-                if item.updates and not self._keeps_updates:  # the agent has another host now
+                if item.updates and not self.host.reads_updates:  # the agent has another host now
                     item.updates = ()
                     self.journal.save(item)
                 if item.state == State.WORKING:
                     self.journal.apply(item, Event.TURN_LOST)
             if is_copy(self.journal):
                 counters = self.journal.counters()
-                counters.restored = time.time()
+                counters.restored = self.now()
                 self.journal.save(counters)
                 self.notices.announce(RESTORED)
             stamp(self.journal)
@@ -129,7 +120,7 @@ class TurnQueue:
         looks = sent.looks
         if looks != self._sent_looks and not alarm.still_waits(self._close_at, self._close_pause):
             self._close_pause = pause_after(len(self.inbox.close_settled()))
-            self._close_at = time.time() + self._close_pause
+            self._close_at = self.now() + self._close_pause
             self._sent_looks = looks
 
     def _in_line(self, working: Sequence[Received], paused: bool) -> Iterator[Received]:
@@ -157,7 +148,7 @@ class TurnQueue:
             return None
         conversation = self.host.conversation_for(item)
         is_next = conversation.name not in blocked
-        is_due = is_next and is_ready(item, self._repeat_seconds, time.time())
+        is_due = is_next and is_ready(item, self.schedule.repeat_seconds, self.now())
         if is_due and self.host.is_idle(conversation) and not self._may_be_cancelled(item):
             return self.begin(item, conversation)
         if keeps_its_place(item):
@@ -193,7 +184,7 @@ class TurnQueue:
         if not item.after:
             return False
         earlier = self.journal.find(Received, earlier_key(item))
-        return waits_for_earlier(item, earlier, self._repeat_seconds, time.time())
+        return waits_for_earlier(item, earlier, self.schedule.repeat_seconds, self.now())
 
     def _give_up(self, item: Received, for_asker: str, for_people: str) -> None:
         request = self.finals.request_due(Turn(item=item.key, serves=served_by(item)))
@@ -217,7 +208,7 @@ class TurnQueue:
             channel=item.channel,
             conversation=conversation.name,
             session=conversation.session,
-            at=time.time(),
+            at=self.now(),
         )
         inherit_home(turn, item)
         stamp(self.journal)
@@ -234,7 +225,7 @@ class TurnQueue:
         if item.starts:
             warnings += restart_warning(self.journal.sent_by(turn_id_for(item), item.at))
         restored = self.journal.counters().restored
-        if restored and item.at < restored + REPEATS_AFTER_RESTORE * self._repeat_seconds:
+        if restored and item.at < restored + REPEATS_AFTER_RESTORE * self.schedule.repeat_seconds:
             warnings += restored_warning()
         if item.kind == Kind.PERSON:
             is_for_here = ("", item.home_chat)
@@ -264,7 +255,7 @@ class TurnQueue:
         """They are saved with the message before they count as read, so a kill loses none."""
         keys = digest(conversation.name), digest("")
         own, common = (self.journal.load(Preface, key) or Preface(key=key) for key in keys)
-        with self.inbox.taking_notes(self._files_are_fetched) as notes:
+        with self.inbox.taking_notes(wait_for_files=True) as notes:
             if own.text or common.text or notes:
                 item.preface += own.text
                 item.notes += common.text + notes
@@ -297,8 +288,8 @@ class TurnQueue:
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
                 if interrupted or nobody_knows or self.journal.cancel_of(turn):
-                    delay = restart_delay(item, interrupted, self._repeat_seconds)
-                    item.not_before = time.time() + delay
+                    delay = restart_delay(item, interrupted, self.schedule.repeat_seconds)
+                    item.not_before = self.now() + delay
                     self.journal.apply(item, Event.TURN_LOST)
                 else:
                     self._finish(item, was_read=not failed)

@@ -2,12 +2,10 @@
 
 from collections import deque
 
-from teamwire.core.team import Team
 from teamwire.core.text import clip, random_id
-from teamwire.handoffs.guard import Guard
-from teamwire.handoffs.journal import Journal
-from teamwire.keeper.answers import Answers
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.board import Board
+from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Alarm, Rest
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.addressing import Incoming
@@ -19,12 +17,7 @@ from teamwire.protocol.records import PERSON, Call, Kind, Sent, Turn, key_of
 LONGEST_CALL = 600  # the rest is where the link leads
 
 
-class Calls:
-    def __init__(self, team: Team, journal: Journal, answers: Answers) -> None:
-        self.team = team
-        self.journal = journal
-        self.answers = answers
-
+class Calls(SpeakingPart):
     def begin(self, turn: Turn, text: str) -> None:
         call = self._record(turn, text)
         if not runs_at_home(turn):
@@ -73,12 +66,9 @@ class Calls:
 MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
 
 
-class Waits:
-    def __init__(self, guard: Guard, board: Board) -> None:
-        self.team = guard.team
-        self.me = guard.me
-        self.by_id = guard.roster.by_id
-        self.journal = guard.journal
+class Waits(Part):
+    def __init__(self, context: Context, board: Board) -> None:
+        super().__init__(context)
         self.board = board
         self._unread: deque[Incoming] = deque(maxlen=MOST_UNREAD)
         self._rest = Rest(self.journal.root, Sent.FOLDER, Call.FOLDER)
@@ -94,7 +84,7 @@ class Waits:
         self._rest.unless_resting(self._follow_mine)
 
     def _take_in(self, message: Incoming) -> None:
-        teammate = self.by_id.get(message.sender)
+        teammate = self.roster.by_id.get(message.sender)
         if not teammate:
             answer = answer_in(message)
             if answer and answer.receiver != self.me:

@@ -1,21 +1,17 @@
-"""This machine's agents: which are meant, what runs them, and how each stands."""
+"""What `up`, `down` and `logs` share: the agents meant, their runners, and a way to speak."""
 
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from teamwire.core.errors import ConfigError
 from teamwire.operator import locks
 from teamwire.operator.hosts.interface import Runner
-from teamwire.operator.hosts.registry import by_host, host_of
+from teamwire.operator.hosts.registry import by_host
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.residents import find_resident
 from teamwire.operator.teamfile import Agent, TeamFile
 from teamwire.operator.words import harmless
-
-# --- What `up`, `down` and `logs` share: the agents meant, their runners, and a way to speak ---
 
 
 def chosen(team: TeamFile, names: Sequence[str]) -> list[Agent]:
@@ -60,35 +56,3 @@ def show(line: str) -> None:
         print(harmless(line), flush=True)
     except OSError:  # the terminal or the pipe is gone, and there are still processes to look after
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-# --- How an agent on this machine stands, by its keeper and by its host ---
-
-Standing = Literal["full", "fallback", "frozen", "stopped", "disconnected", "down"]
-GATED = ("full", "fallback")
-
-
-def standing_of(agent: Agent) -> Standing:
-    resident = find_resident(agent)
-    if not resident:
-        return "down"
-    keeper_runs = resident.keeper_runs()
-    if keeper_runs and not resident.journal.live_keeper():
-        return "frozen"
-    outage, _ = host_of(agent).outage(resident)  # a keeper may outlive its bot's connection
-    if outage:
-        return outage
-    if not keeper_runs:
-        return "down"
-    return "full" if resident.heartbeat.gate == "full" else "fallback"
-
-
-def runs_as_listener(agent: Agent) -> bool:
-    resident = find_resident(agent)
-    return bool(resident and host_of(agent).is_listener(resident))
-
-
-def has_run_here(agent: Agent) -> bool:
-    """A home proves nothing, since `apply` makes every home unless it is given names."""
-    resident = find_resident(agent)
-    return bool(resident and resident.has_had_keeper) or host_of(agent).has_run(agent)

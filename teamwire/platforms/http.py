@@ -31,10 +31,10 @@ class Http:
         self.settings = settings
         self.service = service
 
-    def get(self, url: str, **options: Any) -> Answer:
-        """Raises NotDelivered for any fault, since asking again does no harm."""
+    def ask(self, method: str, url: str, **options: Any) -> Answer:
+        """For a call that can be made again with no harm. Any fault raises NotDelivered."""
         try:
-            answer = self.request("GET", url, **options)
+            answer = self.request(method, url, **options)
         except OutcomeUnknown:
             raise NotDelivered(f"{self.service} gave no answer.") from None
         if answer.status >= 500:

@@ -2,6 +2,12 @@
 # requires-python = ">=3.11"
 # dependencies = ["filelock", "python-dotenv"]
 # ///
+#
+# Command  agent_mailbox.py --as NAME send PEER --topic TOPIC TEXT
+# Reads    the mailbox's folder, and agents.env if there is one.
+# Calls    nobody, but with --git it runs git, which reaches the repository's own remote.
+# Writes   the mailbox's folder: a Markdown file for each letter.
+
 """A mailbox of Markdown files, one a letter, for agents that share a folder or a git repository.
 
 Exit: 0 done, 1 a COMMAND failed in `watch --once`, 2 bad input or configuration,
@@ -48,6 +54,27 @@ LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
 if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
     sys.path.append(str(LIBRARY))
 Mailbox.default_env_file = SCRIPT.with_name("agents.env")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_arguments(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        exit_code = args.action(mailbox_from(args), args) or 0
+        print(end="", flush=True)  # so that a closed pipe shows here
+        return exit_code
+    except BrokenPipeError:  # as in `list | head`
+        sys.stdout = io.StringIO()
+        return 141
+    except ImportError as error:
+        print(f"{error.name} is missing. Run: pip install filelock python-dotenv", file=sys.stderr)
+        return ConfigError.exit_code
+    except (TeamError, OSError) as error:
+        print(failure_words(error), file=sys.stderr)
+        return getattr(error, "exit_code", ConfigError.exit_code)
+    except KeyboardInterrupt:
+        return 130
 
 
 def version() -> str:
@@ -126,27 +153,6 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     if extra:
         parser.error("too many arguments. Put TEXT in quotes")
     return args
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    args = parse_arguments(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        exit_code = args.action(mailbox_from(args), args) or 0
-        print(end="", flush=True)  # so that a closed pipe shows here
-        return exit_code
-    except BrokenPipeError:  # as in `list | head`
-        sys.stdout = io.StringIO()
-        return 141
-    except ImportError as error:
-        print(f"{error.name} is missing. Run: pip install filelock python-dotenv", file=sys.stderr)
-        return ConfigError.exit_code
-    except (TeamError, OSError) as error:
-        print(failure_words(error), file=sys.stderr)
-        return getattr(error, "exit_code", ConfigError.exit_code)
-    except KeyboardInterrupt:
-        return 130
 
 
 if __name__ == "__main__":

@@ -2,6 +2,12 @@
 # requires-python = ">=3.11"
 # dependencies = ["filelock", "python-dotenv"]
 # ///
+#
+# Command  relay_guard.py check < message.json
+# Reads    agents.env beside this file (or --env), and standard input.
+# Calls    nobody.
+# Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message it admits.
+
 """Decide whether a chat message wakes this agent. Uses no network.
 
 check  reads Telegram updates or Discord messages from standard input, one or as JSON Lines, and
@@ -44,6 +50,45 @@ LIBRARY = SCRIPT.with_name("lib")  # where `apply` puts the dependencies
 if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
     sys.path.append(str(LIBRARY))
 Team.default_file = SCRIPT.with_name("agents.env")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=["check", "open"])
+    parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
+    parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
+    add_team_options(parser, version())
+    args = parser.parse_args(argv)
+    try:
+        guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
+        if args.command == "check":
+            return run_check(guard, sys.stdin.buffer)
+        return run_open(guard, args.json)
+    except ImportError as error:
+        problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
+    except TeamError as error:
+        problem = str(error)
+    except OSError as error:
+        place = error.filename or "the state folder"
+        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
+    print(redact(problem), file=sys.stderr)
+    return 2
+
+
+def run_check(guard: Guard, stream: IO[bytes]) -> int:
+    outcomes = set()
+    readings = (read_value(guard, value) for value in json_values(stream))
+    for reading, following in with_following(guard, readings):
+        line = verdict_line(guard, reading, following)
+        outcomes.add("error" if line.get("error") else line["action"])
+        print(json.dumps(line), flush=True)
+    if not outcomes:
+        raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
+    if "wake" in outcomes:
+        return 0
+    return 2 if "error" in outcomes else 1
 
 
 def version() -> str:
@@ -174,20 +219,6 @@ def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> 
     return line | {name: fields[name] for name in PRINTED_FIELDS if fields.get(name)}
 
 
-def run_check(guard: Guard, stream: IO[bytes]) -> int:
-    outcomes = set()
-    readings = (read_value(guard, value) for value in json_values(stream))
-    for reading, following in with_following(guard, readings):
-        line = verdict_line(guard, reading, following)
-        outcomes.add("error" if line.get("error") else line["action"])
-        print(json.dumps(line), flush=True)
-    if not outcomes:
-        raise ConfigError("No message on standard input. Run: relay_guard.py check < message.json")
-    if "wake" in outcomes:
-        return 0
-    return 2 if "error" in outcomes else 1
-
-
 def open_row(role: str, peer: str, state: State, request: Message) -> Record:
     return {
         "role": role,
@@ -225,31 +256,6 @@ def open_lines(rows: list[Record]) -> Iterator[str]:
         yield "You owe nothing and await nothing."
     if any(row["role"] != "owe" for row in rows):
         yield "A result reaches you only in a new turn. End this one, and do not look again."
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("command", choices=["check", "open"])
-    parser.add_argument("--dry-run", action="store_true", help="judge, and record nothing")
-    parser.add_argument("--json", action="store_true", help="for open: one JSON line per handoff")
-    add_team_options(parser, version())
-    args = parser.parse_args(argv)
-    try:
-        guard = Guard(Team(args.env, args.me), dry_run=args.dry_run)
-        if args.command == "check":
-            return run_check(guard, sys.stdin.buffer)
-        return run_open(guard, args.json)
-    except ImportError as error:
-        problem = f"{error.name} is missing. Run: pip install filelock python-dotenv"
-    except TeamError as error:
-        problem = str(error)
-    except OSError as error:
-        place = error.filename or "the state folder"
-        problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
-    print(redact(problem), file=sys.stderr)
-    return 2
 
 
 if __name__ == "__main__":

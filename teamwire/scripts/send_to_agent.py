@@ -2,6 +2,14 @@
 # requires-python = ">=3.11"
 # dependencies = ["requests", "python-dotenv"]
 # ///
+#
+# Command  send_to_agent.py PEER TEXT
+# Reads    agents.env beside this file (or --env), and the files that you attach or name. To keep
+#          keys out of the chat, it also looks for them in this agent's settings and environment.
+# Calls    api.telegram.org or discord.com, with this agent's token, and to forward a file, the
+#          address that the chat gives for it. Nothing else.
+# Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message.
+
 """Send one message to a teammate, or to the person who began this task.
 
 With no kind given, the message is the result if this turn serves a request from PEER, else a
@@ -43,13 +51,58 @@ if LIBRARY.is_dir() and str(LIBRARY) not in sys.path:
 Team.default_file = SCRIPT.with_name("agents.env")
 
 
-def version() -> str:
-    return script_version(Path(__file__))
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_arguments(argv)
+    try:
+        send_as_asked(args)
+        return 0
+    except ImportError as error:
+        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
+        summary, code = explain(missing)
+    except (TeamError, OSError) as error:
+        summary, code = explain(error)
+    report(args, summary, code, Sent())
+    return code
+
+
+def send_as_asked(args: argparse.Namespace) -> None:
+    team = Team(args.env, args.me)
+    peer = peer_named(team, args.peer)
+    if args.cancel is not None:
+        note = withdraw(team, peer, args.cancel, args.dry_run)
+        report(args, describe(note), 0, note)
+        return
+
+    def tell(message: Sent) -> None:
+        report(args, describe(message), 0, message)
+
+    if args.kind == "forward":
+        if args.text or args.file or args.attach or args.failed:
+            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        return
+    text, request_id = text_and_request_id(args, team)
+    send_message(
+        team,
+        peer,
+        text,
+        kind=args.kind if args.result is None else "result",
+        request_id=request_id,
+        failed=args.failed,
+        attach=args.attach,
+        turn_id=args.turn,
+        dry_run=args.dry_run,
+        tell=tell,
+    )
 
 
 def send(team: Team, peer: str, text: str, **options: Any) -> Record:
     """For Python programs: `send_message`, with the record as a dict."""
     return send_message(local_team(team), peer, text, **options).to_dict()
+
+
+def version() -> str:
+    return script_version(Path(__file__))
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -124,37 +177,6 @@ def text_and_request_id(args: argparse.Namespace, team: Team) -> tuple[str, str]
         raise ConfigError(NOT_TEXT) from None
 
 
-def send_as_asked(args: argparse.Namespace) -> None:
-    team = Team(args.env, args.me)
-    peer = peer_named(team, args.peer)
-    if args.cancel is not None:
-        note = withdraw(team, peer, args.cancel, args.dry_run)
-        report(args, describe(note), 0, note)
-        return
-
-    def tell(message: Sent) -> None:
-        report(args, describe(message), 0, message)
-
-    if args.kind == "forward":
-        if args.text or args.file or args.attach or args.failed:
-            raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
-        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
-        return
-    text, request_id = text_and_request_id(args, team)
-    send_message(
-        team,
-        peer,
-        text,
-        kind=args.kind if args.result is None else "result",
-        request_id=request_id,
-        failed=args.failed,
-        attach=args.attach,
-        turn_id=args.turn,
-        dry_run=args.dry_run,
-        tell=tell,
-    )
-
-
 def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> None:
     stream = sys.stderr if code and not args.json else sys.stdout
     if args.json:
@@ -165,20 +187,6 @@ def report(args: argparse.Namespace, summary: str, code: int, message: Sent) -> 
         line = summary.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
     with contextlib.suppress(OSError):  # a closed pipe must not make a post read as a failure
         print(line, file=stream, flush=True)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    args = parse_arguments(argv)
-    try:
-        send_as_asked(args)
-        return 0
-    except ImportError as error:
-        missing = ConfigError(f"{error.name} is missing. Run: pip install requests python-dotenv")
-        summary, code = explain(missing)
-    except (TeamError, OSError) as error:
-        summary, code = explain(error)
-    report(args, summary, code, Sent())
-    return code
 
 
 if __name__ == "__main__":

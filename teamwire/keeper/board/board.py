@@ -4,18 +4,16 @@ import contextlib
 import copy
 import re
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from teamwire.core.records import Record
 from teamwire.core.team import without_tokens
-from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board import rules
 from teamwire.keeper.board.tasks import Finished, Handoff, Progress, Task, excerpt, task_key
-from teamwire.keeper.index import IndexedJournal
+from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Alarm, Rest
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
@@ -46,18 +44,14 @@ class Heard(NamedTuple):
     at: float
 
 
-class Board:
+class Board(Part):
     """Any thread may call it. It takes no other lock and uses no network, so none waits long."""
 
-    def __init__(self, guard: Guard, journal: IndexedJournal) -> None:
-        self.team = guard.team
-        self.me = guard.me
-        self.roster = guard.roster
-        self.journal = journal
-        self._deadline_seconds = self.team.number("TEAM_DEADLINE_SECONDS")
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._lock = threading.RLock()
-        self._rest = Rest(journal.root, *WATCHED)
-        self._take_changes = [journal.folders[kind].follow() for kind in (Sent, Received)]
+        self._rest = Rest(self.journal.root, *WATCHED)
+        self._take_changes = [self.journal.folders[kind].follow() for kind in (Sent, Received)]
         self._unread: deque[Heard] = deque(maxlen=MOST_UNREAD)
         self._remarks: dict[str, Heard] = {}  # people's words to teammates, by their tasks' ids
         self._tasks: dict[str, Task] = {}  # the open ones, and those that this round has touched
@@ -134,7 +128,7 @@ class Board:
         with self._lock:
             self.catch_up()
             task = self._task(task_id)
-            task.heard_at = time.time()
+            task.heard_at = self.now()
             yield task
             self._needs_review = True
             self.catch_up()
@@ -155,7 +149,7 @@ class Board:
     def _review(self, alarm: Alarm) -> None:
         """Only of the tasks that something has happened to."""
         self._load_open_tasks()
-        now = time.time()
+        now = self.now()
         self._follow_pause(now)
         cancelled = self.journal.cancelled()
         if cancelled != self._cancelled:
@@ -182,7 +176,7 @@ class Board:
 
     def _heed_silence(self, task: Task, now: float) -> None:
         self._silent_at.pop(task.id, None)
-        silent_at = rules.forgotten_at(task, self.me, self._deadline_seconds)
+        silent_at = rules.forgotten_at(task, self.me, self.schedule.deadline_seconds)
         if not task.is_open or self.is_paused or silent_at == NEVER:
             return
         if now >= silent_at:
@@ -374,7 +368,7 @@ class Board:
             return self._tasks[task_id]
         if task := self._load(task_id):
             return self._take_up(task)
-        task = Task(key=task_key(task_id), id=task_id, began_at=time.time(), heard_at=time.time())
+        task = Task(key=task_key(task_id), id=task_id, began_at=self.now(), heard_at=self.now())
         if remark := self._remarks.pop(task_id, None):
             task.words = self._excerpt(remark.message.content)
             task.began_at = remark.at

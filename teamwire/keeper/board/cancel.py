@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from teamwire.core.records import Keyed, Record
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.tasks import OPEN, Handoff, Progress, Task, shorten
 from teamwire.keeper.board.wording import as_text, plain_post
-from teamwire.keeper.notices import Notices
+from teamwire.keeper.context import Context
 from teamwire.keeper.rounds import Alarm, Rest
 from teamwire.protocol.addressing import Incoming, addressees
 from teamwire.protocol.commands import order_in, task_of
@@ -54,14 +55,12 @@ def _gives_work(message: Incoming, roster: Roster) -> bool:
     return bool(is_for_another) and not (is_no_task or expects_more(message) or message.private)
 
 
-class CancelDesk:
+class CancelDesk(SpeakingPart):
     """The guard records a cancel that names its task. Any other is worked out here."""
 
-    def __init__(self, board: Board, notices: Notices) -> None:
+    def __init__(self, context: Context, board: Board) -> None:
+        super().__init__(context)
         self.board = board
-        self.team = board.team
-        self.journal = board.journal
-        self.notices = notices
         self._pending = [
             Pending(TeamCommand.from_dict(kept.command), time.time(), set(kept.begun_later))
             for kept in self.journal.all(Undecided)
@@ -106,7 +105,7 @@ class CancelDesk:
             answered = (task for task, said in given.items() if said.topic == message.topic)
             is_answer = not read_envelope(message.text)
             given.pop(task_of(message.text) or (next(answered, "") if is_answer else ""), None)
-        elif heard.verdict.action != "wake" and _gives_work(message, self.board.roster):
+        elif heard.verdict.action != "wake" and _gives_work(message, self.roster):
             given[task_begun_by(message)] = message._replace(at=heard.at)
             if len(given) > MOST_GIVEN:
                 del given[next(iter(given))]
@@ -117,7 +116,7 @@ class CancelDesk:
             is_unsure = len(meant) == 1 and self._may_mean_another(pending, meant[0])
             delay = self._delay(pending.command, meant)
             delay = max(delay, UNSURE_DELAY) if is_unsure else delay
-            if not still_waits(pending.at + delay, delay, time.time()):
+            if not still_waits(pending.at + delay, delay, self.now()):
                 self._answer(pending.command, [] if is_unsure else meant)
                 self._withdraw([pending])
         self._rest.unless_resting(self._report_cancels)
@@ -171,7 +170,7 @@ class CancelDesk:
         if not handoffs:
             return task.is_mine and not task.waiting
         requests = (self.journal.find(Received, each.key) for each in handoffs)
-        return all(each and each.receiver == self.board.me and each.reply for each in requests)
+        return all(each and each.receiver == self.me and each.reply for each in requests)
 
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
@@ -202,11 +201,11 @@ class CancelDesk:
     def _report(self, task: Task, cancel: Cancel, alarm: Alarm) -> None:
         is_unsure = any(map(is_unconfirmed, task.handoffs))
         give_up_at = cancel.at + SECONDS_TO_CONFIRM
-        if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, time.time()):
+        if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, self.now()):
             alarm.set(0)  # no file of mine tells of a teammate's word
             return
-        rings = abs(time.time() - self._rang_at) > QUIET_SECONDS
-        self._rang_at = time.time()
+        rings = abs(self.now() - self._rang_at) > QUIET_SECONDS
+        self._rang_at = self.now()
         self._say(f"cancelled.{task.id}", report(task), task.home, task.home_chat, rings)
         cancel.reported = True
         self.journal.save(cancel)

@@ -1,7 +1,6 @@
 """Posts a card for each of my tasks, and keeps it true with as few edits as will do."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Iterable
 
@@ -12,6 +11,7 @@ from teamwire.keeper.board import wording
 from teamwire.keeper.board.board import Board
 from teamwire.keeper.board.tasks import Task
 from teamwire.keeper.board.wording import as_text, plain_post
+from teamwire.keeper.context import Context, Part
 from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.protocol.records import OutboxPost, Sent, still_waits
 
@@ -46,11 +46,10 @@ def refresh_seconds(age: float) -> float:
     return min(max(wording.MINUTE, age / 5), LONGEST_WAIT)
 
 
-class Cards:
-    def __init__(self, board: Board) -> None:
+class Cards(Part):
+    def __init__(self, context: Context, board: Board) -> None:
+        super().__init__(context)
         self.board = board
-        self.team = board.team
-        self.journal = board.journal
         self._cards: dict[str, Card] = {}  # the open ones, by task
         self._due: dict[str, float] = {}  # when to look at each again
         self._calls: deque[float] = deque()  # when cards took this minute's posts
@@ -61,10 +60,10 @@ class Cards:
         self._load()
         for task in changed:
             self._note_change(task)
-        if still_waits(min(self._due.values(), default=0), LONGEST_WAIT, time.time()):
+        if still_waits(min(self._due.values(), default=0), LONGEST_WAIT, self.now()):
             return
         for task_id in sorted(self._due, key=self._urgency):
-            now = time.time()
+            now = self.now()
             if still_waits(self._quiet_until, LONGEST_WAIT, now):
                 return
             if not still_waits(self._due[task_id], LONGEST_WAIT, now):
@@ -98,7 +97,7 @@ class Cards:
         if card.message_id and card.numbering != poster_for(self.team).numbering():
             card.message_id = card.text = ""
             card.posts = 0
-        now = time.time()
+        now = self.now()
         text = as_text(self.team, wording.card(task, self.board.is_paused, now))
         if text != card.text:
             self._try_to_show(card, task, text)
@@ -111,10 +110,10 @@ class Cards:
 
     def _try_to_show(self, card: Card, task: Task, text: str) -> None:
         if not self._take_slot():
-            self._quiet_until = time.time() + SECONDS_WITHOUT_ROOM
+            self._quiet_until = self.now() + SECONDS_WITHOUT_ROOM
             return
         message = plain_post(self.team, f"{card.key}.{card.posts}", text, task.home, task.home_chat)
-        card.at = time.time()
+        card.at = self.now()
         try:
             if card.message_id:
                 self._edit(card, task, message)
@@ -122,7 +121,7 @@ class Cards:
                 self._post(card, message)
         except NotDelivered as error:
             wait = min(max(error.retry_after, SECONDS_BETWEEN_EDITS), LONGEST_WAIT)
-            self._quiet_until = time.time() + wait
+            self._quiet_until = self.now() + wait
         except TeamError as error:
             log.warning("Teamwire does without the card of task %s: %s", task.id, error)
             card.message_id = ""
@@ -152,7 +151,7 @@ class Cards:
 
     def _take_slot(self) -> bool:
         """Cards come last: after whatever else this bot has to post."""
-        now = time.time()
+        now = self.now()
         while self._calls and abs(now - self._calls[0]) > SLOT_SECONDS:
             self._calls.popleft()
         share = max(1, self.team.count("TEAM_POSTS_PER_MINUTE") // SHARE_OF_POSTS)
@@ -164,7 +163,7 @@ class Cards:
         return True
 
     def _others_wait(self) -> bool:
-        now = time.time()
+        now = self.now()
         is_due = (post.retry_at <= now for post in self.journal.each(OutboxPost))
         return self.board.has_unposted or any(is_due)
 

@@ -1,28 +1,28 @@
 """All that shows the board to people."""
 
-import time
 from collections import deque
 from typing import NamedTuple
 
 from teamwire.core.text import units
+from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board import wording
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.board.cards import Cards
 from teamwire.keeper.board.task_file import write_task_files
 from teamwire.keeper.board.wording import as_text, plain_post
-from teamwire.keeper.notices import TURN_TO_SPEAK, Notices
+from teamwire.keeper.context import Context
 from teamwire.keeper.rounds import Faults
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.records import OutboxPost, still_waits
 
 
 class Display:
-    def __init__(self, board: Board, notices: Notices) -> None:
+    def __init__(self, context: Context, board: Board) -> None:
         self.board = board
-        self.status = StatusDesk(board, notices)
-        self.cancels = CancelDesk(board, notices)
-        self.cards = Cards(board)
+        self.status = StatusDesk(context, board)
+        self.cancels = CancelDesk(context, board)
+        self.cards = Cards(context, board)
 
     def overhear(self, heard: Heard) -> None:
         self.board.overhear(heard)
@@ -55,15 +55,12 @@ class Question(NamedTuple):
     at: float
 
 
-class StatusDesk:
+class StatusDesk(SpeakingPart):
     """It keeps questions only in memory: if this agent dies, the next one answers."""
 
-    def __init__(self, board: Board, notices: Notices) -> None:
+    def __init__(self, context: Context, board: Board) -> None:
+        super().__init__(context)
         self.board = board
-        self.team = board.team
-        self.notices = notices
-        names_before = self.team.names[: self.team.names.index(board.me)]
-        self._before_me = list(filter(self.team.has_toolkit, names_before))
         self._unanswered: dict[str, Question] = {}  # the latest, by where it was asked
         self._latest: dict[str, Question] = {}  # the same, answered or not
         self._answered_by_teammate: deque[tuple[Question, str]] = deque()  # with its answer
@@ -74,7 +71,7 @@ class StatusDesk:
         place = message.chat if message.private else message.topic
         command = heard.verdict.command
         if heard.verdict.speaker == "teammate":
-            self._heard_at[self.board.roster.by_id[message.sender]] = heard.at
+            self._heard_at[self.roster.by_id[message.sender]] = heard.at
             if message.text.startswith(wording.STATUS_HEADING):
                 if question := self._unanswered.get(place):
                     self._answered_by_teammate.append((question, message.text))
@@ -88,9 +85,9 @@ class StatusDesk:
         while self._answered_by_teammate:
             self._add_to(*self._answered_by_teammate.popleft())
         for place, question in list(self._unanswered.items()):
-            before_me = [] if question.private_chat else self._before_me
-            delay = len(before_me) * TURN_TO_SPEAK
-            if still_waits(question.at + delay, delay, time.time()):
+            before_me = [] if question.private_chat else self.notices.before_me
+            delay = self.notices.delay if before_me else 0
+            if still_waits(question.at + delay, delay, self.now()):
                 continue
             if self._unanswered.pop(place, None):  # unless it was withdrawn just now
                 self._answer(question, before_me)
@@ -98,16 +95,16 @@ class StatusDesk:
     def _withdraw(self, place: str) -> None:
         self._unanswered.pop(place, None)
         if question := self._latest.pop(place, None):
-            self.board.journal.drop(OutboxPost(key=question.key))
+            self.journal.drop(OutboxPost(key=question.key))
 
     def _add_to(self, question: Question, answer: str) -> None:
         """No teammate knows of the tasks that I work on alone."""
         board = self.board
         mine = (task for task in board.open_tasks() if task.is_mine and task.id not in answer)
         if alone := [task for task in mine if not task.handoffs]:
-            words = wording.left_out(board.me, alone, board.is_paused, time.time())
+            words = wording.left_out(board.me, alone, board.is_paused, self.now())
             key, text = f"{question.key}.more", as_text(self.team, words)
-            board.journal.save(plain_post(self.team, key, text, question.topic, ""))
+            self.journal.save(plain_post(self.team, key, text, question.topic, ""))
 
     def _answer(self, question: Question, before_me: list[str]) -> None:
         silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]
@@ -116,7 +113,7 @@ class StatusDesk:
         ]
         text = self._text(down, question.private_chat)
         answer = plain_post(self.team, question.key, text, question.topic, question.private_chat)
-        self.board.journal.save(answer)
+        self.journal.save(answer)
 
     def _text(self, down: list[str], private_chat: str) -> str:
         """With as many tasks as fit into one post."""
@@ -124,7 +121,7 @@ class StatusDesk:
         facts = board.open_tasks(), board.last_finished(), down, board.is_paused, private_chat
         room = poster_for(self.team).limits.text_room
         for most_listed in range(wording.MOST_LISTED, -1, -1):
-            text = as_text(self.team, wording.team_status(*facts, time.time(), most_listed))
+            text = as_text(self.team, wording.team_status(*facts, self.now(), most_listed))
             if units(text) <= room:
                 break
         return text

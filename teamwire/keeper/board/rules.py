@@ -150,9 +150,9 @@ def _ending_of(request: Sent | Received) -> Progress:
 
 def end_orphans(task: Task, me: str, now: float) -> None:
     """What was asked for a handoff ends with it, unless it has been heard of since."""
-    by_reference = {(handoff.receiver, handoff.id): handoff for handoff in task.handoffs}
+    by_reference = {handoff.reference: handoff for handoff in task.handoffs}
     for child in task.open_handoffs:  # oldest first, so this reaches grandchildren too
-        parent = by_reference.get((child.sender, child.parent))
+        parent = by_reference.get(child.parent_reference)
         is_orphan = parent and not parent.is_open and child.heard_at <= parent.since
         if parent and is_orphan and me not in (child.sender, child.receiver):
             was_cancelled = parent.state == Progress.CANCELLED
@@ -191,7 +191,7 @@ class Workload:
         for each in task.handoffs:
             self._working[each.receiver].discard(each)
             self._queued[each.receiver].pop(each, None)
-            if (each.receiver, each.id) in awaited:
+            if each.reference in awaited:
                 continue
             if each.state == Progress.WORKING:
                 self._working[each.receiver].add(each)

@@ -63,6 +63,15 @@ class Handoff(Stored):
         return key_of(Kind.REQUEST, self.sender, self.receiver, self.id)
 
     @property
+    def reference(self) -> tuple[str, str]:
+        """How its children name it: they are sent by its receiver, and carry its id."""
+        return self.receiver, self.id
+
+    @property
+    def parent_reference(self) -> tuple[str, str]:
+        return self.sender, self.parent
+
+    @property
     def is_open(self) -> bool:
         return self.state in OPEN
 
@@ -140,7 +149,7 @@ class Task(Keyed):
         """The open handoffs, by the receiver and the id of the one that they were made for."""
         children: dict[tuple[str, str], list[Handoff]] = {}
         for handoff in self.open_handoffs:
-            children.setdefault((handoff.sender, handoff.parent), []).append(handoff)
+            children.setdefault(handoff.parent_reference, []).append(handoff)
         return children
 
     def to_dict(self) -> Record:

@@ -153,7 +153,7 @@ def _activities(task: Task, paused: bool, now: float) -> Iterator[str]:
     groups: dict[tuple[Progress, str], list[Handoff]] = {}
     waits: dict[str, set[str]] = {}
     for handoff in task.open_handoffs:
-        children = awaited.get((handoff.receiver, handoff.id))
+        children = awaited.get(handoff.reference)
         if children and handoff.state == Progress.WORKING:
             waits.setdefault(handoff.receiver, set()).update(child.receiver for child in children)
         elif not (handoff.receiver in task.waiting and handoff.state == Progress.WORKING):

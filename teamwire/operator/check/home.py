@@ -37,11 +37,13 @@ def examine(platform: PlatformSetup, agent: Agent) -> Iterator[Finding]:
     host = host_of(agent)
     edits = find_drift(plan_home(agent)).edits
     problems = list(_file_problems(edits)) or list(_trial_send(agent))
-    for name in OWN_SETTINGS, *host.private_files:
+    for name in OWN_SETTINGS, *host.own_files.private:
         problems += open_to_others(agent.home / name)
     all_is_well = "Its scripts are present, current and runnable, and its tokens private."
     yield from or_ok(problems, all_is_well)
-    yield from or_ok(_setting_problems(edits, host.drift_meanings), "No setting has drifted.")
+    yield from or_ok(
+        _setting_problems(edits, host.own_files.drift_meanings), "No setting has drifted."
+    )
     if set_jobs(agent, dry_run=True):
         what = "The mailbox's job in cron/jobs.json is missing, out of date or left over."
         yield fault(what, APPLY)

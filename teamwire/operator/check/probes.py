@@ -13,11 +13,10 @@ from teamwire.core.text import random_id
 from teamwire.handoffs.posting import LONGEST_WAIT, SLOT_SECONDS, post_message, take_slots
 from teamwire.keeper.followup import FETCHED, NOT_FETCHED, PROBE_FILE, ProbeHeard
 from teamwire.operator.findings import Finding, fault, ok, warning
-from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.loading import SETUPS
 from teamwire.operator.platforms.interface import PlatformSetup
-from teamwire.operator.residents import Resident, find_resident
-from teamwire.operator.running import GATED, has_run_here, standing_of
+from teamwire.operator.residents import Resident
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
 from teamwire.platforms.waits import wait_left
@@ -80,17 +79,16 @@ def end_of(agent: Agent, can_post: bool) -> End:
     if agent.lives_elsewhere:
         return End(agent)
     try:
-        resident = find_resident(agent)
-        standing = standing_of(agent)
+        health = diagnose(agent)
+        resident, listens = health.resident, health.is_gated
         wait = wait_left(resident.settings) if resident else 0
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
     if wait > LONGEST_WAIT:
         return End(agent, excuse=f"the chat service has asked its bot to wait {wait:.0f} s")
-    listens = standing in GATED
-    if standing in ("down", "disconnected") and host_of(agent).is_serving(agent):
+    if health.standing in ("down", "disconnected") and health.is_served:
         return End(agent, excuse="without the full gate, a probe might wake its model")
-    return End(agent, resident, listens=listens, down=not listens and has_run_here(agent))
+    return End(agent, resident, listens=listens, down=not listens and health.has_run)
 
 
 class Prober:

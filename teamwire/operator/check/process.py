@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from teamwire.keeper.rounds import lasting_faults
 from teamwire.operator.findings import ON_ANOTHER_HERMES, Finding, fault, ok, warning
-from teamwire.operator.hosts.registry import host_of
-from teamwire.operator.residents import Resident, find_resident
-from teamwire.operator.running import GATED, has_run_here, runs_as_listener, standing_of, up_process
+from teamwire.operator.health import Health
+from teamwire.operator.hosts.registry import diagnose, host_of
+from teamwire.operator.residents import Resident
+from teamwire.operator.running import up_process
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
 from teamwire.protocol.records import Received, State
@@ -18,18 +19,17 @@ RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
 
 
 def examine(agent: Agent) -> Iterator[Finding]:
-    host = host_of(agent)
-    resident = find_resident(agent)
-    if resident and resident.keeper_runs():
-        findings = list(_running(resident))
-    else:
-        findings = list(host.why_no_keeper(agent, has_run_here(agent)))
+    health = diagnose(agent)
+    resident = health.resident
+    findings = (
+        _running(health, resident) if resident and health.keeper_runs else health.why_no_keeper()
+    )
     for finding in findings:
         fix = _fix_that_works(agent, finding.fix)
         yield finding._replace(what=one_line(finding.what, LONGEST_FINDING), fix=fix)
-    yield from host.obstacles(agent, runs_as_listener(agent))
+    yield from health.obstacles()
     if resident:
-        yield from _stopped_work(resident)
+        yield from _stopped_work(health, resident)
 
 
 def _fix_that_works(agent: Agent, fix: str) -> str:
@@ -38,32 +38,29 @@ def _fix_that_works(agent: Agent, fix: str) -> str:
     return fix
 
 
-def _running(resident: Resident) -> Iterator[Finding]:
-    host = host_of(resident.agent)
-    standing = standing_of(resident.agent)
-    if standing == "frozen":
-        what = f"Its {host.process} is frozen: the process exists, but has done nothing for 30 s."
-        yield fault(what, host.how_to_restart(resident.agent))
+def _running(health: Health, resident: Resident) -> Iterator[Finding]:
+    if health.standing == "frozen":
+        what = f"Its {health.process} is frozen: the process exists, but has done nothing for 30 s."
+        yield fault(what, health.how_to_restart)
         return
-    if standing in GATED:
-        yield _gate(standing, resident.started_at)
+    if health.is_gated:
+        yield _gate(health.standing, resident.started_at)
         yield from _lacking(resident.heartbeat.lacks)
     for problem in lasting_faults(resident.store.root):
         yield fault(
             f"Its keeper is stuck: {problem}", "Remove that cause. It then goes on by itself."
         )
-    _, outage = host.outage(resident)
-    if outage:
-        yield outage
-    older = f"Its {host.process} is older than"
+    if health.outage:
+        yield health.outage[1]
+    older = f"Its {health.process} is older than"
     ours = resident.changed_since_start()
-    shared = resident.changed_since_start(host.settings_files)
+    shared = resident.changed_since_start(host_of(resident.agent).own_files.settings)
     if ours:
         what = f"{older} its configuration: {listed(ours)} changed since it started."
-        yield fault(what, host.how_to_restart(resident.agent))
+        yield fault(what, health.how_to_restart)
     elif shared:
         yield warning(
-            f"{older} {listed(shared)}. That is harmless if only the {host.process} wrote there.",
+            f"{older} {listed(shared)}. That is harmless if only the {health.process} wrote there.",
             "If you changed a setting, send /restart to its bot.",
         )
 
@@ -84,12 +81,12 @@ def _lacking(lost_by_name: dict[str, str]) -> Iterator[Finding]:
         yield warning(f"This Hermes has no {names}, so {lost}.", ON_ANOTHER_HERMES)
 
 
-def _stopped_work(resident: Resident) -> Iterator[Finding]:
+def _stopped_work(health: Health, resident: Resident) -> Iterator[Finding]:
     store = resident.store
     if not os.access(store.root, os.W_OK | os.X_OK):
         fix = "Give it back to the agent's user."
         yield fault(f"Its state folder, {store.root}, cannot be written.", fix)
-    hosts_pause = host_of(resident.agent).pause(resident.agent)
+    hosts_pause = health.pause
     if hosts_pause:
         yield hosts_pause
     elif resident.paused:

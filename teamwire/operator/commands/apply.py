@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,12 +13,11 @@ from teamwire.operator.home import edits
 from teamwire.operator.home.contents import plan_home
 from teamwire.operator.home.drift import Drift, find_drift, other_team_of
 from teamwire.operator.home.plan import RECORD, SetupRecord
-from teamwire.operator.hosts.registry import by_host, host_of, set_jobs
+from teamwire.operator.hosts.registry import by_host, diagnose, host_of, set_jobs
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.loading import checked
 from teamwire.operator.platforms.interface import PlatformSetup
 from teamwire.operator.residents import find_resident
-from teamwire.operator.running import has_run_here
 from teamwire.operator.team_problems import read_team, team_problems
 from teamwire.operator.teamfile import LOCAL_AGENTS, OWN_SETTINGS, USUAL_ROOT, Agent, TeamFile
 
@@ -43,7 +42,7 @@ class Changes(NamedTuple):
 
     found: dict[str, str]  # values for the team file
     new_topics: list[Agent]
-    new_homes: list[Agent]  # those that a host must make itself
+    new_homes: dict[Agent, Callable[[], None]]  # with what makes each
     drifts: dict[Agent, Drift]
     todo: list[str]  # what a person must do on the platform
 
@@ -71,7 +70,7 @@ def choose_local_agents(team: TeamFile, names: list[str]) -> None:
     named = [team.agent_named(name) for name in names]
     were_listed = bool(team.get(LOCAL_AGENTS))
     set_up_here = [agent for agent in team.members if (agent.home / RECORD).exists()]
-    staying = [agent for agent in set_up_here if were_listed or has_run_here(agent)]
+    staying = [agent for agent in set_up_here if were_listed or diagnose(agent).has_run]
     local = [agent for agent in team.agents if agent in named or agent in staying]
     if any(agent.has_toolkit and agent not in local for agent in team.agents):
         team.change_later({LOCAL_AGENTS: ",".join(agent.name for agent in local)})
@@ -98,7 +97,7 @@ def work_out(platform: PlatformSetup, replace_token: bool = False) -> Changes:
     renaming.refuse_while_running(team)
     team.refuse(team_problems(team))  # the ids just learnt may clash
     new_topics = platform.lacking_topics()
-    new_homes = [agent for agent in team.members if host_of(agent).must_make_home(agent)]
+    new_homes = {one: make for one in team.members if (make := host_of(one).home_maker(one))}
     team.values.update({agent.key("TOPIC_ID"): TOPIC_TO_COME for agent in new_topics})
     drifts = {agent: inspect_home(platform, agent, replace_token) for agent in team.members}
     edits.check_writable(team.shared_dir)
@@ -115,7 +114,7 @@ def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
         team.remember({agent.key("TOPIC_ID"): platform.create_topic(agent)})
         print(f"Created topic {agent.topic_id} for {agent.name}.")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda agent: host_of(agent).make_home(agent), changes.new_homes))
+        list(pool.map(lambda make: make(), changes.new_homes.values()))
     make_folder(team.shared_dir)
     close_to_others(team)
 
@@ -202,7 +201,7 @@ def is_complete(platform: PlatformSetup) -> bool:
 
 def inspect_home(platform: PlatformSetup, agent: Agent, replace_token: bool) -> Drift:
     host = host_of(agent)
-    written = [(agent.home / name).resolve() for name in (OWN_SETTINGS, *host.settings_files)]
+    written = [(agent.home / name).resolve() for name in (OWN_SETTINGS, *host.own_files.settings)]
     if agent.team.path.resolve() in written:
         raise ConfigError(
             f"apply would write over the team file, {agent.team.path}. Move it out of {agent.home}."

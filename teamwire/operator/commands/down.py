@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from teamwire.operator import running, supervisor
 from teamwire.operator.home.plan import RECORD
 from teamwire.operator.hosts.interface import Runner
+from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.locks import GRACE_SECONDS
-from teamwire.operator.running import runs_as_listener, say
+from teamwire.operator.running import say
 from teamwire.operator.team_problems import read_team
 from teamwire.operator.teamfile import TeamFile
 from teamwire.operator.words import listed
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     all_stopped = stop_all(team, runners)
     for runner in set(every_runner) - set(runners):
         keep_stopped(runner)
-    listeners = [agent.name for agent in team.members if runs_as_listener(agent)]
+    listeners = [agent.name for agent in team.members if diagnose(agent).is_run_by_hand]
     if listeners:
         say(f"Left running: {listed(listeners)}. Stop each `listen` where it was started.")
     elif not ups and not runners:

@@ -54,7 +54,10 @@ def remove_from(agent: Agent, drift: Drift, dry_run: bool) -> None:
         print(*edits.describe(drift, in_full=True), sep="\n")
     else:
         edits.carry_out(drift)
-        for name in LAST_APPLY, *(name for host in HOSTS.values() for name in host.marks_of_down):
+        for name in (
+            LAST_APPLY,
+            *(name for host in HOSTS.values() for name in host.own_files.left_by_down),
+        ):
             (agent.home / name).unlink(missing_ok=True)
         print(f"{agent.name}: removed from {agent.home}")
     print(job_change, end="")

@@ -15,16 +15,14 @@ from teamwire.operator import locks, running, supervisor
 from teamwire.operator.commands import apply, down, logs
 from teamwire.operator.findings import Finding, fault
 from teamwire.operator.hosts.interface import Runner
-from teamwire.operator.hosts.registry import by_host, host_of
+from teamwire.operator.hosts.registry import by_host, diagnose, host_of
 from teamwire.operator.loading import load_team
-from teamwire.operator.residents import Resident, find_resident
-from teamwire.operator.running import GATED, runs_as_listener, say, show, standing_of
+from teamwire.operator.residents import Resident
+from teamwire.operator.running import say, show
 from teamwire.operator.supervisor import Supervisor
 from teamwire.operator.teamfile import Agent, TeamFile
 from teamwire.operator.words import listed
 
-GATE_SECONDS = 5  # from a bot's connecting to its gate, and from a reload to the gate
-SKIPPED_SECONDS = 15  # longer than a restart of one agent takes
 MOST_CRASHES = 3  # before `up` stops waiting for a first start
 LINES_OF_A_FAILURE = 10
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -46,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     for host, _ in by_host(agents):
         host.require_program()
     refuse_a_second_up(agents)
-    for agent in list(filter(runs_as_listener, agents)):
+    for agent in [agent for agent in agents if diagnose(agent).is_run_by_hand]:
         say(f"{agent.name} is running already, as a listener.")
         agents.remove(agent)
     # Found before apply, whose new tokens a running process would take up by itself.
@@ -91,7 +89,8 @@ def claimed(agents: list[Agent]) -> Iterator[None]:
 
 
 def is_served(agent: Agent) -> bool:
-    return host_of(agent).is_serving(agent) and not runs_as_listener(agent)
+    health = diagnose(agent)
+    return health.is_served and not health.is_run_by_hand
 
 
 def keep_out(agents: list[Agent]) -> None:
@@ -135,7 +134,7 @@ def prepare(team: TeamFile, runner: Runner, as_service: bool) -> None:
     elif supervisor.is_alive(runner):
         say(f"Using {runner.name}, which is running already.")
     for agent in agents:
-        runner.include(agent.home, gated=standing_of(agent) in GATED)
+        runner.include(agent.home, gated=diagnose(agent).is_gated)
     if runner.service.exists() and not runner.is_running():
         make_folder(runner.log_folder)
         open_private(supervisor.output_file(runner), "ab").close()  # systemd's would be open to all
@@ -144,23 +143,23 @@ def prepare(team: TeamFile, runner: Runner, as_service: bool) -> None:
 
 
 def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
-    if not runner.is_running():
+    started_at = runner.started_at()
+    if started_at is None:
         return
-    resident = find_resident(agent)
-    keeper = standing_of(agent)
-    if keeper == "frozen":
+    health = diagnose(agent)
+    if health.standing == "frozen":
         yield f"{agent.name} is frozen"
-    if resident and is_outdated(resident, runner):
+    if health.resident and is_outdated(health.resident, started_at):
         yield f"{agent.name}'s code or settings have changed"
-    if runner.needs_restart(agent.home, gated=keeper in GATED):
+    if runner.needs_restart(agent.home, gated=health.is_gated):
         yield f"it cannot take up {agent.name} as it is"
 
 
-def is_outdated(resident: Resident, runner: Runner) -> bool:
+def is_outdated(resident: Resident, started_at: float) -> bool:
     """A process keeps the code and settings that it has loaded, even for a stopped agent."""
     if resident.keeper_runs():
         return bool(resident.changed_since_start())
-    return resident.applied_at > runner.started_at()
+    return resident.applied_at > started_at
 
 
 def report(name: str, problem: Finding) -> None:
@@ -175,48 +174,17 @@ class Watched:
     agent: Agent
     runner: Runner
     is_up: bool = False
-    ungated_since: float | None = None
-    was_reloaded: bool = False
-    skipped_since: float | None = None
 
     def look(self) -> Finding | None:
         """What keeps it from being connected and gated. Says when that changes."""
-        self._retry_if_skipped()
-        problem = self.runner.connection_problem(self.agent.home)
-        keeper = standing_of(self.agent)
-        if not problem and keeper not in GATED:
-            problem = self._get_the_gate()
-        else:
-            self.ungated_since = None
-            self.was_reloaded = False
+        health = diagnose(self.agent)
+        problem = self.runner.bring_up(health, say)
         if not problem and not self.is_up:
-            say(f"{self.agent.name} is up: connected, with the {keeper} gate.")
+            say(f"{self.agent.name} is up: connected, with the {health.standing} gate.")
         if problem and self.is_up:
             say(f"{self.agent.name} is down. {problem.what}")
         self.is_up = not problem
         return problem
-
-    def _retry_if_skipped(self) -> None:
-        if not self.runner.has_skipped(self.agent.home):
-            self.skipped_since = None
-        elif self.skipped_since is None:
-            self.skipped_since = time.monotonic()
-        elif time.monotonic() - self.skipped_since >= SKIPPED_SECONDS:
-            say(f"Asking {self.runner.name} again to connect {self.agent.name}.")
-            self.runner.include(self.agent.home, gated=False)
-            self.skipped_since = None
-
-    def _get_the_gate(self) -> Finding:
-        now = time.monotonic()
-        self.ungated_since = self.ungated_since or now
-        is_overdue = now - self.ungated_since >= GATE_SECONDS
-        if is_overdue and self.was_reloaded:
-            return self.runner.why_no_gate(self.agent.home)
-        if is_overdue:
-            self.runner.load_gate(self.agent.home)
-            self.was_reloaded = True
-            self.ungated_since = time.monotonic()
-        return fault("Its gate is not there yet.", may_pass=True)
 
 
 class Watch:

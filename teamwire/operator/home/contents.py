@@ -30,6 +30,7 @@ from teamwire.protocol.records import PERSON
 def plan_home(agent: Agent) -> HomePlan:
     """Needs every agent's bot id, and its topic where the platform has them. Uses no network."""
     host = host_of(agent)
+    additions = host.additions(agent)
     code = library(with_redis=bool(agent.team.get("TEAM_REDIS_URL")))
     files = {LIBRARY + name: File(data) for name, data in code.items()}
     for name, data in scripts().items():
@@ -37,13 +38,13 @@ def plan_home(agent: Agent) -> HomePlan:
     for name, text in shell_scripts(agent).items():
         files[f"scripts/{name}"] = File.of_text(text, EXECUTABLE)
     files[OWN_SETTINGS] = File.of_text(agent_env(agent))
-    if host.needs_skill(agent):
+    if additions.needs_skill or not host.teaching.reads_soul:
         files["skills/teamwire/SKILL.md"] = File.of_text(skill_text(agent))
     return HomePlan(
         agent.home,
-        files=files | host.files(agent),
-        settings=host.settings(agent),
-        soul=soul_text(agent) if host.reads_soul else "",
+        files=files | additions.files,
+        settings=additions.settings,
+        soul=soul_text(agent) if host.teaching.reads_soul else "",
         team_file=str(agent.team.path),
     )
 
@@ -111,15 +112,15 @@ def _known_pythons() -> list[str]:
 
 def soul_text(me: Agent) -> str:
     """The agent's standing instructions. Every model call pays for them, so they are short."""
-    host = host_of(me)
-    text = _instructions("instructions.md", me, host.has_send_tool)
-    return text.replace("NO_REPLY", host.nothing_yet)
+    teaching = host_of(me).teaching
+    text = _instructions("instructions.md", me, teaching.has_send_tool)
+    return text.replace("NO_REPLY", teaching.nothing_yet)
 
 
 def skill_text(me: Agent) -> str:
     """A host that reads SOUL.md needs none, so there it is for a program with only the scripts."""
-    host = host_of(me)
-    return _instructions("SKILL.md", me, host.has_send_tool and not host.reads_soul)
+    teaching = host_of(me).teaching
+    return _instructions("SKILL.md", me, teaching.has_send_tool and not teaching.reads_soul)
 
 
 def _instructions(template: str, me: Agent, has_tool: bool) -> str:
@@ -128,7 +129,7 @@ def _instructions(template: str, me: Agent, has_tool: bool) -> str:
         template,
         me=me,
         team=me.team,
-        host=host_of(me),
+        host=host_of(me).teaching,
         role=_role_text(me.role_file),
         scripts=str(me.home / "scripts"),
         summaries={role: _role_summary(agent) for role, agent in one_of_each_role.items()},

@@ -10,7 +10,7 @@ from teamwire.listener.acp.quirks import ASKING_MODES, Quirks
 from teamwire.listener.folders import WORK
 from teamwire.listener.program import command_line
 from teamwire.operator.findings import Finding, ok, warning
-from teamwire.operator.hosts.interface import ModelAccount
+from teamwire.operator.hosts.interface import ModelAccount, Teaching
 from teamwire.operator.hosts.listener import ListenerSetup
 from teamwire.operator.teamfile import Agent
 from teamwire.pacing.proxy import Upstream
@@ -23,8 +23,7 @@ WHO_CAN_ORDER = "Teammates and listed people can have it do so. See docs/other-a
 
 
 class AcpSetup(ListenerSetup):
-    reads_soul = True
-    has_send_tool = True
+    teaching = Teaching(reads_soul=True, has_send_tool=True)
 
     def __init__(self, quirks: Quirks) -> None:
         self.quirks = quirks

@@ -1,16 +1,16 @@
 """The operator's side of a host: how it installs, checks and runs an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from teamwire.operator.findings import Finding
+from teamwire.operator.health import Health
 from teamwire.operator.home.merging import Setting
 from teamwire.operator.home.plan import File
 from teamwire.operator.platforms.interface import PlatformSetup
-from teamwire.operator.residents import Resident
 from teamwire.operator.teamfile import Agent
 
 # --- All that `up`, `down` and `logs` know of a host ---
@@ -42,63 +42,62 @@ class Service(Protocol):
         """Stop it, so that a reboot does not bring it back either."""
 
 
-class Runner(Protocol):
+class Runner(ABC):
     """The one process that runs some agents, or would. Agents are named by their homes."""
 
     name: str
     homes: list[Path]
     log_folder: Path
+    service: Service
 
-    @property
-    def service(self) -> Service: ...
-
+    @abstractmethod
     def launch(self) -> Launch: ...
 
-    def is_running(self) -> bool:
-        """Whoever started it."""
+    @abstractmethod
+    def started_at(self) -> float | None:
+        """None if it does not run, whoever may have started it. 0 if the time is unknown."""
 
-    def started_at(self) -> float:
-        """Of the running process."""
-
+    @abstractmethod
     def terminate(self) -> None: ...
 
-    def includes(self, home: Path) -> bool:
-        """Whether it runs this agent, or would if it were started."""
-
-    def others(self) -> list[str]:
-        """Who else depends on it, whether it is running or not."""
-
+    @abstractmethod
     def obstacles(self, home: Path) -> list[Finding]:
         """What a person must put right before this agent can run."""
 
-    def needs_restart(self, home: Path, gated: bool) -> bool:
-        """Whether the running process cannot get this agent going in any other way."""
+    @abstractmethod
+    def bring_up(self, health: Health, say: Callable[[str], None]) -> Finding | None:
+        """What keeps this agent from being connected and gated. It is asked again and again."""
 
-    def include(self, home: Path, gated: bool) -> None:
+    def is_running(self) -> bool:
+        return self.started_at() is not None
+
+    def logs(self) -> dict[Path, Path | None]:
+        """Its own log files, each with the home that it is about, or None for the whole process."""
+        return {}
+
+    # --- Only for a process that can be shared ---
+
+    def others(self) -> list[str]:
+        """Who else depends on it, whether it is running or not."""
+        return []
+
+    def includes(self, home: Path) -> bool:
+        """Whether it runs this agent, or would if it were started."""
+        return True
+
+    def include(self, home: Path, gated: bool) -> None:  # noqa: B027
         """Have it run this agent: at once if it is running, else when it starts."""
 
     def exclude(self, home: Path) -> bool:
         """The opposite, leaving the process to the rest. False if it cannot."""
+        return False
 
-    def has_skipped(self, home: Path) -> bool:
-        """Whether it has started without connecting this agent, and is no longer trying."""
-
-    def load_gate(self, home: Path) -> None:
-        """Have the running process try again to load Teamwire for this agent, if it can."""
-
-    def connection_problem(self, home: Path) -> Finding | None: ...
-
-    def why_no_gate(self, home: Path) -> Finding: ...
-
-    def logs(self) -> dict[Path, Path | None]:
-        """Each log file, with the home that it is about. None stands for the whole process."""
+    def needs_restart(self, home: Path, gated: bool) -> bool:
+        """Whether the running process cannot get this agent going in any other way."""
+        return False
 
 
-# The operator's side of a host: how it installs, checks and runs an agent.
-#
-# The defaults fit a host that needs nothing in a home beyond the scripts.
-
-Outage = Literal["", "stopped", "disconnected"]
+# --- All that the other commands know of a host ---
 
 
 class ModelAccount(NamedTuple):
@@ -106,46 +105,71 @@ class ModelAccount(NamedTuple):
     api_key: str = ""
 
 
-class HostSetup(ABC):
-    process: ClassVar[str]  # what people call the process that its agents run in
-    reads_soul: ClassVar[bool] = False  # else its instructions are a skill
-    has_send_tool: ClassVar[bool] = False  # else its model is taught the scripts
-    ends_turns: ClassVar[bool] = False  # whether that tool takes `end_turn`
-    may_hide_tool: ClassVar[bool] = False  # behind one named `tool_call`
-    nothing_yet: ClassVar[str] = "NO_REPLY"  # the answer that its model is taught for that
-    start_seconds: ClassVar[float] = 180  # how long `up` waits for its agents
-    brings_letters: ClassVar[bool] = False  # whether it wakes an agent for the mailbox
-    settings_files: ClassVar[tuple[str, ...]] = ()
-    private_files: ClassVar[tuple[str, ...]] = ()  # those that hold a token
-    marks_of_down: ClassVar[tuple[str, ...]] = ()  # files that keep it stopped, until `remove`
-    drift_meanings: ClassVar[Mapping[str, str]] = {}  # by a part of a setting's name
+class Teaching(NamedTuple):
+    """How its model is told to take part."""
 
-    # --- Installing ---
+    reads_soul: bool = False  # else its instructions are a skill
+    has_send_tool: bool = False  # else it is taught the scripts
+    ends_turns: bool = False  # whether that tool takes `end_turn`
+    may_hide_tool: bool = False  # behind one named `tool_call`
+    nothing_yet: str = "NO_REPLY"  # the answer that it is taught for that
+    brings_letters: bool = False  # whether the host wakes it for the mailbox
+
+
+class Additions(NamedTuple):
+    """What a host needs in a home, beyond the scripts."""
+
+    files: dict[str, File] = {}  # by path
+    settings: dict[str, list[Setting]] = {}  # in the user's own files, by path
+    needs_skill: bool = False  # even though it reads SOUL.md
+
+
+class OwnFiles(NamedTuple):
+    """The host's files in a home."""
+
+    settings: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()  # those that hold a token
+    left_by_down: tuple[str, ...] = ()  # they keep it stopped, until `remove`
+    drift_meanings: Mapping[str, str] = {}  # by a part of a setting's name
+
+
+class HostSetup(ABC):
+    teaching = Teaching()
+    own_files = OwnFiles()
+    start_seconds: float = 180  # how long `up` waits for its agents
+
+    @abstractmethod
+    def diagnose(self, agent: Agent) -> Health: ...
+
+    @abstractmethod
+    def runners(self, agents: list[Agent]) -> list[Runner]:
+        """The processes that `up` looks after for these agents."""
+
+    @abstractmethod
+    def steps_to_start(self, changed: list[Agent]) -> Iterable[str]:
+        """What a person does after `apply` has changed these agents' homes."""
+
+    def additions(self, agent: Agent) -> Additions:
+        return Additions()
+
+    def model_account(self, agent: Agent) -> ModelAccount:
+        return ModelAccount()
 
     def is_installed(self) -> bool:
         """Whether `init` should offer it."""
         return False
 
-    def files(self, agent: Agent) -> dict[str, File]:
-        """What it adds to a home, by path."""
-        return {}
+    # --- Only for a host that keeps homes of its own ---
 
-    def needs_skill(self, agent: Agent) -> bool:
-        return not self.reads_soul
-
-    def settings(self, agent: Agent) -> dict[str, list[Setting]]:
-        """What it needs in the user's own files, by path."""
-        return {}
+    def require_program(self) -> None:  # noqa: B027
+        """Raise ConfigError if it is not installed."""
 
     def refuse_another_bot(self, platform: PlatformSetup, agent: Agent) -> None:  # noqa: B027
         """Raise ConfigError if setting this home up would silence a bot outside the team."""
 
-    def must_make_home(self, agent: Agent) -> bool:
-        """Whether `make_home` is needed. Any other missing home becomes a plain folder."""
-        return False
-
-    def make_home(self, agent: Agent) -> None:
-        raise NotImplementedError
+    def home_maker(self, agent: Agent) -> Callable[[], None] | None:
+        """What makes its home, if that is needed. Any other missing home becomes a plain folder."""
+        return None
 
     def set_jobs(self, agent: Agent, wanted: bool, dry_run: bool) -> str:
         """Bring its scheduled jobs up to date, or remove them. Returns a line for each change."""
@@ -155,54 +179,5 @@ class HostSetup(ABC):
         """For each agent whose instructions it would not read: why, and what to do."""
         return ()
 
-    @abstractmethod
-    def steps_to_start(self, changed: list[Agent]) -> Iterable[str]:
-        """What a person does after `apply` has changed these agents' homes."""
-
-    # --- Checking ---
-
-    @abstractmethod
-    def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterable[Finding]: ...
-
-    @abstractmethod
-    def how_to_restart(self, agent: Agent) -> str:
-        """What a person does so that the agent's running process starts afresh."""
-
-    def obstacles(self, agent: Agent, is_listener: bool) -> Iterable[Finding]:
-        """What is wrong in its own settings, whether it runs or not."""
-        return ()
-
     def examine_together(self, agents: list[Agent]) -> Iterable[Finding]:
         return ()
-
-    def outage(self, resident: Resident) -> tuple[Outage, Finding | None]:
-        """Whether the agent is off the chat although its process runs, and why."""
-        return "", None
-
-    def pause(self, agent: Agent) -> Finding | None:
-        """The host's own pause, if one holds the agent."""
-        return None
-
-    def model_account(self, agent: Agent) -> ModelAccount:
-        return ModelAccount()
-
-    def has_run(self, agent: Agent) -> bool:
-        """Whether the host itself has ever run in this home."""
-        return False
-
-    def is_serving(self, agent: Agent) -> bool:
-        """Whether the host itself now runs the agent's bot, with or without our gate."""
-        return False
-
-    def is_listener(self, resident: Resident) -> bool:
-        """Whether the agent's keeper now runs in a listener that somebody started."""
-        return resident.keeper_runs()
-
-    # --- Running ---
-
-    def require_program(self) -> None:  # noqa: B027
-        """Raise ConfigError if it is not installed."""
-
-    def runners(self, agents: list[Agent]) -> list[Runner]:
-        """The processes that `up` looks after for these agents."""
-        return []

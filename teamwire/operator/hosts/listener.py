@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
@@ -16,7 +15,8 @@ from teamwire.handoffs.journal import Journal
 from teamwire.listener.loop import FailedStart
 from teamwire.listener.program import command_line
 from teamwire.operator import locks
-from teamwire.operator.findings import UP, Finding, fault, guarded, warning
+from teamwire.operator.findings import UP, Finding, fault, guarded
+from teamwire.operator.health import Health
 from teamwire.operator.hosts.interface import UP_LOCK, UP_LOG, HostSetup, Launch, Runner
 from teamwire.operator.hosts.systemd import (
     COMMAND_SECONDS,
@@ -26,7 +26,7 @@ from teamwire.operator.hosts.systemd import (
     systemd_works,
     user_units,
 )
-from teamwire.operator.residents import ReadOnlyStore, Resident, find_resident
+from teamwire.operator.residents import ReadOnlyStore
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 # --- A listener as a service of the user's systemd ---
@@ -129,76 +129,70 @@ def failed_start(agent: Agent, since: float = 0) -> Finding | None:
     return fault(failure.text) if failure and failure.at >= since else None
 
 
-class ListenerRunner:
-    """See `Runner`."""
-
+class ListenerRunner(Runner):
     def __init__(self, agent: Agent, obstacles: Callable[[], Iterable[Finding]]) -> None:
         self.name = f"{agent.name}'s listener"
         self.homes = [agent.home]
         self.log_folder = agent.home / "logs"
         self._script = agent.home / "scripts/listen.sh"
-        self.service = ListenerService(agent, self._script, self.log_folder / UP_LOG)
-        self._agent = agent
+        self.service: ListenerService = ListenerService(
+            agent, self._script, self.log_folder / UP_LOG
+        )
         self._obstacles = obstacles
         self._made_at = time.time()
 
     def launch(self) -> Launch:
         return Launch([str(self._script)], dict(os.environ))
 
-    def is_running(self) -> bool:
+    def started_at(self) -> float | None:
         """One that a person started is theirs to stop, and does not count."""
-        return bool(locks.holder(self.log_folder / UP_LOCK)) or self.service.is_running()
-
-    def started_at(self) -> float:
-        process = locks.holder(self.log_folder / UP_LOCK)
-        return (process.started_at() if process else None) or 0
+        if process := locks.holder(self.log_folder / UP_LOCK):
+            return process.started_at() or 0
+        return 0 if self.service.is_running() else None
 
     def terminate(self) -> None:
         self.service.stop()  # `up` ends the process that it started itself
 
-    def includes(self, home: Path) -> bool:
-        return True
-
-    def others(self) -> list[str]:
-        return []
-
     def obstacles(self, home: Path) -> list[Finding]:
         return [finding for finding in self._obstacles() if finding.level == "fault"]
 
-    def needs_restart(self, home: Path, gated: bool) -> bool:
-        return False
-
-    def include(self, home: Path, gated: bool) -> None:
-        pass
-
-    def exclude(self, home: Path) -> bool:
-        return False
-
-    def has_skipped(self, home: Path) -> bool:
-        return False
-
-    def load_gate(self, home: Path) -> None:
-        pass
-
-    def connection_problem(self, home: Path) -> Finding | None:
+    def bring_up(self, health: Health, say: Callable[[str], None]) -> Finding | None:
         """Its keeper starts only once its program is ready and its bot has answered."""
-        resident = find_resident(self._agent)
-        if resident and resident.keeper_runs():
+        if health.is_gated:
             return None
-        return failed_start(self._agent, since=self._made_at) or DOWN
-
-    def why_no_gate(self, home: Path) -> Finding:
-        return DOWN
-
-    def logs(self) -> dict[Path, Path | None]:
-        return {}
+        return failed_start(health.agent, since=self._made_at) or DOWN
 
 
-# The operator's side of a host that the listener runs. A subclass says what its program needs.
+class ListenerHealth(Health):
+    process = "listener"
+
+    def __init__(self, agent: Agent, setup: "ListenerSetup") -> None:
+        super().__init__(agent)
+        self._setup = setup
+        self._how_to_start = setup.how_to_start(agent)
+
+    @property
+    def is_run_by_hand(self) -> bool:
+        return self.keeper_runs and not self._setup.runner_for(self.agent).is_running()
+
+    @property
+    def how_to_restart(self) -> str:
+        return f"Stop its listener, if you started that yourself. {self._how_to_start}"
+
+    def why_no_keeper(self) -> Iterator[Finding]:
+        if failure := failed_start(self.agent):
+            yield fault(f"Its listener could not start. {failure.what}", self._how_to_start)
+        elif self.has_run:
+            yield fault("Its listener is down.", self._how_to_start)
+        else:
+            yield self.never_run(self._how_to_start)
+
+    def obstacles(self) -> Iterator[Finding]:
+        return guarded(self._setup.examine_program(self.agent))
 
 
 class ListenerSetup(HostSetup):
-    process = "listener"
+    """A host that the listener runs. A subclass says what its program needs."""
 
     def examine_program(self, agent: Agent) -> Iterable[Finding]:
         """For `check`. A fault, or a TeamError, also keeps `up` from starting anything."""
@@ -207,39 +201,20 @@ class ListenerSetup(HostSetup):
     def how_to_start(self, agent: Agent) -> str:
         return UP
 
+    def diagnose(self, agent: Agent) -> Health:
+        return ListenerHealth(agent, self)
+
     def steps_to_start(self, changed: list[Agent]) -> Iterator[str]:
         for agent in changed:
-            for finding in self.obstacles(agent, is_listener=False):
-                if finding.level == "fault":
-                    yield f"{agent.name}: {finding.what} {finding.fix}".rstrip()
+            for finding in self.runner_for(agent).obstacles(agent.home):
+                yield f"{agent.name}: {finding.what} {finding.fix}".rstrip()
             yield f"Start {agent.name}, or start it again. {self.how_to_start(agent)}"
 
-    def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterator[Finding]:
-        if failure := failed_start(agent):
-            yield fault(f"Its listener could not start. {failure.what}", self.how_to_start(agent))
-        elif has_run:
-            yield fault("Its listener is down.", self.how_to_start(agent))
-        else:
-            yield warning(
-                "No listener has run for it here. "
-                "That is right if it lives elsewhere, or uses the scripts alone.",
-                self.how_to_start(agent),
-            )
-
-    def how_to_restart(self, agent: Agent) -> str:
-        return f"Stop its listener, if you started that yourself. {self.how_to_start(agent)}"
-
-    def obstacles(self, agent: Agent, is_listener: bool) -> Iterator[Finding]:
-        return guarded(self.examine_program(agent))
-
-    def is_listener(self, resident: Resident) -> bool:
-        return resident.keeper_runs() and not self._runner(resident.agent).is_running()
-
     def runners(self, agents: list[Agent]) -> list[Runner]:
-        return [self._runner(agent) for agent in agents]
+        return list(map(self.runner_for, agents))
 
-    def _runner(self, agent: Agent) -> Runner:
-        return ListenerRunner(agent, partial(self.obstacles, agent, is_listener=False))
+    def runner_for(self, agent: Agent) -> Runner:
+        return ListenerRunner(agent, lambda: guarded(self.examine_program(agent)))
 
 
 # --- An agent that is any command. Its home holds the scripts and the skill, and nothing else ---

@@ -20,7 +20,7 @@ from teamwire.listener.openclaw.settings import (
 )
 from teamwire.operator.findings import Finding, fault, ok, warning
 from teamwire.operator.home.plan import File
-from teamwire.operator.hosts.interface import ModelAccount
+from teamwire.operator.hosts.interface import Additions, ModelAccount, Teaching
 from teamwire.operator.hosts.listener import ListenerSetup
 from teamwire.operator.teamfile import Agent
 
@@ -29,19 +29,17 @@ MANUAL = "See docs/other-agents.md."
 
 
 class OpenClawSetup(ListenerSetup):
-    reads_soul = True
-    has_send_tool = True
-    nothing_yet = NOTHING_YET
+    teaching = Teaching(reads_soul=True, has_send_tool=True, nothing_yet=NOTHING_YET)
     start_seconds = SECONDS_TO_START + 20  # so that the listener can say what went wrong
 
     def is_installed(self) -> bool:
         return bool(shutil.which("openclaw"))
 
-    def files(self, agent: Agent) -> dict[str, File]:
-        source = Path(__file__).with_name("openclaw_plugin")
-        return {
-            f"{PLUGIN_FOLDER}/{name}": File((source / name).read_bytes()) for name in PLUGIN_FILES
-        }
+    def additions(self, agent: Agent) -> Additions:
+        paths = (Path(__file__).with_name("openclaw_plugin") / name for name in PLUGIN_FILES)
+        return Additions(
+            {f"{PLUGIN_FOLDER}/{path.name}": File(path.read_bytes()) for path in paths}
+        )
 
     def examine_program(self, agent: Agent) -> Iterator[Finding]:
         installation = Installation(agent.team, agent.name, agent.home)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from teamwire.listener.acp.quirks import QUIRKS
+from teamwire.operator.health import Health
 from teamwire.operator.hosts.acp import AcpSetup
 from teamwire.operator.hosts.hermes.setup import HermesSetup
 from teamwire.operator.hosts.interface import HostSetup
@@ -28,6 +29,10 @@ def host_of(agent: Agent) -> HostSetup:
     if agent.host not in HOSTS:
         agent.team.refuse(host_problems(agent.team))
     return HOSTS[agent.host]
+
+
+def diagnose(agent: Agent) -> Health:
+    return host_of(agent).diagnose(agent)
 
 
 def by_host(agents: Iterable[Agent]) -> Iterable[tuple[HostSetup, list[Agent]]]:

@@ -13,16 +13,9 @@ from teamwire.operator.platforms.interface import Bot, Chat, Client, Owner, Plat
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed, one_line
 from teamwire.platforms.http import Answer
+from teamwire.platforms.telegram.bot import TelegramRefusal, result_of
 
 # --- The Bot API, as setting up calls it ---
-
-
-class TelegramRefusal(Refused):
-    def __init__(self, method: str, status: int, description: str, moved_to: int | None) -> None:
-        super().__init__(f"Telegram refused {method}: {description}.")
-        self.status = status
-        self.description = description
-        self.moved_to = moved_to
 
 
 class TelegramClient(Client):
@@ -31,16 +24,11 @@ class TelegramClient(Client):
 
     def call(self, method: str, **parameters: Any) -> Any:
         answer = self.request("POST", f"/bot{self.token}/{method}", json=parameters)
-        fields = answer.fields
-        if "ok" not in fields:
+        if "ok" not in answer.fields:
             raise NotDelivered(
                 f"What answers at {self.url_key} is not the Bot API. Correct that address."
             )
-        if not fields["ok"]:
-            description = self.without_token(fields.get("description", answer.status))
-            moved_to = fields.get("parameters", {}).get("migrate_to_chat_id")
-            raise TelegramRefusal(method, answer.status, description, moved_to)
-        return fields["result"]
+        return result_of(method, answer, self.token)
 
     def retry_after(self, answer: Answer) -> float:
         return float(answer.fields.get("parameters", {}).get("retry_after", 1))

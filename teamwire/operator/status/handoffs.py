@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import NamedTuple
 
 from teamwire.handoffs.journal import Journal
+from teamwire.keeper.board.tasks import Handoff, Progress
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Hold, Kind, Message, Received, Sent, State
 from teamwire.protocol.retries import STOPPED_STATUSES
@@ -89,49 +89,27 @@ HOLD_WORDS = {
 }
 
 
-class Standing(StrEnum):
-    """How a handoff stands, with the states of both its ends taken together."""
-
-    HELD = "held"
-    OVERDUE = "overdue"
-    OPEN = "open"
-    DONE = "done"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-UNFINISHED = (Standing.HELD, Standing.OVERDUE, Standing.OPEN)  # the most pressing first
+UNFINISHED = (Progress.HELD, Progress.OVERDUE, Progress.WORKING)  # the most pressing first
 
 
 class Summary(NamedTuple):
-    standing: Standing
+    state: Progress
     detail: str = ""
 
 
-@dataclass(eq=False)
-class Handoff:
-    request: Message
-    standing: Standing
-    detail: str
-    last_at: float  # of its request or its result
+class Row(Handoff):
+    """A handoff with both its ends taken together. All that is under way counts as working."""
 
-    @property
-    def reference(self) -> tuple[str, str]:
-        """How its children name it: they are sent by its receiver, and carry its id."""
-        return self.request.receiver, self.request.id
-
-    @property
-    def parent_reference(self) -> tuple[str, str]:
-        return self.request.sender, self.request.parent
+    detail: str = ""
 
 
-def tasks_in(by_agent: Mapping[str, Messages], paused: Collection[str]) -> dict[str, list[Handoff]]:
+def tasks_in(by_agent: Mapping[str, Messages], paused: Collection[str]) -> dict[str, list[Row]]:
     """Each task's handoffs, oldest first. `paused` names the agents that are."""
     tasks = defaultdict(list)
     for request in _requests(by_agent):
         asker = by_agent.get(request.sender) or Messages()
         receiver = by_agent.get(request.receiver) or Messages()
-        tasks[request.task].append(Ends(request, asker, receiver).as_handoff(paused))
+        tasks[request.task].append(Ends(request, asker, receiver).as_row(paused))
     return tasks
 
 
@@ -158,22 +136,33 @@ class Ends:
         self.result_sent = receiver.sent.get(request.result_key)
         self.result_received = asker.received.get(request.result_key)
 
-    def as_handoff(self, paused: Collection[str]) -> Handoff:
+    def as_row(self, paused: Collection[str]) -> Row:
         summary = (
             self._held_in_inbox(paused)
             or self._stuck_for_asker()
             or self._ended_by_result()
             or self._closed_without_result()
-            or Summary(Standing.OPEN, self._progress())
+            or Summary(Progress.WORKING, self._progress())
         )
         records = self.request, self.result_sent, self.result_received
         last_at = max(record.at for record in records if record)
-        return Handoff(self.request, summary.standing, summary.detail, last_at)
+        request = self.request
+        return Row(
+            sender=request.sender,
+            receiver=request.receiver,
+            id=request.id,
+            parent=request.parent,
+            text=request.text,
+            asked_at=request.at,
+            since=last_at,
+            state=summary.state,
+            detail=summary.detail,
+        )
 
     def _held_in_inbox(self, paused: Collection[str]) -> Summary | None:
         for item, label in (self.result_received, "result: "), (self.request_received, ""):
             if item and _is_held(item, item.receiver in paused):
-                return Summary(Standing.HELD, label + HOLD_WORDS.get(item.held, "paused"))
+                return Summary(Progress.HELD, label + HOLD_WORDS.get(item.held, "paused"))
         return None
 
     def _stuck_for_asker(self) -> Summary | None:
@@ -181,9 +170,9 @@ class Ends:
         if not sent or sent.key in self.asker.closed or self.result_received:
             return None
         if sent.state == State.OVERDUE:
-            return Summary(Standing.OVERDUE, self._progress())
+            return Summary(Progress.OVERDUE, self._progress())
         if sent.receipt in STOPPED_STATUSES and not self.request_received:
-            return Summary(Standing.HELD, f"says {sent.receiver}")
+            return Summary(Progress.HELD, f"says {sent.receiver}")
         return None
 
     def _ended_by_result(self) -> Summary | None:
@@ -229,18 +218,18 @@ def _finished(last_word: Message) -> Summary:
     """By the result, or else by how the request was closed."""
     is_request = last_word.kind == Kind.REQUEST
     if last_word.cancelled or (is_request and last_word.outcome == Event.CANCELLED):
-        return Summary(Standing.CANCELLED)
+        return Summary(Progress.CANCELLED)
     failed = last_word.outcome == Event.FAILED if is_request else last_word.failed
-    return Summary(Standing.FAILED if failed else Standing.DONE)
+    return Summary(Progress.FAILED if failed else Progress.DONE)
 
 
-def in_tree_order(handoffs: list[Handoff]) -> Iterator[tuple[int, Handoff]]:
+def in_tree_order(handoffs: list[Row]) -> Iterator[tuple[int, Row]]:
     """Each handoff with its depth, after its parent. A loop makes a tree too deep for recursion."""
     references = {handoff.reference for handoff in handoffs}
     children = defaultdict(list)
     for handoff in handoffs:
         children[handoff.parent_reference].append(handoff)
-    visited: set[Handoff] = set()
+    visited: set[Row] = set()
     # Those that have a parent come last, and so are roots only if they are their own ancestors.
     for root in sorted(handoffs, key=lambda handoff: handoff.parent_reference in references):
         stack = [(0, root)]

@@ -5,19 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from teamwire.core.records import Record
 from teamwire.handoffs.journal import Journal
 from teamwire.keeper.board.tasks import Progress, Task, task_key
-from teamwire.operator.status.handoffs import KEPT_TEXT, Handoff, Messages, Standing
+from teamwire.operator.status.handoffs import KEPT_TEXT, Messages, Row
 from teamwire.operator.words import one_line
 from teamwire.protocol.records import Kind, Message, key_of
 
 # What the keepers on this machine know of tasks: titles, and handoffs that they only overheard.
 
-STANDINGS = {
-    Progress.HELD: Standing.HELD,
-    Progress.DONE: Standing.DONE,
-    Progress.ENDED: Standing.DONE,
-    Progress.FAILED: Standing.FAILED,
-    Progress.OVERDUE: Standing.FAILED,
-    Progress.CANCELLED: Standing.FAILED,
+SHOWN_AS = {
+    Progress.QUEUED: Progress.WORKING,
+    Progress.UNANSWERED: Progress.WORKING,
+    Progress.ENDED: Progress.DONE,
+    Progress.OVERDUE: Progress.FAILED,
 }
 
 
@@ -32,7 +30,7 @@ class Boards:
         views = filter(None, (journal.find(Task, task_key(task_id)) for journal in self._journals))
         return max(views, key=lambda task: (task.is_mine, task.heard_at), default=None)
 
-    def add_overheard(self, tasks: dict[str, list[Handoff]]) -> None:
+    def add_overheard(self, tasks: dict[str, list[Row]]) -> None:
         """Add the open tasks that no record here shows, or shows only in part."""
         keys = {key for journal in self._journals for key in journal.keys(Task)}
         for key in sorted(keys):
@@ -41,25 +39,15 @@ class Boards:
                 add_handoffs(tasks, task)
 
 
-def add_handoffs(tasks: dict[str, list[Handoff]], task: Task) -> None:
+def add_handoffs(tasks: dict[str, list[Row]], task: Task) -> None:
     """Records of an agent on this machine outrank what was overheard."""
     handoffs = tasks.setdefault(task.id, [])
-    recorded = {handoff.request.key for handoff in handoffs}
+    recorded = {handoff.key for handoff in handoffs}
     for heard in task.handoffs:
         if heard.key not in recorded:
-            request = Message(
-                key=heard.key,
-                kind=Kind.REQUEST,
-                id=heard.id,
-                sender=heard.sender,
-                receiver=heard.receiver,
-                parent=heard.parent,
-                text=heard.text,
-                at=heard.asked_at,
-            )
-            standing = STANDINGS.get(heard.state, Standing.OPEN)
-            handoffs.append(Handoff(request, standing, f"overheard: {heard.state}", heard.since))
-    handoffs.sort(key=lambda handoff: handoff.request.at)
+            state = SHOWN_AS.get(heard.state, heard.state)
+            handoffs.append(Row.copy_of(heard, state=state, detail=f"overheard: {heard.state}"))
+    handoffs.sort(key=lambda handoff: handoff.asked_at)
 
 
 # --- All that was said for one task, in order ---

@@ -9,17 +9,15 @@ from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.records import Record
 from teamwire.core.settings import read_env
 from teamwire.handoffs.journal import Journal
-from teamwire.keeper.board.tasks import Task
+from teamwire.keeper.board.tasks import Progress, Task
 from teamwire.keeper.rounds import lasting_faults
-from teamwire.operator.hosts.registry import host_of
+from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.residents import Resident, find_resident
-from teamwire.operator.running import GATED, standing_of
 from teamwire.operator.status.handoffs import (
     UNFINISHED,
-    Handoff,
     MessageReader,
     Messages,
-    Standing,
+    Row,
     in_tree_order,
     tasks_in,
 )
@@ -90,7 +88,7 @@ class Observer:
             "older_tasks": len(tasks) - len(chosen),
         }
 
-    def _only_one(self, tasks: dict[str, list[Handoff]], boards: Boards) -> str:
+    def _only_one(self, tasks: dict[str, list[Row]], boards: Boards) -> str:
         if task := boards.find(self.only_task):
             add_handoffs(tasks, task)
         if self.only_task not in tasks:
@@ -138,14 +136,14 @@ def _describe_queue(queue: Queue, redis_url: str) -> Record:
 
 
 def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:
-    keeper = standing_of(agent)
-    turns = resident.journal.all(Turn) if keeper in GATED else []  # a crash leaves its turn behind
-    faults = lasting_faults(resident.store.root) if keeper in GATED else []
+    health = diagnose(agent)
+    turns = resident.journal.all(Turn) if health.is_gated else []  # a crash leaves its turn behind
+    faults = lasting_faults(resident.store.root) if health.is_gated else []
     return {
         "name": agent.name,
-        "keeper": keeper if resident.has_had_keeper else "none",
+        "keeper": health.standing if resident.has_had_keeper else "none",
         "paused": resident.paused,
-        "host_paused": host_of(agent).pause(agent) is not None,
+        "host_paused": health.pause is not None,
         "doing": [one_line(turn.about, EXCERPT) for turn in turns],
         "stuck": [one_line(fault, EXCERPT) for fault in faults],
         "task_budget": resident.settings.task_budget,
@@ -161,7 +159,7 @@ RECENT_TASKS = 5
 EXCERPT = 120
 
 
-def choose_tasks(tasks: Mapping[str, list[Handoff]], every_task: bool) -> list[str]:
+def choose_tasks(tasks: Mapping[str, list[Row]], every_task: bool) -> list[str]:
     """Unfinished tasks, then finished ones; of each, the latest first."""
     unfinished = []
     finished = []
@@ -174,17 +172,17 @@ def choose_tasks(tasks: Mapping[str, list[Handoff]], every_task: bool) -> list[s
 
 
 def describe_task(
-    task: str, handoffs: list[Handoff], counters: Mapping[str, Counters], known: Task | None
+    task: str, handoffs: list[Row], counters: Mapping[str, Counters], known: Task | None
 ) -> Record:
     """`counters` are each agent's, by its name. `known` is what a board here has of the task."""
     tree = list(in_tree_order(handoffs))
     # The last root gives the outcome, since an earlier failure may have been made good.
-    roots = [handoff.standing for depth, handoff in tree if depth == 0] or [Standing.DONE]
-    outcome = Standing.OPEN if known and (known.owners_work or known.waiting) else roots[-1]
+    roots = [handoff.state for depth, handoff in tree if depth == 0] or [Progress.DONE]
+    outcome = Progress.WORKING if known and (known.owners_work or known.waiting) else roots[-1]
     rows = [_describe_handoff(handoff, depth) for depth, handoff in tree]
     return {
         "id": task,
-        "state": str(_most_pressing(handoffs) or outcome),
+        "state": _word_for(_most_pressing(handoffs) or outcome),
         "age": max((row["age"] for row in rows), default=_age(known.began_at) if known else 0),
         "wakes": {name: own.tasks[task] for name, own in counters.items() if task in own.tasks},
         "handoffs": rows,
@@ -204,31 +202,34 @@ def _describe_known(task: Task) -> Record:
     }
 
 
+def _word_for(state: Progress) -> str:
+    return "open" if state == Progress.WORKING else str(state)
+
+
 def _age(moment: float) -> int:
     return max(0, int(time.time() - moment))
 
 
-def _last_at(handoffs: list[Handoff]) -> float:
+def _last_at(handoffs: list[Row]) -> float:
     """A task with no handoff is listed only while its owner is at work on it."""
-    return max((handoff.last_at for handoff in handoffs), default=time.time())
+    return max((handoff.since for handoff in handoffs), default=time.time())
 
 
-def _most_pressing(handoffs: list[Handoff]) -> Standing | None:
+def _most_pressing(handoffs: list[Row]) -> Progress | None:
     """None if all are finished."""
-    standings = {handoff.standing for handoff in handoffs}
-    return next((standing for standing in UNFINISHED if standing in standings), None)
+    states = {handoff.state for handoff in handoffs}
+    return next((state for state in UNFINISHED if state in states), None)
 
 
-def _describe_handoff(handoff: Handoff, depth: int) -> Record:
-    request = handoff.request
+def _describe_handoff(handoff: Row, depth: int) -> Record:
     return {
-        "id": request.id,
-        "parent": request.parent or None,
+        "id": handoff.id,
+        "parent": handoff.parent or None,
         "depth": depth,
-        "from": request.sender,
-        "to": request.receiver,
-        "state": str(handoff.standing),
+        "from": handoff.sender,
+        "to": handoff.receiver,
+        "state": _word_for(handoff.state),
         "detail": handoff.detail,
-        "age": _age(request.at),
-        "text": one_line(request.text, EXCERPT),
+        "age": _age(handoff.asked_at),
+        "text": one_line(handoff.text, EXCERPT),
     }

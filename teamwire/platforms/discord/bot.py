@@ -3,6 +3,7 @@
 import json
 import re
 from math import inf
+from typing import Any
 
 from teamwire.core.errors import Banned, NotDelivered, TeamError
 from teamwire.core.records import Record
@@ -76,12 +77,12 @@ class DiscordPoster(Poster):
     def common_ground(self) -> tuple[str, str]:
         return "", self.team.get("DISCORD_CHANNEL_ID")
 
-    def messages_url(self, channel: str) -> str:
-        base = self.team.value("DISCORD_API_URL").rstrip("/")
-        return f"{base}/channels/{channel}/messages"
-
-    def headers(self) -> dict[str, str]:
-        return bot_headers(self.token)
+    def call(self, method: str, route: str, **options: Any) -> Answer:
+        """Raises NotDelivered for a fault. A refusal is an answer, which `error_of` explains."""
+        url = f"{self.team.value('DISCORD_API_URL').rstrip('/')}/{route}"
+        if method == "POST":
+            return self.http.post(url, headers=bot_headers(self.token), **options)
+        return self.http.ask(method, url, headers=bot_headers(self.token), **options)
 
     def channel_of(self, message: Sent) -> str:
         thread = self.team.topic(message.receiver) if message.topic is None else message.topic
@@ -105,7 +106,7 @@ class DiscordPoster(Poster):
         content: Record = {"json": fields}
         if upload:
             content = {"data": {"payload_json": json.dumps(fields)}, "files": {"files[0]": upload}}
-        answer = self.http.post(self.messages_url(channel), headers=self.headers(), **content)
+        answer = self.call("POST", f"channels/{channel}/messages", **content)
         if answer.status >= 300:
             raise self.error_of(answer, peer, channel)
         return str(answer.fields.get("id", ""))
@@ -176,10 +177,7 @@ class DiscordEditor(Editor):
         )
 
     def _ask(self, route: str) -> Record:
-        url = f"{self.team.value('DISCORD_API_URL').rstrip('/')}/{route}"
-        answer = self.poster.http.request("GET", url, headers=self.poster.headers())
-        if answer.status >= 500:
-            raise NotDelivered(f"Discord failed (HTTP {answer.status}).")
+        answer = self.poster.call("GET", route)
         if answer.status >= 300:
             raise self.poster.error_of(answer, self.team.me, self.team.get("DISCORD_CHANNEL_ID"))
         return answer.fields
@@ -192,8 +190,7 @@ class DiscordEditor(Editor):
         poster = self.poster
         channel = poster.channel_of(message)
         poster.check_no_wait(channel)
-        url = f"{poster.messages_url(channel)}/{message_id}"
-        answer = poster.http.request(method, url, headers=poster.headers(), **options)
+        answer = poster.call(method, f"channels/{channel}/messages/{message_id}", **options)
         if answer.status < 300:
             return True
         if answer.fields.get("code") == UNKNOWN_MESSAGE:
@@ -201,8 +198,6 @@ class DiscordEditor(Editor):
         if answer.status == 429 and not limits_every_call(answer):  # so posts may go on
             wait = asked_wait(answer, answer.fields.get("retry_after"))
             raise NotDelivered("Discord limits this bot's changes to its posts.", wait)
-        if answer.status >= 500:
-            raise NotDelivered(f"Discord failed (HTTP {answer.status}).")
         raise poster.error_of(answer, self.team.me, channel)
 
 

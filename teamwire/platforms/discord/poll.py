@@ -173,8 +173,7 @@ class DiscordPoller(Poller):
     def _get(self, path: str, channel: str, **query: int) -> Any:
         time.sleep(max(0, self._last_read_at + SECONDS_BETWEEN_READS - time.monotonic()))
         self._last_read_at = time.monotonic()
-        base = self.team.value("DISCORD_API_URL").rstrip("/")
-        answer = self.poster.http.get(f"{base}/{path}", params=query, headers=self.poster.headers())
+        answer = self.poster.call("GET", path, params=query)
         if answer.status >= 300 or answer.body is None:
             raise self._error_of(answer, channel)
         return answer.body
@@ -290,9 +289,7 @@ class Roles:
         return {role["id"]: role for role in roles} if isinstance(roles, list) else {}
 
     def _get(self, path: str) -> object:
-        poster = self._poster
-        url = poster.team.value("DISCORD_API_URL").rstrip("/") + path
-        answer = poster.http.get(url, headers=poster.headers())
-        if answer.status == 429 or answer.status >= 500:
+        answer = self._poster.call("GET", path.lstrip("/"))
+        if answer.status == 429:
             raise NotDelivered(f"Discord did not say whose role was mentioned ({answer.status}).")
         return answer.body

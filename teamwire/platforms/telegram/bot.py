@@ -8,7 +8,7 @@ from typing import Any
 
 from teamwire.core.errors import DownloadFailed, NotDelivered, Refused, TeamError
 from teamwire.core.records import Record
-from teamwire.core.secrets import secret_of_token
+from teamwire.core.secrets import secret_of_token, without_token
 from teamwire.core.settings import DEFAULTS
 from teamwire.core.team import Team, without_tokens
 from teamwire.core.text import units
@@ -65,6 +65,25 @@ def _entity(kind: str, text: str, start: int, end: int) -> Record:
 YOU = "@you"  # too short to be anyone's username. An entity makes it a mention by id
 
 
+class TelegramRefusal(Refused):
+    """The Bot API's answer in place of a result."""
+
+    def __init__(self, method: str, answer: Answer, token: str) -> None:
+        said = answer.fields.get("description", f"HTTP {answer.status}")
+        hints = answer.fields.get("parameters") or {}
+        self.status = answer.status
+        self.description = without_token(str(said), token)[:200]
+        self.wait = asked_wait(answer, hints.get("retry_after"))  # of a 429
+        self.moved_to = hints.get("migrate_to_chat_id")
+        super().__init__(f"Telegram refused {method}: {self.description}.")
+
+
+def result_of(method: str, answer: Answer, token: str) -> Any:
+    if not answer.fields.get("ok"):
+        raise TelegramRefusal(method, answer, token)
+    return answer.fields.get("result")
+
+
 class TelegramPoster(Poster):
     title = "Telegram"
     limits = Limits(
@@ -103,8 +122,9 @@ class TelegramPoster(Poster):
         base = self.team.value("TELEGRAM_API_URL").rstrip("/")
         return f"{base}/{prefix}bot{self.token}/{route}"
 
-    def call(self, method: str, **options: Any) -> Answer:
-        return self.http.post(self.url(method), **options)
+    def call(self, method: str, **options: Any) -> Any:
+        """The result. Raises NotDelivered, or a TelegramRefusal, which `explain` puts in words."""
+        return result_of(method, self.http.post(self.url(method), **options), self.token)
 
     def post(self, message: Sent, text: str, upload: Upload | None) -> str:
         peer = message.receiver
@@ -118,11 +138,13 @@ class TelegramPoster(Poster):
         in_topic = topic not in ("", GENERAL_TOPIC) and not message.private
         if in_topic:
             place["message_thread_id"] = int(topic)
-        answer = self._send(place, message, text, upload)
-        self._follow_move(answer, group)
-        if not answer.fields.get("ok"):
-            raise self.error_of(answer, peer, topic)
-        result = answer.fields.get("result")
+        try:
+            result = self._send(place, message, text, upload)
+        except TelegramRefusal as refusal:
+            if refusal.moved_to and str(refusal.moved_to) != group:
+                self.team.follow_group(refusal.moved_to)
+                raise NotDelivered("the group has become a supergroup, with a new id.", 0) from None
+            raise self.explain(refusal, peer, topic) from None
         posted = result if isinstance(result, dict) else {}
         missed_topic = in_topic and "chat" in posted and not posted.get("message_thread_id")
         if missed_topic and self._is_no_forum(group):
@@ -132,14 +154,12 @@ class TelegramPoster(Poster):
             )
         return str(posted.get("message_id", ""))
 
-    def error_of(self, answer: Answer, peer: str, topic: str) -> TeamError:
-        if answer.status == 429:
-            hints = answer.fields.get("parameters") or {}
-            return self.rate_limit(asked_wait(answer, hints.get("retry_after")))
-        said = str(answer.fields.get("description", f"HTTP {answer.status}"))
-        return self.refusal(said, peer, topic)
+    def explain(self, refusal: TelegramRefusal, peer: str = "", topic: str = "") -> TeamError:
+        if refusal.status == 429:
+            return self.rate_limit(refusal.wait)
+        return self.refusal(refusal.description, peer or self.team.me, topic)
 
-    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Answer:
+    def _send(self, place: Record, message: Sent, text: str, upload: Upload | None) -> Any:
         entities = _mention_of_person(message, text) or entities_of(message, text)
         is_silent = not message.loud
         if upload:
@@ -158,15 +178,11 @@ class TelegramPoster(Poster):
         }
         return self.call("sendMessage", json=place | fields)
 
-    def _follow_move(self, answer: Answer, group: str) -> None:
-        hints = answer.fields.get("parameters") or {}
-        new_id = hints.get("migrate_to_chat_id", group)
-        if str(new_id) != group:
-            self.team.follow_group(new_id)
-            raise NotDelivered("the group has become a supergroup, with a new id.", 0)
-
     def _is_no_forum(self, group: str) -> bool:
-        chat = self.call("getChat", json={"chat_id": int(group)}).fields.get("result")
+        try:
+            chat = self.call("getChat", json={"chat_id": int(group)})
+        except TelegramRefusal:
+            return False
         return isinstance(chat, dict) and "type" in chat and not chat.get("is_forum")
 
 
@@ -199,31 +215,30 @@ class TelegramEditor(Editor):
         self._call("deleteMessage", message, message_id)
 
     def count_readers(self) -> float:
-        is_public = self._ask("getChat").get("username")
-        return math.inf if is_public else int(self._ask("getChatMemberCount"))
-
-    def _ask(self, method: str) -> Any:
-        answer = self.poster.call(method, json={"chat_id": int(self.team.group_id())})
-        if not answer.fields.get("ok"):
-            raise self.poster.error_of(answer, self.team.me, "")
-        return answer.fields["result"]
+        group = {"chat_id": int(self.team.group_id())}
+        try:
+            if self.poster.call("getChat", json=group).get("username"):  # it is public
+                return math.inf
+            return int(self.poster.call("getChatMemberCount", json=group))
+        except TelegramRefusal as refusal:
+            raise self.poster.explain(refusal) from None
 
     def _call(self, method: str, message: Sent, message_id: str, **fields: object) -> bool:
         """False if the post is no longer there to be changed."""
         self.poster.check_no_wait()
         chat = message.private or self.team.group_id()
         place = {"chat_id": int(chat), "message_id": int(message_id)}
-        answer = self.poster.call(method, json=place | fields)
-        said = str(answer.fields.get("description", "")).lower()
-        if answer.fields.get("ok") or "not modified" in said:
-            return True
-        if answer.status == 400 and any(words in said for words in GONE):
-            return False
-        if answer.status == 429 and method == "deleteMessage":  # only edits share the posts' limit
-            hints = answer.fields.get("parameters") or {}
-            wait = asked_wait(answer, hints.get("retry_after"))
-            raise NotDelivered("Telegram limits this bot's deletions.", wait)
-        raise self.poster.error_of(answer, self.team.me, message.topic or "")
+        try:
+            self.poster.call(method, json=place | fields)
+        except TelegramRefusal as refusal:
+            said = refusal.description.lower()
+            if refusal.status == 400 and any(words in said for words in GONE):
+                return False
+            if refusal.status == 429 and method == "deleteMessage":  # only edits count as posts
+                raise NotDelivered("Telegram limits this bot's deletions.", refusal.wait) from None
+            if "not modified" not in said:
+                raise self.poster.explain(refusal, topic=message.topic or "") from None
+        return True
 
 
 # --- Fetching a file from Telegram, which gives a path for its id ---
@@ -255,13 +270,11 @@ class TelegramDownloader(Downloader):
 
     def _look_up(self, file_id: str) -> Record:
         try:
-            said = self.poster.call("getFile", json={"file_id": file_id}).fields
+            found = self.poster.call("getFile", json={"file_id": file_id})
+        except TelegramRefusal as refusal:
+            raise DownloadFailed(without_tokens(self.team, refusal.description)) from None
         except TeamError:
             raise DownloadFailed("the chat service did not answer") from None
-        if not said.get("ok"):
-            reason = str(said.get("description", "no answer"))
-            raise DownloadFailed(without_tokens(self.team, reason))
-        found = said.get("result")
         if not (isinstance(found, dict) and isinstance(found.get("file_path"), str)):
             raise DownloadFailed("the chat service gave no address for it")
         return found

@@ -8,7 +8,7 @@ from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.platforms.interface import MENU, Poller
 from teamwire.platforms.polling import Setbacks
-from teamwire.platforms.telegram.bot import TelegramPoster
+from teamwire.platforms.telegram.bot import TelegramPoster, TelegramRefusal
 
 LONGEST_POLL = 30  # seconds
 PAGE = 100  # updates
@@ -51,12 +51,12 @@ class TelegramPoller(Poller):
         add_to_menu(self._call, int(self.team.group_id()))
 
     def _call(self, method: str, **options: Any) -> Any:
-        answer = self.poster.call(method, **options)
-        if answer.fields.get("ok"):
-            return answer.fields.get("result")
-        if answer.status == 409:
-            raise self._conflict()
-        raise self.poster.error_of(answer, self.team.me, "")
+        try:
+            return self.poster.call(method, **options)
+        except TelegramRefusal as refusal:
+            raise (
+                self._conflict() if refusal.status == 409 else self.poster.explain(refusal)
+            ) from None
 
     def _conflict(self) -> TeamError:
         me = self.team.me
@@ -68,7 +68,10 @@ class TelegramPoller(Poller):
         return self._conflicts.error_for(f"{rival} {taken}", advice)
 
     def _has_webhook(self) -> bool:
-        webhook = self.poster.call("getWebhookInfo", json={}).fields.get("result")
+        try:
+            webhook = self.poster.call("getWebhookInfo", json={})
+        except TelegramRefusal:
+            return False
         return isinstance(webhook, dict) and bool(webhook.get("url"))
 
 

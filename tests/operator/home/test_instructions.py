@@ -27,10 +27,10 @@ def agents_on(host, folder):
 @pytest.mark.parametrize("name", HOSTS)
 def test_a_host_is_told_briefly_and_only_what_applies_to_it(name, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/operator")
-    host = HOSTS[name]
+    host = HOSTS[name].teaching
     schema = HERMES_TOOL if host.ends_turns else tool.TOOL
     for agent in agents_on(name, tmp_path):
-        text = contents.skill_text(agent) if host.needs_skill(agent) else contents.soul_text(agent)
+        text = contents.soul_text(agent) if host.reads_soul else contents.skill_text(agent)
         assert (
             len(text + BEGIN + END + (json.dumps(schema) if host.has_send_tool else ""))
             <= MOST_CHARACTERS

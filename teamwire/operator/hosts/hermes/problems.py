@@ -13,6 +13,7 @@ from teamwire.core.processes import run_program
 from teamwire.core.settings import WORDS_FOR_YES
 from teamwire.hermes.profiles import CANNOT_ATTACH, pause_file
 from teamwire.operator.findings import ON_ANOTHER_HERMES, UP, Finding, fault, warning
+from teamwire.operator.health import Outage
 from teamwire.operator.home.documents import EnvDocument
 from teamwire.operator.home.plan import SOUL
 from teamwire.operator.hosts.hermes import homes
@@ -125,7 +126,15 @@ def _logged(pattern: str, home: Path, gateway: Gateway) -> list[str]:
     return []
 
 
-def not_served(home: Path, gateway: Gateway) -> Finding | None:
+def outage(agent: Agent, gateway: Gateway) -> Outage | None:
+    if problem := _not_served(agent.home, gateway):
+        return "stopped", problem
+    if problem := _not_connected(agent.home, gateway, agent.team.platform):
+        return "disconnected", problem
+    return None
+
+
+def _not_served(home: Path, gateway: Gateway) -> Finding | None:
     if gateway.serves(home):
         return None
     if (home / PARKED).exists():
@@ -153,7 +162,7 @@ def no_library(home: Path, gateway: Gateway, platform: str) -> Finding | None:
     )
 
 
-def not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | None:
+def _not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | None:
     link = gateway.link(home, platform)
     state = "starting" if gateway.is_starting else link.get("state")
     if state == "connected":

@@ -3,12 +3,15 @@
 import html
 import re
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.hermes.profiles import is_profile, profile_name, root_of
 from teamwire.operator import locks
 from teamwire.operator.findings import Finding, fault
+from teamwire.operator.health import Health
 from teamwire.operator.hosts.hermes import homes, problems
 from teamwire.operator.hosts.hermes.gateways import LOCK, Gateway, is_standalone
 from teamwire.operator.hosts.hermes.homes import LOG, PARKED
@@ -22,6 +25,8 @@ from teamwire.operator.hosts.systemd import (
 )
 
 RESTART_CODE = 75
+GATE_SECONDS = 5  # from a bot's connecting to its gate, and from a reload to the gate
+SKIPPED_SECONDS = 15  # longer than a restart of one agent takes
 DOWN = fault("Its gateway is not running.", "See `setup_team.py logs`.", may_pass=True)
 
 
@@ -58,8 +63,8 @@ def _with_own_gateway(root: Path) -> list[Path]:
     ]
 
 
-class GatewayRunner:
-    """See `Runner`. A guest is a home that is served by the gateway of another."""
+class GatewayRunner(Runner):
+    """A guest is a home that is served by the gateway of another."""
 
     def __init__(self, name: str, home: Path, its_homes: list[Path], platform: str) -> None:
         self.name = name
@@ -68,6 +73,8 @@ class GatewayRunner:
         self.service = GatewayService(home)
         self._home = home
         self._platform = platform
+        self._skipped_since: dict[Path, float] = {}  # by home
+        self._ungated: dict[Path, tuple[float, bool]] = {}  # since when, and if after a reload
 
     def _gateway(self) -> Gateway | None:
         return Gateway.started_from(self._home)
@@ -79,11 +86,9 @@ class GatewayRunner:
         environment = homes.environment(self._home) | {"HERMES_GATEWAY_NO_SUPERVISE": "1"}
         return Launch(command, environment, RESTART_CODE)
 
-    def is_running(self) -> bool:
-        return self._gateway() is not None
-
-    def started_at(self) -> float:
-        return Gateway(self._home).started_at
+    def started_at(self) -> float | None:
+        gateway = self._gateway()
+        return gateway.started_at if gateway else None
 
     def terminate(self) -> None:
         # Not `hermes gateway stop`, which looks through all processes for gateways.
@@ -130,7 +135,7 @@ class GatewayRunner:
         if not gateway or home == self._home or gateway.is_starting:
             return
         if not gated:
-            self.load_gate(home)
+            gateway.request("reload-plugins", home=str(home))
             # Served afresh, since its bot may have connected before apply changed its settings.
             gateway.request("unserve-profile", name=profile_name(home))
             gateway.request("serve-profile", name=profile_name(home))
@@ -145,32 +150,39 @@ class GatewayRunner:
             gateway.request("unserve-profile", name=profile_name(home))
         return True
 
-    def has_skipped(self, home: Path) -> bool:
+    def bring_up(self, health: Health, say: Callable[[str], None]) -> Finding | None:
+        agent, gateway = health.agent, self._gateway()
+        ungated = self._ungated.pop(agent.home, None)
+        if self._is_skipped_for_long(agent.home, gateway):
+            say(f"Asking {self.name} again to connect {agent.name}.")
+            self.include(agent.home, gated=False)
+        if not gateway:
+            return DOWN
+        if outage := problems.outage(agent, gateway):
+            return outage[1]
+        if health.is_gated:
+            return None
+        since, was_reloaded = self._ungated[agent.home] = ungated or (time.monotonic(), False)
+        if time.monotonic() - since >= GATE_SECONDS:
+            if was_reloaded:
+                return problems.why_no_gate(agent.home, gateway)
+            gateway.request("reload-plugins", home=str(agent.home))
+            self._ungated[agent.home] = time.monotonic(), True
+        return fault("Its gate is not there yet.", may_pass=True)
+
+    def _is_skipped_for_long(self, home: Path, gateway: Gateway | None) -> bool:
         """A shared gateway loads a profile's adapter once, and on a busy machine that can fail."""
-        gateway = self._gateway()
+        since = self._skipped_since.pop(home, time.monotonic())
         if not gateway or gateway.is_starting or not gateway.takes_requests:
             return False
         is_guest = home != self._home and gateway.serves(home)
-        return is_guest and gateway.link(home, self._platform).get("state") in (
-            None,
-            "disconnected",
-        )
-
-    def load_gate(self, home: Path) -> None:
-        gateway = self._gateway()
-        if gateway:
-            gateway.request("reload-plugins", home=str(home))
-
-    def connection_problem(self, home: Path) -> Finding | None:
-        gateway = self._gateway()
-        if not gateway:
-            return DOWN
-        not_served = problems.not_served(home, gateway)
-        return not_served or problems.not_connected(home, gateway, self._platform)
-
-    def why_no_gate(self, home: Path) -> Finding:
-        gateway = self._gateway()
-        return problems.why_no_gate(home, gateway) if gateway else DOWN
+        has_link = gateway.link(home, self._platform).get("state") not in (None, "disconnected")
+        if has_link or not is_guest:
+            return False
+        if time.monotonic() - since >= SKIPPED_SECONDS:
+            return True
+        self._skipped_since[home] = since
+        return False
 
     def logs(self) -> dict[Path, Path | None]:
         return {self._home / LOG: None} | {home / LOG: home for home in self.homes}

@@ -2,16 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 import reaction_feedback
 from teamwire.core.errors import ConfigError
 from teamwire.core.version import VERSION
 from teamwire.hermes.profiles import root_of
-from teamwire.operator.findings import UP, Finding, fault, warning
+from teamwire.operator.findings import UP, Finding, fault
+from teamwire.operator.health import Health, Outage
 from teamwire.operator.home.documents import EnvDocument
-from teamwire.operator.home.merging import Setting
 from teamwire.operator.home.plan import File, SetupRecord
 from teamwire.operator.hosts.hermes import cron, gateways, homes, logins, problems, settings
 from teamwire.operator.hosts.hermes.gateways import Gateway
@@ -19,50 +20,107 @@ from teamwire.operator.hosts.hermes.homes import CONFIG, ENV, PARKED
 from teamwire.operator.hosts.hermes.problems import blocked_souls
 from teamwire.operator.hosts.hermes.runner import launching_home, runners
 from teamwire.operator.hosts.hermes.settings import token_key
-from teamwire.operator.hosts.interface import HostSetup, ModelAccount, Outage, Runner
+from teamwire.operator.hosts.interface import (
+    Additions,
+    HostSetup,
+    ModelAccount,
+    OwnFiles,
+    Runner,
+    Teaching,
+)
 from teamwire.operator.hosts.listener import listen_command
 from teamwire.operator.platforms.interface import PlatformSetup
-from teamwire.operator.residents import Resident
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
 
 
-def _by_hand(agent: Agent, arguments: str) -> str:
-    return f"Hermes's own command is:{homes.typed(launching_home(agent.home), arguments)}"
+class GatewayHealth(Health):
+    process = "gateway"
+
+    @cached_property
+    def _gateway(self) -> Gateway | None:
+        return Gateway.responsible_for(self.agent.home)
+
+    @property
+    def is_run_by_hand(self) -> bool:
+        if not (self.resident and self.keeper_runs):
+            return False
+        return not (self._gateway and self._gateway.pid in (None, self.resident.heartbeat.pid))
+
+    @property
+    def has_run(self) -> bool:
+        return super().has_run or gateways.has_run(self.agent.home)
+
+    @property
+    def is_served(self) -> bool:
+        return bool(self._gateway and self._gateway.serves(self.agent.home))
+
+    @property
+    def pause(self) -> Finding | None:
+        return problems.paused(self.agent.home)
+
+    @cached_property
+    def outage(self) -> Outage | None:
+        if not self._gateway or self.is_run_by_hand:
+            return None
+        return problems.outage(self.agent, self._gateway)
+
+    @property
+    def how_to_restart(self) -> str:
+        listener = "If it is a listener, start that again instead."
+        return f"{UP} {listener} {self._by_hand('gateway restart')}"
+
+    def why_no_keeper(self) -> Iterator[Finding]:
+        home, gateway = self.agent.home, self._gateway
+        start = (
+            f"{UP} If it is not Hermes, start it with {listen_command(self.agent)}. "
+            f"{self._by_hand('gateway run')}"
+        )
+        if gateway and gateway.serves(home):
+            has_tried = bool(gateway.link(home, self.agent.team.platform))
+            if has_tried and self.outage:  # a keeper stops while its bot is away
+                yield self.outage[1]
+            elif not any(problems.plugin_obstacles(home, gateway)):  # `obstacles` names those
+                yield problems.why_no_gate(home, gateway, self.how_to_restart)
+        elif not self.has_run:
+            yield self.never_run(start)
+        elif self.outage:
+            yield self.outage[1]
+        else:
+            yield fault("Its gateway is down.", UP if (home / PARKED).exists() else start)
+
+    def obstacles(self) -> Iterator[Finding]:
+        home = self.agent.home
+        yield from problems.plugin_obstacles(home, self._gateway)
+        yield from problems.open_to_all(home, self.agent.team.platform)
+        if homes.is_used_by_hermes(home) and not self.is_run_by_hand:
+            yield from problems.no_model(home)
+
+    def _by_hand(self, arguments: str) -> str:
+        return f"Hermes's own command is:{homes.typed(launching_home(self.agent.home), arguments)}"
 
 
 class HermesSetup(HostSetup):
-    process = "gateway"
-    reads_soul = True
-    has_send_tool = True
-    ends_turns = True
-    may_hide_tool = True
-    brings_letters = True
-    settings_files = (CONFIG, ENV)
-    private_files = (ENV,)
-    marks_of_down = (PARKED,)
-    drift_meanings = settings.DRIFT_MEANINGS
+    teaching = Teaching(
+        reads_soul=True,
+        has_send_tool=True,
+        ends_turns=True,
+        may_hide_tool=True,
+        brings_letters=True,
+    )
+    own_files = OwnFiles((CONFIG, ENV), (ENV,), (PARKED,), settings.DRIFT_MEANINGS)
 
-    # --- Installing ---
-
-    def files(self, agent: Agent) -> dict[str, File]:
-        return plugin_files() | cron.files(agent)
-
-    def needs_skill(self, agent: Agent) -> bool:
-        return settings.may_be_another_program(agent)
-
-    def settings(self, agent: Agent) -> dict[str, list[Setting]]:
-        return settings.settings_by_file(agent)
+    def additions(self, agent: Agent) -> Additions:
+        files = plugin_files() | cron.files(agent)
+        needs_skill = settings.may_be_another_program(agent)
+        return Additions(files, settings.settings_by_file(agent), needs_skill)
 
     def refuse_another_bot(self, platform: PlatformSetup, agent: Agent) -> None:
         refuse_another_bot(platform, agent)
 
-    def must_make_home(self, agent: Agent) -> bool:
+    def home_maker(self, agent: Agent) -> Callable[[], None] | None:
         refuse_another_user(agent.home)
-        return homes.needs_profile(agent)
-
-    def make_home(self, agent: Agent) -> None:
-        homes.create_profile(agent.home)
+        return partial(homes.create_profile, agent.home) if homes.needs_profile(agent) else None
 
     def set_jobs(self, agent: Agent, wanted: bool, dry_run: bool) -> str:
         return cron.set_job(agent.home, cron.job_for(agent) if wanted else None, dry_run)
@@ -96,83 +154,14 @@ class HermesSetup(HostSetup):
         elif is_installed:
             yield "Start the team: `setup_team.py up`"
 
-    # --- Checking ---
-
-    def why_no_keeper(self, agent: Agent, has_run: bool) -> Iterator[Finding]:
-        home = agent.home
-        gateway = Gateway.responsible_for(home)
-        start = (
-            f"{UP} If it is not Hermes, start it with {listen_command(agent)}. "
-            f"{_by_hand(agent, 'gateway run')}"
-        )
-        if gateway and gateway.serves(home):
-            has_tried = bool(gateway.link(home, agent.team.platform))
-            not_connected = problems.not_connected(home, gateway, agent.team.platform)
-            if has_tried and not_connected:  # a keeper stops while its bot is away
-                yield not_connected
-            elif not any(problems.plugin_obstacles(home, gateway)):  # `obstacles` names those
-                yield problems.why_no_gate(home, gateway, self.how_to_restart(agent))
-        elif has_run:
-            not_served = problems.not_served(home, gateway) if gateway else None
-            fix = UP if (home / PARKED).exists() else start
-            yield not_served or fault("Its gateway is down.", fix)
-        else:
-            yield warning(
-                "No gateway has run for it here. "
-                "That is right if it lives elsewhere, or uses the scripts alone.",
-                start,
-            )
-
-    def how_to_restart(self, agent: Agent) -> str:
-        listener = "If it is a listener, start that again instead."
-        return f"{UP} {listener} {_by_hand(agent, 'gateway restart')}"
-
-    def obstacles(self, agent: Agent, is_listener: bool) -> Iterator[Finding]:
-        yield from problems.plugin_obstacles(agent.home, Gateway.responsible_for(agent.home))
-        yield from problems.open_to_all(agent.home, agent.team.platform)
-        if homes.is_used_by_hermes(agent.home) and not is_listener:
-            yield from problems.no_model(agent.home)
+    def diagnose(self, agent: Agent) -> Health:
+        return GatewayHealth(agent)
 
     def examine_together(self, agents: list[Agent]) -> Iterator[Finding]:
         return logins.examine(agents)
 
-    def outage(self, resident: Resident) -> tuple[Outage, Finding | None]:
-        gateway = self._gateway_of(resident)
-        agent = resident.agent
-        if not gateway:
-            return "", None
-        not_served = problems.not_served(agent.home, gateway)
-        if not_served:
-            return "stopped", not_served
-        not_connected = problems.not_connected(agent.home, gateway, agent.team.platform)
-        if not_connected:
-            return "disconnected", not_connected
-        return "", None
-
-    def pause(self, agent: Agent) -> Finding | None:
-        return problems.paused(agent.home)
-
     def model_account(self, agent: Agent) -> ModelAccount:
         return ModelAccount(*homes.provider_and_key(agent.home))
-
-    def has_run(self, agent: Agent) -> bool:
-        return gateways.has_run(agent.home)
-
-    def is_serving(self, agent: Agent) -> bool:
-        gateway = Gateway.responsible_for(agent.home)
-        return bool(gateway and gateway.serves(agent.home))
-
-    def is_listener(self, resident: Resident) -> bool:
-        return resident.keeper_runs() and not self._gateway_of(resident)
-
-    def _gateway_of(self, resident: Resident) -> Gateway | None:
-        """The gateway that its keeper runs in, or would."""
-        gateway = Gateway.responsible_for(resident.agent.home)
-        if not gateway or not resident.keeper_runs():
-            return gateway
-        return gateway if gateway.pid in (None, resident.heartbeat.pid) else None
-
-    # --- Running ---
 
     def require_program(self) -> None:
         homes.program()
