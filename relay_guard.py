@@ -273,7 +273,10 @@ class Stored:
 
     def __init_subclass__(cls) -> None:
         defaults = {name: getattr(cls, name) for name in dir(cls) if name[0].islower()}
-        cls._SWAPPED = cls.NAMES_ON_DISK | {disk: name for name, disk in cls.NAMES_ON_DISK.items()}
+        names = [
+            pair for base in cls.__mro__ for pair in vars(base).get("NAMES_ON_DISK", {}).items()
+        ]
+        cls._SWAPPED = dict(names) | {on_disk: name for name, on_disk in names}
         cls._SORTS, cls._ENUMS, cls._CONTAINERS = {}, {}, {}
         for name, default in defaults.items():
             cls._SORTS[cls._SWAPPED.get(name, name)] = _sort_of(default)
@@ -1038,13 +1041,15 @@ def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
 class Origin(Stored):
     """Where a task began, and who began it. Every request and every turn of it carries that."""
 
-    home: str = ""  # the topic or channel, if it was in the group
-    home_chat: str = ""  # the private chat, if it was this bot's
+    NAMES_ON_DISK = {"origin_topic": "home", "origin_chat": "home_chat"}
+
+    origin_topic: str = ""  # the topic or channel, if it was in the group
+    origin_chat: str = ""  # the private chat, if it was this bot's
     person: str = ""
     owns_task: bool = False  # the person gave it to this agent
 
 
-class Envelope(Keyed):
+class Envelope(Keyed, Origin):
     """A message as it is on the wire. docs/formats.md explains each field."""
 
     NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
@@ -1058,8 +1063,6 @@ class Envelope(Keyed):
     task: str = ""
     parent: str = ""
     after: str = ""
-    home: str = ""
-    person: str = ""
     # What it asks for, or reports.
     reply: str = ""
     status: str = ""
@@ -1091,7 +1094,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope, Origin):
+class Message(Envelope):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -1313,13 +1316,15 @@ class Turn(Keyed, Origin):
 class TeamCommand(Stored):
     """A person's or the operator's order, as the guard understood it."""
 
+    NAMES_ON_DISK = Origin.NAMES_ON_DISK
+
     kind: Kind = Kind.COMMAND
     verb: str = ""
     id: str = ""
     task: str = ""
     channel: str = ""
     subject: str = ""  # the task that it is about
-    home_chat: str = ""  # the private chat in which it was given
+    origin_chat: str = ""  # the private chat in which it was given
     text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
@@ -1777,19 +1782,11 @@ def missing_part_remark(number: int, total: int) -> str:
 
 # --- The text on the wire: writing a message's header, and reading one ---
 
-REF_FIELDS: tuple[str, ...] = (
-    "task",
-    "parent",
-    "after",
-    "status",
-    "reply",
-    "body",
-    "moved",
-    "alive",
-    "calls",
-    "tokens",
+REF_WORDS = (
+    "task parent after status reply body moved alive calls "
+    "tokens home person cancels scope cancelled"
 )
-REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
+REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -1844,8 +1841,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.id = ref[2]
     envelope.attempt = fields.get("attempt", "1")
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
-    for name in REF_FIELDS:
-        setattr(envelope, name, fields.get(name, ""))
+    for word, name in REF_FIELDS.items():
+        setattr(envelope, name, fields.get(word, ""))
 
 
 # --- Joining a message that comes in several posts ---
@@ -1993,7 +1990,7 @@ def served_by(item: Received) -> str:
     return item.key if item.wants_result else item.serves
 
 
-def ending_of(item: Received) -> Event:
+def event_after_turn(item: Received) -> Event:
     """After its turn, a request stays open until it is answered. All else is closed."""
     return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
 
@@ -2012,8 +2009,8 @@ def task_begun_by(message: Incoming) -> str:
     return fingerprint_of(message)[:8]
 
 
-def inherit_home(heir: Origin, source: Origin) -> None:
-    for name in "home", "person", "home_chat", "owns_task":
+def inherit_origin(heir: Origin, source: Origin) -> None:
+    for name in "origin_topic", "person", "origin_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
 
@@ -2353,27 +2350,27 @@ def identify_untracked(item: Received, awaited: Sequence[Sent]) -> None:
     item.id = candidates[0].id if candidates else untracked_id(item)
 
 
-def origin_key(item: Received) -> str:
+def asking_key(item: Received) -> str:
     """The key of my own request that this message answers, or asks back about."""
     handoff_id = item.parent if item.kind == Kind.REQUEST else item.id
     return key_of(Kind.REQUEST, item.receiver, item.sender, handoff_id)
 
 
-def tie_to_origin(item: Received, origin: Sent | None) -> None:
+def tie_to_request(item: Received, request: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
-    item.session = origin.session if origin else None
+    item.session = request.session if request else None
     is_answer = item.kind != Kind.REQUEST
-    if not origin or not (is_answer or origin.task == item.task):
+    if not request or not (is_answer or request.task == item.task):
         return
-    inherit_home(item, origin)
-    is_addition = bool(item.reply and origin.outcome)
+    inherit_origin(item, request)
+    is_addition = bool(item.reply and request.outcome)
     if is_answer or is_addition or item.wants_result:
-        item.asked = origin.text[:80] or "files"
+        item.asked = request.text[:80] or "files"
     if is_answer or is_addition:
-        item.task = origin.task
-        item.serves = origin.serves
-        item.channel = origin.channel
-        if origin.relays and item.kind != Kind.OVERDUE:
+        item.task = request.task
+        item.serves = request.serves
+        item.channel = request.channel
+        if request.relays and item.kind != Kind.OVERDUE:
             item.relays = True
 
 
@@ -3299,13 +3296,13 @@ class Inbox:
         item.at = now
         item.task = item.task or counters.untracked_task
         item.order = max(counters.order + 0.001, now)
-        origin = journal.find(Sent, origin_key(item))
-        tie_to_origin(item, origin)
+        request = journal.find(Sent, asking_key(item))
+        tie_to_request(item, request)
         item.held = self._count_or_hold(item, counters)
 
         journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
-        if origin and item.kind == Kind.RESULT:
-            journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
+        if request and item.kind == Kind.RESULT:
+            journal.apply(request, Event.FAILED if item.failed else Event.FINISHED)
         counters.order = item.order
         journal.save(counters)
 
@@ -3388,7 +3385,7 @@ class Inbox:
             self.journal.apply(item, Event.RELEASED)
         return released
 
-    def mark_told(self, subject: str) -> None:
+    def record_told(self, subject: str) -> None:
         """People have heard of this hold, from me or from a teammate."""
         with self.journal.locked():
             counters = self.journal.counters()
@@ -3453,7 +3450,7 @@ class Inbox:
         """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
         for item in items:
             if item.kind != Kind.PERSON:
-                self.journal.apply(item, ending_of(item))
+                self.journal.apply(item, event_after_turn(item))
         counters = self.journal.counters()
         now = self.journal.clock()
         if abs(now - counters.tidied) > TIDY_SECONDS:
@@ -3464,7 +3461,7 @@ class Inbox:
         turn = Turn(task=last.task, serves=serves, channel=last.channel)
         if len(items) == 1:
             turn.woken_by = last.to_dict()
-        inherit_home(turn, last)
+        inherit_origin(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)
         with self.taking_notes(wait_for_files=False) as notes:
@@ -3527,8 +3524,8 @@ class People:
             task=task_begun_by(message),
             chat=message.chat,
             channel="" if message.private else message.topic,
-            home="" if message.private else message.topic,
-            home_chat=message.chat if message.private else "",
+            origin_topic="" if message.private else message.topic,
+            origin_chat=message.chat if message.private else "",
             person=message.sender,
             owns_task=True,
         )
@@ -3665,8 +3662,8 @@ class People:
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
         said = self._item_of(message)
         command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
-        command.channel = said.home
-        command.home_chat = said.home_chat
+        command.channel = said.origin_topic
+        command.origin_chat = said.origin_chat
         verdict = self.obey(command)
         self.journal.remember(fingerprint_of(message))
         return verdict
@@ -3686,7 +3683,7 @@ class People:
         elif verb == "release" and task and not self.journal.paused():
             released = self.inbox.release(task)
         elif verb == "cancel" and re.fullmatch(TASK_ID, task):
-            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.origin_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
             self.inbox.cancel_all(begun_before=int(command.id) / 1000)
         command.released = [item.id for item in released]
@@ -3927,7 +3924,7 @@ class Guard:
 
     def _hear_notice(self, item: Received) -> Verdict:
         if item.status in (Status.HELD, Status.DOWN):
-            self.inbox.mark_told(item.task)
+            self.inbox.record_told(item.task)
         elif item.status == Status.CANCELLED:
             self.journal.cancel(Cancel(key=item.task, by="person", said_to_all=True))
         return ignored("a notice for people", item)

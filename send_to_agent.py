@@ -9,7 +9,7 @@
 #
 # Command  send_to_agent.py PEER TEXT
 # Reads    agents.env beside this file (or --env), and the files that you attach or name. To keep
-#          keys out of the chat, it also looks for them in this agent's settings and environment.
+#          keys out of the chat, it also reads its environment, and its host's settings.
 # Calls    api.telegram.org or discord.com, with this agent's token, and to forward a file, the
 #          address that the chat gives for it. Nothing else.
 # Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message.
@@ -275,7 +275,10 @@ class Stored:
 
     def __init_subclass__(cls) -> None:
         defaults = {name: getattr(cls, name) for name in dir(cls) if name[0].islower()}
-        cls._SWAPPED = cls.NAMES_ON_DISK | {disk: name for name, disk in cls.NAMES_ON_DISK.items()}
+        names = [
+            pair for base in cls.__mro__ for pair in vars(base).get("NAMES_ON_DISK", {}).items()
+        ]
+        cls._SWAPPED = dict(names) | {on_disk: name for name, on_disk in names}
         cls._SORTS, cls._ENUMS, cls._CONTAINERS = {}, {}, {}
         for name, default in defaults.items():
             cls._SORTS[cls._SWAPPED.get(name, name)] = _sort_of(default)
@@ -1192,13 +1195,15 @@ def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
 class Origin(Stored):
     """Where a task began, and who began it. Every request and every turn of it carries that."""
 
-    home: str = ""  # the topic or channel, if it was in the group
-    home_chat: str = ""  # the private chat, if it was this bot's
+    NAMES_ON_DISK = {"origin_topic": "home", "origin_chat": "home_chat"}
+
+    origin_topic: str = ""  # the topic or channel, if it was in the group
+    origin_chat: str = ""  # the private chat, if it was this bot's
     person: str = ""
     owns_task: bool = False  # the person gave it to this agent
 
 
-class Envelope(Keyed):
+class Envelope(Keyed, Origin):
     """A message as it is on the wire. docs/formats.md explains each field."""
 
     NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
@@ -1212,8 +1217,6 @@ class Envelope(Keyed):
     task: str = ""
     parent: str = ""
     after: str = ""
-    home: str = ""
-    person: str = ""
     # What it asks for, or reports.
     reply: str = ""
     status: str = ""
@@ -1245,7 +1248,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope, Origin):
+class Message(Envelope):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -1327,7 +1330,7 @@ class Sent(Message, Placement, Attempts, FollowUp, SendReport):
     @property
     def needs_consent(self) -> bool:
         """It would take a private task to the group. With no keeper's turn, nobody could ask."""
-        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
+        return bool(self.origin_chat and self.turn) and not (self.plain or self.attempts)
 
     @property
     def state(self) -> State:
@@ -1413,7 +1416,7 @@ class Latest(Keyed):
     request: str = ""
 
 
-class PutOff(Keyed):
+class DeferredResult(Keyed):
     """Words that become a request's result if nothing better comes. It has the request's key."""
 
     FOLDER = "put-off"
@@ -1475,7 +1478,7 @@ class Turn(Keyed, Origin):
         return bool(self.id) and not self.ended
 
 
-class Unsaid(Turn):
+class Unreported(Turn):
     """What a turn was woken by, until the task's person has had word. Its key is the task."""
 
     FOLDER = "unsaid"
@@ -1716,19 +1719,11 @@ def list_of_requests(requests: Sequence[Sent]) -> str:
 
 # --- The text on the wire: writing a message's header, and reading one ---
 
-REF_FIELDS: tuple[str, ...] = (
-    "task",
-    "parent",
-    "after",
-    "status",
-    "reply",
-    "body",
-    "moved",
-    "alive",
-    "calls",
-    "tokens",
+REF_WORDS = (
+    "task parent after status reply body moved alive calls "
+    "tokens home person cancels scope cancelled"
 )
-REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
+REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -1751,7 +1746,7 @@ def tail_of(piece: str) -> str:
 
 
 def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> str:
-    fields = {name: getattr(message, name) for name in REF_FIELDS}
+    fields = {word: getattr(message, name) for word, name in REF_FIELDS.items()}
     fields["tail"] = tail_of(piece)
     if message.attempts > 1:
         fields["attempt"] = message.attempts
@@ -1821,8 +1816,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.id = ref[2]
     envelope.attempt = fields.get("attempt", "1")
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
-    for name in REF_FIELDS:
-        setattr(envelope, name, fields.get(name, ""))
+    for word, name in REF_FIELDS.items():
+        setattr(envelope, name, fields.get(word, ""))
 
 
 # --- Fitting any text and files into what a platform carries unchanged ---
@@ -2008,8 +2003,8 @@ def _mark_sent(message: Sent, event: Event, now: float) -> None:
 # ==================================================================================================
 
 
-def inherit_home(heir: Origin, source: Origin) -> None:
-    for name in "home", "person", "home_chat", "owns_task":
+def inherit_origin(heir: Origin, source: Origin) -> None:
+    for name in "origin_topic", "person", "origin_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
 
@@ -2117,7 +2112,7 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
     if kind == Kind.REQUEST:
-        inherit_home(message, turn)
+        inherit_origin(message, turn)
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
         message.reply = "no" if intent == Intent.NO_REPLY else ""
@@ -2222,8 +2217,8 @@ def intent_towards_person(stated: Intent, request_id: str) -> Intent:
 
 def address_to_person(message: Sent, turn: Turn, own_topic: str, people: Sequence[str]) -> None:
     """Where the task began. If this bot cannot know or reach that place, in its own topic."""
-    message.private = turn.home_chat
-    message.topic = turn.home if turn.home.isdecimal() else own_topic
+    message.private = turn.origin_chat
+    message.topic = turn.origin_topic if turn.origin_topic.isdecimal() else own_topic
     message.person = turn.person if turn.person in people else next(iter(people), "")
 
 
@@ -2462,7 +2457,7 @@ def _mask_log_entry(entry: Any) -> bool:
 
 
 # ==================================================================================================
-# teamwire/platforms/waits.py
+# teamwire/platforms/rate_limits.py
 # The waits that a platform asks of a bot, on disk so that all of the bot's processes keep them.
 # ==================================================================================================
 
@@ -2567,8 +2562,8 @@ class Poster(Platform):
             return self.post(message, text, upload)
         except PlaceGone:
             own_topic = self.team.topic(self.team.me)
-            is_at_home = message.topic == own_topic and (own_topic or not message.channel)
-            if not message.plain or message.private or is_at_home:
+            is_in_own_topic = message.topic == own_topic and (own_topic or not message.channel)
+            if not message.plain or message.private or is_in_own_topic:
                 raise
         moved = Sent.copy_of(message)
         moved.topic = own_topic
@@ -3606,9 +3601,9 @@ def _post_for_person(
 def _note_word_to_person(journal: Journal, message: Sent) -> None:
     """What the agent has told or asked since a result takes that result's place."""
     with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
-        unsaid = journal.load(Unsaid, message.task)
-        if unsaid and unsaid.at <= message.at and message.status not in LAST_LINES:
-            journal.drop(unsaid)
+        unreported = journal.load(Unreported, message.task)
+        if unreported and unreported.at <= message.at and message.status not in LAST_LINES:
+            journal.drop(unreported)
 
 
 def _wait_if_asked(poster: Poster, message: Sent, give_up_at: float) -> None:
@@ -3713,8 +3708,8 @@ def send_message(
     if draft.is_for_person:
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
-    elif turn.home_chat:
-        inherit_home(draft, turn)
+    elif turn.origin_chat:
+        inherit_origin(draft, turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -3732,7 +3727,7 @@ def send_message(
         tell(report)
         return report
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
-        sender.put_off(request, text)
+        sender.defer(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
         report = Sent.copy_of(message, left_out=left_out)
@@ -3913,10 +3908,10 @@ class Sender:
         message.envelopes = poster_for(self.team).envelopes(message)
         return message
 
-    def put_off(self, request: Received, courtesy: str) -> None:
+    def defer(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
         if self.has_keeper and may_be_answer(courtesy):
-            self.journal.save(PutOff(key=request.key, text=courtesy, at=time.time()))
+            self.journal.save(DeferredResult(key=request.key, text=courtesy, at=time.time()))
 
     @contextlib.contextmanager
     def remembering(self, command: str, message: Sent) -> Iterator[None]:

@@ -107,7 +107,7 @@ class Agent:
             if make_item := LOADS[load]:
                 for number in range(ITEMS):
                     journal.save(make_item(number))
-            self.keeper.guard.inbox.mark_told(Hold.HOURLY)
+            self.keeper.guard.inbox.record_told(Hold.HOURLY)
             self.keeper.recover()
             self.admit()
 
@@ -115,7 +115,7 @@ class Agent:
         self.keeper.run_turns()
         self.keeper.run_posts()
         self.keeper.run_board()
-        self.keeper.tidier.run_round()
+        self.keeper.post_cleaner.run_round()
 
     @contextmanager
     def timing(self, action: str) -> Iterator[None]:

@@ -95,7 +95,7 @@ def test_only_the_journal_touches_the_store():
         "handoffs/journal.py",
         "operator/renaming.py",
         "platforms/discord/poll.py",
-        "platforms/waits.py",
+        "platforms/rate_limits.py",
     ]
 
 

@@ -37,7 +37,10 @@ class Stored:
 
     def __init_subclass__(cls) -> None:
         defaults = {name: getattr(cls, name) for name in dir(cls) if name[0].islower()}
-        cls._SWAPPED = cls.NAMES_ON_DISK | {disk: name for name, disk in cls.NAMES_ON_DISK.items()}
+        names = [
+            pair for base in cls.__mro__ for pair in vars(base).get("NAMES_ON_DISK", {}).items()
+        ]
+        cls._SWAPPED = dict(names) | {on_disk: name for name, on_disk in names}
         cls._SORTS, cls._ENUMS, cls._CONTAINERS = {}, {}, {}
         for name, default in defaults.items():
             cls._SORTS[cls._SWAPPED.get(name, name)] = _sort_of(default)

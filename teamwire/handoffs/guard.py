@@ -276,7 +276,7 @@ class Guard:
 
     def _hear_notice(self, item: Received) -> Verdict:
         if item.status in (Status.HELD, Status.DOWN):
-            self.inbox.mark_told(item.task)
+            self.inbox.record_told(item.task)
         elif item.status == Status.CANCELLED:
             self.journal.cancel(Cancel(key=item.task, by="person", said_to_all=True))
         return ignored("a notice for people", item)

@@ -34,8 +34,8 @@ from teamwire.protocol.records import (
     Turn,
     key_of,
 )
-from teamwire.protocol.turns import ending_of, inherit_home, served_by
-from teamwire.protocol.waking import identify_untracked, origin_key, tie_to_origin
+from teamwire.protocol.turns import event_after_turn, inherit_origin, served_by
+from teamwire.protocol.waking import asking_key, identify_untracked, tie_to_request
 from teamwire.protocol.wording import briefing_without_keeper, notes_in_file_remark, text_of_notes
 
 LONGEST_NOTES = 20_000  # characters that a turn is given. Older notes go to a file
@@ -64,13 +64,13 @@ class Inbox:
         item.at = now
         item.task = item.task or counters.untracked_task
         item.order = max(counters.order + 0.001, now)
-        origin = journal.find(Sent, origin_key(item))
-        tie_to_origin(item, origin)
+        request = journal.find(Sent, asking_key(item))
+        tie_to_request(item, request)
         item.held = self._count_or_hold(item, counters)
 
         journal.apply(item, Event.HELD if item.held else Event.ADMITTED)
-        if origin and item.kind == Kind.RESULT:
-            journal.apply(origin, Event.FAILED if item.failed else Event.FINISHED)
+        if request and item.kind == Kind.RESULT:
+            journal.apply(request, Event.FAILED if item.failed else Event.FINISHED)
         counters.order = item.order
         journal.save(counters)
 
@@ -153,7 +153,7 @@ class Inbox:
             self.journal.apply(item, Event.RELEASED)
         return released
 
-    def mark_told(self, subject: str) -> None:
+    def record_told(self, subject: str) -> None:
         """People have heard of this hold, from me or from a teammate."""
         with self.journal.locked():
             counters = self.journal.counters()
@@ -225,7 +225,7 @@ class Inbox:
         """With no keeper, a wake is the turn. Records it for the sender, and returns its text."""
         for item in items:
             if item.kind != Kind.PERSON:
-                self.journal.apply(item, ending_of(item))
+                self.journal.apply(item, event_after_turn(item))
         counters = self.journal.counters()
         now = self.journal.clock()
         if abs(now - counters.tidied) > TIDY_SECONDS:
@@ -236,7 +236,7 @@ class Inbox:
         turn = Turn(task=last.task, serves=serves, channel=last.channel)
         if len(items) == 1:
             turn.woken_by = last.to_dict()
-        inherit_home(turn, last)
+        inherit_origin(turn, last)
         counters.turn = turn.to_dict()
         self.journal.save(counters)
         with self.taking_notes(wait_for_files=False) as notes:

@@ -14,7 +14,7 @@ from teamwire.protocol.commands import covering, may_be_cancelled, subjects_of
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
     SLACK,
-    Call,
+    ApprovalWait,
     Cancel,
     Counters,
     Heartbeat,
@@ -214,7 +214,9 @@ class Journal:
 
     def open_approvals(self) -> list[Sent]:
         """The questions that a running turn waits for. They are notes, and start no turn."""
-        asked = (self.find(Sent, call.question) for call in self.each(Call) if call.question)
+        asked = (
+            self.find(Sent, call.question) for call in self.each(ApprovalWait) if call.question
+        )
         return list(filter(None, asked))
 
     # --- Messages that have no id of ours ---

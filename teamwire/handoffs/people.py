@@ -57,8 +57,8 @@ class People:
             task=task_begun_by(message),
             chat=message.chat,
             channel="" if message.private else message.topic,
-            home="" if message.private else message.topic,
-            home_chat=message.chat if message.private else "",
+            origin_topic="" if message.private else message.topic,
+            origin_chat=message.chat if message.private else "",
             person=message.sender,
             owns_task=True,
         )
@@ -195,8 +195,8 @@ class People:
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
         said = self._item_of(message)
         command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
-        command.channel = said.home
-        command.home_chat = said.home_chat
+        command.channel = said.origin_topic
+        command.origin_chat = said.origin_chat
         verdict = self.obey(command)
         self.journal.remember(fingerprint_of(message))
         return verdict
@@ -216,7 +216,7 @@ class People:
         elif verb == "release" and task and not self.journal.paused():
             released = self.inbox.release(task)
         elif verb == "cancel" and re.fullmatch(TASK_ID, task):
-            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.home_chat))
+            self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.origin_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
             self.inbox.cancel_all(begun_before=int(command.id) / 1000)
         command.released = [item.id for item in released]

@@ -12,12 +12,12 @@ from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.handoffs.journal import Journal
 from teamwire.platforms.interface import Poster
+from teamwire.platforms.rate_limits import wait_left
 from teamwire.platforms.registry import poster_for
-from teamwire.platforms.waits import wait_left
 from teamwire.protocol.envelope import Upload, unpack_files
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.people import LAST_LINES
-from teamwire.protocol.records import Kind, Sent, Unsaid
+from teamwire.protocol.records import Kind, Sent, Unreported
 
 LONGEST_WAIT = 30  # seconds that one command may spend on the platform's "retry after"
 TRIES = 3
@@ -129,9 +129,9 @@ def _post_for_person(
 def _note_word_to_person(journal: Journal, message: Sent) -> None:
     """What the agent has told or asked since a result takes that result's place."""
     with contextlib.suppress(OSError):  # it is posted: a full disk must not read as a failure
-        unsaid = journal.load(Unsaid, message.task)
-        if unsaid and unsaid.at <= message.at and message.status not in LAST_LINES:
-            journal.drop(unsaid)
+        unreported = journal.load(Unreported, message.task)
+        if unreported and unreported.at <= message.at and message.status not in LAST_LINES:
+            journal.drop(unreported)
 
 
 def _wait_if_asked(poster: Poster, message: Sent, give_up_at: float) -> None:

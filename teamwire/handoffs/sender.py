@@ -58,10 +58,10 @@ from teamwire.protocol.records import (
     PERSON,
     Cancel,
     Consent,
+    DeferredResult,
     Heartbeat,
     Kind,
     Latest,
-    PutOff,
     Received,
     Sent,
     Turn,
@@ -69,7 +69,7 @@ from teamwire.protocol.records import (
     key_of,
 )
 from teamwire.protocol.retries import SENDERS_HEAD_START
-from teamwire.protocol.turns import TURN_VARIABLE, guess_turn, inherit_home, marked_turn
+from teamwire.protocol.turns import TURN_VARIABLE, guess_turn, inherit_origin, marked_turn
 from teamwire.protocol.wording import (
     ONLY_A_YES,
     advice_after_unconfirmed,
@@ -122,8 +122,8 @@ def send_message(
     if draft.is_for_person:
         stated = intent_towards_person(stated, request_id)
         address_to_person(draft, turn, team.topic(team.me), team.people())
-    elif turn.home_chat:
-        inherit_home(draft, turn)
+    elif turn.origin_chat:
+        inherit_origin(draft, turn)
     request = sender.request_to_answer(draft, request_id or served_id(turn, draft))
     only_courtesy = not attached.files and is_courtesy(text, team.names)
     owes_result = sender.owes_result(request, draft)
@@ -141,7 +141,7 @@ def send_message(
         tell(report)
         return report
     if request and owes_result and only_courtesy and stated == Intent.UNSAID:
-        sender.put_off(request, text)
+        sender.defer(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)
         report = Sent.copy_of(message, left_out=left_out)
@@ -322,10 +322,10 @@ class Sender:
         message.envelopes = poster_for(self.team).envelopes(message)
         return message
 
-    def put_off(self, request: Received, courtesy: str) -> None:
+    def defer(self, request: Received, courtesy: str) -> None:
         """It goes as a note, and the keeper makes it the result if nothing better comes."""
         if self.has_keeper and may_be_answer(courtesy):
-            self.journal.save(PutOff(key=request.key, text=courtesy, at=time.time()))
+            self.journal.save(DeferredResult(key=request.key, text=courtesy, at=time.time()))
 
     @contextlib.contextmanager
     def remembering(self, command: str, message: Sent) -> Iterator[None]:

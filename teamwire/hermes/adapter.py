@@ -95,8 +95,8 @@ class AdapterHost(Host):
         if asked_in and item.kind in (Kind.PERSON, Kind.REPORT):
             return self.conversation_of(self._source(asked_in))
         if item.kind == Kind.PERSON:
-            private = {"chat_id": item.home_chat, "chat_type": "dm"}
-            place = private if item.home_chat else self._place_of(item)
+            private = {"chat_id": item.origin_chat, "chat_type": "dm"}
+            place = private if item.origin_chat else self._place_of(item)
             return self.conversation_of(self._source(place | {"user_id": item.person}))
         name = item.sender  # who may have left the team since
         user_id = self.team.bot_id(name) if name in self.team.names else name

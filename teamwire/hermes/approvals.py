@@ -15,7 +15,7 @@ from teamwire.protocol.turns import served_by
 CHOICES = {"approve": "once", "deny": "deny"}  # by command
 
 
-class Wait(NamedTuple):
+class PendingApproval(NamedTuple):
     turn: Turn
     session_key: str
 
@@ -24,10 +24,10 @@ class Approvals:
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
         self._people = keeper.team.people()
-        self._waits: list[Wait] = []  # a turn's subagents may wait beside it
+        self._waits: list[PendingApproval] = []  # a turn's subagents may wait beside it
         self._lock = threading.Lock()
 
-    def begin(self, wait: Wait, reason: str) -> None:
+    def begin(self, wait: PendingApproval, reason: str) -> None:
         """The command is left to Hermes's prompt, which masks the secrets in it."""
         turn = wait.turn
         if is_own_turn(wait.turn) and not turn.person:
@@ -39,7 +39,7 @@ class Approvals:
                 text = f"I need your approval ({reason}). Answer my prompt with /approve or /deny."
                 self._keeper.call_person(wait.turn, without_tokens(self._keeper.team, text))
 
-    def end(self, wait: Wait) -> None:
+    def end(self, wait: PendingApproval) -> None:
         with self._lock:
             if wait in self._waits:
                 self._waits.remove(wait)
@@ -167,7 +167,7 @@ class Commands:
         there = [
             item
             for item in self._journal.each(Received, state=State.QUEUED)
-            if (item.channel or item.home_chat) == (source.thread_id or source.chat_id)
+            if (item.channel or item.origin_chat) == (source.thread_id or source.chat_id)
             and not (item.kind == Kind.PERSON and item.person in others)
         ]
         said = (item for item in there if item.kind == Kind.PERSON)

@@ -17,7 +17,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.team import Team, bot_of, without_tokens
 from teamwire.core.text import random_id
 from teamwire.hermes import pacer
-from teamwire.hermes.approvals import Wait, is_own_turn
+from teamwire.hermes.approvals import PendingApproval, is_own_turn
 from teamwire.hermes.events import missing_context
 from teamwire.hermes.gating import GATES, before_connecting, current_home, member_of, note_hooks
 from teamwire.hermes.marking import Caller, caller_of, current_caller, remember_caller
@@ -204,8 +204,8 @@ def adopt_turn(run: Run, event: Any, user_message: str) -> tuple[Turn, str]:
         task=task,
         sender=PERSON,
         channel=run.channel,
-        home=run.channel,
-        home_chat="" if run.channel else session["chat_id"],
+        origin_topic=run.channel,
+        origin_chat="" if run.channel else session["chat_id"],
         text=event.text if event and not event.get_command() else user_message,
     )
     if session.get("user_id") in team.people():
@@ -298,14 +298,14 @@ def approval_asked(
 ) -> None:
     caller = caller_of(turn_id)
     if caller and surface != JUDGED_BY_MODEL:
-        caller.member.approvals.begin(Wait(caller.turn, session_key), description)
+        caller.member.approvals.begin(PendingApproval(caller.turn, session_key), description)
 
 
 @turn_hook
 def approval_ended(turn_id: str = "", session_key: str = "", surface: str = "", **_: Any) -> None:
     caller = caller_of(turn_id)
     if caller and surface != JUDGED_BY_MODEL:
-        caller.member.approvals.end(Wait(caller.turn, session_key))
+        caller.member.approvals.end(PendingApproval(caller.turn, session_key))
 
 
 @turn_hook

@@ -38,7 +38,7 @@ def _call_as_this_turn(arguments: Record) -> Record:
         return result
     if reason := _reason_to_go_on(caller, outcome.message):
         return result | {"summary": f"{outcome.summary} {reason}".rstrip()}
-    return result | {"end_turn": True}  # which end_turn.py finds in the next request
+    return result | {"end_turn": True}  # which `answer_without_call` finds in the next request
 
 
 def _reason_to_go_on(caller: Caller, message: Sent) -> str:

@@ -15,7 +15,16 @@ from teamwire.protocol.envelope import Upload
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import address_to_person
 from teamwire.protocol.phrases import is_courtesy, may_be_answer
-from teamwire.protocol.records import NEVER, PERSON, Kind, PutOff, Received, Sent, Turn, key_of
+from teamwire.protocol.records import (
+    NEVER,
+    PERSON,
+    DeferredResult,
+    Kind,
+    Received,
+    Sent,
+    Turn,
+    key_of,
+)
 from teamwire.protocol.wording import unsendable_result, unsent_files_remark
 
 
@@ -36,7 +45,7 @@ class Answers(Part):
         if provisional:
             result.provisional = True
         self._record(result, upload)
-        self.forget_put_off(request.key)
+        self.forget_deferred(request.key)
 
     def pass_back(self, request: Received, answer: Received, whole: Whole, turn: Turn) -> None:
         """Another's answer as my result, failed or cancelled as that is."""
@@ -68,9 +77,9 @@ class Answers(Part):
             return
         draft.cancelled = cancelled_by
         self._record(as_result(draft, request, Turn()), upload)
-        self.forget_put_off(request.key)
+        self.forget_deferred(request.key)
 
-    def put_off(self, request: Received, text: str, turn: Turn) -> None:
+    def defer(self, request: Received, text: str, turn: Turn) -> None:
         """The asker gets these words as a note now, and as the result if nothing better comes."""
         try:
             draft, upload = self._draft(request, text)
@@ -84,18 +93,18 @@ class Answers(Part):
     def keep_back(self, request: Received, text: str) -> None:
         """The same with no note."""
         masked = without_tokens(self.team, text)
-        self.journal.save(PutOff(key=request.key, text=masked, at=self.now()))
+        self.journal.save(DeferredResult(key=request.key, text=masked, at=self.now()))
 
-    def give_put_off(self, request: Received, said_before: float = NEVER) -> bool:
+    def give_deferred(self, request: Received, said_before: float = NEVER) -> bool:
         """For a request that nothing better will come for. False if no words were put off."""
-        words = self.journal.load(PutOff, request.key)
+        words = self.journal.load(DeferredResult, request.key)
         if not words or words.at > said_before:
             return False
         self.give(request, words.text, provisional=True)
         return True
 
-    def forget_put_off(self, request_key: str) -> None:
-        self.journal.drop(PutOff(key=request_key))
+    def forget_deferred(self, request_key: str) -> None:
+        self.journal.drop(DeferredResult(key=request_key))
 
     def tell_person(
         self,

@@ -12,18 +12,18 @@ from teamwire.core.text import digest
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
 from teamwire.keeper.context import Context, Part
-from teamwire.keeper.rounds import Alarm, Rest, pause_after
+from teamwire.keeper.rounds import Alarm, Idler, pause_after
 from teamwire.platforms.registry import editor_for, poster_for
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import Need
 from teamwire.protocol.records import (
     Kind,
-    Leftover,
     OutboxPost,
     Received,
     Sent,
     State,
     Status,
+    TemporaryPost,
     key_of,
 )
 
@@ -115,7 +115,7 @@ log = logging.getLogger("teamwire")
 
 SHORTEST_STAY = 30  # seconds
 SHORTEST_PAUSE = 30  # after a deletion that failed
-WATCHED = (Leftover.FOLDER, Received.FOLDER, Sent.FOLDER)
+WATCHED = (TemporaryPost.FOLDER, Received.FOLDER, Sent.FOLDER)
 
 
 def is_only_for_keepers(journal: Journal, post: Sent) -> bool:
@@ -126,30 +126,30 @@ def is_only_for_keepers(journal: Journal, post: Sent) -> bool:
 
 
 def delete_later(team: Team, journal: Journal, post: Sent) -> None:
-    leftover = Leftover.copy_of(post)
-    leftover.key = f"{post.key}.{post.message_ids[0]}"
-    leftover.at = post.posted
-    leftover.numbering = poster_for(team).numbering()
+    temporary = TemporaryPost.copy_of(post)
+    temporary.key = f"{post.key}.{post.message_ids[0]}"
+    temporary.at = post.posted
+    temporary.numbering = poster_for(team).numbering()
     with contextlib.suppress(OSError):  # it is posted, and only tidiness is at stake
-        journal.save(leftover)
+        journal.save(temporary)
 
 
-class Tidier(Part):
+class PostCleaner(Part):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         # A peer that has not read a post by then is not reading, and will ask or be asked again.
         self._stay = max(self.schedule.repeat_seconds, SHORTEST_STAY)
-        self._rest = Rest(self.journal.root, *WATCHED)
+        self._idler = Idler(self.journal.root, *WATCHED)
         self._pause = 0.0
         self._paused_at = 0.0
 
     def run_round(self) -> None:
-        self._rest.unless_resting(self._delete_served)
+        self._idler.unless_idle(self._delete_served)
 
     def _delete_served(self, alarm: Alarm) -> None:
         if alarm.still_waits(self._paused_at + self._pause, self._pause):
             return
-        posts = self.journal.all(Leftover)
+        posts = self.journal.all(TemporaryPost)
         self._paused_at, self._pause = self.now(), pause_after(len(posts))
         try:
             for post in self._served(posts, alarm):
@@ -159,7 +159,7 @@ class Tidier(Part):
             self._pause = max(error.retry_after, SHORTEST_PAUSE)
             alarm.set(self._paused_at + self._pause)
 
-    def _served(self, posts: Sequence[Leftover], alarm: Alarm) -> list[Leftover]:
+    def _served(self, posts: Sequence[TemporaryPost], alarm: Alarm) -> list[TemporaryPost]:
         latest = {(post.receiver, post.id): post for post in posts}
         old = [post for post in posts if not alarm.still_waits(post.at + self._stay, self._stay)]
         return [
@@ -168,7 +168,7 @@ class Tidier(Part):
             if post is not latest[post.receiver, post.id] or not self._tells_of_open_work(post)
         ]
 
-    def _tells_of_open_work(self, post: Leftover) -> bool:
+    def _tells_of_open_work(self, post: TemporaryPost) -> bool:
         """The last word on it stays, for an asker that was away, and for `report`."""
         if post.status in (Status.QUERY, Status.MISSING):
             return False
@@ -176,7 +176,7 @@ class Tidier(Part):
         request = self.journal.load(Received, key)
         return bool(request and request.wants_result and not self.journal.is_answered(request))
 
-    def _delete(self, post: Leftover) -> None:
+    def _delete(self, post: TemporaryPost) -> None:
         is_within_reach = post.numbering == poster_for(self.team).numbering()
         try:
             for message_id in filter(str.isdecimal, post.message_ids if is_within_reach else ()):

@@ -21,8 +21,8 @@ from teamwire.keeper.context import Context
 from teamwire.keeper.followup import Deadlines, Replies
 from teamwire.keeper.index import Agenda
 from teamwire.keeper.privacy import Privacy
-from teamwire.keeper.results import Life
-from teamwire.keeper.rounds import Alarm, Faults, Rest
+from teamwire.keeper.results import Liveness
+from teamwire.keeper.rounds import Alarm, Faults, Idler
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.envelope import TEXT_FILE, joined_text
 from teamwire.protocol.lifecycle import Event, advance
@@ -63,14 +63,14 @@ class Courier(SpeakingPart):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.privacy = Privacy(context)
-        self.life = Life(context)
-        self.replies = Replies(context, self.life)
+        self.liveness = Liveness(context)
+        self.replies = Replies(context, self.liveness)
         self.deadlines = Deadlines(context, self._heard_until)
         # Only in memory: whatever a crash loses here, the sender's next repeat brings again.
         self.heard: deque[Received | TeamCommand] = deque()
         self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
         self._housekeeping = Housekeeping(context)
-        self._rest = Rest(self.journal.root, *WATCHED)
+        self._idler = Idler(self.journal.root, *WATCHED)
         self._sent = Agenda(self.journal, Sent)
         self._received = Agenda(self.journal, Received)
         self._has_no_room = False  # in this round
@@ -87,7 +87,7 @@ class Courier(SpeakingPart):
                 with faults.set_apart():
                     self._react(self.heard.popleft())
             with faults.set_apart():
-                self._rest.unless_resting(self._go_through_records)
+                self._idler.unless_idle(self._go_through_records)
             self._housekeeping.run_if_due()
         return self._has_fetched
 
@@ -133,7 +133,7 @@ class Courier(SpeakingPart):
         if item.kind in (Kind.RECEIPT, Kind.RESULT) and item.status != Status.QUERY:
             self.deadlines.note_reply_from(item.sender)
         match item.kind:
-            case Kind.PERSON if item.home_chat:  # now, so that the first handoff need not wait
+            case Kind.PERSON if item.origin_chat:  # now, so that the first handoff need not wait
                 with contextlib.suppress(NotDelivered):
                     self.privacy.prepare(item)
             case Kind.NOTICE:

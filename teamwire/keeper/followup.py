@@ -7,7 +7,7 @@ from teamwire.core.records import Keyed
 from teamwire.core.team import Team
 from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.context import Context
-from teamwire.keeper.results import Life
+from teamwire.keeper.results import Liveness
 from teamwire.keeper.rounds import Alarm
 from teamwire.platforms.registry import downloader_for
 from teamwire.protocol.lifecycle import Event
@@ -42,9 +42,9 @@ from teamwire.protocol.wording import overdue_result
 
 
 class Replies(SpeakingPart):
-    def __init__(self, context: Context, life: Life) -> None:
+    def __init__(self, context: Context, liveness: Liveness) -> None:
         super().__init__(context)
-        self.life = life
+        self.liveness = liveness
 
     def on_request(self, request: Received) -> None:
         journal = self.journal
@@ -93,11 +93,11 @@ class Replies(SpeakingPart):
         related = [*filter(None, [mine]), *self.journal.each(Received, serves=request.key)]
         awaited = self.journal.awaited(serves=request.key)
         status = status_of(request.key, related, awaited, self.journal.paused())
-        is_alive = mine is not None and self.life.is_in(mine)
+        is_alive = mine is not None and self.liveness.is_alive(mine)
         if mine and mine.state == State.OPEN and status == Status.WORKING:
             # What runs in the background may be a server, so words wait for it only so long.
             said_before = self.now() - self.schedule.deadline_seconds if is_alive else NEVER
-            if self.answers.give_put_off(mine, said_before):
+            if self.answers.give_deferred(mine, said_before):
                 return
         if status == Status.WORKING and request.wants_result and not is_alive:
             status = Status.OPEN

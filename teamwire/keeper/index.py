@@ -14,7 +14,7 @@ from teamwire.core.records import Keyed
 from teamwire.core.store import Store
 from teamwire.handoffs.journal import AnyRecord, Journal, place_in_line
 from teamwire.keeper.rounds import LONG_AGO_NS, SECOND_IN_NS, Alarm, change_stamp
-from teamwire.protocol.records import NEVER, Leftover, Message, OutboxPost, Received, Sent
+from teamwire.protocol.records import NEVER, Message, OutboxPost, Received, Sent, TemporaryPost
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 Entry = tuple[float, float, str, AnyMessage]  # it sorts oldest first, and its key is unique
@@ -141,7 +141,7 @@ class Folder(Generic[AnyMessage]):
 class IndexedJournal(Journal):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        kinds = Sent, Received, OutboxPost, Leftover
+        kinds = Sent, Received, OutboxPost, TemporaryPost
         self.folders: dict[type, Folder[Any]] = {kind: Folder(self, kind) for kind in kinds}
 
     def each(self, kind: type[AnyRecord], /, **wanted: object) -> Iterator[AnyRecord]:

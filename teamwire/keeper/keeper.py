@@ -18,14 +18,14 @@ from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.display import Display
-from teamwire.keeper.cleanup import Tidier
+from teamwire.keeper.cleanup import PostCleaner
 from teamwire.keeper.context import Context
 from teamwire.keeper.courier import Courier
 from teamwire.keeper.host import Conversation, Host
 from teamwire.keeper.index import IndexedJournal
-from teamwire.keeper.rounds import Alarm, Faults, Persistent, Rest
+from teamwire.keeper.rounds import Alarm, Faults, Idler, RetriedJob
 from teamwire.keeper.turns import Start, TurnQueue
-from teamwire.keeper.waiting import Calls, Waits
+from teamwire.keeper.waiting import ApprovalWaits, WaitingTasks
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
@@ -63,12 +63,12 @@ class Keeper:
         context = Context(self.guard, self.journal, host, schedule)
         self.board = Board(context)
         self.courier = Courier(context)
-        self.calls = Calls(context)
-        self.tidier = Tidier(context)
+        self.approval_waits = ApprovalWaits(context)
+        self.post_cleaner = PostCleaner(context)
         self.display = Display(context, self.board)
-        self.turns = TurnQueue(context, self.courier.life, self.display.cancels)
-        self.waits = Waits(context, self.board)
-        self._rest = Rest(self.journal.root, *WATCHED_FOR_TURNS)
+        self.turns = TurnQueue(context, self.courier.liveness, self.display.cancels)
+        self.waiting_tasks = WaitingTasks(context, self.board)
+        self._idler = Idler(self.journal.root, *WATCHED_FOR_TURNS)
         self._made_at = time.time()  # when the settings were read
         self._turns_due = threading.Event()
         self._posts_due = threading.Event()
@@ -99,10 +99,10 @@ class Keeper:
             self._only_keeper.release()
             raise
         # A thread each, so that no post delays a turn, and no card or deletion a handoff.
-        turns = Persistent(self.run_turns, self.journal.root, "turns")
-        posts = Persistent(self.run_posts, self.journal.root, "posts")
-        board = Persistent(self.run_board, self.journal.root, "board")
-        tidying = Persistent(self.tidier.run_round, self.journal.root, "tidying")
+        turns = RetriedJob(self.run_turns, self.journal.root, "turns")
+        posts = RetriedJob(self.run_posts, self.journal.root, "posts")
+        board = RetriedJob(self.run_board, self.journal.root, "board")
+        tidying = RetriedJob(self.post_cleaner.run_round, self.journal.root, "tidying")
         jobs = [(turns, self._turns_due), (posts, self._posts_due), (board, self._board_due)]
         for job in *jobs, (tidying, threading.Event()):
             thread = threading.Thread(target=self._loop, args=job, name="teamwire", daemon=True)
@@ -128,7 +128,7 @@ class Keeper:
         while self._unsettled:
             self._unsettled[0]()
             self._unsettled.popleft()
-        self._rest.unless_resting(self._start_next_turn)
+        self._idler.unless_idle(self._start_next_turn)
 
     def run_posts(self) -> None:
         """One round of all that needs the network."""
@@ -140,10 +140,10 @@ class Keeper:
 
     def run_board(self) -> None:
         """One round of following the tasks, and showing them to people."""
-        self.waits.catch_up()
+        self.waiting_tasks.catch_up()
         self.display.show_changes()
 
-    def _loop(self, job: Persistent, due: threading.Event) -> None:
+    def _loop(self, job: RetriedJob, due: threading.Event) -> None:
         while not self._stopping.is_set():
             due.clear()
             job.run()
@@ -175,7 +175,7 @@ class Keeper:
     def _start_next_turn(self, alarm: Alarm) -> None:
         with Faults() as faults:
             with faults.set_apart(), self.journal.locked():
-                self.calls.end_abandoned()
+                self.approval_waits.end_abandoned()
             if start := self.turns.begin_next(faults, alarm):
                 self._hand_to_host(start)
 
@@ -205,7 +205,7 @@ class Keeper:
         if message and is_trusted and not message.edited and (message.in_group or about):
             # The board follows what is said to others too.
             self.display.overhear(Heard(message, verdict, time.time()))
-            self.waits.overhear(message)
+            self.waiting_tasks.overhear(message)
         if about:
             self.courier.heard.append(about)
             self._nudge()
@@ -254,7 +254,7 @@ class Keeper:
             at=time.time(),
         )
         if private_chat:
-            turn.home_chat = private_chat
+            turn.origin_chat = private_chat
         if lasts:
             turn.expires = time.time() + lasts
         self.journal.save(turn)
@@ -311,8 +311,8 @@ class Keeper:
         If the host is killed first, the next keeper posts it.
         """
         place = Turn.copy_of(turn)
-        place.home = place.channel or ""
-        place.home_chat = "" if place.channel else (place.session or {}).get("chat_id", "")
+        place.origin_topic = place.channel or ""
+        place.origin_chat = "" if place.channel else (place.session or {}).get("chat_id", "")
         note_id = digest("answer", place.id, place.at)
         key = key_of(Kind.NOTE, self.team.me, PERSON, note_id)
         self.courier.left_to_host.add(key)
@@ -355,21 +355,21 @@ class Keeper:
     def call_person(self, turn: Turn, text: str) -> None:
         """This turn waits for an approval. Its person is called, with these words and a link."""
         with self.journal.locked():
-            self.calls.begin(turn, text)
+            self.approval_waits.begin(turn, text)
         self._nudge()
 
     def person_came(self, turn: Turn) -> None:
         """That wait is over, however it ended. The end of the turn says the same."""
         with self.journal.locked():
-            self.calls.end(turn)
+            self.approval_waits.end(turn)
         self._nudge()
 
     def ask_approval(self, turn: Turn, question_id: str, text: str) -> None:
         """`call_person` as a question. The host keeps the reply from `receive`."""
         with self.journal.locked():
-            self.calls.ask(turn, question_id, text)
+            self.approval_waits.ask(turn, question_id, text)
         self._nudge()
 
     def approval_answered(self, turn: Turn) -> None:
-        self.calls.note_answer(turn)
+        self.approval_waits.note_answer(turn)
         self._nudge()

@@ -62,7 +62,7 @@ class Notices(Part):
         """Say that work is held, unless people have heard so since the last resume."""
         if not self._was_told(subject):
             self.announce(f"{text} Send /team resume to go on.")
-            self.inbox.mark_told(subject)
+            self.inbox.record_told(subject)
 
     def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
         first_held: dict[str, Received] = {}  # by subject
@@ -109,7 +109,7 @@ class Notices(Part):
         notice.status = status
         notice.channel = channel
         self.journal.save(notice)
-        self.inbox.mark_told(subject)
+        self.inbox.record_told(subject)
 
     def answer_command(self, command: TeamCommand) -> None:
         """One agent answers for all. What concerns tasks is left to the board."""

@@ -9,7 +9,7 @@ from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import answer_in, answer_to
 from teamwire.protocol.phrases import asking_turn_id, asks_consent, is_always, is_no, is_yes
 from teamwire.protocol.records import PERSON, Consent, Kind, Message, Received, Sent, Turn, key_of
-from teamwire.protocol.turns import fingerprint_of, inherit_home
+from teamwire.protocol.turns import fingerprint_of, inherit_origin
 
 QUESTION = (
     "To do this I need my teammates, and I reach them in the group, which others can read. "
@@ -34,7 +34,7 @@ class Privacy(SpeakingPart):
         """Consent for its task, if that needs no question. Raises NotDelivered."""
         if self.journal.load(Consent, message.task):
             return
-        if standing := self.journal.load(Consent, standing_key(message.home_chat)):
+        if standing := self.journal.load(Consent, standing_key(message.origin_chat)):
             self.journal.save(standing)  # so that it does not age away
         if standing or self._is_alone():
             self.journal.save(Consent(key=message.task, is_given=True))
@@ -51,7 +51,7 @@ class Privacy(SpeakingPart):
         if not (consent or has_asked):
             turn = Turn(id=asking_turn_id(message.task), task=message.task, channel="")
             turn.session = message.session
-            inherit_home(turn, message)
+            inherit_origin(turn, message)
             self.answers.ask_person(turn, QUESTION)
         return bool(consent)
 

@@ -26,14 +26,20 @@ from teamwire.protocol.phrases import (
     unsent_handoff_notice,
     without_silence,
 )
-from teamwire.protocol.records import Kind, Received, Sent, State, Turn, Unsaid
-from teamwire.protocol.turns import has_more_to_hear, inherit_home, is_ready, sequel_of, turn_id_for
+from teamwire.protocol.records import Kind, Received, Sent, State, Turn, Unreported
+from teamwire.protocol.turns import (
+    has_more_to_hear,
+    inherit_origin,
+    is_ready,
+    sequel_of,
+    turn_id_for,
+)
 from teamwire.protocol.wording import without_advice
 
 # Whether anything is at work for a request that I owe. Its asker's deadline counts from that.
 
 
-class Life(Part):
+class Liveness(Part):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._moved_at = time.time()
@@ -41,7 +47,7 @@ class Life(Part):
     def note_end_of_turn(self) -> None:
         self._moved_at = self.now()
 
-    def is_in(self, request: Received) -> bool:
+    def is_alive(self, request: Received) -> bool:
         turns = self.journal.all(Turn)
         if request.state == State.QUEUED:
             return bool(turns) or self._queue_moves(request)
@@ -136,9 +142,9 @@ class Slips(SpeakingPart):
 class FinalAnswers(SpeakingPart):
     """Whoever calls it holds the journal's lock, except to `note_work`."""
 
-    def __init__(self, context: Context, life: Life) -> None:
+    def __init__(self, context: Context, liveness: Liveness) -> None:
         super().__init__(context)
-        self.life = life
+        self.liveness = liveness
         self.slips = Slips(context)
         self._worked_at: dict[str, float] = {}  # by turn
 
@@ -164,7 +170,7 @@ class FinalAnswers(SpeakingPart):
             self._return(request, turn, answer, attach)
             return True
         if turn.serves:  # it is answered, or the work goes on in another turn
-            self.answers.forget_put_off(turn.serves)
+            self.answers.forget_deferred(turn.serves)
         said = without_silence(answer)
         if said and (request := self._added_to(turn, said)):
             self.answers.add(request, said, turn, attach)
@@ -178,11 +184,11 @@ class FinalAnswers(SpeakingPart):
         is_plain = said == answer and not (is_courtesy(said, self.team.names) or is_promise(said))
         if attach:
             self.answers.give(request, said, attach=attach)
-        elif not is_plain and self.life.is_in_background(request):
+        elif not is_plain and self.liveness.is_in_background(request):
             if said:
-                self.answers.put_off(request, said, turn)
+                self.answers.defer(request, said, turn)
         elif not said:
-            self.answers.give_put_off(request)
+            self.answers.give_deferred(request)
         elif not self.slips.hold_back(turn, request, said):
             self.answers.give(request, said, provisional=not is_plain)
 
@@ -210,7 +216,7 @@ class FinalAnswers(SpeakingPart):
 # --- Every task ends where it began: a last result that its owner kept silent on is passed on ---
 
 
-class Endings(SpeakingPart):
+class FinalReports(SpeakingPart):
     """Whoever calls it holds the journal's lock."""
 
     def note_start(self, item: Received) -> None:
@@ -233,28 +239,32 @@ class Endings(SpeakingPart):
     def note_answer(self, turn: Turn, answer: str) -> None:
         """For a final answer that the host has posted."""
         if turn.owns_task and without_silence(answer):
-            self.journal.drop(Unsaid(key=turn.task))
+            self.journal.drop(Unreported(key=turn.task))
 
     def send_due(self, faults: Faults) -> None:
-        for unsaid in self.journal.all(Unsaid):
-            with faults.set_apart(unsaid.key):
-                is_cancelled = any(map(self.journal.is_cancelled, (unsaid.key, unsaid.item)))
-                if is_cancelled or self._was_handed_on(unsaid):
-                    self.journal.drop(unsaid)
-                elif not self._has_more_to_come(unsaid.key):
-                    self._say(unsaid)
-                    self.journal.drop(unsaid)
+        for unreported in self.journal.all(Unreported):
+            with faults.set_apart(unreported.key):
+                is_cancelled = any(
+                    map(self.journal.is_cancelled, (unreported.key, unreported.item))
+                )
+                if is_cancelled or self._was_handed_on(unreported):
+                    self.journal.drop(unreported)
+                elif not self._has_more_to_come(unreported.key):
+                    self._say(unreported)
+                    self.journal.drop(unreported)
 
-    def _was_handed_on(self, unsaid: Unsaid) -> bool:
+    def _was_handed_on(self, unreported: Unreported) -> bool:
         """Then it was only a step, even if the next one is cancelled."""
-        asked = self.journal.each(Sent, task=unsaid.task, wants_result=True)
-        return any(not sent.serves and sent.at > unsaid.at for sent in asked)
+        asked = self.journal.each(Sent, task=unreported.task, wants_result=True)
+        return any(not sent.serves and sent.at > unreported.at for sent in asked)
 
     def _owe(self, item: Received, text: str, folder: str = "") -> None:
-        unsaid = Unsaid(key=item.task, item=item.key, text=text, folder=folder, at=self.now())
-        unsaid.task = item.task
-        inherit_home(unsaid, item)
-        self.journal.save(unsaid)
+        unreported = Unreported(
+            key=item.task, item=item.key, text=text, folder=folder, at=self.now()
+        )
+        unreported.task = item.task
+        inherit_origin(unreported, item)
+        self.journal.save(unreported)
 
     def _has_more_to_come(self, task: str) -> bool:
         """What is overdue, or has had its turn, may never move again."""
@@ -263,16 +273,16 @@ class Endings(SpeakingPart):
             for work in self.journal.open_work(task=task)
         )
 
-    def _say(self, unsaid: Unsaid) -> None:
+    def _say(self, unreported: Unreported) -> None:
         """With its files, else with their folder as a zip, else with where they are."""
-        note_id = digest("ending", unsaid.item)
-        files = sorted(map(str, Path(unsaid.folder).glob("**/*"))) if unsaid.folder else []
-        for attach in list(filter(os.path.isfile, files)), [unsaid.folder]:
+        note_id = digest("ending", unreported.item)
+        files = sorted(map(str, Path(unreported.folder).glob("**/*"))) if unreported.folder else []
+        for attach in list(filter(os.path.isfile, files)), [unreported.folder]:
             with contextlib.suppress(TeamError):
-                self.answers.tell_person(unsaid, note_id, unsaid.text, attach)
+                self.answers.tell_person(unreported, note_id, unreported.text, attach)
                 return
-        text = f"{unsaid.text}\n\nIts files could not be sent. They are in {unsaid.folder}"
-        self.answers.tell_person(unsaid, note_id, text)
+        text = f"{unreported.text}\n\nIts files could not be sent. They are in {unreported.folder}"
+        self.answers.tell_person(unreported, note_id, text)
 
 
 def _is_result_for_owner(item: Received) -> bool:

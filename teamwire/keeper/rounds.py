@@ -58,7 +58,7 @@ def change_stamp(path: str) -> int:
         return 0
 
 
-class Rest:
+class Idler:
     """Runs a round only if what it reads has changed, or a time that it waits for has come."""
 
     def __init__(self, state_folder: Path, *watched: str) -> None:
@@ -68,11 +68,11 @@ class Rest:
         self._began = 0.0
         self._ends = 0.0
 
-    def cut_short(self) -> None:
+    def wake(self) -> None:
         """The next round runs, for news that no file shows."""
         self._ends = 0
 
-    def unless_resting(self, run_round: Callable[[Alarm], None]) -> None:
+    def unless_idle(self, run_round: Callable[[Alarm], None]) -> None:
         stamps = [change_stamp(path) for path in self._watched]
         if stamps != self._stamps:
             real = [stamp for stamp in stamps if stamp > LONG_AGO_NS]
@@ -123,7 +123,7 @@ class Faults:
             self._first = self._first or error
 
 
-class Persistent:
+class RetriedJob:
     """A job that is run again whatever goes wrong, since its work is on disk."""
 
     def __init__(self, job: Callable[[], None], state_folder: Path, name: str) -> None:

@@ -13,7 +13,7 @@ from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.cancels import Cancels
 from teamwire.keeper.context import Context
 from teamwire.keeper.host import Conversation
-from teamwire.keeper.results import Endings, FinalAnswers, Life, is_reminded, relay
+from teamwire.keeper.results import FinalAnswers, FinalReports, Liveness, is_reminded, relay
 from teamwire.keeper.rounds import Alarm, Faults, pause_after
 from teamwire.protocol.commands import covering
 from teamwire.protocol.lifecycle import Event
@@ -21,8 +21,8 @@ from teamwire.protocol.records import Kind, Preface, Received, Sent, State, Turn
 from teamwire.protocol.turns import (
     MOST_STARTS,
     earlier_key,
-    ending_of,
-    inherit_home,
+    event_after_turn,
+    inherit_origin,
     is_ready,
     keeps_its_place,
     may_start,
@@ -59,11 +59,11 @@ class Start(NamedTuple):
 
 
 class TurnQueue(SpeakingPart):
-    def __init__(self, context: Context, life: Life, cancel_desk: CancelDesk) -> None:
+    def __init__(self, context: Context, liveness: Liveness, cancel_desk: CancelDesk) -> None:
         super().__init__(context)
-        self.life = life
-        self.endings = Endings(context)
-        self.finals = FinalAnswers(context, life)
+        self.liveness = liveness
+        self.final_reports = FinalReports(context)
+        self.finals = FinalAnswers(context, liveness)
         self._cancel_desk = cancel_desk
         self.cancels = Cancels(context, self.warn)
         self._sent_looks = -1  # when answered requests were last closed
@@ -101,7 +101,7 @@ class TurnQueue(SpeakingPart):
             self._close_answered(alarm)
             for item in self.journal.each(Received, relays=True, state=State.QUEUED):
                 self._relay(item, paused, faults)
-            self.endings.send_due(faults)
+            self.final_reports.send_due(faults)
             working = self.journal.all(Received, state=State.WORKING)
             blocked = {item.conversation for item in working}  # each takes its messages in order
             cancelled = self.journal.cancelled()
@@ -190,7 +190,7 @@ class TurnQueue(SpeakingPart):
         request = self.finals.request_due(Turn(item=item.key, serves=served_by(item)))
         if request:
             self.answers.fail(request, for_asker)
-        elif not self.endings.note_given_up(item, for_people):
+        elif not self.final_reports.note_given_up(item, for_people):
             self.notices.announce(f"{for_people} It was for {name_of(item)}.")
         self._finish(item, was_read=False)
 
@@ -210,9 +210,9 @@ class TurnQueue(SpeakingPart):
             session=conversation.session,
             at=self.now(),
         )
-        inherit_home(turn, item)
+        inherit_origin(turn, item)
         stamp(self.journal)
-        self.endings.note_start(item)
+        self.final_reports.note_start(item)
         self.journal.save(turn)
         begun = Received.copy_of(item)
         begun.starts += 1
@@ -228,8 +228,8 @@ class TurnQueue(SpeakingPart):
         if restored and item.at < restored + REPEATS_AFTER_RESTORE * self.schedule.repeat_seconds:
             warnings += restored_warning()
         if item.kind == Kind.PERSON:
-            is_for_here = ("", item.home_chat)
-            awaited = [sent for sent in self.journal.awaited() if sent.home_chat in is_for_here]
+            is_for_here = ("", item.origin_chat)
+            awaited = [sent for sent in self.journal.awaited() if sent.origin_chat in is_for_here]
             warnings += open_requests_reminder(awaited)
         elif item.kind == Kind.REPORT:
             warnings += self.reminder(item.serves, item.key)
@@ -282,9 +282,9 @@ class TurnQueue(SpeakingPart):
                 self._fail(request, turn, answer)
             elif failed or interrupted:  # the work goes on in another turn
                 if turn.serves and not is_reminded(turn):
-                    self.answers.forget_put_off(turn.serves)
+                    self.answers.forget_deferred(turn.serves)
             elif not self.finals.deliver(turn, answer, attach):
-                self.endings.note_answer(turn, answer)
+                self.final_reports.note_answer(turn, answer)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
                 if interrupted or nobody_knows or self.journal.cancel_of(turn):
@@ -295,7 +295,7 @@ class TurnQueue(SpeakingPart):
                     self._finish(item, was_read=not failed)
             self.journal.close_turn(turn)
             self.finals.forget(turn)
-            self.life.note_end_of_turn()
+            self.liveness.note_end_of_turn()
 
     def _finish(self, item: Received, was_read: bool) -> None:
         if item.notes and not was_read:
@@ -305,11 +305,11 @@ class TurnQueue(SpeakingPart):
 
     def _end_turns_of(self, item: Received) -> None:
         is_answered = item.wants_result and self.journal.is_answered(item)
-        self.journal.apply(item, Event.FINISHED if is_answered else ending_of(item))
+        self.journal.apply(item, Event.FINISHED if is_answered else event_after_turn(item))
 
     def _fail(self, request: Received, turn: Turn, cause: str) -> None:
         """What was kept back for a reminder is better than word of a failure."""
-        if not (is_reminded(turn) and self.answers.give_put_off(request)):
+        if not (is_reminded(turn) and self.answers.give_deferred(request)):
             self.answers.fail(request, failed_turn_result(self.me, cause))
             self.warn(turn.conversation, reported_failed_warning(request))  # it may remember it
 

@@ -6,23 +6,23 @@ from teamwire.core.text import clip, random_id
 from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.board import Board
 from teamwire.keeper.context import Context, Part
-from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.platforms.registry import poster_for
 from teamwire.protocol.addressing import Incoming
-from teamwire.protocol.people import Need, answer_in, last_line_of, runs_at_home, words_of
-from teamwire.protocol.records import PERSON, Call, Kind, Sent, Turn, key_of
+from teamwire.protocol.people import Need, answer_in, last_line_of, runs_at_origin, words_of
+from teamwire.protocol.records import PERSON, ApprovalWait, Kind, Sent, Turn, key_of
 
 # --- Calls the person to a turn that waits for their approval, and says when the wait is over ---
 
 LONGEST_CALL = 600  # the rest is where the link leads
 
 
-class Calls(SpeakingPart):
+class ApprovalWaits(SpeakingPart):
     def begin(self, turn: Turn, text: str) -> None:
-        call = self._record(turn, text)
-        if not runs_at_home(turn):
+        wait = self._record(turn, text)
+        if not runs_at_origin(turn):
             link = poster_for(self.team).link_to(turn.channel) if turn.channel else ""
-            words = f"{call.about}\n{link}".strip()
+            words = f"{wait.about}\n{link}".strip()
             self.answers.tell_person(turn, random_id(10), words, need=Need.APPROVAL)
         else:  # the host's own prompt calls them
             self._tell_owner(turn, Need.APPROVAL)
@@ -34,26 +34,26 @@ class Calls(SpeakingPart):
 
     def note_answer(self, turn: Turn) -> None:
         """Teammates have seen the reply too, so they need no word of it."""
-        self.journal.drop(Call(key=turn.id))
+        self.journal.drop(ApprovalWait(key=turn.id))
 
     def end(self, turn: Turn) -> None:
-        if call := self.journal.load(Call, turn.id):
-            self._tell_owner(call, Need.NO_MORE)
-            self.journal.drop(call)
+        if wait := self.journal.load(ApprovalWait, turn.id):
+            self._tell_owner(wait, Need.NO_MORE)
+            self.journal.drop(wait)
 
     def end_abandoned(self) -> None:
         """A turn that is over, or was killed, waits for nobody."""
-        for call in self.journal.all(Call):
-            if not any(turn.id == call.id for turn in self.journal.all(Turn)):
-                self.end(call)
+        for wait in self.journal.all(ApprovalWait):
+            if not any(turn.id == wait.id for turn in self.journal.all(Turn)):
+                self.end(wait)
 
-    def _record(self, turn: Turn, text: str, question: str = "") -> Call:
-        call = Call.copy_of(turn)
-        call.key = turn.id
-        call.question = question
-        call.about = clip(self.answers.sendable(text), LONGEST_CALL)
-        self.journal.save(call)
-        return call
+    def _record(self, turn: Turn, text: str, question: str = "") -> ApprovalWait:
+        wait = ApprovalWait.copy_of(turn)
+        wait.key = turn.id
+        wait.question = question
+        wait.about = clip(self.answers.sendable(text), LONGEST_CALL)
+        self.journal.save(wait)
+        return wait
 
     def _tell_owner(self, turn: Turn, need: Need) -> None:
         """The agent that keeps the task's card reads this line, wherever it runs."""
@@ -66,12 +66,12 @@ class Calls(SpeakingPart):
 MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
 
 
-class Waits(Part):
+class WaitingTasks(Part):
     def __init__(self, context: Context, board: Board) -> None:
         super().__init__(context)
         self.board = board
         self._unread: deque[Incoming] = deque(maxlen=MOST_UNREAD)
-        self._rest = Rest(self.journal.root, Sent.FOLDER, Call.FOLDER)
+        self._idler = Idler(self.journal.root, Sent.FOLDER, ApprovalWait.FOLDER)
         self._mine: dict[str, str] | None = None  # as the board has them, by task
 
     def overhear(self, message: Incoming) -> None:
@@ -81,7 +81,7 @@ class Waits(Part):
     def catch_up(self) -> None:
         while self._unread:
             self._take_in(self._unread.popleft())
-        self._rest.unless_resting(self._follow_mine)
+        self._idler.unless_idle(self._follow_mine)
 
     def _take_in(self, message: Incoming) -> None:
         teammate = self.roster.by_id.get(message.sender)
@@ -104,7 +104,7 @@ class Waits(Part):
                 each.id: each.waiting[self.me] for each in tasks if self.me in each.waiting
             }
         waits = {question.task: question.text for question in self.journal.open_questions()}
-        waits |= {call.task: call.about for call in self.journal.all(Call)}
+        waits |= {wait.task: wait.about for wait in self.journal.all(ApprovalWait)}
         for task in self._mine.keys() - waits.keys():
             self.board.note_waiting_over(task, self.me)
         for task, what in waits.items() - self._mine.items():

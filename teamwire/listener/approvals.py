@@ -132,6 +132,8 @@ class Approvals:
 
     def _say_too_late(self, reply: Incoming, task: str) -> None:
         place = Turn(task=task, person=reply.sender)
-        place.home, place.home_chat = ("", reply.chat) if reply.private else (reply.topic, "")
+        place.origin_topic, place.origin_chat = (
+            ("", reply.chat) if reply.private else (reply.topic, "")
+        )
         with self.keeper.journal.locked():
             self.keeper.courier.answers.tell_person(place, digest(reply.chat, reply.id), TOO_LATE)

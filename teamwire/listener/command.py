@@ -76,7 +76,7 @@ class Command(Program):
                 status = self._wait(child, prompt, output)
             finally:
                 self._running = None
-                self._see_to_leftovers(child, prompt.turn, status)
+                self._handle_jobs(child, prompt.turn, status)
             if _size_of(output) > self._most_bytes:
                 words = f"{self.name} printed over {self._most_bytes >> 20} MiB, too much to send."
                 return Outcome(words, failed=True)
@@ -103,7 +103,7 @@ class Command(Program):
                 child.errors.truncate(0)
         return None
 
-    def _see_to_leftovers(self, child: Child, turn: Turn, status: int | None) -> None:
+    def _handle_jobs(self, child: Child, turn: Turn, status: int | None) -> None:
         """Only a command that ended by itself may leave jobs behind."""
         was_killed = status is None or status < 0
         if was_killed:

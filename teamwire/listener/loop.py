@@ -248,7 +248,9 @@ class Listener(Host):
     def _say(self, turn: Turn, words: str, has_failed: bool, quiet: bool) -> None:
         """Where the turn ran. Once, however often it runs, though a failed one may yet succeed."""
         session = turn.session or {}
-        place = Turn(task=turn.task, home=session["topic"], home_chat=session.get("private", ""))
+        place = Turn(
+            task=turn.task, origin_topic=session["topic"], origin_chat=session.get("private", "")
+        )
         tell = partial(self.keeper.courier.answers.tell_person, place, digest(turn.id, has_failed))
         with self.keeper.journal.locked():
             try:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar, Literal
 
 from teamwire.operator.findings import Finding, warning
-from teamwire.operator.residents import find_resident
+from teamwire.operator.local_agents import find_local
 from teamwire.operator.teamfile import Agent
 
 Standing = Literal["full", "fallback", "frozen", "stopped", "disconnected", "down"]
@@ -20,20 +20,20 @@ class Health(ABC):
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.resident = find_resident(agent)
-        self.keeper_runs = bool(self.resident and self.resident.keeper_runs())
+        self.local = find_local(agent)
+        self.keeper_runs = bool(self.local and self.local.keeper_runs())
 
     @cached_property
     def standing(self) -> Standing:
-        if not self.resident:
+        if not self.local:
             return "down"
-        if self.keeper_runs and not self.resident.journal.live_keeper():
+        if self.keeper_runs and not self.local.journal.live_keeper():
             return "frozen"
         if self.outage:  # a keeper may outlive its bot's connection
             return self.outage[0]
         if not self.keeper_runs:
             return "down"
-        return "full" if self.resident.heartbeat.gate == "full" else "fallback"
+        return "full" if self.local.heartbeat.gate == "full" else "fallback"
 
     @property
     def is_gated(self) -> bool:
@@ -42,7 +42,7 @@ class Health(ABC):
     @property
     def has_run(self) -> bool:
         """A home proves nothing, since `apply` makes every home unless it is given names."""
-        return bool(self.resident and self.resident.has_had_keeper)
+        return bool(self.local and self.local.has_had_keeper)
 
     @cached_property
     def outage(self) -> Outage | None:

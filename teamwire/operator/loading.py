@@ -25,7 +25,7 @@ def checked(team: TeamFile) -> PlatformSetup:
     return platform
 
 
-# --- The operator's role on each platform. It is apart from registry.py, which agents load ---
+# --- The operator's role on each platform ---
 
 SETUPS: dict[str, type[PlatformSetup]] = {
     "telegram": TelegramSetup,

@@ -9,7 +9,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.settings import Settings, read_env
 from teamwire.core.store import Store
 from teamwire.core.team import AGENT_NAME_PATTERN
-from teamwire.operator.residents import find_resident
+from teamwire.operator.local_agents import find_local
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.operator.words import listed
 
@@ -100,8 +100,8 @@ def names_to_change(agent: Agent) -> dict[str, str]:
 
 
 def refuse_while_running(team: TeamFile) -> None:
-    residents = [find_resident(agent) for agent in team.members if names_to_change(agent)]
-    running = [one.agent.name for one in residents if one and one.keeper_runs()]
+    local_agents = [find_local(agent) for agent in team.members if names_to_change(agent)]
+    running = [one.agent.name for one in local_agents if one and one.keeper_runs()]
     if running:
         raise ConfigError(
             f"Nothing was changed: a rename rewrites the state of {listed(running)}, which must "

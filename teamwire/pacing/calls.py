@@ -72,26 +72,26 @@ class Call:
         self._stopped = stopped
         self._queue: Queue | None = None
         self._granted = 0.0
-        self._probed: list[str] = []  # the causes of the holds that this call tests
+        self._tested: list[str] = []  # the causes of the holds that this call tests
 
     def wait(self, max_wait: float = LONG_COOLDOWN) -> None:
         """Raises OnHold if the turn is too far away, and InterruptedError if told to stop."""
         with _unpaced_if_broken():
             self._queue = self.account.queue() if self.account else None
             if self._queue:
-                self._wait_or_probe(self._queue, max_wait)
+                self._wait_or_test(self._queue, max_wait)
             self._granted = time.monotonic()
 
-    def _wait_or_probe(self, queue: Queue, max_wait: float) -> None:
-        if not self._probed:
+    def _wait_or_test(self, queue: Queue, max_wait: float) -> None:
+        if not self._tested:
             try:
                 queue.wait(max_wait, self._sleep, self._scope)
                 return
             except WaitTooLong:
-                self._probed = queue.update(lambda line: begin_probe(line, self._scope))
-                if not self._probed:
+                self._tested = queue.update(lambda line: begin_test(line, self._scope))
+                if not self._tested:
                     raise
-        queue.wait(max_wait, self._sleep, PROBE_SCOPE)
+        queue.wait(max_wait, self._sleep, TEST_SCOPE)
 
     def start(self) -> None:
         """The request is leaving. Count the gap from here, however long it took to get ready."""
@@ -107,9 +107,9 @@ class Call:
         if not self._queue:
             return
         del _refusals_in_a_row[self._queue.name, self._scope]
-        if self._probed:
+        if self._tested:
             with _unpaced_if_broken():
-                self._queue.update(lambda line: lift(line, self._probed))
+                self._queue.update(lambda line: lift(line, self._tested))
 
     def refused(self, hint: Hint) -> float:
         """Hold the model or the account, and return the seconds held."""
@@ -137,7 +137,7 @@ class Call:
         """Returns what was left of the hold before."""
         cause = self._payer if hint.account_wide else self._scope
         before = line.held_until(cause) - line.now
-        lift(line, self._probed)  # the provider's latest word replaces what was tested
+        lift(line, self._tested)  # the provider's latest word replaces what was tested
         line.hold(seconds, cause)
         return before
 
@@ -203,10 +203,10 @@ def _warn_once(text: str) -> None:
 
 # --- Testing a long hold with one call, so that a misread refusal cannot stop a team for days ---
 
-PROBE_SCOPE = "(probe)"  # no host has this name, so only a cooldown set by hand covers it
+TEST_SCOPE = "(probe)"  # no host has this name, so only a cooldown set by hand covers it
 
 
-def begin_probe(line: Line, scope: str) -> list[str]:
+def begin_test(line: Line, scope: str) -> list[str]:
     """The causes of the holds that this caller is now to test. None if it must keep to them."""
     holds = [hold for hold in line.holds if hold.covers(scope)]
     if not all(hold.cause and hold.test_at <= line.now for hold in holds):

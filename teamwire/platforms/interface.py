@@ -15,7 +15,7 @@ from teamwire.core.settings import setting_name
 from teamwire.core.team import Team, bot_of
 from teamwire.core.text import digest, split
 from teamwire.platforms.http import SECONDS_AFTER_FAULT, Answer, Http
-from teamwire.platforms.waits import EVERY_CHANNEL, note_wait, wait_left
+from teamwire.platforms.rate_limits import EVERY_CHANNEL, note_wait, wait_left
 from teamwire.protocol.addressing import LONGEST_TEXT, Incoming, break_mentions
 from teamwire.protocol.envelope import WAKING_KINDS, Limits, Upload, write_envelopes
 from teamwire.protocol.people import texts_for_person
@@ -76,8 +76,8 @@ class Poster(Platform):
             return self.post(message, text, upload)
         except PlaceGone:
             own_topic = self.team.topic(self.team.me)
-            is_at_home = message.topic == own_topic and (own_topic or not message.channel)
-            if not message.plain or message.private or is_at_home:
+            is_in_own_topic = message.topic == own_topic and (own_topic or not message.channel)
+            if not message.plain or message.private or is_in_own_topic:
                 raise
         moved = Sent.copy_of(message)
         moved.topic = own_topic

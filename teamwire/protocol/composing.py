@@ -6,7 +6,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.text import digest, random_id
 from teamwire.protocol.phrases import is_question
 from teamwire.protocol.records import Kind, Received, Sent, Turn, key_of
-from teamwire.protocol.turns import inherit_home
+from teamwire.protocol.turns import inherit_origin
 
 
 class Intent(StrEnum):
@@ -76,7 +76,7 @@ def as_new_message(draft: Sent, intent: Intent, turn: Turn) -> Sent:
     message.task = turn.task or random_id(8)
     message.channel = turn.channel
     if kind == Kind.REQUEST:
-        inherit_home(message, turn)
+        inherit_origin(message, turn)
         message.serves = turn.serves
         message.parent = turn.serves.rpartition(".")[2]
         message.reply = "no" if intent == Intent.NO_REPLY else ""

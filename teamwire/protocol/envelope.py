@@ -12,19 +12,11 @@ from teamwire.protocol.wording import missing_part_remark
 
 # --- The text on the wire: writing a message's header, and reading one ---
 
-REF_FIELDS: tuple[str, ...] = (
-    "task",
-    "parent",
-    "after",
-    "status",
-    "reply",
-    "body",
-    "moved",
-    "alive",
-    "calls",
-    "tokens",
+REF_WORDS = (
+    "task parent after status reply body moved alive calls "
+    "tokens home person cancels scope cancelled"
 )
-REF_FIELDS += ("home", "person", "cancels", "scope", "cancelled")
+REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
 BLANK_LETTERS = "snt"
@@ -47,7 +39,7 @@ def tail_of(piece: str) -> str:
 
 
 def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> str:
-    fields = {name: getattr(message, name) for name in REF_FIELDS}
+    fields = {word: getattr(message, name) for word, name in REF_FIELDS.items()}
     fields["tail"] = tail_of(piece)
     if message.attempts > 1:
         fields["attempt"] = message.attempts
@@ -124,8 +116,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.id = ref[2]
     envelope.attempt = fields.get("attempt", "1")
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
-    for name in REF_FIELDS:
-        setattr(envelope, name, fields.get(name, ""))
+    for word, name in REF_FIELDS.items():
+        setattr(envelope, name, fields.get(word, ""))
 
 
 # --- Fitting any text and files into what a platform carries unchanged ---

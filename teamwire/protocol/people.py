@@ -60,8 +60,8 @@ def intent_towards_person(stated: Intent, request_id: str) -> Intent:
 
 def address_to_person(message: Sent, turn: Turn, own_topic: str, people: Sequence[str]) -> None:
     """Where the task began. If this bot cannot know or reach that place, in its own topic."""
-    message.private = turn.home_chat
-    message.topic = turn.home if turn.home.isdecimal() else own_topic
+    message.private = turn.origin_chat
+    message.topic = turn.origin_topic if turn.origin_topic.isdecimal() else own_topic
     message.person = turn.person if turn.person in people else next(iter(people), "")
 
 
@@ -73,11 +73,11 @@ def word_as_withdrawn_question(note: Sent, question: Sent) -> None:
     note.text = "Never mind my question."
 
 
-def runs_at_home(turn: Turn) -> bool:
+def runs_at_origin(turn: Turn) -> bool:
     """Whether a turn runs in the very place where its task began."""
-    if turn.home_chat:
+    if turn.origin_chat:
         return not turn.channel
-    return bool(turn.home) and turn.home == turn.channel
+    return bool(turn.origin_topic) and turn.origin_topic == turn.channel
 
 
 def pack_for_person(text: str, files: Sequence[Upload], limits: Limits) -> Packed:

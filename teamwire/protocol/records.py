@@ -76,13 +76,15 @@ def key_of(kind: str, sender: str, receiver: str, handoff_id: str) -> str:
 class Origin(Stored):
     """Where a task began, and who began it. Every request and every turn of it carries that."""
 
-    home: str = ""  # the topic or channel, if it was in the group
-    home_chat: str = ""  # the private chat, if it was this bot's
+    NAMES_ON_DISK = {"origin_topic": "home", "origin_chat": "home_chat"}
+
+    origin_topic: str = ""  # the topic or channel, if it was in the group
+    origin_chat: str = ""  # the private chat, if it was this bot's
     person: str = ""
     owns_task: bool = False  # the person gave it to this agent
 
 
-class Envelope(Keyed):
+class Envelope(Keyed, Origin):
     """A message as it is on the wire. docs/formats.md explains each field."""
 
     NAMES_ON_DISK = {"sender": "from", "receiver": "to"}
@@ -96,8 +98,6 @@ class Envelope(Keyed):
     task: str = ""
     parent: str = ""
     after: str = ""
-    home: str = ""
-    person: str = ""
     # What it asks for, or reports.
     reply: str = ""
     status: str = ""
@@ -129,7 +129,7 @@ class Envelope(Keyed):
         return key_of(Kind.RESULT, self.receiver, self.sender, self.id)
 
 
-class Message(Envelope, Origin):
+class Message(Envelope):
     """What both ends record of a message."""
 
     REQUIRED: ClassVar[Sequence[str]] = ("kind", "from")
@@ -211,7 +211,7 @@ class Sent(Message, Placement, Attempts, FollowUp, SendReport):
     @property
     def needs_consent(self) -> bool:
         """It would take a private task to the group. With no keeper's turn, nobody could ask."""
-        return bool(self.home_chat and self.turn) and not (self.plain or self.attempts)
+        return bool(self.origin_chat and self.turn) and not (self.plain or self.attempts)
 
     @property
     def state(self) -> State:
@@ -229,7 +229,7 @@ class OutboxPost(Sent):
     FOLDER = "outbox"
 
 
-class Leftover(Sent):
+class TemporaryPost(Sent):
     """A query, a receipt or the like that stands in the chat, until the keeper deletes it."""
 
     FOLDER = "leftovers"
@@ -370,7 +370,7 @@ class Latest(Keyed):
     request: str = ""
 
 
-class PutOff(Keyed):
+class DeferredResult(Keyed):
     """Words that become a request's result if nothing better comes. It has the request's key."""
 
     FOLDER = "put-off"
@@ -447,7 +447,7 @@ class Turn(Keyed, Origin):
         return bool(self.id) and not self.ended
 
 
-class Call(Turn):
+class ApprovalWait(Turn):
     """A turn that waits for a person's approval. Its key is the turn's id."""
 
     FOLDER = "calls"
@@ -455,7 +455,7 @@ class Call(Turn):
     question: str = ""  # the key of the post that the person is to reply to, if any
 
 
-class Unsaid(Turn):
+class Unreported(Turn):
     """What a turn was woken by, until the task's person has had word. Its key is the task."""
 
     FOLDER = "unsaid"
@@ -468,13 +468,15 @@ class Unsaid(Turn):
 class TeamCommand(Stored):
     """A person's or the operator's order, as the guard understood it."""
 
+    NAMES_ON_DISK = Origin.NAMES_ON_DISK
+
     kind: Kind = Kind.COMMAND
     verb: str = ""
     id: str = ""
     task: str = ""
     channel: str = ""
     subject: str = ""  # the task that it is about
-    home_chat: str = ""  # the private chat in which it was given
+    origin_chat: str = ""  # the private chat in which it was given
     text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()

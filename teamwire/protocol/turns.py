@@ -46,11 +46,11 @@ def sequel_of(turn: Turn, kind: Kind, item_id: str, me: str, text: str) -> Recei
         session=turn.session,
         text=text,
     )
-    inherit_home(item, turn)
+    inherit_origin(item, turn)
     return item
 
 
-def ending_of(item: Received) -> Event:
+def event_after_turn(item: Received) -> Event:
     """After its turn, a request stays open until it is answered. All else is closed."""
     return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
 
@@ -114,8 +114,8 @@ def task_begun_by(message: Incoming) -> str:
     return fingerprint_of(message)[:8]
 
 
-def inherit_home(heir: Origin, source: Origin) -> None:
-    for name in "home", "person", "home_chat", "owns_task":
+def inherit_origin(heir: Origin, source: Origin) -> None:
+    for name in "origin_topic", "person", "origin_chat", "owns_task":
         if value := getattr(source, name):
             setattr(heir, name, value)
 

@@ -9,7 +9,7 @@ from teamwire.protocol.commands import order_in
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.phrases import is_courtesy
 from teamwire.protocol.records import Envelope, Kind, Received, Sent, key_of
-from teamwire.protocol.turns import inherit_home
+from teamwire.protocol.turns import inherit_origin
 
 BROADCAST_KINDS = (Kind.CONTROL, Kind.NOTICE)
 STREAMING_CURSORS = ("▉", "▌")
@@ -159,27 +159,27 @@ def identify_untracked(item: Received, awaited: Sequence[Sent]) -> None:
     item.id = candidates[0].id if candidates else untracked_id(item)
 
 
-def origin_key(item: Received) -> str:
+def asking_key(item: Received) -> str:
     """The key of my own request that this message answers, or asks back about."""
     handoff_id = item.parent if item.kind == Kind.REQUEST else item.id
     return key_of(Kind.REQUEST, item.receiver, item.sender, handoff_id)
 
 
-def tie_to_origin(item: Received, origin: Sent | None) -> None:
+def tie_to_request(item: Received, request: Sent | None) -> None:
     """It returns to the conversation that asked. An answer also goes on with the asker's work."""
-    item.session = origin.session if origin else None
+    item.session = request.session if request else None
     is_answer = item.kind != Kind.REQUEST
-    if not origin or not (is_answer or origin.task == item.task):
+    if not request or not (is_answer or request.task == item.task):
         return
-    inherit_home(item, origin)
-    is_addition = bool(item.reply and origin.outcome)
+    inherit_origin(item, request)
+    is_addition = bool(item.reply and request.outcome)
     if is_answer or is_addition or item.wants_result:
-        item.asked = origin.text[:80] or "files"
+        item.asked = request.text[:80] or "files"
     if is_answer or is_addition:
-        item.task = origin.task
-        item.serves = origin.serves
-        item.channel = origin.channel
-        if origin.relays and item.kind != Kind.OVERDUE:
+        item.task = request.task
+        item.serves = request.serves
+        item.channel = request.channel
+        if request.relays and item.kind != Kind.OVERDUE:
             item.relays = True
 
 

@@ -5,7 +5,7 @@
 #
 # Command  send_to_agent.py PEER TEXT
 # Reads    agents.env beside this file (or --env), and the files that you attach or name. To keep
-#          keys out of the chat, it also looks for them in this agent's settings and environment.
+#          keys out of the chat, it also reads its environment, and its host's settings.
 # Calls    api.telegram.org or discord.com, with this agent's token, and to forward a file, the
 #          address that the chat gives for it. Nothing else.
 # Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message.

@@ -105,6 +105,7 @@ def test_report_names_the_cascade_and_finds_nothing_in_the_guarded_run(played, g
     assert replay["turns"] <= 7 and replay["calls"] > 100
 
 
+@pytest.mark.slow
 def test_two_peers_on_discord_take_three_turns_in_a_narrow_terminal(user):
     screen, terminal = pty.openpty()
     user["env"] |= {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}

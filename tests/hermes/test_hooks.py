@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from teamwire.hermes import hooks
-from teamwire.hermes.approvals import Approvals, Wait
+from teamwire.hermes.approvals import Approvals, PendingApproval
 from teamwire.hermes.gating import GatedMember
 from teamwire.hermes.marking import Caller, remember_caller
 from teamwire.hermes.output import keep_secrets_out
@@ -55,7 +55,7 @@ def test_an_answer_shows_no_token_and_mentions_no_teammate(crew, pine):
 def test_only_a_listed_person_can_answer_an_approval(crew, pine):
     approvals = Approvals(pine.keeper)
     turn = Turn.copy_of(crew.pine.turn, session={"chat_id": "-1", "thread_id": "3"})
-    approvals.begin(Wait(turn, "session"), "rm -r")
+    approvals.begin(PendingApproval(turn, "session"), "rm -r")
     theirs, persons = event_from(STRANGER, "/approve"), event_from(PERSON, "/approve")
     for event in theirs, persons:
         approvals.take_answer(event)

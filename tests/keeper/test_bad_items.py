@@ -132,7 +132,7 @@ def test_a_fault_that_lasts_is_shown_until_it_ends(tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     is_full = True
-    persistent = rounds.Persistent(job, tmp_path, "turns")
+    persistent = rounds.RetriedJob(job, tmp_path, "turns")
     persistent.run()
     assert rounds.lasting_faults(tmp_path) == []
     monkeypatch.setattr(rounds, "STUCK_SECONDS", 0)

@@ -92,7 +92,7 @@ def test_after_anything_but_a_yes_the_agent_is_told_and_cannot_send(watched, rep
     finish(crew, crew.oak)
     confide(crew, reply, reply_to=questions(crew)[0])
     assert reply in crew.oak.heard[1] and "Do it yourself" in crew.oak.heard[1]
-    assert crew.oak.turn.home_chat and not crew.oak.turn.channel
+    assert crew.oak.turn.origin_chat and not crew.oak.turn.channel
     with pytest.raises(send_to_agent.Refused, match="private"):
         crew.oak.send("pine", "Draft the dismissal, please")
     finish(crew, crew.oak, "I cannot.")

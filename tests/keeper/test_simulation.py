@@ -6,7 +6,7 @@ from teamwire.handoffs import sender
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
 from teamwire.keeper import cleanup, courier
-from teamwire.keeper.results import Life
+from teamwire.keeper.results import Liveness
 from teamwire.protocol import budgets
 from teamwire.protocol.records import Turn
 from tests.support.simulation import World
@@ -33,6 +33,7 @@ EVERY_FAULT = (
 )
 
 
+@pytest.mark.slow
 def test_a_short_simulation_loses_nothing(tmp_path):
     world = World(tmp_path, seed=1)
     faults = world.run(handoffs=200)
@@ -66,12 +67,13 @@ BREAKS = {
     "loops not held": (budgets, "is_spent", lambda *_: False),
     "run on a fragment": (courier, "_try_fetch", run_on_the_opening),
     "run when cancelled": (Journal, "cancel", lambda *_: None),
-    "called failed": (Life, "is_in", lambda *_: False),
+    "called failed": (Liveness, "is_alive", lambda *_: False),
 }
 OF_THE_FIRST_TASKS_LOOP = "lost their task", "loops not held"
 
 
 @pytest.mark.parametrize("fault", BREAKS)
+@pytest.mark.slow
 def test_the_simulation_notices(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(*BREAKS[fault])
     handoffs = 1 if fault in OF_THE_FIRST_TASKS_LOOP else 25

@@ -54,6 +54,7 @@ def wait_until_gone(pids):
 
 
 @pytest.mark.parametrize("way", ["resume", "load", "none"])
+@pytest.mark.slow
 def test_each_task_and_each_private_chat_has_its_own_history(sdk_team, way):
     team = sdk_team(way)
     team.up()
@@ -83,6 +84,7 @@ def test_each_task_and_each_private_chat_has_its_own_history(sdk_team, way):
     assert "[Message]\n/logout" in recalled["text"]
 
 
+@pytest.mark.slow
 def test_a_lost_session_and_a_changed_role_are_told(sdk_team, agent):
     team = sdk_team()
     team.up()
@@ -121,6 +123,7 @@ def test_a_failed_turn_is_a_failed_result_with_no_transcript(sdk_team, agent):
     assert not team.posts("TRANSCRIPT") and "TRANSCRIPT" in team.operate("logs", "pine")[1]
 
 
+@pytest.mark.slow
 def test_a_cancel_or_a_kill_leaves_nothing_running(sdk_team, agent):
     team = sdk_team()
     team.up()
@@ -145,6 +148,7 @@ def test_a_cancel_or_a_kill_leaves_nothing_running(sdk_team, agent):
     assert not (team.home / "SOUL.md").exists() and not (team.home / "scripts/listen.sh").exists()
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_a_turn_but_no_wait_for_permission(sdk_team, agent):
     team = sdk_team("none", PINE_TIMEOUT_SECONDS=8)
     team.up()
@@ -159,6 +163,7 @@ def test_the_time_limit_ends_a_turn_but_no_wait_for_permission(sdk_team, agent):
     assert team.hear().text.endswith("ran reboot")
 
 
+@pytest.mark.slow
 def test_updates_are_progress_and_silence_is_not(sdk_team, agent, patched):
     team = sdk_team("none")
     team.operate("apply", "pine")
@@ -262,6 +267,7 @@ def test_a_program_that_is_not_installed_starts_nothing(hosted):
         assert code and "`npm install -g @agentclientprotocol/codex-acp`" in output
 
 
+@pytest.mark.slow
 def test_a_request_waits_for_a_login(sdk_team, agent):
     team = sdk_team()
     (agent / "logged-out").touch()

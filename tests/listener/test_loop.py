@@ -156,6 +156,7 @@ def test_a_timeout_fails_the_request_and_ends_all_that_the_command_started(team,
         ("while :; do echo . >&2; sleep 0.5; done", "stopped after 8 s, its time limit."),
     ],
 )
+@pytest.mark.slow
 def test_by_default_a_turn_goes_on_while_it_shows_progress(team, patched, script, words):
     patched("program.QUIET_SECONDS, program.LONGEST_TURN = 3, 8", "--", "sh", "-c", script)
     assert words in ask(team, "do it")
@@ -166,6 +167,7 @@ def test_the_users_limit_replaces_the_default(team, patched):
     assert ask(team, "do it").endswith("Done.")
 
 
+@pytest.mark.slow
 def test_time_in_which_the_listener_stood_still_does_not_count(team, listen):
     listener = listen(
         team, f"echo $$ > started; {until_exists('go')}; echo Done.", "--timeout", "5"
@@ -336,6 +338,7 @@ def test_a_command_does_not_outlive_its_tether(team, listen):
     wait_until(lambda: not is_running(written(team.folder / "started")), 60, "the command's end")
 
 
+@pytest.mark.slow
 def test_a_listener_that_cannot_hear_calls_nobody_late(team, listen):
     team.configure(TEAM_DEADLINE_SECONDS=2, TEAM_REPEAT_SECONDS=1)
     get_updates, is_deaf = team.chat._methods["getupdates"], threading.Event()
@@ -511,6 +514,7 @@ def test_a_persons_message_that_cannot_be_recorded_is_not_taken_for_a_repeat(tea
     assert wait_until(lambda: posts_by(team, "pine"))[0]["text"] == "recorded"
 
 
+@pytest.mark.slow
 def test_it_outlasts_a_service_that_fails(team, listen):
     team.chat.fail_next("getUpdates", (502, "Bad Gateway"))
     team.chat.fail_next("sendMessage", (429, "Too Many Requests", {"retry_after": 1}))
@@ -595,6 +599,7 @@ def test_the_answer_of_a_cancelled_turn_is_dropped(team, patched, asker):
     assert "Stale plan." not in [post["text"] for post in posts_by(team, "pine")]
 
 
+@pytest.mark.slow
 def test_it_steps_back_for_another_poller(team, listen):
     listener = listen(team, "cat")
 

@@ -79,6 +79,7 @@ fake_and_real = pytest.mark.parametrize(
 
 
 @fake_and_real
+@pytest.mark.slow
 def test_openclaw_is_a_full_teammate(hosted, command):
     team = hosted("openclaw", command, TEAM_RATE=f"1/{GAP}s")
     shed = team.shared / "shed.txt"
@@ -224,6 +225,7 @@ def test_failures_are_named_and_the_next_turn_goes_on(hosted):
         assert not any("private words" in str(said(call)) for call in model.calls[1:-1])
 
 
+@pytest.mark.slow
 def test_a_job_outlives_its_turn_but_not_a_time_out_a_cancel_or_the_listener(hosted):
     team = hosted("openclaw", STAND_IN, TEAM_RATE="off", PINE_TIMEOUT_SECONDS=15)
     go = team.folder / "go"
@@ -270,6 +272,7 @@ def test_a_job_outlives_its_turn_but_not_a_time_out_a_cancel_or_the_listener(hos
         ("rubbish", "OpenClaw did not start within 2 s"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_start_is_explained_and_requests_wait(hosted, fault, words):
     team = hosted("openclaw", STAND_IN)
     choose_model(team, "http://127.0.0.1:9/v1")

@@ -174,10 +174,18 @@ def test_damaged_state_is_reported_and_left_where_it_is(team):
     assert files(team.folder) == before
 
 
-@pytest.mark.parametrize("field", ["parent", "held", "receipt"])
-def test_a_field_of_the_wrong_type_is_damage(team, field):
-    team.send("oak", "pine", "Build the page")
-    [path] = team.folder.glob("teamwire-state/oak/sent/request.*.json")
+@pytest.mark.parametrize(
+    ("folder", "field"), [("sent", "parent"), ("sent", "receipt"), ("inbox", "held")]
+)
+def test_a_field_of_the_wrong_type_is_damage(team, folder, field):
+    if folder == "sent":
+        team.send("oak", "pine", "Build the page")
+    else:
+        team.post(
+            "pine", "@oak_bot\nFROM: pine\nTO: oak\nREF: request 1\nCONTENT:\nBuild it", "oak"
+        )
+        team.wakes("oak")
+    [path] = team.folder.glob(f"teamwire-state/oak/{folder}/request.*.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {field: ["odd"]}))
     snapshot = status(team, "--json")
     assert snapshot["agents"][0]["damaged"] == [str(path)] and snapshot["tasks"] == []

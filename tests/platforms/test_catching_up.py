@@ -10,7 +10,7 @@ from teamwire.listener.loop import persist
 from teamwire.platforms.discord import poll
 from teamwire.platforms.registry import poller_for
 from teamwire.testing.discord import FakeDiscord, Permission
-from tests.platforms.test_waits import clocks
+from tests.platforms.test_rate_limits import clocks
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.teams import PERSON, ScriptTeam
 

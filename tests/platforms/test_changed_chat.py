@@ -8,10 +8,10 @@ import pytest
 from teamwire.core.errors import NotDelivered
 from teamwire.core.team import Team
 from teamwire.platforms.interface import MENU
+from teamwire.platforms.rate_limits import wait_left
 from teamwire.platforms.registry import poller_for
-from teamwire.platforms.waits import wait_left
 from tests.handoffs.test_people import with_threads
-from tests.platforms.test_waits import tell_person
+from tests.platforms.test_rate_limits import tell_person
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.teams import PERSON, records_in
 

@@ -9,7 +9,7 @@ from teamwire.core.team import Team
 from teamwire.handoffs.posting import take_slots
 from teamwire.listener.loop import persist
 from teamwire.platforms.registry import poller_for
-from tests.platforms.test_waits import clocks, tell_person
+from tests.platforms.test_rate_limits import clocks, tell_person
 from tests.support.teams import PERSON
 
 __all__ = ["clocks"]

@@ -23,6 +23,7 @@ from teamwire.protocol.records import (
     Kind,
     Parts,
     Received,
+    SendReport,
     Sent,
     State,
     Status,
@@ -153,8 +154,9 @@ def test_the_manuals_diagram_is_the_table():
 @pytest.mark.parametrize("record", [Sent, Received, Turn])
 def test_the_manual_gives_every_stored_field(record):
     manual = (ROOT / "docs/formats.md").read_text()
-    fields = {name for base in record.__mro__[:-2] for name in base.__annotations__}
-    never_stored = {"envelopes", "repeated", "answered", "repeat", "malformed", "REQUIRED"}
+    fields = {name for base in record.__mro__[:-1] for name in base.__annotations__}
+    fields = {name for name in fields if name.islower()}
+    never_stored = {*SendReport.__annotations__, "repeat", "malformed"}
     stored = record(**dict.fromkeys(fields - never_stored)).to_dict()
     assert [name for name in stored if f"`{name}`" not in manual] == []
 

@@ -1,10 +1,11 @@
 """Records the JSON files beside it: what the last release's own code stores, in a few scenes.
 
-    mkdir release && git archive 3f161be | tar -x -C release
+    mkdir release && git archive COMMIT | tar -x -C release
     PYTHONPATH=release python tests/released/record.py
 
-Run it only to add a scene or a release: users' disks hold what is recorded, whatever later code
-would prefer. The files named `-1` are from 74b381a, and the later ones bear their release's number.
+Run it when a release is made, with that release's commit, and not again: users' disks hold what is
+recorded, whatever later code would prefer. The files named `-1` are from 74b381a, and the later
+ones bear their release's number.
 In the files, `<root>` stands for the scene's folder, and `<chat>` for the stand-in's address.
 """
 
@@ -24,11 +25,11 @@ import pytest
 import agent_mailbox
 import rate_limit
 import send_to_agent
-from teamwire.agent.keeper import Conversation
-from teamwire.demo.discord import FakeDiscord
-from teamwire.demo.telegram import FakeTelegram
+from teamwire.keeper.host import Conversation
 from teamwire.operator.cli import main
 from teamwire.platforms.registry import poller_for
+from teamwire.testing.discord import FakeDiscord
+from teamwire.testing.telegram import FakeTelegram
 from tests.operator.commands.test_apply import USERS_CONFIG, USERS_ENV
 from tests.support.keepers import Keepers, ask, finish
 from tests.support.simulation import World
@@ -186,7 +187,7 @@ def odds_and_ends(crew):
     crew.team.post("oak", "@elm_bot Part 1/2\nthe half that came", to="elm")
     probe = "FROM: oak\nTO: pine\nREF: probe 5be01c77\nCONTENT:\nanyone there?"
     crew.team.post("oak", probe, to="pine")
-    (crew.pine.keeper.store.root / "guard.json").write_text('{"format": 1, "ke')
+    (crew.pine.keeper.journal.root / "guard.json").write_text('{"format": 1, "ke')
     ask(crew, crew.oak, crew.pine, "build it")
 
 

@@ -46,6 +46,26 @@ def test_a_script_holds_what_it_reaches_and_nothing_else(tmp_path):
     assert "teamwire/c.py" not in text
 
 
+def test_a_method_is_kept_if_kept_code_spells_it_or_its_class_is_public(tmp_path):
+    text = join(
+        tmp_path,
+        "from teamwire.a import Inner, Public\n__all__ = ['Public']\n"
+        "def main(): return Inner().first(), getattr(Inner(), 'by_string')()\nANSWER = main()",
+        a="import socket\nclass Public:\n 'About.'\n def offered(self): ...\n"
+        "class Inner:\n 'About.'\n def second(self): return 2\n def unused(self): return socket\n"
+        " def first(self): return self.second()\n def by_string(self): return 3",
+    )
+    (tmp_path / "tool.py").write_text(text)
+    assert runpy.run_path(str(tmp_path / "tool.py"))["ANSWER"] == (2, 3)
+    assert "offered" in text and "unused" not in text and "socket" not in text
+
+
+@pytest.mark.parametrize("script", joined_scripts(), ids=lambda path: path.name)
+def test_a_script_opens_with_what_it_does_and_its_command(script):
+    opening = "\n".join(script.read_text().splitlines()[:70])
+    assert all(words in opening for words in ("# Command", "# Calls", "# Writes", "def main("))
+
+
 @pytest.mark.parametrize(
     ("entry", "module", "words"),
     [

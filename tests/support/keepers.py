@@ -53,7 +53,7 @@ class Agent(Host):
                 self.receive(update, queue_people=True)
             self.keeper.run_posts()
             self.keeper.run_board()
-            self.keeper.tidier.run_round()
+            self.keeper.post_cleaner.run_round()
             self.keeper.run_turns()
 
     def send(self, peer, text, **options):

@@ -14,7 +14,7 @@ from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board import rules
 from teamwire.keeper.board.tasks import Finished, Handoff, Progress, Task, excerpt, task_key
 from teamwire.keeper.context import Context, Part
-from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
 from teamwire.protocol.records import (
@@ -25,7 +25,7 @@ from teamwire.protocol.records import (
     Sent,
     State,
     Turn,
-    Unsaid,
+    Unreported,
     Usage,
     key_of,
 )
@@ -50,7 +50,7 @@ class Board(Part):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._lock = threading.RLock()
-        self._rest = Rest(self.journal.root, *WATCHED)
+        self._idler = Idler(self.journal.root, *WATCHED)
         self._take_changes = [self.journal.folders[kind].follow() for kind in (Sent, Received)]
         self._unread: deque[Heard] = deque(maxlen=MOST_UNREAD)
         self._remarks: dict[str, Heard] = {}  # people's words to teammates, by their tasks' ids
@@ -142,9 +142,9 @@ class Board(Part):
                 self._needs_review = True
                 self._take_in(self._unread.popleft())
             if self._needs_review:
-                self._rest.cut_short()
+                self._idler.wake()
                 self._needs_review = False
-            self._rest.unless_resting(self._review)
+            self._idler.unless_idle(self._review)
 
     def _review(self, alarm: Alarm) -> None:
         """Only of the tasks that something has happened to."""
@@ -231,8 +231,8 @@ class Board(Part):
             task.is_mine = True
             task.owner = task.owner or self.me
             task.words = self._excerpt(said.text.removeprefix(said.context))
-            task.home = said.home
-            task.home_chat = said.home_chat
+            task.origin_topic = said.origin_topic
+            task.origin_chat = said.origin_chat
             task.person = said.person
 
     def _hear_teammate(self, envelope: Envelope, now: float) -> None:
@@ -313,7 +313,7 @@ class Board(Part):
                     self._follow(task, handoff, requests.get(handoff.key), now)
 
     def _tasks_in_hand(self) -> set[str]:
-        return {each.task for kind in (Turn, Unsaid) for each in self.journal.each(kind)}
+        return {each.task for kind in (Turn, Unreported) for each in self.journal.each(kind)}
 
     def _follow(
         self, task: Task, handoff: Handoff, request: Sent | Received | None, now: float
@@ -347,7 +347,7 @@ class Board(Part):
             if item.kind != Kind.REQUEST and item.state in rules.BY_STATE:
                 work.setdefault(item.task, rules.BY_STATE[item.state])
         work |= {turn.task: Progress.WORKING for turn in turns}
-        ending = {unsaid.task for unsaid in self.journal.all(Unsaid)}
+        ending = {unreported.task for unreported in self.journal.all(Unreported)}
         unposted = {words.task for words in self.journal.unposted_words()}
         for task_id in {*work, *ending, *unposted}:
             if task_id not in self._tasks and (task := self._load(task_id)):

@@ -10,7 +10,7 @@ from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.tasks import OPEN, Handoff, Progress, Task, shorten
 from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.keeper.context import Context
-from teamwire.keeper.rounds import Alarm, Rest
+from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.protocol.addressing import Incoming, addressees
 from teamwire.protocol.commands import order_in, task_of
 from teamwire.protocol.envelope import read_envelope
@@ -68,7 +68,7 @@ class CancelDesk(SpeakingPart):
         self._confirmed: set[str] = set()  # tasks whose owner did not answer, so I report
         self._given_to_others: dict[str, Incoming] = {}  # by task, until answered or handed on
         self._rang_at = 0.0
-        self._rest = Rest(self.journal.root, Cancel.FOLDER)
+        self._idler = Idler(self.journal.root, Cancel.FOLDER)
 
     @property
     def is_undecided(self) -> bool:
@@ -119,7 +119,7 @@ class CancelDesk(SpeakingPart):
             if not still_waits(pending.at + delay, delay, self.now()):
                 self._answer(pending.command, [] if is_unsure else meant)
                 self._withdraw([pending])
-        self._rest.unless_resting(self._report_cancels)
+        self._idler.unless_idle(self._report_cancels)
 
     def _withdraw(self, answered: list[Pending]) -> None:
         for pending in answered:
@@ -141,14 +141,14 @@ class CancelDesk(SpeakingPart):
 
     def _open_tasks(self, command: TeamCommand) -> list[Task]:
         tasks = self.board.open_tasks()
-        return [task for task in tasks if task.is_mine or not command.home_chat]
+        return [task for task in tasks if task.is_mine or not command.origin_chat]
 
     def _may_mean_another(self, pending: Pending, task: Task) -> bool:
         """The only task that I know of is no safe guess while a teammate may work alone."""
         command = pending.command
-        if command.subject or command.home_chat:
+        if command.subject or command.origin_chat:
             return False
-        is_here = task.home == command.channel
+        is_here = task.origin_topic == command.channel
         places = [
             given.topic
             for task_id, given in list(self._given_to_others.items())
@@ -158,7 +158,7 @@ class CancelDesk(SpeakingPart):
 
     def _delay(self, command: TeamCommand, meant: list[Task]) -> float:
         sees_more = any(map(self._is_hidden, meant))
-        if command.home_chat or (len(meant) > 1 and sees_more):
+        if command.origin_chat or (len(meant) > 1 and sees_more):
             return OWNERS_DELAY
         if len(meant) == 1 and (meant[0].is_mine or sees_more):
             return OWNERS_DELAY if command.subject else GUESS_DELAY
@@ -174,14 +174,14 @@ class CancelDesk(SpeakingPart):
 
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
-            words = refusal(command.subject, self._open_tasks(command), command.home_chat)
-            self._say(f"refusal.{command.task}", words, command.channel, command.home_chat, True)
+            words = refusal(command.subject, self._open_tasks(command), command.origin_chat)
+            self._say(f"refusal.{command.task}", words, command.channel, command.origin_chat, True)
             return
         task = meant[0]
-        self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.home_chat))
+        self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.origin_chat))
         self._confirmed.add(task.id)
-        self._rest.cut_short()
-        if not command.home_chat:
+        self._idler.wake()
+        if not command.origin_chat:
             words = as_text(self.team, confirmation(task))
             self.notices.confirm_cancel(command, task.id, words)
 
@@ -206,7 +206,7 @@ class CancelDesk(SpeakingPart):
             return
         rings = abs(self.now() - self._rang_at) > QUIET_SECONDS
         self._rang_at = self.now()
-        self._say(f"cancelled.{task.id}", report(task), task.home, task.home_chat, rings)
+        self._say(f"cancelled.{task.id}", report(task), task.origin_topic, task.origin_chat, rings)
         cancel.reported = True
         self.journal.save(cancel)
         self._confirmed.discard(task.id)
@@ -243,7 +243,7 @@ def refusal(named: str, open_tasks: Sequence[Task], private_chat: str) -> str:
 
 
 def report(task: Task) -> str:
-    task = task.as_shown_in(task.home_chat)
+    task = task.as_shown_in(task.origin_chat)
     stopped = [each for each in task.handoffs if each.state == Progress.CANCELLED and each.answer]
     groups = {
         "Already done": [each for each in task.handoffs if each.state == Progress.DONE],
@@ -251,7 +251,7 @@ def report(task: Task) -> str:
         "Never begun": [each for each in stopped if NEVER_BEGUN in each.answer],
         "Not confirmed, and may go on": list(filter(is_unconfirmed, task.handoffs)),
     }
-    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.home_chat))}"]
+    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.origin_chat))}"]
     for heading, handoffs in groups.items():
         lines = [f"• {each.receiver}: {_line(each.text)}".removesuffix(": ") for each in handoffs]
         if lines:

@@ -112,7 +112,9 @@ class Cards(Part):
         if not self._take_slot():
             self._quiet_until = self.now() + SECONDS_WITHOUT_ROOM
             return
-        message = plain_post(self.team, f"{card.key}.{card.posts}", text, task.home, task.home_chat)
+        message = plain_post(
+            self.team, f"{card.key}.{card.posts}", text, task.origin_topic, task.origin_chat
+        )
         card.at = self.now()
         try:
             if card.message_id:

@@ -35,7 +35,7 @@ def enter(task: Task, request: Envelope, asked_at: float) -> Handoff:
         task.began_at = min(task.began_at, asked_at)
     handoff.text = handoff.text or excerpt(request.text)
     handoff.parent = handoff.parent or request.parent
-    task.home = task.home or request.home
+    task.origin_topic = task.origin_topic or request.origin_topic
     task.person = task.person or request.person
     if not (task.owner or request.parent):
         task.owner = request.sender

@@ -6,7 +6,7 @@ from typing import Self
 
 from teamwire.core.records import Keyed, Record, Stored
 from teamwire.core.secrets import redact
-from teamwire.protocol.records import Kind, key_of
+from teamwire.protocol.records import Kind, Origin, key_of
 
 EXCERPT = 160  # characters that are kept of any text
 # Controls, lone surrogates, and what turns the direction of writing.
@@ -81,7 +81,7 @@ class Handoff(Stored):
             self.since = now
 
 
-class Task(Keyed):
+class Task(Keyed, Origin):
     FOLDER = "tasks"
     REQUIRED = ("id", "handoffs")
 
@@ -92,9 +92,6 @@ class Task(Keyed):
     words: str = ""  # the opening of what the person said, perhaps in private
     is_mine: bool = False  # the person said it to me
     owner: str = ""
-    home: str = ""
-    home_chat: str = ""
-    person: str = ""
     is_cancelled: bool = False
     owners_work: str = ""  # the Progress of my own part, if I am the owner and have one
     handoffs: list[Handoff] = []  # oldest first
@@ -104,7 +101,7 @@ class Task(Keyed):
     @property
     def is_private(self) -> bool:
         """Teammates can tell by its requests, which name a person and no place."""
-        return bool(self.home_chat or (self.person and not self.home))
+        return bool(self.origin_chat or (self.person and not self.origin_topic))
 
     @property
     def title(self) -> str:
@@ -119,7 +116,7 @@ class Task(Keyed):
 
     def as_shown_in(self, private_chat: str) -> Self:
         """A private task is quoted only in its own chat. Elsewhere, all its words are blank."""
-        if not self.is_private or (private_chat and self.home_chat == private_chat):
+        if not self.is_private or (private_chat and self.origin_chat == private_chat):
             return self
         handoffs = [Handoff.copy_of(handoff, text="") for handoff in self.handoffs]
         waiting = dict.fromkeys(self.waiting, "")

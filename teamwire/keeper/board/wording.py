@@ -47,7 +47,7 @@ def span(seconds: float) -> str:
 
 def card(task: Task, paused: bool, now: float) -> str:
     """A reply to it is tied to the task by the last line."""
-    lines = [_headline(task, task.home_chat)]
+    lines = [_headline(task, task.origin_chat)]
     if task.is_open:
         lines += [PAUSED] if paused else []
         lines += _at_most(MOST_CARD_ROWS, list(_activities(task, paused, now)))

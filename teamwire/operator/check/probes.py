@@ -15,11 +15,11 @@ from teamwire.keeper.followup import FETCHED, NOT_FETCHED, PROBE_FILE, ProbeHear
 from teamwire.operator.findings import Finding, fault, ok, warning
 from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.loading import SETUPS
+from teamwire.operator.local_agents import LocalAgent
 from teamwire.operator.platforms.interface import PlatformSetup
-from teamwire.operator.residents import Resident
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
-from teamwire.platforms.waits import wait_left
+from teamwire.platforms.rate_limits import wait_left
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Kind, OutboxPost, Sent, key_of
 
@@ -32,7 +32,7 @@ class End:
     """An agent as one end of a path."""
 
     agent: Agent
-    resident: Resident | None = None
+    local: LocalAgent | None = None
     listens: bool = False  # its keeper runs on this machine
     down: bool = False  # it belongs on this machine, and does not run
     excuse: str = ""  # why no probe may go to it or come from it
@@ -42,7 +42,7 @@ class End:
         return self.agent.name
 
     def record_of(self, probe_id: str) -> ProbeHeard | None:
-        return self.resident.journal.load(ProbeHeard, probe_id) if self.resident else None
+        return self.local.journal.load(ProbeHeard, probe_id) if self.local else None
 
 
 @dataclass(eq=False)
@@ -80,15 +80,15 @@ def end_of(agent: Agent, can_post: bool) -> End:
         return End(agent)
     try:
         health = diagnose(agent)
-        resident, listens = health.resident, health.is_gated
-        wait = wait_left(resident.settings) if resident else 0
+        local, listens = health.local, health.is_gated
+        wait = wait_left(local.settings) if local else 0
     except (TeamError, OSError):
         return End(agent, excuse="its state cannot be read")
     if wait > LONGEST_WAIT:
         return End(agent, excuse=f"the chat service has asked its bot to wait {wait:.0f} s")
     if health.standing in ("down", "disconnected") and health.is_served:
         return End(agent, excuse="without the full gate, a probe might wake its model")
-    return End(agent, resident, listens=listens, down=not listens and health.has_run)
+    return End(agent, local, listens=listens, down=not listens and health.has_run)
 
 
 class Prober:
@@ -147,9 +147,9 @@ class Prober:
             recent = sum(at > now - SLOT_SECONDS for at in self._posts[end])
             if recent >= self._allowance:
                 return False
-        resident = probe.sender.resident
+        local = probe.sender.local
         # A wait that began meanwhile may last hours. The post reports it.
-        if resident and not (wait_left(resident.settings) or take_slots(resident.settings, 1)):
+        if local and not (wait_left(local.settings) or take_slots(local.settings, 1)):
             return False
         for end in ends:
             self._posts[end].append(now)
@@ -170,8 +170,8 @@ class Prober:
         probe.posted_at = time.time()
         try:
             team = Team(self.platform.team.path, sender)
-            if probe.sender.resident:  # to share the bot's waits with its other processes
-                team.store = probe.sender.resident.store
+            if probe.sender.local:  # to share the bot's waits with its other processes
+                team.store = probe.sender.local.store
             post_message(team, message, LONGEST_WAIT, PROBE_FILE if probe.has_file else None)
             probe.message_id = message.message_ids[0]
         except TeamError as error:
@@ -213,8 +213,8 @@ class Prober:
     def _echo_is_queued(probe: Probe) -> bool:
         """The receiver has used up this minute's posts."""
         key = key_of(Kind.ECHO, probe.receiver.name, probe.sender.name, probe.id)
-        resident = probe.receiver.resident
-        return bool(resident and resident.journal.has(OutboxPost, key))
+        local = probe.receiver.local
+        return bool(local and local.journal.has(OutboxPost, key))
 
 
 # --- What became of the probes: a word for each cell of the grid, and why some failed ---

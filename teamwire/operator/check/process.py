@@ -8,7 +8,7 @@ from teamwire.keeper.rounds import lasting_faults
 from teamwire.operator.findings import ON_ANOTHER_HERMES, Finding, fault, ok, warning
 from teamwire.operator.health import Health
 from teamwire.operator.hosts.registry import diagnose, host_of
-from teamwire.operator.residents import Resident
+from teamwire.operator.local_agents import LocalAgent
 from teamwire.operator.running import up_process
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
@@ -20,16 +20,14 @@ RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
 
 def examine(agent: Agent) -> Iterator[Finding]:
     health = diagnose(agent)
-    resident = health.resident
-    findings = (
-        _running(health, resident) if resident and health.keeper_runs else health.why_no_keeper()
-    )
+    local = health.local
+    findings = _running(health, local) if local and health.keeper_runs else health.why_no_keeper()
     for finding in findings:
         fix = _fix_that_works(agent, finding.fix)
         yield finding._replace(what=one_line(finding.what, LONGEST_FINDING), fix=fix)
     yield from health.obstacles()
-    if resident:
-        yield from _stopped_work(health, resident)
+    if local:
+        yield from _stopped_work(health, local)
 
 
 def _fix_that_works(agent: Agent, fix: str) -> str:
@@ -38,23 +36,23 @@ def _fix_that_works(agent: Agent, fix: str) -> str:
     return fix
 
 
-def _running(health: Health, resident: Resident) -> Iterator[Finding]:
+def _running(health: Health, local: LocalAgent) -> Iterator[Finding]:
     if health.standing == "frozen":
         what = f"Its {health.process} is frozen: the process exists, but has done nothing for 30 s."
         yield fault(what, health.how_to_restart)
         return
     if health.is_gated:
-        yield _gate(health.standing, resident.started_at)
-        yield from _lacking(resident.heartbeat.lacks)
-    for problem in lasting_faults(resident.store.root):
+        yield _gate(health.standing, local.started_at)
+        yield from _lacking(local.heartbeat.lacks)
+    for problem in lasting_faults(local.store.root):
         yield fault(
             f"Its keeper is stuck: {problem}", "Remove that cause. It then goes on by itself."
         )
     if health.outage:
         yield health.outage[1]
     older = f"Its {health.process} is older than"
-    ours = resident.changed_since_start()
-    shared = resident.changed_since_start(host_of(resident.agent).own_files.settings)
+    ours = local.changed_since_start()
+    shared = local.changed_since_start(host_of(local.agent).own_files.settings)
     if ours:
         what = f"{older} its configuration: {listed(ours)} changed since it started."
         yield fault(what, health.how_to_restart)
@@ -81,18 +79,18 @@ def _lacking(lost_by_name: dict[str, str]) -> Iterator[Finding]:
         yield warning(f"This Hermes has no {names}, so {lost}.", ON_ANOTHER_HERMES)
 
 
-def _stopped_work(health: Health, resident: Resident) -> Iterator[Finding]:
-    store = resident.store
+def _stopped_work(health: Health, local: LocalAgent) -> Iterator[Finding]:
+    store = local.store
     if not os.access(store.root, os.W_OK | os.X_OK):
         fix = "Give it back to the agent's user."
         yield fault(f"Its state folder, {store.root}, cannot be written.", fix)
     hosts_pause = health.pause
     if hosts_pause:
         yield hosts_pause
-    elif resident.paused:
+    elif local.paused:
         yield warning("It is paused, so its teammates' messages are held.", RESUME)
     else:
-        held = len(resident.journal.all(Received, state=State.HELD))
+        held = len(local.journal.all(Received, state=State.HELD))
         what = f"Messages held by a budget or a cap: {held}. See `setup_team.py status`."
         if held:
             yield warning(what, RESUME)

@@ -16,8 +16,8 @@ from teamwire.operator.home.plan import RECORD, SetupRecord
 from teamwire.operator.hosts.registry import by_host, diagnose, host_of, set_jobs
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.loading import checked
+from teamwire.operator.local_agents import find_local
 from teamwire.operator.platforms.interface import PlatformSetup
-from teamwire.operator.residents import find_resident
 from teamwire.operator.team_problems import read_team, team_problems
 from teamwire.operator.teamfile import LOCAL_AGENTS, OWN_SETTINGS, USUAL_ROOT, Agent, TeamFile
 
@@ -157,9 +157,9 @@ def close_to_others(team: TeamFile) -> None:
 def write_home(agent: Agent, drift: Drift) -> None:
     edits.carry_out(drift)
     needs_restart = any(edit.kind != "soul" for edit in drift.edits)
-    resident = find_resident(agent) if needs_restart else None
-    if resident:
-        resident.note_apply()
+    local = find_local(agent) if needs_restart else None
+    if local:
+        local.note_apply()
 
 
 def survey(platform: PlatformSetup) -> tuple[dict[str, str], list[str]]:

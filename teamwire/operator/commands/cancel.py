@@ -4,8 +4,8 @@ import argparse
 import re
 
 from teamwire.core.errors import ConfigError
+from teamwire.operator.local_agents import find_local
 from teamwire.operator.orders import obey_here, post_to_all, say_who_heard, signed_order
-from teamwire.operator.residents import find_resident
 from teamwire.operator.team_problems import read_team
 from teamwire.operator.teamfile import TeamFile
 from teamwire.operator.words import one_line
@@ -35,12 +35,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _task_meant(team: TeamFile, named: str) -> str:
-    residents = [find_resident(agent) for agent in team.agents if agent.has_toolkit]
+    local_agents = [find_local(agent) for agent in team.agents if agent.has_toolkit]
     openings: dict[str, str] = {}  # by task
-    for resident in filter(None, residents):
-        for work in resident.journal.open_work():
+    for local in filter(None, local_agents):
+        for work in local.journal.open_work():
             openings.setdefault(work.task, getattr(work, "text", "") or getattr(work, "about", ""))
-    may_be_elsewhere = not all(residents) and re.fullmatch(TASK_ID, named)
+    may_be_elsewhere = not all(local_agents) and re.fullmatch(TASK_ID, named)
     if named in openings or may_be_elsewhere:
         return named
     if len(openings) == 1 and not named:

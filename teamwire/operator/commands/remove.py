@@ -7,7 +7,7 @@ from teamwire.operator.home.drift import Drift, find_drift, other_team_of
 from teamwire.operator.home.plan import HomePlan
 from teamwire.operator.hosts.registry import HOSTS, set_jobs
 from teamwire.operator.invocation import as_typed
-from teamwire.operator.residents import LAST_APPLY
+from teamwire.operator.local_agents import LAST_APPLY
 from teamwire.operator.team_problems import name_problems
 from teamwire.operator.teamfile import Agent, TeamFile
 

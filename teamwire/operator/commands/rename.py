@@ -7,7 +7,7 @@ from teamwire.core.settings import setting_name
 from teamwire.operator import running
 from teamwire.operator.commands import apply, down
 from teamwire.operator.loading import checked, load_team
-from teamwire.operator.residents import find_resident
+from teamwire.operator.local_agents import find_local
 from teamwire.operator.teamfile import LOCAL_AGENTS, TEAM_PREFIXES, Agent, TeamFile
 from teamwire.operator.words import listed
 from teamwire.protocol.records import PERSON
@@ -45,9 +45,9 @@ def refuse_leftovers(agent: Agent, new: str) -> None:
     keys = [key for key in team.values if key.startswith(prefix) and not team.owner(key)]
     if keys and prefix[:-1] not in TEAM_PREFIXES:
         raise ConfigError(f"{team.path} still has {listed(keys)}. Delete those lines first.")
-    resident = find_resident(agent)
-    if resident:
-        folder = resident.store.root.parent / new
+    local = find_local(agent)
+    if local:
+        folder = local.store.root.parent / new
         if folder.name == new and folder.exists() and not folder.is_symlink():
             raise ConfigError(f"{folder} holds another agent's state. Move it away first.")
 

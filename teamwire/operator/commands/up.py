@@ -17,7 +17,7 @@ from teamwire.operator.findings import Finding, fault
 from teamwire.operator.hosts.interface import Runner
 from teamwire.operator.hosts.registry import by_host, diagnose, host_of
 from teamwire.operator.loading import load_team
-from teamwire.operator.residents import Resident
+from teamwire.operator.local_agents import LocalAgent
 from teamwire.operator.running import say, show
 from teamwire.operator.supervisor import Supervisor
 from teamwire.operator.teamfile import Agent, TeamFile
@@ -149,17 +149,17 @@ def reasons_to_restart(agent: Agent, runner: Runner) -> Iterator[str]:
     health = diagnose(agent)
     if health.standing == "frozen":
         yield f"{agent.name} is frozen"
-    if health.resident and is_outdated(health.resident, started_at):
+    if health.local and is_outdated(health.local, started_at):
         yield f"{agent.name}'s code or settings have changed"
     if runner.needs_restart(agent.home, gated=health.is_gated):
         yield f"it cannot take up {agent.name} as it is"
 
 
-def is_outdated(resident: Resident, started_at: float) -> bool:
+def is_outdated(local: LocalAgent, started_at: float) -> bool:
     """A process keeps the code and settings that it has loaded, even for a stopped agent."""
-    if resident.keeper_runs():
-        return bool(resident.changed_since_start())
-    return resident.applied_at > started_at
+    if local.keeper_runs():
+        return bool(local.changed_since_start())
+    return local.applied_at > started_at
 
 
 def report(name: str, problem: Finding) -> None:

@@ -26,7 +26,7 @@ from teamwire.operator.hosts.systemd import (
     systemd_works,
     user_units,
 )
-from teamwire.operator.residents import ReadOnlyStore
+from teamwire.operator.local_agents import ReadOnlyStore
 from teamwire.operator.teamfile import OWN_SETTINGS, Agent
 
 # --- A listener as a service of the user's systemd ---

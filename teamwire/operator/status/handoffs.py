@@ -1,7 +1,7 @@
 """Reads both ends' records, and joins them into a tree of handoffs for each task."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from teamwire.keeper.board.tasks import Handoff, Progress
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.records import Hold, Kind, Message, Received, Sent, State
 from teamwire.protocol.retries import STOPPED_STATUSES
-from teamwire.protocol.turns import ending_of, may_start
+from teamwire.protocol.turns import event_after_turn, may_start
 
 # --- Reads the requests and results in one agent's store, open and closed ---
 
@@ -55,24 +55,27 @@ class MessageReader:
     def read(self, journal: Journal) -> Messages:
         """Open work is read first, so that a record which closes meanwhile is still found."""
         messages = Messages()
-        for key in filter(_is_handoff, journal.keys(Sent) + journal.keys(Received)):
-            messages.add(self._load(journal.load_listed, key), is_closed=False)
+        for end in SentShown, ReceivedShown:
+            for key in filter(_is_handoff, journal.keys(end)):
+                messages.add(_shortened(journal.load_listed(end, key)), is_closed=False)
         known = self._closed
         files = ((key, file.inode()) for key, file in journal.closed_files() if _is_handoff(key))
         self._closed = {
-            file: known.get(file) or self._load(journal.load_closed, file[0]) for file in files
+            file: known.get(file) or self._load_closed(journal, file[0]) for file in files
         }
         for message in self._closed.values():
             messages.add(message, is_closed=True)
         return messages
 
-    def _load(
-        self, load: Callable[[type[Message], str], Message | None], key: str
-    ) -> Message | None:
-        message = load(SentShown if key.split(".")[1] == self._agent else ReceivedShown, key)
-        if message:
-            message.text = message.text[:KEPT_TEXT]
-        return message
+    def _load_closed(self, journal: Journal, key: str) -> Message | None:
+        is_mine = key.split(".")[1] == self._agent
+        return _shortened(journal.load_closed(SentShown if is_mine else ReceivedShown, key))
+
+
+def _shortened(message: Message | None) -> Message | None:
+    if message:
+        message.text = message.text[:KEPT_TEXT]
+    return message
 
 
 def _is_handoff(key: str) -> bool:
@@ -187,7 +190,7 @@ class Ends:
     def _closed_without_result(self) -> Summary | None:
         """It wanted none, or was given up, or the result's record has been pruned."""
         received = self.request_received
-        ends_with_its_turn = received and ending_of(received) == Event.FINISHED
+        ends_with_its_turn = received and event_after_turn(received) == Event.FINISHED
         deciding: Message | None
         if self.request_sent and not ends_with_its_turn:
             deciding, closed = self.request_sent, self.asker.closed

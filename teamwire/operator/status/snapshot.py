@@ -12,7 +12,7 @@ from teamwire.handoffs.journal import Journal
 from teamwire.keeper.board.tasks import Progress, Task
 from teamwire.keeper.rounds import lasting_faults
 from teamwire.operator.hosts.registry import diagnose
-from teamwire.operator.residents import Resident, find_resident
+from teamwire.operator.local_agents import LocalAgent, find_local
 from teamwire.operator.status.handoffs import (
     UNFINISHED,
     MessageReader,
@@ -52,16 +52,16 @@ class Observer:
                 unseen.append({"name": agent.name, "reason": "lives elsewhere"})
                 continue
             try:
-                resident = find_resident(agent)
-                if not resident:
+                local = find_local(agent)
+                if not local:
                     reason = "lives elsewhere, or has not run yet"
                     unseen.append({"name": agent.name, "reason": reason})
                     continue
-                messages[agent.name] = self._read_messages(resident)
-                own_counters = resident.journal.counters()
-                agents.append(_describe_agent(agent, resident, own_counters))
+                messages[agent.name] = self._read_messages(local)
+                own_counters = local.journal.counters()
+                agents.append(_describe_agent(agent, local, own_counters))
                 counters[agent.name] = own_counters
-                journals.append(resident.journal)
+                journals.append(local.journal)
             except (TeamError, OSError) as error:
                 reason = one_line(f"cannot be read: {error}", 500)
                 unseen.append({"name": agent.name, "reason": reason})
@@ -98,9 +98,9 @@ class Observer:
             )
         return self.only_task
 
-    def _read_messages(self, resident: Resident) -> Messages:
-        reader = self._readers.setdefault(resident.journal.root, MessageReader(resident.agent.name))
-        return reader.read(resident.journal)
+    def _read_messages(self, local: LocalAgent) -> Messages:
+        reader = self._readers.setdefault(local.journal.root, MessageReader(local.agent.name))
+        return reader.read(local.journal)
 
     def _pacers(self) -> list[Record]:
         pacers: dict[str, Record] = {}
@@ -135,21 +135,21 @@ def _describe_queue(queue: Queue, redis_url: str) -> Record:
     return vars(status) | {"cause": one_line(status.cause, EXCERPT), "holds": holds}
 
 
-def _describe_agent(agent: Agent, resident: Resident, counters: Counters) -> Record:
+def _describe_agent(agent: Agent, local: LocalAgent, counters: Counters) -> Record:
     health = diagnose(agent)
-    turns = resident.journal.all(Turn) if health.is_gated else []  # a crash leaves its turn behind
-    faults = lasting_faults(resident.store.root) if health.is_gated else []
+    turns = local.journal.all(Turn) if health.is_gated else []  # a crash leaves its turn behind
+    faults = lasting_faults(local.store.root) if health.is_gated else []
     return {
         "name": agent.name,
-        "keeper": health.standing if resident.has_had_keeper else "none",
-        "paused": resident.paused,
+        "keeper": health.standing if local.has_had_keeper else "none",
+        "paused": local.paused,
         "host_paused": health.pause is not None,
         "doing": [one_line(turn.about, EXCERPT) for turn in turns],
         "stuck": [one_line(fault, EXCERPT) for fault in faults],
-        "task_budget": resident.settings.task_budget,
+        "task_budget": local.settings.task_budget,
         "wakes_this_hour": len(wakes_within(counters, HOUR, time.time())),
-        "hourly_cap": resident.settings.hourly_cap,
-        "damaged": [str(path) for path in sorted(resident.store.damaged)],
+        "hourly_cap": local.settings.hourly_cap,
+        "damaged": [str(path) for path in sorted(local.store.damaged)],
     }
 
 

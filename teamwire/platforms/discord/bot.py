@@ -12,7 +12,7 @@ from teamwire.core.text import digest
 from teamwire.core.version import VERSION
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Downloader, Editor, Poster, asked_wait
-from teamwire.platforms.waits import EVERY_CHANNEL
+from teamwire.platforms.rate_limits import EVERY_CHANNEL
 from teamwire.protocol.envelope import HEADER_ROOM, Limits, Upload
 from teamwire.protocol.records import Sent
 

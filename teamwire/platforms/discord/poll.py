@@ -15,11 +15,11 @@ from teamwire.core.errors import NotDelivered, Refused, TeamError
 from teamwire.core.records import Record
 from teamwire.core.store import Store
 from teamwire.core.team import Team
+from teamwire.platforms.backoff import Backoff
 from teamwire.platforms.discord.bot import DiscordPoster, is_from_cloudflare, limits_every_call
 from teamwire.platforms.discord.read import ROLE_MENTION
 from teamwire.platforms.http import Answer
 from teamwire.platforms.interface import Poller, asked_wait
-from teamwire.platforms.polling import Setbacks
 
 log = logging.getLogger("teamwire")
 
@@ -45,7 +45,7 @@ class DiscordPoller(Poller):
         self._channels = list(dict.fromkeys(filter(None, places)))
         threads = dict.fromkeys(filter(None, map(team.topic, team.names)))
         self._others_threads = [thread for thread in threads if thread not in self._channels]
-        self._marks = ReadMarks(team, self._channels + self._others_threads)
+        self._positions = ReadPositions(team, self._channels + self._others_threads)
         self._questions: set[str] = set()  # the open ones whose channel has been visited
         self._in_turn = itertools.cycle(self._others_threads)
         self._guild = ""
@@ -54,14 +54,14 @@ class DiscordPoller(Poller):
         self._closed_until: dict[str, float] = {}  # by place, on the monotonic clock
         self._last_read_at = 0.0
         self._roles = Roles(self.poster)
-        self._blocks = Setbacks(most=7, first_pause=5)
+        self._blocks = Backoff(most=7, first_pause=5)
 
     def open(self) -> None:
         for channel in self._channels:
             self._find_start(channel)
         for thread in self._others_threads:
             try:
-                if thread not in self._marks:
+                if thread not in self._positions:
                     self._find_start(thread)
             except Refused as error:
                 self._close(thread, error)
@@ -79,12 +79,12 @@ class DiscordPoller(Poller):
     ) -> None:
         self._follow_questions()
         mine = map(self._unread, self._channels)
-        others = [self._overheard(place, despite) for place in threads + self._marks.visited]
+        others = [self._overheard(place, despite) for place in threads + self._positions.visited]
         # In the order of saying, so that a resume in one thread follows a pause in another.
         for message in heapq.merge(*mine, *others, key=_id_of):
             # History holds only a message's last wording, which is the first that I see of it.
             receive(self._roles.resolve(message) | {"edited_timestamp": None})
-            self._marks.advance(message["channel_id"], _id_of(message))
+            self._positions.advance(message["channel_id"], _id_of(message))
         self._blocks.note_success()
 
     # --- One channel ---
@@ -94,12 +94,12 @@ class DiscordPoller(Poller):
             latest = page[0]["id"]
         elif latest := self._get(f"channels/{channel}", channel).get("last_message_id"):
             log.warning(NO_HISTORY, channel)
-        self._marks.begin(channel, int(latest or 0))
+        self._positions.begin(channel, int(latest or 0))
 
     def _unread(self, channel: str) -> Iterator[Record]:
-        if channel not in self._marks:
+        if channel not in self._positions:
             self._find_start(channel)
-        after = self._marks[channel]
+        after = self._positions[channel]
         while page := self._page(channel, limit=PAGE, after=after):
             yield from page
             if len(page) < PAGE:
@@ -154,7 +154,7 @@ class DiscordPoller(Poller):
             channel = self.poster.channel_of(question)
             is_read_anyway = channel in self._channels + self._others_threads
             if question.key not in self._questions and not is_read_anyway:
-                self._marks.visit(channel, int(question.message_ids[0]))
+                self._positions.visit(channel, int(question.message_ids[0]))
         self._questions = {question.key for question in posted}
 
     def _is_closed(self, place: str) -> bool:
@@ -221,7 +221,7 @@ def note_heard(store: Store, message_id: int) -> None:
     store.save("", {"key": KEY, "heard_to": str(message_id)})
 
 
-class ReadMarks:
+class ReadPositions:
     """By channel, the id of the last message that was read."""
 
     def __init__(self, team: Team, followed: list[str]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from teamwire.core.errors import Refused, TeamError
 from teamwire.core.records import Record
 from teamwire.core.team import Team
+from teamwire.platforms.backoff import Backoff
 from teamwire.platforms.interface import MENU, Poller
-from teamwire.platforms.polling import Setbacks
 from teamwire.platforms.telegram.bot import TelegramPoster, TelegramRefusal
 
 LONGEST_POLL = 30  # seconds
@@ -23,7 +23,7 @@ class TelegramPoller(Poller):
         self.poster = TelegramPoster(team)
         self._offset = 0
         # Few tries, since each interrupts the rival. Some polls get through even beside one.
-        self._conflicts = Setbacks(most=3, first_pause=1, calm_seconds=120)
+        self._conflicts = Backoff(most=3, first_pause=1, calm_seconds=120)
 
     def open(self) -> None:
         self._call("getMe", json={})

@@ -68,8 +68,8 @@ def test_the_fallback_takes_a_task_through(hermes_team, platform, can_mark):
     assert results_of(team, "pine")
     assert [call.agent for call in team.model.turns] == ["oak", "pine", "oak"]
     assert "a page, please" in str(team.model.turns[-1].messages)
-    endings = [post.splitlines()[-1] for post in team.posts()[1:]]
-    without_card = [ending for ending in endings if " · task " not in ending]
+    final_reports = [post.splitlines()[-1] for post in team.posts()[1:]]
+    without_card = [ending for ending in final_reports if " · task " not in ending]
     assert without_card == ["build it", "built", "Finished."]
 
 

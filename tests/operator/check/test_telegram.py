@@ -154,7 +154,7 @@ def lose_the_connection(site):
 
 
 def freeze(site):
-    site.alter(site.gateways["pine"].keeper, _renew_mark=lambda: None)
+    site.alter(site.gateways["pine"].keeper, _renew_heartbeat=lambda: None)
     site.undo.callback(os.utime, site.state("pine") / "keeper.json")
     time.sleep(0.1)
     os.utime(site.state("pine") / "keeper.json", (0, time.time() - 60))

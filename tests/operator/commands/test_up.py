@@ -183,6 +183,7 @@ def test_a_program_that_is_missing_for_a_while_is_tried_again(tmp_path, monkeypa
     assert all("could not be started" in line for line in missing.said)
 
 
+@pytest.mark.slow
 def test_a_gateway_that_never_starts_ends_up_with_its_last_words(site, monkeypatch):
     monkeypatch.setenv("AGENTS_ENV", str(site.file))  # which a gateway must not inherit
     add_a_broken_hermes(site)

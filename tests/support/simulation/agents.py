@@ -166,7 +166,7 @@ class Agent(Host):
 
     def _post(self):
         self.keeper.run_posts()
-        self.keeper.tidier.run_round()
+        self.keeper.post_cleaner.run_round()
         if self.world.random.random() < 0.1:  # cards are in no hurry, and cost the most time
             self.keeper.run_board()
 

@@ -201,7 +201,7 @@ def _behaviour(agent: Agent) -> list[Setting]:
     ]
 
 
-# --- What Hermes's adapter for each platform must be told. plugin/gates.py has its other half ---
+# --- What Hermes's adapter for each platform must be told. hermes/gating.py has its other half ---
 
 
 class AdapterSettings(NamedTuple):

@@ -43,9 +43,9 @@ class GatewayHealth(Health):
 
     @property
     def is_run_by_hand(self) -> bool:
-        if not (self.resident and self.keeper_runs):
+        if not (self.local and self.keeper_runs):
             return False
-        return not (self._gateway and self._gateway.pid in (None, self.resident.heartbeat.pid))
+        return not (self._gateway and self._gateway.pid in (None, self.local.heartbeat.pid))
 
     @property
     def has_run(self) -> bool:
@@ -174,7 +174,7 @@ class HermesSetup(HostSetup):
 
 TEMPLATES = Path(__file__).with_name("templates")
 # It tells our copy from that of the plugin's own `install`, which `remove` then puts back.
-MARK = "# Written by Teamwire: apply replaces any edits.\n"
+WRITTEN_BY_US = "# Written by Teamwire: apply replaces any edits.\n"
 
 
 def plugin_files() -> dict[str, File]:
@@ -182,8 +182,8 @@ def plugin_files() -> dict[str, File]:
     texts = {
         "plugins/teamwire/plugin.yaml": _read(TEMPLATES / "plugin.yaml").format(version=VERSION),
         "plugins/teamwire/__init__.py": _read(TEMPLATES / "plugin_init.py.txt"),
-        f"{reactions}/plugin.yaml": reaction_feedback.MANIFEST + MARK,
-        f"{reactions}/__init__.py": _read(Path(reaction_feedback.__file__)) + MARK,
+        f"{reactions}/plugin.yaml": reaction_feedback.MANIFEST + WRITTEN_BY_US,
+        f"{reactions}/__init__.py": _read(Path(reaction_feedback.__file__)) + WRITTEN_BY_US,
     }
     return {name: File.of_text(text) for name, text in texts.items()}
 

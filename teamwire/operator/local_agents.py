@@ -38,7 +38,7 @@ class ReadOnlyStore(Store):
 
 
 @dataclass
-class Resident:
+class LocalAgent:
     """An agent that has run on this machine."""
 
     agent: Agent
@@ -85,7 +85,7 @@ class Resident:
         return is_locked(self.store.root / "keeper.lock") and self.journal.has(Heartbeat)
 
 
-def find_resident(agent: Agent) -> Resident | None:
+def find_local(agent: Agent) -> LocalAgent | None:
     """Its state lies in its home, or beside the team file if it is run by hand."""
     if agent.lives_elsewhere:
         return None
@@ -98,5 +98,5 @@ def find_resident(agent: Agent) -> Resident | None:
             continue
         settings = Team(path, name or agent.name)
         if any((settings.store.root / name).exists() for name in SIGNS_OF_LIFE):
-            return Resident(agent, settings, ReadOnlyStore(settings.store.root))
+            return LocalAgent(agent, settings, ReadOnlyStore(settings.store.root))
     return None

@@ -5,7 +5,7 @@ import time
 from teamwire.core.errors import NotDelivered, Refused, TeamError
 
 
-class Setbacks:
+class Backoff:
     """Counts how often a poller has met one obstacle. It is gone after `calm_seconds` without."""
 
     def __init__(self, most: int, first_pause: float, calm_seconds: float = 0) -> None:
