@@ -21,7 +21,6 @@ from tests.support.hermes import (
     wait_until,
 )
 from tests.support.machine import ask_pine
-from tests.support.released_code import LAST_RELEASE, unpack
 from tests.support.standins.model import KEY_PREFIX
 
 pytestmark = HERMES_MARKS
@@ -162,7 +161,38 @@ def test_up_alone_upgrades_a_team_of_the_first_release_and_finishes_its_work(
     assert "nudge_interval" not in (here.homes["oak"] / "config.yaml").read_text()
 
 
-def test_a_persons_turn_that_the_upgrade_cuts_off_is_finished_once(machine, tmp_path):
+def test_up_alone_upgrades_a_team_of_the_last_release_in_the_middle_of_a_handoff(
+    machine, last_released_code
+):
+    is_upgraded = threading.Event()
+
+    def script(call):
+        assert call.agent == "oak" or is_upgraded.wait(400)
+        return ask_pine(call)
+
+    here = machine(script, init=False)
+    todays_command = here.command
+    here.command = [sys.executable, last_released_code / "setup_team.py", *todays_command[2:]]
+    here.init("oak:dispatcher,pine:programmer")
+    here.run("apply")
+    here.choose_models()
+    old_up = here.up()
+    here.say("Make the page", to="oak")
+    here.wait_for_post("Asked.")
+    wait_until(lambda: here.model.turns[-1].agent == "pine")
+    old_up.kill()  # which leaves its gateways at work
+    old_up.wait()
+
+    here.command = todays_command
+    assert "code or settings have changed" in here.up().said()
+    is_upgraded.set()
+    here.wait_for_post("All done.")
+    time.sleep(3)
+    assert [call.agent for call in here.model.turns] == ["oak", "pine", "pine", "oak"]
+    assert not list(here.root.glob("profiles/*/scripts/lib/teamwire/agent/*.py"))
+
+
+def test_a_persons_turn_that_the_upgrade_cuts_off_is_finished_once(machine, last_released_code):
     is_upgraded = threading.Event()
 
     def script(call):
@@ -171,8 +201,7 @@ def test_a_persons_turn_that_the_upgrade_cuts_off_is_finished_once(machine, tmp_
 
     here = machine(script, "oak:peer", init=False)
     todays_command = here.command
-    released = unpack(LAST_RELEASE, tmp_path / "released")
-    here.command = [sys.executable, released / "setup_team.py", *todays_command[2:]]
+    here.command = [sys.executable, last_released_code / "setup_team.py", *todays_command[2:]]
     here.init("oak:peer")
     here.run("apply")
     here.choose_models()

@@ -18,10 +18,10 @@ from tests.support.teams import PERSON, ROOT
 JOB = "all:\n\tmake café " + "icons " * 300 + "\n"
 
 
-@pytest.fixture(params=["released then new", "new then released"])
-def versions(request, released_code):
+@pytest.fixture(params=["0.1 then new", "new then 0.1", "0.2 then new", "new then 0.2"])
+def versions(request, released_code, last_released_code):
     """Two folders of code, one of each age."""
-    folders = {"released": released_code, "new": ROOT}
+    folders = {"0.1": released_code, "0.2": last_released_code, "new": ROOT}
     return [folders[age] for age in request.param.split(" then ")]
 
 

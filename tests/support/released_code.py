@@ -33,3 +33,8 @@ def unpack(commit, folder):
 def released_code(tmp_path_factory):
     """A folder that holds the first release's files. All tests share it, so none may change it."""
     return unpack(RELEASE, tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="session")
+def last_released_code(tmp_path_factory):
+    return unpack(LAST_RELEASE, tmp_path_factory.mktemp("released"))
