@@ -1914,6 +1914,7 @@ TRANSITIONS = {
     },
     State.HELD: {
         Event.RELEASED: State.QUEUED,
+        Event.FINISHED: State.DONE,
         Event.CANCELLED: State.DONE,
     },
     State.QUEUED: {
@@ -3439,8 +3440,8 @@ class Inbox:
     def close_settled(self) -> list[Received]:
         """Close the requests that have been answered meanwhile. Returns those still owed."""
         owed = []
-        for item in self.journal.all(Received, state=State.OPEN):
-            if self.journal.is_answered(item):
+        for item in self.journal.all(Received, wants_result=True):
+            if item.state != State.WORKING and self.journal.is_answered(item):
                 self.journal.apply(item, Event.FINISHED)
             else:
                 owed.append(item)

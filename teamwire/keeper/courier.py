@@ -44,6 +44,7 @@ from teamwire.protocol.retries import (
     query_about,
     unanswered_posts,
 )
+from teamwire.protocol.waking import asking_key
 from teamwire.protocol.wording import (
     attachment_remark,
     long_text_remark,
@@ -95,6 +96,9 @@ class Courier(SpeakingPart):
         resumed_at = self.journal.counters().resumed
         arrived = self._received.due(alarm, resumed_at)
         self._has_no_room = False
+        for item in arrived:
+            if item.kind == Kind.RESULT:  # a full disk may have left its request open
+                self._sent.make_due(asking_key(item))
         with Faults() as faults:
             with faults.set_apart():
                 self._announce_holds(arrived, alarm)
@@ -225,8 +229,9 @@ class Courier(SpeakingPart):
         if alarm.still_waits(self._quiet_until, LONGEST_QUIET):
             self._has_no_room = True
             return False
-        if not take_slots(self.team, len(poster_for(self.team).envelopes(form(message)))):
-            self._has_no_room = True
+        slots = len(poster_for(self.team).envelopes(form(message)))
+        if not take_slots(self.team, slots):
+            self._has_no_room = slots == 1
             alarm.set(self.now() + SECONDS_WITHOUT_ROOM)
             return False
         message.attempts += 1  # counted first, so that no two attempts have the same text

@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from teamwire.core.records import Keyed
@@ -50,6 +50,12 @@ class Folder(Generic[AnyMessage]):
         while found:
             yield self._kind.copy_of(heapq.heappop(found)[-1])
 
+    def of_tasks(self, task_ids: Iterable[str]) -> list[AnyMessage]:
+        with self._lock:
+            self.refresh()
+            by_task = self._index("task")
+            return self.pick({entry[2] for task in task_ids for entry in by_task.get(task, ())})
+
     def pick(self, keys: set[str]) -> list[AnyMessage]:
         """Those that are still open, oldest first."""
         entries = filter(None, map(self._entries.get, keys))
@@ -74,12 +80,13 @@ class Folder(Generic[AnyMessage]):
     def writing(self, key: str) -> Iterator[None]:
         """Around a write of this process's, while no other can write."""
         with self._lock:
-            self.refresh()
+            is_current = change_stamp(self._path) == self._stamp
             self._stamp = None
             self._versions.pop(key, None)
             yield
-            self._read(key)
-            self._stamp = self._backdate()
+            if is_current:
+                self._read(key)
+                self._stamp = self._backdate()
 
     def refresh(self) -> None:
         with self._lock:
@@ -191,6 +198,9 @@ class Agenda(Generic[AnyMessage]):
         records = self._folder.pick(self._due)
         self._due = {record.key for record in records}
         return records
+
+    def make_due(self, key: str) -> None:
+        self._due.add(key)
 
     def postpone(self, record: AnyMessage, until: float = NEVER) -> None:
         self._due.discard(record.key)

@@ -27,6 +27,7 @@ TRANSITIONS = {
     },
     State.HELD: {
         Event.RELEASED: State.QUEUED,
+        Event.FINISHED: State.DONE,
         Event.CANCELLED: State.DONE,
     },
     State.QUEUED: {

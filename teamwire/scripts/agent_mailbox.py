@@ -4,8 +4,9 @@
 # ///
 #
 # Command  agent_mailbox.py --as NAME send PEER --topic TOPIC TEXT
-# Reads    the mailbox's folder, and agents.env if there is one.
-# Calls    nobody, but with --git it runs git, which reaches the repository's own remote.
+# Reads    the mailbox's folder, and agents.env if there is one. To keep keys out of letters, it
+#          also reads its environment, and its host's settings and logins.
+# Calls    nobody. With --git it runs git, which reaches the remote, and `watch` runs your COMMAND.
 # Writes   the mailbox's folder: a Markdown file for each letter.
 
 """A mailbox of Markdown files, one a letter, for agents that share a folder or a git repository.

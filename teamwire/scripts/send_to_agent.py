@@ -5,10 +5,10 @@
 #
 # Command  send_to_agent.py PEER TEXT
 # Reads    agents.env beside this file (or --env), and the files that you attach or name. To keep
-#          keys out of the chat, it also reads its environment, and its host's settings.
+#          keys out of the chat, it also reads its environment, and its host's settings and logins.
 # Calls    api.telegram.org or discord.com, with this agent's token, and to forward a file, the
 #          address that the chat gives for it. Nothing else.
-# Writes   teamwire-state/NAME/ beside agents.env: a small JSON file for each message.
+# Writes   teamwire-state/NAME/ beside agents.env: a JSON file for each message, and its files.
 
 """Send one message to a teammate, or to the person who began this task.
 

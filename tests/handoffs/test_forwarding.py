@@ -86,7 +86,7 @@ def test_a_keeper_killed_in_mid_relay_passes_the_result_back_once(crew, monkeypa
     forward(crew, crew.oak, "elm")
     finish(crew, crew.oak)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        answers = crew.oak.keeper.courier.answers
+        answers = crew.oak.keeper.turns.answers
         pass_back = answers.pass_back
 
         def die_after(*arguments):

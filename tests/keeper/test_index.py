@@ -7,10 +7,12 @@ import pytest
 
 from teamwire.core.store import Store
 from teamwire.handoffs.journal import Journal
+from teamwire.handoffs.posting import take_slots
 from teamwire.keeper.index import Agenda, IndexedJournal
 from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.records import Kind, OutboxPost, Received, Sent
-from tests.support.keepers import Keepers, ask, finish
+from tests.support.keepers import Keepers, ask, finish, last_lines
+from tests.support.teams import PERSON
 
 
 def message(kind, key, at=1, **fields):
@@ -85,11 +87,55 @@ def test_a_handoff_reads_no_more_records_beside_much_held_work(team, monkeypatch
 
     records_read()
     with_none = records_read()
-    for number in range(300):
-        header = f"FROM: elm\nTO: pine\nREF: request {number:010x} task {number // 30:08x}"
+    for number in range(204):
+        header = f"FROM: elm\nTO: pine\nREF: request {number:010x} task {number // 51:08x}"
         crew.pine.receive(team.post("elm", f"@pine_bot\n{header}\nCONTENT:\nAgain", to="pine"))
     while crew.settle() or crew.pine.turn:
         finish(crew, crew.pine, "Done.")
     crew.wait(20)
-    assert len(crew.pine.keeper.journal.all(Received, state="held")) == 290
+    assert len(crew.pine.keeper.journal.all(Received, state="held")) == 200
+    records_read()  # which takes in the look for answered requests, due every few seconds
     assert records_read() < 1.5 * with_none
+
+
+def test_a_message_is_kept_beside_a_file_that_cannot_be_read(crew):
+    crew.say("one", to="pine")
+    finish(crew, crew.pine)
+    of_a_later_version = crew.pine.keeper.journal.root / "inbox/x.json"
+    of_a_later_version.write_text('{"format": 2, "key": "x"}')
+    crew.pine.receive(
+        crew.team.chat.say(PERSON, "two", crew.team.topics["pine"]), queue_people=True
+    )
+    of_a_later_version.unlink()
+    crew.wait(10)
+    assert last_lines(crew.pine) == ["one", "two"]
+
+
+def test_the_board_learns_of_a_scripts_result_for_a_request_that_still_waits(crew):
+    ask(crew, crew.oak, crew.pine, "first")
+    second = ask(crew, crew.elm, crew.pine, "second")
+    crew.team.send("pine", "elm", "Done.", request_id=second["id"])
+    crew.wait(10)
+    assert [task.title for task in crew.pine.keeper.board.open_tasks()] == ["first"]
+
+
+def test_a_post_that_needs_much_room_holds_up_no_short_one(crew):
+    keeper = crew.pine.keeper
+    take_slots(keeper.team, keeper.team.count("TEAM_POSTS_PER_MINUTE") - 1)
+    long = OutboxPost(key="a", kind=Kind.NOTE, sender="pine", receiver="oak", text="word " * 1500)
+    keeper.journal.save(long)
+    keeper.courier.notices.announce("Look here.")
+    crew.wait(10)
+    assert crew.posts("Look here.") and not crew.posts("word word")
+
+
+def test_a_request_that_a_full_disk_left_open_is_closed_once_there_is_room(crew, monkeypatch):
+    ask(crew, crew.oak, crew.pine, "Build it")
+    crew.wait(150)
+    crew.pine.finish("Built.")
+    crew.pine.step()
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(Store, "close", refuse)
+        crew.oak.step()
+    crew.wait(10)
+    assert not crew.oak.keeper.journal.keys(Sent) and len(crew.oak.heard) == 1

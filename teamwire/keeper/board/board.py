@@ -291,9 +291,8 @@ class Board(Part):
         """Work moves from `sent` to `inbox` to `turns`. Read in that order, none slips by."""
         self._to_review |= {each.task for take in self._take_changes for each in take()}
         self._to_review |= self._in_hand | self._tasks_in_hand()
-        task_ids = list(self._to_review)
-        sent = [each for task in task_ids for each in self.journal.each(Sent, task=task)]
-        inbox = [each for task in task_ids for each in self.journal.each(Received, task=task)]
+        sent = self.journal.folders[Sent].of_tasks(self._to_review)
+        inbox = self.journal.folders[Received].of_tasks(self._to_review)
         turns = self.journal.all(Turn)
         self._in_hand = self._tasks_in_hand()
         unposted = self.journal.each(Sent, state=State.UNPOSTED)
