@@ -650,7 +650,7 @@ _secrets_once = lru_cache(maxsize=64)(secrets_among)
 
 # ==================================================================================================
 # teamwire/core/processes.py
-# Other programs: running one with a time limit, finding what is left of it, and stopping.
+# Other programs: running one with a time limit, and stopping this one on a signal.
 # ==================================================================================================
 
 
@@ -1250,6 +1250,7 @@ def _git_complaint(errors: bytes) -> str:
     return redact(without_login).strip(" .")
 
 
+# --- The remote ---
 # Keeping a mailbox in step with the upstream of the checked-out branch.
 #
 # Each commit is built on the remote's tip, so there is never a conflict or a half-done rebase.

@@ -1996,7 +1996,7 @@ def event_after_turn(item: Received) -> Event:
     return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED
 
 
-# Where a task began, and who began it. Every request and every turn of the task carries that.
+# --- Origins ---
 
 
 def fingerprint_of(message: Incoming) -> str:
@@ -2130,7 +2130,7 @@ def covering(cancelled: Collection[str], work: Message | Turn) -> str:
 
 
 LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
-WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
+WAIT_FOR_PIECE = 3  # seconds by which a turn is delayed when more may come
 WAIT_FOR_FORWARD = 0.3  # the same for any message, since an app posts a comment before its forward
 HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
 
@@ -2375,6 +2375,7 @@ def tie_to_request(item: Received, request: Sent | None) -> None:
             item.relays = True
 
 
+# --- What reaches nobody ---
 # Messages that plainly tried to reach an agent and cannot, and what the chat is told of them.
 
 RECENT_EDIT_SECONDS = 3600  # a reaction to an old message may come as an edit too
@@ -2645,6 +2646,7 @@ def _discord_file(attachment: Record) -> Record:
     return file
 
 
+# --- Fields ---
 # What becomes of each type and field of a Discord message, as of July 2026.
 #
 # A field that is in none of these tables is passed over, and an unknown type starts no turn.

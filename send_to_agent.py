@@ -1081,7 +1081,7 @@ def script_version(script: Path) -> str:
 
 # ==================================================================================================
 # teamwire/core/processes.py
-# Other programs: running one with a time limit, finding what is left of it, and stopping.
+# Other programs: running one with a time limit, and stopping this one on a signal.
 # ==================================================================================================
 
 
@@ -2010,6 +2010,7 @@ def inherit_origin(heir: Origin, source: Origin) -> None:
             setattr(heir, name, value)
 
 
+# --- Marks ---
 # Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
 
 TURN_VARIABLE = "TEAMWIRE_TURN"
@@ -2049,7 +2050,7 @@ def guess_turn(running: Sequence[Turn], turn_id: str, names_request: bool) -> Tu
 class Intent(StrEnum):
     """What the agent says that its message is."""
 
-    UNSAID = ""
+    UNSTATED = ""
     ASK = "ask"
     NO_REPLY = "no-reply"
     RESULT = "result"
@@ -2058,7 +2059,7 @@ class Intent(StrEnum):
 
 def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
     is_result = failed or bool(request_id)
-    allowed = (Intent.UNSAID, Intent.RESULT) if is_result else tuple(Intent)
+    allowed = (Intent.UNSTATED, Intent.RESULT) if is_result else tuple(Intent)
     if kind not in allowed:
         raise ConfigError(
             "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
@@ -2069,7 +2070,7 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
     if only_courtesy and stated not in (Intent.ASK, Intent.RESULT):
         return Intent.NOTE
-    if stated != Intent.UNSAID:
+    if stated != Intent.UNSTATED:
         return stated
     if not owes_result:
         return Intent.ASK
@@ -2820,6 +2821,7 @@ GENERAL_TOPIC = "1"
 # ==================================================================================================
 
 
+# --- Style ---
 # How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
 
 LONGEST_UNFOLDED = 300  # characters
@@ -3083,6 +3085,7 @@ def downloader_for(team: Team) -> Downloader:
 # ==================================================================================================
 
 
+# --- Attaching ---
 # Reads what an agent names for sending: files as they are, a folder as a zip, and no secret.
 
 VERSION_CONTROL = r"\.(git|hg|svn|bzr|jj)"
@@ -3716,7 +3719,7 @@ def send_message(
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
-    is_afterthought = stated == Intent.UNSAID and intent == Intent.ASK and not is_question(text)
+    is_afterthought = stated == Intent.UNSTATED and intent == Intent.ASK and not is_question(text)
     if request and turn.runs and is_afterthought:
         message = earlier or sender.as_recorded(as_addition(draft, request, turn))
     else:
@@ -3727,7 +3730,7 @@ def send_message(
         report = Sent.copy_of(sender.rehearse(message), left_out=left_out)
         tell(report)
         return report
-    if request and owes_result and only_courtesy and stated == Intent.UNSAID:
+    if request and owes_result and only_courtesy and stated == Intent.UNSTATED:
         sender.defer(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)

@@ -60,7 +60,8 @@ def surplus_files(folder: Path, most: int, keep: int) -> list[Path]:
     return []
 
 
-# The marks around our part of SOUL.md. The Hermes plugin needs them too, so they stand alone.
+# --- Our block in SOUL.md ---
+# Both `apply` and the Hermes plugin find it by these lines.
 
 BEGIN = "<!-- teamwire:begin (apply rewrites this block; write your own text outside it) -->"
 END = "<!-- teamwire:end -->"

@@ -17,6 +17,7 @@ from teamwire.platforms.registry import downloader_for, poster_for
 from teamwire.protocol.envelope import TEXT_FILE, Upload, unpack_files
 from teamwire.protocol.records import Received
 
+# --- Attaching ---
 # Reads what an agent names for sending: files as they are, a folder as a zip, and no secret.
 
 VERSION_CONTROL = r"\.(git|hg|svn|bzr|jj)"

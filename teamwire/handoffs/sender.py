@@ -129,7 +129,7 @@ def send_message(
     owes_result = sender.owes_result(request, draft)
     intent = settle_intent(stated, text, only_courtesy, owes_result)
     earlier = None if request_id else sender.earlier_attempt(command, turn)
-    is_afterthought = stated == Intent.UNSAID and intent == Intent.ASK and not is_question(text)
+    is_afterthought = stated == Intent.UNSTATED and intent == Intent.ASK and not is_question(text)
     if request and turn.runs and is_afterthought:
         message = earlier or sender.as_recorded(as_addition(draft, request, turn))
     else:
@@ -140,7 +140,7 @@ def send_message(
         report = Sent.copy_of(sender.rehearse(message), left_out=left_out)
         tell(report)
         return report
-    if request and owes_result and only_courtesy and stated == Intent.UNSAID:
+    if request and owes_result and only_courtesy and stated == Intent.UNSTATED:
         sender.defer(request, text)
     with sender.remembering(command, message):
         sender.post_once(message, upload)

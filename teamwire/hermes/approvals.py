@@ -91,6 +91,7 @@ def _shares_session(turn: Turn, source: Any) -> bool:
     return bool(source.thread_id) or str((turn.session or {}).get("user_id")) == str(source.user_id)
 
 
+# --- Commands ---
 # What a person says to Hermes itself, which must not wait for a turn: commands and approvals.
 
 OPENING_MENTIONS = re.compile(rf"\A\s*+(?:{MENTION}[\s,:]*+)*+")

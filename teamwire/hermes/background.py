@@ -130,6 +130,7 @@ def _process_runs(work_id: str) -> bool:
     return process is not None and not process.exited
 
 
+# --- Interrupting ---
 # Interrupts each of Hermes's agents that works for a cancelled turn, subagents included.
 #
 # Hermes's own /stop would not do, since it discards the messages that are queued behind the turn.

@@ -182,6 +182,7 @@ def raw_discord_content(message: Any) -> Record:
     }
 
 
+# --- History ---
 # Looks up what a bot has missed on Discord, which keeps no backlog, with Hermes's own client.
 
 log = logging.getLogger("teamwire")

@@ -371,6 +371,7 @@ def tell_people(text: str) -> None:
         member.keeper.courier.notices.announce(text)
 
 
+# --- Instructions ---
 # Gives each model call today's role and roster.
 #
 # Hermes stores a conversation's system prompt and reuses it, so an edit of SOUL.md would reach only
@@ -414,6 +415,7 @@ def _in_text(text: str, block: str) -> str:
     return replaced if count else f"{text}\n\n{block}"
 
 
+# --- The menu ---
 # Hermes writes its bot's menu anew at each start, so the team's commands go in through Hermes.
 
 

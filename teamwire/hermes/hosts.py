@@ -9,6 +9,7 @@ from teamwire.hermes.adapter import AdapterHost
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import Run, current_run
 
+# --- Direct ---
 # The full gate's host: it starts turns, and sees each one end, through Hermes's private names.
 
 
@@ -52,6 +53,7 @@ def _has_any_or_is_in_group(has_any_sessions: Callable[[], bool]) -> bool:
     return bool(run and run.channel) or has_any_sessions()
 
 
+# --- Fallback ---
 # The fallback gate's host: it starts turns as a platform does, and needs no private name.
 #
 # Hermes does not say whether a session is busy, so this counts the events that are under way, and

@@ -15,6 +15,7 @@ from teamwire.hermes.member import Member
 from teamwire.protocol.records import Turn
 from teamwire.protocol.turns import TURN_VARIABLE
 
+# --- Callers ---
 # Which turn a tool call comes from, also when a subagent makes it after that turn has ended.
 
 MOST_KEPT = 1000  # Hermes does not report every end, so the oldest are forgotten

@@ -13,6 +13,7 @@ from teamwire.core.text import read_file
 from teamwire.handoffs.files import LARGEST_SEARCHED, left_out_remark, why_private
 from teamwire.protocol.phrases import is_silence, without_silence
 
+# --- Silence ---
 # Keeps tokens such as NO_REPLY out of the chat, and lets all else that a model says through.
 
 HERMES_SILENCE = "NO_REPLY"  # it posts nothing for this, in a chat's turn or a cron job's

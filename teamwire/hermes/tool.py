@@ -51,6 +51,7 @@ def _reason_to_go_on(caller: Caller, message: Sent) -> str:
     return PERSON_IS_OWED if is_own_turn(turn) and not is_shown else ""
 
 
+# --- Ending a turn ---
 # Ends a turn with no model call, when its last send asked for that and the model misses nothing.
 #
 # The request that Hermes is about to make decides. It must end in tool results alone, and each must

@@ -96,7 +96,7 @@ class Answers(Part):
         self.journal.save(DeferredResult(key=request.key, text=masked, at=self.now()))
 
     def give_deferred(self, request: Received, said_before: float = NEVER) -> bool:
-        """For a request that nothing better will come for. False if no words were put off."""
+        """For a request that nothing better will come for. False if no words were deferred."""
         words = self.journal.load(DeferredResult, request.key)
         if not words or words.at > said_before:
             return False

@@ -27,6 +27,7 @@ from teamwire.protocol.records import (
     key_of,
 )
 
+# --- The state folder ---
 # Bounds what the state folder holds, beyond the closed records, which the store prunes itself.
 
 HOUR = 3600

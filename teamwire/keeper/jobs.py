@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from teamwire.core import processes
+from teamwire.core import descendants
 from teamwire.core.processes import group_is_alive, process_exists, signal_group
 from teamwire.core.text import digest
 from teamwire.handoffs.journal import Journal
@@ -27,8 +27,8 @@ def leave_turn() -> None:
     if TURN_VARIABLE in os.environ and hasattr(os, "setpgid"):
         with suppress(OSError):  # it leads a session already
             os.setpgid(0, 0)
-    for variable in TURN_VARIABLE, AGENT_VARIABLE, processes.RUN_VARIABLE:
-        processes.shed(variable)
+    for variable in TURN_VARIABLE, AGENT_VARIABLE, descendants.RUN_VARIABLE:
+        descendants.shed(variable)
 
 
 class Jobs:
@@ -64,7 +64,7 @@ class Jobs:
     def stop(self, is_meant: Callable[[Turn], bool]) -> None:
         """Kill the jobs of each turn for which this is true. It does not wait."""
         meant = self._marks(is_meant)
-        processes.end_all(lambda: self._processes(meant))
+        descendants.end_all(lambda: self._processes(meant))
         for group in self._groups(is_meant):
             signal_group(group, signal.SIGKILL)
 
@@ -106,7 +106,7 @@ class Jobs:
         adopted = {pid: mark for mark, find in self._adopted.items() for pid in find()}
         return adopted | {
             pid: environment[TURN_VARIABLE]
-            for pid, environment in processes.carriers(TURN_VARIABLE).items()
+            for pid, environment in descendants.carriers(TURN_VARIABLE).items()
             if environment.get(AGENT_VARIABLE, self._agent) == self._agent
         }
 

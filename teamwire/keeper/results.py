@@ -36,6 +36,7 @@ from teamwire.protocol.turns import (
 )
 from teamwire.protocol.wording import without_advice
 
+# --- Liveness ---
 # Whether anything is at work for a request that I owe. Its asker's deadline counts from that.
 
 
@@ -71,6 +72,7 @@ class Liveness(Part):
         return has_just_moved or not all(is_ready(item, repeat_seconds, now) for item in queued)
 
 
+# --- Slips ---
 # Deals with a final answer that reads as a handoff, a question or a promise.
 #
 # Its author gets one more turn, with a reminder. That turn earns none, so no loop can start here.
@@ -136,6 +138,7 @@ class Slips(SpeakingPart):
         self.answers.tell_person(turn, digest("slip", turn.id), text)
 
 
+# --- Final answers ---
 # What becomes of a turn's final answer: a result, an addition to one, or the host's to post.
 
 

@@ -1,4 +1,4 @@
-"""What every round of the keeper has: rest while nothing changes, and faults kept apart."""
+"""What every round of the keeper has: idling while nothing changes, and faults kept apart."""
 
 import contextlib
 import logging

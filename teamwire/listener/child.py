@@ -9,13 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from teamwire.core.processes import (
-    RUN_VARIABLE,
-    end_all,
-    processes_of_run,
-    start_program,
-    stop_program,
-)
+from teamwire.core.descendants import RUN_VARIABLE, end_all, processes_of_run
+from teamwire.core.processes import start_program, stop_program
 from teamwire.core.text import random_id
 from teamwire.listener import tether
 

@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 if not __package__:  # run as a file
     sys.path.insert(0, os.path.abspath(os.path.join(__file__, "../../..")))
 
-from teamwire.core.processes import RUN_VARIABLE, end_all, processes_of_run
+from teamwire.core.descendants import RUN_VARIABLE, end_all, processes_of_run
 
 SECONDS_TO_STOP = 2  # less than the listener gives the tether
 SECONDS_BETWEEN_LOOKS = 0.02

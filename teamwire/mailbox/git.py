@@ -134,6 +134,7 @@ def _git_complaint(errors: bytes) -> str:
     return redact(without_login).strip(" .")
 
 
+# --- The remote ---
 # Keeping a mailbox in step with the upstream of the checked-out branch.
 #
 # Each commit is built on the remote's tip, so there is never a conflict or a half-done rebase.

@@ -211,7 +211,7 @@ def begin_test(line: Line, scope: str) -> list[str]:
     holds = [hold for hold in line.holds if hold.covers(scope)]
     if not all(hold.cause and hold.test_at <= line.now for hold in holds):
         return []
-    # Put off at once, so that a probe is alone, and one that dies costs only its own turn.
+    # Postponed at once, so that a test is alone, and one that dies costs only its own turn.
     next_test = line.now + LONG_COOLDOWN
     line.holds = [
         hold._replace(test_at=next_test) if hold in holds else hold for hold in line.holds

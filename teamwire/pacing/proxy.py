@@ -35,6 +35,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.pacing.calls import Account, Call, OnHold, model_of
 from teamwire.pacing.hints import LONGEST_BODY, Hint, hint_in_events, read_hint
 
+# --- Upstream ---
 # The one address that a proxy forwards to, and a connection to it that another thread can cut.
 
 CONNECT_SECONDS = 30
@@ -187,6 +188,7 @@ def has_hung_up(caller: socket.socket) -> bool:
         return True
 
 
+# --- The proxy ---
 # A base URL on loopback at which any program's model calls wait their turn in the queue.
 #
 #     with Proxy("https://api.openai.com/v1", Account(queue, clear_command, tell)) as proxy:

@@ -268,6 +268,7 @@ def without_mentions(team: Team, text: str) -> str:
     return break_mentions(text, names_by_id, usernames)
 
 
+# --- The menu ---
 # The team's commands as a bot's menu offers them: one word each, since a tap sends only that.
 
 MENU = {

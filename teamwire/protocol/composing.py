@@ -12,7 +12,7 @@ from teamwire.protocol.turns import inherit_origin
 class Intent(StrEnum):
     """What the agent says that its message is."""
 
-    UNSAID = ""
+    UNSTATED = ""
     ASK = "ask"
     NO_REPLY = "no-reply"
     RESULT = "result"
@@ -21,7 +21,7 @@ class Intent(StrEnum):
 
 def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
     is_result = failed or bool(request_id)
-    allowed = (Intent.UNSAID, Intent.RESULT) if is_result else tuple(Intent)
+    allowed = (Intent.UNSTATED, Intent.RESULT) if is_result else tuple(Intent)
     if kind not in allowed:
         raise ConfigError(
             "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
@@ -32,7 +32,7 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
     if only_courtesy and stated not in (Intent.ASK, Intent.RESULT):
         return Intent.NOTE
-    if stated != Intent.UNSAID:
+    if stated != Intent.UNSTATED:
         return stated
     if not owes_result:
         return Intent.ASK

@@ -105,6 +105,7 @@ def without_silence(answer: str) -> str:
     return said
 
 
+# --- Consent ---
 # Whether a person's reply agrees. The whole reply counts, since "yes, but not that" does not.
 
 WORDS_FOR_ALWAYS = (

@@ -13,7 +13,7 @@ from teamwire.protocol.envelope import MENTION
 from teamwire.protocol.records import Pieces, Received
 
 LONGEST_GAP = 5  # seconds between two pieces, by the chat's clock
-WAIT_FOR_PIECE = 3  # seconds by which a turn is put off when more may come
+WAIT_FOR_PIECE = 3  # seconds by which a turn is delayed when more may come
 WAIT_FOR_FORWARD = 0.3  # the same for any message, since an app posts a comment before its forward
 HOSTS_COMMAND = re.compile(rf"(?:{MENTION} )?/\w+(?:@\w+)?(?: \w+)?")  # such as /stop
 

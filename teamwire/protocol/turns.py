@@ -100,7 +100,7 @@ def restart_delay(item: Received, interrupted: bool, repeat_seconds: float) -> f
     return repeat_times * repeat_seconds
 
 
-# Where a task began, and who began it. Every request and every turn of the task carries that.
+# --- Origins ---
 
 
 def fingerprint_of(message: Incoming) -> str:
@@ -120,6 +120,7 @@ def inherit_origin(heir: Origin, source: Origin) -> None:
             setattr(heir, name, value)
 
 
+# --- Marks ---
 # Which turn a send comes from. A host marks what a turn runs, and the sender reads the mark.
 
 TURN_VARIABLE = "TEAMWIRE_TURN"

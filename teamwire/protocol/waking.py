@@ -183,6 +183,7 @@ def tie_to_request(item: Received, request: Sent | None) -> None:
             item.relays = True
 
 
+# --- What reaches nobody ---
 # Messages that plainly tried to reach an agent and cannot, and what the chat is told of them.
 
 RECENT_EDIT_SECONDS = 3600  # a reaction to an old message may come as an edit too

@@ -109,6 +109,7 @@ class Participants:
             agent.username = alias.removeprefix("@")
 
 
+# --- Guesses ---
 # Guesses who is a bot and what it is called, where an export has no usernames and no bot flag.
 
 BOT_NAME = re.compile(r"(?:[\s_-][Bb]ot|[a-z0-9]Bot|[\s_-]BOT)$")  # and not Talbot

@@ -117,6 +117,7 @@ def _without(settings: Record, keys: set[str]) -> Record:
     return {key: value for key, value in settings.items() if key not in keys}
 
 
+# --- Providers ---
 # Which providers an OpenClaw agent calls, and which of them the proxy can stand in front of.
 
 USUAL_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}

@@ -243,6 +243,7 @@ def parse_humans(text: str) -> str:
     return ",".join(split_list(text))
 
 
+# --- Finding the chat ---
 # The part of `init` that waits for the bots to be added to a chat, and notes it and its owner.
 
 LOOK_SECONDS = 2

@@ -114,6 +114,7 @@ def _systemctl(*words: str) -> None:
         raise TeamError(f"`systemctl --user {words[0]}` failed: {said}\n{WITHOUT_A_SERVICE}")
 
 
+# --- The process ---
 # An agent's listener, as `up` and `down` work it. It runs from the home, for that agent alone.
 
 DOWN = fault("Its listener is not running.", "See `setup_team.py logs`.", may_pass=True)

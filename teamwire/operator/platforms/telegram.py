@@ -266,6 +266,7 @@ def _webhook(client: TelegramClient, agent: Agent) -> Iterator[Finding]:
         )
 
 
+# --- Discovery ---
 # Finding the group that the bots were added to. The Bot API lists none, so only updates tell.
 
 READER_SECONDS = 3  # a program that polls would have taken an update in far less

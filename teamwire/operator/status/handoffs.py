@@ -82,6 +82,7 @@ def _is_handoff(key: str) -> bool:
     return key.startswith(KEY_OPENINGS)
 
 
+# --- Trees ---
 # Joins both ends' records into handoffs, and those into a tree for each task. It reads no file.
 
 HOLD_WORDS = {

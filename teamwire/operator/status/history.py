@@ -9,6 +9,7 @@ from teamwire.operator.status.handoffs import KEPT_TEXT, Messages, Row
 from teamwire.operator.words import one_line
 from teamwire.protocol.records import Kind, Message, key_of
 
+# --- Boards ---
 # What the keepers on this machine know of tasks: titles, and handoffs that they only overheard.
 
 SHOWN_AS = {

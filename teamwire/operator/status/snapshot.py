@@ -153,6 +153,7 @@ def _describe_agent(agent: Agent, local: LocalAgent, counters: Counters) -> Reco
     }
 
 
+# --- Tasks ---
 # The tasks in a snapshot: which are shown, and each as the data that `status --json` prints.
 
 RECENT_TASKS = 5

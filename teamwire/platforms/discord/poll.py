@@ -196,9 +196,10 @@ def _id_of(message: Record) -> int:
     return int(message["id"])
 
 
+# --- Read positions ---
 # How far an agent has read on Discord. Its hosts share one record, so the host may change.
 #
-# A gateway hears everything in order, and needs one mark. A poller has one for each channel.
+# A gateway hears everything in order, and needs one position. A poller has one for each channel.
 
 KEY = "listener"
 EPOCH_SECONDS = 1420070400
@@ -228,9 +229,9 @@ class ReadPositions:
         self._store = team.store
         self._followed = followed
         saved = team.store.load("", KEY) or {}
-        stored = {channel: int(mark) for channel, mark in saved.get("read_to", {}).items()}
+        stored = {channel: int(position) for channel, position in saved.get("read_to", {}).items()}
         # The first release wrote 0 for a history that it was not allowed to read.
-        self._read_to = {channel: mark for channel, mark in stored.items() if mark}
+        self._read_to = {channel: position for channel, position in stored.items() if position}
         self.visited = [each for each in saved.get("visited", []) if each not in followed]
         self._new_from = int(saved.get("heard_to", 0))
         if saved and not self._new_from:
@@ -259,11 +260,12 @@ class ReadPositions:
     def advance(self, channel: str, message_id: int) -> None:
         read_to = self._read_to | {channel: message_id}
         kept = {each: read_to[each] for each in self._followed + self.visited if each in read_to}
-        as_text = {each: str(mark) for each, mark in kept.items()}
+        as_text = {each: str(position) for each, position in kept.items()}
         self._store.save("", {"key": KEY, "read_to": as_text, "visited": self.visited})
         self._read_to = kept
 
 
+# --- Roles ---
 # Each bot has a role of its name, which people pick by mistake. A message gives only its id.
 
 

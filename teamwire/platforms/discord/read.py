@@ -129,6 +129,7 @@ def _discord_file(attachment: Record) -> Record:
     return file
 
 
+# --- Fields ---
 # What becomes of each type and field of a Discord message, as of July 2026.
 #
 # A field that is in none of these tables is passed over, and an unknown type starts no turn.

@@ -18,6 +18,7 @@ from teamwire.platforms.telegram.read import GENERAL_TOPIC
 from teamwire.protocol.envelope import HEADER_ROOM, Limits, Upload, header_span, with_ref_field
 from teamwire.protocol.records import Kind, Sent
 
+# --- Style ---
 # How an envelope looks on Telegram. Entities leave its text as it is, for any guard to read.
 
 LONGEST_UNFOLDED = 300  # characters

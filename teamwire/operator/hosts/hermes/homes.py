@@ -124,6 +124,7 @@ def _can_migrate(root: Path, _program: str) -> bool:
     return bool(re.search(r"[{,]migrate[,}]", run(root, "gateway", "--help")))
 
 
+# --- New profiles ---
 # Making a Hermes profile for an agent that has none. What it starts with is then the user's.
 
 RESERVED_PROFILES = ("hermes", "default", "test", "tmp", "root", "sudo")

@@ -176,6 +176,7 @@ def _not_connected(home: Path, gateway: Gateway, platform: str) -> Finding | Non
     )
 
 
+# --- The scan of SOUL.md ---
 # Whether Hermes would refuse a SOUL.md, as it does if any of it looks like a prompt injection.
 #
 # The patterns change between releases, so the installed Hermes is asked.
