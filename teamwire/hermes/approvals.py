@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import deque
 from typing import Any, NamedTuple
 
 from teamwire.core.team import without_tokens
@@ -96,6 +97,7 @@ def _shares_session(turn: Turn, source: Any) -> bool:
 
 OPENING_MENTIONS = re.compile(rf"\A\s*+(?:{MENTION}[\s,:]*+)*+")
 COMMAND = re.compile(r"/([\w-]+)(?:@\w+)?(?:\s|\Z)")
+MOST_STOPS_KEPT = 100
 STOP_COMMANDS = "stop", "new", "reset"
 WORDS_BY_COMMAND = {
     "/approve": "approve,yes,ok,okay,confirm,y,👍",
@@ -123,6 +125,7 @@ class Commands:
         self._keeper = keeper
         self._approvals = approvals
         self._journal = keeper.journal
+        self._stops: deque[object] = deque(maxlen=MOST_STOPS_KEPT)
 
     def command_in(self, message: Incoming, gateway: Any) -> str:
         """The command that this message is, or that it means while an approval waits there."""
@@ -149,6 +152,10 @@ class Commands:
     def _note_stop(self, event: Any) -> None:
         """Only this tells a person's stop from a shutdown, after which the turn runs again."""
         source = event.source
+        identity = source.chat_id, event.message_id or event.timestamp
+        if identity in self._stops:  # what comes while Hermes starts, it hands over once more
+            return
+        self._stops.append(identity)
         # Outside a thread, Hermes has a session for each person.
         others = set() if source.thread_id else {*self._keeper.team.people()} - {source.user_id}
         stopped = [

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from teamwire.hermes import hooks
-from teamwire.hermes.approvals import Approvals, PendingApproval
+from teamwire.hermes.approvals import Approvals, Commands, PendingApproval
 from teamwire.hermes.gating import GatedMember
 from teamwire.hermes.marking import Caller, remember_caller
 from teamwire.hermes.output import keep_secrets_out
+from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.records import Turn
-from tests.support.keepers import ask
+from tests.support.keepers import ask, last_lines
 from tests.support.teams import PERSON
 
 STRANGER = "7"
@@ -61,6 +62,20 @@ def test_only_a_listed_person_can_answer_an_approval(crew, pine):
         approvals.take_answer(event)
     assert not theirs.text.startswith("/") and persons.text == "/approve"
     assert approvals.may_press(str(PERSON), "-1") and not approvals.may_press(STRANGER, "-1")
+
+
+def test_a_stop_that_hermes_hands_over_twice_stops_only_the_turn_that_was_cut_off(crew, pine):
+    crew.say("And then this", to="pine")
+    crew.pine.restart()
+    keeper = crew.pine.keeper
+    commands = Commands(keeper, Approvals(keeper))
+    source = SimpleNamespace(user_id=PERSON, chat_id="-1", thread_id=str(crew.team.topics["pine"]))
+    stop = SimpleNamespace(source=source, message_id="999", get_command=lambda: "stop")
+    for _ in range(2):
+        commands.take(stop)
+        keeper.turns.cancels.carry_out(Alarm())
+    crew.settle()
+    assert last_lines(crew.pine) == ["Build it", "And then this"]
 
 
 class Adapter:
