@@ -1,6 +1,7 @@
 """`down`: stop this team's agents on this machine, and nobody else's. Uses no network."""
 
 import argparse
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +12,10 @@ from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.locks import GRACE_SECONDS
 from teamwire.operator.running import say
 from teamwire.operator.team_problems import read_team
-from teamwire.operator.teamfile import TeamFile
+from teamwire.operator.teamfile import Agent, TeamFile
 from teamwire.operator.words import listed
+
+KEEPER_SECONDS = 15
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,6 +74,7 @@ def stop(team: TeamFile, runner: Runner) -> bool:
     left = [agent.name for agent in agents if not runner.exclude(agent.home)]
     stopped = [agent.name for agent in agents if agent.name not in left]
     if stopped:
+        wait_for_keepers([agent for agent in agents if agent.name in stopped])
         say(f"Stopped {listed(stopped)}. For {listed(others)}, {runner.name} goes on.")
     if left:
         say(f"Could not stop {listed(left)} alone: {runner.name} serves {listed(others)} too.")
@@ -80,3 +84,12 @@ def stop(team: TeamFile, runner: Runner) -> bool:
     elif left:
         say("To stop it for all, stop it where it was started.")
     return not left
+
+
+def wait_for_keepers(agents: Sequence[Agent]) -> None:
+    """In a process that goes on, each ends a moment after its bot, and `rename` needs that."""
+    give_up_at = time.monotonic() + KEEPER_SECONDS
+    while time.monotonic() < give_up_at:
+        if not any(each.keeper_runs and not each.is_run_by_hand for each in map(diagnose, agents)):
+            return
+        time.sleep(0.1)
