@@ -30,6 +30,7 @@ pytestmark = HERMES_MARKS
 
 
 @pytest.mark.routed
+@pytest.mark.essential
 def test_init_and_up_take_four_agents_to_a_delivered_file_in_seven_turns(machine):
     order = {"New task": "ash", "Result from ash": "pine", "Result from pine": "elm"}
 

@@ -49,6 +49,7 @@ def waiting(team, name):
 
 
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
+@pytest.mark.essential
 def test_each_message_gets_one_turn_in_order_through_kills(hermes_team, platform):
     killed = threading.Event()
 
@@ -89,6 +90,7 @@ def test_each_message_gets_one_turn_in_order_through_kills(hermes_team, platform
     ]
 
 
+@pytest.mark.essential
 def test_a_message_is_on_disk_before_telegram_is_told_and_outlasts_a_shutdown(hermes_team):
     stopping, confirmed_early = threading.Event(), []
 
