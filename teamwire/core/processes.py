@@ -71,11 +71,12 @@ def start_program(
     cwd: Path,
     errors: IO[bytes],
     output: IO[bytes] | None = None,
+    given: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """A program to talk with, through pipes or into `output`. End it with `stop_program`."""
+    """A program to talk with, through pipes or these files. End it with `stop_program`."""
     return subprocess.Popen(
         command,
-        stdin=subprocess.PIPE,
+        stdin=given or subprocess.PIPE,
         stdout=output or subprocess.PIPE,
         stderr=errors,
         env=env,

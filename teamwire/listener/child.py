@@ -33,7 +33,7 @@ def how_it_ended(status: int) -> str:
 
 
 class Child:
-    """Starts at once. With no file for its `output`, that is a pipe."""
+    """Starts at once. With no file for its `output`, or for what it is `given`, that is a pipe."""
 
     def __init__(
         self,
@@ -43,14 +43,16 @@ class Child:
         lock_file: Path,
         errors: IO[bytes],
         output: IO[bytes] | None = None,
+        given: IO[bytes] | None = None,
     ) -> None:
         self.errors = errors
         self._run_id = random_id(16)
         environment = {**environment, RUN_VARIABLE: self._run_id}
         command = tether.command_for(words, lock_file)
-        self.process = start_program(command, environment, folder, errors, output)
+        self.process = start_program(command, environment, folder, errors, output, given)
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=self._write, args=(self.process.stdin,), daemon=True).start()
+        if not given:
+            threading.Thread(target=self._write, args=(self.process.stdin,), daemon=True).start()
 
     def send(self, data: bytes) -> None:
         """It never waits, so a program that hangs holds nobody up. No data ends the input."""

@@ -66,13 +66,15 @@ class Command(Program):
         marks = self.jobs.variables(prompt.turn)
         environment = self.environment | marks | {CONVERSATION_VARIABLE: prompt.conversation}
         self._lock_file.write_bytes(b"")  # so that a group that is named there is this turn's
-        with scratch_file() as output, scratch_file() as errors:
-            child = Child(self.words, environment, self.folder, self._lock_file, errors, output)
+        with scratch_file() as given, scratch_file() as output, scratch_file() as errors:
+            # Through a pipe, a listener that is killed would leave it a part, which looks whole.
+            given.write(prompt.text.encode(errors="replace"))
+            given.seek(0)
+            files = errors, output, given
+            child = Child(self.words, environment, self.folder, self._lock_file, *files)
             self._running = child
             status = None
             try:
-                child.send(prompt.text.encode(errors="replace"))
-                child.send(b"")
                 status = self._wait(child, prompt, output)
             finally:
                 self._running = None

@@ -78,6 +78,19 @@ def test_a_request_is_the_input_and_the_output_is_the_result(request, fixture, l
     assert (team.folder / "heard").read_text().count("$that") == 1
 
 
+def test_a_command_has_its_whole_input_even_if_its_listener_is_killed_at_once(team, listen):
+    text = "A line.\n" * 20_000  # more than a pipe holds
+    listener = listen(
+        team, f"trap '' TERM; echo > began; {until_exists('go')}; wc -c > size", "--bare"
+    )
+    team.send("oak", "pine", text)
+    wait_until((team.folder / "began").exists)
+    listener.process.kill()
+    listener.process.wait()
+    (team.folder / "go").touch()
+    assert int(written(team.folder / "size")) == len(text)
+
+
 @pytest.mark.parametrize("flags", [["--bare"], []])
 def test_a_very_long_text_arrives_whole(team, listen, flags):
     text = "línea\tone\r\n" * 20_000
