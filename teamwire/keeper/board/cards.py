@@ -21,6 +21,7 @@ SECONDS_BETWEEN_EDITS = 10
 SECONDS_WITHOUT_ROOM = 3
 LONGEST_WAIT = 3600
 MOST_POSTS = 2  # a card that is deleted twice is not wanted
+MOST_UNCONFIRMED = 9  # each may stand in the chat; with their waits, they last over an hour
 SHARE_OF_POSTS = 3  # cards take at most a third of a minute's posts, and never the last third
 
 
@@ -34,11 +35,17 @@ class Card(Keyed):
     numbering: str = ""  # stands for the bot and the group to which that id belongs
     text: str = ""  # as it stands in the chat
     posts: int = 0
+    unconfirmed: int = 0  # posts in a row that may or may not have arrived
     at: float = 0  # of the last post or edit
 
     @property
     def is_given_up(self) -> bool:
-        return not self.message_id and self.posts >= MOST_POSTS
+        has_had_enough = self.posts >= MOST_POSTS or self.unconfirmed >= MOST_UNCONFIRMED
+        return has_had_enough and not self.message_id
+
+    @property
+    def retry_at(self) -> float:
+        return self.at + SECONDS_BETWEEN_EDITS * ((1 << self.unconfirmed) - 1)
 
 
 def refresh_seconds(age: float) -> float:
@@ -98,6 +105,9 @@ class Cards(Part):
             card.message_id = card.text = ""
             card.posts = 0
         now = self.now()
+        if card.unconfirmed and still_waits(card.retry_at, LONGEST_WAIT, now):
+            self._due[task.id] = card.retry_at
+            return
         text = as_text(self.team, wording.card(task, self.board.is_paused, now))
         if text != card.text:
             self._try_to_show(card, task, text)
@@ -131,14 +141,16 @@ class Cards(Part):
         self.journal.save(card)
 
     def _post(self, card: Card, message: Sent) -> None:
-        card.posts += 1  # counted first, since one whose answer is lost may stand in the chat
+        card.unconfirmed += 1  # counted first, in case this process is killed
         self.journal.save(card)
         try:
             post_message(self.team, message)
         except NotDelivered as error:
             if not isinstance(error, OutcomeUnknown):
-                card.posts -= 1
+                card.unconfirmed -= 1
             raise
+        card.posts += 1
+        card.unconfirmed = 0
         card.message_id = message.message_ids[0]
         card.numbering = poster_for(self.team).numbering()
         card.text = message.text

@@ -142,6 +142,44 @@ def test_a_deleted_card_is_posted_again_once(either_crew):
     assert crew.oak.heard[-1].endswith("built")
 
 
+def spoil_card_posts(monkeypatch, crew, fault, until):
+    """Each post of a card meets the fault, for that many seconds."""
+    method = "sendMessage" if crew.team.topics else "create_message"
+    post, ends_at = cards.post_message, crew.now + until
+
+    def spoiled(team, message):
+        if crew.now < ends_at:
+            crew.team.chat.fail_next(method, fault)
+        post(team, message)
+
+    monkeypatch.setattr(cards, "post_message", spoiled)
+
+
+@pytest.mark.parametrize("outage", [25, 3600])
+def test_a_card_outlasts_an_outage_of_the_chat(either_crew, monkeypatch, outage):
+    crew = either_crew
+    spoil_card_posts(monkeypatch, crew, (502, "Bad Gateway"), until=outage)
+    begin(crew)
+    finish(crew, crew.pine, "built")
+    finish(crew, crew.oak, "Here it is.")
+    crew.wait(20)
+    crew.oak.restart()
+    assert not cards_in(crew)
+    crew.wait(2 * outage + 60, step=max(10, outage // 30))
+    assert card(crew).startswith("✅ Make a page\n")
+
+
+def test_a_card_whose_posts_are_never_confirmed_does_not_flood_the_chat(crew, monkeypatch):
+    spoil_card_posts(monkeypatch, crew, "stored_then_drop", until=10**6)
+    begin(crew)
+    finish(crew, crew.pine, "built")
+    finish(crew, crew.oak, "Here it is.")
+    crew.wait(60)
+    assert len(cards_in(crew)) == 3
+    crew.wait(12 * 3600, step=1200)
+    assert len(cards_in(crew)) == 9
+
+
 def test_a_title_stays_text_and_wakes_nobody(either_crew):
     crew = either_crew
     elm = crew.team.bots["elm"]
