@@ -23,6 +23,7 @@ from teamwire.protocol.records import (
     key_of,
 )
 from teamwire.protocol.retries import (
+    MOST_REPEATS,
     STOPPED_STATUSES,
     apply_receipt,
     as_repeat,
@@ -64,7 +65,7 @@ class Replies(SpeakingPart):
         elif result.needs_consent:
             self._reply(request, Kind.RECEIPT, request.id, Status.HELD, alive="yes")
         elif not result.posted:
-            self._take_over(result)
+            self._follow_up_unposted(result, request)
         elif not journal.load(OutboxPost, result.key):
             journal.save(result_again(result, request, self.now()))
 
@@ -80,11 +81,15 @@ class Replies(SpeakingPart):
         result = self.journal.find(Sent, request.result_key)
         return result is not None and abs(self.now() - result.posted) < self.schedule.query_seconds
 
-    def _take_over(self, result: Sent) -> None:
-        """Its sender may have been killed. If it was not, a second post does no harm."""
-        if not (result.waiting or result.failures):
+    def _follow_up_unposted(self, result: Sent, request: Received) -> None:
+        """A result that waits in line is a sign of life, unless its own posts keep failing."""
+        now = self.now()
+        if result.retry_at > now and not (result.waiting or result.failures):
+            # Its sender may have been killed. If it was not, a second post does no harm.
             result.retry_at = 0
             self.journal.save(result)
+        elif result.failures < MOST_REPEATS and self.schedule.trusts_weak_sign(result.at, now):
+            self._reply(request, Kind.RECEIPT, request.id, Status.WORKING, alive="yes")
 
     def _tell_how_it_stands(self, request: Received) -> None:
         if self.journal.is_answered(request):

@@ -1,9 +1,12 @@
 """A failure is reported on evidence: the deadline counts from the last sign of life."""
 
+import contextlib
 from unittest import mock
 
 import pytest
 
+import send_to_agent
+from teamwire.keeper import courier
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.simulation import Killed
 
@@ -223,3 +226,36 @@ def test_a_peer_that_is_far_behind_in_its_reading_is_not_failed(team, monkeypatc
         finish(crew, crew.pine, f"did {last_lines(crew.pine)[-1]}")
         finish(crew, crew.oak)
     assert last_lines(crew.oak) == [f"did {job}" for job in jobs]
+
+
+def test_a_result_that_waits_in_a_long_line_of_posts_is_not_called_failed(team, monkeypatch):
+    crew = Keepers(team, monkeypatch, TEAM_DEADLINE_SECONDS=300, TEAM_POSTS_PER_MINUTE=4)
+    crew.say("translate it", to="pine")
+    ask(crew, crew.oak, crew.pine, "build it")
+    crew.elm.up = False
+    for number in range(24):
+        with contextlib.suppress(send_to_agent.NotDelivered):  # it waits in line
+            crew.pine.send("elm", f"chapter {number}")
+    finish(crew, crew.pine)
+    finish(crew, crew.pine, "built")
+    crew.wait(330)
+    assert not crew.posts("built") and not crew.oak.heard
+    assert not crew.posts("pine does not answer")
+    crew.wait(3000, step=30)
+    assert last_lines(crew.oak) == ["built"] and len(crew.posts("CONTENT:\nbuilt")) == 1
+
+
+def test_a_result_that_can_never_be_posted_is_no_sign_of_life(crew, monkeypatch):
+    post = courier.post_message
+
+    def fail_results(team, message):
+        if message.kind == "result":
+            crew.team.chat.fail_next("sendMessage", (502, "Bad Gateway"))
+        post(team, message)
+
+    monkeypatch.setattr(courier, "post_message", fail_results)
+    ask(crew, crew.oak, crew.pine, "build it")
+    finish(crew, crew.pine, "built")
+    crew.wait(4500, step=30)
+    [word] = crew.oak.heard
+    assert "FAILED" in word
