@@ -74,7 +74,9 @@ OF_THE_FIRST_TASKS_LOOP = "lost their task", "loops not held"
 
 @pytest.mark.parametrize("fault", BREAKS)
 @pytest.mark.slow
-def test_the_simulation_notices(tmp_path, monkeypatch, fault):
+def test_the_simulation_notices(tmp_path_factory, monkeypatch, fault):
+    """In one of a few seeds, since a kill may cut short the one turn that would show it."""
     monkeypatch.setattr(*BREAKS[fault])
     handoffs = 1 if fault in OF_THE_FIRST_TASKS_LOOP else 25
-    assert World(tmp_path, seed=1, size=3).run(handoffs, until=fault)[fault]
+    worlds = (World(tmp_path_factory.mktemp("world"), seed, size=3) for seed in range(1, 5))
+    assert any(world.run(handoffs, until=fault)[fault] for world in worlds)
