@@ -75,8 +75,9 @@ OF_THE_FIRST_TASKS_LOOP = "lost their task", "loops not held"
 @pytest.mark.parametrize("fault", BREAKS)
 @pytest.mark.slow
 def test_the_simulation_notices(tmp_path_factory, monkeypatch, fault):
-    """In one of a few seeds, since a kill may cut short the one turn that would show it."""
     monkeypatch.setattr(*BREAKS[fault])
     handoffs = 1 if fault in OF_THE_FIRST_TASKS_LOOP else 25
-    worlds = (World(tmp_path_factory.mktemp("world"), seed, size=3) for seed in range(1, 5))
+    # Only a run's one long turn shows a false failure, and another fault may cut that short.
+    seeds = range(1, 5) if fault == "called failed" else [1]
+    worlds = (World(tmp_path_factory.mktemp("world"), seed, size=3) for seed in seeds)
     assert any(world.run(handoffs, until=fault)[fault] for world in worlds)
