@@ -230,13 +230,10 @@ def test_a_peer_that_is_far_behind_in_its_reading_is_not_failed(team, monkeypatc
 
 def test_a_result_that_waits_in_a_long_line_of_posts_is_not_called_failed(team, monkeypatch):
     crew = Keepers(team, monkeypatch, TEAM_DEADLINE_SECONDS=300, TEAM_POSTS_PER_MINUTE=4)
-    crew.say("translate it", to="pine")
     ask(crew, crew.oak, crew.pine, "build it")
-    crew.elm.up = False
-    for number in range(24):
-        with contextlib.suppress(send_to_agent.NotDelivered):  # it waits in line
-            crew.pine.send("elm", f"chapter {number}")
-    finish(crew, crew.pine)
+    for number in range(40):  # ten minutes of posts, which no later one to oak may overtake
+        with contextlib.suppress(send_to_agent.NotDelivered):
+            crew.pine.send("oak", f"step {number}", kind="note")
     finish(crew, crew.pine, "built")
     crew.wait(330)
     assert not crew.posts("built") and not crew.oak.heard

@@ -68,7 +68,8 @@ class Agent(Host):
 class Keepers:
     def __init__(self, team, monkeypatch, **settings):
         team.configure(**settings)
-        self.team, self.now = team, time.time()
+        self.team = team
+        self.now = float(int(time.time()))  # limits count whole seconds, so each run begins on one
         monkeypatch.setattr(time, "time", self._time)
         self.agents = [Agent(team, name) for name in team.bots]
         self.oak, self.pine, self.elm = self.agents
