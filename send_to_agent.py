@@ -1258,6 +1258,7 @@ class Message(Envelope):
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
     relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
+    gathers: bool = False  # a result that waits for the other gathered ones, or its request
     outcome: str = ""
 
 
@@ -1471,6 +1472,7 @@ class Turn(Keyed, Origin):
     session: Record | None = None
     at: float = 0
     expires: float = float("inf")
+    workdir: str = ""  # its task's folder, if it is to work there
     ended: bool = False  # what sends in its name is work that it left running
 
     @property
