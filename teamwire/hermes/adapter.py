@@ -21,6 +21,7 @@ from teamwire.hermes.marking import start_marking
 from teamwire.hermes.member import Member
 from teamwire.hermes.output import for_chat, keep_secrets_out
 from teamwire.hermes.run import Delivery, Run, current_run
+from teamwire.hermes.sessions import move_to
 from teamwire.keeper.host import Conversation, Host, IsCancelled
 from teamwire.protocol.records import Kind, Received, Turn
 from teamwire.protocol.wording import lost_file_remark
@@ -187,6 +188,7 @@ class AdapterHost(Host):
         event = await events.persons_event(delivery.item, self._gate.replay)
         if event:
             coerce_plaintext_gateway_command(event)
+            move_to(event.source, delivery.turn.session)
         if event and self._gate.client and not event.get_command():
             event = await events.past_hermes_queue(event, self.adapter.gateway_runner)
         if event:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from teamwire.core.team import without_tokens
 from teamwire.hermes.events import words_of
+from teamwire.hermes.sessions import is_same_session
 from teamwire.keeper.keeper import Keeper
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.envelope import MENTION
@@ -47,14 +48,17 @@ class Approvals:
                 if not self._holds_up(wait.turn):
                     self._keeper.person_came(wait.turn)
 
+    def waiting_turns(self) -> list[Turn]:
+        return [wait.turn for wait in self._waits.copy()]
+
     def waits_in(self, message: Incoming) -> bool:
         place = (message.chat, "" if message.private else message.topic)
-        turns = [wait.turn for wait in self._waits.copy()]
+        turns = self.waiting_turns()
         return place in [((turn.session or {}).get("chat_id"), turn.channel) for turn in turns]
 
     def may_press(self, user_id: str, chat_id: str) -> bool:
         """Whether this user's press of an approval's button may reach Hermes."""
-        chats = [(wait.turn.session or {}).get("chat_id") for wait in self._waits.copy()]
+        chats = [(turn.session or {}).get("chat_id") for turn in self.waiting_turns()]
         return user_id in self._people or chat_id not in chats
 
     def take_answer(self, event: Any) -> bool:
@@ -161,7 +165,9 @@ class Commands:
         stopped = [
             turn
             for turn in self._journal.all(Turn)
-            if is_same_place(turn, source) and (turn.session or {}).get("user_id") not in others
+            if is_same_place(turn, source)
+            and is_same_session(turn.session, source)
+            and (turn.session or {}).get("user_id") not in others
         ]
         if not stopped and event.get_command() == "stop":
             first = self._waiting_there(event, others)[:1]

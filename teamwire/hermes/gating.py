@@ -19,7 +19,7 @@ from teamwire.hermes.approvals import Approvals, Commands
 from teamwire.hermes.discord_gate import DiscordGate
 from teamwire.hermes.events import plain_event
 from teamwire.hermes.gate import Decision, Gate, Ruling
-from teamwire.hermes.hosts import DirectHost, FallbackHost
+from teamwire.hermes.hosts import DirectHost, FallbackHost, TaskHost
 from teamwire.hermes.member import Member
 from teamwire.hermes.profiles import pause_file
 from teamwire.hermes.telegram_gate import TelegramGate
@@ -69,8 +69,9 @@ class GatedMember(Member):
             if row.lost == patches.NO_GATE:
                 raise AttributeError(f"it has no {row.name}")
             log.warning("This Hermes has no %s, so for %s %s.", row.name, self.team.me, row.lost)
-        is_direct = all(row.lost != patches.FALLBACK for row in missing)
-        host = DirectHost(self) if is_direct else FallbackHost(self)
+        lost = {row.lost for row in missing}
+        direct = DirectHost if patches.ONE_SESSION in lost else TaskHost
+        host = FallbackHost(self) if patches.FALLBACK in lost else direct(self)
         host.lacks = {row.name: row.lost for row in missing}
         return host
 

@@ -1,13 +1,22 @@
-"""The two ways to start a turn in Hermes: the full gate's, and the fallback's."""
+"""The ways to start a turn in Hermes: the full gate's, and the fallback's."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from teamwire.core.records import Record
+from teamwire.hermes import sessions
 from teamwire.hermes.adapter import AdapterHost
+from teamwire.hermes.approvals import is_same_place
+from teamwire.hermes.gate import attempt
 from teamwire.hermes.patches import patch
-from teamwire.hermes.run import Run, current_run
+from teamwire.hermes.run import Delivery, Run, current_run
+from teamwire.hermes.sessions import Sessions, in_task, task_in
+from teamwire.keeper.host import Conversation
+from teamwire.protocol.records import NEVER, PERSON, Kind, Received, Turn, key_of
+from teamwire.protocol.wording import in_quotes
 
 # --- Direct ---
 # The full gate's host: it starts turns, and sees each one end, through Hermes's private names.
@@ -51,6 +60,90 @@ def _has_any_or_is_in_group(has_any_sessions: Callable[[], bool]) -> bool:
     """
     run = current_run.get()
     return bool(run and run.channel) or has_any_sessions()
+
+
+# --- By task ---
+# The same, with a session for each task. A person's words find the one that they mean.
+
+ABOUT_RUNNING_WORK = "stop", "steer", "approve", "deny"
+MOST_RECALLED = 6
+
+
+class TaskHost(DirectHost):
+    def conversation_for(self, item: Received) -> Conversation:
+        usual = super().conversation_for(item)
+        place = usual.session or {}
+        task = "" if item.session or place["chat_type"] == "dm" else self._task_of(item, place)
+        return self.conversation_of(self._source(in_task(place, task))) if task else usual
+
+    def _task_of(self, item: Received, place: Record) -> str:
+        if item.kind == Kind.PERSON and item.starts:
+            return task_in(item.conversation)
+        if item.kind == Kind.PERSON:
+            return self._task_meant(place, item.context)
+        if item.kind != Kind.REQUEST or item.untracked:
+            return ""
+        opening = key_of(Kind.PERSON, PERSON, self.team.me, item.task)
+        given_to_me = self.member.keeper.journal.find(Received, opening)
+        return task_in(given_to_me.conversation) if given_to_me else item.task
+
+    def _task_meant(self, place: Record, quoted: str) -> str:
+        hub = self.team.hub
+        role: sessions.Role = "peer" if not hub else "hub" if hub == self.team.me else "worker"
+        running = max(self._running_tasks(self._source(place)), default="")
+        return sessions.task_meant(self._sessions.ages(place), quoted, running, role)
+
+    def _running_tasks(self, source: Any) -> list[str]:
+        """Of each session that has a turn there. One that waits for an approval comes first."""
+        waiting = self.member.approvals.waiting_turns()
+        turns = sorted(self.member.keeper.journal.all(Turn), key=lambda turn: turn.conversation)
+        here = (turn for turn in [*waiting, *turns] if is_same_place(turn, source))
+        return [task_in(turn.conversation) for turn in here]
+
+    async def _is_for_hermes(self, event: Any) -> bool:
+        source, command = event.source, event.get_command()
+        is_listed = str(source.user_id) in self.team.people()
+        if command and is_listed and source.chat_type != "dm" and not event.internal:
+            running = self._running_tasks(source) if command in ABOUT_RUNNING_WORK else []
+            meant = self._task_meant(source.to_dict(), event.reply_to_text or "")
+            sessions.move_to(source, in_task({}, running[0] if running else meant))
+        return await super()._is_for_hermes(event)
+
+    async def _event_for(self, delivery: Delivery, briefing: str) -> Any:
+        if delivery.item.kind == Kind.PERSON and not task_in(delivery.turn.conversation):
+            briefing = await asyncio.to_thread(self._work_since, delivery.turn) + briefing
+        return await super()._event_for(delivery, briefing)
+
+    def _work_since(self, turn: Turn) -> str:
+        """A person who has a conversation of their own may still mean the last task."""
+        ages = self._sessions.ages(turn.session or {})
+        task = self.member.keeper.board.find(sessions.last_task(ages, ages.get("", NEVER)))
+        return "".join(
+            f"[In another session, {each.sender} asked you {in_quotes(each.text)}. "
+            f"{f'You answered {in_quotes(each.answer)}' if each.answer else 'That is open'}.]\n"
+            for each in (task.handoffs if task else [])[-MOST_RECALLED:]
+            if each.receiver == self.team.me
+        )
+
+    async def _see_it_begin(self, delivery: Delivery, event: Any) -> None:
+        opening = partial(asyncio.to_thread, self._open_session, delivery.turn, event.source)
+        await attempt(opening, "open a task's session")
+        await super()._see_it_begin(delivery, event)
+
+    def _open_session(self, turn: Turn, source: Any) -> None:
+        open_tasks = {work.task for work in self.member.keeper.journal.open_work()}
+        self._sessions.open(turn.session or {}, source, open_tasks)
+        is_here = self.marks_turns  # and not in a sandbox, which has other paths
+        is_movable = is_here and turn.workdir and task_in(turn.conversation)
+        if is_movable and not sessions.works_in_own_project(self.team):
+            self._sessions.enter(turn.conversation, turn.workdir)
+
+    def _wrap(self, adapter: Any) -> None:
+        super()._wrap(adapter)
+        sessions.key_sessions_by_task()
+        self._sessions = Sessions(
+            adapter._session_store, lambda session: self._name_of(self._source(session))
+        )
 
 
 # --- Fallback ---

@@ -15,6 +15,8 @@ FALLBACK = "it has only the fallback gate"
 BATCHING = "people's messages start three seconds late"
 TRANSITION = "a turn may start while the gateway starts or stops"
 MARKS = "a script's send counts as the running turn's"
+ONE_SESSION = "all tasks in a topic share one session"
+NO_FOLDER = "relative paths do not start in the task's folder"
 JOBS = "background work is no sign of life"
 
 
@@ -33,7 +35,14 @@ PRIVATE_NAMES = (
     PrivateName("adapter", "_start_session_processing", FALLBACK),
     PrivateName("adapter", "_source_session_key", FALLBACK, NEWER),
     PrivateName("gateway.session", "build_session_key", FALLBACK, OLDER),
-    PrivateName("adapter", "_session_store", "its first answer introduces it", OLDER),
+    PrivateName("gateway.session", "build_session_key", ONE_SESSION, NEWER),
+    PrivateName("adapter", "_session_store.list_sessions", ONE_SESSION),
+    PrivateName("adapter", "_session_store.get_or_create_session", ONE_SESSION),
+    PrivateName("adapter", "_session_store.update_session", ONE_SESSION),
+    PrivateName("adapter", "_session_store._db", "old tasks' sessions are kept"),
+    PrivateName("adapter", "_session_store.has_any_sessions", "it introduces itself", OLDER),
+    PrivateName("tools.terminal_tool", "get_session_cwd", NO_FOLDER),
+    PrivateName("tools.terminal_tool", "record_session_cwd", NO_FOLDER),
     PrivateName("telegram", "_app", NO_GATE, OLDER),
     PrivateName("telegram", "_start_polling_once", NO_GATE, OLDER),
     PrivateName("telegram", "_start_polling_once", "a conflict drops waiting messages", NEWER),
