@@ -19,6 +19,7 @@ from teamwire.core.text import random_id
 from teamwire.hermes import pacer
 from teamwire.hermes.approvals import PendingApproval, is_own_turn
 from teamwire.hermes.events import missing_context
+from teamwire.hermes.folding import fold_finished_tasks
 from teamwire.hermes.gating import GATES, before_connecting, current_home, member_of, note_hooks
 from teamwire.hermes.marking import Caller, caller_of, current_caller, remember_caller
 from teamwire.hermes.output import HERMES_SILENCE, for_hermes
@@ -65,6 +66,7 @@ def register(ctx: Any, home: Path) -> None:
     ctx.register_middleware("llm_execution", call_model)
     ctx.register_middleware("llm_execution", end_turn_if_asked)
     ctx.register_middleware("llm_execution", give_instructions)
+    ctx.register_middleware("llm_execution", fold_finished_tasks)
     pacer.register(ctx, current_settings, tell_people)
     offer_commands(ctx, home)
     note_hooks(home, present=True)

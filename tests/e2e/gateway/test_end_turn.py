@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from teamwire.hermes.folding import LEFT_OUT
 from teamwire.hermes.tool import API_MODES, answer_without_call
 from tests.e2e.gateway.test_team import tool
 from tests.support.hermes import IS_NEWER, needs_hermes, wait_until
@@ -157,4 +158,6 @@ def test_a_send_ends_the_turn_in_each_api_mode(hermes_team):
     team = stage.team
     assert not [post for post in team.posts() if "REPLY" in post or "⚠" in post]
     assert "introduce yourself" not in str([call.messages for call in team.model.calls])
+    with_folded_tasks = {call.agent for call in team.model.calls if LEFT_OUT in str(call.messages)}
+    assert with_folded_tasks == MODES.keys()
     assert not any(gateway.refused_hosts() for gateway in team.gateways.values())
