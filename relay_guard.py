@@ -1067,8 +1067,11 @@ class Envelope(Keyed, Origin):
     reply: str = ""
     status: str = ""
     alive: str = ""
+    # What has been spent.
     calls: str = ""
     tokens: str = ""
+    spent: str = ""
+    today: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -1788,6 +1791,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
+SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
@@ -1845,6 +1849,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for word, name in REF_FIELDS.items():
         setattr(envelope, name, fields.get(word, ""))
+    for word in fields.keys() & SPENDING_WORDS:
+        setattr(envelope, word, fields[word])
 
 
 # --- Joining a message that comes in several posts ---

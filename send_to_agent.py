@@ -1221,8 +1221,11 @@ class Envelope(Keyed, Origin):
     reply: str = ""
     status: str = ""
     alive: str = ""
+    # What has been spent.
     calls: str = ""
     tokens: str = ""
+    spent: str = ""
+    today: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -1447,12 +1450,18 @@ class Cancel(Keyed):
 
 
 class Usage(Keyed):
-    """What this agent has spent on the task whose id is the key, as far as its host tells."""
+    """What has been spent on the task whose id is the key, as far as the hosts tell."""
 
     FOLDER = "usage"
 
+    # By this agent.
     calls: int = 0
     tokens: int = 0
+    cached: int = 0
+    microdollars: int = 0
+    teammates: dict[str, list[int]] = {}  # the same four of each, as last heard
+    at: float = 0
+    fields: dict[str, str] = {}  # for the REF of my messages about it
 
 
 class Turn(Keyed, Origin):
@@ -1725,6 +1734,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
+SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
@@ -1753,16 +1763,13 @@ def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> 
     if message.attempts > 1:
         fields["attempt"] = message.attempts
     pairs = "".join(f" {name} {value}" for name, value in fields.items() if value)
-    lines = [
-        mention,
-        f"FROM: {message.sender}",
-        f"TO: {message.receiver}",
-        f"REF: {message.kind} {message.id}{pairs}",
-        label,
-        "CONTENT:",
-        piece.rstrip(),
-    ]
-    return "\n".join(filter(None, lines))
+    above = [mention, f"FROM: {message.sender}", f"TO: {message.receiver}"]
+    ref = f"REF: {message.kind} {message.id}{pairs}"
+    room = HEADER_ROOM - MOVED_ROOM - len("\n".join([*above, label, "CONTENT:\n\n"]))
+    for word in SPENDING_WORDS:
+        if (value := getattr(message, word)) and len(longer := f"{ref} {word} {value}") <= room:
+            ref = longer
+    return "\n".join(filter(None, [*above, ref, label, "CONTENT:", piece.rstrip()]))
 
 
 def write_envelopes(message: Sent, mention: str, room: int) -> list[str]:
@@ -1820,6 +1827,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for word, name in REF_FIELDS.items():
         setattr(envelope, name, fields.get(word, ""))
+    for word in fields.keys() & SPENDING_WORDS:
+        setattr(envelope, word, fields[word])
 
 
 # --- Fitting any text and files into what a platform carries unchanged ---
@@ -1827,6 +1836,7 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
 Upload = tuple[str, bytes]  # a file's name and content
 TEXT_FILE = "message.txt"
 HEADER_ROOM = 330  # units that the longest header takes
+MOVED_ROOM = 24  # of those, for the field that is added as it is posted
 # Platforms cut and clean any other name of a file.
 PLAIN_FILE_NAME = r"(?=.{1,64}$)(?!.*\.[^.]{17,}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 
@@ -2280,6 +2290,10 @@ def _unlike_an_envelope(text: str) -> str:
 # teamwire/protocol/commands.py
 # Orders to the whole team: a person's /team command, and the operator's signed one.
 # ==================================================================================================
+
+
+def tells_of_hold(envelope: Envelope) -> bool:
+    return envelope.kind == Kind.NOTICE and envelope.status == Status.HELD
 
 
 # --- What a cancel covers, and the note that carries one to a peer ---
@@ -2791,8 +2805,8 @@ def limits_every_call(answer: Answer) -> bool:
 
 def _nonce_of(message: Sent, text: str) -> str:
     """A retry keeps it, so Discord stores the post once. A repeat of a post needs a new one."""
-    without_attempt = re.sub(r" attempt \d+", "", text, count=1)
-    return digest(message.key, message.posted or None, without_attempt)
+    without_ref = re.sub(r"(?m)^REF: .*", "", text, count=1)  # which differs between attempts
+    return digest(message.key, message.posted or None, without_ref)
 
 
 # --- Fetching a file from Discord, whose messages hold each file's address ---
@@ -3449,12 +3463,13 @@ class Journal:
             cancel.at = self.clock()
             self.save(cancel)
 
-    def with_usage(self, result: Sent) -> Sent:
-        """The result, telling what I have spent on its task."""
-        if usage := self.load(Usage, result.task):
-            result.calls = str(usage.calls)
-            result.tokens = str(usage.tokens)
-        return result
+    def add_usage(self, message: Sent) -> None:
+        """Have it tell what has been spent on its task by now."""
+        usage = self.load(Usage, message.task) if message.task else None
+        if usage and (message.kind in (Kind.REQUEST, Kind.RESULT) or tells_of_hold(message)):
+            vars(message).update(usage.fields)
+            if message.kind == Kind.RESULT and (usage.calls or usage.tokens):
+                message.calls, message.tokens = str(usage.calls), str(usage.tokens)
 
     # --- Writing ---
 
@@ -3546,6 +3561,7 @@ def post_message(
         _note_word_to_person(journal, message)
     else:
         _wait_if_asked(poster, message, give_up_at)
+        journal.add_usage(message)
         message.message_ids = _post_parts(poster, message, upload, give_up_at)
     message.waiting = False
     advance(message, Event.POSTED, time.time())
@@ -3883,7 +3899,7 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.journal.with_usage(as_result(draft, request, turn))
+            result = as_result(draft, request, turn)
             if self.has_keeper and is_promise(draft.text):
                 result.provisional = True
             result = self.as_recorded(result)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from teamwire.core.records import Keyed, Record
 from teamwire.core.store import CLOSED, Store
 from teamwire.protocol.budgets import latest_entries
-from teamwire.protocol.commands import covering, may_be_cancelled, subjects_of
+from teamwire.protocol.commands import covering, may_be_cancelled, subjects_of, tells_of_hold
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
     SLACK,
@@ -250,12 +250,13 @@ class Journal:
             cancel.at = self.clock()
             self.save(cancel)
 
-    def with_usage(self, result: Sent) -> Sent:
-        """The result, telling what I have spent on its task."""
-        if usage := self.load(Usage, result.task):
-            result.calls = str(usage.calls)
-            result.tokens = str(usage.tokens)
-        return result
+    def add_usage(self, message: Sent) -> None:
+        """Have it tell what has been spent on its task by now."""
+        usage = self.load(Usage, message.task) if message.task else None
+        if usage and (message.kind in (Kind.REQUEST, Kind.RESULT) or tells_of_hold(message)):
+            vars(message).update(usage.fields)
+            if message.kind == Kind.RESULT and (usage.calls or usage.tokens):
+                message.calls, message.tokens = str(usage.calls), str(usage.tokens)
 
     # --- Writing ---
 

@@ -68,6 +68,7 @@ def post_message(
         _note_word_to_person(journal, message)
     else:
         _wait_if_asked(poster, message, give_up_at)
+        journal.add_usage(message)
         message.message_ids = _post_parts(poster, message, upload, give_up_at)
     message.waiting = False
     advance(message, Event.POSTED, time.time())

@@ -291,7 +291,7 @@ class Sender:
         if intent != Intent.RESULT:
             return self.as_recorded(as_new_message(draft, intent, turn))
         if request:
-            result = self.journal.with_usage(as_result(draft, request, turn))
+            result = as_result(draft, request, turn)
             if self.has_keeper and is_promise(draft.text):
                 result.provisional = True
             result = self.as_recorded(result)

@@ -31,6 +31,7 @@ from teamwire.keeper.host import Conversation
 from teamwire.keeper.jobs import leave_turn
 from teamwire.platforms.interface import MENU, without_mentions
 from teamwire.protocol.records import PERSON, Kind, Received, Turn, key_of
+from teamwire.protocol.spending import Spent
 
 log = logging.getLogger("teamwire")
 
@@ -325,7 +326,9 @@ def model_answered(
         return
     if platform != "subagent":
         caller.last_words = words_in(assistant_message)
-    caller.member.keeper.note_usage(caller.turn, 1, (usage or {}).get("total_tokens") or 0)
+    usage = usage or {}
+    counts = usage.get("total_tokens"), usage.get("cache_read_tokens")
+    caller.member.keeper.note_usage(caller.turn, Spent.of(1, *counts))
 
 
 @turn_hook

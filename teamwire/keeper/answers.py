@@ -170,8 +170,6 @@ class Answers(Part):
 
     def _record(self, message: Sent, upload: Upload | None) -> None:
         message.retry_at = 0
-        if message.kind == Kind.RESULT:
-            self.journal.with_usage(message)
         save_upload(self.journal, message, upload)
         self.journal.save(message)
 

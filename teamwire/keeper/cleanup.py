@@ -42,6 +42,7 @@ KEPT_FOR = {
     "consents": 365 * DAY,
     "damaged": 30 * DAY,
     "usage": 30 * DAY,
+    "ledgers": 31 * DAY,
     "sessions": 90 * DAY,
     "unsure": DAY,
     "parts": DAY,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from teamwire.handoffs.guard import Guard
+from teamwire.keeper.accounts import Accounts
 from teamwire.keeper.host import Host
 from teamwire.keeper.index import IndexedJournal
 from teamwire.protocol.retries import Schedule
@@ -25,4 +26,5 @@ class Part:
         self.me = self.guard.me
         self.roster = self.guard.roster
         self.inbox = self.guard.inbox
+        self.accounts = Accounts(self.journal, self.me)
         self.now = self.journal.clock

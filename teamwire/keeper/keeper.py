@@ -16,6 +16,7 @@ from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
+from teamwire.keeper.accounts import Accounts
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.display import Display
 from teamwire.keeper.cleanup import PostCleaner
@@ -27,6 +28,7 @@ from teamwire.keeper.rounds import Alarm, Faults, Idler, RetriedJob
 from teamwire.keeper.turns import Start, TurnQueue
 from teamwire.keeper.waiting import ApprovalWaits, WaitingTasks
 from teamwire.protocol.addressing import Incoming
+from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
     PERSON,
@@ -41,6 +43,7 @@ from teamwire.protocol.records import (
     key_of,
 )
 from teamwire.protocol.retries import Schedule
+from teamwire.protocol.spending import Spent
 from teamwire.protocol.turns import sequel_of
 
 ROUND_SECONDS = 0.5
@@ -61,6 +64,7 @@ class Keeper:
             has_toolkit=self.team.has_toolkit,
         )
         context = Context(self.guard, self.journal, host, schedule)
+        self.accounts = Accounts(self.journal, self.team.me)
         self.board = Board(context)
         self.courier = Courier(context)
         self.approval_waits = ApprovalWaits(context)
@@ -195,6 +199,8 @@ class Keeper:
             self._nudge()
             answer = Received(kind=Kind.RESULT)
             return Verdict("ignore", "an answer about privacy", item=answer, speaker="person")
+        if message:  # first, since a turn may start as soon as it is admitted
+            self._hear_spending(message)
         verdict = self.guard.judge(message, queue_people)
         about = verdict.item or verdict.command
         if message and verdict.speaker == "teammate":
@@ -211,10 +217,18 @@ class Keeper:
             self._nudge()
         return verdict
 
-    def note_usage(self, turn: Turn, calls: int, tokens: int) -> None:
-        """Add model calls and tokens to a turn's task. A result tells what was added before it."""
-        if turn.task:
-            self.board.note_usage(turn.task, max(0, int(calls)), max(0, int(tokens)))
+    def _hear_spending(self, message: Incoming) -> None:
+        teammate = self.guard.roster.by_id.get(message.sender, self.team.me)
+        envelope = read_envelope(message.text)
+        if envelope and message.in_group and envelope.sender == teammate != self.team.me:
+            with contextlib.suppress(OSError):  # a full disk must not hold up what is for others
+                self.accounts.hear(envelope)
+
+    def note_usage(self, turn: Turn, spent: Spent) -> None:
+        """Add to what a turn's task has cost. A message tells what was added before its post."""
+        if turn.task and any(spent):
+            self.accounts.add(turn.task, spent)
+            self.board.note_usage(turn.task)
 
     def follow_host_pause(self, notice: str) -> None:
         """Be paused for as long as the host gives a notice. A person's own pause is left alone."""

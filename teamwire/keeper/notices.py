@@ -16,7 +16,7 @@ MOST_TURNS_TO_WAIT = 15
 LONGEST_NOTICE = 1500
 MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
-USAGE = "The commands are /team status, /team cancel, /team pause and /team resume."
+USAGE = "The commands are /team status, /team cost, /team cancel, /team pause and /team resume."
 CONFIRMATIONS = {
     "pause": (
         "Paused. Running turns finish, and messages between agents are held until /team resume."
@@ -113,7 +113,7 @@ class Notices(Part):
 
     def answer_command(self, command: TeamCommand) -> None:
         """One agent answers for all. What concerns tasks is left to the board."""
-        if command.quiet or command.verb in ("status", "cancel"):
+        if command.quiet or command.verb in ("status", "cost", "cancel"):
             return
         notice = self._notice(self._confirmation(command), command.task)
         notice.retry_at += self.delay

@@ -222,9 +222,8 @@ class Listener(Host):
 
     def _run_once(self, prompt: Prompt) -> Outcome:
         outcome = self.program.run(prompt)
-        if outcome.calls or outcome.tokens:
-            with suppress(OSError):  # the answer matters more than its price
-                self.keeper.note_usage(prompt.turn, outcome.calls, outcome.tokens)
+        with suppress(OSError):  # the answer matters more than its price
+            self.keeper.note_usage(prompt.turn, outcome.spent)
         return outcome
 
     def _input(self, item: Received, briefing: str) -> str:

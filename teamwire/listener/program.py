@@ -27,6 +27,7 @@ from teamwire.keeper.jobs import Jobs
 from teamwire.pacing.calls import Account
 from teamwire.pacing.queues import clear_command, queue_for
 from teamwire.protocol.records import Turn
+from teamwire.protocol.spending import Spent
 
 # --- One turn as a program gets it, and when that turn must stop ---
 
@@ -122,8 +123,7 @@ ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 class Outcome(NamedTuple):
     text: str  # the answer, or what went wrong. Either may be posted, so never a transcript
     failed: bool = False
-    calls: int = 0  # to the model
-    tokens: int = 0
+    spent: Spent = Spent()
 
 
 class Program(ABC):

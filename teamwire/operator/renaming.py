@@ -14,8 +14,8 @@ from teamwire.operator.teamfile import OWN_SETTINGS, Agent, TeamFile
 from teamwire.operator.words import listed
 
 NAME_FIELDS = ("from", "to", "sender", "receiver", "owner")
-FIELDS_BY_NAME = ("waiting", "usage")  # of a task: a value for each agent
-FOLDER_BY_NAME = "latest"
+FIELDS_BY_NAME = ("waiting", "usage", "teammates")  # of a task: a value for each agent
+FOLDERS_BY_NAME = ("latest", "ledgers")
 NOT_RECORDS = ("closed", "damaged", "files", "posted", "uploads")
 MESSAGE_KEY = re.compile(rf"([a-z]+)\.({AGENT_NAME_PATTERN})\.({AGENT_NAME_PATTERN})\.([\w.]+)")
 
@@ -40,7 +40,7 @@ class Renaming:
         if not record:
             return
         renamed = self._value("", record)
-        if folder == FOLDER_BY_NAME:
+        if folder in FOLDERS_BY_NAME:
             renamed["key"] = self._name(key)
         if renamed != record:
             store.save(folder, renamed)

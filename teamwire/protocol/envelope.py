@@ -16,6 +16,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
+SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
@@ -44,16 +45,13 @@ def write_envelope(message: Sent, mention: str, piece: str, label: str = "") -> 
     if message.attempts > 1:
         fields["attempt"] = message.attempts
     pairs = "".join(f" {name} {value}" for name, value in fields.items() if value)
-    lines = [
-        mention,
-        f"FROM: {message.sender}",
-        f"TO: {message.receiver}",
-        f"REF: {message.kind} {message.id}{pairs}",
-        label,
-        "CONTENT:",
-        piece.rstrip(),
-    ]
-    return "\n".join(filter(None, lines))
+    above = [mention, f"FROM: {message.sender}", f"TO: {message.receiver}"]
+    ref = f"REF: {message.kind} {message.id}{pairs}"
+    room = HEADER_ROOM - MOVED_ROOM - len("\n".join([*above, label, "CONTENT:\n\n"]))
+    for word in SPENDING_WORDS:
+        if (value := getattr(message, word)) and len(longer := f"{ref} {word} {value}") <= room:
+            ref = longer
+    return "\n".join(filter(None, [*above, ref, label, "CONTENT:", piece.rstrip()]))
 
 
 def write_envelopes(message: Sent, mention: str, room: int) -> list[str]:
@@ -118,6 +116,8 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
     envelope.text += fields.get("tail", "").translate(str.maketrans(BLANK_LETTERS, BLANKS))
     for word, name in REF_FIELDS.items():
         setattr(envelope, name, fields.get(word, ""))
+    for word in fields.keys() & SPENDING_WORDS:
+        setattr(envelope, word, fields[word])
 
 
 # --- Fitting any text and files into what a platform carries unchanged ---
@@ -125,6 +125,7 @@ def _read_ref(envelope: Envelope, ref: re.Match[str]) -> None:
 Upload = tuple[str, bytes]  # a file's name and content
 TEXT_FILE = "message.txt"
 HEADER_ROOM = 330  # units that the longest header takes
+MOVED_ROOM = 24  # of those, for the field that is added as it is posted
 # Platforms cut and clean any other name of a file.
 PLAIN_FILE_NAME = r"(?=.{1,64}$)(?!.*\.[^.]{17,}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 

@@ -102,8 +102,11 @@ class Envelope(Keyed, Origin):
     reply: str = ""
     status: str = ""
     alive: str = ""
+    # What has been spent.
     calls: str = ""
     tokens: str = ""
+    spent: str = ""
+    today: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -412,12 +415,18 @@ class Cancel(Keyed):
 
 
 class Usage(Keyed):
-    """What this agent has spent on the task whose id is the key, as far as its host tells."""
+    """What has been spent on the task whose id is the key, as far as the hosts tell."""
 
     FOLDER = "usage"
 
+    # By this agent.
     calls: int = 0
     tokens: int = 0
+    cached: int = 0
+    microdollars: int = 0
+    teammates: dict[str, list[int]] = {}  # the same four of each, as last heard
+    at: float = 0
+    fields: dict[str, str] = {}  # for the REF of my messages about it
 
 
 class Turn(Keyed, Origin):

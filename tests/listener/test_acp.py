@@ -12,6 +12,7 @@ from teamwire.core.errors import ConfigError
 from teamwire.core.store import Store
 from teamwire.core.team import Team
 from teamwire.listener.main import program_for
+from teamwire.protocol.spending import Spent, senders_part
 from teamwire.testing.discord import FakeDiscord
 from tests.support.hermes import wait_until
 from tests.support.hosted import is_running
@@ -75,6 +76,7 @@ def test_each_task_and_each_private_chat_has_its_own_history(sdk_team, way):
     team.send("oak", "pine", "Green.\n>> recall", request_id=question.item.id)
     result = team.hear()
     assert result.item.task == question.item.task and result.item.tokens == "2000"
+    assert senders_part(result.item) == Spent(0, 2000, 800, 20_000), "two prompts, at a cent each"
     assert "Paint the shed." in result.text and result.text.count("## Your role") == 1
     assert not any(word in result.text for word in ("diary", "Another task", "REPLAYED"))
 

@@ -7,7 +7,7 @@ import pytest
 
 from teamwire.core.errors import ConfigError
 from teamwire.listener.acp import exchange
-from teamwire.listener.acp.exchange import Exchange, tokens_in
+from teamwire.listener.acp.exchange import Exchange, spent_in
 from teamwire.listener.acp.providers import Untold
 from teamwire.listener.acp.quirks import QUIRKS, opencode_rules
 from teamwire.listener.folders import Folders
@@ -179,4 +179,4 @@ def test_no_shape_of_json_breaks_an_exchange_or_gets_a_permission(tmp_path):
         exchange.handle("session/update", {"sessionId": "s", "update": value(3)})
         request = {"toolCall": value(3), "options": options}
         assert "go" not in str(exchange.handle("session/request_permission", request))
-        assert tokens_in({"usage": value(2)}) == 0
+        assert not any(spent_in({"usage": value(2)}))

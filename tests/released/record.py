@@ -28,6 +28,7 @@ import send_to_agent
 from teamwire.keeper.host import Conversation
 from teamwire.operator.cli import main
 from teamwire.platforms.registry import poller_for
+from teamwire.protocol.spending import Spent
 from teamwire.testing.discord import FakeDiscord
 from teamwire.testing.telegram import FakeTelegram
 from tests.operator.commands.test_apply import USERS_CONFIG, USERS_ENV
@@ -206,7 +207,7 @@ def with_people(crew):
     ask(crew, crew.oak, crew.elm, "check the old one")
     finish(crew, crew.oak)
     crew.pine.send("person", "Green or blue?", kind="ask")
-    crew.pine.keeper.note_usage(crew.pine.turn, 3, 40_000)
+    crew.pine.keeper.note_usage(crew.pine.turn, Spent(3, 40_000))
     crew.pine.keeper.call_person(crew.pine.turn, "pine wants to run a command")
     finish(crew, crew.elm, "I will get back to you when it is done.")
     crew.wait(20)

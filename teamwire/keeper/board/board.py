@@ -26,7 +26,6 @@ from teamwire.protocol.records import (
     State,
     Turn,
     Unreported,
-    Usage,
     key_of,
 )
 from teamwire.protocol.turns import task_begun_by
@@ -113,14 +112,10 @@ class Board(Part):
         with self._changing(task_id) as task:
             task.waiting.pop(agent, None)
 
-    def note_usage(self, task_id: str, calls: int, tokens: int) -> None:
-        """Add to my sums. They have a record of their own, for whichever process sends a result."""
+    def note_usage(self, task_id: str) -> None:
+        """Its figures in the accounts have changed."""
         with self._lock:
-            usage = self.journal.load(Usage, task_id) or Usage(key=task_id)
-            usage.calls += calls
-            usage.tokens += tokens
-            self.journal.save(usage)
-            rules.note_usage(self._task(task_id), self.me, usage.calls, usage.tokens)
+            self._task(task_id)
             self._needs_review = True
 
     @contextlib.contextmanager
@@ -160,6 +155,8 @@ class Board(Part):
         for task in self._under_review():
             if task.is_cancelled or task.id in cancelled:
                 rules.cancel(task, now)
+            for agent, spent in self.accounts.of_task(task.id).items():
+                task.usage[agent] = list(spent)
             rules.end_orphans(task, self.me, now)
             self._heed_silence(task, now)
             self._workload.note(task)
@@ -274,7 +271,7 @@ class Board(Part):
         if answer.kind == Kind.RECEIPT:
             rules.hear_receipt(handoff, answer.status, now)
         else:
-            rules.hear_result(task, handoff, answer, now)
+            rules.hear_result(handoff, answer, now)
             self._note_free(answer.sender)
 
     def _note_free(self, agent: str) -> None:
@@ -309,14 +306,12 @@ class Board(Part):
             for handoff in task.handoffs:
                 is_mine = self.me in (handoff.sender, handoff.receiver)
                 if is_mine and (handoff.is_open or handoff.key in requests):
-                    self._follow(task, handoff, requests.get(handoff.key), now)
+                    self._follow(handoff, requests.get(handoff.key), now)
 
     def _tasks_in_hand(self) -> set[str]:
         return {each.task for kind in (Turn, Unreported) for each in self.journal.each(kind)}
 
-    def _follow(
-        self, task: Task, handoff: Handoff, request: Sent | Received | None, now: float
-    ) -> None:
+    def _follow(self, handoff: Handoff, request: Sent | Received | None, now: float) -> None:
         if not request:
             i_asked = handoff.sender == self.me
             find = self.journal.find
@@ -324,7 +319,7 @@ class Board(Part):
         if not request:  # it was deleted, or my guard did not admit it
             handoff.move_to(Progress.ENDED, now)
         elif result := self._result_of(request):
-            rules.hear_result(task, handoff, result, now)
+            rules.hear_result(handoff, result, now)
         elif self.journal.cancel_of(request):
             handoff.move_to(Progress.CANCELLED, now)
         elif isinstance(request, Sent):

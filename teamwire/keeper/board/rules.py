@@ -68,19 +68,12 @@ def hear_receipt(handoff: Handoff, status: str, now: float) -> None:
         handoff.repeats = 0
 
 
-def hear_result(task: Task, handoff: Handoff, result: Envelope, now: float) -> None:
+def hear_result(handoff: Handoff, result: Envelope, now: float) -> None:
     if result.cancelled:
         handoff.move_to(Progress.CANCELLED, now)
     elif handoff.state != Progress.CANCELLED:
         handoff.move_to(Progress.FAILED if result.failed else Progress.DONE, now)
     handoff.answer = handoff.answer or excerpt(result.text)
-    if result.calls.isdecimal() and result.tokens.isdecimal():
-        note_usage(task, result.sender, int(result.calls), int(result.tokens))
-
-
-def note_usage(task: Task, agent: str, calls: int, tokens: int) -> None:
-    """An agent tells its sums for the whole task, so a lost or repeated result does no harm."""
-    task.usage[agent] = max(task.usage.get(agent, []), [calls, tokens])
 
 
 def cancel(task: Task, now: float) -> None:

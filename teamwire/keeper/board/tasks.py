@@ -7,6 +7,7 @@ from typing import Self
 from teamwire.core.records import Keyed, Record, Stored
 from teamwire.core.secrets import redact
 from teamwire.protocol.records import Kind, Origin, key_of
+from teamwire.protocol.spending import Spent
 
 EXCERPT = 160  # characters that are kept of any text
 # Controls, lone surrogates, and what turns the direction of writing.
@@ -96,7 +97,12 @@ class Task(Keyed, Origin):
     owners_work: str = ""  # the Progress of my own part, if I am the owner and have one
     handoffs: list[Handoff] = []  # oldest first
     waiting: dict[str, str] = {}  # what each agent needs of the person
-    usage: dict[str, list[int]] = {}  # each agent's calls and tokens
+    usage: dict[str, list[int]] = {}  # each agent's `Spent`, or only the start of that
+
+    @property
+    def spent(self) -> dict[str, Spent]:
+        """By agent."""
+        return {agent: Spent.of(*counts) for agent, counts in self.usage.items()}
 
     @property
     def is_private(self) -> bool:
@@ -165,7 +171,7 @@ class Task(Keyed, Origin):
         if not super().is_sound(stored) or None in stored.values():
             return False
         texts = all(isinstance(what, str) for what in stored.get("waiting", {}).values())
-        sums = all(_is_pair_of_counts(sums) for sums in stored.get("usage", {}).values())
+        sums = all(isinstance(sums, list) for sums in stored.get("usage", {}).values())
         return texts and sums and all(map(_is_sound_handoff, stored["handoffs"]))
 
 
@@ -173,10 +179,6 @@ def _is_sound_handoff(stored: object) -> bool:
     if not (isinstance(stored, dict) and Handoff.is_sound(stored)) or None in stored.values():
         return False
     return stored.get("state", Progress.QUEUED) in list(Progress)
-
-
-def _is_pair_of_counts(sums: object) -> bool:
-    return isinstance(sums, list) and list(map(type, sums)) == [int, int]
 
 
 class Finished(Keyed):

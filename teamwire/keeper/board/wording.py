@@ -9,6 +9,7 @@ from teamwire.core.team import Team
 from teamwire.keeper.board.tasks import Handoff, Progress, Task, shorten
 from teamwire.platforms.registry import editor_for
 from teamwire.protocol.records import Kind, OutboxPost
+from teamwire.protocol.spending import sum_of
 
 MINUTE = 60
 HOUR = 60 * MINUTE
@@ -124,7 +125,7 @@ def usage(task: Task) -> str:
     """Nothing if no host has told any."""
     if not task.usage:
         return ""
-    calls, tokens = map(sum, zip(*task.usage.values(), strict=True))
+    calls, tokens = sum_of(task.spent.values())[:2]
     agents = {name for handoff in task.handoffs for name in (handoff.sender, handoff.receiver)}
     sums = _counted(calls, "model call") + (f", {_counted(tokens, 'token')}" if tokens else "")
     return sums if agents <= task.usage.keys() else f"At least {sums}"

@@ -13,11 +13,12 @@ from teamwire.core.records import Keyed, Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.listener.acp.client import Client, GiveUp, Refused
-from teamwire.listener.acp.exchange import Exchange, tokens_in
+from teamwire.listener.acp.exchange import Exchange, spent_in
 from teamwire.listener.acp.quirks import Quirks
 from teamwire.listener.child import Broken, GaveUp
 from teamwire.listener.folders import Folders
 from teamwire.listener.program import Outcome, Program, Prompt, after, with_scripts
+from teamwire.protocol.spending import Spent, sum_of
 
 log = logging.getLogger("teamwire")
 
@@ -36,6 +37,7 @@ class Session(Keyed):
     program: str = ""
     session: str = ""
     told: str = ""  # the digest of the instructions that its model has had
+    microdollars: int = 0  # what the program last said that the session has cost
 
 
 class AcpAgent(Program):
@@ -48,7 +50,7 @@ class AcpAgent(Program):
         self.name = quirks.title or Path(words[0]).name
         self._client: Client | None = None
         self._stays = False  # whether the program runs on between turns
-        self._tokens = 0  # of the current turn
+        self._spent: list[Spent] = []  # in the current turn
 
     def open(self) -> None:
         """Start it once, so that whoever starts the listener learns at once what is wrong."""
@@ -64,7 +66,7 @@ class AcpAgent(Program):
         self._end_run()
 
     def run(self, prompt: Prompt) -> Outcome:
-        self._tokens = 0
+        self._spent = []
         if self._client and not self._client.connection.is_ready:
             self.stop()
         earlier_calls = self._client.model_calls if self._client else 0
@@ -73,7 +75,7 @@ class AcpAgent(Program):
             calls = self._client.model_calls - earlier_calls if self._client else 0
         finally:
             self._end_run()
-        return outcome._replace(calls=calls, tokens=self._tokens)
+        return outcome._replace(spent=sum_of([Spent.of(calls), *self._spent]))
 
     def stop(self) -> None:
         client, self._client = self._client, None
@@ -117,6 +119,8 @@ class AcpAgent(Program):
             preface += [LOST_HISTORY] if stored else []
             preface += [] if self._stays else [NO_BACKGROUND]
         record = Session(key=prompt.conversation, program=self.name, session=session)
+        if stored and session == earlier:
+            record.microdollars = stored.microdollars
         once_told = Session.copy_of(record, told=digest(instructions))
         self.journal.save(once_told if is_told else record)
         return once_told, "\n\n".join(preface if is_told else [instructions, *preface])
@@ -142,7 +146,7 @@ class AcpAgent(Program):
         older = child.processes()
         prompt.watch(lambda: child.cpu_seconds(but=older))
         try:
-            outcome = self._converse(client, prompt, record.session, text)
+            outcome = self._converse(client, prompt, record, text)
         except GaveUp:
             self._cancel(client, record.session)
             child.end_all_but(older)  # the program itself may stay
@@ -157,8 +161,9 @@ class AcpAgent(Program):
             self.journal.save(record)
         return outcome
 
-    def _converse(self, client: Client, prompt: Prompt, session: str, text: str) -> Outcome:
+    def _converse(self, client: Client, prompt: Prompt, record: Session, text: str) -> Outcome:
         """After a refusal some hosts end the turn, so then the model is asked to go on."""
+        session = record.session
         if text.startswith("/"):  # it would be taken for one of the host's own commands
             text = f"[Message]\n{text}"
         while True:
@@ -170,13 +175,21 @@ class AcpAgent(Program):
                     "session/prompt", params, exchange.handle, prompt.must_stop
                 )
             finally:
-                self._tokens += tokens_in(ending) or exchange.tokens
+                self._spent.append(spent_in(ending) if any(spent_in(ending)) else exchange.spent)
+                self._note_cost(record, exchange.sessions_cost)
             if exchange.answer or not exchange.refusals:
                 break
             text = GO_ON.format(exchange.refusals[-1] or "nothing")
         if problem := exchange.problem(ending):
             return self.failed(problem)
         return Outcome(exchange.answer)
+
+    def _note_cost(self, record: Session, cost: int) -> None:
+        """A sum that has fallen was begun afresh with the program."""
+        if cost > 0:
+            earlier = record.microdollars if record.microdollars <= cost else 0
+            self._spent.append(Spent(microdollars=cost - earlier))
+            record.microdollars = cost
 
     def _cancel(self, client: Client, session: str) -> None:
         """It gets a moment to leave its session in order."""
@@ -188,7 +201,7 @@ class AcpAgent(Program):
         client.connection.notify("session/cancel", {"sessionId": session})
         with suppress(Broken, GaveUp, Refused):
             ending = client.connection.await_answer(refuse_all, after(SECONDS_TO_CANCEL))
-            self._tokens += tokens_in(ending)
+            self._spent.append(spent_in(ending))
 
     # --- Saying what went wrong ---
 

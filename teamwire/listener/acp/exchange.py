@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from contextlib import suppress
 
 from teamwire.core.records import Record
 from teamwire.core.secrets import redact
@@ -14,6 +15,7 @@ from teamwire.listener.approvals import COMMANDS
 from teamwire.listener.folders import Folders, is_inside
 from teamwire.listener.program import Prompt
 from teamwire.protocol.phrases import is_yes
+from teamwire.protocol.spending import MICRO, Spent, sum_of
 
 log = logging.getLogger("teamwire")
 
@@ -33,7 +35,8 @@ class Exchange:
         self, prompt: Prompt, session: str, folders: Folders, quirks: Quirks, program: str = ""
     ) -> None:
         self.refusals: list[str] = []  # in the person's words
-        self.tokens = 0  # by its updates. Other programs tell them with their answer
+        self.spent = Spent()  # by its updates. Other programs tell that with their answer
+        self.sessions_cost = 0  # in millionths of a dollar, since the session began
         self._prompt = prompt
         self._session = session
         self._folders = folders
@@ -62,7 +65,7 @@ class Exchange:
 
     def problem(self, ending: Record) -> str:
         """Why the turn failed, or nothing. Several hosts end a failed turn as a success."""
-        has_usage = bool(ending.get("usage") or self.tokens)
+        has_usage = bool(ending.get("usage") or self.spent.tokens)
         if self._has_failed or (self._program in FAIL_WITHOUT_USAGE and not has_usage):
             return self.answer or "it gave no reason"
         if reason := BAD_ENDINGS.get(text_at(ending, "stopReason")):
@@ -77,7 +80,10 @@ class Exchange:
             case "tool_call" | "tool_call_update":
                 self._note_call(update)
             case "token_usage":
-                self.tokens += tokens_in(update)
+                self.spent = sum_of([self.spent, spent_in(update)])
+            case "usage_update" if text_at(update, "cost", "currency") == "USD":
+                with suppress(TypeError, ValueError, OverflowError):
+                    self.sessions_cost = round(float(value_at(update, "cost", "amount")) * MICRO)
             case "notice":
                 log.info("It notes: %s", redact(text_at(update, "title")))
         if value_at(update, "_meta", "codex", "threadStatus", "type") == "systemError":
@@ -121,9 +127,9 @@ class Exchange:
         return is_yes(reply)
 
 
-def tokens_in(message: Record) -> int:
-    total = value_at(message, "usage", "totalTokens")
-    return total if isinstance(total, int) else 0
+def spent_in(message: Record) -> Spent:
+    usage = record_at(message, "usage")
+    return Spent.of(0, usage.get("totalTokens"), usage.get("cachedReadTokens"))
 
 
 # --- Which requests for permission are granted at once, and how the rest are put to the person ---

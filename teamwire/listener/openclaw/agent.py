@@ -50,7 +50,8 @@ class OpenClaw(Program):
         prompt.watch(lambda: gateway.child.cpu_seconds(but=older))
         earlier_calls = self._model_calls()
         outcome = self._take_turn(exchange)
-        return outcome._replace(calls=self._model_calls() - earlier_calls, tokens=exchange.tokens)
+        calls = self._model_calls() - earlier_calls
+        return outcome._replace(spent=exchange.spent._replace(calls=max(calls, 0)))
 
     def stop(self) -> None:
         self._gateway = None

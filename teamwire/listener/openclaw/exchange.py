@@ -17,6 +17,7 @@ from teamwire.listener.openclaw.gateway import Gateway
 from teamwire.listener.openclaw.settings import commands_to_ask_about
 from teamwire.listener.program import Prompt, home_of
 from teamwire.protocol.phrases import is_yes
+from teamwire.protocol.spending import Spent, sum_of
 
 PLUGIN_PATH = "/teamwire"
 # Over HTTP, OpenClaw answers NO_REPLY by calling the model again, and then fails the turn.
@@ -44,7 +45,7 @@ class Exchange:
         self.team = team
         self.gateway = gateway
         self.prompt = prompt
-        self.tokens = 0
+        self.spent = Spent()
         self._run_facts = {
             "id": random_id(8),
             "marks": marks,
@@ -77,7 +78,8 @@ class Exchange:
             raise Refused(status, text_at(fields, "error", "message"))
         self.prompt.note_progress()
         tokens = value_at(fields, "usage", "total_tokens")
-        self.tokens += tokens if isinstance(tokens, int) else 0
+        cached = value_at(fields, "usage", "prompt_tokens_details", "cached_tokens")
+        self.spent = sum_of([self.spent, Spent.of(0, tokens, cached)])
         message = record_at(next(iter(list_at(fields, "choices")), None), "message")
         if not message:
             raise Broken("gave an answer that makes no sense")

@@ -198,7 +198,8 @@ def _describe_known(task: Task) -> Record:
         "cancelled": task.is_cancelled,
         "waiting": task.waiting,
         "usage": {
-            agent: {"calls": sums[0], "tokens": sums[1]} for agent, sums in task.usage.items()
+            agent: {"calls": sums.calls, "tokens": sums.tokens}
+            for agent, sums in task.spent.items()
         },
     }
 

@@ -144,8 +144,8 @@ def limits_every_call(answer: Answer) -> bool:
 
 def _nonce_of(message: Sent, text: str) -> str:
     """A retry keeps it, so Discord stores the post once. A repeat of a post needs a new one."""
-    without_attempt = re.sub(r" attempt \d+", "", text, count=1)
-    return digest(message.key, message.posted or None, without_attempt)
+    without_ref = re.sub(r"(?m)^REF: .*", "", text, count=1)  # which differs between attempts
+    return digest(message.key, message.posted or None, without_ref)
 
 
 # --- Changing and deleting this bot's posts on Discord ---

@@ -14,6 +14,7 @@ from teamwire.platforms.discord import poll
 from teamwire.platforms.registry import editor_for, poller_for
 from teamwire.protocol.commands import task_of
 from teamwire.protocol.records import Sent
+from teamwire.protocol.spending import Spent
 from tests.support.keepers import Keepers, ask, finish
 from tests.support.teams import PERSON
 
@@ -64,17 +65,17 @@ def test_one_card_follows_a_task_through_a_restart_to_its_end(either_crew):
     assert card(crew).startswith("⏳ Make a page\n") and "pine: working · build it" in card(crew)
     assert task_of(card(crew)) == task
     ask(crew, crew.pine, crew.elm, "test it")
-    crew.pine.keeper.note_usage(crew.pine.turn, 2, 1000)
+    crew.pine.keeper.note_usage(crew.pine.turn, Spent(2, 1000))
     finish(crew, crew.pine)
     crew.oak.restart()
     crew.wait(130)
     assert re.search(r"elm: working for \d min · test it\n• pine waits for elm", card(crew))
-    crew.elm.keeper.note_usage(crew.elm.turn, 1, 200)
+    crew.elm.keeper.note_usage(crew.elm.turn, Spent(1, 200))
     crew.elm.send("pine", "it works")
     finish(crew, crew.elm)
-    crew.pine.keeper.note_usage(crew.pine.turn, 1, 30)
+    crew.pine.keeper.note_usage(crew.pine.turn, Spent(1, 30))
     finish(crew, crew.pine, "built")
-    crew.oak.keeper.note_usage(crew.oak.turn, 3, 4)
+    crew.oak.keeper.note_usage(crew.oak.turn, Spent(3, 4))
     finish(crew, crew.oak, "Here it is.")
     headline, *lines = card(crew).splitlines()
     assert headline == "✅ Make a page"

@@ -84,8 +84,12 @@ class Agent:
         for verb, argument in re.findall(r"^>> (\w+) ?(.*[^\]\n]|)$", text, re.MULTILINE):
             await getattr(self, f"do_{verb}")(argument)
         if ">> nothing" not in text:
-            usage = {"totalTokens": 1000}
+            usage = {"totalTokens": 1000, "cachedReadTokens": 400}
             await self._update(session_id, sessionUpdate="token_usage", usage=usage)
+            with (FOLDER / f"{session_id}.prompts").open("a") as prompts:
+                prompts.write(".")
+                cost = {"amount": prompts.tell() / 100, "currency": "USD"}
+            await self._update(session_id, sessionUpdate="usage_update", used=1, size=9, cost=cost)
         if text.startswith("[The person refused"):
             await self.do_say(text)
         return schema.PromptResponse.model_validate(self.ending)
