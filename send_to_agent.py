@@ -80,7 +80,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
     if args.kind == "forward":
         if args.text or args.file or args.attach or args.failed:
             raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
-        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell, gather=args.gather)
         return
     text, request_id = text_and_request_id(args, team)
     send_message(
@@ -94,6 +94,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         turn_id=args.turn,
         dry_run=args.dry_run,
         tell=tell,
+        gather=args.gather,
     )
 
 
@@ -139,6 +140,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         nargs="?",
         const="",
         help="withdraw my open request to PEER, or request ID, and all that was asked for it",
+    )
+    parser.add_argument(
+        "--gather",
+        action="store_true",
+        help="a request whose result waits for my other gathered ones, and wakes me with them",
     )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(
@@ -1681,6 +1687,8 @@ def summary_of_send(message: Sent) -> str:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
     elif message.relays:
         step = "End your turn now: the answer goes straight back to who asked you, without you."
+    elif message.gathers:
+        step = "Send any others, and end your turn: their results will wake you together."
     elif message.is_addition:
         step = "It was added to your result, so no answer will come. To get one, use --ask."
     elif message.is_for_person:
@@ -2077,6 +2085,12 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
             "the kind is ask, no-reply, result or note, and only a result can fail or name an id."
         )
     return Intent.RESULT if is_result else Intent(kind)
+
+
+def gathering_intent(stated: Intent, to_person: bool) -> Intent:
+    if to_person or stated not in (Intent.UNSTATED, Intent.ASK):
+        raise ConfigError("only a request to a teammate can be gathered. Leave gather out.")
+    return Intent.ASK
 
 
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
@@ -3113,6 +3127,7 @@ PLACE_FOR_SECRETS = (
 TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
 LARGEST_SEARCHED = 100 * 2**20  # bytes, of all that an archive unpacks to
 MOST_LEFT_OUT_NAMED = 20
+TASK_FILE = r".*_([0-9a-f]{8})/task_(.*_)?\1\.md"  # the team's record, which is no deliverable
 
 
 class Attachments:
@@ -3160,7 +3175,7 @@ class Attachments:
             inner = Path(path).relative_to(shared.resolve())
             if any(part.startswith(".") for part in inner.parts):
                 self.left_out.append(f"{inner} (is hidden, and was not attached)")
-            else:
+            elif os.path.isfile(path) or any(map(_is_work, Path(path).rglob("*"))):
                 self.add(path)
 
     def _read(self, path: str) -> bytes:
@@ -3200,8 +3215,12 @@ class Attachments:
             folders.sort()
             for name in sorted(names):
                 path = Path(parent, name)
-                if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                if _is_work(path) and path.resolve().is_relative_to(folder):
                     yield path
+
+
+def _is_work(path: Path) -> bool:
+    return os.path.isfile(path) and not re.fullmatch(TASK_FILE, str(path))
 
 
 def left_out_remark(files: Sequence[str]) -> str:
@@ -3701,17 +3720,21 @@ def send_message(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Sent], None] = lambda message: None,
+    gather: bool = False,
     relays: bool = False,
 ) -> Sent:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
-    killed before it has told anybody can run again. `relays` is for `forward`.
+    killed before it has told anybody can run again. With `gather`, it is a request whose
+    result waits for my other gathered ones. `relays` is for `forward`.
     """
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     peer = reachable_peer(team, peer)
+    if gather:
+        stated = gathering_intent(stated, to_person=peer not in team.names)
     attached = Attachments(team)
     if secret := secret_in(text, attached.known):
         raise Refused(
@@ -3722,7 +3745,9 @@ def send_message(
         attached.add(str(path), must_go=True)
     attached.add_named(peer, text)
     draft, upload = make_draft(team, peer, text, attached, failed)
-    if relays:
+    if gather:
+        draft.gathers = True
+    elif relays:
         draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
@@ -4057,6 +4082,7 @@ def forward(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Sent], None] = lambda message: None,
+    gather: bool = False,
 ) -> Sent:
     """A teammate's request is relayed: a keeper passes its result straight back."""
     sender = Sender(team)
@@ -4079,6 +4105,7 @@ def forward(
         turn_id=turn.id or turn_id,
         dry_run=dry_run,
         tell=tell,
+        gather=gather,
         relays=item.wants_result and sender.has_keeper,
     )
 

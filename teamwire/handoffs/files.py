@@ -29,6 +29,7 @@ PLACE_FOR_SECRETS = (
 TAR = rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"  # how one starts, compressed or not
 LARGEST_SEARCHED = 100 * 2**20  # bytes, of all that an archive unpacks to
 MOST_LEFT_OUT_NAMED = 20
+TASK_FILE = r".*_([0-9a-f]{8})/task_(.*_)?\1\.md"  # the team's record, which is no deliverable
 
 
 class Attachments:
@@ -76,7 +77,7 @@ class Attachments:
             inner = Path(path).relative_to(shared.resolve())
             if any(part.startswith(".") for part in inner.parts):
                 self.left_out.append(f"{inner} (is hidden, and was not attached)")
-            else:
+            elif os.path.isfile(path) or any(map(_is_work, Path(path).rglob("*"))):
                 self.add(path)
 
     def _read(self, path: str) -> bytes:
@@ -116,8 +117,12 @@ class Attachments:
             folders.sort()
             for name in sorted(names):
                 path = Path(parent, name)
-                if os.path.isfile(path) and path.resolve().is_relative_to(folder):
+                if _is_work(path) and path.resolve().is_relative_to(folder):
                     yield path
+
+
+def _is_work(path: Path) -> bool:
+    return os.path.isfile(path) and not re.fullmatch(TASK_FILE, str(path))
 
 
 def left_out_remark(files: Sequence[str]) -> str:

@@ -32,6 +32,7 @@ from teamwire.protocol.composing import (
     as_new_message,
     as_result,
     forwarding_intent,
+    gathering_intent,
     is_unconfirmed,
     means_earlier,
     means_kept,
@@ -93,17 +94,21 @@ def send_message(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Sent], None] = lambda message: None,
+    gather: bool = False,
     relays: bool = False,
 ) -> Sent:
     """Send one message, and return its record.
 
     `kind` is ask, no-reply, result or note. If it is empty, the current turn decides.
     `tell` is given the record while a rerun still means this message, so that a caller who is
-    killed before it has told anybody can run again. `relays` is for `forward`.
+    killed before it has told anybody can run again. With `gather`, it is a request whose
+    result waits for my other gathered ones. `relays` is for `forward`.
     """
     sender = Sender(team)
     stated = stated_intent(kind, failed, request_id)
     peer = reachable_peer(team, peer)
+    if gather:
+        stated = gathering_intent(stated, to_person=peer not in team.names)
     attached = Attachments(team)
     if secret := secret_in(text, attached.known):
         raise Refused(
@@ -114,7 +119,9 @@ def send_message(
         attached.add(str(path), must_go=True)
     attached.add_named(peer, text)
     draft, upload = make_draft(team, peer, text, attached, failed)
-    if relays:
+    if gather:
+        draft.gathers = True
+    elif relays:
         draft.relays = True
     command = digest(str(kind), request_id, draft.digest)
     turn = sender.current_turn(turn_id, request_id)
@@ -449,6 +456,7 @@ def forward(
     turn_id: str = "",
     dry_run: bool = False,
     tell: Callable[[Sent], None] = lambda message: None,
+    gather: bool = False,
 ) -> Sent:
     """A teammate's request is relayed: a keeper passes its result straight back."""
     sender = Sender(team)
@@ -471,6 +479,7 @@ def forward(
         turn_id=turn.id or turn_id,
         dry_run=dry_run,
         tell=tell,
+        gather=gather,
         relays=item.wants_result and sender.has_keeper,
     )
 

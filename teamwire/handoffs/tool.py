@@ -23,6 +23,7 @@ def tool_with(**more_arguments: Record) -> Record:
         },
         "id": {"type": "string"},
         "failed": {"type": "boolean"},
+        "gather": {"type": "boolean"},
         "attach": {"type": "array", "items": {"type": "string"}},
     }
     return {
@@ -84,8 +85,9 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Sent:
         return withdraw(team, peer, request_id)
     paths = paths_to_attach(arguments)
     text = str(arguments.get("text") or "")
+    gather = is_set(arguments, "gather")
     if kind == "forward":
-        return _forward(team, peer, text, paths, turn_id)
+        return _forward(team, peer, text, paths, turn_id, gather)
     return send_message(
         team,
         peer,
@@ -95,17 +97,20 @@ def _send(team: Team, arguments: Record, turn_id: str) -> Sent:
         failed=is_set(arguments, "failed"),
         attach=paths,
         turn_id=turn_id,
+        gather=gather,
     )
 
 
-def _forward(team: Team, peer: str, text: str, paths: list[str], turn_id: str) -> Sent:
+def _forward(
+    team: Team, peer: str, text: str, paths: list[str], turn_id: str, gather: bool
+) -> Sent:
     """What the model adds goes first, as a note, so that the peer's turn is given both."""
     if text.strip() or paths:
-        rehearsed = forward(team, peer, turn_id=turn_id, dry_run=True)
+        rehearsed = forward(team, peer, turn_id=turn_id, dry_run=True, gather=gather)
         if paths or text.strip() not in rehearsed.text:
             with contextlib.suppress(NotDelivered):  # it is saved, and the forward must follow it
                 send_message(team, peer, text, kind="note", attach=paths, turn_id=turn_id)
-    return forward(team, peer, turn_id=turn_id)
+    return forward(team, peer, turn_id=turn_id, gather=gather)
 
 
 def _without_flags(summary: str) -> str:

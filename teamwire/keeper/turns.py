@@ -1,5 +1,6 @@
 """The queue of turns: one at a time and in order, each settled however it ends."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -10,8 +11,10 @@ from teamwire.core.text import digest
 from teamwire.handoffs.journal import Journal
 from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.cancel import CancelDesk
+from teamwire.keeper.board.task_file import find_task_folder, make_task_folder
 from teamwire.keeper.cancels import Cancels
 from teamwire.keeper.context import Context
+from teamwire.keeper.gather import Gathering
 from teamwire.keeper.host import Conversation
 from teamwire.keeper.results import FinalAnswers, FinalReports, Liveness, is_reminded, relay
 from teamwire.keeper.rounds import Alarm, Faults, pause_after
@@ -34,6 +37,7 @@ from teamwire.protocol.turns import (
 from teamwire.protocol.wording import (
     briefing_of,
     failed_turn_result,
+    gathered_text,
     lost_file_result,
     open_requests_reminder,
     owners_next_step,
@@ -41,6 +45,8 @@ from teamwire.protocol.wording import (
     reported_failed_warning,
     restart_warning,
     restored_warning,
+    still_out_remark,
+    task_folder_remark,
     too_many_starts,
     too_many_starts_result,
 )
@@ -66,6 +72,8 @@ class TurnQueue(SpeakingPart):
         self.finals = FinalAnswers(context, liveness)
         self._cancel_desk = cancel_desk
         self.cancels = Cancels(context, self.warn)
+        self.gathering = Gathering(context)
+        self._read_early: dict[str, list[Received]] = {}  # results shown with a question, by turn
         self._sent_looks = -1  # when answered requests were last closed
         self._close_at = self._close_pause = 0.0
 
@@ -106,9 +114,11 @@ class TurnQueue(SpeakingPart):
             blocked = {item.conversation for item in working}  # each takes its messages in order
             cancelled = self.journal.cancelled()
             for item in self._in_line(working, paused):
-                if not (cancelled and covering(cancelled, item)):
-                    alarm.set(0)  # no file tells when the host is free
-                    with faults.set_apart(item.key):
+                if cancelled and covering(cancelled, item):
+                    continue
+                with faults.set_apart(item.key):
+                    if not self.gathering.waits(item):
+                        alarm.set(0)  # no file tells when the host is free
                         if start := self._try_to_begin(item, blocked):
                             return start
             return None
@@ -196,8 +206,13 @@ class TurnQueue(SpeakingPart):
 
     def begin(self, item: Received, conversation: Conversation) -> Start:
         """Whoever calls it holds the journal's lock."""
+        self.gathering.join(item, conversation.name)
         self._give_notes(item, conversation)
-        briefing = briefing_of(item, self._warnings(item))
+        so_far = self._read_early[turn_id_for(item)] = self.gathering.results_so_far(item)
+        results = "".join(f"{gathered_text(result)}\n\n" for result in so_far)
+        folder = self._task_folder(item)
+        place = task_folder_remark(folder) if folder and not item.is_from_person else ""
+        briefing = briefing_of(item, results + place + self._warnings(item))
         turn = Turn(
             key=turn_id_for(item),
             id=turn_id_for(item),
@@ -209,6 +224,7 @@ class TurnQueue(SpeakingPart):
             conversation=conversation.name,
             session=conversation.session,
             at=self.now(),
+            workdir=folder,
         )
         inherit_origin(turn, item)
         stamp(self.journal)
@@ -219,6 +235,18 @@ class TurnQueue(SpeakingPart):
         begun.conversation = conversation.name
         self.journal.apply(begun, Event.TURN_STARTED)  # last, since it holds up every other turn
         return Start(turn, item, briefing)
+
+    def _task_folder(self, item: Received) -> str:
+        """Only a handoff makes one, so plain chat leaves none. A turn can do without."""
+        if not self.team.get("TEAM_SHARED_DIR"):
+            return ""
+        is_handoff = item.kind in (Kind.REQUEST, Kind.RESULT) and not item.is_from_person
+        with contextlib.suppress(OSError):
+            folder = find_task_folder(self.team, item.task)
+            if not folder and is_handoff and (task := self._cancel_desk.board.find(item.task)):
+                folder = make_task_folder(self.team, task)
+            return str(folder or "")
+        return ""
 
     def _warnings(self, item: Received) -> str:
         warnings = ""
@@ -235,6 +263,9 @@ class TurnQueue(SpeakingPart):
             warnings += self.reminder(item.serves, item.key)
         elif item.kind in (Kind.RESULT, Kind.OVERDUE) or item.is_addition:
             warnings += self.reminder(item.serves, item.key) or self._next_step(item)
+        if item.asked:
+            awaited = self.journal.awaited(task=item.task)
+            warnings += still_out_remark([sent for sent in awaited if not sent.overdue])
         return warnings
 
     def _next_step(self, item: Received) -> str:
@@ -285,6 +316,10 @@ class TurnQueue(SpeakingPart):
                     self.answers.forget_deferred(turn.serves)
             elif not self.finals.deliver(turn, answer, attach):
                 self.final_reports.note_answer(turn, answer)
+            read_early = self._read_early.pop(turn.id, [])
+            if not (failed or interrupted or self.journal.cancel_of(turn)):
+                for result in read_early:
+                    self.journal.apply(result, Event.FINISHED)
             if item:
                 nobody_knows = failed and not request and item.kind != Kind.PERSON
                 if interrupted or nobody_knows or self.journal.cancel_of(turn):

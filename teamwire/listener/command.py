@@ -21,6 +21,7 @@ from teamwire.listener.program import (
     Prompt,
     command_line,
     home_of,
+    place_to_work,
     with_scripts,
 )
 from teamwire.platforms.registry import poster_for
@@ -29,6 +30,7 @@ from teamwire.protocol.records import Turn
 log = logging.getLogger("teamwire")
 
 CONVERSATION_VARIABLE = "TEAMWIRE_CONVERSATION"
+FOLDER_VARIABLE = "TEAMWIRE_TASK_FOLDER"
 
 
 class Command(Program):
@@ -44,14 +46,14 @@ class Command(Program):
         folder: Path | None = None,
     ) -> None:
         super().__init__(team, timeout)
-        self.words = words
         self.name = Path(words[0]).name
         self.environment = with_scripts(team, environment)
         self.folder = folder or Path()
         self._lock_file = team.store.root.absolute() / "command.lock"
         self._most_bytes = poster_for(team).limits.largest_file
         self._running: Child | None = None
-        program = str(folder / words[0]) if folder and os.sep in words[0] else words[0]
+        program = str(self.folder.absolute() / words[0]) if os.sep in words[0] else words[0]
+        self.words = [program, *words[1:]]
         if not shutil.which(program, path=self.environment["PATH"]):
             raise ConfigError(
                 f"{words[0]!r} is not a program that can be run. Check its name, path and mode."
@@ -65,13 +67,15 @@ class Command(Program):
     def run(self, prompt: Prompt) -> Outcome:
         marks = self.jobs.variables(prompt.turn)
         environment = self.environment | marks | {CONVERSATION_VARIABLE: prompt.conversation}
+        environment[FOLDER_VARIABLE] = prompt.turn.workdir
+        folder = place_to_work(self.team, self.folder, prompt.turn)
         self._lock_file.write_bytes(b"")  # so that a group that is named there is this turn's
         with scratch_file() as given, scratch_file() as output, scratch_file() as errors:
             # Through a pipe, a listener that is killed would leave it a part, which looks whole.
             given.write(prompt.text.encode(errors="replace"))
             given.seek(0)
             files = errors, output, given
-            child = Child(self.words, environment, self.folder, self._lock_file, *files)
+            child = Child(self.words, environment, folder, self._lock_file, *files)
             self._running = child
             status = None
             try:

@@ -207,6 +207,12 @@ def with_scripts(team: Team, environment: Mapping[str, str]) -> dict[str, str]:
     return {**environment, "AGENTS_ENV": str(env_file), "PATH": path}
 
 
+def place_to_work(team: Team, usual: Path, turn: Turn) -> Path:
+    """Its task's folder takes the place of the shared one, and never that of a project."""
+    shared = team.resolve(team.get("TEAM_SHARED_DIR"))
+    return Path(turn.workdir) if turn.workdir and usual.resolve() == shared.resolve() else usual
+
+
 def home_of(team: Team) -> Path:
     """With a team file that names none, the current folder."""
     home = team.get(f"{team.me}_HOME")

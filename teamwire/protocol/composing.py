@@ -29,6 +29,12 @@ def stated_intent(kind: str, failed: bool, request_id: str) -> Intent:
     return Intent.RESULT if is_result else Intent(kind)
 
 
+def gathering_intent(stated: Intent, to_person: bool) -> Intent:
+    if to_person or stated not in (Intent.UNSTATED, Intent.ASK):
+        raise ConfigError("only a request to a teammate can be gathered. Leave gather out.")
+    return Intent.ASK
+
+
 def settle_intent(stated: Intent, text: str, only_courtesy: bool, owes_result: bool) -> Intent:
     if only_courtesy and stated not in (Intent.ASK, Intent.RESULT):
         return Intent.NOTE

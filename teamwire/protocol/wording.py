@@ -48,6 +48,8 @@ def summary_of_send(message: Sent) -> str:
         step = "Its result has come, so nothing was sent. To ask anew, run the command once more."
     elif message.relays:
         step = "End your turn now: the answer goes straight back to who asked you, without you."
+    elif message.gathers:
+        step = "Send any others, and end your turn: their results will wake you together."
     elif message.is_addition:
         step = "It was added to your result, so no answer will come. To get one, use --ask."
     elif message.is_for_person:
@@ -141,6 +143,22 @@ def briefing_of(item: Received, warnings: str) -> str:
     """All that a keeper's turn is given. It ends with the message's own text."""
     heading = heading_of(item, answer_goes_back=True)
     return f"{item.preface}{item.notes}{warnings}{heading}{item.remarks}{item.text}"
+
+
+def gathered_text(answer: Received) -> str:
+    """For an answer that is read in another message's turn."""
+    return f"{_heading_of_result(answer)}{answer.remarks}{answer.text}"
+
+
+def still_out_remark(requests: Sequence[Sent]) -> str:
+    listed = ", ".join(f"{sent.receiver} ({sent.id})" for sent in requests[:MOST_LISTED])
+    more = len(requests) - MOST_LISTED
+    listed += f" and {more} more" if more > 0 else ""
+    return f"[Still out: {listed}.]\n" if requests else ""
+
+
+def task_folder_remark(path: str) -> str:
+    return f"[This task's folder: {path}]\n"
 
 
 def text_of_notes(notes: Iterable[Note]) -> str:

@@ -79,7 +79,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
     if args.kind == "forward":
         if args.text or args.file or args.attach or args.failed:
             raise ConfigError("--forward adds nothing of yours. Send that first, with --note.")
-        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell)
+        forward(team, peer, turn_id=args.turn, dry_run=args.dry_run, tell=tell, gather=args.gather)
         return
     text, request_id = text_and_request_id(args, team)
     send_message(
@@ -93,6 +93,7 @@ def send_as_asked(args: argparse.Namespace) -> None:
         turn_id=args.turn,
         dry_run=args.dry_run,
         tell=tell,
+        gather=args.gather,
     )
 
 
@@ -138,6 +139,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         nargs="?",
         const="",
         help="withdraw my open request to PEER, or request ID, and all that was asked for it",
+    )
+    parser.add_argument(
+        "--gather",
+        action="store_true",
+        help="a request whose result waits for my other gathered ones, and wakes me with them",
     )
     parser.add_argument("--failed", action="store_true", help="the result is a failure")
     parser.add_argument(

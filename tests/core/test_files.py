@@ -58,7 +58,9 @@ def test_a_team_at_work_leaves_nothing_open_in_the_users_own_folders(hosted):
 
 def test_a_tasks_file_is_private(team, monkeypatch, tmp_path):
     begin(Keepers(team, monkeypatch, TEAM_SHARED_DIR=tmp_path))
-    assert [mode(path) for path in tmp_path.glob("task_*.md")] == [0o600]
+    assert [(mode(path.parent), mode(path)) for path in tmp_path.glob("*/task_*.md")] == [
+        (0o700, 0o600)
+    ]
 
 
 def test_apply_closes_what_an_earlier_release_left_open(site):

@@ -54,6 +54,19 @@ def wait_until_gone(pids):
     wait_until(lambda: not any(map(is_running, pids)), what="the end of the turn's processes")
 
 
+@pytest.mark.parametrize("place", ["shared", "project"])
+@pytest.mark.slow
+def test_the_tasks_folder_replaces_the_shared_one_and_never_a_project(sdk_team, tmp_path, place):
+    team = sdk_team()
+    for folder in team.home, tmp_path / place:
+        folder.mkdir()
+    (team.home / "work").symlink_to(tmp_path / place)
+    team.up()
+    heard = team.result_of("Paint\n>> where")
+    [folder] = team.shared.iterdir()
+    assert heard.endswith(str(folder if place == "shared" else team.home / "work"))
+
+
 @pytest.mark.parametrize("way", ["resume", "load", "none"])
 @pytest.mark.slow
 def test_each_task_and_each_private_chat_has_its_own_history(sdk_team, way):

@@ -78,6 +78,16 @@ def test_a_request_is_the_input_and_the_output_is_the_result(request, fixture, l
     assert (team.folder / "heard").read_text().count("$that") == 1
 
 
+@pytest.mark.parametrize("shared", [".", "shared"])
+def test_a_command_is_told_its_tasks_folder_and_leaves_only_the_shared_one(team, listen, shared):
+    (team.folder / "shared").mkdir()
+    team.configure(TEAM_SHARED_DIR=shared)
+    listen(team, 'echo "$TEAMWIRE_TASK_FOLDER"; pwd', "--bare")
+    told, place = ask(team, "Paint it").splitlines()[-2:]
+    assert [told] == list(map(str, (team.folder / shared).glob("paint_it_*")))
+    assert place == (told if shared == "." else str(team.folder))
+
+
 def test_a_command_has_its_whole_input_even_if_its_listener_is_killed_at_once(team, listen):
     text = "A line.\n" * 20_000  # more than a pipe holds
     listener = listen(

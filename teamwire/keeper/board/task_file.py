@@ -1,5 +1,7 @@
-"""A task's file in the shared folder. Code owns the part between two marks, and nothing else."""
+"""A task's folder, and its file there. Code owns the part between two marks, and nothing else."""
 
+import contextlib
+import fcntl
 import logging
 import os
 import re
@@ -7,11 +9,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from teamwire.core.files import open_private
+from teamwire.core.files import make_folder, open_private
 from teamwire.core.team import Team
 from teamwire.core.text import random_id
 from teamwire.keeper.board import wording
 from teamwire.keeper.board.tasks import Handoff, Task
+from teamwire.protocol.commands import TASK_ID
 
 log = logging.getLogger("teamwire")
 
@@ -28,20 +31,54 @@ TRIES = 3
 
 def write_task_files(team: Team, tasks: Iterable[Task]) -> None:
     """A folder that is missing or cannot be written stops nothing else."""
-    if not team.get("TEAM_SHARED_DIR"):
-        return
-    folder = team.resolve(team.get("TEAM_SHARED_DIR"))
     for task in tasks:
         try:
-            _rewrite(folder / file_name(task), page(task).encode())
+            if folder := make_task_folder(team, task):
+                file = folder / file_name(task)
+                with contextlib.suppress(FileNotFoundError):  # where earlier releases kept it
+                    if not file.exists():
+                        (folder.parent / file.name).rename(file)
+                _rewrite(file, page(task).encode())
         except OSError as error:
             log.warning("Teamwire could not write the file of task %s: %s", task.id, error)
 
 
+def find_task_folder(team: Team, task_id: str) -> Path | None:
+    """By the end of its name, since agents may know a task by different titles."""
+    shared = _shared_folder(team, task_id)
+    return min(shared.glob(f"*_{task_id}/"), default=None) if shared else None
+
+
+def make_task_folder(team: Team, task: Task) -> Path | None:
+    """Unless it exists. Agents take turns at this, so that no two make one each."""
+    shared = _shared_folder(team, task.id)
+    if not shared:
+        return None
+    lock = os.open(shared, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network disks cannot lock a folder
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        words = "" if task.is_private else _words(task.title)
+        folder = find_task_folder(team, task.id) or shared / f"{words or 'task'}_{task.id}"
+        make_folder(folder)
+        return folder
+    finally:
+        os.close(lock)
+
+
+def _shared_folder(team: Team, task_id: str) -> Path | None:
+    """None for the task that all untracked messages share."""
+    shared = team.get("TEAM_SHARED_DIR")
+    return team.resolve(shared).absolute() if shared and re.fullmatch(TASK_ID, task_id) else None
+
+
 def file_name(task: Task) -> str:
+    return "_".join(filter(None, ["task", _words(_title(task)), task.id])) + ".md"
+
+
+def _words(title: str) -> str:
     """Only the title's letters and digits, so that it can name no other place."""
-    words = "_".join(re.findall(r"[^\W_]+", _title(task).lower()))[:NAME_ROOM].rstrip("_")
-    return "_".join(filter(None, ["task", words, task.id])) + ".md"
+    return "_".join(re.findall(r"[^\W_]+", title.lower()))[:NAME_ROOM].rstrip("_")
 
 
 def _title(task: Task) -> str:

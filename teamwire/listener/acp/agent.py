@@ -17,7 +17,7 @@ from teamwire.listener.acp.exchange import Exchange, spent_in
 from teamwire.listener.acp.quirks import Quirks
 from teamwire.listener.child import Broken, GaveUp
 from teamwire.listener.folders import Folders
-from teamwire.listener.program import Outcome, Program, Prompt, after, with_scripts
+from teamwire.listener.program import Outcome, Program, Prompt, after, place_to_work, with_scripts
 from teamwire.protocol.spending import Spent, sum_of
 
 log = logging.getLogger("teamwire")
@@ -36,6 +36,7 @@ class Session(Keyed):
 
     program: str = ""
     session: str = ""
+    folder: str = ""  # where it works, since a program may find a session only there
     told: str = ""  # the digest of the instructions that its model has had
     microdollars: int = 0  # what the program last said that the session has cost
 
@@ -57,7 +58,8 @@ class AcpAgent(Program):
         give_up = after(SECONDS_TO_START)
         try:
             client = self._start({}, give_up)
-            client.new_session("Teamwire's test", self._instructions(), give_up)
+            folder = str(self.folders.work)
+            client.new_session("Teamwire's test", self._instructions(), folder, give_up)
         except (Broken, GaveUp, Refused) as error:
             raise ConfigError(self._bad_start(error)) from None
         if client.why_unpaced:
@@ -110,17 +112,21 @@ class AcpAgent(Program):
         stored = self.journal.load(Session, prompt.conversation)
         earlier = stored.session if stored and stored.program == self.name else ""
         preface = []
-        if stored and earlier and client.reopen(earlier, instructions, give_up):
+        folder = (stored and stored.folder) or str(self.folders.work)
+        if stored and earlier and client.reopen(earlier, instructions, folder, give_up):
             session = earlier
             is_told = stored.told == digest(instructions)  # a host may keep the old ones
         else:
-            session = client.new_session(prompt.conversation, instructions, give_up)
+            folder = str(place_to_work(self.team, self.folders.work, prompt.turn))
+            session = client.new_session(prompt.conversation, instructions, folder, give_up)
             is_told = client.offers("systemPrompt") or self.quirks.reads_instructions
             preface += [LOST_HISTORY] if stored else []
             preface += [] if self._stays else [NO_BACKGROUND]
         record = Session(key=prompt.conversation, program=self.name, session=session)
         if stored and session == earlier:
             record.microdollars = stored.microdollars
+        if folder != str(self.folders.work):  # which moves with its home
+            record.folder = folder
         once_told = Session.copy_of(record, told=digest(instructions))
         self.journal.save(once_told if is_told else record)
         return once_told, "\n\n".join(preface if is_told else [instructions, *preface])

@@ -237,8 +237,8 @@ class Client:
         offered = record_at(self._about, "agentCapabilities", "sessionCapabilities")
         return offered.get(capability) is not None
 
-    def new_session(self, title: str, instructions: str, give_up: GiveUp) -> str:
-        opened = self._call("session/new", self._set_up(instructions), give_up)
+    def new_session(self, title: str, instructions: str, folder: str, give_up: GiveUp) -> str:
+        opened = self._call("session/new", self._set_up(instructions, folder), give_up)
         session = text_at(opened, "sessionId")
         if not session:
             raise Broken("opened no session")
@@ -249,13 +249,13 @@ class Client:
         self.sessions.add(session)
         return session
 
-    def reopen(self, session: str, instructions: str, give_up: GiveUp) -> bool:
+    def reopen(self, session: str, instructions: str, folder: str, give_up: GiveUp) -> bool:
         """False if the program no longer has it."""
         if session in self.sessions:
             return True
         if not self.way_to_reopen:
             return False
-        params = self._set_up(instructions) | {"sessionId": session}
+        params = self._set_up(instructions, folder) | {"sessionId": session}
         try:
             opened = self._call(self.way_to_reopen, params, give_up)
         except Refused as refusal:
@@ -265,7 +265,7 @@ class Client:
         self.sessions.add(session)
         return True
 
-    def _set_up(self, instructions: str) -> Record:
+    def _set_up(self, instructions: str, folder: str) -> Record:
         isolation = ["-S"] if sys.flags.no_site else []  # as in a home, which has its own packages
         program = [*isolation, "-E", "-X", "utf8", send_server.__file__]
         server = {
@@ -274,7 +274,7 @@ class Client:
             "args": [*program, os.path.abspath(self.team.path), self.team.me],
             "env": [],
         }
-        params: Record = {"cwd": str(self.folders.work), "mcpServers": [server]}
+        params: Record = {"cwd": folder, "mcpServers": [server]}
         if self.offers("additionalDirectories"):
             params["additionalDirectories"] = [str(self.folders.shared)]
         if self.offers("systemPrompt"):

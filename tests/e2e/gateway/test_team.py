@@ -116,6 +116,20 @@ def test_four_agents_finish_a_task_in_seven_turns_and_another_in_ten_calls(herme
     agents = " ".join(call.agent for call in team.model.calls[calls:])
     assert agents == "oak ash oak pine oak ash pine oak elm oak"
 
+    def fan_out(call):
+        if call.agent != "oak":
+            return f"{call.agent} says 3 coins"
+        if "says 3 coins" in call.last_user:
+            return f"I have {call.last_user.count('says 3 coins')} prices."
+        asks = [tool(name, "Find a price", gather=True) for name in ("ash", "pine", "elm")]
+        return steps(call, *asks, "NO_REPLY")
+
+    turns = len(team.turns("oak"))
+    team.model.script = fan_out
+    team.say("Compare prices", to="oak")
+    team.wait_for_post("oak", "I have 3 prices")
+    assert len(team.turns("oak")) == turns + 2
+
 
 def test_a_teammate_has_none_of_a_persons_powers(hermes_team, tmp_path):
     secret, victim, release = tmp_path / "note.txt", tmp_path / "build", threading.Event()

@@ -255,7 +255,8 @@ def test_a_private_title_stays_in_its_chat(crew, tmp_path):
     assert "My secret plan" in status(crew, **in_private)
     telling = [message for message in crew.team.chat.messages if "secret" in message["text"]]
     assert {message["chat"]["id"] for message in telling} == {PERSON}
-    [file] = tmp_path.glob("task_build_it_*.md")
+    [file] = tmp_path.glob("*/task_build_it_*.md")
+    assert re.fullmatch(r"task_\w{8}", file.parent.name)
     assert "secret" not in file.read_text()
 
 
@@ -284,7 +285,8 @@ def test_the_file_is_kept_up_to_date_and_notes_survive(team, monkeypatch, tmp_pa
     shared.mkdir()
     crew = Keepers(team, monkeypatch, TEAM_SHARED_DIR=shared)
     task = begin(crew, "../A <b>page</b> | <!-- teamwire:end -->")
-    [file] = shared.iterdir()
+    [file] = shared.glob("*/*")
+    assert file.parent.name == f"a_b_page_b_teamwire_end_{task}"
     assert file.name == f"task_a_b_page_b_teamwire_end_{task}.md"
     assert "| oak | pine | build it | working |" in file.read_text()
     assert r"# ../A \<b\>page" in file.read_text()

@@ -85,7 +85,7 @@ class World:
             self._person_reads(post)
         self._person_answers()
         self._person_cancels()
-        heard_of_hold = any("status held\nCONTENT:\nHeld" in post.get("text", "") for post in news)
+        heard_of_hold = any("\nCONTENT:\nHeld" in post.get("text", "") for post in news)
         if heard_of_hold and not self._resume_at:
             self._resume_at = self.now + self.random.uniform(10, 300)
         if wants_more and not self._resume_at and self.faults.chance(0.002, "pauses"):

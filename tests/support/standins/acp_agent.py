@@ -60,9 +60,10 @@ class Agent:
         await self._say(session_id, "REPLAYED")
         return schema.LoadSessionResponse.model_validate({"modes": MODES})
 
-    def _open(self, session, mcp_servers, system_prompt=None, **_):
+    def _open(self, session, cwd, mcp_servers, system_prompt=None, **_):
         if not (FOLDER / f"{session}.history").exists():
             raise acp.RequestError.resource_not_found(session)
+        self.cwd = cwd
         (self.server,) = mcp_servers
         self.system_prompt = system_prompt.content[0].text if system_prompt else ""
 
@@ -117,6 +118,9 @@ class Agent:
 
     async def do_say(self, text):
         await self._say(self.session, text)
+
+    async def do_where(self, _):
+        await self.do_say(self.cwd)
 
     async def do_work(self, _):
         await self._call_tool()

@@ -1,0 +1,86 @@
+"""Keeps the results of a fan-out in the inbox until they can wake their asker together.
+
+Requests belong together if they were sent with `gather`, in one task, and for the same request.
+"""
+
+import contextlib
+from pathlib import Path
+
+from teamwire.core.files import make_folder
+from teamwire.handoffs.files import folder_of, saved_whole
+from teamwire.keeper.context import Part
+from teamwire.protocol.lifecycle import Event
+from teamwire.protocol.records import Kind, Received, Sent, State, Turn
+from teamwire.protocol.waking import asking_key
+from teamwire.protocol.wording import gathered_text
+
+
+class Gathering(Part):
+    """Whoever changes anything through it holds the journal's lock."""
+
+    def waits(self, item: Received) -> bool:
+        """Whether it gets no turn for now. Only a change on disk can alter that."""
+        request = self._gathered_request(item)
+        if not request or item.wants_result or item.conversation:
+            return False
+        answers = self._answers(request)
+        ready = list(filter(_is_ready, answers))
+        if item.kind != Kind.RESULT:  # it may become obsolete, so it joins a result and not back
+            return any(answer.kind == Kind.RESULT for answer in ready)
+        if any(answer.failed for answer in ready):
+            return False
+        same_work = {"task": request.task, "serves": request.serves}
+        is_out = any(not sent.overdue for sent in self.journal.awaited(gathers=True, **same_work))
+        may_send_more = bool(self.journal.all(Turn, **same_work))
+        return is_out or may_send_more or len(ready) < len(answers)
+
+    def results_so_far(self, question: Received) -> list[Received]:
+        """For a question about a gathered request. Its turn cannot answer for the whole work."""
+        request = self._gathered_request(question) if question.wants_result else None
+        answers = self._answers(request) if request else []
+        return [answer for answer in answers if _is_ready(answer) and self.waits(answer)]
+
+    def join(self, result: Received, conversation: str) -> None:
+        """Make the other answers part of this result. After a kill, it can be done again."""
+        request = self._gathered_request(result) if result.kind == Kind.RESULT else None
+        for other in self._answers(request) if request else []:
+            if other.key == result.key or other.conversation or not _is_ready(other):
+                continue
+            self._link_files(other, result)
+            text = gathered_text(other)
+            if text not in result.preface + result.text:
+                if result.whole_text:  # then its text is only an opening, which hosts may replace
+                    result.preface += f"{text}\n\n"
+                else:
+                    result.text += f"\n\n{text}"
+            result.conversation = conversation  # from now on it neither waits nor joins another
+            self.journal.save(result)
+            self.journal.apply(other, Event.FINISHED)
+
+    def _link_files(self, source: Received, target: Received) -> None:
+        """So that they go along if the result is forwarded, or passed on to the person."""
+        with contextlib.suppress(OSError):  # its text names them anyway
+            for number, path in enumerate(map(Path, saved_whole(self.team, source).paths), 1):
+                link = folder_of(self.team, target) / f"{number}-{source.key}" / path.name
+                make_folder(link.parent)
+                link.unlink(missing_ok=True)
+                link.hardlink_to(path)
+
+    def _gathered_request(self, item: Received) -> Sent | None:
+        request = self.journal.find(Sent, asking_key(item)) if item.asked else None
+        return request if request and request.gathers else None
+
+    def _answers(self, request: Sent) -> list[Received]:
+        """All that is unread of its fan-out: results, additions and word of deadlines."""
+        inbox = self.journal.all(Received, task=request.task, serves=request.serves)
+        return [
+            item
+            for item in self.journal.still_wanted(inbox)
+            if (asked := self._gathered_request(item))
+            and not item.wants_result
+            and not (item.kind == Kind.OVERDUE and self.journal.is_answered(asked))
+        ]
+
+
+def _is_ready(answer: Received) -> bool:
+    return answer.state == State.QUEUED and not answer.awaits_download
