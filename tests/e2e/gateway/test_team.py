@@ -5,7 +5,7 @@ import threading
 import time
 
 from tests.support import lean_task
-from tests.support.hermes import HERMES_MARKS, merge_env, wait_until
+from tests.support.hermes import HERMES_MARKS, IS_NEWER, merge_env, wait_until
 from tests.support.standins.model import ToolCall
 from tests.support.teams import PERSON
 
@@ -26,6 +26,19 @@ def terminal(command, **more):
 def steps(call, *script):
     """The step of a turn's script that comes after the tool calls made so far."""
     return script[len(call.tool_results)]
+
+
+def assert_few_tools(call, role):
+    assert {"memory", "skill_view", "read_file"} <= set(call.tools)
+    assert "persistent memory" in str(call.messages[0])
+    if IS_NEWER:
+        assert ("terminal" in call.tools) == (role in ("programmer", "tester"))
+        assert "terminal" in call.tools + call.deferred_tools
+        assert {"delegate_task", "execute_code", "cronjob_manage"} <= set(call.deferred_tools)
+    else:
+        assert {"terminal", "send_to_agent"} <= set(call.tools)
+        assert ("cronjob" in call.tools) == (role == "dispatcher")
+        assert ("delegate_task" in call.tools) == (role == "programmer")
 
 
 def test_four_agents_finish_a_task_in_seven_turns_and_another_in_ten_calls(hermes_team, tmp_path):
@@ -90,6 +103,9 @@ def test_four_agents_finish_a_task_in_seven_turns_and_another_in_ten_calls(herme
     ]
     assert len(team.model.calls) == calls
     assert all(call.tools for call in team.model.calls), "a side call, such as an approval check"
+    first_calls = {call.agent: call for call in reversed(team.model.calls)}
+    for name, call in first_calls.items():
+        assert_few_tools(call, lean_task.ROLES[name])
     assert RISKY in team.turns("ash")[0] and RISKY in team.turns("pine")[0]
     assert (
         "index.html is ready" in team.turns("oak")[2]

@@ -1,6 +1,8 @@
 """A scripted model behind the chat completions, Anthropic Messages, Responses and Gemini APIs."""
 
+import json
 import math
+import re
 import threading
 import time
 import traceback
@@ -68,6 +70,17 @@ class Call:
         return self.dialect.tools(self.body)
 
     @property
+    def deferred_tools(self):
+        """The names in the catalog that Hermes puts in the description of `tool_search`."""
+        catalog = json.dumps(self.body.get("tools")).partition("Deferred tool catalog")[2]
+        return re.findall(r"\\n- (\w+): ", catalog.partition('"parameters"')[0])
+
+    def is_taught(self, tool):
+        """Whether the system prompt says how to use this tool through `tool_call`."""
+        paragraphs = _text(self.messages[0]).split("\n\n")
+        return any("`tool_call`" in text and f"`{tool}`" in text for text in paragraphs)
+
+    @property
     def starts_turn(self):
         roles = [message["role"] for message in self.messages if message["role"] != "system"]
         return bool(self.tools) and roles[-1] == "user" and not self.is_retry
@@ -87,11 +100,14 @@ def _error_response(error):
 
 
 def _as_offered(call, answer):
-    """Hermes may hide a tool behind `tool_call`. A model goes that way only if it is told to."""
+    """Hermes may hide a tool behind `tool_call`. A model goes that way only if it is told to.
+
+    Hermes's catalog tells it of Hermes's own tools. Of ours, our instructions must.
+    """
     if not isinstance(answer, ToolCall) or answer.name in call.tools:
         return answer
-    paragraphs = _text(call.messages[0]).split("\n\n")
-    is_told = any("`tool_call`" in text and f"`{answer.name}`" in text for text in paragraphs)
+    is_in_catalog = answer.name != "send_to_agent" and answer.name in call.deferred_tools
+    is_told = is_in_catalog or call.is_taught(answer.name)
     return ToolCall("tool_call", {"calls": [vars(answer)]}) if is_told else answer
 
 

@@ -12,6 +12,7 @@ from teamwire.hermes.profiles import root_of
 from teamwire.operator.home.documents import open_document
 from teamwire.operator.home.merging import Setting, items, undo
 from teamwire.operator.home.plan import SetupRecord
+from teamwire.operator.hosts.hermes import tools
 from teamwire.operator.hosts.hermes.homes import CONFIG, ENV
 from teamwire.operator.teamfile import Agent
 from teamwire.platforms.interface import MENU
@@ -92,6 +93,7 @@ def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
         *(each for setting in wanted for each in _beside_theirs(setting, theirs)),
         *_patience(theirs),
         *_hidden_skill(agent),
+        *tools.for_role(agent),
     ]
     return {
         file: [each for each in settings if file_of(each.name) == file] for file in theirs.files

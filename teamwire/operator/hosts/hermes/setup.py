@@ -14,7 +14,7 @@ from teamwire.operator.findings import UP, Finding, fault
 from teamwire.operator.health import Health, Outage
 from teamwire.operator.home.documents import EnvDocument
 from teamwire.operator.home.plan import File, SetupRecord
-from teamwire.operator.hosts.hermes import cron, gateways, homes, logins, problems, settings
+from teamwire.operator.hosts.hermes import cron, gateways, homes, logins, problems, settings, tools
 from teamwire.operator.hosts.hermes.gateways import Gateway
 from teamwire.operator.hosts.hermes.homes import CONFIG, ENV, PARKED
 from teamwire.operator.hosts.hermes.problems import blocked_souls
@@ -120,7 +120,7 @@ class HermesSetup(HostSetup):
 
     def home_maker(self, agent: Agent) -> Callable[[], None] | None:
         refuse_another_user(agent.home)
-        return partial(homes.create_profile, agent.home) if homes.needs_profile(agent) else None
+        return partial(make_profile, agent) if homes.needs_profile(agent) else None
 
     def set_jobs(self, agent: Agent, wanted: bool, dry_run: bool) -> str:
         return cron.set_job(agent.home, cron.job_for(agent) if wanted else None, dry_run)
@@ -190,6 +190,11 @@ def plugin_files() -> dict[str, File]:
 
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
+
+
+def make_profile(agent: Agent) -> None:
+    homes.create_profile(agent.home)
+    tools.claim(agent)
 
 
 def refuse_another_user(home: Path) -> None:
