@@ -29,6 +29,7 @@ COMMANDS = {
     "logs": "show the agents' logs",
     "check": "say what is right and wrong with each agent, and the fix",
     "status": "show each task's handoffs, the budgets, a pause and the pacer",
+    "cost": "show the tokens that each agent has spent, and the dearest tasks",
     "pause": "hold all messages between agents",
     "resume": "lift a pause, and release all that is held",
     "cancel": "end a task, and all that was asked for it",

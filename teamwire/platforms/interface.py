@@ -273,6 +273,7 @@ def without_mentions(team: Team, text: str) -> str:
 
 MENU = {
     "team_status": "Show what the team is doing",
+    "team_cost": "Show what the team has spent",
     "team_pause": "Hold the messages between agents",
     "team_resume": "Go on with what was held",
     "team_cancel": "Cancel a task",

@@ -12,6 +12,7 @@ from teamwire.core.store import Store
 from teamwire.handoffs.tool import call_tool
 from teamwire.keeper import rounds
 from teamwire.protocol.records import Received
+from tests.keeper.board.test_cards import card
 from tests.support.keepers import Keepers, ask, finish
 from tests.support.simulation import Killed
 
@@ -50,6 +51,12 @@ def test_one_turn_has_every_result_and_its_files(either_crew, tmp_path):
     assert "elm found it" in report and len(crew.oak.heard) == 1
     passed_on = crew.oak.keeper.journal.store.root.glob("closed/*/note.oak.person.*")
     assert [file.read_text().count("prices") > 2 for file in passed_on] == [True]
+
+
+def test_the_card_does_not_call_a_waiting_result_queued(crew):
+    fan_out(crew)
+    finish(crew, crew.pine, "3 coins")
+    assert "elm: working" in card(crew) and "oak" not in card(crew)
 
 
 def test_the_gathered_turn_answers_the_request_that_it_serves(crew):

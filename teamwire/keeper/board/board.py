@@ -14,6 +14,7 @@ from teamwire.handoffs.inbox import Verdict
 from teamwire.keeper.board import rules
 from teamwire.keeper.board.tasks import Finished, Handoff, Progress, Task, excerpt, task_key
 from teamwire.keeper.context import Context, Part
+from teamwire.keeper.gather import Gathering
 from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.protocol.addressing import Incoming, break_mentions
 from teamwire.protocol.envelope import MENTION, read_envelope, with_present_names
@@ -49,6 +50,7 @@ class Board(Part):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._lock = threading.RLock()
+        self._gathering = Gathering(context)
         self._idler = Idler(self.journal.root, *WATCHED)
         self._take_changes = [self.journal.folders[kind].follow() for kind in (Sent, Received)]
         self._unread: deque[Heard] = deque(maxlen=MOST_UNREAD)
@@ -338,7 +340,8 @@ class Board(Part):
         for item in inbox:
             if item.kind == Kind.PERSON:
                 self._own(item)
-            if item.kind != Kind.REQUEST and item.state in rules.BY_STATE:
+            is_work = item.kind != Kind.REQUEST and item.state in rules.BY_STATE
+            if is_work and not (item.state == State.QUEUED and self._gathering.waits(item)):
                 work.setdefault(item.task, rules.BY_STATE[item.state])
         work |= {turn.task: Progress.WORKING for turn in turns}
         ending = {unreported.task for unreported in self.journal.all(Unreported)}

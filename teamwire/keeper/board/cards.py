@@ -59,6 +59,7 @@ class Cards(Part):
         self.board = board
         self._cards: dict[str, Card] = {}  # the open ones, by task
         self._due: dict[str, float] = {}  # when to look at each again
+        self._outlines: dict[str, str] = {}  # each card's words, without its cost and times
         self._calls: deque[float] = deque()  # when cards took this minute's posts
         self._quiet_until = 0.0
         self._is_loaded = False
@@ -87,14 +88,20 @@ class Cards(Part):
             self._is_loaded = True
 
     def _note_change(self, task: Task) -> None:
-        """Changes soon after an edit are merged into the next. An ending does not wait."""
+        """Changes soon after an edit are merged into the next. An ending does not wait.
+
+        The cost changes with every model call, so it alone earns an edit only once a minute.
+        """
         if task.id not in self._cards:
             key = f"card.{task.id}"
             card = self.journal.find(Card, key) or Card(key=key, task=task.id)
             self.journal.save(card)
             self._cards[task.id] = card
-        pause = SECONDS_BETWEEN_EDITS if task.is_open else 0
-        self._due[task.id] = self._cards[task.id].at + pause
+        outline = wording.card(Task.copy_of(task, usage={}), self.board.is_paused, now=0)
+        pause = wording.MINUTE if outline == self._outlines.get(task.id) else SECONDS_BETWEEN_EDITS
+        self._outlines[task.id] = outline
+        due = self._cards[task.id].at + (pause if task.is_open else 0)
+        self._due[task.id] = min(due, self._due.get(task.id, due))
 
     def _bring_up_to_date(self, card: Card) -> None:
         task = self.board.as_last_seen(card.task)
@@ -184,3 +191,4 @@ class Cards(Part):
     def _close(self, card: Card) -> None:
         self.journal.close(card)
         del self._cards[card.task], self._due[card.task]
+        self._outlines.pop(card.task, None)

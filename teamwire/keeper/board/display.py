@@ -1,15 +1,17 @@
 """All that shows the board to people."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from teamwire.core.text import units
 from teamwire.keeper.answers import SpeakingPart
-from teamwire.keeper.board import wording
+from teamwire.keeper.board import cost, wording
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.board.cards import Cards
 from teamwire.keeper.board.task_file import write_task_files
+from teamwire.keeper.board.tasks import Task
 from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.keeper.context import Context
 from teamwire.keeper.rounds import Faults
@@ -45,11 +47,15 @@ class Display:
         self.cards.run_round(shown)
 
 
-# --- Answers `/team status`. Agents take turns, so one that is down is passed over ---
+# --- Answers `/team status` and `/team cost`. Agents take turns, so one that is down is skipped ---
+
+HEADINGS = {"status": wording.STATUS_HEADING, "cost": cost.HEADING}  # of the answers, by verb
+HEARSAY = "Teammates of {} count up to their last handoff."
 
 
 class Question(NamedTuple):
     key: str  # of my answer
+    verb: str
     topic: str
     private_chat: str
     at: float
@@ -61,7 +67,7 @@ class StatusDesk(SpeakingPart):
     def __init__(self, context: Context, board: Board) -> None:
         super().__init__(context)
         self.board = board
-        self._unanswered: dict[str, Question] = {}  # the latest, by where it was asked
+        self._unanswered: dict[str, Question] = {}  # the latest, by its verb and its place
         self._latest: dict[str, Question] = {}  # the same, answered or not
         self._answered_by_teammate: deque[tuple[Question, str]] = deque()  # with its answer
         self._heard_at: dict[str, float] = {}  # by teammate
@@ -72,29 +78,31 @@ class StatusDesk(SpeakingPart):
         command = heard.verdict.command
         if heard.verdict.speaker == "teammate":
             self._heard_at[self.roster.by_id[message.sender]] = heard.at
-            if message.text.startswith(wording.STATUS_HEADING):
-                if question := self._unanswered.get(place):
-                    self._answered_by_teammate.append((question, message.text))
-                self._withdraw(place)
-        elif command and command.verb == "status":
+            for verb, heading in HEADINGS.items():
+                if message.text.startswith(heading):
+                    self._withdraw(f"{verb} {place}", message.text)
+        elif command and (verb := command.verb) in HEADINGS:
             private_chat = message.chat if message.private else ""
-            question = Question(f"status.{command.task}", command.channel, private_chat, heard.at)
-            self._unanswered[place] = self._latest[place] = question
+            key, subject = f"{verb}.{command.task}", f"{verb} {place}"
+            question = Question(key, verb, command.channel, private_chat, heard.at)
+            self._unanswered[subject] = self._latest[subject] = question
 
     def run_round(self) -> None:
         while self._answered_by_teammate:
             self._add_to(*self._answered_by_teammate.popleft())
-        for place, question in list(self._unanswered.items()):
+        for subject, question in list(self._unanswered.items()):
             before_me = [] if question.private_chat else self.notices.before_me
             delay = self.notices.delay if before_me else 0
             if still_waits(question.at + delay, delay, self.now()):
                 continue
-            if self._unanswered.pop(place, None):  # unless it was withdrawn just now
+            if self._unanswered.pop(subject, None):  # unless it was withdrawn just now
                 self._answer(question, before_me)
 
-    def _withdraw(self, place: str) -> None:
-        self._unanswered.pop(place, None)
-        if question := self._latest.pop(place, None):
+    def _withdraw(self, subject: str, answer: str) -> None:
+        question = self._unanswered.pop(subject, None)
+        if question and question.verb == "status":
+            self._answered_by_teammate.append((question, answer))
+        if question := self._latest.pop(subject, None):
             self.journal.drop(OutboxPost(key=question.key))
 
     def _add_to(self, question: Question, answer: str) -> None:
@@ -107,21 +115,32 @@ class StatusDesk(SpeakingPart):
             self.journal.save(plain_post(self.team, key, text, question.topic, ""))
 
     def _answer(self, question: Question, before_me: list[str]) -> None:
+        """With as much as fits into one post."""
+        is_cost = question.verb == "cost"
+        for words in self._costs(question) if is_cost else self._statuses(question, before_me):
+            text = as_text(self.team, words)
+            if units(text) <= poster_for(self.team).limits.text_room:
+                break
+        answer = plain_post(self.team, question.key, text, question.topic, question.private_chat)
+        self.journal.save(answer)
+
+    def _statuses(self, question: Question, before_me: list[str]) -> Iterator[str]:
+        """Ever shorter."""
         silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]
         down = [
             name for name in self.team.names if name in silent or self.notices.is_known_down(name)
         ]
-        text = self._text(down, question.private_chat)
-        answer = plain_post(self.team, question.key, text, question.topic, question.private_chat)
-        self.journal.save(answer)
-
-    def _text(self, down: list[str], private_chat: str) -> str:
-        """With as many tasks as fit into one post."""
         board = self.board
-        facts = board.open_tasks(), board.last_finished(), down, board.is_paused, private_chat
-        room = poster_for(self.team).limits.text_room
+        facts = board.open_tasks(), board.last_finished(), down, board.is_paused
         for most_listed in range(wording.MOST_LISTED, -1, -1):
-            text = as_text(self.team, wording.team_status(*facts, self.now(), most_listed))
-            if units(text) <= room:
-                break
-        return text
+            yield wording.team_status(*facts, question.private_chat, self.now(), most_listed)
+
+    def _costs(self, question: Question) -> Iterator[str]:
+        """Ever shorter."""
+
+        def title_of(task_id: str) -> str:
+            return (self.board.find(task_id) or Task()).title_in(question.private_chat)
+
+        bill = cost.bill_of([self.accounts], cost.WEEK)
+        for most_agents in range(len(bill.period), -1, -1):
+            yield f"{cost.cost_text(bill, title_of, most_agents)}\n\n{HEARSAY.format(self.me)}"

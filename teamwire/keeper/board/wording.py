@@ -3,17 +3,18 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from teamwire.core.team import Team
 from teamwire.keeper.board.tasks import Handoff, Progress, Task, shorten
 from teamwire.platforms.registry import editor_for
 from teamwire.protocol.records import Kind, OutboxPost
-from teamwire.protocol.spending import sum_of
+from teamwire.protocol.spending import Spent, sum_of
 
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+CENT = 0.01
 TITLE_ROOM = 70
 TEXT_ROOM = 40
 QUESTION_ROOM = 100
@@ -51,9 +52,9 @@ def card(task: Task, paused: bool, now: float) -> str:
     lines = [_headline(task, task.origin_chat)]
     if task.is_open:
         lines += [PAUSED] if paused else []
-        lines += _at_most(MOST_CARD_ROWS, list(_activities(task, paused, now)))
+        lines += at_most(MOST_CARD_ROWS, list(_activities(task, paused, now)))
         lines += [tally(task)] if len(task.open_handoffs) < len(task.handoffs) else []
-        lines.append(f"Open{_lasting(task.began_at, now)} · task {task.id}")
+        lines += [usage(task), f"Open{_lasting(task.began_at, now)} · task {task.id}"]
     else:
         lines += [tally(task), usage(task), f"{ending(task)} · task {task.id}"]
     return "\n".join(filter(None, lines))
@@ -93,7 +94,7 @@ def _task_blocks(
     needing_person_first = sorted(tasks, key=lambda task: not task.waiting)
     for task in needing_person_first[:most_listed]:
         task = task.as_shown_in(private_chat)
-        rows = _at_most(MOST_STATUS_ROWS, list(_activities(task, paused, now)))
+        rows = at_most(MOST_STATUS_ROWS, list(_activities(task, paused, now)))
         age = f"Open{_lasting(task.began_at, now)} · task {task.id}"
         yield [_headline(task, private_chat), age, *rows]
     if len(tasks) > most_listed:
@@ -125,10 +126,24 @@ def usage(task: Task) -> str:
     """Nothing if no host has told any."""
     if not task.usage:
         return ""
-    calls, tokens = sum_of(task.spent.values())[:2]
     agents = {name for handoff in task.handoffs for name in (handoff.sender, handoff.receiver)}
-    sums = _counted(calls, "model call") + (f", {_counted(tokens, 'token')}" if tokens else "")
+    sums = spending(task.spent.values())
     return sums if agents <= task.usage.keys() else f"At least {sums}"
+
+
+def spending(parts: Collection[Spent]) -> str:
+    """The sum of several agents' parts, with only the figures that their hosts have told."""
+    total = sum_of(parts)
+    figures = [_counted(total.calls, "model call")] if total.calls else []
+    if total.tokens:
+        split = f" ({total.fresh:,} fresh, {total.cached:,} cached)" if total.cached else ""
+        figures.append(_counted(total.tokens, "token") + split)
+    if total.microdollars:
+        money = (
+            f"${total.dollars:,.2f}" if total.dollars >= CENT else f"${total.dollars:f}".rstrip("0")
+        )
+        figures.append(money if all(part.microdollars for part in parts) else f"at least {money}")
+    return ", ".join(figures)
 
 
 def _headline(task: Task, private_chat: str) -> str:
@@ -182,7 +197,7 @@ def _lasting(since: float, now: float) -> str:
     return f" for {span(now - since)}" if now - since >= MINUTE else ""
 
 
-def _at_most(most: int, rows: list[str]) -> list[str]:
+def at_most(most: int, rows: list[str]) -> list[str]:
     return rows if len(rows) <= most + 1 else [*rows[:most], f"• …and {len(rows) - most} more"]
 
 
