@@ -367,7 +367,7 @@ class Board(Part):
             return self._take_up(task)
         task = Task(key=task_key(task_id), id=task_id, began_at=self.now(), heard_at=self.now())
         if remark := self._remarks.pop(task_id, None):
-            task.words = self._excerpt(remark.message.content)
+            task.words = self._excerpt(remark.message.text or remark.message.content)
             task.began_at = remark.at
         self._tasks[task_id] = task
         return task

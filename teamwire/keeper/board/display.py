@@ -1,5 +1,6 @@
 """All that shows the board to people."""
 
+import contextlib
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from teamwire.keeper.board import cost, wording
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.cancel import CancelDesk
 from teamwire.keeper.board.cards import Cards
-from teamwire.keeper.board.task_file import write_task_files
+from teamwire.keeper.board.task_file import find_task_folder, write_task_files
 from teamwire.keeper.board.tasks import Task
 from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.keeper.context import Context
@@ -25,6 +26,7 @@ class Display:
         self.status = StatusDesk(context, board)
         self.cancels = CancelDesk(context, board)
         self.cards = Cards(context, board)
+        self._ended: deque[tuple[float, str]] = deque()  # when tasks did, with their ids
 
     def overhear(self, heard: Heard) -> None:
         self.board.overhear(heard)
@@ -40,11 +42,21 @@ class Display:
     def show_changes(self) -> None:
         """A task gets a card and a file from the agent that was given it, at its first handoff."""
         self.board.catch_up()
-        changed = filter(None, map(self.board.as_last_seen, self.board.take_changed()))
+        changed = list(filter(None, map(self.board.as_last_seen, self.board.take_changed())))
         mine = [task for task in changed if task.is_mine and task.owner == self.board.me]
         shown = sorted((task for task in mine if task.handoffs), key=lambda task: task.began_at)
         write_task_files(self.board.team, shown)
         self.cards.run_round(shown)
+        self._ended.extend((self.board.now(), task.id) for task in changed if not task.is_open)
+        self._remove_empty_folders()
+
+    def _remove_empty_folders(self) -> None:
+        """Or each run of a cron job leaves one. It waits, since work may go on there unheard."""
+        while self._ended and self._ended[0][0] + wording.DAY < self.board.now():
+            task = self.board.as_last_seen(self._ended.popleft()[1])
+            if task and not task.is_open and (folder := find_task_folder(self.board.team, task.id)):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
 
 
 # --- Answers `/team status` and `/team cost`. Agents take turns, so one that is down is skipped ---

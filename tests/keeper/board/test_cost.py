@@ -102,7 +102,8 @@ def test_one_agent_answers_with_today_the_week_and_the_dearest_tasks(either_crew
     ]
     assert not task_of(answer)
     crew.oak.up = False
-    assert "Teammates of pine" in cost(crew, "/team_cost")
+    answer = cost(crew, "/team_cost")
+    assert "Teammates of pine" in answer and f"• Make a page · task {old}" in answer
     assert [len(agent.heard) for agent in crew.agents] == turns
 
 

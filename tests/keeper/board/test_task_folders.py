@@ -42,6 +42,19 @@ def test_every_agent_is_told_the_one_folder_and_plain_chat_makes_none(crew, shar
     assert list(shared.iterdir()) == [folder] and "folder" not in crew.oak.heard[1]
 
 
+def test_a_folder_that_stays_empty_goes_a_day_after_its_task(crew, shared):
+    for name in "quiet", "fruitful":
+        ask(crew, crew.oak, crew.pine, f"{name} check")
+        if name == "fruitful":
+            Path(crew.pine.turn.workdir, "findings.txt").touch()
+        finish(crew, crew.pine, "checked")
+        finish(crew, crew.oak)
+    crew.wait(23 * 3600, step=23 * 3600)
+    assert len(list(shared.iterdir())) == 2
+    crew.wait(7200, step=7200)
+    assert [folder.name[:-9] for folder in shared.iterdir()] == ["fruitful_check"]
+
+
 def test_a_persons_reply_works_in_the_folder_and_has_no_line_before_it(team, monkeypatch, shared):
     crew = Keepers(team, monkeypatch, TEAM_SHARED_DIR=shared)
     task = begin(crew)
