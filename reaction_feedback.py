@@ -135,6 +135,7 @@ class AgentMessage:
     turn: ChatTurn | None
     label: str
     is_inferred: bool = False
+    is_handoff: bool = False  # its task may have a session of its own, which no turn returns to
 
 
 @dataclass
@@ -148,7 +149,7 @@ class Reaction:
         origin = self.on.turn
         if not origin or (self.on.is_inferred and origin.has_gap):
             return False
-        return (origin.place, origin.session) == (turn.place, turn.session)
+        return origin.place == turn.place and (self.on.is_handoff or origin.session == turn.session)
 
     def line(self) -> str:
         author = f" from {quoted(self.name)}" if self.name else ""
@@ -640,7 +641,8 @@ class AdapterWatcher:
                 place = Place.of(self.platform, origin["chat_id"], origin["thread_id"])
                 turn = self.ledger.turn_at(place, str(origin["user_id"]), posted["at"])
                 what = f"your {excerpt(posted['kind'])} to {excerpt(posted['to'])}"
-                return AgentMessage(turn, f"{what}: {quoted(excerpt(posted['text']))}")
+                label = f"{what}: {quoted(excerpt(posted['text']))}"
+                return AgentMessage(turn, label, is_handoff=True)
         return None
 
 

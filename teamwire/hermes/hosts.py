@@ -9,7 +9,7 @@ from typing import Any
 from teamwire.core.records import Record
 from teamwire.hermes import sessions
 from teamwire.hermes.adapter import AdapterHost
-from teamwire.hermes.approvals import is_same_place
+from teamwire.hermes.approvals import STOP_COMMANDS, is_same_place
 from teamwire.hermes.gate import attempt
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import Delivery, Run, current_run
@@ -65,7 +65,7 @@ def _has_any_or_is_in_group(has_any_sessions: Callable[[], bool]) -> bool:
 # --- By task ---
 # The same, with a session for each task. A person's words find the one that they mean.
 
-ABOUT_RUNNING_WORK = "stop", "steer", "approve", "deny"
+ABOUT_RUNNING_WORK = *STOP_COMMANDS, "steer", "approve", "deny"
 MOST_RECALLED = 6
 
 
@@ -73,14 +73,24 @@ class TaskHost(DirectHost):
     def conversation_for(self, item: Received) -> Conversation:
         usual = super().conversation_for(item)
         place = usual.session or {}
-        task = "" if item.session or place["chat_type"] == "dm" else self._task_of(item, place)
-        return self.conversation_of(self._source(in_task(place, task))) if task else usual
+        if item.session or place["chat_type"] == "dm":
+            return usual
+        found = self.conversation_of(self._source(in_task(place, self._task_of(item, place))))
+        if item.kind == Kind.PERSON and not item.conversation and self._running_tasks(place):
+            item.conversation = found.name  # what they said in mid-turn still means that work
+            self.member.keeper.journal.save(item)
+        return found
+
+    def is_idle(self, conversation: Conversation) -> bool:
+        """A topic has one turn at a time, so that /stop and approvals there mean one thing."""
+        place = conversation.session or {}
+        is_taken = place.get("thread_id") and self._running_tasks(place)
+        return not is_taken and super().is_idle(conversation)
 
     def _task_of(self, item: Received, place: Record) -> str:
-        if item.kind == Kind.PERSON and item.starts:
-            return task_in(item.conversation)
         if item.kind == Kind.PERSON:
-            return self._task_meant(place, item.context)
+            meant = self._task_meant(place, item.context)
+            return task_in(item.conversation) if item.conversation else meant
         if item.kind != Kind.REQUEST or item.untracked:
             return ""
         opening = key_of(Kind.PERSON, PERSON, self.team.me, item.task)
@@ -90,11 +100,12 @@ class TaskHost(DirectHost):
     def _task_meant(self, place: Record, quoted: str) -> str:
         hub = self.team.hub
         role: sessions.Role = "peer" if not hub else "hub" if hub == self.team.me else "worker"
-        running = max(self._running_tasks(self._source(place)), default="")
+        running = max(self._running_tasks(place), default="")
         return sessions.task_meant(self._sessions.ages(place), quoted, running, role)
 
-    def _running_tasks(self, source: Any) -> list[str]:
+    def _running_tasks(self, place: Record) -> list[str]:
         """Of each session that has a turn there. One that waits for an approval comes first."""
+        source = self._source(place)
         waiting = self.member.approvals.waiting_turns()
         turns = sorted(self.member.keeper.journal.all(Turn), key=lambda turn: turn.conversation)
         here = (turn for turn in [*waiting, *turns] if is_same_place(turn, source))
@@ -104,8 +115,9 @@ class TaskHost(DirectHost):
         source, command = event.source, event.get_command()
         is_listed = str(source.user_id) in self.team.people()
         if command and is_listed and source.chat_type != "dm" and not event.internal:
-            running = self._running_tasks(source) if command in ABOUT_RUNNING_WORK else []
-            meant = self._task_meant(source.to_dict(), event.reply_to_text or "")
+            place = source.to_dict()
+            running = self._running_tasks(place) if command in ABOUT_RUNNING_WORK else []
+            meant = self._task_meant(place, event.reply_to_text or "")
             sessions.move_to(source, in_task({}, running[0] if running else meant))
         return await super()._is_for_hermes(event)
 

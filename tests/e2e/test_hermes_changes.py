@@ -69,8 +69,11 @@ def test_tokens_init_and_up_finish_a_task_which_a_rename_does_not_lose(machine):
     is_renamed.set()
     here.up()
     here.wait_for_post("Done: elm")
-    last_of_elm = [call for call in here.model.turns if "You are elm" in system_prompt(call)][-1]
-    assert "first page" in str(last_of_elm.messages), "its history is kept"
+    first = next(post for post in here.chat.messages if "REF: request" in post.get("text", ""))
+    here.chat.say(OWNER_ID, "Once more", topic=first["message_thread_id"], reply_to=first)
+    wait_until(lambda: "Once more" in here.model.turns[-1].last_user, what="the reply's turn")
+    earlier = here.model.turns[-1].messages[:-1]
+    assert "You are elm" in str(earlier) and "first page" in str(earlier), "its history is kept"
 
 
 def test_a_role_reaches_old_conversations_once_and_learning_ends_no_turn(hermes_team, tmp_path):

@@ -1,11 +1,17 @@
 """Which session a person's words belong in, and which sessions Hermes keeps."""
 
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from teamwire.hermes.sessions import task_meant
+from teamwire.hermes.approvals import Approvals
+from teamwire.hermes.gating import GatedMember
+from teamwire.hermes.hosts import DirectHost, TaskHost
+from teamwire.hermes.sessions import task_in, task_meant
+from teamwire.hermes.telegram_gate import TelegramGate
 from tests.support.hermes import HERMES, needs_hermes, offline_environment
+from tests.support.keepers import ask, finish, last_lines
 from tests.support.teams import ROOT
 
 MINUTE = 60
@@ -32,6 +38,46 @@ TASKS = {"aaaa1111": 20 * MINUTE, "bbbb2222": MINUTE}
 )
 def test_a_persons_words_find_their_session(role, ages, quoted, running, meant):
     assert task_meant(ages, quoted, running, role) == meant
+
+
+class Adapter:
+    """As much of Hermes's as naming a session takes."""
+
+    def build_source(self, chat_id=None, chat_type=None, thread_id=None, chat_id_alt=None):
+        fields = {"chat_id": chat_id, "chat_type": chat_type, "thread_id": thread_id}
+        fields["chat_id_alt"] = chat_id_alt
+        return SimpleNamespace(**fields, to_dict=lambda: fields)
+
+    def _source_session_key(self, source):
+        return ":".join(filter(None, [source.thread_id, source.chat_id_alt]))
+
+
+def test_words_in_mid_turn_wait_for_that_turn_and_still_mean_its_task(crew, monkeypatch):
+    crew.team.configure(AGENT_NAME="pine", TEAM_HUB="oak")
+    member = GatedMember(crew.team.env)
+    member.keeper = keeper = crew.pine.keeper
+    member.approvals = Approvals(keeper)
+    host = TaskHost(member)
+    host.adapter = Adapter()
+    host._gate = TelegramGate(member.team, *[None] * 5)
+    ages = {"": DAY}
+    host._sessions = SimpleNamespace(ages=lambda place: ages)
+    monkeypatch.setattr(DirectHost, "is_idle", lambda *_: True)
+    crew.pine.conversation_for, crew.pine.is_idle = host.conversation_for, host.is_idle
+    crew.pine.runs_side_by_side = True
+
+    task = ask(crew, crew.oak, crew.pine, "Build it")["task"]
+    ages[task] = 0
+    crew.say("in blue", to="pine")
+    ask(crew, crew.oak, crew.pine, "Another job")
+    assert last_lines(crew.pine) == ["Build it"]
+    finish(crew, crew.pine, "Built")
+    assert last_lines(crew.pine)[-1] == "in blue" and task_in(crew.pine.turn.conversation) == task
+    finish(crew, crew.pine)
+    assert task_in(crew.pine.turn.conversation) not in ("", task)
+    finish(crew, crew.pine, "Done")
+    crew.say("and now something else", to="pine")
+    assert not task_in(crew.pine.turn.conversation)
 
 
 CLEARING = """
