@@ -25,7 +25,7 @@ THEIR_REQUEST = re.compile(r"\[[\w ]+ (?P<id>\w+) from your teammate (?P<peer>[\
 PERSONS_ANSWER = re.compile(r"\[The (?P<peer>person) replies [a-z ]+ your question (?P<id>\w+) ")
 TO_PERSON = re.compile(r"osted \w+ \w+ for person\.")
 OWN_WORDS = re.compile(r"^[^[\n]|\] [^[\n]", re.M)  # before a heading, they show it to be quoted
-FOLDER = re.compile(r"^\[This task's folder: .*\]$", re.M)
+FOLDER = re.compile(r"\[This task's folder: .*\]$", re.M)
 
 LEFT_OUT = "[That task is over. Its steps are left out here.]"
 

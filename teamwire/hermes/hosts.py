@@ -14,9 +14,11 @@ from teamwire.hermes.gate import attempt
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import Delivery, Run, current_run
 from teamwire.hermes.sessions import Sessions, in_task, task_in
+from teamwire.keeper.board.task_file import find_task_folder
+from teamwire.keeper.board.tasks import Handoff
 from teamwire.keeper.host import Conversation
 from teamwire.protocol.records import NEVER, PERSON, Kind, Received, Turn, key_of
-from teamwire.protocol.wording import in_quotes
+from teamwire.protocol.wording import in_quotes, task_folder_remark
 
 # --- Direct ---
 # The full gate's host: it starts turns, and sees each one end, through Hermes's private names.
@@ -66,7 +68,7 @@ def _has_any_or_is_in_group(has_any_sessions: Callable[[], bool]) -> bool:
 # The same, with a session for each task. A person's words find the one that they mean.
 
 ABOUT_RUNNING_WORK = *STOP_COMMANDS, "steer", "approve", "deny"
-MOST_RECALLED = 6
+MOST_RECALLED = 3
 
 
 class TaskHost(DirectHost):
@@ -130,12 +132,12 @@ class TaskHost(DirectHost):
         """A person who has a conversation of their own may still mean the last task."""
         ages = self._sessions.ages(turn.session or {})
         task = self.member.keeper.board.find(sessions.last_task(ages, ages.get("", NEVER)))
-        return "".join(
-            f"[In another session, {each.sender} asked you {in_quotes(each.text)}. "
-            f"{f'You answered {in_quotes(each.answer)}' if each.answer else 'That is open'}.]\n"
-            for each in (task.handoffs if task else [])[-MOST_RECALLED:]
-            if each.receiver == self.team.me
-        )
+        if not task:
+            return ""
+        mine = [handoff for handoff in task.handoffs if handoff.receiver == self.team.me]
+        folder = find_task_folder(self.team, task.id)
+        place = task_folder_remark(str(folder)) if folder else ""
+        return "".join(map(_recalled, mine[-MOST_RECALLED:])) + place
 
     async def _see_it_begin(self, delivery: Delivery, event: Any) -> None:
         opening = partial(asyncio.to_thread, self._open_session, delivery.turn, event.source)
@@ -145,10 +147,10 @@ class TaskHost(DirectHost):
     def _open_session(self, turn: Turn, source: Any) -> None:
         open_tasks = {work.task for work in self.member.keeper.journal.open_work()}
         self._sessions.open(turn.session or {}, source, open_tasks)
+        folder = find_task_folder(self.team, task_in(turn.conversation))
         is_here = self.marks_turns  # and not in a sandbox, which has other paths
-        is_movable = is_here and turn.workdir and task_in(turn.conversation)
-        if is_movable and not sessions.works_in_own_project(self.team):
-            self._sessions.enter(turn.conversation, turn.workdir)
+        if folder and is_here and not sessions.works_in_own_project(self.team):
+            self._sessions.enter(turn.conversation, str(folder))
 
     def _wrap(self, adapter: Any) -> None:
         super()._wrap(adapter)
@@ -156,6 +158,13 @@ class TaskHost(DirectHost):
         self._sessions = Sessions(
             adapter._session_store, lambda session: self._name_of(self._source(session))
         )
+
+
+def _recalled(handoff: Handoff) -> str:
+    end = (
+        f"You answered {in_quotes(handoff.answer)}" if handoff.answer else f"It is {handoff.state}"
+    )
+    return f"[In another session, {handoff.sender} asked you {in_quotes(handoff.text)}. {end}.]\n"
 
 
 # --- Fallback ---

@@ -143,7 +143,7 @@ def start_team(hermes_team, platform):
         if call.agent == "oak" and "get it built" in call.last_user:
             request = ToolCall("send_to_agent", {"peer": "pine", "text": "Build the page."})
             return "NO_REPLY" if call.tool_results else request
-        is_asked = call.agent == "pine" and "Build the page." in call.last_user
+        is_asked = call.agent == "pine" and "\nBuild the page." in call.last_user
         return "The page is built." if is_asked else f"Answer {len(team.model.turns)}."
 
     roles = {"oak": "dispatcher", "pine": "programmer"}

@@ -83,7 +83,7 @@ def test_ten_messages_during_a_turn_give_ten_turns_in_order(hermes_team, tmp_pat
     go_on.set()
     wait_until(lambda: len(team.turns("pine")) == 11)
     seen = [
-        re.match(r"\[(\w+)\] .*\njob number (\d)$", turn).groups()
+        re.match(r"(?s)\[(\w+)\] .*\njob number (\d)$", turn).groups()
         for turn in team.turns("pine")[1:]
     ]
     assert seen == [(sender, str(number)) for number, sender in enumerate(senders)]

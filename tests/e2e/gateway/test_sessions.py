@@ -9,7 +9,7 @@ import pytest
 from reaction_feedback import OPENING
 from teamwire.hermes.folding import LEFT_OUT
 from tests.e2e.gateway.test_team import steps, terminal, tool
-from tests.support.hermes import HERMES_MARKS, wait_until
+from tests.support.hermes import HERMES_MARKS, merge_config, wait_until
 from tests.support.standins.model import ToolCall
 from tests.support.teams import PERSON
 
@@ -27,10 +27,12 @@ def words_in(call):
 class Play:
     """The person's words end in a name. oak hands `job NAME` on, and pine does it."""
 
-    def __init__(self, hermes_team, platform, folder):
+    def __init__(self, hermes_team, platform, folder, **pines_config):
         self.platform, self.folder = platform, folder
         self.release = threading.Event()
-        self.team = hermes_team(self.script, ROLES, platform, **ROOM).start()
+        self.team = hermes_team(self.script, ROLES, platform, TEAM_SHARED_DIR="shared", **ROOM)
+        merge_config(self.team.homes["pine"], pines_config)
+        self.team.start()
 
     def script(self, call):
         if not call.tools:
@@ -94,10 +96,14 @@ def test_tasks_keep_apart_and_a_person_reaches_the_one_they_mean(hermes_team, pl
     play.order("bakery")
     play.order("florist")
 
+    for name in "bakery", "florist":
+        (page,) = tmp_path.glob(f"shared/order_{name}_*/index.html")
+        assert page.read_text() == name
     second = play.input_for("job florist")
     assert "bakery" not in second and "likes teal" in second
     hubs = play.input_for("details of florist")
     assert "order bakery" in hubs and "Report on bakery" in hubs and LEFT_OUT in hubs
+    assert "shared/order_bakery_" in hubs
     assert "job bakery" not in hubs and "details of bakery" not in hubs and "job florist" in hubs
     assert "details of bakery" in str(play.stored("oak", "SELECT content FROM messages"))
 
@@ -121,8 +127,12 @@ def test_tasks_keep_apart_and_a_person_reaches_the_one_they_mean(hermes_team, pl
 
 
 def test_a_person_keeps_their_own_conversation_and_all_outlasts_a_kill(hermes_team, tmp_path):
-    play = Play(hermes_team, "telegram", tmp_path)
+    project = tmp_path / "project"
+    project.mkdir()
+    play = Play(hermes_team, "telegram", tmp_path, terminal={"cwd": str(project)})
     team = play.team
+    play.order("florist")
+    assert (project / "index.html").exists(), "it is not moved out of the user's project"
     play.say("order slow", "oak")
     play.input_for("job slow")
     play.say("say meanwhile", "pine")
@@ -132,7 +142,8 @@ def test_a_person_keeps_their_own_conversation_and_all_outlasts_a_kill(hermes_te
     team.start("pine")
     team.wait_for_post("oak", "Report on slow")
     assert "job slow" in play.input_for("say meanwhile")
-    assert "job slow" in play.ask("later")
+    later = play.ask("later")
+    assert "job slow" in later and "florist" not in later
 
     play.say("say secret", "oak")
     team.wait_for_post("oak", "Heard secret")
