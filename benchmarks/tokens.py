@@ -27,7 +27,7 @@ from tests.support.hermes import (
     wait_until,
 )
 from tests.support.lean_task import ROLES
-from tests.support.standins.model import FakeModel
+from tests.support.standins.model import FakeModel, HttpError
 from tests.support.teams import PERSON, HermesTeam
 
 TASKS, TASKS_IN_LONG_RUN = 10, 50
@@ -106,7 +106,12 @@ def run_tasks(
     def say(words: str, until: Callable[[str], bool]) -> None:
         earlier = len(chat.messages)
         chat.say(PERSON, words, topic=topic)
-        wait_until(lambda: until(str(chat.messages[earlier + 1 :])), 180, f"{side}: {words}")
+
+        def is_answered() -> bool:
+            assert not any(isinstance(call.answer, HttpError) for call in model.calls)
+            return until(str(chat.messages[earlier + 1 :]))
+
+        wait_until(is_answered, 180, f"{side}: {words}")
 
     def run_task(page: str) -> None:
         words = f"{workload.TASK.format(page)} Follow {style} closely."

@@ -7,7 +7,7 @@ import random
 import re
 from typing import Any, NamedTuple
 
-from tests.support.standins.model import ToolCall
+from tests.support.standins.dialects import ToolCall, text_of
 
 FOLDER_LINE = "[This task's folder: {}]"
 WORDS = "the page has one button that shows each new value and keeps its last state in a list"
@@ -55,11 +55,15 @@ class Turn:
 
     def __init__(self, call: Any) -> None:
         self.heard: str = call.last_user
-        said = str([message["content"] for message in call.messages if message["role"] == "user"])
-        self.folder = found(FOLDER_LINE, said.replace("\\'", "'"))
+        self._said = [text_of(m["content"]) for m in call.messages if m["role"] == "user"]
         self.style = found("Follow {} closely.", self.heard)
         self.results = [result for result in call.tool_results if not result.startswith(SCHEMAS)]
-        assert self.folder, f"{call.agent} was told of no folder: {self.heard}"
+
+    @property
+    def folder(self) -> str:
+        folder = found(FOLDER_LINE, "\n".join(self._said))
+        assert folder, f"No folder was named for: {self.heard}"
+        return folder
 
     def work(self, page: str, jobs: list[Job], last_words: str) -> Any:
         """The next tool call of these jobs. Each earlier one must have worked."""
