@@ -486,6 +486,7 @@ DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
     "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
+    "TEAM_DAILY_TOKENS": "20000000",
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -496,6 +497,7 @@ DEFAULTS = {
     "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
     "TEAM_REPEAT_SECONDS": "60",
     "TEAM_TASK_BUDGET": "60",
+    "TEAM_TASK_TOKENS": "2000000",
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 WORDS_FOR_YES = ("yes", "true", "on", "1")

@@ -525,6 +525,7 @@ DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
     "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
+    "TEAM_DAILY_TOKENS": "20000000",
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -535,6 +536,7 @@ DEFAULTS = {
     "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
     "TEAM_REPEAT_SECONDS": "60",
     "TEAM_TASK_BUDGET": "60",
+    "TEAM_TASK_TOKENS": "2000000",
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
@@ -1017,6 +1019,8 @@ class Hold(StrEnum):
     BUDGET = "budget"
     HOURLY = "hourly"
     DAILY = "daily"
+    TASK_TOKENS = "task_tokens"
+    DAILY_TOKENS = "daily_tokens"
 
 
 class Status(StrEnum):
@@ -1072,6 +1076,7 @@ class Envelope(Keyed, Origin):
     tokens: str = ""
     spent: str = ""
     today: str = ""
+    team: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -1212,6 +1217,7 @@ class Queueing(Stored):
 
     state: State = State.NEW
     held: Hold = Hold.NONE
+    held_at: float = 0  # if that was after it came
     order: float = 0
     starts: int = 0
     not_before: float = 0
@@ -1229,6 +1235,7 @@ class Received(Message, Arrival, Downloads, Queueing):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    is_sequel: bool = False  # a report that goes on with a turn which a limit has ended
 
     @property
     def is_from_person(self) -> bool:
@@ -1333,6 +1340,7 @@ class TeamCommand(Stored):
     text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
+    at: float = 0  # when it was given, by the chat's clock. The operator's has that as its id
 
 
 class Counters(Keyed):
@@ -1345,6 +1353,7 @@ class Counters(Keyed):
     tasks: dict[str, int] = {}  # wakes by task
     failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
     told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    renewed: dict[str, float] = {}  # when they released one, until the keeper has followed that
     untracked_task: str = "loose"  # the task that untracked messages share
     order: float = 0.0  # of the latest message
     resumed: float = 0.0
@@ -1390,6 +1399,7 @@ SLACK = 5  # seconds by which another process's reading may be ahead of ours
 
 HOUR = 3600
 DAY = 24 * HOUR
+CAPS = (Hold.HOURLY, Hold.DAILY, Hold.DAILY_TOKENS)
 MOST_REMEMBERED = 200
 
 Value = TypeVar("Value")
@@ -1447,6 +1457,11 @@ def count_failure(counters: Counters, task: str, budget: Budget, paused: bool) -
     return Hold.BUDGET if by_task[task] > budget.per_task else Hold.NONE
 
 
+def subject_of(item: Received) -> str:
+    """What the notice of a hold is about, and a reply to it releases: a task, or a cap."""
+    return str(item.held) if item.held in CAPS else item.task
+
+
 def is_released_by(subject: str, item: Received) -> bool:
     """An empty subject stands for everything."""
     return item.state == State.HELD and subject in ("", item.task, item.held)
@@ -1464,6 +1479,13 @@ def renew(counters: Counters, subject: str, now: float) -> None:
         counters.told = {}
     counters.wakes = []
     counters.resumed = now
+
+
+def note_renewed(counters: Counters, subject: str, released: Sequence[Received], at: float) -> None:
+    """Only what stood at a limit gets more tokens: a second Reply gives none, nor does a pause."""
+    subjects = {*counters.told, *map(subject_of, released)}
+    renewed = {each: at for each in subjects if subject in ("", each)}
+    counters.renewed = latest_entries(counters.renewed | renewed)
 
 
 def note_told(counters: Counters, subject: str, now: float) -> None:
@@ -1791,7 +1813,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
-SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
+SPENDING_WORDS = ("team", "spent", "today")  # the most needed first: long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
@@ -1927,6 +1949,7 @@ TRANSITIONS = {
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
+        Event.HELD: State.HELD,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
         Event.CANCELLED: State.DONE,
@@ -3376,17 +3399,22 @@ class Inbox:
     def pause(self, by_host: bool = False) -> None:
         self.journal.save(Pause(at=self.journal.clock(), by_host=by_host))
 
-    def resume(self, subject: str = "") -> list[Received]:
-        released = self.release(subject)
+    def resume(self, subject: str = "", ordered_at: float = 0) -> list[Received]:
+        released = self.release(subject, ordered_at)
         self.journal.drop(Pause())
         return released
 
-    def release(self, subject: str = "") -> list[Received]:
-        """Renew the limits, and queue what is held: for one subject, or for all."""
+    def release(self, subject: str = "", ordered_at: float = 0) -> list[Received]:
+        """Renew the limits, and queue what is held: for one subject, or for all.
+
+        Those on tokens are renewed only if a person or the operator has `ordered_at` some time.
+        """
         now = self.journal.clock()
         held = self.journal.each(Received, state=State.HELD)
         released = [item for item in held if is_released_by(subject, item)]
         counters = self.journal.counters()
+        if ordered_at:
+            note_renewed(counters, subject, released, ordered_at)
         renew(counters, subject, now)
         tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
         count_wakes(counters, tasks, self.budget, now)
@@ -3673,6 +3701,7 @@ class People:
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
         said = self._item_of(message)
         command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
+        command.at = message.at
         command.channel = said.origin_topic
         command.origin_chat = said.origin_chat
         verdict = self.obey(command)
@@ -3686,17 +3715,18 @@ class People:
         operator's, which means all.
         """
         verb, task = command.verb, command.subject
+        at = int(command.id) / 1000 if command.id.isdecimal() else command.at
         released = []
         if verb == "pause":
             self.inbox.pause()
         elif verb == "resume":
-            released = self.inbox.resume()
+            released = self.inbox.resume(ordered_at=at)
         elif verb == "release" and task and not self.journal.paused():
-            released = self.inbox.release(task)
+            released = self.inbox.release(task, at)
         elif verb == "cancel" and re.fullmatch(TASK_ID, task):
             self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.origin_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
-            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
+            self.inbox.cancel_all(begun_before=at)
         command.released = [item.id for item in released]
         if released and not self.queue:
             reason = f"resumed, releasing {len(released)} held"

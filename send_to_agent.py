@@ -423,6 +423,7 @@ DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
     "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
+    "TEAM_DAILY_TOKENS": "20000000",
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -433,6 +434,7 @@ DEFAULTS = {
     "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
     "TEAM_REPEAT_SECONDS": "60",
     "TEAM_TASK_BUDGET": "60",
+    "TEAM_TASK_TOKENS": "2000000",
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
@@ -1177,6 +1179,8 @@ class Hold(StrEnum):
     BUDGET = "budget"
     HOURLY = "hourly"
     DAILY = "daily"
+    TASK_TOKENS = "task_tokens"
+    DAILY_TOKENS = "daily_tokens"
 
 
 class Status(StrEnum):
@@ -1232,6 +1236,7 @@ class Envelope(Keyed, Origin):
     tokens: str = ""
     spent: str = ""
     today: str = ""
+    team: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -1382,6 +1387,7 @@ class Queueing(Stored):
 
     state: State = State.NEW
     held: Hold = Hold.NONE
+    held_at: float = 0  # if that was after it came
     order: float = 0
     starts: int = 0
     not_before: float = 0
@@ -1399,6 +1405,7 @@ class Received(Message, Arrival, Downloads, Queueing):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    is_sequel: bool = False  # a report that goes on with a turn which a limit has ended
 
     @property
     def is_addition(self) -> bool:
@@ -1467,6 +1474,12 @@ class Usage(Keyed):
     microdollars: int = 0
     teammates: dict[str, list[int]] = {}  # the same four of each, as last heard
     at: float = 0
+    # By the team, with cached input as a tenth.
+    total: int = 0
+    base: int = 0  # the total when a person last allowed as much again
+    unheard: int = 0  # what a teammate counted of the daily limit, beyond my own count
+    unheard_at: float = 0
+    unheard_since: int = 0  # the fresh start from which it counted
     fields: dict[str, str] = {}  # for the REF of my messages about it
 
 
@@ -1515,6 +1528,7 @@ class Counters(Keyed):
     tasks: dict[str, int] = {}  # wakes by task
     failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
     told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    renewed: dict[str, float] = {}  # when they released one, until the keeper has followed that
     untracked_task: str = "loose"  # the task that untracked messages share
     order: float = 0.0  # of the latest message
     resumed: float = 0.0
@@ -1742,7 +1756,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
-SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
+SPENDING_WORDS = ("team", "spent", "today")  # the most needed first: long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"
@@ -1957,6 +1971,7 @@ TRANSITIONS = {
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
+        Event.HELD: State.HELD,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
         Event.CANCELLED: State.DONE,
@@ -4114,7 +4129,7 @@ def what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None
-    if item and item.kind == Kind.REMINDER:  # which is for this agent alone
+    if item and (item.kind == Kind.REMINDER or item.is_sequel):  # for this agent alone
         item = Received.from_dict(item.woken_by) if item.woken_by else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")

@@ -14,6 +14,7 @@ DEFAULTS = {
     "AGENT_STATE_DIR": "teamwire-state",
     "DISCORD_API_URL": "https://discord.com/api/v10",
     "TEAM_DAILY_CAP": "1000",  # or eight times the hourly cap, if that is more
+    "TEAM_DAILY_TOKENS": "20000000",
     "TEAM_DEADLINE_SECONDS": "3600",
     "TEAM_HOURLY_CAP": "120",  # or twice the budget, if that is more
     "TEAM_HTTP_TIMEOUT": "30",
@@ -24,6 +25,7 @@ DEFAULTS = {
     "TEAM_RATE_FILE": "~/.hermes/api_rate_limit",
     "TEAM_REPEAT_SECONDS": "60",
     "TEAM_TASK_BUDGET": "60",
+    "TEAM_TASK_TOKENS": "2000000",
     "TELEGRAM_API_URL": "https://api.telegram.org",
 }
 PLATFORM_NAMES = ("telegram", "discord")
@@ -31,6 +33,7 @@ WORDS_FOR_YES = ("yes", "true", "on", "1")
 WORDS_FOR_NO = ("no", "false", "off", "0")
 POSITIVE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.\d+)?"
 POSITIVE_WHOLE_NUMBER = r"(?=.*[1-9])\d{1,9}(\.0+)?"
+TOKENS_OR_OFF = r"[1-9]\d{0,11}|(?i:off)"
 LARGEST_ENV_FILE = 1_000_000
 
 
@@ -146,6 +149,11 @@ class Settings:
     def daily_cap(self) -> int:
         cap = self.count("TEAM_DAILY_CAP")
         return cap if self.get("TEAM_DAILY_CAP") else max(cap, 8 * self.hourly_cap)
+
+    def token_limit(self, key: str) -> int:
+        """0 if it is off."""
+        limit = self.need(key, TOKENS_OR_OFF)
+        return int(limit) if limit.isdecimal() else 0
 
     def has_toolkit(self, name: str) -> bool:
         return self.get(f"{name}_TOOLKIT").lower() not in WORDS_FOR_NO

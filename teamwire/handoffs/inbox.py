@@ -13,6 +13,7 @@ from teamwire.protocol.budgets import (
     count_failure,
     count_wakes,
     is_released_by,
+    note_renewed,
     note_told,
     reason_to_hold,
     renew,
@@ -133,17 +134,22 @@ class Inbox:
     def pause(self, by_host: bool = False) -> None:
         self.journal.save(Pause(at=self.journal.clock(), by_host=by_host))
 
-    def resume(self, subject: str = "") -> list[Received]:
-        released = self.release(subject)
+    def resume(self, subject: str = "", ordered_at: float = 0) -> list[Received]:
+        released = self.release(subject, ordered_at)
         self.journal.drop(Pause())
         return released
 
-    def release(self, subject: str = "") -> list[Received]:
-        """Renew the limits, and queue what is held: for one subject, or for all."""
+    def release(self, subject: str = "", ordered_at: float = 0) -> list[Received]:
+        """Renew the limits, and queue what is held: for one subject, or for all.
+
+        Those on tokens are renewed only if a person or the operator has `ordered_at` some time.
+        """
         now = self.journal.clock()
         held = self.journal.each(Received, state=State.HELD)
         released = [item for item in held if is_released_by(subject, item)]
         counters = self.journal.counters()
+        if ordered_at:
+            note_renewed(counters, subject, released, ordered_at)
         renew(counters, subject, now)
         tasks = [item.task for item in released if item.kind != Kind.OVERDUE]
         count_wakes(counters, tasks, self.budget, now)

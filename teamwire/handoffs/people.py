@@ -195,6 +195,7 @@ class People:
     def _check_order(self, message: Incoming, order: Order) -> Verdict:
         said = self._item_of(message)
         command = TeamCommand(id=said.id, task=said.task, verb=order.verb, subject=order.subject)
+        command.at = message.at
         command.channel = said.origin_topic
         command.origin_chat = said.origin_chat
         verdict = self.obey(command)
@@ -208,17 +209,18 @@ class People:
         operator's, which means all.
         """
         verb, task = command.verb, command.subject
+        at = int(command.id) / 1000 if command.id.isdecimal() else command.at
         released = []
         if verb == "pause":
             self.inbox.pause()
         elif verb == "resume":
-            released = self.inbox.resume()
+            released = self.inbox.resume(ordered_at=at)
         elif verb == "release" and task and not self.journal.paused():
-            released = self.inbox.release(task)
+            released = self.inbox.release(task, at)
         elif verb == "cancel" and re.fullmatch(TASK_ID, task):
             self.journal.cancel(Cancel(key=task, by="person", said_to_all=not command.origin_chat))
         elif verb == "cancel" and not task and command.id.isdecimal():
-            self.inbox.cancel_all(begun_before=int(command.id) / 1000)
+            self.inbox.cancel_all(begun_before=at)
         command.released = [item.id for item in released]
         if released and not self.queue:
             reason = f"resumed, releasing {len(released)} held"

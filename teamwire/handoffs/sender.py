@@ -488,7 +488,7 @@ def what_woke(sender: Sender, turn: Turn) -> Received:
     if turn.woken_by:
         return Received.from_dict(turn.woken_by)
     item = sender.journal.load(Received, turn.item) if turn.item else None
-    if item and item.kind == Kind.REMINDER:  # which is for this agent alone
+    if item and (item.kind == Kind.REMINDER or item.is_sequel):  # for this agent alone
         item = Received.from_dict(item.woken_by) if item.woken_by else None
     if not item:
         raise ConfigError("no message woke this turn, so there is none to forward. Send a text.")

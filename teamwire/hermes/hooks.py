@@ -21,6 +21,7 @@ from teamwire.hermes.approvals import PendingApproval, is_own_turn
 from teamwire.hermes.events import missing_context
 from teamwire.hermes.folding import fold_finished_tasks
 from teamwire.hermes.gating import GATES, before_connecting, current_home, member_of, note_hooks
+from teamwire.hermes.limits import stop_at_limit
 from teamwire.hermes.marking import Caller, caller_of, current_caller, remember_caller
 from teamwire.hermes.output import HERMES_SILENCE, for_hermes
 from teamwire.hermes.profiles import CANNOT_ATTACH
@@ -31,13 +32,14 @@ from teamwire.keeper.host import Conversation
 from teamwire.keeper.jobs import leave_turn
 from teamwire.platforms.interface import MENU, without_mentions
 from teamwire.protocol.records import PERSON, Kind, Received, Turn, key_of
-from teamwire.protocol.spending import Spent
+from teamwire.protocol.spending import MICRO, Spent
 
 log = logging.getLogger("teamwire")
 
 NO_GATE = f"{CANNOT_ATTACH}, so teammates wake nobody: %s."
 STOPPED = "This turn was stopped. Use no more tools, and answer NO_REPLY."
 BOOKKEEPING_TOOLS = "memory", "todo", "skill_manage"
+PRICED = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
 JUDGED_BY_MODEL = "smart"  # the surface of an approval for which no person is asked
 LONGEST_SCHEDULED_TURN = 1800  # seconds; Hermes does not report the end of a cron turn that fails
 
@@ -66,6 +68,7 @@ def register(ctx: Any, home: Path) -> None:
     # These come before the pacer: a cancel must end its wait, and a call not made takes no slot.
     ctx.register_middleware("llm_execution", call_model)
     ctx.register_middleware("llm_execution", end_turn_if_asked)
+    ctx.register_middleware("llm_execution", stop_at_limit)
     ctx.register_middleware("llm_execution", give_instructions)
     ctx.register_middleware("llm_execution", fold_finished_tasks)
     pacer.register(ctx, current_settings, tell_people)
@@ -167,6 +170,7 @@ def turn_began(
     elif run and not run.is_over:
         turn, context = begin_chat_turn(run, user_message)
         remember_caller(turn_id, Caller(run.member, turn))
+        remember_caller(session_id, Caller(run.member, turn))
         return {"context": context} if context else None
     return None
 
@@ -318,17 +322,29 @@ def model_answered(
     usage: Record | None = None,
     response_model: str | None = None,
     assistant_message: Any = None,
-    **_: Any,
+    **call: Any,
 ) -> None:
     """Told call by call, so that a turn that dies, and a subagent that outlasts it, count too."""
     caller = caller_of(turn_id)
     if not caller or response_model == NO_MODEL:
         return
+    caller.has_called = True
     if platform != "subagent":
         caller.last_words = words_in(assistant_message)
     usage = usage or {}
-    counts = usage.get("total_tokens"), usage.get("cache_read_tokens")
+    counts = usage.get("total_tokens"), usage.get("cache_read_tokens"), price_of(usage, call)
     caller.member.keeper.note_usage(caller.turn, Spent.of(1, *counts))
+
+
+def price_of(usage: Record, call: Record) -> int:
+    """Hermes's own estimate, in millionths of a dollar, or 0 if it has none."""
+    with contextlib.suppress(Exception):  # the tokens must be counted whatever it raises
+        from agent.usage_pricing import CanonicalUsage, estimate_usage_cost
+
+        counts = CanonicalUsage(**{name: usage[name] for name in PRICED})
+        route = {name: call[name] for name in ("provider", "base_url")}
+        return round((estimate_usage_cost(call["model"], counts, **route).amount_usd or 0) * MICRO)
+    return 0
 
 
 @turn_hook

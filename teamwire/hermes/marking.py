@@ -26,13 +26,14 @@ class Caller:
     member: Member
     turn: Turn
     last_words: str = ""  # of its own model's latest answer, even one that calls a tool
+    has_called: bool = False  # its model has answered
 
 
 # Set for as long as a tool runs.
 current_caller: contextvars.ContextVar[Caller | None] = contextvars.ContextVar(
     "caller", default=None
 )
-# By Hermes's id for a turn, or for a subagent's session. A context variable could not do this:
+# By Hermes's id for a turn, or for a session. A context variable could not do this:
 # Hermes 0.19 gives a subagent's thread none, and later ones give each hook a copy.
 _callers: dict[str, Caller] = {}
 

@@ -72,6 +72,9 @@ class ApiMode(NamedTuple):
     last_results: Callable[[Record], list[Any]]  # the contents of those that end a request
     final_answer: Callable[[str], Record]  # the fields of a response that holds only this text
 
+    def response(self, text: str) -> SimpleNamespace:
+        return SimpleNamespace(model=NO_MODEL, usage=None, **self.final_answer(text))
+
 
 def answer_without_call(request: Any, api_mode: str, text: str) -> SimpleNamespace | None:
     """A response that ends the turn with this text, or None if the call must be made."""
@@ -80,7 +83,7 @@ def answer_without_call(request: Any, api_mode: str, text: str) -> SimpleNamespa
         return None
     results = [_parsed(content) for content in mode.last_results(request)]
     if any(result.get("end_turn") for result in results) and all(map(_is_receipt, results)):
-        return SimpleNamespace(model=NO_MODEL, usage=None, **mode.final_answer(text))
+        return mode.response(text)
     return None
 
 

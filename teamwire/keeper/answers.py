@@ -9,6 +9,7 @@ from teamwire.core.text import encodable
 from teamwire.handoffs.files import Attachments, Whole
 from teamwire.handoffs.sender import make_draft, reachable_peer, save_upload
 from teamwire.keeper.context import Context, Part
+from teamwire.keeper.meter import Meter
 from teamwire.keeper.notices import Notices
 from teamwire.protocol.composing import Intent, as_addition, as_new_message, as_result
 from teamwire.protocol.envelope import Upload
@@ -181,3 +182,4 @@ class SpeakingPart(Part):
         super().__init__(context)
         self.answers = Answers(context)
         self.notices = self.answers.notices
+        self.meter = Meter(context)

@@ -24,6 +24,7 @@ from teamwire.keeper.privacy import Privacy
 from teamwire.keeper.results import Liveness
 from teamwire.keeper.rounds import Alarm, Faults, Idler
 from teamwire.platforms.registry import poster_for
+from teamwire.protocol.budgets import TOKEN_LIMITS
 from teamwire.protocol.envelope import TEXT_FILE, joined_text
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.records import (
@@ -76,6 +77,7 @@ class Courier(SpeakingPart):
         self._received = Agenda(self.journal, Received)
         self._has_no_room = False  # in this round
         self._quiet_until = 0.0
+        self._holds_told_at = 0.0  # askers have had a receipt of those until then
         self._round_began = 0.0
         self._has_fetched = False
 
@@ -119,6 +121,10 @@ class Courier(SpeakingPart):
     def _announce_holds(self, items: Sequence[Received], alarm: Alarm) -> None:
         again = Alarm()
         self.notices.announce_holds(items, again)
+        for item in items:
+            if item.held in TOKEN_LIMITS and item.held_at > self._holds_told_at:
+                self.replies.on_hold(item)
+        self._holds_told_at = max([self._holds_told_at, *(item.held_at for item in items)])
         alarm.set(again.rings_at)
         for item in items:
             if not item.awaits_download:
@@ -281,6 +287,8 @@ class Courier(SpeakingPart):
         return self._post_request(message, alarm)
 
     def _post_query(self, request: Sent, alarm: Alarm) -> bool:
+        # A peer that says it is held may have missed the person's Reply.
+        request.team = self.meter.sums_for(request.task) if request.receipt == Status.HELD else ""
         with contextlib.suppress(TeamError):  # the repeat that follows deals with a refusal
             if not self._try_post(request, alarm, query_about):
                 return False

@@ -36,7 +36,7 @@ from teamwire.protocol.retries import (
     status_of,
     unanswered_posts,
 )
-from teamwire.protocol.turns import earlier_key
+from teamwire.protocol.turns import earlier_key, served_by
 from teamwire.protocol.wording import overdue_result
 
 # --- What keepers say to each other with no turn: receipts, lost results and echoes ---
@@ -68,6 +68,13 @@ class Replies(SpeakingPart):
             self._follow_up_unposted(result, request)
         elif not journal.load(OutboxPost, result.key):
             journal.save(result_again(result, request, self.now()))
+
+    def on_hold(self, item: Received) -> None:
+        """At a limit on tokens. Its asker would else take the request to be at work."""
+        with self.journal.locked():
+            request = self.journal.unanswered(served_by(item))
+            if request and not request.untracked:
+                self._tell_how_it_stands(request)
 
     def on_query(self, query: Received) -> None:
         request = self.journal.find(Received, key_of(Kind.REQUEST, query.sender, self.me, query.id))

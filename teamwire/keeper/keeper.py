@@ -16,7 +16,6 @@ from teamwire.core.text import digest, random_id
 from teamwire.core.version import VERSION
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.inbox import Verdict
-from teamwire.keeper.accounts import Accounts
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.display import Display
 from teamwire.keeper.cleanup import PostCleaner
@@ -24,6 +23,7 @@ from teamwire.keeper.context import Context
 from teamwire.keeper.courier import Courier
 from teamwire.keeper.host import Conversation, Host
 from teamwire.keeper.index import IndexedJournal
+from teamwire.keeper.meter import Meter
 from teamwire.keeper.rounds import Alarm, Faults, Idler, RetriedJob
 from teamwire.keeper.turns import Start, TurnQueue
 from teamwire.keeper.waiting import ApprovalWaits, WaitingTasks
@@ -64,7 +64,7 @@ class Keeper:
             has_toolkit=self.team.has_toolkit,
         )
         context = Context(self.guard, self.journal, host, schedule)
-        self.accounts = Accounts(self.journal, self.team.me)
+        self.meter = Meter(context)
         self.board = Board(context)
         self.courier = Courier(context)
         self.approval_waits = ApprovalWaits(context)
@@ -222,12 +222,13 @@ class Keeper:
         envelope = read_envelope(message.text)
         if envelope and message.in_group and envelope.sender == teammate != self.team.me:
             with contextlib.suppress(OSError):  # a full disk must not hold up what is for others
-                self.accounts.hear(envelope)
+                self.meter.hear(envelope, message.at)
 
     def note_usage(self, turn: Turn, spent: Spent) -> None:
         """Add to what a turn's task has cost. A message tells what was added before its post."""
+        if turn.task:
+            self.meter.add(turn.task, spent)
         if turn.task and any(spent):
-            self.accounts.add(turn.task, spent)
             self.board.note_usage(turn.task)
 
     def follow_host_pause(self, notice: str) -> None:

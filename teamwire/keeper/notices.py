@@ -8,14 +8,17 @@ from teamwire.core.team import without_tokens
 from teamwire.core.text import digest, random_id
 from teamwire.keeper.context import Part
 from teamwire.keeper.rounds import Alarm
-from teamwire.protocol.budgets import CAPS, MOST_REMEMBERED, subject_of, tell_again_at
+from teamwire.protocol.budgets import DAY, MOST_REMEMBERED, TOKEN_LIMITS, subject_of, tell_again_at
 from teamwire.protocol.records import Hold, Kind, OutboxPost, Received, Sent, Status, TeamCommand
+from teamwire.protocol.spending import sum_of
 
 TURN_TO_SPEAK = 2  # seconds between agents, in roster order: time enough to see another's notice
 MOST_TURNS_TO_WAIT = 15
 LONGEST_NOTICE = 1500
 MOST_HOLDS_TOLD = MOST_REMEMBERED // 2  # what is forgotten as told would be told for ever
 HOW_TO_GO_ON = "Nothing is lost. Reply to this message, or send /team resume, to go on."
+AS_MUCH_AGAIN = "Nothing is lost. Reply to this message to allow as much again."
+MOST_SPENDERS = 8
 USAGE = "The commands are /team status, /team cost, /team cancel, /team pause and /team resume."
 CONFIRMATIONS = {
     "pause": (
@@ -67,15 +70,47 @@ class Notices(Part):
     def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
         first_held: dict[str, Received] = {}  # by subject
         for item in inbox:
-            if item.held in (Hold.BUDGET, *CAPS):
+            if item.held not in (Hold.NONE, Hold.PAUSE):
                 first_held.setdefault(subject_of(item), item)
         counters = self.journal.counters()
         for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
             is_news = alarm.has_come(tell_again_at(counters, subject))
-            if is_news and not alarm.still_waits(item.at + self.delay, self.delay):
-                text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
-                self._tell(self._notice(text, digest(subject)), subject, Status.HELD, item.channel)
+            my_turn_at = (item.held_at or item.at) + self.delay
+            if is_news and not alarm.still_waits(my_turn_at, self.delay):
+                self._tell(self._notice_of_hold(item), subject, Status.HELD, item.channel)
                 alarm.set(tell_again_at(self.journal.counters(), subject))
+
+    def _notice_of_hold(self, item: Received) -> OutboxPost:
+        notice_id = digest(subject_of(item))
+        if item.held not in TOKEN_LIMITS:
+            text = f"Held: {self._cause_of_hold(item)}, which may be a loop. {HOW_TO_GO_ON}"
+            return self._notice(text, notice_id)
+        notice = self._notice(f"Held: {self._what_was_spent(item)}\n{AS_MUCH_AGAIN}", notice_id)
+        if item.origin_topic.isdecimal():
+            notice.topic = item.origin_topic
+        if item.held == Hold.TASK_TOKENS:  # a Reply about the day must reach every agent
+            notice.private = item.origin_chat
+        return notice
+
+    def _what_was_spent(self, item: Received) -> str:
+        """It quotes nothing of the task, which may be private."""
+        if item.held == Hold.TASK_TOKENS:
+            what, key = f"task {item.task} has reached its limit", "TEAM_TASK_TOKENS"
+            parts = self.accounts.of_task(item.task)
+            unheard = self.accounts.usage(item.task).total - sum_of(parts.values()).weight
+        else:
+            what, key = "the team has reached its limit for 24 hours", "TEAM_DAILY_TOKENS"
+            parts = self.accounts.since(self.now() - DAY)
+            unheard = self.accounts.usage(item.task).unheard
+        weights = {name: part.weight for name, part in parts.items()} | {"others": unheard}
+        dearest_first = sorted(filter(weights.get, weights), key=weights.__getitem__, reverse=True)
+        shares = ", ".join(f"{name} {weights[name]:,}" for name in dearest_first[:MOST_SPENDERS])
+        dollars = sum_of(parts.values()).dollars
+        money = f", about ${dollars:,.2f}" if dollars else ""
+        return (
+            f"{what} of {self.team.token_limit(key):,} tokens ({key}).\n"
+            f"Spent: {sum(weights.values()):,}{money} ({shares}). Cached input counts a tenth."
+        )
 
     def announce_down(self, request: Sent) -> None:
         """Said where the request began, and once until the peer is heard from again."""

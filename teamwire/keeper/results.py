@@ -200,7 +200,7 @@ class FinalAnswers(SpeakingPart):
             return False
         inbox = self.journal.still_wanted(self.journal.all(Received, serves=turn.serves))
         # A job's report may tell nothing new, and its turn may then say nothing.
-        unread = [item for item in inbox if item.kind != Kind.REPORT]
+        unread = [item for item in inbox if item.kind != Kind.REPORT or item.is_sequel]
         return not has_more_to_hear(turn, self.journal.awaited(serves=turn.serves), unread)
 
     def _added_to(self, turn: Turn, said: str) -> Received | None:

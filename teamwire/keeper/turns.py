@@ -160,7 +160,7 @@ class TurnQueue(SpeakingPart):
         is_next = conversation.name not in blocked
         is_due = is_next and is_ready(item, self.schedule.repeat_seconds, self.now())
         if is_due and self.host.is_idle(conversation) and not self._may_be_cancelled(item):
-            return self.begin(item, conversation)
+            return None if self.meter.holds(item) else self.begin(item, conversation)
         if keeps_its_place(item):
             blocked.add(conversation.name)
         return None

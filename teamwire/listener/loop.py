@@ -222,8 +222,9 @@ class Listener(Host):
 
     def _run_once(self, prompt: Prompt) -> Outcome:
         outcome = self.program.run(prompt)
-        with suppress(OSError):  # the answer matters more than its price
-            self.keeper.note_usage(prompt.turn, outcome.spent)
+        if any(outcome.spent) or not outcome.failed:
+            with suppress(OSError):  # the answer matters more than its price
+                self.keeper.note_usage(prompt.turn, outcome.spent)
         return outcome
 
     def _input(self, item: Received, briefing: str) -> str:

@@ -10,6 +10,7 @@ from rate_limit import parse_rate
 from teamwire.core.settings import (
     POSITIVE_NUMBER,
     POSITIVE_WHOLE_NUMBER,
+    TOKENS_OR_OFF,
     WORDS_FOR_NO,
     WORDS_FOR_YES,
     setting_name,
@@ -174,6 +175,9 @@ def _value_problems(team: TeamFile) -> Iterator[str]:
     for key in COUNT_KEYS:
         if not re.fullmatch(POSITIVE_WHOLE_NUMBER, team.value(key), re.ASCII):
             yield f"{key} is {team.get(key)!r}. Give a whole number above 0."
+    for key in "TEAM_TASK_TOKENS", "TEAM_DAILY_TOKENS":
+        if not re.fullmatch(TOKENS_OR_OFF, team.value(key), re.ASCII):
+            yield f"{key} is {team.get(key)!r}. Give a number of tokens, in digits alone, or off."
     timeouts = filter(team.get, (agent.key("TIMEOUT_SECONDS") for agent in team.agents))
     for key in *SECONDS_KEYS, *timeouts:
         if not re.fullmatch(POSITIVE_NUMBER, team.value(key), re.ASCII):

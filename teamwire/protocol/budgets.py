@@ -7,7 +7,8 @@ from teamwire.protocol.records import SLACK, Counters, Hold, Received, State
 
 HOUR = 3600
 DAY = 24 * HOUR
-CAPS = (Hold.HOURLY, Hold.DAILY)
+CAPS = (Hold.HOURLY, Hold.DAILY, Hold.DAILY_TOKENS)
+TOKEN_LIMITS = (Hold.TASK_TOKENS, Hold.DAILY_TOKENS)
 MOST_REMEMBERED = 200
 TELL_AGAIN_SECONDS = DAY
 
@@ -88,6 +89,13 @@ def renew(counters: Counters, subject: str, now: float) -> None:
         counters.told = {}
     counters.wakes = []
     counters.resumed = now
+
+
+def note_renewed(counters: Counters, subject: str, released: Sequence[Received], at: float) -> None:
+    """Only what stood at a limit gets more tokens: a second Reply gives none, nor does a pause."""
+    subjects = {*counters.told, *map(subject_of, released)}
+    renewed = {each: at for each in subjects if subject in ("", each)}
+    counters.renewed = latest_entries(counters.renewed | renewed)
 
 
 def note_told(counters: Counters, subject: str, now: float) -> None:

@@ -16,7 +16,7 @@ REF_WORDS = (
     "task parent after status reply body moved alive calls "
     "tokens home person cancels scope cancelled"
 )
-SPENDING_WORDS = ("spent", "today")  # the most needed first, since long names leave less room
+SPENDING_WORDS = ("team", "spent", "today")  # the most needed first: long names leave less room
 REF_FIELDS = {word: "origin_topic" if word == "home" else word for word in REF_WORDS.split()}
 WAKING_KINDS = (Kind.REQUEST, Kind.RESULT)  # only these carry a mention
 BLANKS = " \n\t"

@@ -32,6 +32,7 @@ TRANSITIONS = {
     },
     State.QUEUED: {
         Event.TURN_STARTED: State.WORKING,
+        Event.HELD: State.HELD,
         Event.LEFT_OPEN: State.OPEN,
         Event.FINISHED: State.DONE,
         Event.CANCELLED: State.DONE,

@@ -52,6 +52,8 @@ class Hold(StrEnum):
     BUDGET = "budget"
     HOURLY = "hourly"
     DAILY = "daily"
+    TASK_TOKENS = "task_tokens"
+    DAILY_TOKENS = "daily_tokens"
 
 
 class Status(StrEnum):
@@ -107,6 +109,7 @@ class Envelope(Keyed, Origin):
     tokens: str = ""
     spent: str = ""
     today: str = ""
+    team: str = ""
     # A cancel.
     cancels: str = ""
     scope: str = ""
@@ -271,6 +274,7 @@ class Queueing(Stored):
 
     state: State = State.NEW
     held: Hold = Hold.NONE
+    held_at: float = 0  # if that was after it came
     order: float = 0
     starts: int = 0
     not_before: float = 0
@@ -288,6 +292,7 @@ class Received(Message, Arrival, Downloads, Queueing):
     answered_by: str = ""  # of a result that is a person's reply: their id
     context: str = ""  # of a person's message: the opening of `text` that shows what it replies to
     woken_by: Record | None = None  # of a reminder: the message that woke the turn before it
+    is_sequel: bool = False  # a report that goes on with a turn which a limit has ended
 
     @property
     def is_from_person(self) -> bool:
@@ -296,7 +301,9 @@ class Received(Message, Arrival, Downloads, Queueing):
     @property
     def is_direct(self) -> bool:
         """No teammate is behind it."""
-        return self.is_from_person or self.kind == Kind.REPORT
+        return self.is_from_person or (
+            self.kind == Kind.REPORT and not (self.is_sequel and self.serves)
+        )
 
     @property
     def goes_first(self) -> bool:
@@ -426,6 +433,12 @@ class Usage(Keyed):
     microdollars: int = 0
     teammates: dict[str, list[int]] = {}  # the same four of each, as last heard
     at: float = 0
+    # By the team, with cached input as a tenth.
+    total: int = 0
+    base: int = 0  # the total when a person last allowed as much again
+    unheard: int = 0  # what a teammate counted of the daily limit, beyond my own count
+    unheard_at: float = 0
+    unheard_since: int = 0  # the fresh start from which it counted
     fields: dict[str, str] = {}  # for the REF of my messages about it
 
 
@@ -491,6 +504,7 @@ class TeamCommand(Stored):
     text: str = ""  # its answer, if it is not carried out
     quiet: bool = False  # it gets no answer in the chat
     released: Sequence[str] = ()
+    at: float = 0  # when it was given, by the chat's clock. The operator's has that as its id
 
 
 class Counters(Keyed):
@@ -503,6 +517,7 @@ class Counters(Keyed):
     tasks: dict[str, int] = {}  # wakes by task
     failures: dict[str, int] = {}  # wakes by task for the keeper's own word of a failure
     told: dict[str, float] = {}  # when people heard of a hold, by its subject
+    renewed: dict[str, float] = {}  # when they released one, until the keeper has followed that
     untracked_task: str = "loose"  # the task that untracked messages share
     order: float = 0.0  # of the latest message
     resumed: float = 0.0

@@ -238,6 +238,7 @@ def query_about(request: Sent) -> Sent:
         receiver=request.receiver,
         status=Status.QUERY,
         text="Any news?",
+        team=request.team,
         channel=request.channel,
         topic=request.topic,
         attempts=request.attempts,

@@ -60,6 +60,7 @@ class Ledger(Keyed):
     FOLDER = "ledgers"
 
     hours: dict[str, list[int]] = {}  # by the hour since 1970
+    is_uncounted: bool = False  # its host told no tokens the last time
 
     def between(self, start: float, end: float) -> Spent:
         """In the hours that these times fall in, and all between."""
@@ -106,7 +107,7 @@ def by_agent(usage: Usage, me: str) -> dict[str, Spent]:
 
 def packed(*numbers: int) -> str:
     """In base 36, since people see it too. Nothing if all are 0, or too long for a REF."""
-    word = "_".join(map(_in_base_36, numbers))
+    word = re.sub(r"(_0)+$", "", "_".join(map(_in_base_36, numbers)))
     return word if any(numbers) and len(word) <= LONGEST_WORD else ""
 
 

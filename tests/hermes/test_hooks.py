@@ -1,6 +1,8 @@
 """The plugin's protections, with Hermes's part played by hand."""
 
 import asyncio
+import sys
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,7 @@ from teamwire.hermes.marking import Caller, remember_caller
 from teamwire.hermes.output import keep_secrets_out
 from teamwire.keeper.rounds import Alarm
 from teamwire.protocol.records import Turn
+from teamwire.protocol.spending import Spent
 from tests.support.keepers import ask, last_lines
 from tests.support.teams import PERSON
 
@@ -45,6 +48,18 @@ def test_a_cancelled_turn_may_use_no_tool(crew, pine):
     crew.pine.can_stop = False
     crew.say(f"/team cancel {crew.pine.turn.task}")
     assert hooks.refuse_if_cancelled(turn_id="hermes-turn")["action"] == "block"
+
+
+def test_a_call_is_counted_with_hermess_price_or_without(crew, pine, monkeypatch):
+    remember_caller("hermes-turn", Caller(pine, crew.pine.turn))
+    usage = dict.fromkeys(hooks.PRICED, 10) | {"total_tokens": 40}
+    call = {"turn_id": "hermes-turn", "usage": usage, "model": "m", "provider": "p", "base_url": ""}
+    hooks.model_answered(**call)
+    price = SimpleNamespace(amount_usd=Decimal("0.25"))
+    pricing = SimpleNamespace(CanonicalUsage=dict, estimate_usage_cost=lambda *_, **__: price)
+    monkeypatch.setitem(sys.modules, "agent.usage_pricing", pricing)
+    hooks.model_answered(**call)
+    assert pine.keeper.board.find(crew.pine.turn.task).spent == {"pine": Spent(2, 80, 20, 250_000)}
 
 
 def test_an_answer_shows_no_token_and_mentions_no_teammate(crew, pine):

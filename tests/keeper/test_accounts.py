@@ -33,7 +33,7 @@ def test_every_agent_knows_what_each_has_spent_on_a_task_and_on_the_day(crew):
         assert accounts.of_task(task) == accounts.tasks_since(0)[task] == parts
         assert agent.keeper.board.find(task).spent == parts
         assert accounts.since(crew.now - DAY)["oak"] == parts["oak"]
-    assert crew.elm.keeper.accounts.since(crew.now - DAY)["pine"] == Spent(3, 3005, 1000, 90)
+    assert crew.elm.keeper.meter.accounts.since(crew.now - DAY)["pine"] == Spent(3, 3005, 1000, 90)
 
 
 def test_what_is_told_twice_counts_once_and_on_its_own_day():

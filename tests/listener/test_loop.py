@@ -88,6 +88,12 @@ def test_a_command_is_told_its_tasks_folder_and_leaves_only_the_shared_one(team,
     assert place == (told if shared == "." else str(team.folder))
 
 
+def test_a_command_is_noted_as_reporting_no_tokens(team, listen):
+    listen(team, "cat")
+    ask(team, "Hello")
+    assert Team(team.env, "pine").store.load("ledgers", "pine")["is_uncounted"]
+
+
 def test_a_command_has_its_whole_input_even_if_its_listener_is_killed_at_once(team, listen):
     text = "A line.\n" * 20_000  # more than a pipe holds
     listener = listen(

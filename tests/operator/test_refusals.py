@@ -34,6 +34,8 @@ from tests.support.hermes import HERMES, needs_hermes
         ("ELM_TOOLKIT=no", "ELM_BOT_ID is missing"),
         ("ELM_TOOLKIT=maybe", "yes or no"),
         ("TEAM_TASK_BUDGET=0", "above 0"),
+        ("TEAM_TASK_TOKENS=2M", "digits alone, or off"),
+        ("TEAM_DAILY_TOKENS=0", "digits alone, or off"),
         ("TEAM_HTTP_TIMEOUT=nan", "seconds above 0"),
         ("ELM_RATE=fast", "such as 30/min"),
         ("this is no setting", "Line 12"),
@@ -164,10 +166,11 @@ def test_with_no_answer_only_a_complete_team_file_is_applied(site):
     site.chat.fail_next("getMe", "stored_then_drop")
     assert "TELEGRAM_API_URL" in site.refuses("apply", expect=4)
     site.run("apply")
-    site.add("TEAM_TASK_BUDGET=5")
+    site.add("TEAM_TASK_BUDGET=5\nTEAM_TASK_TOKENS=off")
     site.chat.fail_next("getMe", "stored_then_drop")
     assert "to have the bots checked" in site.run("apply")
     assert site.env("oak", "scripts/agents.env")["TEAM_TASK_BUDGET"] == "5"
+    assert site.env("oak", "scripts/agents.env")["TEAM_TASK_TOKENS"] == "off"
 
 
 def test_a_deleted_topic_is_named_and_made_again(site):

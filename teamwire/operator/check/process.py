@@ -13,6 +13,7 @@ from teamwire.operator.running import up_process
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import duration, listed, one_line
 from teamwire.protocol.records import Received, State
+from teamwire.protocol.spending import Ledger
 
 LONGEST_FINDING = 600  # it may quote the host's log
 RESUME = "Run `setup_team.py resume`, or send /team resume in the chat."
@@ -28,6 +29,12 @@ def examine(agent: Agent) -> Iterator[Finding]:
     yield from health.obstacles()
     if local:
         yield from _stopped_work(health, local)
+    if local and (local.journal.load(Ledger, agent.name) or Ledger()).is_uncounted:
+        yield warning(
+            f"Its host, {agent.host}, reported no tokens for its last turn. "
+            "What it spends is missing from TEAM_TASK_TOKENS and TEAM_DAILY_TOKENS.",
+            "If it calls a model, set a limit with that model's provider.",
+        )
 
 
 def _fix_that_works(agent: Agent, fix: str) -> str:

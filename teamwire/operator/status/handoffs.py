@@ -90,6 +90,8 @@ HOLD_WORDS = {
     Hold.BUDGET: "budget spent",
     Hold.HOURLY: "hourly cap",
     Hold.DAILY: "daily cap",
+    Hold.TASK_TOKENS: "task's tokens spent",
+    Hold.DAILY_TOKENS: "day's tokens spent",
 }
 
 

@@ -5,14 +5,18 @@ import json
 import pytest
 
 from teamwire.hermes.folding import LEFT_OUT
+from teamwire.hermes.limits import GO_ON
 from teamwire.hermes.tool import API_MODES, answer_without_call
-from tests.e2e.gateway.test_team import tool
+from tests.e2e.gateway.test_team import terminal, tool
 from tests.support.hermes import IS_NEWER, needs_hermes, wait_until
+from tests.support.standins.dialects import USAGE
 from tests.support.standins.model import ToolCall
+from tests.support.teams import PERSON
 
 SENT = json.dumps({"ok": True, "summary": "Posted.", "end_turn": True})
 WRITTEN = {"bytes_written": 5, "dirs_created": True, "lint": {"status": "ok"}}
 MODES = {"oak": "chat_completions", "pine": "anthropic_messages", "elm": "codex_responses"}
+CALLS_ALLOWED = 10  # in one task
 DIALECTS = {"oak": "chat", "pine": "messages", "elm": "responses"}
 
 
@@ -82,6 +86,7 @@ class Stage:
         self.answers = []
         self.queue_at_last_call = None
         settings = {"TEAM_POSTS_PER_MINUTE": 999, "flood_limit": 999}
+        settings["TEAM_TASK_TOKENS"] = CALLS_ALLOWED * USAGE["total_tokens"]
         if not IS_NEWER:  # whose shared gateway has only its root's plugins
             settings["OAK_HOME"] = ".hermes"
         self.team = hermes_team(self.answer, dict.fromkeys(MODES, "peer"), **settings)
@@ -97,11 +102,14 @@ class Stage:
         assert (call.agent, call.dialect.name) == (agent, DIALECTS[agent])
         return answer
 
-    def play(self, words, *answers):
+    def play(self, words, *answers, reply_to=None):
         """Returns the scene's calls."""
         team, earlier = self.team, len(self.team.model.calls)
         self.answers = list(answers)
-        team.say(words, to=answers[0][0])
+        if reply_to:
+            team.chat.say(PERSON, words, reply_to=reply_to)
+        else:
+            team.say(words, to=answers[0][0])
         wait_until(lambda: not self.answers, what=words)
         wait_until(lambda: not any(map(team.running_turns, MODES)), what="the last turn's end")
         assert len(team.model.calls) == earlier + len(answers)
@@ -148,12 +156,34 @@ def what_the_model_must_see_reaches_it(stage, me, peer):
     stage.team.wait_for_post(me, "All agree")
 
 
+def a_loop_stops_at_the_limit_until_a_reply(stage, me, peer):
+    team = stage.team
+
+    def notices():
+        return [message for message in team.chat.messages if "Held:" in message.get("text", "")]
+
+    earlier = len(notices())
+    loop = [(peer, terminal(f"echo round {number}")) for number in range(1, CALLS_ALLOWED)]
+    stage.play(f"Have {peer} loop", (me, last(peer, "Loop.")), *loop)
+    wait_until(lambda: notices()[earlier:], what="the notice")
+    stage.play("Are you there?", (peer, f"{peer} is here."))
+    team.wait_for_post(peer, f"{peer} is here.")
+    (notice,) = notices()[earlier:]
+    assert f"Spent: 1,100 ({peer} 990, {me} 110)" in notice["text"]
+    going_on, woken = stage.play("Go on", (peer, "Looped."), (me, "It has."), reply_to=notice)
+    assert GO_ON in going_on.last_user and "Looped." in woken.last_user
+    if IS_NEWER or peer == "oak":  # in 0.19's shared gateway, others lose a task's history
+        assert "round 9" in str(going_on.messages)
+    team.wait_for_post(me, f"✅ Have {peer} loop")
+
+
 @needs_hermes
-def test_a_send_ends_the_turn_in_each_api_mode(hermes_team):
+def test_a_send_or_a_limit_ends_the_turn_in_each_api_mode(hermes_team):
     stage = Stage(hermes_team)
     for me, peer in ("oak", "pine"), ("pine", "elm"), ("elm", "oak"):
         a_whole_task_takes_one_call_a_turn(stage, me, peer)
         what_the_model_must_see_reaches_it(stage, me, peer)
+        a_loop_stops_at_the_limit_until_a_reply(stage, me, peer)
 
     team = stage.team
     assert not [post for post in team.posts() if "REPLY" in post or "⚠" in post]

@@ -14,6 +14,7 @@ from rate_limit import RateLimiter
 from teamwire.core.processes import run_program
 from teamwire.hermes.mailbox_gate import JOB_ID
 from teamwire.keeper import rounds as keepers_faults
+from teamwire.protocol.spending import Spent
 from tests.support.hermes import wait_until
 from tests.support.running_site import running_site
 from tests.support.teams import PERSON
@@ -390,6 +391,14 @@ def test_a_fault_of_the_team_is_named(site, case):
 @pytest.mark.parametrize("case", EVERYONES_FAULTS)
 def test_a_fault_that_hits_everyone_is_named(site, case):
     assert list(faults_after(site, *EVERYONES_FAULTS[case])) == ["oak", "pine", "elm"]
+
+
+def test_a_host_is_named_for_as_long_as_it_reports_no_tokens(site):
+    meter = site.gateways["pine"].keeper.meter
+    meter.add("5be01c77", Spent())
+    named = "Its host, hermes, reported no tokens" in site.run("check")
+    meter.add("5be01c77", Spent(1, 100))
+    assert named and "No faults, no warnings." in site.run("check")
 
 
 def test_what_may_be_intended_is_a_warning(site):
