@@ -100,10 +100,9 @@ class TaskHost(DirectHost):
         return task_in(given_to_me.conversation) if given_to_me else item.task
 
     def _task_meant(self, place: Record, quoted: str) -> str:
-        hub = self.team.hub
-        role: sessions.Role = "peer" if not hub else "hub" if hub == self.team.me else "worker"
+        is_worker = self.team.hub not in ("", self.team.me)
         running = max(self._running_tasks(place), default="")
-        return sessions.task_meant(self._sessions.ages(place), quoted, running, role)
+        return sessions.task_meant(self._sessions.ages(place), quoted, running, is_worker)
 
     def _running_tasks(self, place: Record) -> list[str]:
         """Of each session that has a turn there. One that waits for an approval comes first."""
@@ -150,14 +149,12 @@ class TaskHost(DirectHost):
         folder = find_task_folder(self.team, task_in(turn.conversation))
         is_here = self.marks_turns  # and not in a sandbox, which has other paths
         if folder and is_here and not sessions.works_in_own_project(self.team):
-            self._sessions.enter(turn.conversation, str(folder))
+            self._sessions.enter(turn.session or {}, str(folder))
 
     def _wrap(self, adapter: Any) -> None:
         super()._wrap(adapter)
         sessions.key_sessions_by_task()
-        self._sessions = Sessions(
-            adapter._session_store, lambda session: self._name_of(self._source(session))
-        )
+        self._sessions = Sessions(adapter._session_store, self._source)
 
 
 def _recalled(handoff: Handoff) -> str:

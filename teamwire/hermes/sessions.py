@@ -8,13 +8,11 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from teamwire.core.records import Record
 from teamwire.core.team import Team
 from teamwire.hermes.patches import patch
-
-Role = Literal["hub", "worker", "peer"]  # peers are a team that has no hub
 
 FIELD = "chat_id_alt"  # of a source. Neither platform uses it, and Hermes stores it
 MARK = "task-"
@@ -59,17 +57,17 @@ def _key_with_task(build_key: Callable[..., str], source: Any, **options: Any) -
     return f"{build_key(source, **options | {'group_sessions_per_user': False})}:{mark}"
 
 
-def task_meant(ages: Mapping[str, float], quoted: str, running: str, role: Role) -> str:
+def task_meant(ages: Mapping[str, float], quoted: str, running: str, is_worker: bool) -> str:
     """The task in whose session a person's words belong. Empty for their own conversation.
 
     `ages` has the seconds since each session in that topic was used, by task.
     """
     if replied_to := next((task for task in ages if task and task in quoted), ""):
         return replied_to
-    if role == "hub":
+    if not is_worker:
         return ""
     if "" in ages:
-        return running if role == "worker" and ages[""] > TALKING_SECONDS else ""
+        return running if ages[""] > TALKING_SECONDS else ""
     return running or last_task(ages, FOLLOW_UP_SECONDS)
 
 
@@ -81,9 +79,9 @@ def last_task(ages: Mapping[str, float], within: float) -> str:
 class Sessions:
     """Hermes's own store is the only record of them, so they outlast a restart."""
 
-    def __init__(self, store: Any, name_of: Callable[[Record], str]) -> None:
+    def __init__(self, store: Any, source_of: Callable[[Record], Any]) -> None:
         self._store = store
-        self._name_of = name_of
+        self._source_of = source_of
 
     def ages(self, place: Record) -> dict[str, float]:
         return {task: _age_of(entry) for task, entry in self._entries(place).items()}
@@ -98,13 +96,18 @@ class Sessions:
             self._store.get_or_create_session(source, force_new=True)
             self._clear([entries[task] for task in entries if task and task not in open_tasks])
 
-    def enter(self, conversation: str, folder: str) -> None:
+    def enter(self, session: Record, folder: str) -> None:
         """Relative paths start there, until a `cd`. The file tools look it up by another name."""
         from tools.terminal_tool import get_session_cwd, record_session_cwd
 
-        folder = get_session_cwd(conversation) or folder
-        for name in conversation, self._store.peek_session_id(conversation):
+        key = self._name_of(session)
+        folder = get_session_cwd(key) or folder
+        for name in key, self._store.peek_session_id(key):
             record_session_cwd(name, folder)
+
+    def _name_of(self, session: Record) -> str:
+        """In a shared gateway of 0.19, the adapter's name for it lacks the profile."""
+        return str(self._store._generate_session_key(self._source_of(session)))
 
     def _entries(self, place: Record) -> dict[str, Any]:
         """Of one topic, by task, the latest first."""

@@ -31,13 +31,12 @@ TASKS = {"aaaa1111": 20 * MINUTE, "bbbb2222": MINUTE}
         ("worker", TASKS | {"": DAY}, "", "", ""),
         ("worker", TASKS | {"": DAY}, "", "bbbb2222", "bbbb2222"),
         ("worker", TASKS | {"": 2 * MINUTE}, "", "bbbb2222", ""),
-        ("peer", TASKS | {"": DAY}, "", "bbbb2222", ""),
         ("hub", TASKS, "", "bbbb2222", ""),
         ("hub", TASKS | {"": MINUTE}, "task aaaa1111", "", "aaaa1111"),
     ],
 )
 def test_a_persons_words_find_their_session(role, ages, quoted, running, meant):
-    assert task_meant(ages, quoted, running, role) == meant
+    assert task_meant(ages, quoted, running, role == "worker") == meant
 
 
 class Adapter:
@@ -94,7 +93,7 @@ sessions.MOST_KEPT = 4
 store = hermes.SessionStore(Path.home() / "sessions", GatewayConfig())
 place = {"platform": "telegram", "chat_id": "-1", "chat_type": "group", "thread_id": "3"}
 source_of = hermes.SessionSource.from_dict
-ours = sessions.Sessions(store, lambda session: hermes.build_session_key(source_of(session)))
+ours = sessions.Sessions(store, source_of)
 
 
 def begin(task):

@@ -172,8 +172,7 @@ def a_loop_stops_at_the_limit_until_a_reply(stage, me, peer):
     assert f"Spent: 1,100 ({peer} 990, {me} 110)" in notice["text"]
     going_on, woken = stage.play("Go on", (peer, "Looped."), (me, "It has."), reply_to=notice)
     assert GO_ON in going_on.last_user and "Looped." in woken.last_user
-    if IS_NEWER or peer == "oak":  # in 0.19's shared gateway, others lose a task's history
-        assert "round 9" in str(going_on.messages)
+    assert "round 9" in str(going_on.messages)
     team.wait_for_post(me, f"✅ Have {peer} loop")
 
 
