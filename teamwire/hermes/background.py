@@ -101,6 +101,10 @@ class BackgroundWork:
         """
         return any(work.is_subagent and not work.was_reported for work in self._for(turn.serves))
 
+    def with_subagents(self) -> list[Turn]:
+        """The turns whose subagents still run."""
+        return [work.begun_by for work in self._work.copy() if work.is_subagent and work.runs()]
+
     def runs_for(self, request_key: str) -> bool:
         return any(work.runs() for work in self._for(request_key))
 

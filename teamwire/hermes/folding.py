@@ -16,6 +16,7 @@ from teamwire.handoffs.journal import Journal
 from teamwire.hermes.output import HERMES_SILENCE, without_token
 from teamwire.hermes.run import current_run
 from teamwire.hermes.sessions import task_in
+from teamwire.hermes.tool import API_MODES
 from teamwire.protocol.records import PERSON, Kind, Received, Sent, key_of
 
 # These read what protocol/wording.py wrote.
@@ -25,8 +26,13 @@ THEIR_REQUEST = re.compile(r"\[[\w ]+ (?P<id>\w+) from your teammate (?P<peer>[\
 PERSONS_ANSWER = re.compile(r"\[The (?P<peer>person) replies [a-z ]+ your question (?P<id>\w+) ")
 TO_PERSON = re.compile(r"osted \w+ \w+ for person\.")
 OWN_WORDS = re.compile(r"^[^[\n]|\] [^[\n]", re.M)  # before a heading, they show it to be quoted
+# Hermes 0.19 joins what a person says after a stopped turn to the message that woke that.
+JOINED = re.compile(r"\n\n(\[(?:Earlier, |[^]\n]{1,64}\] ).*)", re.S)
+SUMMARY = "[CONTEXT COMPACTION"  # Hermes may put its summary into any message
 FOLDER = re.compile(r"\[This task's folder: .*\]$", re.M)
 
+PICTURE = "[A picture]"
+LONGEST_RESULT = 1000
 LEFT_OUT = "[That task is over. Its steps are left out here.]"
 
 IsOpen = Callable[[str, str, bool], bool]  # by a request's peer, its id, and whether it is mine
@@ -36,38 +42,38 @@ class Past(NamedTuple):
     """What matters of a turn that is over."""
 
     requests: tuple[tuple[str, str, bool], ...]  # as `IsOpen` takes them. Empty if it must stay
-    heard: str  # from a person
+    heard: str  # from a person, or a result that led to nothing more
     told: str  # to a person
     folder: str
 
 
 def folded(request: Record, is_open: IsOpen) -> Record:
     field = "messages" if "messages" in request else "input"
-    items = request.get(field)
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        return request
+    items = request[field]
     *earlier, running = _turns_in(items)
+    # DeepSeek and others want this field in every answer, and Hermes has padded the rest.
+    padding = {"reasoning_content": " "} if any("reasoning_content" in i for i in items) else {}
+
+    def exchange(heard: list[str], told: str = HERMES_SILENCE) -> list[Record]:
+        """Some APIs insist that the two sides take turns."""
+        user = {"role": "user", "content": _joined(heard)}
+        return [user, {"role": "assistant", "content": told} | padding] if heard else []
+
     kept: list[Record] = []
     unanswered: list[str] = []
     for turn in earlier:
         past = _past_of(turn)
         if not past.requests or any(is_open(*each) for each in past.requests):
-            kept += [*_exchange(unanswered, HERMES_SILENCE), *turn]
+            kept += [*exchange(unanswered), *turn]
             unanswered = []
             continue
         unanswered += [past.heard, LEFT_OUT] if past.heard else []
         if past.folder and past.folder not in unanswered:
             unanswered.append(past.folder)
         if past.told:
-            kept += _exchange(unanswered or [LEFT_OUT], past.told)
+            kept += exchange(unanswered or [LEFT_OUT], past.told)
             unanswered = []
-    return request | {field: [*kept, *_exchange(unanswered, HERMES_SILENCE), *running]}
-
-
-def _exchange(heard: list[str], told: str) -> list[Record]:
-    """Every API takes this form, and some insist that the two sides take turns."""
-    user = {"role": "user", "content": _joined(heard)}
-    return [user, {"role": "assistant", "content": told}] if heard else []
+    return request | {field: [*kept, *exchange(unanswered), *running]}
 
 
 def _turns_in(items: list[Record]) -> list[list[Record]]:
@@ -81,7 +87,7 @@ def _turns_in(items: list[Record]) -> list[list[Record]]:
 
 
 def _past_of(turn: list[Record]) -> Past:
-    if not turn or turn[0].get("role") != "user":
+    if not turn or turn[0].get("role") != "user" or any(SUMMARY in _text_of(i) for i in turn):
         return Past((), "", "", "")
     opening, *added = (_text_of(item) for item in turn if item.get("role") == "user")
     results = "\n".join(result for item in turn for result in _results_in(item))
@@ -94,8 +100,11 @@ def _past_of(turn: list[Record]) -> Past:
     if turn[-1].get("role") == "assistant" and not asked:
         told.append(without_token(_text_of(turn[-1])))
     heading = asked or answered
-    is_teammates = heading and not OWN_WORDS.search(opening[: heading.end()])
-    heard = added if is_teammates else [opening, *added]
+    heard = [opening, *added]
+    if heading and not OWN_WORDS.search(opening[: heading.end()]):
+        heard = [*JOINED.findall(opening), *added]
+        if answered and len(requests) == 1 and not any(told):  # the keeper may have posted it
+            heard.insert(0, opening[opening.rfind("[", 0, answered.start()) :][:LONGEST_RESULT])
     folder = FOLDER.search(opening)
     return Past(tuple(requests), _joined(heard), _joined(told), folder[0] if folder else "")
 
@@ -114,7 +123,9 @@ def _parts_of(item: Record) -> list[Record]:
 
 
 def _text_of(item: Record) -> str:
-    return "".join(part.get("text", "") for part in _parts_of(item))
+    parts = _parts_of(item)
+    pictures = [PICTURE for part in parts if "image" in part.get("type", "")]
+    return "".join([*(part.get("text", "") for part in parts), *pictures])
 
 
 def _results_in(item: Record) -> list[str]:
@@ -145,12 +156,12 @@ def _to_person(value: Any) -> Iterator[str]:
 
 
 def fold_finished_tasks(
-    request: Any, next_call: Callable[[Any], Any], platform: str = "", **_: Any
+    request: Any, next_call: Callable[[Any], Any], platform: str = "", api_mode: str = "", **_: Any
 ) -> Any:
     """A task's own session is never folded, since a follow-up there needs all of it."""
     run = current_run.get()
     is_team_chat = run and platform == run.member.team.platform and isinstance(request, dict)
-    if run and is_team_chat and not task_in(run.conversation.name):
+    if run and is_team_chat and api_mode in API_MODES and not task_in(run.conversation.name):
         request = folded(request, open_in(run.member.keeper.journal, run.member.team.me))
     return next_call(request)
 

@@ -1,6 +1,7 @@
 """The ways to start a turn in Hermes: the full gate's, and the fallback's."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ from teamwire.hermes.approvals import STOP_COMMANDS, is_same_place
 from teamwire.hermes.gate import attempt
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import Delivery, Run, current_run
-from teamwire.hermes.sessions import Sessions, in_task, task_in
+from teamwire.hermes.sessions import LastWords, Sessions, in_task, task_in
 from teamwire.keeper.board.task_file import find_task_folder
 from teamwire.keeper.board.tasks import Handoff
 from teamwire.keeper.host import Conversation
@@ -102,7 +103,18 @@ class TaskHost(DirectHost):
     def _task_meant(self, place: Record, quoted: str) -> str:
         is_worker = self.team.hub not in ("", self.team.me)
         running = max(self._running_tasks(place), default="")
-        return sessions.task_meant(self._sessions.ages(place), quoted, running, is_worker)
+        ages = self._sessions.ages(place)
+        return sessions.task_meant(ages, self._last_words(place), quoted, running, is_worker)
+
+    def _last_words(self, place: Record) -> LastWords:
+        key = sessions.topic_key(place)
+        return self.member.keeper.journal.load(LastWords, key) or LastWords(key=key)
+
+    def _note_words(self, place: Record, task: str) -> None:
+        last = self._last_words(place)
+        last.task, last.at, last.has_own = task, time.time(), last.has_own or not task
+        with contextlib.suppress(OSError):  # only their next words' way is at stake
+            self.member.keeper.journal.save(last)
 
     def _running_tasks(self, place: Record) -> list[str]:
         """Of each session that has a turn there. One that waits for an approval comes first."""
@@ -116,11 +128,21 @@ class TaskHost(DirectHost):
         source, command = event.source, event.get_command()
         is_listed = str(source.user_id) in self.team.people()
         if command and is_listed and source.chat_type != "dm" and not event.internal:
-            place = source.to_dict()
-            running = self._running_tasks(place) if command in ABOUT_RUNNING_WORK else []
-            meant = self._task_meant(place, event.reply_to_text or "")
-            sessions.move_to(source, in_task({}, running[0] if running else meant))
+            task = self._task_of_command(command, source, event.reply_to_text or "")
+            sessions.move_to(source, in_task({}, task))
         return await super()._is_for_hermes(event)
+
+    def _task_of_command(self, command: str, source: Any, quoted: str) -> str:
+        place = source.to_dict()
+        if command in ABOUT_RUNNING_WORK and (running := self._running_tasks(place)):
+            return running[0]
+        for turn in self.member.background.with_subagents() if command == "stop" else ():
+            if is_same_place(turn, source):
+                return task_in(turn.conversation)
+        if command in ("new", "reset"):
+            self._note_words(place, "")
+            return ""
+        return self._task_meant(place, quoted)
 
     async def _event_for(self, delivery: Delivery, briefing: str) -> Any:
         if delivery.item.kind == Kind.PERSON and not task_in(delivery.turn.conversation):
@@ -141,6 +163,8 @@ class TaskHost(DirectHost):
     async def _see_it_begin(self, delivery: Delivery, event: Any) -> None:
         opening = partial(asyncio.to_thread, self._open_session, delivery.turn, event.source)
         await attempt(opening, "open a task's session")
+        if delivery.item.kind == Kind.PERSON:
+            self._note_words(delivery.turn.session or {}, task_in(delivery.turn.conversation))
         await super()._see_it_begin(delivery, event)
 
     def _open_session(self, turn: Turn, source: Any) -> None:

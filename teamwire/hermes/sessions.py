@@ -10,14 +10,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from teamwire.core.records import Record
+from teamwire.core.records import Keyed, Record
 from teamwire.core.team import Team
+from teamwire.core.text import digest
 from teamwire.hermes.patches import patch
 
 FIELD = "chat_id_alt"  # of a source. Neither platform uses it, and Hermes stores it
 MARK = "task-"
 BUILDERS_OF_KEYS = "gateway.session", "gateway.platforms.base", "gateway.run"
-TALKING_SECONDS = 15 * 60  # a person who spoke so lately is still in their own conversation
+TALKING_SECONDS = 15 * 60  # a person who spoke so lately is still in that conversation
 FOLLOW_UP_SECONDS = 3600
 KEPT_SECONDS = 30 * 86400
 MOST_KEPT = 100  # in one topic. Hermes rewrites its whole list of sessions at each new one
@@ -57,18 +58,37 @@ def _key_with_task(build_key: Callable[..., str], source: Any, **options: Any) -
     return f"{build_key(source, **options | {'group_sessions_per_user': False})}:{mark}"
 
 
-def task_meant(ages: Mapping[str, float], quoted: str, running: str, is_worker: bool) -> str:
+class LastWords(Keyed):
+    """Where a person last spoke in a topic. The key stands for that topic."""
+
+    FOLDER = "last-words"
+
+    task: str = ""  # whose session it was, if not their own
+    at: float = 0
+    has_own: bool = False  # they have a conversation of their own there
+
+
+def topic_key(place: Record) -> str:
+    """Outside a thread, Hermes has a conversation for each person."""
+    return digest(str(place["chat_id"]), str(place.get("thread_id") or place.get("user_id")))
+
+
+def task_meant(
+    ages: Mapping[str, float], last: LastWords, quoted: str, running: str, is_worker: bool
+) -> str:
     """The task in whose session a person's words belong. Empty for their own conversation.
 
     `ages` has the seconds since each session in that topic was used, by task.
     """
     if replied_to := next((task for task in ages if task and task in quoted), ""):
         return replied_to
+    latest = last_task(ages, FOLLOW_UP_SECONDS)
+    is_talking = abs(time.time() - last.at) < TALKING_SECONDS
+    if is_talking and (not last.task or quoted or (is_worker and last.task == latest)):
+        return last.task
     if not is_worker:
         return ""
-    if "" in ages:
-        return running if ages[""] > TALKING_SECONDS else ""
-    return running or last_task(ages, FOLLOW_UP_SECONDS)
+    return running if last.has_own else running or latest
 
 
 def last_task(ages: Mapping[str, float], within: float) -> str:

@@ -2,11 +2,13 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from teamwire.handoffs.tool import call_tool
-from teamwire.hermes.folding import LEFT_OUT, folded, open_in
+from teamwire.hermes.folding import LEFT_OUT, PICTURE, fold_finished_tasks, folded, open_in
+from teamwire.hermes.run import current_run
 from tests.support.keepers import finish
 from tests.support.standins.dialects import ChatCompletions, Messages, Responses
 
@@ -143,3 +145,50 @@ def test_a_report_that_a_script_sent_is_not_folded_away(history):
     history.use_tool({"command": "send 'report page'"}, f"Posted note {note['id']} for person.")
     history.end()
     assert "report page" in str(history.sent()) and LEFT_OUT in str(history.sent())
+
+
+@pytest.mark.parametrize(
+    ("joined", "kept"),
+    [
+        ("\n\n[Ann] and a logo", "and a logo"),
+        ('\n\n[Earlier, "x" was cancelled.]\nand a logo', "and a logo"),
+        ("\n[CONTEXT COMPACTION — REFERENCE ONLY] The past", "The past"),
+    ],
+)
+def test_what_hermes_joins_to_a_result_is_kept(history, joined, kept):
+    history.begin_task("page")
+    history.end_task("page")
+    history.items[-2]["content"] += joined
+    assert kept in str(history.sent()) and LEFT_OUT in str(history.sent())
+
+
+def test_a_result_that_got_no_word_is_kept_and_a_picture_is_named(history):
+    history.begin_task("page")
+    opening = next(item for item in history.items if item.get("role") == "user")
+    opening["content"] = [{"type": "text", "text": "like this"}, {"type": "image_url"}]
+    finish(history.crew, history.crew.pine, "details page")
+    history.wake()
+    history.end()
+    history.crew.wait(60)
+    sent = str(history.sent())
+    assert "details page" in sent and f"like this{PICTURE}" in sent
+
+
+def test_answers_are_padded_as_hermes_pads_them_and_an_unknown_api_is_left_alone(crew):
+    history = History(crew, ChatCompletions())
+    history.begin_task("page")
+    history.end_task("page")
+    crew.wait(60)
+    history.items[-1]["reasoning_content"] = "Hm."
+    assert history.sent()[-2]["reasoning_content"] == " "
+
+    keeper = crew.oak.keeper
+    member = SimpleNamespace(team=keeper.team, keeper=keeper)
+    scope = current_run.set(SimpleNamespace(member=member, conversation=SimpleNamespace(name="")))
+    request = {"messages": [*history.items, {"role": "user", "content": "next"}]}
+    known, unknown = (
+        fold_finished_tasks(request, str, "telegram", api_mode)
+        for api_mode in ("chat_completions", "bedrock_converse")
+    )
+    current_run.reset(scope)
+    assert LEFT_OUT in known and unknown == str(request)

@@ -1,6 +1,7 @@
 """Which session a person's words belong in, and which sessions Hermes keeps."""
 
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from teamwire.hermes.approvals import Approvals
 from teamwire.hermes.gating import GatedMember
 from teamwire.hermes.hosts import DirectHost, TaskHost
-from teamwire.hermes.sessions import task_in, task_meant
+from teamwire.hermes.sessions import LastWords, task_in, task_meant
 from teamwire.hermes.telegram_gate import TelegramGate
 from tests.support.hermes import HERMES, needs_hermes, offline_environment
 from tests.support.keepers import ask, finish, last_lines
@@ -19,24 +20,36 @@ DAY = 86400
 TASKS = {"aaaa1111": 20 * MINUTE, "bbbb2222": MINUTE}
 
 
+NEVER_SPOKE = "", DAY, False
+OWN_LONG_AGO = "", DAY, True
+
+
 @pytest.mark.parametrize(
-    ("role", "ages", "quoted", "running", "meant"),
+    ("role", "ages", "last_words", "quoted", "running", "meant"),
     [
-        ("worker", {}, "", "", ""),
-        ("worker", TASKS, "", "", "bbbb2222"),
-        ("worker", TASKS, "", "aaaa1111", "aaaa1111"),
-        ("worker", {"aaaa1111": DAY}, "", "", ""),
-        ("worker", TASKS, "REF: request 1 task aaaa1111", "bbbb2222", "aaaa1111"),
-        ("worker", TASKS, "REF: request 1 task cccc3333", "", "bbbb2222"),
-        ("worker", TASKS | {"": DAY}, "", "", ""),
-        ("worker", TASKS | {"": DAY}, "", "bbbb2222", "bbbb2222"),
-        ("worker", TASKS | {"": 2 * MINUTE}, "", "bbbb2222", ""),
-        ("hub", TASKS, "", "bbbb2222", ""),
-        ("hub", TASKS | {"": MINUTE}, "task aaaa1111", "", "aaaa1111"),
+        ("worker", {}, NEVER_SPOKE, "", "", ""),
+        ("worker", TASKS, NEVER_SPOKE, "", "", "bbbb2222"),
+        ("worker", TASKS | {"": MINUTE}, NEVER_SPOKE, "", "", "bbbb2222"),
+        ("worker", TASKS, NEVER_SPOKE, "", "aaaa1111", "aaaa1111"),
+        ("worker", {"aaaa1111": DAY}, NEVER_SPOKE, "", "", ""),
+        ("worker", TASKS, NEVER_SPOKE, "REF: request 1 task aaaa1111", "bbbb2222", "aaaa1111"),
+        ("worker", TASKS, NEVER_SPOKE, "REF: request 1 task cccc3333", "", "bbbb2222"),
+        ("worker", TASKS, OWN_LONG_AGO, "", "", ""),
+        ("worker", TASKS, OWN_LONG_AGO, "", "bbbb2222", "bbbb2222"),
+        ("worker", TASKS, ("", MINUTE, True), "", "bbbb2222", ""),
+        ("worker", TASKS, ("bbbb2222", MINUTE, True), "", "", "bbbb2222"),
+        ("worker", TASKS, ("aaaa1111", MINUTE, True), "", "", ""),
+        ("worker", TASKS, ("aaaa1111", MINUTE, False), "", "", "bbbb2222"),
+        ("worker", TASKS, ("aaaa1111", MINUTE, True), "Which shade?", "", "aaaa1111"),
+        ("hub", TASKS, NEVER_SPOKE, "", "bbbb2222", ""),
+        ("hub", TASKS, ("bbbb2222", MINUTE, True), "", "", ""),
+        ("hub", TASKS, OWN_LONG_AGO, "task aaaa1111", "", "aaaa1111"),
     ],
 )
-def test_a_persons_words_find_their_session(role, ages, quoted, running, meant):
-    assert task_meant(ages, quoted, running, role == "worker") == meant
+def test_a_persons_words_find_their_session(role, ages, last_words, quoted, running, meant):
+    task, age, has_own = last_words
+    last = LastWords(task=task, at=time.time() - age, has_own=has_own)
+    assert task_meant(ages, last, quoted, running, role == "worker") == meant
 
 
 class Adapter:
@@ -51,22 +64,29 @@ class Adapter:
         return ":".join(filter(None, [source.thread_id, source.chat_id_alt]))
 
 
-def test_words_in_mid_turn_wait_for_that_turn_and_still_mean_its_task(crew, monkeypatch):
+@pytest.fixture
+def host(crew, monkeypatch):
+    """pine's, a worker with which the person talked a day ago."""
     crew.team.configure(AGENT_NAME="pine", TEAM_HUB="oak")
     member = GatedMember(crew.team.env)
-    member.keeper = keeper = crew.pine.keeper
-    member.approvals = Approvals(keeper)
+    member.keeper = crew.pine.keeper
+    member.approvals = Approvals(member.keeper)
     host = TaskHost(member)
     host.adapter = Adapter()
     host._gate = TelegramGate(member.team, *[None] * 5)
-    ages = {"": DAY}
-    host._sessions = SimpleNamespace(ages=lambda place: ages)
+    host.place, host.ages = host._gate.place(member.team.topic("pine")), {"": DAY}
+    host._sessions = SimpleNamespace(ages=lambda place: host.ages)
+    host._note_words(host.place, "")
+    crew.now += DAY
     monkeypatch.setattr(DirectHost, "is_idle", lambda *_: True)
     crew.pine.conversation_for, crew.pine.is_idle = host.conversation_for, host.is_idle
     crew.pine.runs_side_by_side = True
+    return host
 
+
+def test_words_in_mid_turn_wait_for_that_turn_and_still_mean_its_task(crew, host):
     task = ask(crew, crew.oak, crew.pine, "Build it")["task"]
-    ages[task] = 0
+    host.ages[task] = 0
     crew.say("in blue", to="pine")
     ask(crew, crew.oak, crew.pine, "Another job")
     assert last_lines(crew.pine) == ["Build it"]
@@ -77,6 +97,16 @@ def test_words_in_mid_turn_wait_for_that_turn_and_still_mean_its_task(crew, monk
     finish(crew, crew.pine, "Done")
     crew.say("and now something else", to="pine")
     assert not task_in(crew.pine.turn.conversation)
+
+
+def test_a_stop_finds_a_tasks_turn_and_then_its_subagent(crew, host):
+    source = host._source(host.place)
+    task = ask(crew, crew.oak, crew.pine, "Build it")["task"]
+    assert host._task_of_command("stop", source, "") == task
+    host.member.background.note(crew.pine.turn, "delegate_task", '"delegation_id": "abcdef"')
+    finish(crew, crew.pine)
+    assert host._task_of_command("stop", source, "") == task
+    assert host._task_of_command("new", source, "") == ""
 
 
 CLEARING = """

@@ -125,6 +125,15 @@ def test_tasks_keep_apart_and_a_person_reaches_the_one_they_mean(hermes_team, pl
     wait_until(lambda: any("A person stopped" in turn for turn in team.turns("oak")), what="word")
     play.release.set()
 
+    wait_until(lambda: not any(map(team.running_turns, ROLES)), what="the turns' end")
+    posts = len(team.posts("pine"))
+    play.say("/new", "pine")
+    wait_until(lambda: len(team.posts("pine")) > posts, what="the answer to /new")
+    assert "job " not in play.ask("mine").replace('asked you "job ', "")
+    play.order("cafe")
+    own = play.ask("three")
+    assert "say mine" in own and "details of cafe" in own and "shared/order_cafe_" in own
+
 
 def test_a_person_keeps_their_own_conversation_and_all_outlasts_a_kill(hermes_team, tmp_path):
     project = tmp_path / "project"
