@@ -1401,6 +1401,7 @@ HOUR = 3600
 DAY = 24 * HOUR
 CAPS = (Hold.HOURLY, Hold.DAILY, Hold.DAILY_TOKENS)
 MOST_REMEMBERED = 200
+TELL_AGAIN_SECONDS = DAY
 
 Value = TypeVar("Value")
 
@@ -1483,13 +1484,18 @@ def renew(counters: Counters, subject: str, now: float) -> None:
 
 def note_renewed(counters: Counters, subject: str, released: Sequence[Received], at: float) -> None:
     """Only what stood at a limit gets more tokens: a second Reply gives none, nor does a pause."""
-    subjects = {*counters.told, *map(subject_of, released)}
+    told = [each for each in counters.told if at < tell_again_at(counters, each)]
+    subjects = {*told, *map(subject_of, released)}
     renewed = {each: at for each in subjects if subject in ("", each)}
     counters.renewed = latest_entries(counters.renewed | renewed)
 
 
 def note_told(counters: Counters, subject: str, now: float) -> None:
     counters.told = latest_entries(counters.told | {subject: now})
+
+
+def tell_again_at(counters: Counters, subject: str) -> float:
+    return counters.told.get(subject, 0) + TELL_AGAIN_SECONDS
 
 
 # ==================================================================================================

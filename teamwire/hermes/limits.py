@@ -12,7 +12,7 @@ from teamwire.hermes import pacer
 from teamwire.hermes.marking import caller_of
 from teamwire.hermes.output import HERMES_SILENCE
 from teamwire.hermes.tool import API_MODES
-from teamwire.protocol.records import Turn
+from teamwire.protocol.records import Hold, Turn
 
 GO_ON = "[A limit on spending stopped your last turn, and the person has raised it. Go on.]"
 # Only Hermes knows where a job's answer belongs, which may be a private chat.
@@ -46,9 +46,10 @@ def stop_at_limit(
         pacer.fail_call(next_call, InterruptedError("A limit on spending is reached."))
     if is_review or platform == "subagent":  # whose parent stops next, or whose report is held
         return API_MODES[api_mode].response(UNFINISHED)
-    if platform == "cron":  # one message for each job, however often it is stopped
+    if platform == "cron":  # the daily limit stops every run, and one message does for them all
         job = job_of(turn)
-        meter.hold_rest(turn, hold, digest(job), RUN_JOB_AGAIN.format(job=job))
+        sequel_id = digest(job) if hold == Hold.DAILY_TOKENS else turn.id
+        meter.hold_rest(turn, hold, sequel_id, RUN_JOB_AGAIN.format(job=job))
     else:
         meter.hold_rest(turn, hold, turn.id, GO_ON)
     return API_MODES[api_mode].response(HERMES_SILENCE)

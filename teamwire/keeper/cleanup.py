@@ -14,6 +14,7 @@ from teamwire.handoffs.journal import Journal
 from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Alarm, Idler, pause_after
 from teamwire.platforms.registry import editor_for, poster_for
+from teamwire.protocol.budgets import DAY, HOUR
 from teamwire.protocol.lifecycle import Event
 from teamwire.protocol.people import Need
 from teamwire.protocol.records import (
@@ -30,8 +31,6 @@ from teamwire.protocol.records import (
 # --- The state folder ---
 # Bounds what the state folder holds, beyond the closed records, which the store prunes itself.
 
-HOUR = 3600
-DAY = 24 * HOUR
 KEPT_FOR = {
     "files": 30 * DAY,
     "uploads": 7 * DAY,

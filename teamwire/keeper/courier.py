@@ -103,7 +103,7 @@ class Courier(SpeakingPart):
                 self._sent.make_due(asking_key(item))
         with Faults() as faults:
             with faults.set_apart():
-                self._announce_holds(arrived, alarm)
+                self._announce_holds(arrived, resumed_at, alarm)
             for post in self.journal.each(OutboxPost):
                 with faults.set_apart(post.key):
                     self._post_from_outbox(post, alarm)
@@ -118,13 +118,15 @@ class Courier(SpeakingPart):
                     with faults.set_apart(item.key):
                         self._has_fetched |= fetch_if_due(self.guard, item, alarm)
 
-    def _announce_holds(self, items: Sequence[Received], alarm: Alarm) -> None:
+    def _announce_holds(self, items: Sequence[Received], resumed_at: float, alarm: Alarm) -> None:
         again = Alarm()
         self.notices.announce_holds(items, again)
+        told_at = self._holds_told_at
         for item in items:
-            if item.held in TOKEN_LIMITS and item.held_at > self._holds_told_at:
+            news_at = max(item.held_at, resumed_at)  # askers take any Reply to end every hold
+            if item.held in TOKEN_LIMITS and news_at > told_at:
                 self.replies.on_hold(item)
-        self._holds_told_at = max([self._holds_told_at, *(item.held_at for item in items)])
+                self._holds_told_at = max(self._holds_told_at, news_at)
         alarm.set(again.rings_at)
         for item in items:
             if not item.awaits_download:
@@ -288,7 +290,8 @@ class Courier(SpeakingPart):
 
     def _post_query(self, request: Sent, alarm: Alarm) -> bool:
         # A peer that says it is held may have missed the person's Reply.
-        request.team = self.meter.sums_for(request.task) if request.receipt == Status.HELD else ""
+        fields = self.meter.fields_for(request.task) if request.receipt == Status.HELD else {}
+        request.team = fields.get("team", "")
         with contextlib.suppress(TeamError):  # the repeat that follows deals with a refusal
             if not self._try_post(request, alarm, query_about):
                 return False

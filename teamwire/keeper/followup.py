@@ -168,6 +168,8 @@ class Replies(SpeakingPart):
             retry_at=0,
             posted=now,  # so that Discord does not take it for an earlier one with the same words
         )
+        if alive and to.task:  # so that the asker's card shows what long work costs
+            vars(reply).update(self.meter.fields_for(to.task))
         if waiting := self.journal.load(OutboxPost, reply.key):
             reply.at = waiting.at  # or each repeat would send it to the back of the line
         self.journal.save(reply)

@@ -6,7 +6,7 @@ Requests belong together if they were sent with `gather`, in one task, and for t
 import contextlib
 from pathlib import Path
 
-from teamwire.core.files import make_folder
+from teamwire.core.files import make_folder, write_whole
 from teamwire.handoffs.files import folder_of, saved_whole
 from teamwire.keeper.context import Part
 from teamwire.protocol.lifecycle import Event
@@ -60,8 +60,12 @@ class Gathering(Part):
     def _link_files(self, source: Received, target: Received) -> None:
         """So that they go along if the result is forwarded, or passed on to the person."""
         with contextlib.suppress(OSError):  # its text names them anyway
-            for number, path in enumerate(map(Path, saved_whole(self.team, source).paths), 1):
-                link = folder_of(self.team, target) / f"{number}-{source.key}" / path.name
+            whole, folder = saved_whole(self.team, source), folder_of(self.team, target)
+            if source.whole_text or target.whole_text:  # then the joined text lacks its words
+                words = whole.text.encode(errors="replace")
+                write_whole(folder / f"0-{source.key}" / f"from_{source.sender}.txt", words)
+            for number, path in enumerate(map(Path, whole.paths), 1):
+                link = folder / f"{number}-{source.key}" / path.name
                 make_folder(link.parent)
                 link.unlink(missing_ok=True)
                 link.hardlink_to(path)

@@ -4,11 +4,21 @@ import contextlib
 import copy
 from collections.abc import Iterator
 
-from teamwire.core.records import Keyed
 from teamwire.keeper.context import Context, Part
 from teamwire.protocol.budgets import DAY, HOUR
 from teamwire.protocol.lifecycle import Event
-from teamwire.protocol.records import Envelope, Hold, Kind, Received, Turn, Usage, key_of
+from teamwire.protocol.records import (
+    Envelope,
+    Hold,
+    Kind,
+    Received,
+    Sent,
+    Status,
+    Turn,
+    Usage,
+    WithoutNulls,
+    key_of,
+)
 from teamwire.protocol.spending import (
     Spent,
     by_agent,
@@ -18,10 +28,10 @@ from teamwire.protocol.spending import (
     sum_of,
     unpacked,
 )
-from teamwire.protocol.turns import sequel_of
+from teamwire.protocol.turns import put_first, sequel_of
 
 
-class FreshStart(Keyed):
+class FreshStart(WithoutNulls):
     """A person allowed as much again at the daily limit, so earlier spending does not count."""
 
     key: str = "fresh-start"
@@ -95,26 +105,31 @@ class Meter(Part):
             self.journal.save(start)
 
     def _task_of(self, envelope: Envelope) -> str:
-        """A query names only its request."""
+        """A query or a receipt names only its request."""
         if envelope.kind != Kind.RECEIPT:
             return envelope.task
-        key = key_of(Kind.REQUEST, envelope.sender, envelope.receiver, envelope.id)
-        return (self.journal.load(Received, key) or Received()).task
+        ends = envelope.sender, envelope.receiver
+        if envelope.status == Status.QUERY:
+            key = key_of(Kind.REQUEST, *ends, envelope.id)
+            return (self.journal.load(Received, key) or Received()).task
+        key = key_of(Kind.REQUEST, *ends[::-1], envelope.id)
+        return (self.journal.load(Sent, key) or Sent()).task
 
     def _follow_reply(self, subject: str) -> None:
         if not self.journal.paused():  # else the resume releases it
             self.inbox.release(subject)
 
-    def sums_for(self, task: str) -> str:
-        """What a message about it tells of the whole team."""
+    def fields_for(self, task: str) -> dict[str, str]:
+        """Brings up to date what a message about it tells."""
         with self._changing(task) as usage:
             pass
-        return usage.fields.get("team", "")
+        return usage.fields
 
     @contextlib.contextmanager
     def _changing(self, task: str) -> Iterator[Usage]:
         with self.journal.locked():
             self._give_as_much_again()
+            self._forget_lapsed_limit()
             usage = self.accounts.usage(task)
             before = copy.deepcopy(usage.to_dict())
             yield usage
@@ -151,8 +166,9 @@ class Meter(Part):
         return max(sum_of(spent.values()).weight - start.before, 0)
 
     def _fresh_start(self) -> FreshStart:
-        start = self.journal.load(FreshStart)
-        return start if start and abs(self.now() - start.at) < DAY else FreshStart()
+        """It lasts as long as its hour is counted."""
+        start = self.journal.load(FreshStart) or FreshStart()
+        return start if abs(self.now() // HOUR - start.at // HOUR) <= DAY / HOUR else FreshStart()
 
     def _start_afresh(self, at: int) -> None:
         at = max(at, self._fresh_start().at + 1)
@@ -174,6 +190,12 @@ class Meter(Part):
             counters.renewed = {}
             self.journal.save(counters)
 
+    def _forget_lapsed_limit(self) -> None:
+        """Once the 24 hours have moved on and left room, to reach the limit is news again."""
+        told_at = self.journal.counters().told.get(Hold.DAILY_TOKENS, self.now())
+        if told_at // HOUR < self.now() // HOUR and self._counted_today() < self.per_day:
+            self.inbox.forget_told(Hold.DAILY_TOKENS)
+
     def _is_spent(self, usage: Usage) -> bool:
         return 0 < self.per_task <= usage.total - usage.base
 
@@ -189,6 +211,7 @@ class Meter(Part):
         hold = self._reason_to_hold(item.task, item.is_from_person)
         if not hold or (item.is_from_person and not item.starts):
             return False
+        item.starts = min(item.starts, 1)  # a turn that the limit cut short has not failed
         self._hold(item, hold)
         return True
 
@@ -206,12 +229,13 @@ class Meter(Part):
             item = self.journal.load(Received, turn.item) if turn.item else None
             sequel = sequel_of(turn, Kind.REPORT, sequel_id, self.me, text)
             sequel.is_sequel = True
-            sequel.woken_by = (item.woken_by or item.to_dict()) if item else None
-            sequel.at = self.now()
-            sequel.order = 1  # before all that came after its turn began
-            self._hold(sequel, hold)
+            put_first(sequel, item, self.now())
+            if not self.journal.has(Received, sequel.key):
+                self._hold(sequel, hold)
 
     def _hold(self, item: Received, hold: Hold) -> None:
+        if hold == Hold.DAILY_TOKENS:  # its notice names no task, and must stop the others too
+            self.fields_for(str(hold))
         item.held = hold
         item.held_at = self.now()
         self.journal.apply(item, Event.HELD)

@@ -74,9 +74,9 @@ class Notices(Part):
                 first_held.setdefault(subject_of(item), item)
         counters = self.journal.counters()
         for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
-            is_news = alarm.has_come(tell_again_at(counters, subject))
-            my_turn_at = (item.held_at or item.at) + self.delay
-            if is_news and not alarm.still_waits(my_turn_at, self.delay):
+            news_at = tell_again_at(counters, subject)
+            my_turn_at = max(item.held_at or item.at, news_at) + self.delay
+            if alarm.has_come(news_at) and not alarm.still_waits(my_turn_at, self.delay):
                 self._tell(self._notice_of_hold(item), subject, Status.HELD, item.channel)
                 alarm.set(tell_again_at(self.journal.counters(), subject))
 
@@ -100,7 +100,7 @@ class Notices(Part):
             unheard = self.accounts.usage(item.task).total - sum_of(parts.values()).weight
         else:
             what, key = "the team has reached its limit for 24 hours", "TEAM_DAILY_TOKENS"
-            parts = self.accounts.since(self.now() - DAY)
+            parts = self.accounts.since(item.held_at - DAY)
             unheard = self.accounts.usage(item.task).unheard
         weights = {name: part.weight for name, part in parts.items()} | {"others": unheard}
         dearest_first = sorted(filter(weights.get, weights), key=weights.__getitem__, reverse=True)

@@ -31,6 +31,7 @@ from teamwire.protocol.turns import (
     has_more_to_hear,
     inherit_origin,
     is_ready,
+    put_first,
     sequel_of,
     turn_id_for,
 )
@@ -129,9 +130,7 @@ class Slips(SpeakingPart):
     def _remind(self, turn: Turn, text: str) -> None:
         item = self.journal.load(Received, turn.item) if turn.item else None
         reminder = sequel_of(turn, Kind.REMINDER, turn.id, self.team.me, text)
-        reminder.woken_by = item.to_dict() if item else turn.woken_by
-        reminder.at = self.now()
-        reminder.order = 1  # first in the queue, while the answer is still the last thing said
+        put_first(reminder, item, self.now())
         self.journal.apply(reminder, Event.ADMITTED)
 
     def _tell_person(self, turn: Turn, text: str) -> None:

@@ -87,7 +87,7 @@ class TurnQueue(SpeakingPart):
                     item.updates = ()
                     self.journal.save(item)
                 if item.state == State.WORKING:
-                    self.journal.apply(item, Event.TURN_LOST)
+                    self._queue_again(item)
             if is_copy(self.journal):
                 counters = self.journal.counters()
                 counters.restored = self.now()
@@ -325,12 +325,17 @@ class TurnQueue(SpeakingPart):
                 if interrupted or nobody_knows or self.journal.cancel_of(turn):
                     delay = restart_delay(item, interrupted, self.schedule.repeat_seconds)
                     item.not_before = self.now() + delay
-                    self.journal.apply(item, Event.TURN_LOST)
+                    self._queue_again(item)
                 else:
                     self._finish(item, was_read=not failed)
             self.journal.close_turn(turn)
             self.finals.forget(turn)
             self.liveness.note_end_of_turn()
+
+    def _queue_again(self, item: Received) -> None:
+        """If a limit had just stopped its turn, what was to go on with that is not needed."""
+        self.journal.drop(Received(key=key_of(Kind.REPORT, self.me, self.me, turn_id_for(item))))
+        self.journal.apply(item, Event.TURN_LOST)
 
     def _finish(self, item: Received, was_read: bool) -> None:
         if item.notes and not was_read:

@@ -93,7 +93,8 @@ def renew(counters: Counters, subject: str, now: float) -> None:
 
 def note_renewed(counters: Counters, subject: str, released: Sequence[Received], at: float) -> None:
     """Only what stood at a limit gets more tokens: a second Reply gives none, nor does a pause."""
-    subjects = {*counters.told, *map(subject_of, released)}
+    told = [each for each in counters.told if at < tell_again_at(counters, each)]
+    subjects = {*told, *map(subject_of, released)}
     renewed = {each: at for each in subjects if subject in ("", each)}
     counters.renewed = latest_entries(counters.renewed | renewed)
 

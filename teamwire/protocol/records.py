@@ -421,7 +421,15 @@ class Cancel(Keyed):
     reported: bool = False  # the person has been told what was done
 
 
-class Usage(Keyed):
+class WithoutNulls(Keyed):
+    """A null in any field makes it damaged."""
+
+    @classmethod
+    def is_sound(cls, stored: Record) -> bool:
+        return super().is_sound(stored) and None not in stored.values()
+
+
+class Usage(WithoutNulls):
     """What has been spent on the task whose id is the key, as far as the hosts tell."""
 
     FOLDER = "usage"

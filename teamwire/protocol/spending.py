@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from teamwire.core.records import Keyed
 from teamwire.protocol.budgets import DAY, HOUR
-from teamwire.protocol.records import Envelope, Usage
+from teamwire.protocol.records import Envelope, Usage, WithoutNulls
 
 DAYS_KEPT = 30
 CACHED_PER_FRESH = 10  # tokens of cached input that count as one
@@ -54,7 +53,7 @@ def _stored(counts: object) -> Spent:
 # --- By time ---
 
 
-class Ledger(Keyed):
+class Ledger(WithoutNulls):
     """What the agent whose name is the key has spent. A teammate's is dated as it was heard."""
 
     FOLDER = "ledgers"
@@ -118,7 +117,7 @@ def unpacked(word: str, count: int) -> list[int]:
 
 
 def _in_base_36(number: int) -> str:
-    rest, digit = divmod(number, len(DIGITS))
+    rest, digit = divmod(max(int(number), 0), len(DIGITS))
     return (_in_base_36(rest) if rest else "") + DIGITS[digit]
 
 

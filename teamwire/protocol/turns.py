@@ -50,6 +50,13 @@ def sequel_of(turn: Turn, kind: Kind, item_id: str, me: str, text: str) -> Recei
     return item
 
 
+def put_first(sequel: Received, woken_by: Received | None, now: float) -> None:
+    """Its turn follows at once on the one before, and can forward what that could."""
+    sequel.woken_by = (woken_by.woken_by or woken_by.to_dict()) if woken_by else None
+    sequel.at = now
+    sequel.order = 1
+
+
 def event_after_turn(item: Received) -> Event:
     """After its turn, a request stays open until it is answered. All else is closed."""
     return Event.LEFT_OPEN if item.wants_result and not item.untracked else Event.FINISHED

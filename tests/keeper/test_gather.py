@@ -11,6 +11,7 @@ import send_to_agent
 from teamwire.core.store import Store
 from teamwire.handoffs.tool import call_tool
 from teamwire.keeper import rounds
+from teamwire.keeper.answers import Answers
 from teamwire.protocol.records import Received
 from tests.keeper.board.test_cards import card
 from tests.support.keepers import Keepers, ask, finish
@@ -202,3 +203,15 @@ def test_the_script_and_the_tool_gather_only_requests(crew, capsys):
     finish(crew, crew.pine, "3 coins")
     [_, briefing] = crew.oak.heard
     assert "3 coins" in briefing and "4 coins" in briefing
+
+
+@pytest.mark.parametrize("texts", [("3 coins " * 4000, "4 coins"), ("3 coins", "4 coins " * 4000)])
+def test_a_very_long_result_costs_the_person_none_of_the_others(crew, texts):
+    fan_out(crew)
+    for agent, text in zip((crew.pine, crew.elm), texts, strict=True):
+        finish(crew, agent, text.strip())
+    with mock.patch.object(Answers, "tell_person", autospec=True) as tell:
+        finish(crew, crew.oak)
+    *_, words, files = tell.call_args.args
+    passed_on = words + "".join(Path(file).read_text() for file in files)
+    assert all(text.strip() in passed_on for text in texts)

@@ -1,6 +1,7 @@
 """The limits on tokens. A model call is played as Hermes makes it, and costs 100."""
 
 import contextlib
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -11,9 +12,11 @@ from teamwire.handoffs.sender import forward
 from teamwire.hermes.limits import GO_ON, UNFINISHED, stop_at_limit
 from teamwire.hermes.marking import Caller, remember_caller
 from teamwire.keeper.host import Conversation
-from teamwire.protocol.budgets import DAY, HOUR
-from teamwire.protocol.records import Received, State, TeamCommand
+from teamwire.protocol.budgets import DAY, HOUR, note_renewed
+from teamwire.protocol.records import Counters, Hold, Received, State, TeamCommand
 from teamwire.protocol.spending import Spent
+from teamwire.protocol.turns import MOST_STARTS
+from tests.keeper.board.test_cards import card
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.teams import PERSON
 
@@ -329,3 +332,162 @@ def test_off_is_no_limit_and_any_other_word_is_refused(limited):
     assert work(crew, crew.pine) == 20
     with pytest.raises(ConfigError, match="TEAM_TASK_TOKENS is malformed"):
         limited({"TEAM_TASK_TOKENS": "2M"})
+
+
+def test_the_daily_limit_that_one_agent_reached_alone_stops_the_others(limited):
+    crew = limited(DAILY)
+    begin(crew)
+    work(crew, crew.pine)
+    crew.say("make another", to="oak")
+    ask(crew, crew.oak, crew.elm, "build it")
+    assert not crew.elm.turn and len(notices(crew)) == 1
+    reply(crew)
+    assert work(crew, crew.elm) == 5
+
+
+@either_limit
+def test_the_card_shows_what_held_work_has_cost(limited, limit):
+    crew = limited(limit)
+    begin(crew)
+    work(crew, crew.pine)
+    crew.wait(60, step=30)
+    assert "pine: held" in card(crew) and "5 model calls, 500 tokens" in card(crew)
+
+
+def test_a_reply_about_one_task_leaves_another_shown_as_held(limited):
+    crew = limited(TASK)
+    tasks = []
+    for _ in range(2):
+        tasks.append(begin(crew))
+        work(crew, crew.pine)
+    reply(crew)
+    states = [crew.oak.keeper.board.find(task).open_handoffs[0].state for task in tasks]
+    assert states == ["held", "working"]
+
+
+def test_the_daily_limit_rings_again_if_there_was_room_in_between(limited):
+    crew = limited(DAILY)
+    task = begin(crew)
+    work(crew, crew.pine, 2)
+    finish(crew, crew.pine, "built")
+    crew.now += 20 * HOUR
+    work(crew, crew.oak)
+    crew.say(f"/team cancel {task}")
+    crew.now += 6 * HOUR
+    begin(crew)
+    assert work(crew, crew.pine) == 2 and len(notices(crew)) == 2
+
+
+def test_the_reminder_of_a_hold_rings_once_and_tells_what_was_spent(limited):
+    crew = limited(DAILY)
+    crew.say("make a page", to="oak")
+    for peer in crew.pine, crew.elm:
+        ask(crew, crew.oak, peer, "build it")
+    finish(crew, crew.oak)
+    for peer in crew.pine, crew.elm:
+        work(crew, peer)
+    for count in 2, 3:
+        told = [agent.keeper.journal.counters().told[Hold.DAILY_TOKENS] for agent in crew.agents]
+        crew.now = max(told) + DAY + 2.5
+        for agent in [crew.pine, crew.elm] * 2:  # neither has heard the other yet
+            agent.keeper.run_posts()
+        crew.wait(6, step=2)
+        assert len(notices(crew)) == count
+        assert "Spent: 500 (pine 500)" in notices(crew)[-1]["text"]
+
+
+def test_what_a_reply_has_forgiven_does_not_count_again_a_day_later(limited):
+    crew = limited(DAILY)
+    begin(crew)
+    work(crew, crew.pine)
+    reply(crew)
+    finish(crew, crew.pine, "built")
+    finish(crew, crew.oak, "Done.")
+    crew.now += DAY + 600
+    begin(crew)
+    assert work(crew, crew.pine) == 3
+
+
+def test_a_resume_gives_no_tokens_for_a_notice_of_days_ago():
+    counters = Counters(told={"daily_tokens": 1000.0, "5be01c77": 2.0 * DAY})
+    note_renewed(counters, "", [], at=2 * DAY + 60)
+    assert list(counters.renewed) == ["5be01c77"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "damage"),
+    [("usage", {"total": None}), ("usage", {"base": 1e3}), ("ledgers", {"hours": None})],
+)
+def test_accounts_that_were_edited_by_hand_hold_up_no_result(limited, folder, damage):
+    crew = limited(TASK)
+    begin(crew)
+    for agent in crew.agents:
+        for file in (agent.keeper.journal.root / folder).glob("*.json"):
+            file.write_text(json.dumps(json.loads(file.read_text()) | damage))
+    finish(crew, crew.pine, "built")
+    assert last_lines(crew.oak)[-1] == "built"
+
+
+def test_a_job_that_loops_again_while_it_is_being_resumed_is_held_again(limited):
+    crew = limited(TASK)
+    oak = crew.oak
+    for minute in range(2):
+        turn = oak.keeper.begin_turn(Conversation(f"cron_ab12_20270102_050{minute}00", None), "")
+        while not call(oak, turn, platform="cron"):
+            pass
+        oak.keeper.end_turn(turn)
+        if oak.turn:
+            oak.finish()
+        crew.settle()
+        reply(crew)
+        assert oak.turn and len(notices(crew)) == minute + 1
+
+
+def test_a_turn_that_the_limit_interrupts_again_and_again_is_not_given_up(limited):
+    crew = limited(TASK)
+    crew.say("make a page", to="oak")
+    for _ in range(MOST_STARTS):
+        work(crew, crew.oak, 5)
+        finish(crew, crew.oak, interrupted=True)
+        reply(crew)
+    assert crew.oak.turn
+
+
+def test_a_kill_just_after_the_stop_does_not_double_the_work(limited):
+    crew = limited(TASK)
+    crew.say("make a page", to="oak")
+    while not call(crew.oak, crew.oak.turn):
+        pass
+    crew.oak.restart()
+    crew.settle()
+    reply(crew)
+    finish(crew, crew.oak, "Made.")
+    assert last_lines(crew.oak) == ["make a page"] * 2 and len(notices(crew)) == 1
+
+
+def test_a_reminder_after_a_stop_forwards_the_persons_words(limited):
+    crew = limited(TASK)
+    crew.oak.runs_a_model = True
+    crew.say("make a page", to="oak")
+    work(crew, crew.oak)
+    reply(crew)
+    finish(crew, crew.oak, "@pine_bot please build it")
+    assert forward(crew.oak.keeper.team, "pine").text == "make a page"
+
+
+@either_limit
+def test_a_fan_out_is_gathered_through_a_limit_and_a_restart(limited, limit):
+    crew = limited(limit)
+    crew.say("compare prices", to="oak")
+    for peer in crew.pine, crew.elm:
+        ask(crew, crew.oak, peer, "look", gather=True)
+    finish(crew, crew.oak)
+    finish(crew, crew.pine, "3 coins")
+    crew.elm.keeper.note_usage(crew.elm.turn, Spent(1, 900))
+    finish(crew, crew.elm, "4 coins")
+    crew.oak.restart()
+    crew.wait(20)
+    assert len(crew.oak.heard) == len(notices(crew)) == 1 and "oak: held" in card(crew)
+    reply(crew)
+    [_, briefing] = crew.oak.heard
+    assert "3 coins" in briefing and "4 coins" in briefing

@@ -255,3 +255,21 @@ def test_a_guest_is_asked_too_also_in_a_turn_that_the_host_began(crew):
     crew.team.chat.say(777, "yes", reply_to=questions(crew)[0], **as_guest)
     crew.wait(60)
     assert last_lines(crew.pine) == ["Draft the dismissal"]
+
+
+@pytest.mark.parametrize("reply", ["yes", "no"])
+def test_the_shared_folder_has_its_words_only_after_a_yes(team, monkeypatch, tmp_path, reply):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    crew = Keepers(team, monkeypatch, TEAM_SHARED_DIR=shared)
+    team.chat.bystanders = 1
+
+    def is_there():
+        return any("dismissal" in f"{file} {file.read_text()}" for file in shared.rglob("*.md"))
+
+    confide(crew, ORDER)
+    hand_on(crew)
+    finish(crew, crew.oak)
+    assert not is_there()
+    confide(crew, reply, reply_to=questions(crew)[0])
+    assert is_there() == (reply == "yes")

@@ -17,6 +17,7 @@ from teamwire.keeper.board.wording import as_text, plain_post
 from teamwire.keeper.context import Context
 from teamwire.keeper.rounds import Faults
 from teamwire.platforms.registry import poster_for
+from teamwire.protocol.budgets import DAY
 from teamwire.protocol.records import OutboxPost, still_waits
 
 
@@ -52,7 +53,7 @@ class Display:
 
     def _remove_empty_folders(self) -> None:
         """Or each run of a cron job leaves one. It waits, since work may go on there unheard."""
-        while self._ended and self._ended[0][0] + wording.DAY < self.board.now():
+        while self._ended and self._ended[0][0] + DAY < self.board.now():
             task = self.board.as_last_seen(self._ended.popleft()[1])
             if task and not task.is_open and (folder := find_task_folder(self.board.team, task.id)):
                 with contextlib.suppress(OSError):

@@ -33,13 +33,18 @@ def enter(task: Task, request: Envelope, asked_at: float) -> Handoff:
         task.handoffs.append(handoff)
         task.handoffs.sort(key=lambda each: each.asked_at)
         task.began_at = min(task.began_at, asked_at)
-    handoff.text = handoff.text or excerpt(request.text)
+    handoff.text = handoff.text or _opening(request)
     handoff.parent = handoff.parent or request.parent
     task.origin_topic = task.origin_topic or request.origin_topic
     task.person = task.person or request.person
     if not (task.owner or request.parent):
         task.owner = request.sender
     return handoff
+
+
+def _opening(message: Envelope) -> str:
+    """Nothing while it must stay in a private chat, since every agent reads the task's file."""
+    return "" if isinstance(message, Sent) and message.needs_consent else excerpt(message.text)
 
 
 # --- What is overheard ---
@@ -73,7 +78,7 @@ def hear_result(handoff: Handoff, result: Envelope, now: float) -> None:
         handoff.move_to(Progress.CANCELLED, now)
     elif handoff.state != Progress.CANCELLED:
         handoff.move_to(Progress.FAILED if result.failed else Progress.DONE, now)
-    handoff.answer = handoff.answer or excerpt(result.text)
+    handoff.answer = handoff.answer or _opening(result)
 
 
 def cancel(task: Task, now: float) -> None:

@@ -31,7 +31,7 @@ TRIES = 3
 
 def write_task_files(team: Team, tasks: Iterable[Task]) -> None:
     """A folder that is missing or cannot be written stops nothing else."""
-    for task in tasks:
+    for task in filter(_title, tasks):
         try:
             if folder := make_task_folder(team, task):
                 file = folder / file_name(task)
@@ -82,9 +82,9 @@ def _words(title: str) -> str:
 
 
 def _title(task: Task) -> str:
-    """Every agent reads it, so a private task is named by what was handed on."""
-    handed_on = (handoff.text for handoff in task.handoffs if task.is_private and handoff.text)
-    return next(handed_on, task.title)
+    """Every agent reads it, so a private task is named by what was handed on, once anything is."""
+    handed_on = (handoff.text for handoff in task.handoffs if handoff.text)
+    return next(handed_on, "") if task.is_private else task.title
 
 
 def page(task: Task) -> str:

@@ -6,7 +6,7 @@ from typing import Self
 
 from teamwire.core.records import Keyed, Record, Stored
 from teamwire.core.secrets import redact
-from teamwire.protocol.records import Kind, Origin, key_of
+from teamwire.protocol.records import Kind, Origin, WithoutNulls, key_of
 from teamwire.protocol.spending import Spent
 
 EXCERPT = 160  # characters that are kept of any text
@@ -82,7 +82,7 @@ class Handoff(Stored):
             self.since = now
 
 
-class Task(Keyed, Origin):
+class Task(WithoutNulls, Origin):
     FOLDER = "tasks"
     REQUIRED = ("id", "handoffs")
 
@@ -167,8 +167,8 @@ class Task(Keyed, Origin):
 
     @classmethod
     def is_sound(cls, stored: Record) -> bool:
-        """Here no field is ever None, and no state is unknown."""
-        if not super().is_sound(stored) or None in stored.values():
+        """Here no state is unknown."""
+        if not super().is_sound(stored):
             return False
         texts = all(isinstance(what, str) for what in stored.get("waiting", {}).values())
         sums = all(isinstance(sums, list) for sums in stored.get("usage", {}).values())

@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from teamwire.core.team import Team
 from teamwire.keeper.board.tasks import Handoff, Progress, Task, shorten
 from teamwire.platforms.registry import editor_for
+from teamwire.protocol.budgets import DAY, HOUR
 from teamwire.protocol.records import Kind, OutboxPost
 from teamwire.protocol.spending import Spent, sum_of
 
 MINUTE = 60
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
 CENT = 0.01
 TITLE_ROOM = 70
 TEXT_ROOM = 40
