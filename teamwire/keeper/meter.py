@@ -29,6 +29,7 @@ from teamwire.protocol.spending import (
     unpacked,
 )
 from teamwire.protocol.turns import put_first, sequel_of
+from teamwire.protocol.waking import asking_key
 
 
 class FreshStart(WithoutNulls):
@@ -108,12 +109,10 @@ class Meter(Part):
         """A query or a receipt names only its request."""
         if envelope.kind != Kind.RECEIPT:
             return envelope.task
-        ends = envelope.sender, envelope.receiver
         if envelope.status == Status.QUERY:
-            key = key_of(Kind.REQUEST, *ends, envelope.id)
+            key = key_of(Kind.REQUEST, envelope.sender, envelope.receiver, envelope.id)
             return (self.journal.load(Received, key) or Received()).task
-        key = key_of(Kind.REQUEST, *ends[::-1], envelope.id)
-        return (self.journal.load(Sent, key) or Sent()).task
+        return (self.journal.load(Sent, asking_key(envelope)) or Sent()).task
 
     def _follow_reply(self, subject: str) -> None:
         if not self.journal.paused():  # else the resume releases it

@@ -53,9 +53,7 @@ class Notices(Part):
 
     def announce_for_all(self, text: str) -> None:
         """The same for news that teammates have too. Whoever's turn comes first says it."""
-        notice = self._notice(text, digest(text))
-        notice.retry_at += self.delay
-        self.journal.save(notice)
+        self.journal.save(self._notice_for_all(text, digest(text)))
 
     def withdraw(self, notice_id: str) -> None:
         """A teammate has posted a notice with this id, and so with the same news as mine."""
@@ -77,7 +75,9 @@ class Notices(Part):
             news_at = tell_again_at(counters, subject)
             my_turn_at = max(item.held_at or item.at, news_at) + self.delay
             if alarm.has_come(news_at) and not alarm.still_waits(my_turn_at, self.delay):
-                self._tell(self._notice_of_hold(item), subject, Status.HELD, item.channel)
+                notice = self._notice_of_hold(item)
+                notice.channel = item.channel
+                self._tell(notice, subject, Status.HELD)
                 alarm.set(tell_again_at(self.journal.counters(), subject))
 
     def _notice_of_hold(self, item: Received) -> OutboxPost:
@@ -122,10 +122,7 @@ class Notices(Part):
             f"{peer} does not answer, and may be down. My request waits for it. "
             "`setup_team.py check` says what is wrong."
         )
-        notice = self._notice(text, subject)
-        notice.retry_at += self.delay
-        notice.topic = request.channel or self.roster.topic
-        self._tell(notice, subject, Status.DOWN, request.channel)
+        self._tell(self._notice_for_all(text, subject, request.channel), subject, Status.DOWN)
 
     def is_known_down(self, agent: str) -> bool:
         """People were told so, and it has not been heard from since."""
@@ -137,12 +134,11 @@ class Notices(Part):
             self.withdraw(subject)
             self.inbox.forget_told(subject)
 
-    def _tell(self, notice: OutboxPost, subject: str, status: Status, channel: str | None) -> None:
+    def _tell(self, notice: OutboxPost, subject: str, status: Status) -> None:
         """Teammates who see the subject count it as told too."""
         notice.loud = True
         notice.task = subject
         notice.status = status
-        notice.channel = channel
         self.journal.save(notice)
         self.inbox.record_told(subject)
 
@@ -150,22 +146,22 @@ class Notices(Part):
         """One agent answers for all. What concerns tasks is left to the board."""
         if command.quiet or command.verb in ("status", "cost", "cancel"):
             return
-        notice = self._notice(self._confirmation(command), command.task)
-        notice.retry_at += self.delay
-        notice.topic = command.channel or self.roster.topic
-        notice.channel = command.channel
-        self.journal.save(notice)
+        text = self._confirmation(command)
+        self.journal.save(self._notice_for_all(text, command.task, command.channel))
 
     def confirm_cancel(self, command: TeamCommand, task_id: str, text: str) -> None:
         """It names the task, so that teammates cancel it too, and give no answer of their own."""
-        notice = self._notice(text, command.task)
+        notice = self._notice(text, command.task, command.channel)
         notice.task = task_id
         notice.status = Status.CANCELLED
-        notice.topic = command.channel or self.roster.topic
-        notice.channel = command.channel
         self.journal.save(notice)
 
-    def _notice(self, text: str, notice_id: str = "") -> OutboxPost:
+    def _notice_for_all(self, text: str, notice_id: str, channel: str | None = None) -> OutboxPost:
+        notice = self._notice(text, notice_id, channel)
+        notice.retry_at += self.delay
+        return notice
+
+    def _notice(self, text: str, notice_id: str = "", channel: str | None = None) -> OutboxPost:
         notice_id = notice_id or random_id(10)
         now = self.now()
         return OutboxPost(
@@ -175,7 +171,8 @@ class Notices(Part):
             sender=self.me,
             receiver="everyone",
             text=redact(without_tokens(self.team, text))[:LONGEST_NOTICE],
-            topic=self.roster.topic,
+            topic=channel or self.roster.topic,
+            channel=channel,
             at=now,
             attempts=0,
             retry_at=now,

@@ -4,7 +4,7 @@ from collections import deque
 
 from teamwire.core.text import clip, random_id
 from teamwire.keeper.answers import SpeakingPart
-from teamwire.keeper.board.board import Board
+from teamwire.keeper.board.board import MOST_UNREAD, Board
 from teamwire.keeper.context import Context, Part
 from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.platforms.registry import poster_for
@@ -62,8 +62,6 @@ class ApprovalWaits(SpeakingPart):
 
 
 # --- Tells the board who waits for a person: from my own records, and from what teammates post ---
-
-MOST_UNREAD = 10_000  # messages; a keeper that is stopped still receives
 
 
 class WaitingTasks(Part):
