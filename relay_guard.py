@@ -2388,7 +2388,7 @@ def identify_untracked(item: Received, awaited: Sequence[Sent]) -> None:
     item.id = candidates[0].id if candidates else untracked_id(item)
 
 
-def asking_key(item: Received) -> str:
+def asking_key(item: Envelope) -> str:
     """The key of my own request that this message answers, or asks back about."""
     handoff_id = item.parent if item.kind == Kind.REQUEST else item.id
     return key_of(Kind.REQUEST, item.receiver, item.sender, handoff_id)
