@@ -205,7 +205,9 @@ def test_the_script_and_the_tool_gather_only_requests(crew, capsys):
     assert "3 coins" in briefing and "4 coins" in briefing
 
 
-@pytest.mark.parametrize("texts", [("3 coins " * 4000, "4 coins"), ("3 coins", "4 coins " * 4000)])
+@pytest.mark.parametrize(
+    "texts", [("3 coins " * 20_000, "4 coins"), ("3 coins", "4 coins " * 20_000)]
+)
 def test_a_very_long_result_costs_the_person_none_of_the_others(crew, texts):
     fan_out(crew)
     for agent, text in zip((crew.pine, crew.elm), texts, strict=True):
