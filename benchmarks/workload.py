@@ -126,11 +126,11 @@ def hand_on(call: Any, turn: Turn, job: Job, page: str) -> Any:
 
 
 def after_looking_up(call: Any, answer: Any) -> Any:
-    """A deferred tool costs a call first, unless the input already says how to use it."""
+    """A deferred tool costs a call first, unless the input already has its schema."""
     if not isinstance(answer, ToolCall) or answer.name in call.tools:
         return answer
     schema = f'{SCHEMAS}"{answer.name}"'
     has_schema = any(str(message["content"]).startswith(schema) for message in call.messages)
-    if has_schema or call.is_taught(answer.name):
+    if has_schema:
         return answer
     return ToolCall("tool_describe", {"names": [answer.name]})

@@ -27,7 +27,14 @@ from teamwire.hermes.output import HERMES_SILENCE, for_hermes
 from teamwire.hermes.profiles import CANNOT_ATTACH
 from teamwire.hermes.routing import follow_routing
 from teamwire.hermes.run import Run, current_run, scheduled_turns
-from teamwire.hermes.tool import NO_MODEL, TOOL, answer_without_call, send_tool, words_in
+from teamwire.hermes.tool import (
+    NO_MODEL,
+    TOOL,
+    answer_without_call,
+    keep_listed,
+    send_tool,
+    words_in,
+)
 from teamwire.keeper.host import Conversation
 from teamwire.keeper.jobs import leave_turn
 from teamwire.platforms.interface import MENU, without_mentions
@@ -54,6 +61,7 @@ def current_settings() -> dict[str, str] | None:
 def register(ctx: Any, home: Path) -> None:
     """Called again at each reload of the profile's plugins, while this module is kept."""
     ctx.register_tool(name=TOOL["name"], toolset="teamwire", schema=TOOL, handler=send_tool)
+    keep_listed()
     ctx.register_hook("pre_gateway_dispatch", skip_teammates)
     ctx.register_hook("pre_llm_call", turn_began)
     ctx.register_hook("pre_tool_call", refuse_if_cancelled)

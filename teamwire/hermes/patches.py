@@ -70,6 +70,7 @@ PRIVATE_NAMES = (
     PrivateName("agent.prompt_builder", "load_soul_md", "a new role reaches only new sessions"),
     PrivateName("agent.usage_pricing", "estimate_usage_cost", "no money is shown"),
     PrivateName("agent.usage_pricing", "CanonicalUsage", "no money is shown"),
+    PrivateName("tools.tool_search", "_core_tool_names", "the send tool is deferred", NEWER),
     PrivateName("tools.interrupt", "is_interrupted", "/stop does not end a wait for the pacer"),
     PrivateName("tools.skill_provenance", "is_background_review", "learning is a turn", OLDER),
     PrivateName("tools.async_delegation", "list_async_delegations", JOBS),

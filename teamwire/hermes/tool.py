@@ -1,7 +1,9 @@
 """The `send_to_agent` tool in Hermes. It sends in the name of the turn that calls it."""
 
+import contextlib
 import json
 from collections.abc import Callable
+from importlib import import_module
 from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -12,11 +14,19 @@ from teamwire.handoffs.tool import call_tool, is_set, refusal, tool_with
 from teamwire.hermes.approvals import is_own_turn
 from teamwire.hermes.gating import member_of
 from teamwire.hermes.marking import Caller, current_caller
+from teamwire.hermes.patches import patch
 from teamwire.protocol.records import Kind, Sent
 
 TOOL = tool_with(end_turn={"type": "boolean"})
 RESULT_IS_OWED = "Your turn goes on, since a teammate still waits for your result."
 PERSON_IS_OWED = "Your turn goes on, since the person has had no answer."
+
+
+def keep_listed() -> None:
+    """Newer Hermes defers every plugin's tool, and to look ours up would cost a call a session."""
+    with contextlib.suppress(ImportError):
+        search = import_module("tools.tool_search")
+        patch(search, "_core_tool_names", lambda names: names() | {TOOL["name"]})
 
 
 def send_tool(arguments: Record, **_: Any) -> str:

@@ -29,14 +29,14 @@ def steps(call, *script):
 
 
 def assert_few_tools(call, role):
-    assert {"memory", "skill_view", "read_file"} <= set(call.tools)
+    assert {"memory", "skill_view", "read_file", "send_to_agent"} <= set(call.tools)
     assert "persistent memory" in str(call.messages[0])
     if IS_NEWER:
         assert ("terminal" in call.tools) == (role in ("programmer", "tester"))
         assert "terminal" in call.tools + call.deferred_tools
         assert {"delegate_task", "execute_code", "cronjob_manage"} <= set(call.deferred_tools)
     else:
-        assert {"terminal", "send_to_agent"} <= set(call.tools)
+        assert "terminal" in call.tools
         assert ("cronjob" in call.tools) == (role == "dispatcher")
         assert ("delegate_task" in call.tools) == (role == "programmer")
 
