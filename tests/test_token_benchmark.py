@@ -26,7 +26,7 @@ def test_each_cache_lasts_as_long_as_it_should():
     assert cost.calls == 8 and cost.totals == pytest.approx(wanted, rel=0.01)
 
 
-def test_a_deferred_tool_is_looked_up_once_in_a_session_unless_the_prompt_teaches_it():
+def test_a_deferred_tool_is_looked_up_once_in_a_session_whatever_the_prompt_says():
     listed, deferred = ToolCall("read_file", {}), ToolCall("terminal", {})
     fresh = call_with(("user", "Go"))
     assert workload.after_looking_up(fresh, listed) == listed
@@ -35,4 +35,4 @@ def test_a_deferred_tool_is_looked_up_once_in_a_session_unless_the_prompt_teache
     assert workload.after_looking_up(later, deferred) == deferred
     assert workload.after_looking_up(later, ToolCall("patch", {})).name == "tool_describe"
     taught = call_with(("user", "Go"), system="Reach `terminal` through `tool_call`.")
-    assert workload.after_looking_up(taught, deferred) == deferred
+    assert workload.after_looking_up(taught, deferred).name == "tool_describe"
