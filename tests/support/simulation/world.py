@@ -118,12 +118,13 @@ class World:
         self._answers = [answer for answer in self._answers if answer[0] > self.now]
 
     def _person_cancels(self):
-        """Every eighth task, at some time after it has begun, and often in mid-turn."""
+        """Every eighth task, at some time after it has begun. As many more, only in mid-turn."""
         for job, task in self.ledger.task_ids.items():
-            is_unwanted = int(job) % 8 == 3 and job not in self.ledger.cancelled
+            is_unwanted = int(job) % 4 == 3 and job not in self.ledger.cancelled
             turns = [agent.running.turn for agent in self.agents.values() if agent.running]
             is_at_work = any(turn.task == task for turn in turns)
-            if is_unwanted and self.faults.chance(0.3 if is_at_work else 0.03, "cancels"):
+            odds = (0.03, 0.3) if int(job) % 8 == 3 else (0, 1)
+            if is_unwanted and self.faults.chance(odds[is_at_work], "cancels"):
                 self.ledger.cancelled[job] = task
                 self.chat.say(PERSON, f"/team cancel {task}")
 
