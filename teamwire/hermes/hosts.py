@@ -69,6 +69,7 @@ def _has_any_or_is_in_group(has_any_sessions: Callable[[], bool]) -> bool:
 # The same, with a session for each task. A person's words find the one that they mean.
 
 ABOUT_RUNNING_WORK = *STOP_COMMANDS, "steer", "approve", "deny"
+WORKERS = "designer", "programmer", "tester"  # in a team with no hub
 MOST_RECALLED = 3
 
 
@@ -101,7 +102,9 @@ class TaskHost(DirectHost):
         return task_in(given_to_me.conversation) if given_to_me else item.task
 
     def _task_meant(self, place: Record, quoted: str) -> str:
-        is_worker = self.team.hub not in ("", self.team.me)
+        team = self.team
+        role = team.get(f"{team.me}_ROLE").lower()
+        is_worker = team.hub != team.me if team.hub else role in WORKERS
         running = max(self._running_tasks(place), default="")
         ages = self._sessions.ages(place)
         return sessions.task_meant(ages, self._last_words(place), quoted, running, is_worker)

@@ -97,7 +97,7 @@ def test_a_profile_that_is_paused_parked_or_restarted_loses_nothing(hermes_team)
 
     def script(call):
         if "build it" not in call.last_user:
-            return f"done: {call.last_user.splitlines()[1]}"
+            return f"done: {call.last_user.splitlines()[-1]}"
         assert parked.wait(120)
         return steps(call, tool("elm", "test it"), "NO_REPLY")
 
@@ -249,7 +249,7 @@ def test_a_restart_keeps_a_pause_and_finds_that_a_remote_terminal_gets_no_marks(
 
     assert team.operate("resume").returncode == 0
     wait_until(lambda: len(team.turns("pine")) == 2)
-    assert [turn.splitlines()[1] for turn in team.turns("pine")] == ["first job", "second job"]
+    assert [turn.splitlines()[-1] for turn in team.turns("pine")] == ["first job", "second job"]
 
 
 def test_a_webhooks_backlog_is_kept_and_judged_before_any_turn(hermes_team):

@@ -158,7 +158,7 @@ def test_with_no_gate_a_teammate_wakes_nobody(hermes_team, platform, lose_the_ga
 
 @newer_only
 def test_a_plugin_that_comes_late_opens_the_gate_and_one_that_goes_shuts_it(hermes_team):
-    team = hermes_team(lambda call: f"done: {call.last_user.splitlines()[1]}", PAIR)
+    team = hermes_team(lambda call: f"done: {call.last_user.splitlines()[-1]}", PAIR)
     disabled(team)
     team.start("pine")
     merge_config(team.homes["pine"], {"plugins": {"disabled": []}})
