@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from teamwire.core.records import Record
 from teamwire.handoffs.journal import Journal
 from teamwire.hermes.output import HERMES_SILENCE, without_token
-from teamwire.hermes.run import current_run
+from teamwire.hermes.run import run_on
 from teamwire.hermes.sessions import task_in
 from teamwire.hermes.tool import API_MODES
 from teamwire.protocol.records import PERSON, Kind, Received, Sent, key_of
@@ -159,9 +159,9 @@ def fold_finished_tasks(
     request: Any, next_call: Callable[[Any], Any], platform: str = "", api_mode: str = "", **_: Any
 ) -> Any:
     """A task's own session is never folded, since a follow-up there needs all of it."""
-    run = current_run.get()
-    is_team_chat = run and platform == run.member.team.platform and isinstance(request, dict)
-    if run and is_team_chat and api_mode in API_MODES and not task_in(run.conversation.name):
+    run = run_on(platform)
+    is_known_form = isinstance(request, dict) and api_mode in API_MODES
+    if run and is_known_form and not task_in(run.conversation.name):
         request = folded(request, open_in(run.member.keeper.journal, run.member.team.me))
     return next_call(request)
 

@@ -26,7 +26,7 @@ from teamwire.hermes.marking import Caller, caller_of, current_caller, remember_
 from teamwire.hermes.output import HERMES_SILENCE, for_hermes
 from teamwire.hermes.profiles import CANNOT_ATTACH
 from teamwire.hermes.routing import follow_routing
-from teamwire.hermes.run import Run, current_run, scheduled_turns
+from teamwire.hermes.run import Run, current_run, run_on, scheduled_turns
 from teamwire.hermes.tool import (
     NO_MODEL,
     TOOL,
@@ -158,12 +158,6 @@ def turn_hook(hook: Callable[..., Any]) -> Callable[..., Any]:
             return None
 
     return guarded
-
-
-def run_on(platform: str) -> Run | None:
-    """None for a subagent, and for a turn outside the team's chat service."""
-    run = current_run.get()
-    return run if run and platform == run.member.team.platform else None
 
 
 @turn_hook

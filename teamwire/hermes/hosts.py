@@ -92,9 +92,10 @@ class TaskHost(DirectHost):
         return not is_taken and super().is_idle(conversation)
 
     def _task_of(self, item: Received, place: Record) -> str:
+        if item.kind == Kind.PERSON and item.conversation:
+            return task_in(item.conversation)
         if item.kind == Kind.PERSON:
-            meant = self._task_meant(place, item.context)
-            return task_in(item.conversation) if item.conversation else meant
+            return self._task_meant(place, item.context)
         if item.kind != Kind.REQUEST or item.untracked:
             return ""
         opening = key_of(Kind.PERSON, PERSON, self.team.me, item.task)

@@ -130,3 +130,9 @@ class Run:
 current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
 # The turns of cron jobs, which pass no adapter and so have no run, by Hermes's session id.
 scheduled_turns: dict[str, Turn] = {}
+
+
+def run_on(platform: str) -> Run | None:
+    """None for a subagent, and for a turn outside the team's chat service."""
+    run = current_run.get()
+    return run if run and platform == run.member.team.platform else None

@@ -14,13 +14,14 @@ from teamwire.core.records import Keyed, Record
 from teamwire.core.team import Team
 from teamwire.core.text import digest
 from teamwire.hermes.patches import patch
+from teamwire.protocol.budgets import DAY, HOUR
 
 FIELD = "chat_id_alt"  # of a source. Neither platform uses it, and Hermes stores it
 MARK = "task-"
 BUILDERS_OF_KEYS = "gateway.session", "gateway.platforms.base", "gateway.run"
 TALKING_SECONDS = 15 * 60  # a person who spoke so lately is still in that conversation
-FOLLOW_UP_SECONDS = 3600
-KEPT_SECONDS = 30 * 86400
+FOLLOW_UP_SECONDS = HOUR
+KEPT_SECONDS = 30 * DAY
 MOST_KEPT = 100  # in one topic. Hermes rewrites its whole list of sessions at each new one
 NO_FOLDER = (None, "", ".", "auto", "cwd")  # in Hermes's settings
 CENTURY = 36500  # days

@@ -145,7 +145,7 @@ class Message(Envelope):
     session: Record | None = None  # the host's address of the conversation that asked
     serves: str = ""  # the key of the request that the asking turn served
     relays: bool = False  # a forwarded request, or an answer to one, which goes straight back
-    gathers: bool = False  # a result that waits for the other gathered ones, or its request
+    gathers: bool = False  # a request whose result waits for the other gathered ones
     outcome: str = ""
 
 
