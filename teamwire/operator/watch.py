@@ -168,8 +168,9 @@ class Watch:
         while not self._stopping and (self._supervisors or self._changes or not self._is_settled()):
             try:
                 self._step()
-                for line in logs.new_lines(self._logs if shows_logs else []):
-                    running.show(line)
+                for log in self._logs if shows_logs else []:
+                    for line in log.in_brief(log.new_lines(), time.monotonic()):
+                        running.show(line)
             except (TeamError, OSError) as error:  # a file in mid-edit must not stop the team
                 if str(error) != last_fault or running.handovers:
                     self._fail(error)

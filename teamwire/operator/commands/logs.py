@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,10 @@ LAST_LINES = 40
 LAST_BYTES = 256 * 1024
 POLL_SECONDS = 0.5
 SHARED = "shared"
+TRACEBACK = "Traceback (most recent call last):"
+BETWEEN_TRACEBACKS = ("During handling of the above exception", "The above exception was")
+COMPLAINT = re.compile(r"[\d :,-]+ ((?:WARNING|ERROR) .*)")  # in Hermes's log
+QUIET_SECONDS = 60  # before `up` shows the same complaint again
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         print(line, flush=True)
     with suppress(KeyboardInterrupt):
         while args.follow:
-            for line in new_lines(logs):
+            for line in [line for log in logs for line in log.new_lines()]:
                 print(line, flush=True)
             time.sleep(POLL_SECONDS)
     return 0
@@ -54,6 +59,8 @@ class Log:
         self._prefix = prefix
         self._inode = 0
         self._position = 0
+        self._in_traceback = False
+        self._shown_at: dict[str, float] = {}  # by complaint
 
     def last_lines(self, count: int = LAST_LINES) -> list[str]:
         with suppress(FileNotFoundError):
@@ -82,6 +89,25 @@ class Log:
         lines = whole.decode(errors="replace").split("\n")
         return [self._prefix + harmless(line) for line in lines if line]
 
+    def in_brief(self, lines: Iterable[str], now: float) -> Iterator[str]:
+        """For `up`: of a traceback only the error, and a complaint that repeats only once."""
+        self._shown_at = {
+            what: at for what, at in self._shown_at.items() if now - at < QUIET_SECONDS
+        }
+        for line in lines:
+            text = line.removeprefix(self._prefix)
+            if text == TRACEBACK or (self._in_traceback and text.startswith(" ")):
+                self._in_traceback = True
+                continue
+            complaint = found[1] if (found := COMPLAINT.fullmatch(text)) else ""
+            if self._in_traceback:
+                self._in_traceback, complaint = False, text
+                line += f" (the traceback is in {harmless(str(self.path))})"
+            if complaint not in self._shown_at and not text.startswith(BETWEEN_TRACEBACKS):
+                yield line
+            if complaint:
+                self._shown_at.setdefault(complaint, now)
+
 
 def team_logs(team: TeamFile, runners: Iterable[Runner]) -> list[Log]:
     board = switchboard.Switchboard(team)
@@ -102,8 +128,3 @@ def logs_of(team: TeamFile, runners: Iterable[Supervised]) -> list[Log]:
             labels[path] = names.get(home, SHARED)
     width = max(map(len, labels.values()), default=0)
     return [Log(path, f"{label:{width}} | ") for path, label in labels.items()]
-
-
-def new_lines(logs: Sequence[Log]) -> Iterator[str]:
-    for log in logs:
-        yield from log.new_lines()

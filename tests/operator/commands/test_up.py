@@ -126,6 +126,35 @@ def test_a_log_is_followed_through_half_lines_and_rotation_with_no_token(tmp_pat
     assert len(log.new_lines()) == 100 and len(Log(path, "").last_lines()) == 40
 
 
+def test_up_shows_a_traceback_as_its_error_and_a_repeated_complaint_once_a_minute(tmp_path):
+    path = tmp_path / "agent.log"
+    log = Log(path, "oak | ")
+
+    def shown_of(text, now):
+        with path.open("a") as file:
+            file.write(text)
+        return [line.removeprefix("oak | ") for line in log.in_brief(log.new_lines(), now)]
+
+    died = "2026-01-02 12:37:41,319 ERROR gateway.run: A worker died"
+    frames = 'Traceback (most recent call last):\n  File "run.py", line 1\n    work()\n'
+    where = f" (the traceback is in {path})"
+    assert shown_of(f"{died}\n{frames}", now=0) == [died]
+    rest = '  File "worker.py", line 2\nKeyError: 1\n\nThe above exception was the direct cause\n\n'
+    assert shown_of(f"{rest}{frames}NameError: Path\n  kept\n", now=1) == [
+        f"KeyError: 1{where}",
+        f"NameError: Path{where}",
+        "  kept",
+    ]
+    again = f"{died.replace('41', '42')}\n{frames}NameError: Path\n"
+    assert shown_of(f"{again}{died} for good\nTurn.\nTurn.\n", now=59) == [
+        f"{died} for good",
+        "Turn.",
+        "Turn.",
+    ]
+    assert len(shown_of(again, now=61)) == 2
+    assert Log(path, "").last_lines().count("    work()") == 4
+
+
 @pytest.mark.parametrize("exit_code", [0, 1, None])
 def test_a_second_command_shows_what_the_running_up_says_and_ends_as_it_does(tmp_path, exit_code):
     path, heard, wish = tmp_path / "up.lock", [], Wish(["ash"], as_service=True)
