@@ -820,7 +820,7 @@ def plain_value(written: str) -> str:
     quoted = re.match(QUOTED_VALUE, written)
     if quoted:
         return quoted[quoted.lastindex or 0].strip()
-    return re.split(r"(?:^|\s)#", written)[0].strip()
+    return re.split(r"^#(?!\d)|\s#", written)[0].strip()  # but #6 is a letter's number
 
 
 def front_matter(lines: Sequence[str]) -> tuple[dict[str, Field], int]:
@@ -1128,7 +1128,9 @@ class MailFiles:
             stored = json.loads(self.data(self.claims_path))
             if stored["format"] == CLAIMS_FORMAT:
                 return {
-                    path: Claim(by=claim["by"], attempts=claim["attempts"], at=claim["at"])
+                    path: Claim(
+                        by=claim["by"], attempts=int(claim["attempts"]), at=float(claim["at"])
+                    )
                     for path, claim in stored["letters"].items()
                 }
         except FileNotFoundError:

@@ -134,7 +134,9 @@ class MailFiles:
             stored = json.loads(self.data(self.claims_path))
             if stored["format"] == CLAIMS_FORMAT:
                 return {
-                    path: Claim(by=claim["by"], attempts=claim["attempts"], at=claim["at"])
+                    path: Claim(
+                        by=claim["by"], attempts=int(claim["attempts"]), at=float(claim["at"])
+                    )
                     for path, claim in stored["letters"].items()
                 }
         except FileNotFoundError:

@@ -44,7 +44,7 @@ def plain_value(written: str) -> str:
     quoted = re.match(QUOTED_VALUE, written)
     if quoted:
         return quoted[quoted.lastindex or 0].strip()
-    return re.split(r"(?:^|\s)#", written)[0].strip()
+    return re.split(r"^#(?!\d)|\s#", written)[0].strip()  # but #6 is a letter's number
 
 
 def front_matter(lines: Sequence[str]) -> tuple[dict[str, Field], int]:

@@ -16,7 +16,6 @@ from teamwire.report.handoffs import Handoff, Outcome, find_unanswered, follow_h
 from teamwire.report.loops import find_loops
 from teamwire.report.participants import Participants
 from teamwire.report.posts import Finding, Post, read_posts
-from teamwire.report.reading import FORMATS
 from teamwire.report.replay import Replay, replay
 
 DEFAULT_SETTINGS = Settings(Path(), {})
@@ -92,8 +91,6 @@ class Report:
 
 
 def analyse(chat: ExportedChat, team: Team | None) -> Report:
-    if team and FORMATS.get(team.platform) is not chat.format:
-        team = None
     participants = Participants(chat, team)
     settings = team or DEFAULT_SETTINGS
     posts = read_posts(chat, participants)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from teamwire.core.records import Record
+from teamwire.platforms.discord.read import ID_MENTION
 from teamwire.protocol.addressing import LONGEST_TEXT, blank_out
 from teamwire.report.exports import (
     DAMAGE,
@@ -14,6 +15,7 @@ from teamwire.report.exports import (
     ExportedChat,
     ExportedMessage,
     ExportFormat,
+    keyword,
     times,
 )
 
@@ -23,14 +25,15 @@ NO_SERVER = "0"  # the id that the exporter gives for direct messages
 SPOKEN_TYPES = ("default", "0", "reply", "19", "20", "23")
 SERVICE_TYPES = re.compile(r"call|(recipient|channel|guild|thread)\w+|[1-9]\d?")
 IS_FORWARD = {"default": False, "0": False, "forward": True, "1": True}  # by a reference's type
+FORWARDED = "forwardedMessage"
 IS_BOT = {"true": True, "false": False}
-USER_MENTION = re.compile(r"(?<!\\)<@!?(\d+)>")
+USER_MENTION = re.compile(ID_MENTION)
 MOST_MENTIONS = 100
 SERVICE_ENTRY = object()  # what Discord itself notes, such as a pin
 
 
 class DiscordExport(ExportFormat):
-    title = "Discord"
+    name = "discord"
     usual_names = r"\[\d+\]"
     how_to_export = (
         "For Discord, run DiscordChatExporter with `--format Json --include-threads all`, "
@@ -97,18 +100,18 @@ class DiscordExport(ExportFormat):
         topic = _id(channel["id"])
         for message in messages:
             message.topic = topic
-        is_direct = str(server.get("id")) == NO_SERVER
+        is_direct = str(server["id"]) == NO_SERVER
         # A request and its result may stand in different threads, so a server is one chat.
         whole = channel if is_direct else server
         return ExportedChat(
             format=self,
             id=str(_id(whole["id"])),
-            name=str(whole.get("name") or ""),
+            name=str(whole["name"] or ""),
             kind="direct_messages" if is_direct else "server",
             is_with_bot=is_direct,
             is_by_topic=True,
             messages=messages,
-            topics={topic: str(channel.get("name") or "")},
+            topics={topic: str(channel["name"] or "")},
             skipped=[entry for entry in entries if not isinstance(entry, ExportedMessage)],
             accounts=accounts,
         )
@@ -145,15 +148,15 @@ def _name_mentions(message: ExportedMessage, accounts: dict[str, Account]) -> No
 
 def _read_entry(raw: Record, accounts: dict[str, Account]) -> object:
     """What the exporter always writes must be there, or an altered file would seem a quiet chat."""
-    kind = _keyword(raw["type"])
+    kind = keyword(raw["type"])
     if kind not in SPOKEN_TYPES:
         return SERVICE_ENTRY if SERVICE_TYPES.fullmatch(kind) else raw
     at, local = times(raw["timestamp"])
     edited = raw["timestampEdited"]
     mentioned = raw["mentions"][:MOST_MENTIONS]
-    forward = raw.get("forwardedMessage")
     reference = raw["reference"] if kind in ("reply", "19") else raw.get("reference") or {}
-    is_forwarded = bool(forward) or IS_FORWARD[_keyword(reference.get("type", "default"))]
+    is_forwarded = IS_FORWARD[keyword(reference.get("type", "default"))] or FORWARDED in raw
+    shown = raw[FORWARDED] if is_forwarded else raw
     is_reply = reference and not is_forwarded and reference["messageId"]
     as_sent = _with_raw_mentions(raw["content"].rstrip()[:LONGEST_TEXT], mentioned)
     message = ExportedMessage(
@@ -162,23 +165,19 @@ def _read_entry(raw: Record, accounts: dict[str, Account]) -> object:
         local=local,
         sender=sys.intern(str(_id(raw["author"]["id"]))),
         sender_name=sys.intern(_name(raw["author"])),
-        text=as_sent or _other_words(forward or raw)[:LONGEST_TEXT],
+        text=as_sent or _other_words(shown)[:LONGEST_TEXT],
         code_and_links=(),
         mentions=(),
         reply_to=_id(reference["messageId"]) if is_reply else None,
         edited_at=times(edited)[0] if edited else 0,
-        file=_file_name(forward or raw),
+        file=_file_name(shown),
         forwarded=is_forwarded,
         topic=NO_TOPIC,
         as_sent=as_sent[:LONGEST_TEXT],
     )
     for user in raw["author"], *mentioned:
-        accounts[str(_id(user["id"]))] = Account(_name(user), IS_BOT[_keyword(user["isBot"])])
+        accounts[str(_id(user["id"]))] = Account(_name(user), IS_BOT[keyword(user["isBot"])])
     return message
-
-
-def _keyword(value: object) -> str:
-    return str(value).strip().lower()
 
 
 def _id(value: object) -> int:
@@ -189,7 +188,7 @@ def _id(value: object) -> int:
 
 
 def _name(user: Record) -> str:
-    return str(user.get("nickname") or user.get("name") or "")
+    return str(user["nickname"] or user["name"])
 
 
 def _with_raw_mentions(content: str, mentioned: Iterable[Record]) -> str:
@@ -203,12 +202,11 @@ def _with_raw_mentions(content: str, mentioned: Iterable[Record]) -> str:
 
 def _other_words(raw: Record) -> str:
     """Of a message with no text of its own: what it forwards, or what its embeds say."""
-    embeds = raw.get("embeds") or []
-    in_embeds = (embed.get(field) for embed in embeds for field in ("title", "description"))
-    return "\n".join(filter(None, (raw.get("content"), *in_embeds)))
+    in_embeds = (embed[field] for embed in raw["embeds"] for field in ("title", "description"))
+    return "\n".join(filter(None, (raw["content"], *in_embeds)))
 
 
 def _file_name(raw: Record) -> str:
     if attachments := raw["attachments"]:
-        return str(attachments[0].get("fileName") or "file")
+        return str(attachments[0]["fileName"] or "file")
     return "sticker" if raw.get("stickers") else ""

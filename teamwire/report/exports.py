@@ -54,7 +54,7 @@ class ExportedChat:
 class ExportFormat(ABC):
     """One platform's exports."""
 
-    title: str
+    name: str  # as in TEAM_PLATFORM
     usual_names: str  # a pattern for its tool's files in any format, in lower case
     how_to_export: str
     general_topic: int
@@ -86,6 +86,10 @@ class ExportFormat(ABC):
         from_bot: bool,
     ) -> Record:
         """The message as a bot would have got it in this topic, for the platform's `Reader`."""
+
+
+def keyword(value: object) -> str:
+    return str(value).strip().lower()
 
 
 def times(written: str, epoch: str | None = None) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def find_bursts(posts: list[Post], platform: ExportFormat) -> Iterator[Finding]:
             title=f"Burst of {max(posts_per_minute(flood)):,} messages in a minute",
             detail=(
                 f"{listed(authors(flood))} posted {size_in_words(flood)}. "
-                f"Nobody can follow that, and {platform.title} starts to refuse a bot "
+                f"Nobody can follow that, and {platform.name.title()} starts to refuse a bot "
                 f"at about {platform.posts_per_minute} a minute."
             ),
             remedy=BURST_REMEDY,

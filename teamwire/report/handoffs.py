@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from teamwire.operator.words import counted, duration, listed, one_line
+from teamwire.protocol.corrections import covers
 from teamwire.protocol.records import Kind, Status
 from teamwire.protocol.retries import STOPPED_STATUSES
 from teamwire.report import phrases
@@ -20,6 +21,8 @@ from teamwire.report.posts import Evidence, Finding, Post, authors
 MOST_EXAMPLES = 3
 PATIENCE_SECONDS = 600  # for a request that its receiver has not acknowledged
 QUESTION_MARKS = ("?", "？")
+
+Key = tuple[ChatAgent, ChatAgent, str]  # a request's asker, receiver and id
 
 
 class Outcome(StrEnum):
@@ -64,8 +67,9 @@ class _Tracker:
     def __init__(self, deadline_seconds: int) -> None:
         self.handoffs: list[Handoff] = []
         self._deadline_seconds = deadline_seconds
-        # By asker, receiver and id.
-        self._tracked: dict[tuple[ChatAgent, ChatAgent, str], Handoff] = {}
+        self._tracked: dict[Key, Handoff] = {}
+        # By the request that they correct.
+        self._amendments: defaultdict[Key, list[Handoff]] = defaultdict(list)
         # By receiver, then by asker.
         self._owed: defaultdict[ChatAgent, dict[ChatAgent, list[Handoff]]] = defaultdict(dict)
         # Who has asked whom since a person spoke.
@@ -83,13 +87,17 @@ class _Tracker:
         envelope = post.envelope
         handoff = self._tracked.get((peer, author, envelope.id))
         if envelope.wants_result:
-            self._tracked[author, peer, envelope.id] = self._begin(post, author, peer)
+            handoff = self._tracked[author, peer, envelope.id] = self._begin(post, author, peer)
+            if envelope.amends:
+                self._amendments[author, peer, envelope.amends].append(handoff)
         elif envelope.kind == Kind.RECEIPT and handoff:
             never_came = envelope.status == Status.MISSING
             handoff.receipt = "" if never_came else one_line(envelope.status)
         elif envelope.kind == Kind.RESULT:
             # A hand-made request has no id of its own, so its result names none that we know.
             answered = [handoff] if handoff else self._owed[author].pop(peer, [])
+            amendments = self._amendments.get((peer, author, envelope.id), [])
+            answered += (each for each in amendments if covers(envelope, each.request.envelope))
             for each in answered:
                 each.answer = each.answer or post
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from teamwire.operator.words import listed
+from teamwire.protocol.records import Kind
 from teamwire.report.participants import ChatAgent
 from teamwire.report.posts import Evidence, Finding, Post, authors, size_in_words
 
@@ -99,8 +100,8 @@ def _idle_chains(stretch: Stretch) -> list[Loop]:
         is_said_again = saying in said and not post.message.file
         said.add(saying)
         link = Link(post)
-        if post.says_nothing or is_said_again:
-            cause = deepest_call_to.get(post.agent) or Link(stretch.persons_post or post)
+        cause = deepest_call_to.get(post.agent) or Link(stretch.persons_post or post)
+        if (post.says_nothing or is_said_again) and not _begins_anew(post, cause.post):
             loop = cause.loop or Loop(cause.post, stretch.persons_post, [])
             loop.posts.append(post)
             link = Link(post, cause.depth + 1, loop)
@@ -115,6 +116,12 @@ def _idle_chains(stretch: Stretch) -> list[Loop]:
     for loop in loops:
         _add_side_branches(loop, stretch.calls)
     return list(loops)
+
+
+def _begins_anew(post: Post, last_call: Post) -> bool:
+    """A result does not cause a request in another task, such as a scheduled job's next run."""
+    heard, said = last_call.envelope, post.envelope
+    return heard.kind == Kind.RESULT and said.kind == Kind.REQUEST and heard.task != said.task
 
 
 def _add_side_branches(loop: Loop, calls: list[Call]) -> None:

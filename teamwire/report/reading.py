@@ -11,12 +11,11 @@ from teamwire.core.errors import ConfigError
 from teamwire.operator.words import listed, one_line
 from teamwire.report import progress, source
 from teamwire.report.discord import DiscordExport
-from teamwire.report.exports import ExportedChat, ExportedMessage, ExportFormat
+from teamwire.report.exports import ExportedChat, ExportedMessage
 from teamwire.report.source import LeftOut
 from teamwire.report.telegram import TelegramExport
 
-# By the value of TEAM_PLATFORM. No agent needs them, so they are apart from the platforms.
-FORMATS: dict[str, ExportFormat] = {"telegram": TelegramExport(), "discord": DiscordExport()}
+FORMATS = TelegramExport(), DiscordExport()  # no agent needs them, so no platform holds its own
 LONGEST_NAME = 300
 
 
@@ -46,15 +45,15 @@ def left_out_lines(left_out: LeftOut) -> Iterator[str]:
 
 def _nothing_found(path: Path, left_out: LeftOut) -> str:
     names = "\n".join(left_out).lower()
-    likely = [known for known in FORMATS.values() if re.search(known.usual_names, names)]
-    advice = (known.how_to_export for known in likely or FORMATS.values())
+    likely = [known for known in FORMATS if re.search(known.usual_names, names)]
+    advice = (known.how_to_export for known in likely or FORMATS)
     found = " ".join([f"{path} holds no chat that can be read.", *left_out_lines(left_out)])
     return " ".join([found, "Export as JSON.", *advice])
 
 
 def _parse(path: Path, name: str, text: str, left_out: LeftOut) -> list[ExportedChat]:
     """A broken file with messages in it is refused: without them, answers would seem missing."""
-    counts = {known: known.count_messages(text) for known in FORMATS.values()}
+    counts = {known: known.count_messages(text) for known in FORMATS}
     known = max(counts, key=lambda known: counts[known])
     with closing(progress.over("Reading", range(counts[known]))) as steps:
         try:

@@ -84,6 +84,7 @@ def _completed(team: Team, chat: ExportedChat, participants: Participants) -> Te
             values[setting_name(f"{agent.name}_USERNAME")] = username
     completed = copy.copy(team)
     completed.values = values
+    completed.platform = chat.format.name
     return completed
 
 

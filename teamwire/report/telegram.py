@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 from teamwire.core.records import Record
 from teamwire.platforms.telegram.read import GENERAL_TOPIC, MOST_ENTITIES
 from teamwire.protocol.addressing import LONGEST_TEXT
-from teamwire.report.exports import DAMAGE, ExportedChat, ExportedMessage, ExportFormat, times
+from teamwire.report.exports import (
+    DAMAGE,
+    ExportedChat,
+    ExportedMessage,
+    ExportFormat,
+    keyword,
+    times,
+)
 from teamwire.report.one_bot import mentions_in, tell_agents_apart
 from teamwire.switchboard.texts import LABEL, name_on_button
 
@@ -34,7 +41,7 @@ END_OF_BLOCK = Piece("plain", "\n")
 
 
 class TelegramExport(ExportFormat):
-    title = "Telegram"
+    name = "telegram"
     usual_names = r"result\.json|(messages|export_results)\.html"
     how_to_export = (
         "In Telegram Desktop, open the chat's menu (⋮), choose Export chat history, "
@@ -95,7 +102,7 @@ class TelegramExport(ExportFormat):
         topics = {
             number: str(entry.get("title") or "")
             for number, entry in services.items()
-            if str(entry.get("action")).lower() == "topic_created"
+            if keyword(entry.get("action")) == "topic_created"
         }
         for message in messages:
             target = message.reply_to
@@ -109,7 +116,7 @@ class TelegramExport(ExportFormat):
             id=str(raw.get("id") or ""),
             name=name,
             kind=str(raw.get("type") or "chat"),
-            is_with_bot=raw.get("type") == "bot_chat",
+            is_with_bot=keyword(raw.get("type")) == "bot_chat",
             is_by_topic=all_reply or name in ("General", *topics.values()),
             messages=messages,
             topics=topics,
@@ -168,7 +175,7 @@ def _read_message(raw: Record) -> ExportedMessage:
     text = "".join(piece.text for piece in pieces)[:LONGEST_TEXT].rstrip()
     code_and_links = _code_and_links(pieces) if "@" in text else ()
     name = str(raw.get("from") or "")
-    sender = str(raw.get("from_id") or name).removeprefix("user")  # a channel keeps its prefix
+    sender = str(raw.get("from_id") or raw["from"]).removeprefix("user")  # a channel keeps its own
     return ExportedMessage(
         id=int(raw["id"]),
         at=at,
@@ -218,7 +225,7 @@ def _pieces(node: object, outer_type: str = "plain") -> Iterator[Piece]:
             yield from _pieces(child, outer_type)
     elif isinstance(node, dict):
         is_inside_code = outer_type in CODE_AND_LINK_TYPES
-        own_type = outer_type if is_inside_code else str(node.get("type")).lower()
+        own_type = outer_type if is_inside_code else keyword(node.get("type"))
         yield from _pieces(node.get("text") or node.get("formula") or node.get("source"), own_type)
         for blocks in filter(None, map(node.get, RICH_BLOCK_FIELDS)):
             for block in blocks if isinstance(blocks, list) else [blocks]:

@@ -508,15 +508,8 @@ class FakeDiscord(DiscordGuild, LoopbackService):
         self.react(call.bot.id, message, emojis)
 
     def _create_thread(self, call: _Call) -> Json:
-        if self._get_channel(call)["type"] != ChannelType.FORUM:
-            is_private = call.params.get("type") != ChannelType.PUBLIC_THREAD
-            return self._start_thread(call, private=is_private)
-        opening = call.params.get("message") or {}
-        _check_message(opening, {})
-        thread = self._start_thread(call)
-        text = opening.get("content", "")
-        allowed = opening.get("allowed_mentions")
-        return thread | {"message": self._post(call.bot.user, thread["id"], text, None, allowed)}
+        is_private = call.params.get("type") != ChannelType.PUBLIC_THREAD
+        return self._start_thread(call, private=is_private)
 
     def _create_thread_from_message(self, call: _Call) -> Json:
         message_id = self._get_message(call)["id"]
@@ -526,7 +519,7 @@ class FakeDiscord(DiscordGuild, LoopbackService):
 
     def _start_thread(self, call: _Call, private: bool = False, thread_id: str = "") -> Json:
         self._require(call, Permission.CREATE_PUBLIC_THREADS)
-        if self._get_channel(call) not in self.guild_channels():
+        if self._get_channel(call)["type"] != ChannelType.TEXT:
             raise _refuse(400, 50024, "Cannot execute action on this channel type")
         name = call.params.get("name") or ""
         if not 1 <= len(name) <= 100:

@@ -320,10 +320,9 @@ class FakeTelegram(TelegramGroup, LoopbackService):
 
     def _get_chat_administrators(self, call: _Call) -> list[Json]:
         self._reach(call)
-        shown = self.bots.values() if call.flag("return_bots") else [call.bot]
         is_anonymous = OWNER_ID in self.anonymous_admins
         owner = {"status": "creator", "user": person(OWNER_ID), "is_anonymous": is_anonymous}
-        members = [_membership(bot) for bot in shown]
+        members = [_membership(call.bot)]  # other bots are not listed
         members += [
             _as_admin(person(user_id)) | {"is_anonymous": True}
             for user_id in self.anonymous_admins - {OWNER_ID}
@@ -386,8 +385,6 @@ class FakeTelegram(TelegramGroup, LoopbackService):
         if allowed is not None:
             bot.allowed_updates = allowed
         while bot.updates and bot.updates[0]["update_id"] < offset:
-            bot.updates.popleft()
-        while 0 < -offset < len(bot.updates):  # a negative offset keeps only that many
             bot.updates.popleft()
         if not bot.updates and call.number("timeout"):
             self._wait_for_updates(bot, call.number("timeout"))
@@ -453,12 +450,10 @@ class FakeTelegram(TelegramGroup, LoopbackService):
             raise _bad("file must be non-empty")
         if len(upload.data) > MAX_UPLOAD:
             raise Refusal(413, "Request Entity Too Large")
-        file_id = f"file_{len(self._files)}"
-        self._files[file_id] = upload
         document = {
             "file_name": _cleaned_name(upload.name),
             "mime_type": upload.content_type,
-            **self._describe_file(file_id),
+            **self.upload(upload.data),
         }
         return self._send(call, chat, {"document": document, **call.content("caption")})
 

@@ -75,7 +75,7 @@ def _unescape(text: str) -> str:
     return re.sub(r"\\([\x01-\x7e])", r"\1", text)
 
 
-def _read_markdown(source: str, reserved: str) -> tuple[str, list[Span]]:
+def _read_markdown(source: str) -> tuple[str, list[Span]]:
     text = ""
     spans: list[Span] = []
     opened: dict[str, int] = {}
@@ -91,9 +91,9 @@ def _read_markdown(source: str, reserved: str) -> tuple[str, list[Span]]:
             details = {"language": token["language"]} if token["language"] else {}
             spans.append(Span(token.lastgroup, start, len(text), details))
         elif token.lastgroup == "url":
-            text += _read_markdown(token["label"], reserved)[0]
+            text += _read_markdown(token["label"])[0]
             spans.append(Span("text_link", start, len(text), {"url": _unescape(token["url"])}))
-        elif token["plain"] and token["plain"] in reserved:
+        elif token["plain"] and token["plain"] in _RESERVED:
             raise MarkupError(
                 f"Character '{token['plain']}' is reserved "
                 "and must be escaped with the preceding '\\'"
@@ -149,9 +149,7 @@ def _read_markup(source: str, parse_mode: str, entities: list[Json]) -> tuple[st
         case "":
             return _clean(source), [_read_entity(source, entity) for entity in entities]
         case "markdownv2":
-            return _read_markdown(_clean(source), _RESERVED)
-        case "markdown":
-            return _read_markdown(_clean(source), "")
+            return _read_markdown(_clean(source))
         case "html":
             reader = _HtmlReader(_clean(source))
             return reader.text, reader.spans

@@ -154,6 +154,18 @@ def test_a_hand_typed_letter_reads_like_a_clean_one_and_only_its_status_changes(
     )
 
 
+@pytest.mark.parametrize(("written", "number"), [("#6", 6), ("6 #7", 6), ("# none", None)])
+def test_a_number_sign_before_a_number_starts_no_comment(written, number):
+    assert parse_letter(typed(8, more=f"reply_to: {written}\n").encode()).reply_to == number
+
+
+def test_damaged_claims_are_named(tmp_path):
+    put(tmp_path, FIRST, CLEAN)
+    claim = {"by": "watch", "attempts": None, "at": 1}
+    put(tmp_path, ".local/grok.claims.json", json.dumps({"format": 1, "letters": {FIRST: claim}}))
+    assert "is damaged" in mail(tmp_path, "grok", "watch", "--once", expect=2).stderr
+
+
 BROKEN = {
     "does not start": b"",
     "no closing": b"---\nfrom: leonard\n",

@@ -95,6 +95,14 @@ def test_a_scheduled_job_is_healthy(chat):
     assert chat.findings() == []
 
 
+@pytest.mark.parametrize(("tasks", "kinds"), [("abcdefg", []), ("a" * 7, ["loop"])])
+def test_a_frequent_job_is_no_loop_while_each_run_is_a_task(chat, tasks, kinds):
+    for number, task in enumerate(tasks):
+        chat.send("oak", "pine", f"request a{number} task {task}", "Check the site.", after=300)
+        chat.send("pine", "oak", f"result a{number} task {task}", "It is up.")
+    assert [finding["kind"] for finding in chat.findings()] == kinds
+
+
 def test_people_may_do_all_that_agents_may_not(group):
     group.names = {"owner": "Talbot", "guest": "Abbot"}
     for text in [
@@ -213,6 +221,21 @@ def test_tracked_handoffs_pair_by_id(chat):
     chat.say("owner", "well?", after=3600)
     [finding] = chat.findings()
     assert finding["message_ids"] == [lost] and "/team resume" in finding["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "lost"), [("", 2), ("covers b111", 1), ("status failed cancelled person", 0)]
+)
+def test_a_result_answers_the_corrections_that_it_covers(chat, fields, lost):
+    chat.send("oak", "pine", "request a1 task t", "Draw an icon.")
+    amendments = [
+        chat.send("oak", "pine", f"request {name} task t amends a1", text)
+        for name, text in [("b222b", "In red."), ("b111b", "Make it 128 wide.")]
+    ]
+    chat.send("pine", "oak", f"result a1 task t {fields}", "Here it is.")
+    chat.say("owner", "good", after=7200)
+    unanswered = [number for finding in chat.findings() for number in finding["message_ids"]]
+    assert unanswered == amendments[:lost]
 
 
 def test_agents_are_recognised_under_any_display_name(group):

@@ -148,11 +148,19 @@ def test_a_servers_threads_are_one_chat_and_one_alone_says_what_it_lacks(group, 
     assert "in pine" in group.page(server.folder)
 
 
-def test_the_replay_stops_a_loop(group, server):
+@pytest.mark.parametrize("platform", ["discord", None])
+def test_the_replay_stops_a_loop(group, server, platform):
     server.volley()
+    server.team.configure(TEAM_PLATFORM=platform)  # a file made for `report` may lack it
     server.save()
     [chat] = report(group, server.folder, "--env", server.team.env)["chats"]
     assert (chat["replay"]["calls"], chat["replay"]["turns"]) == (7, 1)
+
+
+def as_forward(text):
+    copied = {"content": text, "attachments": [], "embeds": []}
+    reference = {"type": "Forward", "messageId": "7"}
+    return {"content": "", "reference": reference, "forwardedMessage": copied}
 
 
 def test_what_is_said_and_what_only_looks_so(server):
@@ -165,8 +173,8 @@ def test_what_is_said_and_what_only_looks_so(server):
     document = server.document(server.chat.channel_id)
     pin, forward, embed = document["messages"][3:]
     pin["type"] = "ChannelPinnedMessage"
-    forward |= {"content": "", "forwardedMessage": {"content": pine, "attachments": []}}
-    embed |= {"content": "", "embeds": [{"title": "Approve?", "author": {"name": "x"}}]}
+    forward |= as_forward(pine)
+    embed |= {"content": "", "embeds": [{"title": "Approve?", "description": ""}]}
     [chat] = reading.read(server.write(document), {})
     assert not chat.skipped and not any(message.mentions for message in chat.messages)
     typed, _, reply, forwarded, embedded = chat.messages
@@ -230,11 +238,14 @@ def test_an_altered_word_is_understood_or_named(group, server, alter):
     server.volley()
     sound = server.document(server.chat.channel_id)
     sound["messages"][3] |= {"type": "Reply", "reference": {"type": "Default", "messageId": "7"}}
+    sound["messages"][4] |= {"content": "", "embeds": [{"title": "HTTP", "description": "429"}]}
+    sound["messages"][5]["attachments"] = [{"fileName": "a.txt"}]
+    sound["messages"][6] |= as_forward("See this")
     file = server.write(sound)
     [expected] = reading.read(file, {})
     text = file.read_text(encoding="utf-8").replace("true", '"True"')
-    words = "Default Reply True type timestamp timestampEdited content author isBot mentions"
-    for word in f"{words} reference messageId attachments".split():
+    keys = {key for node in containers(sound) if isinstance(node, dict) for key in node}
+    for word in *keys, "Default", "Reply", "Forward", "True":
         file.write_text(text.replace(f'"{word}"', f'"{alter(word)}"'), encoding="utf-8")
         with contextlib.suppress(ConfigError):
             [chat] = reading.read(file, {})

@@ -60,7 +60,7 @@ def test_telegrams_own_invalid_escapes(group):
 
 
 def test_text_in_pieces_and_in_rich_blocks(group):
-    code, mention = {"type": "pre", "text": "@elm_bot"}, {"type": "mention", "text": "@Pine_Bot"}
+    code, mention = {"type": " Pre", "text": "@elm_bot"}, {"type": "mention", "text": "@Pine_Bot"}
     group.say("oak", ["🌲🌲 ", code, " ", mention, " ops@oak_bot.example"])
     words = {
         "type": "concat",
@@ -103,6 +103,11 @@ def test_old_and_odd_entries(group):
         (2, "42", START + 20, START + 20 + ZONE),
     ]
     assert "3 messages (#9, #10 and #2)" in group.report()["chats"][0]["notes"][-1]
+
+
+def test_a_damaged_note_of_telegrams_is_not_taken_for_a_message(looping):
+    looping.add(id=99.0, type="service", action="pin_message", text="")
+    assert "1 message (#99.0)" in looping.report()["chats"][0]["notes"][-1]
 
 
 def test_a_topic_is_where_the_chain_of_replies_ends(group):
@@ -207,12 +212,6 @@ def test_a_team_file_that_was_asked_for_must_be_sound(looping):
     assert "no team file" in looping.run(looping.save(), "--env", "other.env", expect=2)
     looping.roster("TEAM_TASK_BUDGET=lots")
     assert "TEAM_TASK_BUDGET" in looping.run(looping.file, expect=2)
-
-
-def test_a_team_on_another_platform_is_not_used(looping):
-    looping.roster("TEAM_PLATFORM=discord")
-    [chat] = looping.report()["chats"]
-    assert chat["replay"] is None and all(agent["guessed"] for agent in chat["agents"])
 
 
 def test_a_budget_that_the_guard_refuses_is_refused(looping):
