@@ -1,7 +1,9 @@
 """Posting a recorded message, within the platform's limits."""
 
 import contextlib
+import fnmatch
 import json
+import os
 import time
 from collections.abc import Iterator
 
@@ -38,10 +40,10 @@ def take_slots(team: Team, count: int, leaving: int = 0) -> bool:
     for claim in claims:
         claim.touch()
     taken = 0
-    for slot in list(folder.glob("[0-9]*-*")):
-        claimed_at = int(slot.name.split("-")[0])
+    for slot in fnmatch.filter(os.listdir(folder), "[0-9]*-*"):
+        claimed_at = int(slot.split("-")[0])
         if abs(time.time() - claimed_at) > SLOT_SECONDS:
-            slot.unlink(missing_ok=True)
+            (folder / slot).unlink(missing_ok=True)
         else:
             taken += 1
     if taken <= max(count, team.count("TEAM_POSTS_PER_MINUTE") - leaving):

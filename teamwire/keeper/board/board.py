@@ -1,7 +1,6 @@
 """Follows every task, from the envelopes that this agent overhears and from its own records."""
 
 import contextlib
-import copy
 import re
 import threading
 from collections import deque
@@ -77,7 +76,7 @@ class Board(Part):
         """Oldest first: those with an open handoff, and mine while I work on them."""
         with self._lock:
             self.catch_up()
-            return sorted(copy.deepcopy(list(self._tasks.values())), key=lambda task: task.began_at)
+            return sorted(map(Task.snapshot, self._tasks.values()), key=lambda task: task.began_at)
 
     def find(self, task_id: str) -> Task | None:
         """A task, whether open or finished."""
@@ -88,7 +87,8 @@ class Board(Part):
     def as_last_seen(self, task_id: str) -> Task | None:
         """The same without catching up, for a caller that has just done so."""
         with self._lock:
-            return copy.deepcopy(self._tasks.get(task_id)) or self._load(task_id)
+            task = self._tasks.get(task_id)
+            return task.snapshot() if task else self._load(task_id)
 
     def last_finished(self) -> list[Task]:
         """Latest first, of those that had a handoff."""

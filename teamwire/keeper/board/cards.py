@@ -76,14 +76,14 @@ class Cards(Part):
         self._load()
         for task in changed:
             self._note_change(task)
-        if still_waits(min(self._due.values(), default=0), LONGEST_WAIT, self.now()):
+        now = self.now()
+        if still_waits(min(self._due.values(), default=0), LONGEST_WAIT, now):
             return
-        for task_id in sorted(self._due, key=self._urgency):
-            now = self.now()
-            if still_waits(self._quiet_until, LONGEST_WAIT, now):
+        due = (task for task, at in self._due.items() if not still_waits(at, LONGEST_WAIT, now))
+        for task_id in sorted(due, key=self._urgency):
+            if still_waits(self._quiet_until, LONGEST_WAIT, self.now()):
                 return
-            if not still_waits(self._due[task_id], LONGEST_WAIT, now):
-                self._bring_up_to_date(self._cards[task_id])
+            self._bring_up_to_date(self._cards[task_id])
 
     def _urgency(self, task_id: str) -> tuple[bool, bool, float]:
         """Endings come first, and a task with no card yet before any other edit."""

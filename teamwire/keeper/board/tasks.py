@@ -168,6 +168,11 @@ class Task(WithoutNulls, Origin):
             children.setdefault(handoff.parent_reference, []).append(handoff)
         return children
 
+    def snapshot(self) -> Self:
+        """Later changes do not reach it. A deep copy would cost more than all else in a round."""
+        handoffs = list(map(Handoff.copy_of, self.handoffs))
+        return self.copy_of(self, handoffs=handoffs, waiting={**self.waiting}, usage={**self.usage})
+
     def to_dict(self) -> Record:
         handoffs = [handoff.to_dict() for handoff in self.handoffs]
         copies = {"handoffs": handoffs, "waiting": dict(self.waiting), "usage": dict(self.usage)}

@@ -35,6 +35,17 @@ def test_every_keeper_follows_a_task_from_the_person_to_its_end(crew):
         assert agent.keeper.board.find(task.id).outcome == Progress.DONE
 
 
+def test_a_task_that_the_board_gave_stays_as_it_was(crew):
+    task = ask(crew, crew.oak, crew.pine, "build it")["task"]
+    board = crew.oak.keeper.board
+    given = board.find(task)
+    before = given.to_dict()
+    board.note_waiting(task, "oak", "Which colour?")
+    ask(crew, crew.pine, crew.elm, "test it")
+    finish(crew, crew.pine, "FAILED: no room")
+    assert given.to_dict() == before != board.find(task).to_dict()
+
+
 def test_a_cancelled_task_stays_closed_through_repeats_and_restarts(crew):
     crew.pine.up = False
     task = ask(crew, crew.oak, crew.pine, "build it")["task"]
