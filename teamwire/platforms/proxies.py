@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from teamwire.core.errors import ConfigError, ProxyFailed, TeamError
 from teamwire.core.settings import Settings, split_list
@@ -17,6 +17,7 @@ PROXY_ADDRESS = (
     r"(?!.*\$\{)(https?|socks5h|socks4a?)://([^\s/\\?#\[\]]*@)?([\w.-]+|\[[\da-fA-F:]+\])"
     r"(:0*([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5]))?/?"
 )
+NOT_ASCII = r"%[89a-fA-F][\da-fA-F]|[^\0-\x7f]"
 PROXY_NAME = r"(?i:https?|all|no|telegram|discord)_(?i:proxy)"
 PROXY_SETTING = rf"\b({PROXY_NAME})\"? *[=:] *[\"']?((?:, |[^\s\"'])+)"
 IN_HERMES_CONFIG = r"(?m)^( *)telegram:.*\n(?:\1 .*\n|\n)*?\1 +proxy_url: *[\"']?(\w[^\s\"']+)"
@@ -51,7 +52,9 @@ def proxy_for(url: str, variables: Callable[[], Mapping[str, str]], service: str
     proxy = checked_proxy(name, found[name])
     if proxy.startswith("socks"):
         _load_socks(name)
-    return proxy
+        return proxy
+    # A password goes as UTF-8, as other programs send it, though requests writes only Latin-1.
+    return re.sub(NOT_ASCII, lambda part: quote(unquote_to_bytes(part[0]).decode("latin-1")), proxy)
 
 
 def is_loopback(url: str) -> bool:

@@ -1,10 +1,12 @@
 """Which proxy is chosen, and sends, downloads and paced calls through real ones."""
 
+import base64
 import json
 import os
 import random
 import re
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -237,6 +239,18 @@ def test_a_download_passes_and_a_lost_answer_is_not_taken_for_no_post(network, t
     server.script = lambda to: setattr(to, "close_connection", True)
     with pytest.raises(OutcomeUnknown):
         http.post(url, json={})
+
+
+@pytest.mark.parametrize("password", ["пароль-7", "clé-7"])
+@pytest.mark.parametrize("written", [str, quote])
+def test_a_password_in_any_script_reaches_an_http_proxy_as_utf8(tmp_path, password, written):
+    with ExitStack() as stack:
+        proxy = start_provider(stack)
+        address = proxy.url.replace("//", f"//me:{written(password)}@")
+        http = Http(Settings(tmp_path, {}), "Telegram", {"TEAM_PROXY": address}.copy)
+        http.post("http://chat.test", json={})
+    login = proxy.seen[0].headers["Proxy-Authorization"].removeprefix("Basic ")
+    assert base64.b64decode(login).decode() == f"me:{password}"
 
 
 @needs_proxies
