@@ -45,7 +45,7 @@ class Store:
         path = self._file_name(folder, key)
         try:
             with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
+                record = json.loads(file.read(), parse_constant=int)  # which refuses NaN
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError):

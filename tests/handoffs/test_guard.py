@@ -344,7 +344,11 @@ def test_a_forged_or_oversized_header_is_refused(team, header):
     assert outcomes(team) == [FORGED]
 
 
-@pytest.mark.parametrize("content", ["", '{"format": 1, "ke', "[1]", '{"name": "not ours"}'])
+@pytest.mark.parametrize(
+    "content",
+    ["", '{"format": 1, "ke', "[1]", '{"name": "not ours"}']
+    + [f'{{"format": 1, "key": "guard", "order": {word}}}' for word in ("NaN", "-Infinity")],
+)
 def test_a_damaged_state_file_is_set_aside(team, content, capsys):
     team.send("oak", "pine", "one")
     team.wakes("pine")
