@@ -791,7 +791,7 @@ class Store:
         path = self._file_name(folder, key)
         try:
             with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
+                record = json.loads(file.read(), parse_constant=int)  # which refuses NaN
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError):
@@ -3245,9 +3245,9 @@ def content_of(message: Record) -> str:
     """All that a person can see in it."""
     left_out = [older for newer, older in DOUBLED_FIELDS.items() if message.get(newer)]
     shown = [
-        in_words(message.get(field), field, TELEGRAM_TEMPLATES)
+        in_words(message[field], field, TELEGRAM_TEMPLATES)
         for field in SHOWN_FIELDS.split()
-        if field not in left_out
+        if field in message and field not in left_out
     ]
     entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
     entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))

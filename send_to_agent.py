@@ -29,6 +29,7 @@ from __future__ import annotations
 import argparse
 import binascii
 import contextlib
+import fnmatch
 import gc
 import hashlib
 import io
@@ -45,7 +46,7 @@ from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, IO, NamedTuple, Self, TypeVar, dataclass_transform
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 
 # ==================================================================================================
@@ -886,7 +887,7 @@ class Store:
         path = self._file_name(folder, key)
         try:
             with open(path, "rb", buffering=0) as file:
-                record = json.loads(file.read())
+                record = json.loads(file.read(), parse_constant=int)  # which refuses NaN
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError):
@@ -2538,6 +2539,7 @@ PROXY_ADDRESS = (
     r"(?!.*\$\{)(https?|socks5h|socks4a?)://([^\s/\\?#\[\]]*@)?([\w.-]+|\[[\da-fA-F:]+\])"
     r"(:0*([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5]))?/?"
 )
+NOT_ASCII = r"%[89a-fA-F][\da-fA-F]|[^\0-\x7f]"
 PROXY_NAME = r"(?i:https?|all|no|telegram|discord)_(?i:proxy)"
 PROXY_SETTING = rf"\b({PROXY_NAME})\"? *[=:] *[\"']?((?:, |[^\s\"'])+)"
 IN_HERMES_CONFIG = r"(?m)^( *)telegram:.*\n(?:\1 .*\n|\n)*?\1 +proxy_url: *[\"']?(\w[^\s\"']+)"
@@ -2572,7 +2574,9 @@ def proxy_for(url: str, variables: Callable[[], Mapping[str, str]], service: str
     proxy = checked_proxy(name, found[name])
     if proxy.startswith("socks"):
         _load_socks(name)
-    return proxy
+        return proxy
+    # A password goes as UTF-8, as other programs send it, though requests writes only Latin-1.
+    return re.sub(NOT_ASCII, lambda part: quote(unquote_to_bytes(part[0]).decode("latin-1")), proxy)
 
 
 def is_loopback(url: str) -> bool:
@@ -3931,10 +3935,10 @@ def take_slots(team: Team, count: int, leaving: int = 0) -> bool:
     for claim in claims:
         claim.touch()
     taken = 0
-    for slot in list(folder.glob("[0-9]*-*")):
-        claimed_at = int(slot.name.split("-")[0])
+    for slot in fnmatch.filter(os.listdir(folder), "[0-9]*-*"):
+        claimed_at = int(slot.split("-")[0])
         if abs(time.time() - claimed_at) > SLOT_SECONDS:
-            slot.unlink(missing_ok=True)
+            (folder / slot).unlink(missing_ok=True)
         else:
             taken += 1
     if taken <= max(count, team.count("TEAM_POSTS_PER_MINUTE") - leaving):

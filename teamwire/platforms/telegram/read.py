@@ -173,9 +173,9 @@ def content_of(message: Record) -> str:
     """All that a person can see in it."""
     left_out = [older for newer, older in DOUBLED_FIELDS.items() if message.get(newer)]
     shown = [
-        in_words(message.get(field), field, TELEGRAM_TEMPLATES)
+        in_words(message[field], field, TELEGRAM_TEMPLATES)
         for field in SHOWN_FIELDS.split()
-        if field not in left_out
+        if field in message and field not in left_out
     ]
     entities = [entity for entity in entities_of(message) if entity["type"] in MARKED_ENTITIES]
     entities.sort(key=lambda entity: (entity["offset"], -entity["length"]))
