@@ -21,7 +21,7 @@ from teamwire.hermes.marking import start_marking
 from teamwire.hermes.member import Member
 from teamwire.hermes.output import for_chat, keep_secrets_out, wrap_posting
 from teamwire.hermes.patches import patch
-from teamwire.hermes.run import Delivery, Run, current_run
+from teamwire.hermes.run import Delivery, Run, current_run, note_post
 from teamwire.hermes.sessions import move_to, place_of, task_replied_to
 from teamwire.keeper.host import Conversation, Host, IsCancelled
 from teamwire.protocol.records import Kind, Received, Turn
@@ -385,8 +385,8 @@ def _noting_for_replies(post: Post) -> Post:
     @functools.wraps(post)
     async def post_noted(*args: Any, **kwargs: Any) -> Any:
         result = await post(*args, **kwargs)
-        if (run := current_run.get()) and getattr(result, "success", False):
-            run.note_posts(str(args[0] if args else kwargs.get("chat_id")), _ids_in(result))
+        for message_id in _ids_in(result) if getattr(result, "success", False) else ():
+            note_post(str(args[0] if args else kwargs.get("chat_id")), message_id)
         return result
 
     return post_noted

@@ -16,6 +16,9 @@ from teamwire.core.secrets import redact
 from teamwire.core.team import Team
 from teamwire.hermes.commands import is_hermes_command
 from teamwire.hermes.gate import Gate, attempt
+from teamwire.hermes.output import Posting
+from teamwire.hermes.patches import patch
+from teamwire.hermes.run import note_post
 from teamwire.platforms.discord.poll import id_at, last_heard, note_heard
 
 
@@ -53,6 +56,7 @@ class DiscordGate(Gate):
         self._client().add_listener(self._on_ready, "on_ready")
         self._client().add_listener(self._on_ready, "on_resumed")
         self._client().add_listener(self._on_disconnect, "on_disconnect")
+        patch(self._client().http, "send_message", _noting_post)
         self._ready.set()
         await self._read_history()
 
@@ -139,6 +143,13 @@ class DiscordGate(Gate):
     def _note_heard(self, message_id: int) -> None:
         with contextlib.suppress(OSError):  # the guard knows a message that is read twice
             note_heard(self.team.store, message_id)
+
+
+async def _noting_post(send: Posting, *args: Any, **kwargs: Any) -> Any:
+    """The adapter keeps the id of a post with an answer's pictures to itself."""
+    post = await send(*args, **kwargs)
+    note_post(post["channel_id"], post["id"])
+    return post
 
 
 def raw_discord(message: Any) -> Record:

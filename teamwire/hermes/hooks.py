@@ -227,13 +227,14 @@ def begin_scheduled_turn(session_id: str, turn_id: str) -> Caller | None:
     member = member_of()
     if not member or not member.has_gate:
         return None
-    scheduled_turns[session_id] = member.keeper.begin_turn(
+    turn = scheduled_turns[session_id] = member.keeper.begin_turn(
         Conversation(session_id, None),
         "running a scheduled job",
         lasts=LONGEST_SCHEDULED_TURN,
         opening=prompt_of(job_of(session_id)),
     )
-    return Caller(member, scheduled_turns[session_id], turn_id)
+    member.tasks_by_job[job_of(session_id)] = turn.task
+    return Caller(member, turn, turn_id)
 
 
 def prompt_of(job_id: str) -> str:

@@ -31,6 +31,7 @@ class Member:
         self.interrupts = Interrupts(self.is_cancelled)
         self.has_hooks = True  # not between the plugin's unloading and its next load
         self.unloads = 0
+        self.tasks_by_job: dict[str, str] = {}  # of a cron job's last run, until it is reported
 
     def take_report(self, text: str) -> bool:
         """True if this tells of work that one of my turns left in the background."""

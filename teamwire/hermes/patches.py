@@ -19,6 +19,7 @@ ONE_SESSION = "all tasks in a topic share one session"
 NO_FOLDER = "relative paths do not start in the task's folder"
 FORGETS = "later turns do not see a correction"
 PROXIED = "its commands get TEAM_PROXY too"
+NEW_TASK = "a Reply to {} begins a new task"
 JOBS = "background work is no sign of life"
 
 
@@ -54,6 +55,7 @@ PRIVATE_NAMES = (
     PrivateName("telegram", "_enqueue_text_event", BATCHING),
     PrivateName("telegram", "_enqueue_photo_event", BATCHING),
     PrivateName("telegram", "_queue_media_group_event", BATCHING),
+    PrivateName("telegram", "_send_with_dm_topic_reply_anchor_retry", NEW_TASK.format("a picture")),
     PrivateName("discord", "_client", NO_GATE, OLDER),
     PrivateName("discord", "_dispatch_discord_message", NO_GATE, OLDER),
     PrivateName("discord", "_handle_message", "people's messages come without their files"),
@@ -76,6 +78,7 @@ PRIVATE_NAMES = (
         "agent.agent_runtime_helpers", "apply_pending_steer_to_tool_results", FORGETS, OLDER
     ),
     PrivateName("cron.jobs", "get_job", "a scheduled job's result comes without its prompt"),
+    PrivateName("cron.scheduler", "_deliver_result", NEW_TASK.format("a cron job's report")),
     PrivateName("agent.usage_pricing", "estimate_usage_cost", "no money is shown"),
     PrivateName("agent.usage_pricing", "CanonicalUsage", "no money is shown"),
     PrivateName("tools.tool_search", "_core_tool_names", "the send tool is deferred", NEWER),

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from teamwire.core.errors import TeamError
+from teamwire.core.records import Record
 from teamwire.hermes.adapter import Handler, Post
 from teamwire.hermes.gating import gated_members, member_of
 from teamwire.hermes.patches import patch
-from teamwire.hermes.run import current_run
+from teamwire.hermes.run import current_report, current_run
 
 
 def follow_routing(gateway: Any) -> None:
@@ -21,6 +23,8 @@ def follow_routing(gateway: Any) -> None:
     patch(gateway, "_send_busy_ack_reply", _unless_quiet)
     with contextlib.suppress(ImportError):
         patch(import_module("gateway.delivery_ledger"), "ledger_enabled", _unless_backed_up)
+    with contextlib.suppress(ImportError):
+        patch(import_module("cron.scheduler"), "_deliver_result", _as_report)
 
 
 async def _report_to_keeper(inject: Post, text: str, *args: Any, **kwargs: Any) -> Any:
@@ -48,6 +52,15 @@ async def _as_its_senders(run_turn: Post, event: Any, *args: Any, **kwargs: Any)
     if hasattr(event, "teamwire_is_persons"):
         event.internal = False
     return await run_turn(event, *args, **kwargs)
+
+
+def _as_report(deliver: Callable[..., Any], job: Record, *args: Any, **kwargs: Any) -> Any:
+    """A cron job's report is posted after its turn, where no hook sees it."""
+    context = contextvars.copy_context()
+    with contextlib.suppress(TeamError):  # the gate reports a broken env file
+        if member := member_of():
+            context.run(current_report.set, (member, member.tasks_by_job.pop(job["id"], "")))
+    return context.run(deliver, job, *args, **kwargs)
 
 
 async def _unless_quiet(send_notice: Post, event: Any, adapter: Any, *args: Any, **kw: Any) -> None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from teamwire.handoffs.posting import index_for_replies
 from teamwire.hermes.member import Member
 from teamwire.hermes.output import for_keeper, split_media, without_token
 from teamwire.keeper.host import Conversation
-from teamwire.protocol.records import Kind, Received, Sent, Turn
+from teamwire.protocol.people import KnownPost, post_key
+from teamwire.protocol.records import Kind, Received, Turn
 
 # What stands in for the answer when the model said nothing: after 0.19, and in it.
 NO_ANSWER = "(empty)"
@@ -52,7 +53,6 @@ class Run:
     added: str = ""  # what Hermes then put after it
     backup: str = ""  # the key of the keeper's copy of that, until Hermes has posted it
     answers_task: str = ""  # the task of what Hermes posts now, if that is for people
-    noted_posts: set[str] = field(default_factory=set)  # by id. A stream edits one many times
     has_failed: bool = False  # Hermes may then post nothing
     was_returned: bool = False  # the last answer is a result, or cancelled: Hermes must not post it
     is_over: bool = False  # a stopped turn's thread may still call hooks
@@ -113,15 +113,6 @@ class Run:
             )
         self.answer = self.shown = self.added = ""
 
-    def note_posts(self, chat: str, message_ids: Sequence[str]) -> None:
-        is_here = chat == (self.conversation.session or {}).get("chat_id")
-        new = [each for each in message_ids if each not in self.noted_posts]
-        if self.answers_task and is_here and new:
-            self.noted_posts.update(new)
-            posts = Sent(task=self.answers_task, topic=self.channel, message_ids=new)
-            posts.private = "" if self.channel else chat
-            index_for_replies(self.member.team, posts)
-
     def release_backup(self, was_posted: bool) -> None:
         key, self.backup = self.backup, ""
         if key:
@@ -143,9 +134,25 @@ class Run:
 current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
 # The turns of cron jobs, which pass no adapter and so have no run, by Hermes's session id.
 scheduled_turns: dict[str, Turn] = {}
+# While Hermes posts a cron job's report: whose job it is, and the task of that run.
+current_report: contextvars.ContextVar[tuple[Member, str] | None] = contextvars.ContextVar(
+    "report", default=None
+)
 
 
 def run_on(platform: str) -> Run | None:
     """None for a subagent, and for a turn outside the team's chat service."""
     run = current_run.get()
     return run if run and platform == run.member.team.platform else None
+
+
+def note_post(chat: str, message_id: str) -> None:
+    """Hermes has posted this. If it is part of an answer or a report, a Reply finds that task."""
+    run = current_run.get()
+    member, task = current_report.get() or (None, "")
+    if run and chat == (run.conversation.session or {}).get("chat_id"):
+        member, task = run.member, run.answers_task
+    known = KnownPost(key=post_key(chat, message_id), task=task)
+    with contextlib.suppress(OSError):  # a full disk must not read as a failed post
+        if member and task and not member.keeper.journal.has(KnownPost, known.key):
+            member.keeper.journal.save(known)  # once, though a stream edits it many times

@@ -10,6 +10,9 @@ from typing import Any
 from teamwire.core.records import Record
 from teamwire.hermes.events import replayed
 from teamwire.hermes.gate import Gate, Ruling
+from teamwire.hermes.output import Posting
+from teamwire.hermes.patches import patch
+from teamwire.hermes.run import note_post
 from teamwire.platforms.telegram.read import content_of
 
 # Ahead of Hermes's handlers, and not the usual -1: only the first handler of a group runs.
@@ -39,6 +42,7 @@ class TelegramGate(Gate):
         else:
             self._add_handler(self.client)
         self._overrule_topic_filter()
+        patch(self.adapter, "_send_with_dm_topic_reply_anchor_retry", _noting_album)
 
     def place(self, channel: str) -> Record:
         return {"chat_id": self.team.group_id(), "chat_type": "group", "thread_id": channel or "1"}
@@ -156,6 +160,14 @@ class TelegramGate(Gate):
             return is_admitted or hermes_filter(message, **options)
 
         self.adapter._should_process_message = should_process
+
+
+async def _noting_album(send: Posting, *args: Any, **kwargs: Any) -> Any:
+    """The adapter keeps the ids of an answer's pictures to itself."""
+    sent = await send(*args, **kwargs)
+    for picture in sent if isinstance(sent, tuple) else ():
+        note_post(str(picture.chat_id), str(picture.id))
+    return sent
 
 
 def show_on_telegram(message: Any, content: str) -> None:
