@@ -199,7 +199,7 @@ class Notices(Part):
     def confirm_cancel(self, command: TeamCommand, task_id: str, title: str) -> None:
         """It names the task, so that teammates cancel it too, and give no answer of their own."""
         text = f"Cancelling: {title} (task {task_id})"
-        self.journal.save(self._notice(text, command.task, command.channel))
+        self.journal.save(self._notice(text, task_id, command.channel))
 
     def _notice_for_all(self, text: str, notice_id: str, channel: str | None = None) -> OutboxPost:
         notice = self._notice(text, notice_id, channel)

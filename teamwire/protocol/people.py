@@ -198,7 +198,7 @@ def notice_in(text: str, sender: str = "") -> Envelope | None:
         notice.id = notice.task = subject_of_outage(down["peer"])
     elif cancelling := CANCELLING.fullmatch(words):
         notice.status = Status.CANCELLED
-        notice.task = cancelling["task"]
+        notice.id = notice.task = cancelling["task"]
     return notice
 
 

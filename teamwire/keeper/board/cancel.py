@@ -17,7 +17,16 @@ from teamwire.protocol.commands import TASK_ID, order_in, task_of
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.people import answer_in, notice_in
 from teamwire.protocol.pieces import HOSTS_COMMAND, expects_more
-from teamwire.protocol.records import Cancel, Kind, Received, Sent, Status, TeamCommand, still_waits
+from teamwire.protocol.records import (
+    Cancel,
+    Kind,
+    OutboxPost,
+    Received,
+    Sent,
+    Status,
+    TeamCommand,
+    still_waits,
+)
 from teamwire.protocol.turns import task_begun_by
 from teamwire.protocol.waking import Roster, is_in_a_topic, is_in_my_topic
 from teamwire.protocol.wording import NEVER_BEGUN
@@ -92,13 +101,26 @@ class CancelDesk(SpeakingPart):
             self._withdraw_one(heard.message.topic, item.task)
         elif heard.message.text.startswith(REPORT_OPENING):
             self._rang_at = heard.at
+            self._withdraw_report(task_of(heard.message.text.partition("\n")[0]))
         elif heard.message.text.startswith(REFUSAL_OPENING):
             self._withdraw_one(heard.message.topic)
 
     def _withdraw_one(self, topic: str, task: str | None = None) -> None:
         """A teammate has answered there: the command that names this task, or else the oldest."""
         there = [each for each in self._pending if each.command.channel == topic]
-        self._withdraw(([each for each in there if each.command.subject == task] or there)[:1])
+        named = [each for each in there if each.command.subject == task]
+        queued = self.journal.each(OutboxPost, topic=topic, private="")
+        refusals = [post for post in queued if post.text.startswith(REFUSAL_OPENING)]
+        if refusals and not named:
+            self.journal.drop(refusals[0])
+        else:
+            self._withdraw((named or there)[:1])
+
+    def _withdraw_report(self, task_id: str) -> None:
+        """A teammate has given it. Mine may be yet to write, or wait for room."""
+        if task_id and (cancel := self.journal.load(Cancel, task_id)):
+            self._note_reported(cancel)
+            self.journal.drop(OutboxPost(key=f"cancelled.{task_id}"))
 
     def _keep(self, pending: Pending) -> None:
         command, begun_later = pending.command, sorted(pending.begun_later)
@@ -184,7 +206,10 @@ class CancelDesk(SpeakingPart):
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
             words = refusal(command.subject, self._open_tasks(command), command.origin_chat)
-            self._say(f"refusal.{command.task}", words, command.channel, command.origin_chat, True)
+            key, text = f"refusal.{command.task}", as_text(self.team, words)
+            post = plain_post(self.team, key, text, command.channel, command.origin_chat)
+            post.loud = True
+            self.journal.save(post)
             return
         task = meant[0]
         self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.origin_chat))
@@ -216,17 +241,19 @@ class CancelDesk(SpeakingPart):
         if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, self.now()):
             alarm.set(0)  # no file of mine tells of a teammate's word
             return
-        rings = abs(self.now() - self._rang_at) > QUIET_SECONDS
+        key, text = f"cancelled.{task.id}", as_text(self.team, report(task))
+        post = plain_post(self.team, key, text, task.origin_topic, task.origin_chat)
+        post.loud = abs(self.now() - self._rang_at) > QUIET_SECONDS
+        if not task.is_mine:  # its owner may be back, and waits for the same last result
+            post.retry_at += OTHERS_DELAY + self.notices.delay
         self._rang_at = self.now()
-        self._say(f"cancelled.{task.id}", report(task), task.origin_topic, task.origin_chat, rings)
+        self.journal.save(post)
+        self._note_reported(cancel)
+
+    def _note_reported(self, cancel: Cancel) -> None:
         cancel.reported = True
         self.journal.save(cancel)
-        self._confirmed.discard(task.id)
-
-    def _say(self, key: str, words: str, topic: str, private_chat: str, loud: bool) -> None:
-        post = plain_post(self.team, key, as_text(self.team, words), topic, private_chat)
-        post.loud = loud
-        self.journal.save(post)
+        self._confirmed.discard(cancel.key)
 
 
 # --- What a person reads about a cancel ---
@@ -261,7 +288,7 @@ def report(task: Task) -> str:
         "Never begun": [each for each in stopped if NEVER_BEGUN in each.answer],
         "Not confirmed, and may go on": list(filter(is_unconfirmed, task.handoffs)),
     }
-    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.origin_chat))}"]
+    paragraphs = [f"{REPORT_OPENING}{_line(task.title_in(task.origin_chat))} (task {task.id})"]
     for heading, handoffs in groups.items():
         lines = [f"• {each.receiver}: {_line(each.text)}".removesuffix(": ") for each in handoffs]
         if lines:

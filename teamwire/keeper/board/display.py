@@ -112,11 +112,13 @@ class StatusDesk(SpeakingPart):
                 self._answer(question, before_me)
 
     def _withdraw(self, subject: str, answer: str) -> None:
-        question = self._unanswered.pop(subject, None)
-        if question and question.verb == "status":
-            self._answered_by_teammate.append((question, answer))
-        if question := self._latest.pop(subject, None):
+        """Mine may be yet to write, or wait for room."""
+        is_unanswered = self._unanswered.pop(subject, None)
+        question = self._latest.pop(subject, None)
+        if question and (is_unanswered or self.journal.has(OutboxPost, question.key)):
             self.journal.drop(OutboxPost(key=question.key))
+            if question.verb == "status":
+                self._answered_by_teammate.append((question, answer))
 
     def _add_to(self, question: Question, answer: str) -> None:
         """No teammate knows of the tasks that I work on alone."""

@@ -204,7 +204,8 @@ def a_cancel_ends_all_that_a_turn_began_and_spares_the_queue(pine):
     time.sleep(7)  # Hermes looks at its background work every five seconds
     (follow_up,) = team.model.calls[calls:]
     assert "was cancelled" in follow_up.last_user and follow_up.last_user.endswith("the weather?")
-    assert sorted(pine.chat()[posts:]) == ["Cancelled: dig a hole", "It is sunny."]
+    report = f"Cancelled: dig a hole (task {turn['task']})"
+    assert sorted(pine.chat()[posts:]) == [report, "It is sunny."]
     task = digest(str(team.chat.group_id), str(asked["message_id"]))[:8]
     assert team.store_of("pine").load("usage", task)["calls"] == 1
 
