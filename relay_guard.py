@@ -2102,6 +2102,8 @@ def post_key(chat: str, message_id: str) -> str:
 def last_line_of(text: str) -> LastLine | None:
     """Of a teammate's post, if that is for a person and says what is needed of them."""
     line = text.rpartition("\n")[2]
+    if not line:  # as for every message that is no Reply
+        return None
     meanings = {template: LastLine(need) for need, template in LAST_LINES.items()}
     meanings |= dict.fromkeys((OWNERS_QUESTION, WORKERS_QUESTION), LastLine(Need.ANSWER))
     meanings[PERMISSION_QUESTION] = LastLine(Need.ANSWER, id=APPROVAL_PREFIX)

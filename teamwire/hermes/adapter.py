@@ -19,7 +19,7 @@ from teamwire.hermes import events
 from teamwire.hermes.gate import Gate
 from teamwire.hermes.marking import start_marking
 from teamwire.hermes.member import Member
-from teamwire.hermes.output import for_chat, keep_secrets_out, wrap_posting
+from teamwire.hermes.output import Post, for_chat, keep_secrets_out, wrap_posting
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import Delivery, Run, current_run, note_post
 from teamwire.hermes.sessions import move_to, place_of, task_replied_to
@@ -29,7 +29,6 @@ from teamwire.protocol.wording import lost_file_remark
 
 log = logging.getLogger("teamwire")
 
-Post = Callable[..., Awaitable[Any]]
 Handler = Callable[[Any], Awaitable[Any]]
 
 WAYS_TO_POST = "send", "edit_message", "send_draft"
@@ -396,7 +395,7 @@ def _ids_in(sent: Any) -> list[str]:
     """A long answer takes several posts."""
     parts = sent.raw_response if isinstance(sent.raw_response, dict) else {}
     ids = parts.get("message_ids") or [*sent.continuation_message_ids, sent.message_id]
-    return [str(each) for each in dict.fromkeys(ids) if each]
+    return [str(each) for each in ids if each]
 
 
 def _rewording(post: Post, reword: Callable[[str], str]) -> Post:

@@ -16,7 +16,7 @@ from teamwire.core.secrets import redact
 from teamwire.core.team import Team
 from teamwire.hermes.commands import is_hermes_command
 from teamwire.hermes.gate import Gate, attempt
-from teamwire.hermes.output import Posting
+from teamwire.hermes.output import Post
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import note_post
 from teamwire.platforms.discord.poll import id_at, last_heard, note_heard
@@ -145,7 +145,7 @@ class DiscordGate(Gate):
             note_heard(self.team.store, message_id)
 
 
-async def _noting_post(send: Posting, *args: Any, **kwargs: Any) -> Any:
+async def _noting_post(send: Post, *args: Any, **kwargs: Any) -> Any:
     """The adapter keeps the id of a post with an answer's pictures to itself."""
     post = await send(*args, **kwargs)
     note_post(post["channel_id"], post["id"])

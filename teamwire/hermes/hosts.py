@@ -26,8 +26,6 @@ from teamwire.protocol.wording import in_quotes
 
 
 class DirectHost(AdapterHost):
-    gate = "full"
-
     def _name_of(self, source: Any) -> str:
         """With a wrong key, such as one that lacks the profile, a busy session looks idle."""
         if hasattr(self.adapter, "_source_session_key"):

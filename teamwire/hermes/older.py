@@ -2,19 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from teamwire.hermes.marking import current_caller
-from teamwire.hermes.patches import patch
+from teamwire.hermes.patches import patch_module
 from teamwire.hermes.sessions import task_in
 
 SHARED_SHELL = "default"
 
 
 def behave_like_later_releases() -> None:
-    with contextlib.suppress(ImportError):
-        patch(import_module("tools.terminal_tool"), "_resolve_container_task_id", _shell_of_task)
+    patch_module("tools.terminal_tool", "_resolve_container_task_id", _shell_of_task)
     with contextlib.suppress(ImportError):
         from agent.agent_runtime_helpers import apply_pending_steer_to_tool_results
 
@@ -23,8 +21,8 @@ def behave_like_later_releases() -> None:
             apply_pending_steer_to_tool_results(agent, said, 1)
             store(agent, said, **kw)
 
-        executor = import_module("agent.tool_executor")
-        patch(executor, "_flush_session_db_after_tool_progress", steer_and_store)
+        flush = "_flush_session_db_after_tool_progress"
+        patch_module("agent.tool_executor", flush, steer_and_store)
 
 
 def _shell_of_task(shell_of: Callable[[str | None], str], hermes_id: str | None) -> str:

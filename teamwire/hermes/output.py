@@ -63,7 +63,7 @@ def for_chat(text: str) -> str:
 
 # --- What Hermes itself posts and uploads. It teaches its model to send a file as MEDIA:/path ---
 
-Posting = Callable[..., Awaitable[Any]]
+Post = Callable[..., Awaitable[Any]]
 
 SHOWN_ARGUMENTS = "content", "caption", "question", "command", "description", "message"
 
@@ -73,14 +73,14 @@ def keep_secrets_out(adapter: Any, team: Team) -> None:
     wrap_posting(adapter, lambda post: _without_secrets(post, adapter, team))
 
 
-def wrap_posting(adapter: Any, wrap: Callable[[Posting], Posting]) -> None:
+def wrap_posting(adapter: Any, wrap: Callable[[Post], Post]) -> None:
     for name in dir(type(adapter)):
         post: Any = name.startswith(("send", "edit_message")) and getattr(adapter, name)
         if inspect.iscoroutinefunction(post):
             setattr(adapter, name, wrap(post))
 
 
-def _without_secrets(post: Posting, adapter: Any, team: Team) -> Posting:
+def _without_secrets(post: Post, adapter: Any, team: Team) -> Post:
     signature = inspect.signature(post)
 
     @functools.wraps(post)

@@ -3,6 +3,7 @@
 Any release may move one. Teamwire then does without it, and `check` says what is lost.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from importlib import import_module
@@ -126,3 +127,8 @@ def patch(owner: object, name: str, stand_in: Callable[..., Any]) -> None:
         patched = functools.partial(stand_in, original)
         vars(patched).update(teamwire=True, __self__=getattr(original, "__self__", None))
         setattr(owner, name, patched)
+
+
+def patch_module(module: str, name: str, stand_in: Callable[..., Any]) -> None:
+    with contextlib.suppress(ImportError):
+        patch(import_module(module), name, stand_in)

@@ -8,14 +8,13 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from teamwire.core.errors import ConfigError
 from teamwire.core.settings import DEFAULTS, Settings, read_env
-from teamwire.hermes.patches import patch
+from teamwire.hermes.patches import patch_module
 from teamwire.platforms.proxies import for_programs, is_loopback, team_proxy
 
 LAUNCHERS = {
@@ -38,18 +37,13 @@ def use_team_proxy(home: Path) -> None:
             os.environ.update(ours)
             _hide_login(proxy)
             for module, name in LAUNCHERS.items():
-                _patch(module, name, _as_before)
-            _patch("gateway.platforms.base", "should_bypass_proxy", _spare_loopback)
+                patch_module(module, name, _as_before)
+            patch_module("gateway.platforms.base", "should_bypass_proxy", _spare_loopback)
 
 
 def _settings_of(home: Path) -> Settings:
     path = home / "scripts/agents.env"
     return Settings(path, read_env(path))
-
-
-def _patch(module: str, name: str, stand_in: Callable[..., Any]) -> None:
-    with suppress(ImportError):
-        patch(import_module(module), name, stand_in)
 
 
 def _as_before(make: Callable[..., Mapping[str, str]], *args: Any, **kwargs: Any) -> dict[str, str]:

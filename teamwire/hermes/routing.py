@@ -5,14 +5,14 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from teamwire.core.errors import TeamError
 from teamwire.core.records import Record
-from teamwire.hermes.adapter import Handler, Post
+from teamwire.hermes.adapter import Handler
 from teamwire.hermes.gating import gated_members, member_of
-from teamwire.hermes.patches import patch
+from teamwire.hermes.output import Post
+from teamwire.hermes.patches import patch, patch_module
 from teamwire.hermes.run import current_report, current_run
 
 
@@ -21,10 +21,8 @@ def follow_routing(gateway: Any) -> None:
     patch(gateway, "_handle_message", _with_a_run)
     patch(gateway, "_handle_message_with_agent", _as_its_senders)
     patch(gateway, "_send_busy_ack_reply", _unless_quiet)
-    with contextlib.suppress(ImportError):
-        patch(import_module("gateway.delivery_ledger"), "ledger_enabled", _unless_backed_up)
-    with contextlib.suppress(ImportError):
-        patch(import_module("cron.scheduler"), "_deliver_result", _as_report)
+    patch_module("gateway.delivery_ledger", "ledger_enabled", _unless_backed_up)
+    patch_module("cron.scheduler", "_deliver_result", _as_report)
 
 
 async def _report_to_keeper(inject: Post, text: str, *args: Any, **kwargs: Any) -> Any:

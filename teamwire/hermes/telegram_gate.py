@@ -10,7 +10,7 @@ from typing import Any
 from teamwire.core.records import Record
 from teamwire.hermes.events import replayed
 from teamwire.hermes.gate import Gate, Ruling
-from teamwire.hermes.output import Posting
+from teamwire.hermes.output import Post
 from teamwire.hermes.patches import patch
 from teamwire.hermes.run import note_post
 from teamwire.platforms.telegram.read import content_of
@@ -162,7 +162,7 @@ class TelegramGate(Gate):
         self.adapter._should_process_message = should_process
 
 
-async def _noting_album(send: Posting, *args: Any, **kwargs: Any) -> Any:
+async def _noting_album(send: Post, *args: Any, **kwargs: Any) -> Any:
     """The adapter keeps the ids of an answer's pictures to itself."""
     sent = await send(*args, **kwargs)
     for picture in sent if isinstance(sent, tuple) else ():

@@ -1,8 +1,6 @@
 """The `send_to_agent` tool in Hermes. It sends in the name of the turn that calls it."""
 
-import contextlib
 import json
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +13,7 @@ from teamwire.hermes.apis import API_MODES, final_answer, last_results
 from teamwire.hermes.approvals import is_own_turn
 from teamwire.hermes.gating import member_of
 from teamwire.hermes.marking import Caller, current_caller
-from teamwire.hermes.patches import patch
+from teamwire.hermes.patches import patch_module
 from teamwire.protocol.records import Kind, Sent
 
 TOOL = tool_with(end_turn={"type": "boolean"})
@@ -25,9 +23,7 @@ PERSON_IS_OWED = "Your turn goes on, since the person has had no answer."
 
 def keep_listed() -> None:
     """Newer Hermes defers every plugin's tool, and to look ours up would cost a call a session."""
-    with contextlib.suppress(ImportError):
-        search = import_module("tools.tool_search")
-        patch(search, "_core_tool_names", lambda names: names() | {TOOL["name"]})
+    patch_module("tools.tool_search", "_core_tool_names", lambda names: names() | {TOOL["name"]})
 
 
 def send_tool(arguments: Record, **_: Any) -> str:

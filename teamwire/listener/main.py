@@ -6,8 +6,9 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,9 +16,6 @@ if not __package__:  # run as a file, from a home's scripts/lib/
     library = Path(__file__).resolve().parents[2]
     sys.path[0] = str(library)
     sys.path.append(str(library.parent))  # for rate_limit.py
-
-from collections.abc import Callable
-from functools import partial
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.processes import interrupt_on

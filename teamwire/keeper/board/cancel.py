@@ -9,7 +9,7 @@ from teamwire.core.records import Keyed, Record
 from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board.board import Board, Heard
 from teamwire.keeper.board.tasks import OPEN, Handoff, Progress, Task, shorten
-from teamwire.keeper.board.wording import as_text, is_card, plain_post
+from teamwire.keeper.board.wording import as_text, at_most, is_card, plain_post
 from teamwire.keeper.context import Context
 from teamwire.keeper.rounds import Alarm, Idler
 from teamwire.protocol.addressing import Incoming, addressees
@@ -276,7 +276,7 @@ def refusal(named: str, open_tasks: Sequence[Task], private_chat: str) -> str:
     choices = [
         f"{_line(task.title_in(private_chat))}\n/team_cancel_{task.id}" for task in open_tasks
     ]
-    return "\n\n".join([f"{REFUSAL_OPENING}: {reason}.", *_at_most(choices)])
+    return "\n\n".join([f"{REFUSAL_OPENING}: {reason}.", *at_most(MOST_LINES, choices)])
 
 
 def report(task: Task) -> str:
@@ -292,7 +292,7 @@ def report(task: Task) -> str:
     for heading, handoffs in groups.items():
         lines = [f"• {each.receiver}: {_line(each.text)}".removesuffix(": ") for each in handoffs]
         if lines:
-            paragraphs.append("\n".join([f"{heading}:", *_at_most(lines)]))
+            paragraphs.append("\n".join([f"{heading}:", *at_most(MOST_LINES, lines)]))
     return "\n\n".join(paragraphs)
 
 
@@ -302,8 +302,3 @@ def is_unconfirmed(handoff: Handoff) -> bool:
 
 def _line(text: str) -> str:
     return shorten(text, LINE_ROOM)
-
-
-def _at_most(lines: list[str]) -> list[str]:
-    left_out = len(lines) - MOST_LINES
-    return [*lines[:MOST_LINES], f"and {left_out} more"] if left_out > 0 else lines
