@@ -150,7 +150,7 @@ def note_post(chat: str, message_id: str) -> None:
     """Hermes has posted this. If it is part of an answer or a report, a Reply finds that task."""
     run = current_run.get()
     member, task = current_report.get() or (None, "")
-    if run and chat == (run.conversation.session or {}).get("chat_id"):
+    if run and run.answers_task and chat == (run.conversation.session or {}).get("chat_id"):
         member, task = run.member, run.answers_task
     known = KnownPost(key=post_key(chat, message_id), task=task)
     with contextlib.suppress(OSError):  # a full disk must not read as a failed post
