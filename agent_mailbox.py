@@ -1627,7 +1627,7 @@ class Mailbox(MailFiles):
         self.sync()
         found = self.numbered(seq)
         if sender:
-            found = [letter for letter in found if letter.sender == sender.lower()]
+            found = [letter for letter in found if letter.sender == _name_in(sender)]
         found = [letter for letter in found if letter.to == self.me] or found
         if not found:
             mine = listed(self.list())
@@ -1720,7 +1720,7 @@ class Mailbox(MailFiles):
         return secret_in(text, own_secrets(self._settings, self.me))
 
     def _recipient(self, name: str) -> str:
-        name = name.strip().lstrip("@").lower()
+        name = _name_in(name)
         peers = set(self.peers())
         if name not in peers:  # one who has had mail, but has no folder yet, counts too
             peers |= {letter.to for letter in self.letters(self.files())} - {self.me}
@@ -1777,6 +1777,10 @@ class Mailbox(MailFiles):
             path = self._remote.unannounced
             self._remote.unannounced = ""
         return path
+
+
+def _name_in(typed: str) -> str:
+    return typed.strip().lstrip("@").lower()
 
 
 def sent_words(box: Mailbox, letter: Letter) -> str:

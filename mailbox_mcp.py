@@ -307,10 +307,6 @@ def serve_http(
 # The command
 
 
-def version() -> str:
-    return script_version(Path(__file__))
-
-
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -327,7 +323,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         default=[],
         help="a proxy's or tunnel's name",
     )
-    parser.add_argument("--version", action="version", version=version())
+    parser.add_argument("--version", action="version", version=script_version(Path(__file__)))
     return parser.parse_args(argv)
 
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from teamwire.demo.rooms import PERSON, Room, Said
 from teamwire.demo.sides import Guarded, Unguarded
+from teamwire.operator.words import counted
 from teamwire.protocol.envelope import read_envelope
 from teamwire.protocol.records import Envelope, Kind
 
@@ -133,7 +134,6 @@ def panel(side: Summary, lines: list[Text], width: int, rows: int, cap: int) -> 
     strong = f"bold {side.colour}"
     bar = ProgressBar(cap, side.turns, complete_style=side.colour, finished_style=side.colour)
     count = Table.grid(Column(width=9), Column(ratio=1), expand=True)
-    turns = "1 turn" if side.turns == 1 else f"{side.turns} turns"
-    count.add_row(Text(turns, strong), bar)
+    count.add_row(Text(counted(side.turns, "turn"), strong), bar)
     content = Group(chat, count, Text(side.outcome, side.colour, no_wrap=True, overflow="ellipsis"))
     return Panel(content, title=Text(side.title, strong), border_style=side.colour, width=width)

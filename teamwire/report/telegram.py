@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from teamwire.core.records import Record
+from teamwire.core.text import encodable, units
 from teamwire.platforms.telegram.read import GENERAL_TOPIC, MOST_ENTITIES
 from teamwire.protocol.addressing import LONGEST_TEXT
 from teamwire.report.exports import (
@@ -219,7 +220,7 @@ def _times(raw: Record, key: str) -> tuple[int, int]:
 def _pieces(node: object, outer_type: str = "plain") -> Iterator[Piece]:
     """From a string, a list of strings and objects, or a rich message's blocks."""
     if isinstance(node, str):
-        yield Piece(outer_type, node)
+        yield Piece(outer_type, encodable(node))
     elif isinstance(node, list):
         for child in node:
             yield from _pieces(child, outer_type)
@@ -240,7 +241,7 @@ def _code_and_links(pieces: list[Piece]) -> tuple[Record, ...]:
     entities = []
     offset = 0
     for piece in pieces:
-        length = len(piece.text.encode("utf-16-le", errors="surrogatepass")) // 2
+        length = units(piece.text)
         hides_mention = piece.type in CODE_AND_LINK_TYPES and "@" in piece.text
         if hides_mention and offset + length <= LONGEST_TEXT:
             entities.append({"type": "code", "offset": offset, "length": length})

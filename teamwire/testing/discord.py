@@ -291,10 +291,9 @@ class FakeDiscord(DiscordGuild, LoopbackService):
     # Reading
 
     def _get_my_user(self, call: _Call) -> Json:
-        return call.bot.user | {"mfa_enabled": False, "locale": "en-US"}
+        return call.bot.user
 
     def _get_my_application(self, call: _Call) -> Json:
-        flags = _CONTENT_INTENT_FLAG if call.bot.message_content else 0
         return {
             "id": call.bot.id,
             "name": call.bot.name,
@@ -305,30 +304,13 @@ class FakeDiscord(DiscordGuild, LoopbackService):
             "bot_require_code_grant": False,
             "owner": person(OWNER_ID),
             "bot": call.bot.user,
-            "flags": flags,
-            "flags_new": str(flags),
-            "approximate_guild_count": int(call.bot.member),
-            "approximate_user_install_count": 0,
-            "approximate_user_authorization_count": 0,
-            "explicit_content_filter": 0,
-            "eligible_oauth2_scopes": [],
-            "redirect_uris": [],
-            "interactions_endpoint_url": None,
-            "role_connections_verification_url": None,
-            "team": None,
-            "type": None,
+            "flags": _CONTENT_INTENT_FLAG if call.bot.message_content else 0,
         }
 
     def _list_my_guilds(self, call: _Call) -> list[Json]:
-        guild: Json = {
-            "id": self.guild_id,
-            "name": "Team",
-            "icon": None,
-            "banner": None,
-            "owner": False,
-            "features": [],
-        }
-        return [guild | {"permissions": str(call.bot.permissions.value)}] if call.bot.member else []
+        permissions = str(call.bot.permissions.value)
+        guild = {"id": self.guild_id, "name": "Team", "permissions": permissions}
+        return [guild] if call.bot.member else []
 
     def _get_guild(self, call: _Call) -> Json:
         self._check_guild(call)
@@ -467,7 +449,7 @@ class FakeDiscord(DiscordGuild, LoopbackService):
 
     def _attach(self, channel_id: str, upload: Upload) -> Json:
         file_id = self._new_id()
-        self._files[file_id] = upload
+        self._files[file_id] = upload.data
         origin = self.origin if self._server else ""
         name = _cleaned_name(upload.name)
         path = f"/attachments/{channel_id}/{file_id}/{name}"

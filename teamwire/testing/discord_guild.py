@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import IntEnum, IntFlag
 
-from teamwire.testing.loopback import Json, Upload
+from teamwire.testing.loopback import Json
 
 OWNER_ID = "1000"
 _EPOCH_MS = 1420070400000
@@ -73,9 +73,6 @@ def person(user_id: int | str) -> Json:
         "global_name": None,
         "discriminator": "0",
         "avatar": None,
-        "public_flags": 0,
-        "flags": 0,
-        "primary_guild": None,
     }
 
 
@@ -91,7 +88,7 @@ class DiscordGuild:
         self._lock = threading.RLock()
         self._last_id = 0
         self._by_id: dict[str, Json] = {}
-        self._files: dict[str, Upload] = {}
+        self._files: dict[str, bytes] = {}
         self._lost: set[str] = set()
         # Who is in each private thread and direct chat.
         self._insiders: dict[str, set[str]] = defaultdict(set)
@@ -228,7 +225,7 @@ class DiscordGuild:
             return updates
 
     def file_bytes(self, attachment_id: str) -> bytes:
-        return self._files[attachment_id].data
+        return self._files[attachment_id]
 
     def guild_channels(self) -> list[Json]:
         kinds = (ChannelType.TEXT, ChannelType.FORUM)
@@ -241,15 +238,6 @@ class DiscordGuild:
 
     def roles(self) -> list[Json]:
         owned = [(bot.role_id, bot.username, bot.permissions) for bot in self.bots.values()]
-        looks: Json = {
-            "color": 0,
-            "hoist": False,
-            "mentionable": False,
-            "flags": 0,
-            "icon": None,
-            "unicode_emoji": None,
-        }
-        looks["colors"] = {"primary_color": 0, "secondary_color": None, "tertiary_color": None}
         tags = {bot.role_id: {"tags": {"bot_id": bot.id}} for bot in self.bots.values()}
         everyone = (self.guild_id, "@everyone", _NONE)
         return [
@@ -259,7 +247,6 @@ class DiscordGuild:
                 "permissions": str(granted.value),
                 "position": position,
                 "managed": position > 0,
-                **looks,
                 **tags.get(role_id, {}),
             }
             for position, (role_id, name, granted) in enumerate([everyone, *owned])
@@ -267,16 +254,8 @@ class DiscordGuild:
 
     def member(self, user_id: str) -> Json:
         roles = [self.bots[user_id].role_id] if user_id in self.bots else []
-        standing = {
-            "joined_at": "2024-01-01T00:00:00+00:00",
-            "deaf": False,
-            "mute": False,
-            "pending": False,
-        }
-        unset = dict.fromkeys(
-            ("nick", "avatar", "banner", "premium_since", "communication_disabled_until")
-        )
-        return {"user": self._user(user_id), "roles": roles, "flags": 0, **standing, **unset}
+        standing = {"joined_at": "2024-01-01T00:00:00+00:00", "communication_disabled_until": None}
+        return {"user": self._user(user_id), "roles": roles, "flags": 0, **standing}
 
     def permissions(self, bot: Bot, channel_id: str) -> Permission:
         channel = self.channels[channel_id]

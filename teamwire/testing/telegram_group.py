@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
-from teamwire.testing.loopback import Json, Upload
+from teamwire.testing.loopback import Json
 from teamwire.testing.telegram_text import entity_text, render
 
 OWNER_ID = 1000
@@ -127,7 +127,7 @@ class TelegramGroup:
         self._presses = count(1)
         self._changed = threading.Condition()
         self._former_ids: set[int] = set()
-        self._files: dict[str, Upload] = {}
+        self._files: dict[str, bytes] = {}
         # A bot's private chats share one sequence of ids, under its id. The group's is under 0.
         self._last_ids = Counter({0: 1})
         self._posts: dict[tuple[int, int], Post] = {}
@@ -205,10 +205,10 @@ class TelegramGroup:
                 content = content | {"sender_chat": chat}
             return self._post(author, chat, content, topic, reply_to, private_to).message
 
-    def upload(self, data: bytes, name: str = "") -> Json:
+    def upload(self, data: bytes) -> Json:
         """What every kind of file has, for `send`."""
         file_id = f"file_{len(self._files)}"
-        self._files[file_id] = Upload(name, data)
+        self._files[file_id] = data
         return self._describe_file(file_id)
 
     def forward(self, user_id: int, message: Json, topic: int | None = None) -> Json:
@@ -262,7 +262,7 @@ class TelegramGroup:
             return updates
 
     def file_bytes(self, file_id: str) -> bytes:
-        return self._files[file_id].data
+        return self._files[file_id]
 
     def _describe_file(self, file_id: str) -> Json:
         return {

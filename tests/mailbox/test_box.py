@@ -115,7 +115,7 @@ def test_folders_numbered_separately_keep_their_letters_apart(tmp_path):
     elm = Mailbox(tmp_path, "elm")
     assert [one.seq for one in elm.list()] == [1, 1, 9, 10000]
     assert "--from NAME" in mail(tmp_path, "elm", "read", "1", expect=2).stderr
-    assert elm.read(1, "oak").body == "from oak\n"
+    assert elm.read(1, "@Oak").body == "from oak\n"
     assert elm.send("pine", "t", "yes", 1).seq == 10001
     assert [one.status for one in elm.list(everyone=True)][:3] == ["pending", "read", "responded"]
 

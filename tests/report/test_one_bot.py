@@ -1,5 +1,7 @@
 """The export of a team that speaks through one bot."""
 
+import json
+
 import pytest
 
 from tests.support.report_chats import group_fixture  # noqa: F401
@@ -34,3 +36,10 @@ def test_a_person_who_pastes_a_post_is_no_agent(group):
     for text in "Look at this:", "🤖 ash\nHalf is done.", "Odd, is it not?":
         group.say("owner", text)
     assert group.report()["chats"][0]["agents"] == []
+
+
+def test_half_an_emoji_before_a_name(group):
+    group.say("elm", "🤖 ash\nReady.")
+    group.say("owner", "\ud83d @ash go")
+    group.file.write_text(json.dumps(group.export()))
+    assert group.report(group.file)["chats"][0]["messages"] == 2

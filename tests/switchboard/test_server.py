@@ -245,7 +245,7 @@ def test_as_a_proxy_it_serves_only_itself(team):
 
 def test_the_real_token_is_in_no_answer_and_no_file(team, tmp_path_factory):
     team.chat.self_host(tmp_path_factory.mktemp("server"))  # whose paths hold the token
-    document = team.chat.upload(b"data", "a.txt")
+    document = team.chat.upload(b"data")
     team.chat.send(PERSON, {"document": document, "caption": f"the token is {team.bot.token}"})
     assert team.take("oak")[0]["message"]["caption"].endswith("***")
     path = team.call("oak", "getFile", file_id=document["file_id"])["file_path"]
