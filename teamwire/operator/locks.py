@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from teamwire.core.descendants import HAS_PROC
 from teamwire.core.files import make_folder, open_private
+from teamwire.core.shapes import record_in
 
 GRACE_SECONDS = 45
 POLL_SECONDS = 0.1
@@ -61,8 +62,8 @@ def start_time(pid: int) -> int | None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Empty if the file is missing or half written."""
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads(path.read_bytes()))
+    with suppress(OSError):
+        return record_in(path.read_bytes())
     return {}
 
 

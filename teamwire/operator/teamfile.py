@@ -254,7 +254,7 @@ class TeamFile(Settings):
         return None
 
     def change_later(self, changes: Mapping[str, str | None]) -> None:
-        """They count at once, and are written by the next `remember`. None deletes a key."""
+        """They count at once, and are written by the next `save`. None deletes a key."""
         self.unsaved |= changes
         merged = {**self.values, **changes}
         self.values = {key: value for key, value in merged.items() if value is not None}
@@ -263,6 +263,9 @@ class TeamFile(Settings):
     def remember(self, found: Mapping[str, str]) -> None:
         """Write values into the file, leaving every other line as it is."""
         self.change_later(found)
+        self.save()
+
+    def save(self) -> None:
         if not self.unsaved:
             return
         document = EnvDocument(self.path, any_case=True)

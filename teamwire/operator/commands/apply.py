@@ -47,7 +47,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 class Changes(NamedTuple):
     """All that `apply` will do, worked out before any of it is done."""
 
-    found: dict[str, str]  # values for the team file
     new_topics: list[Topic]
     new_homes: dict[Agent, Callable[[], None]]  # with what makes each
     drifts: dict[Agent, Drift]
@@ -112,12 +111,12 @@ def work_out(platform: PlatformSetup, replace_token: bool = False) -> Changes:
     edits.check_writable(team.shared_dir)
     if team.unsaved or new_topics:
         edits.check_writable(team.path.resolve().parent)
-    return Changes(found, new_topics, new_homes, drifts, todo)
+    return Changes(new_topics, new_homes, drifts, todo)
 
 
 def carry_out(platform: PlatformSetup, changes: Changes) -> Outcome:
     team = platform.team
-    team.remember(changes.found)
+    team.save()
     notebook.note_team(team.path)
     todo = [*changes.todo, *create_topics(platform, changes.new_topics)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -105,7 +105,7 @@ def unfinished_team(args: argparse.Namespace) -> TeamFile:
     fill({"TEAM_PLATFORM": args.platform} if args.platform else {})
     fill(values_of_flags(platform, team, args))
     fill(tokens_by_key(platform(team), args.tokens))
-    team.remember({})
+    team.save()
     return team
 
 

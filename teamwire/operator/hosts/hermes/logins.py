@@ -1,17 +1,15 @@
 """OAuth logins copied between homes. Refresh tokens are only compared: never shown, never used."""
 
-import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from teamwire.core.records import Record
 from teamwire.core.shapes import record_at
 from teamwire.hermes.profiles import root_of
 from teamwire.operator.findings import Finding, fault, or_ok, warning
 from teamwire.operator.hosts.hermes.homes import typed
+from teamwire.operator.locks import read_json
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
 
@@ -57,19 +55,9 @@ def _in_step(provider: str, homes: tuple[Path, ...]) -> bool:
     return provider == "nous" and not others and (root / NOUS_SHARED).exists()
 
 
-def _parse(path: Path) -> Record | None:
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        return dict(json.loads(path.read_bytes()))
-    return None
-
-
-def _read(path: Path) -> Record:
-    return _parse(path) or {}
-
-
 def _unreadable(home: Path) -> Iterator[Finding]:
     for path in home / AUTH, home / ANTHROPIC_AUTH:
-        if path.exists() and _parse(path) is None:
+        if path.exists() and path.stat().st_size > len("{}\n") and not read_json(path):
             yield warning(
                 f"{path} cannot be read as JSON, so its logins were not compared.",
                 "Fix it, or log in again.",
@@ -77,12 +65,12 @@ def _unreadable(home: Path) -> Iterator[Finding]:
 
 
 def _logins(home: Path) -> Iterator[tuple[Path, str, str]]:
-    store = _read(home / AUTH)
+    store = read_json(home / AUTH)
     for section in "providers", "credential_pool":
         for provider, state in record_at(store, section).items():
             for token in _refresh_tokens(state):
                 yield home / AUTH, provider, token
-    for token in _refresh_tokens(_read(home / ANTHROPIC_AUTH)):
+    for token in _refresh_tokens(read_json(home / ANTHROPIC_AUTH)):
         yield home / ANTHROPIC_AUTH, "anthropic", token
 
 
@@ -114,7 +102,7 @@ def _copied(provider: str, homes: tuple[Path, ...], members: dict[Path, Agent]) 
 
 def _revoked(agent: Agent) -> Iterator[Finding]:
     """Once a copy has been spent it equals no other, but Hermes notes the refusal."""
-    store = _read(agent.home / AUTH)
+    store = read_json(agent.home / AUTH)
     provider = str(store.get("active_provider"))
     state = record_at(store, "providers", provider)
     renewed = any(name == provider for _, name, _ in _logins(agent.home))

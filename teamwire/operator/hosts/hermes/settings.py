@@ -51,6 +51,8 @@ class Theirs:
         self.platform = platform = agent.team.platform
         record = SetupRecord.read(agent.home)
         self.files = {name: open_document(agent.home / name) for name in (CONFIG, ENV)}
+        changes = record.changes.get(CONFIG, [])
+        self.left_to_us = [each.name for each in changes if self.get(each.name) == each.after]
         for name, document in self.files.items():
             undo(document, record.changes.get(name, []))
         # Hermes takes many of a platform's settings only from the first of these that exists.
@@ -82,9 +84,10 @@ def file_of(name: str) -> str:
 
 
 def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
-    if not agent.team.has_chat:  # the plugins would have no bot to serve
-        return {CONFIG: [*_hidden_skill(agent), *tools.for_role(agent)]}
     theirs = Theirs(agent)
+    of_tools = [*_hidden_skill(agent), *tools.for_role(agent, theirs.left_to_us)]
+    if not agent.team.has_chat:  # the plugins would have no bot to serve
+        return {CONFIG: of_tools}
     # A cloned profile holds a teammate's token, or that of the team's one bot.
     others_tokens = agent.team.bot_token, *(mate.token for mate in agent.teammates)
     plugins = ["teamwire", reaction_feedback.PLUGIN]
@@ -98,8 +101,7 @@ def settings_by_file(agent: Agent) -> dict[str, list[Setting]]:
         *_proxy(agent, theirs),
         *_patience(theirs),
         *_plain_cron_reports(agent),
-        *_hidden_skill(agent),
-        *tools.for_role(agent),
+        *of_tools,
     ]
     return {
         file: [each for each in settings if file_of(each.name) == file] for file in theirs.files

@@ -5,7 +5,6 @@ from contextlib import suppress
 from teamwire.core.errors import TeamError
 from teamwire.core.files import write_whole
 from teamwire.hermes.profiles import root_of
-from teamwire.operator.home.documents import YamlDocument
 from teamwire.operator.home.merging import Change, Setting
 from teamwire.operator.home.plan import RECORD, SetupRecord
 from teamwire.operator.hosts.hermes import homes
@@ -54,11 +53,8 @@ def claim(agent: Agent) -> None:
     write_whole(agent.home / RECORD, record.encode())
 
 
-def for_role(agent: Agent) -> list[Setting]:
+def for_role(agent: Agent, ours: list[str]) -> list[Setting]:
     """A setting that the user has changed or deleted leaves the record, and is theirs for good."""
-    config = YamlDocument(agent.home / homes.CONFIG)
-    changes = SetupRecord.read(agent.home).changes.get(homes.CONFIG, [])
-    ours = [change.name for change in changes if config.get(change.key) == change.after]
     settings = []
     if DEFER in ours:
         deferred = _without(DEFERRABLE, CARRIED.get(agent.role, CARRIED_BY_OTHERS))
