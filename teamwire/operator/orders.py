@@ -66,9 +66,10 @@ def post_to_all(team: TeamFile, order: Sent) -> None:
     for agent in team.members:
         message = Sent.copy_of(order)
         message.sender = agent.name
-        message.topic = agent.topic_id
         try:
-            post_message(agent.view(), message, LONGEST_WAIT)
+            view = agent.view()
+            message.topic = view.topic(agent.name)
+            post_message(view, message, LONGEST_WAIT)
             needed -= 1
         except TeamError as error:
             failures.append(error)

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +19,8 @@ from teamwire.core.settings import (
     setting_name,
 )
 from teamwire.core.team import AGENT_NAME_PATTERN
+from teamwire.operator.home.drift import other_team_of
+from teamwire.operator.home.plan import RECORD
 from teamwire.operator.teamfile import (
     COUNT_KEYS,
     LOCAL_AGENTS,
@@ -39,6 +43,30 @@ def read_team(path: Path) -> TeamFile:
     """For commands that must work although other settings are wrong, such as `down`."""
     team = TeamFile.read(path)
     team.refuse(name_problems(team))
+    return team
+
+
+def read_own_team(path: Path) -> TeamFile:
+    """For commands that act on agents. A second team with the same names has the same homes."""
+    team = read_team(path)
+    owners = []
+    with suppress(ConfigError, OSError):  # a damaged record must not keep a team from stopping
+        owners = [other_team_of(agent) for agent in team.members if (agent.home / RECORD).exists()]
+    if owners and all(owners):
+        raise ConfigError(
+            f"Nothing was done: the agents that {path} names belong to another team file. "
+            f"If you mean them, use --env {shlex.quote(str(owners[0]))}"
+        )
+    return team
+
+
+def with_tasks(team: TeamFile) -> TeamFile:
+    if not team.has_chat:
+        raise ConfigError(
+            "This team has only a mailbox, so it has no tasks. `setup_team.py check` says whether "
+            "its agents run, `setup_team.py down` stops them, and `agent_mailbox.py` sends and "
+            "lists its letters."
+        )
     return team
 
 

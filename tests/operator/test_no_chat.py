@@ -2,6 +2,8 @@
 
 import json
 
+from tests.operator.test_people_topic import without_library
+
 
 def test_it_is_set_up_with_no_token_and_its_agents_exchange_a_letter(bare_site):
     site = bare_site
@@ -24,7 +26,16 @@ def test_it_is_set_up_with_no_token_and_its_agents_exchange_a_letter(bare_site):
     output = site.run("check", expect=1)
     assert "no letter wakes it" in output and "1 fault, no warnings" in output
     assert "only a mailbox" in site.refuses("check", "--live")
-    assert "only a mailbox" in site.refuses("status")
+    for command in ["status"], ["pause"], ["resume"], ["cancel", "--all"], ["ask", "A page"]:
+        assert "only a mailbox" in site.run(*command, expect=2)
+
+
+def test_an_agent_is_added_with_no_token(bare_site, monkeypatch):
+    without_library(monkeypatch)
+    bare_site.add("TEAM_AGENTS=oak", "TEAM_MAILBOX=letters")
+    assert "needs no --tokens" in bare_site.refuses("add", "fir", "--tokens", "token.txt")
+    bare_site.run("add", "fir:tester")
+    assert bare_site.env("fir", "scripts/agents.env")["TEAM_AGENTS"] == "oak,fir"
 
 
 def test_a_token_shows_that_a_chat_is_meant(bare_site):

@@ -8,7 +8,8 @@ import pytest
 import requests
 
 from teamwire.core.settings import read_env
-from teamwire.operator.home.contents import library
+from teamwire.operator.commands import apply
+from teamwire.operator.home.contents import library, plan_home
 from teamwire.operator.platforms import one_bot
 from teamwire.testing.telegram import FakeTelegram
 from tests.operator.test_people_topic import without_library
@@ -68,6 +69,14 @@ def test_an_agent_that_has_read_the_team_file_cannot_send_the_token(site, monkey
     for what in [f"It is {site.bot.token}"], ["Look", "--attach", str(site.file)]:
         sent = site.script("oak", "send_to_pine.sh", *what)
         assert sent.code == 3 and "Refused" in sent.output and site.bot.token not in sent.output
+
+
+def test_homes_that_are_up_to_date_are_planned_once(site, monkeypatch):
+    site.run("apply")
+    planned = []
+    monkeypatch.setattr(apply, "plan_home", lambda one: planned.append(one.name) or plan_home(one))
+    site.run("apply")
+    assert planned == list(NAMES)
 
 
 def test_a_renamed_agent_keeps_its_made_up_bot(site):

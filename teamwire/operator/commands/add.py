@@ -66,9 +66,10 @@ def put_in_team(team: TeamFile, platform: PlatformSetup, args: argparse.Namespac
 
 
 def token_for(agent: Agent, platform: PlatformSetup, file: str | None) -> str:
-    if agent.team.bot_token:
+    if agent.team.bot_token or not agent.team.has_chat:
         if file:
-            raise ConfigError(f"This team has one bot for all, so {agent.name} needs no --tokens.")
+            has = "one bot for all" if agent.team.bot_token else "only a mailbox"
+            raise ConfigError(f"This team has {has}, so {agent.name} needs no --tokens.")
         return ""
     token = agent.token
     if file or not token:

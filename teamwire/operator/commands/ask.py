@@ -30,7 +30,7 @@ from teamwire.operator.home.edits import check_writable
 from teamwire.operator.hosts.registry import diagnose
 from teamwire.operator.invocation import as_typed
 from teamwire.operator.local_agents import LocalAgent, find_local
-from teamwire.operator.team_problems import read_team
+from teamwire.operator.team_problems import read_own_team, with_tasks
 from teamwire.operator.teamfile import TeamFile
 from teamwire.operator.words import UNPRINTABLE, listed
 from teamwire.platforms.registry import poster_for
@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team = read_team(args.env)
+    team = with_tasks(read_own_team(args.env))
     if args.out:
         check_writable(Path(args.out).expanduser().absolute())
     if args.follow is None:

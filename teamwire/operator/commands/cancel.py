@@ -6,7 +6,7 @@ import re
 from teamwire.core.errors import ConfigError
 from teamwire.operator.local_agents import find_local
 from teamwire.operator.orders import give_order, signed_order
-from teamwire.operator.team_problems import read_team
+from teamwire.operator.team_problems import read_own_team, with_tasks
 from teamwire.operator.teamfile import TeamFile
 from teamwire.operator.words import one_line
 from teamwire.protocol.commands import TASK_ID
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team = read_team(args.env)
+    team = with_tasks(read_own_team(args.env))
     task = "" if args.all else _task_meant(team, (args.task or "").lower())
     what = f"task {task}" if task else "every open task"
     order = signed_order(team, "cancel", f"The operator cancelled {what}.")

@@ -14,7 +14,7 @@ from teamwire.operator.hosts.switchboard import Switchboard
 from teamwire.operator.hosts.systemd import use_own_session
 from teamwire.operator.locks import GRACE_SECONDS
 from teamwire.operator.running import say
-from teamwire.operator.team_problems import read_team
+from teamwire.operator.team_problems import read_own_team
 from teamwire.operator.teamfile import Agent
 from teamwire.operator.words import listed
 
@@ -23,7 +23,7 @@ KEEPER_SECONDS = 15
 
 def run(args: argparse.Namespace) -> int:
     use_own_session()
-    team = read_team(args.env)
+    team = read_own_team(args.env)
     agents = [*team.members, *running.those_who_left(team).members]
     every_runner, switchboard = running.runners_for(agents), Switchboard(team)
     runners = list(filter(has_something_to_stop, every_runner))

@@ -306,7 +306,8 @@ def fill_in_chat(platform: PlatformSetup, patience: float) -> None:
     print(platform.how_to_invite)
     for invitation in platform.invitations():
         print(f"  {invitation}")
-    print("Waiting for that. Ctrl+C stops, and init then goes on from here.", flush=True)
+    if patience > 0:
+        print("Waiting for that. Ctrl+C stops, and init then goes on from here.", flush=True)
     search = _wait_for_bots(platform, patience)
     chat = _choose(search) if search.chats else None
     if chat:

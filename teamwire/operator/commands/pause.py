@@ -3,7 +3,7 @@
 import argparse
 
 from teamwire.operator.orders import give_order, signed_order
-from teamwire.operator.team_problems import read_team
+from teamwire.operator.team_problems import read_own_team, with_tasks
 
 SAID = {
     "pause": "The operator paused the team. Messages between agents are held until /team resume.",
@@ -12,7 +12,7 @@ SAID = {
 
 
 def run(args: argparse.Namespace) -> int:
-    team = read_team(args.env)
+    team = with_tasks(read_own_team(args.env))
     verb = args.command
     give_order(team, signed_order(team, verb, SAID[verb]), f"{verb.title()}d")
     return 0

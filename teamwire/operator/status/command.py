@@ -10,11 +10,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from teamwire.core.errors import ConfigError
 from teamwire.core.records import Record
 from teamwire.operator.status import view
 from teamwire.operator.status.snapshot import Observer
-from teamwire.operator.team_problems import read_team
+from teamwire.operator.team_problems import read_team, with_tasks
 from teamwire.operator.terminal import open_console
 
 REFRESH_SECONDS = 2
@@ -28,12 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    team = read_team(args.env)
-    if not team.has_chat:
-        raise ConfigError(
-            "This team has only a mailbox, so it has no tasks to show. `setup_team.py check` says "
-            "whether its agents run, and `agent_mailbox.py --as NAME list --all` lists its letters."
-        )
+    team = with_tasks(read_team(args.env))
     console = open_console()
     observer = Observer(team, args.all, args.task or "")
     if not args.watch:

@@ -167,6 +167,9 @@ def test_a_second_machine_needs_only_its_own_agents_tokens(site):
     assert {"name": "elm", "reason": "lives elsewhere"} in unseen
     assert "no token for elm, who will not obey" in site.run("pause")
     assert "apply elm" in site.refuses("up", "elm")
+    site.add("OAK_TOPIC_ID=general")
+    output = site.run("resume", expect=2)
+    assert "Resumed on this machine" in output and "OAK_TOPIC_ID is malformed" in output
 
 
 def test_a_deliverable_that_is_named_crosses_to_another_machine_and_nothing_else_does(site):

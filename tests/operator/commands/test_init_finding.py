@@ -47,6 +47,7 @@ def test_it_links_the_bots_waits_for_all_and_takes_no_update(new):
     assert "https://t.me/agent_code_bot?startgroup&admin=manage_topics" in output
     assert "agent-watch   dispatcher, on hermes; the others talk only to it" in output
     assert "agent-test    tester" in output and "Fill in TELEGRAM_GROUP_ID" in output
+    assert "Waiting" not in output, "it waits only on a terminal, or with --wait"
 
     *early, late = new.bots.values()
     for bot in early:

@@ -16,6 +16,7 @@ from teamwire.operator.commands.logs import Log
 from teamwire.operator.handover import Wish, hand_over, tray_beside, waiting_beside
 from teamwire.operator.hosts.interface import Launch
 from teamwire.operator.teamfile import TeamFile
+from tests.operator.test_people_topic import without_library
 from tests.support.hermes import merge_config, wait_until
 from tests.support.teams import ROOT
 
@@ -236,6 +237,17 @@ def test_down_leaves_a_stopped_service_that_others_need(site, monkeypatch):
     parked = sorted(path.parent.name for path in site.root.rglob("gateway.parked"))
     assert parked == ["elm", "oak", "pine"]
     assert "Nothing of this team is running" in site.run("down")
+
+
+def test_a_second_team_with_the_same_names_cannot_stop_or_order_the_first(site, monkeypatch):
+    without_library(monkeypatch)
+    add_a_service(site, site.root / ".hermes", monkeypatch)
+    first, site.file = site.file, site.put("x", "agents.env", site.file.read_text())
+    for command in ["down"], ["pause"], ["cancel", "--all"], ["ask", "--to", "oak", "A page"]:
+        assert f"--env {first}" in site.refuses(*command)
+    site.file = first
+    site.put("oak", "teamwire-setup.json", "{")
+    assert "Stopped oak, pine and elm" in site.run("down")
 
 
 def test_up_names_a_profile_that_keeps_hermes_from_sharing_a_gateway(site, monkeypatch):

@@ -20,7 +20,6 @@ from teamwire.operator.home.plan import File, SetupRecord
 from teamwire.operator.hosts.hermes import cron, homes, logins, problems, settings, tools
 from teamwire.operator.hosts.hermes.gateways import Gateway
 from teamwire.operator.hosts.hermes.homes import CONFIG, ENV, PARKED
-from teamwire.operator.hosts.hermes.problems import blocked_souls
 from teamwire.operator.hosts.hermes.runner import GatewayRunner, launching_home
 from teamwire.operator.hosts.hermes.settings import token_key
 from teamwire.operator.hosts.interface import (
@@ -131,7 +130,7 @@ class HermesSetup(HostSetup):
         return partial(make_profile, agent) if homes.needs_profile(agent) else None
 
     def ignored_instructions(self, agents: list[Agent]) -> Iterator[Finding]:
-        return blocked_souls(agents)
+        return problems.blocked_souls(agents)
 
     def steps_to_start(self, changed: list[Agent]) -> Iterator[str]:
         running = []
