@@ -28,6 +28,7 @@ from teamwire.protocol.retries import (
     STOPPED_STATUSES,
     apply_receipt,
     as_repeat,
+    clock_start,
     is_mere_duplicate,
     is_still_held,
     needs_receipt,
@@ -285,7 +286,7 @@ class Deadlines(SpeakingPart):
         answered_at = self._answered_at.get(request.receiver, 0)
         is_at_deadline = self.now() >= self.schedule.deadline(request)
         is_unread = unanswered_posts(request) and self.schedule.has_toolkit(request.receiver)
-        is_news = answered_at > request.clock and request.receipt_at < answered_at - SLACK
+        is_news = answered_at > clock_start(request) and request.receipt_at < answered_at - SLACK
         is_trusted = self.schedule.trusts_weak_sign(request.at, answered_at)
         if is_at_deadline and is_unread and is_news and is_trusted:
             request.clock = answered_at

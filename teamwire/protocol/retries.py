@@ -55,6 +55,11 @@ def is_still_held(request: Sent, resumed_at: float) -> bool:
     return said_to_be_held and not meets_silence(request)
 
 
+def clock_start(request: Sent) -> float:
+    """From when its deadline counts. A script's send leaves `clock` unset."""
+    return request.clock or request.at
+
+
 def restart_clock(request: Sent, stopped: bool, now: float) -> None:
     request.stopped = stopped
     request.clock = now
@@ -79,7 +84,7 @@ class Schedule(NamedTuple):
         return self.last_call_seconds / 4
 
     def deadline(self, request: Sent) -> float:
-        return (request.clock or request.at) + self.deadline_seconds
+        return clock_start(request) + self.deadline_seconds
 
     def trusts_weak_sign(self, asked_at: float, now: float) -> bool:
         """A background process may be a server, and the first release says "working" of all."""
@@ -111,7 +116,7 @@ class Schedule(NamedTuple):
         """Before a repeat. If I slept through its time, the peer still gets a fair while."""
         fair_while = self.deadline_seconds / 4
         if not request.missing and now - self._next_repeat_at(request) > fair_while:
-            request.clock = max(request.clock, now + fair_while - self.deadline_seconds)
+            request.clock = max(clock_start(request), now + fair_while - self.deadline_seconds)
 
     def _needs_last_call(self, request: Sent) -> bool:
         """Until the peer has answered one, or has plainly fallen silent."""
@@ -190,7 +195,7 @@ class Schedule(NamedTuple):
 
     def rewind(self, message: Sent, now: float) -> bool:
         """After the clock was set back, its waits count from now. True if it was changed."""
-        began = message.clock or message.at
+        began = clock_start(message)
         times = (message.posted, message.receipt_at, began, message.retry_at - self._longest_wait)
         if not is_ahead(max(*times, message.queried), now):
             return False

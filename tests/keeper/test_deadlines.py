@@ -79,6 +79,17 @@ def test_a_peer_that_wakes_ten_minutes_after_its_asker_is_not_failed(crew):
     assert not crew.oak.heard
 
 
+@pytest.mark.parametrize("minutes_away", [17, 30])
+def test_an_askers_absence_never_brings_a_deadline_forward(crew, minutes_away):
+    crew.pine.deaf = True
+    ask(crew, crew.oak, crew.pine, "Train it")
+    crew.now += 60 * minutes_away
+    crew.wait(60 * (58 - minutes_away), step=30)
+    assert not crew.oak.heard
+    crew.wait(300, step=30)
+    assert "FAILED" in crew.oak.heard[0]
+
+
 def test_a_peer_that_dies_in_mid_turn_is_failed_a_deadline_after_its_last_word(crew):
     ask(crew, crew.oak, crew.pine, "Train it")
     crew.wait(700, step=20)
