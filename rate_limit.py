@@ -510,6 +510,17 @@ def read_stamp(status: SharedFile) -> float:
     return os.fstat(status.descriptor).st_mtime  # whoever spoiled it may have made a call just then
 
 
+def is_another_file(path: str) -> bool:
+    """One that was named by mistake, and must be neither overwritten nor made private."""
+    if not os.path.exists(path) or os.path.exists(f"{path}.queue"):
+        return False
+    if os.path.isfile(path):
+        with open(path, "rb") as file, suppress(ValueError):
+            float(file.read(1000).decode("utf-8-sig").strip() or 0)
+            return False
+    return True
+
+
 def nap(seconds: float) -> None:
     time.sleep(min(seconds, LOOK_AGAIN))
 
@@ -608,10 +619,14 @@ class RateLimiter(Queue):
         self._unchecked = [f"{self.name}{suffix}" for suffix in ("", ".queue", ".lock")]
 
     def update(self, change: Callable[[Line], T], is_urgent: bool = False) -> T:
-        unchecked, self._unchecked = self._unchecked, []
-        for path in unchecked:
-            make_private(Path(path))
         try:
+            if self._unchecked and is_another_file(self.name):
+                raise RateLimitError(
+                    f"{self.name} exists and is no queue, so it is left alone. Name a new file."
+                )
+            unchecked, self._unchecked = self._unchecked, []
+            for path in unchecked:
+                make_private(Path(path))
             unlock = lock(f"{self.name}.lock", is_urgent)
             try:
                 return self._update_files(change)

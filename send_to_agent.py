@@ -683,7 +683,11 @@ def masked(text: str, known: Known) -> str:
 
 def redact(text: str) -> str:
     """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
-    text = masked(text, {})
+    return without_key_shapes(masked(text, {}))
+
+
+def without_key_shapes(text: str) -> str:
+    """The part of `redact` that suffices for an error which quotes only a setting or a path."""
     for pattern in MAYBE_SECRETS:
         text = re.sub(pattern, MASK, text, flags=re.ASCII)
     return text
@@ -964,7 +968,7 @@ class Team(Settings):
     default_file = Path("agents.env")  # a script sets this to the file beside it
 
     def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        file = Path(path or os.environ.get("AGENTS_ENV") or self.default_file).expanduser()
+        file = Path(os.path.expanduser(path or os.environ.get("AGENTS_ENV") or self.default_file))
         super().__init__(file, read_env(file))
         self.names = self._read_names()
         me = me or self.get("AGENT_NAME")
@@ -974,8 +978,8 @@ class Team(Settings):
         self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
         self.platform = self.value("TEAM_PLATFORM").lower()
         if self.platform not in PLATFORM_NAMES:
-            choices = " or ".join(PLATFORM_NAMES)
-            raise ConfigError(f"TEAM_PLATFORM in {file} is {self.platform!r}. Set it to {choices}.")
+            written, choices = self.get("TEAM_PLATFORM"), " or ".join(PLATFORM_NAMES)
+            raise ConfigError(f"TEAM_PLATFORM in {file} is {written!r}. Set it to {choices}.")
         self.store = Store(self.resolve(self.value("AGENT_STATE_DIR")) / self.me)
 
     def _read_names(self) -> list[str]:
@@ -2788,6 +2792,8 @@ class Http:
                 f"{self.service} gave no answer, and may or may not have the message.",
                 SECONDS_AFTER_FAULT,
             ) from None
+        except OSError as error:  # the one fault that requests leaves bare
+            raise ConfigError(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
         body = None
         retry_after = None
         with contextlib.suppress(ValueError):
@@ -4692,7 +4698,10 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
     # An order that wants no answer is closed once it has arrived, and may still be at work.
     if named and (journal.cancel_of(named) or not journal.is_answered(named)):
         return named
-    still_open = journal.awaited(receiver=peer)
+    # With none open, this may be the rerun of a cancel that was recorded and not posted.
+    asked = journal.each(Sent, receiver=peer, wants_result=True)
+    withdrawn = (each for each in asked if journal.is_cancelled(each.key))
+    still_open = journal.awaited(receiver=peer) or list(withdrawn)
     if len(still_open) == 1 and not request_id:
         return still_open[0]
     if named:

@@ -33,7 +33,7 @@ class Team(Settings):
     default_file = Path("agents.env")  # a script sets this to the file beside it
 
     def __init__(self, path: str | Path | None = None, me: str | None = None) -> None:
-        file = Path(path or os.environ.get("AGENTS_ENV") or self.default_file).expanduser()
+        file = Path(os.path.expanduser(path or os.environ.get("AGENTS_ENV") or self.default_file))
         super().__init__(file, read_env(file))
         self.names = self._read_names()
         me = me or self.get("AGENT_NAME")
@@ -43,8 +43,8 @@ class Team(Settings):
         self.hub = self.member(self.get("TEAM_HUB")) if self.get("TEAM_HUB") else ""
         self.platform = self.value("TEAM_PLATFORM").lower()
         if self.platform not in PLATFORM_NAMES:
-            choices = " or ".join(PLATFORM_NAMES)
-            raise ConfigError(f"TEAM_PLATFORM in {file} is {self.platform!r}. Set it to {choices}.")
+            written, choices = self.get("TEAM_PLATFORM"), " or ".join(PLATFORM_NAMES)
+            raise ConfigError(f"TEAM_PLATFORM in {file} is {written!r}. Set it to {choices}.")
         self.store = Store(self.resolve(self.value("AGENT_STATE_DIR")) / self.me)
 
     def _read_names(self) -> list[str]:

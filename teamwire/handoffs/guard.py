@@ -255,9 +255,11 @@ class Guard:
             self.inbox.note_withdrawal(item)
             if self.queue:  # without a keeper, only the agent can stop its work
                 return ignored("a cancel", item)
+        if item.body in ("text", "zip") and not self.queue:  # so the caller must fetch it
+            item.remarks = "[This is its start. The whole of it is in the note's file.]\n"
         with self.journal.locked():
             self.inbox.keep_note(Note.copy_of(item))
-        return ignored("a note, kept for my next turn")
+        return ignored("a note, kept for my next turn", None if self.queue else item)
 
     def _keep_courtesy(self, item: Received) -> Verdict:
         """That it says nothing is a guess, so it only waits for my next turn."""

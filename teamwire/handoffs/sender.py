@@ -669,7 +669,10 @@ def _request_meant(sender: Sender, peer: str, request_id: str) -> Sent:
     # An order that wants no answer is closed once it has arrived, and may still be at work.
     if named and (journal.cancel_of(named) or not journal.is_answered(named)):
         return named
-    still_open = journal.awaited(receiver=peer)
+    # With none open, this may be the rerun of a cancel that was recorded and not posted.
+    asked = journal.each(Sent, receiver=peer, wants_result=True)
+    withdrawn = (each for each in asked if journal.is_cancelled(each.key))
+    still_open = journal.awaited(receiver=peer) or list(withdrawn)
     if len(still_open) == 1 and not request_id:
         return still_open[0]
     if named:

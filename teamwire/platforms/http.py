@@ -132,6 +132,8 @@ class Http:
                 f"{self.service} gave no answer, and may or may not have the message.",
                 SECONDS_AFTER_FAULT,
             ) from None
+        except OSError as error:  # the one fault that requests leaves bare
+            raise ConfigError(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
         body = None
         retry_after = None
         with contextlib.suppress(ValueError):

@@ -74,8 +74,17 @@ def test_a_typo_in_the_hub_stops_a_pause_with_no_traceback(team):
         f"eyJ{'a' * 10}.{'b' * 10}",
     ],
 )
-def test_a_secret_is_masked(secret):
+def test_a_secret_is_masked(secret, tmp_path, capsys):
     assert redact(f"at 12:30, {secret} failed") == "at 12:30, <token> failed"
+    env = tmp_path / "agents.env"
+    env.write_text(f"TEAM_AGENTS=oak\nAGENT_NAME=oak\nTEAM_PLATFORM={secret}\n")
+    assert relay_guard.main(["open", "--env", str(env)]) == 2
+    assert "is '<token>'." in capsys.readouterr().err
+
+
+def test_a_path_in_no_users_home_is_a_missing_file():
+    with pytest.raises(ConfigError, match="Cannot read ~.hermes/agents.env"):
+        Team("~.hermes/agents.env")
 
 
 def test_a_program_gives_the_end_of_its_output():

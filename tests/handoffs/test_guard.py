@@ -391,3 +391,11 @@ def test_a_null_in_a_record_is_read_as_the_fields_default(team):
     store.save("sent", store.load("sent", sent["key"]) | {"text": None, "at": None})
     done = team.run("oak", "relay_guard.py", "open")
     assert done.returncode == 0 and f"You await pine: {sent['id']}" in done.stdout
+
+
+def test_with_no_keeper_a_long_note_gives_its_file_and_says_that_it_is_cut(team):
+    team.send("oak", "pine", "context " * 1000, kind="note")
+    (verdict,) = team.verdicts("pine")
+    assert [each["name"] for each in verdict.files] == ["message.txt"]
+    team.send("oak", "pine", "build it")
+    assert "The whole of it is in the note's file" in team.wakes("pine")[0]

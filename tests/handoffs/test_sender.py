@@ -318,3 +318,20 @@ def test_json_output(team):
         ref_id(team.chat.messages[0]),
     )
     assert json.loads(send(team, "pien", "hello", "--json").stdout)["exit_code"] == 2
+
+
+def test_a_cancel_that_was_not_confirmed_is_posted_by_the_same_command(team):
+    request = team.send("oak", "pine", "build it")
+    team.chat.fail_next("sendMessage", (502, "Bad Gateway", None))
+    assert send(team, "pine", "--cancel").returncode == 5
+    again = send(team, "pine", "--cancel")
+    assert again.returncode == 0, again.stderr
+    assert f"cancels {request['id']}" in team.chat.messages[-1]["text"]
+
+
+def test_a_missing_certificate_file_is_named_and_leaves_no_request(team, monkeypatch):
+    team.configure(TELEGRAM_API_URL=team.chat.url.replace("http:", "https:"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(team.folder / "gone.pem"))
+    with pytest.raises(send_to_agent.ConfigError, match=r"gone\.pem.*REQUESTS_CA_BUNDLE"):
+        team.send("oak", "pine", "build it")
+    assert not team.guard("oak").journal.awaited()

@@ -420,10 +420,23 @@ def test_after_a_call_of_the_polling_loop_the_next_turn_is_kept_for_our_waiter(p
     "content", [b"", b"nan", b"inf", b"1e300", b"\xff\x00junk" * 5000, b"1798189577000"]
 )
 def test_a_garbled_status_file_costs_one_interval_at_most(path, content):
-    path.parent.mkdir()
+    RateLimiter(path).status()
     path.write_bytes(content)
     assert 90 < delay_of(RateLimiter(path, 100)) <= 100
     assert float(path.read_text()) <= time.time()
+
+
+def test_a_file_or_folder_that_is_no_queue_is_left_as_it_is(tmp_path):
+    brief, shared = tmp_path / "brief.md", tmp_path / "shared"
+    brief.write_text("1. Build the page")
+    shared.mkdir()
+    shared.chmod(0o1777)
+    before = {each: each.stat().st_mode for each in tmp_path.iterdir()}
+    for limiter in 2 * [RateLimiter(brief), RateLimiter(shared)]:
+        with pytest.raises(rate_limit.RateLimitError, match="is no queue"):
+            limiter.wait()
+    assert {each: each.stat().st_mode for each in tmp_path.iterdir()} == before
+    assert brief.read_text() == "1. Build the page"
 
 
 def test_a_garbled_queue_file_neither_wedges_nor_lets_a_call_through(path):

@@ -175,7 +175,7 @@ def test_run_passes_signals(command):
         (["wait", "--interval", "-1"], 2, "as in 2 or 0.5"),
         (["wait", "--max-wait", "nan"], 2, "as in 0, 30 or inf"),
         (["wait", "--file", "rate_limit.py/below"], 2, "choose another file"),
-        (["wait", "--file", "."], 2, "Is a directory"),
+        (["wait", "--file", "."], 2, "is no queue"),
         (["cooldown", "soon"], 2, "as in 2 or 0.5"),
         (["--interval", "1", "wait"], 2, "Put the action first"),
         (["run"], 2, "run -- COMMAND"),
