@@ -4432,6 +4432,8 @@ class Sender:
         if left.pid not in (0, os.getpid()) and process_exists(left.pid):  # it runs beside me
             return None
         message = self.as_recorded(Sent.from_dict(left.message))
+        if self.journal.is_cancelled(message.key):
+            return None
         is_answered = self._has_result(message)
         if not self.has_keeper:
             return message if means_earlier(message, is_answered, turn) else None
@@ -4476,6 +4478,8 @@ class Sender:
             raise Refused(
                 f"request {message.id} already has your result. Send anything more with --no-reply."
             )
+        if self.journal.is_cancelled(message.key):  # within a turn, the same words have one id
+            raise Refused(f"request {message.id} was cancelled. To ask anew, change the words.")
         if message.is_for_person and message.wants_result and not self.team.people():
             raise ConfigError("TEAM_HUMANS is empty, so nobody could answer. Decide it yourself.")
 

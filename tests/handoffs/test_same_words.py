@@ -202,3 +202,20 @@ def test_a_new_request_names_the_one_before_it_until_that_is_confirmed(crew):
     assert (first["after"], second["after"]) == ("", first["id"])
     crew.wait(70)
     assert crew.oak.send("pine", "three")["after"] == ""
+
+
+def test_a_turn_that_repeats_what_it_cancelled_is_not_told_to_await_it(crew):
+    crew.say("re-index", to="oak")
+    order(crew.oak, "Re-index", "ask")
+    send_to_agent.withdraw(crew.oak.keeper.team, "pine")
+    with pytest.raises(send_to_agent.Refused, match="To ask anew, change the words"):
+        crew.oak.send("pine", "Re-index", kind="ask")
+
+
+def test_the_words_of_a_cancelled_request_that_was_never_confirmed_are_a_new_one(team):
+    team.chat.fail_next("sendMessage", BAD_GATEWAY)
+    with pytest.raises(send_to_agent.OutcomeUnknown):
+        team.send("oak", "pine", "Re-index")
+    send_to_agent.withdraw(send_to_agent.Team(team.env, "oak"), "pine")
+    team.send("oak", "pine", "Re-index")
+    assert len(team.wakes("pine")) == 1
