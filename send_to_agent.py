@@ -818,7 +818,7 @@ def make_private(path: Path) -> None:
     with contextlib.suppress(OSError):
         mode = stat.S_IMODE(path.stat().st_mode)
         surplus = mode & 0o077 & ~rights_in(path) & ~rights_in(path.parent)
-        if surplus:
+        if surplus and not mode & stat.S_ISVTX:  # root could else close /tmp to everybody
             path.chmod(mode & ~surplus)
 
 

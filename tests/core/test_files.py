@@ -164,3 +164,11 @@ def test_a_folder_that_others_may_write_in_stays_shared(tmp_path):
     folder.chmod(0o2775)
     make_private(folder)
     assert mode(folder) == 0o2770
+
+
+def test_a_folder_for_all_users_stays_open_when_it_is_named_as_the_mailbox(tmp_path):
+    public = tmp_path / "tmp"
+    public.mkdir()
+    public.chmod(0o1777)
+    Mailbox(root=public, me="oak").join()
+    assert stat.S_IMODE(public.stat().st_mode) == 0o1777

@@ -435,7 +435,7 @@ def test_the_command_serves_until_it_is_stopped(provider, tmp_path, team, flags,
         ("--to https://127.0.0.1 --port {port}", "Choose another port"),
         ("--to {url} --port 70000", "Choose another port"),
         ("--to {url} --rate fast", "is not a rate"),
-        ("--to {url} --file .", "Cannot keep the queue"),
+        ("--to {url} --file .", "is no queue"),
     ],
 )
 def test_the_command_explains_bad_input(provider, tmp_path, flags, words):
