@@ -24,7 +24,7 @@ from teamwire.keeper.privacy import Privacy
 from teamwire.keeper.results import Liveness
 from teamwire.keeper.rounds import Alarm, Faults, Idler
 from teamwire.platforms.registry import formatter_for
-from teamwire.protocol.budgets import TOKEN_LIMITS
+from teamwire.protocol.budgets import HOUR, TOKEN_LIMITS
 from teamwire.protocol.envelope import TEXT_FILE, joined_text
 from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.phrases import asks_consent
@@ -148,10 +148,9 @@ class Courier(SpeakingPart):
             self.deadlines.note_reply_from(item.sender)
         if (is_reply or item.kind == Kind.ECHO) and item.sender in self.roster.peers:
             self.notices.note_answer_from(item.sender)
+        if item.is_from_person and item.origin_chat:
+            self.privacy.on_words(item)
         match item.kind:
-            case Kind.PERSON if item.origin_chat:  # now, so that the first handoff need not wait
-                with contextlib.suppress(NotDelivered):
-                    self.privacy.prepare(item)
             case Kind.NOTICE:
                 self.notices.withdraw(item)
             case Kind.RESULT if item.answered_by:
@@ -247,6 +246,8 @@ class Courier(SpeakingPart):
             self._has_no_room = slots == 1
             alarm.set(self.now() + SECONDS_WITHOUT_ROOM)
             return False
+        if message.task and not message.plain and self.now() - message.at > HOUR:
+            self.meter.fields_for(message.task)  # or it would tell an earlier day's spending
         message.attempts += 1  # counted first, so that no two attempts have the same text
         message.retry_at = self.now() + SECONDS_AFTER_CRASH
         self.journal.save(message)

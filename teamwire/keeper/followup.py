@@ -108,8 +108,8 @@ class Replies(SpeakingPart):
         awaited = self.journal.awaited(serves=key)
         status = status_of(key, related, awaited, self.journal.paused())
         is_alive = mine is not None and self.liveness.is_alive(mine)
-        is_corrected = any(each.is_correction for each in related)  # which outdates deferred words
-        if mine and mine.state == State.OPEN and status == Status.WORKING and not is_corrected:
+        has_turn = any(each.key != key for each in related)  # which may outdate deferred words
+        if mine and mine.state == State.OPEN and status == Status.WORKING and not has_turn:
             # What runs in the background may be a server, so words wait for it only so long.
             said_before = self.now() - self.schedule.deadline_seconds if is_alive else NEVER
             if self.answers.give_deferred(mine, said_before):

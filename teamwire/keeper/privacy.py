@@ -1,5 +1,6 @@
 """A task from a private chat goes to a group that others read only if its person agrees."""
 
+import contextlib
 import threading
 
 from teamwire.core.errors import NotDelivered, TeamError
@@ -38,20 +39,28 @@ class Privacy(SpeakingPart):
         # Held while the question is posted, since its answer can come before the post is confirmed.
         self.asking = threading.Lock()
 
-    def prepare(self, message: Message) -> None:
+    def _prepare(self, message: Message) -> None:
         """Consent for its task, if that needs no question. Raises NotDelivered."""
         if self.journal.load(Consent, message.task):
             return
         if standing := self.journal.load(Consent, standing_key(message.origin_chat)):
             self.journal.save(standing)  # so that it does not age away
         if standing or self._is_alone():
-            self.journal.save(Consent(key=message.task, is_given=True))
+            self.journal.save(Consent(key=message.task, is_given=True, is_assumed=True))
+
+    def on_words(self, item: Message) -> None:
+        """A person's, in private. Since their last, a reader may have joined the group."""
+        consent = self.journal.load(Consent, item.task)
+        if consent and consent.is_assumed:
+            self.journal.drop(consent)
+        with contextlib.suppress(NotDelivered):
+            self._prepare(item)  # now, so that the next handoff need not wait
 
     def may_post(self, message: Sent) -> bool:
         """If nobody has decided yet, the person is asked, once. Raises NotDelivered."""
         has_asked = any(each.turn == asking_turn_id(message.task) for each in self._questions())
         if not has_asked:
-            self.prepare(message)
+            self._prepare(message)
         consent = self.journal.load(Consent, message.task)
         if self.journal.cancel_of(message) or (consent and not consent.is_given):
             self._keep_back(message)

@@ -68,7 +68,8 @@ class Liveness(Part):
         return request.state != State.OPEN or has_turn or waits or self.is_in_background(request)
 
     def is_in_background(self, request: Received) -> bool:
-        is_trusted = self.schedule.trusts_weak_sign(request.at, self.now())
+        """Its time counts from the last turn, since a hold or a question may have taken days."""
+        is_trusted = self.schedule.trusts_weak_sign(request.started_at or request.at, self.now())
         return is_trusted and self.host.has_work_for(request.key)
 
     def _queue_moves(self, request: Received) -> bool:

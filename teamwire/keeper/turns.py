@@ -258,7 +258,9 @@ class TurnQueue(SpeakingPart):
         stamp(self.journal)
         self.final_reports.note_start(item)
         self.journal.save(turn)
-        begun = Received.copy_of(item)
+        if served := self.journal.unanswered(item.serves):
+            self.journal.save(Received.copy_of(served, started_at=turn.at))
+        begun = Received.copy_of(item, started_at=turn.at)
         begun.starts += 1
         begun.conversation = conversation.name
         self.journal.apply(begun, Event.TURN_STARTED)  # last, since it holds up every other turn

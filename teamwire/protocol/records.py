@@ -282,6 +282,7 @@ class Queueing(Stored):
     held_at: float = 0  # if that was after it came
     order: float = 0  # its place in the queue
     starts: int = 0  # turns begun
+    started_at: float = 0  # when the last turn for it began, whatever woke that
     not_before: float = 0  # the earliest time for the next
     conversation: str = ""  # that of the last
     notes: str = ""  # kept until a turn ends, so that a second start is told them too
@@ -429,6 +430,7 @@ class Consent(Keyed):
     FOLDER = "consents"
 
     is_given: bool = False
+    is_assumed: bool = False  # nobody else could read the group, or the person had said "always"
 
 
 class Cancel(Keyed):

@@ -57,6 +57,37 @@ def test_background_work_is_life_for_a_day_since_it_may_be_a_server(crew):
     assert "FAILED" in crew.oak.heard[0]
 
 
+@pytest.mark.parametrize("wait", ["pause", "question"])
+def test_a_background_jobs_day_does_not_include_the_wait_before_it(crew, wait):
+    if wait == "pause":
+        crew.say("/team pause")
+    key = ask(crew, crew.oak, crew.pine, "Train it")["key"]
+    question = None
+    if wait == "question":
+        crew.pine.send("person", "Which data?", kind="ask")
+        question = crew.team.chat.messages[-1]
+        finish(crew, crew.pine)
+    crew.wait(30 * HOUR, step=15 * HOUR)
+    crew.say("The new" if question else "/team resume", reply_to=question)
+    crew.pine.background.add(key)
+    finish(crew, crew.pine)
+    crew.wait(2 * HOUR, step=900)
+    assert not crew.oak.heard
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_promise_is_not_the_result_while_the_turn_after_it_works(crew, is_paused):
+    crew.pine.runs_a_model = True
+    ask(crew, crew.oak, crew.pine, "Build it")
+    if is_paused:
+        crew.say("/team pause")
+    finish(crew, crew.pine, "I'll start on that now.")
+    crew.wait(2 * HOUR, step=1800)
+    crew.say("/team resume")
+    finish(crew, crew.pine, "Built.")
+    assert last_lines(crew.oak) == ["Built."]
+
+
 @pytest.mark.parametrize("network_returns_after", [0, 600])
 def test_a_laptops_sleep_fails_nothing(crew, network_returns_after):
     ask(crew, crew.oak, crew.pine, "Train it")

@@ -17,6 +17,7 @@ from teamwire.protocol.records import Counters, Hold, Received, State, TeamComma
 from teamwire.protocol.spending import Spent
 from teamwire.protocol.turns import MOST_STARTS
 from tests.keeper.board.test_cards import card
+from tests.keeper.test_privacy import confide, hand_on
 from tests.support.keepers import Keepers, ask, finish, last_lines
 from tests.support.teams import PERSON
 
@@ -283,6 +284,19 @@ def test_what_was_spent_a_day_ago_no_longer_counts(limited):
     crew.now += DAY + HOUR
     begin(crew)
     assert work(crew, crew.pine) == 3
+
+
+def test_a_request_that_waited_a_day_for_its_post_does_not_tell_of_that_days_spending(limited):
+    crew = limited(DAILY)
+    crew.team.chat.bystanders = 1
+    confide(crew, "make a page")
+    work(crew, crew.oak, 6)
+    hand_on(crew, "build it")
+    finish(crew, crew.oak)
+    crew.now += DAY + 2 * HOUR
+    confide(crew, "yes")
+    crew.wait(10)
+    assert last_lines(crew.pine) == ["build it"] and not notices(crew)
 
 
 def test_a_subagent_is_stopped_and_its_parent_after_it(limited):

@@ -169,6 +169,26 @@ def test_not_even_when_the_count_fails_at_first(crew):
     assert len(crew.pine.heard) == 1 and not questions(crew)
 
 
+@pytest.mark.parametrize("kind", ["note", "ask"], ids=["follow-up", "answer"])
+def test_a_reader_who_has_joined_since_the_task_began_counts(watched, kind):
+    crew = watched
+    crew.team.chat.bystanders = 0
+    confide(crew, ORDER)
+    crew.oak.send("person", "Here is a draft.", kind=kind)
+    draft, task = crew.team.chat.messages[-1], crew.oak.turn.task
+    finish(crew, crew.oak)
+    crew.team.chat.bystanders = 1
+    confide(crew, "Have pine go over it", reply_to=draft)
+    hand_on(crew)
+    assert crew.oak.turn.task == task and "dismissal" not in in_group(crew)
+    finish(crew, crew.oak)
+
+    confide(crew, "yes", reply_to=questions(crew)[0])
+    confide(crew, "And elm too", reply_to=draft)
+    ask(crew, crew.oak, crew.elm, "Check it")
+    assert len(crew.pine.heard) == len(crew.elm.heard) == len(questions(crew)) == 1
+
+
 def test_anybody_can_read_a_public_group(crew):
     crew.team.chat.username = "our_team"
     confide(crew, ORDER)
