@@ -64,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
+    except KeyboardInterrupt:
+        return 130
     report(args, summary, code, Sent())
     return code
 
@@ -2793,7 +2795,7 @@ class Http:
                 SECONDS_AFTER_FAULT,
             ) from None
         except OSError as error:  # the one fault that requests leaves bare
-            raise ConfigError(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
+            raise NotDelivered(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
         body = None
         retry_after = None
         with contextlib.suppress(ValueError):
@@ -2817,6 +2819,8 @@ def _call(method: str, url: str, proxies: dict[str, str], **options: Any) -> Any
 
     with requests.Session() as session:
         session.mount("http://", ByProxy())
+        if "Authorization" in options.get("headers", ()):
+            session.auth = lambda call: call  # or a login in ~/.netrc would take its place
         return session.request(method, url, proxies=proxies, **options)
 
 

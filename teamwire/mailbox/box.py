@@ -46,7 +46,7 @@ class Mailbox(MailFiles):
         git: bool = False,
     ) -> None:
         named = env or os.environ.get("AGENTS_ENV")
-        file = Path(named or self.default_env_file).expanduser()
+        file = Path(os.path.expanduser(named or self.default_env_file))
         settings = Settings(file, read_env(file) if named or file.exists() else {})
         team_mailbox = settings.get("TEAM_MAILBOX")
         team_root = settings.resolve(team_mailbox).resolve() if team_mailbox else None

@@ -133,7 +133,7 @@ class Http:
                 SECONDS_AFTER_FAULT,
             ) from None
         except OSError as error:  # the one fault that requests leaves bare
-            raise ConfigError(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
+            raise NotDelivered(f"{error}. Correct REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE.") from None
         body = None
         retry_after = None
         with contextlib.suppress(ValueError):
@@ -157,6 +157,8 @@ def _call(method: str, url: str, proxies: dict[str, str], **options: Any) -> Any
 
     with requests.Session() as session:
         session.mount("http://", ByProxy())
+        if "Authorization" in options.get("headers", ()):
+            session.auth = lambda call: call  # or a login in ~/.netrc would take its place
         return session.request(method, url, proxies=proxies, **options)
 
 

@@ -73,6 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = error.filename or "the state folder"
         problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
+    except KeyboardInterrupt:
+        return 130
     print(without_key_shapes(problem), file=sys.stderr)
     return 2
 

@@ -61,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, code = explain(missing)
     except (TeamError, OSError) as error:
         summary, code = explain(error)
+    except KeyboardInterrupt:
+        return 130
     report(args, summary, code, Sent())
     return code
 

@@ -17,6 +17,7 @@ from teamwire.core.store import MemoryStore
 from teamwire.core.team import Team
 from teamwire.handoffs.guard import Guard
 from teamwire.handoffs.journal import Journal
+from teamwire.mailbox.box import Mailbox
 from teamwire.operator.teamfile import TeamFile
 
 
@@ -82,9 +83,16 @@ def test_a_secret_is_masked(secret, tmp_path, capsys):
     assert "is '<token>'." in capsys.readouterr().err
 
 
-def test_a_path_in_no_users_home_is_a_missing_file():
+@pytest.mark.parametrize("reader", [Team, lambda path: Mailbox(env=path)])
+def test_a_path_in_no_users_home_is_a_missing_file(reader):
     with pytest.raises(ConfigError, match="Cannot read ~.hermes/agents.env"):
-        Team("~.hermes/agents.env")
+        reader("~.hermes/agents.env")
+
+
+@pytest.mark.parametrize(("script", "word"), [(relay_guard, "check"), (send_to_agent, "pine")])
+def test_ctrl_c_ends_a_script_with_no_traceback(team, script, word):
+    with mock.patch.object(script, "Team", side_effect=KeyboardInterrupt):
+        assert script.main([word, "--env", str(team.env), "--as", "oak"]) == 130
 
 
 def test_a_program_gives_the_end_of_its_output():

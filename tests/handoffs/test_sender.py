@@ -329,9 +329,19 @@ def test_a_cancel_that_was_not_confirmed_is_posted_by_the_same_command(team):
     assert f"cancels {request['id']}" in team.chat.messages[-1]["text"]
 
 
-def test_a_missing_certificate_file_is_named_and_leaves_no_request(team, monkeypatch):
+def test_a_missing_certificate_file_is_named_and_the_post_can_be_tried_again(team, monkeypatch):
     team.configure(TELEGRAM_API_URL=team.chat.url.replace("http:", "https:"))
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(team.folder / "gone.pem"))
-    with pytest.raises(send_to_agent.ConfigError, match=r"gone\.pem.*REQUESTS_CA_BUNDLE"):
+    with pytest.raises(send_to_agent.NotDelivered, match=r"gone\.pem.*REQUESTS_CA_BUNDLE"):
         team.send("oak", "pine", "build it")
-    assert not team.guard("oak").journal.awaited()
+    team.configure(TELEGRAM_API_URL=team.chat.url)
+    team.send("oak", "pine", "build it")
+    assert len(team.wakes("pine")) == 1
+
+
+def test_a_default_login_in_netrc_does_not_replace_a_bots_token(discord_team, monkeypatch):
+    netrc = discord_team.folder / "netrc"
+    netrc.write_text("default login me password mine\n")
+    monkeypatch.setenv("NETRC", str(netrc))
+    discord_team.send("oak", "pine", "build it")
+    assert len(discord_team.wakes("pine")) == 1

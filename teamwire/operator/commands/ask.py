@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     team = with_tasks(read_own_team(args.env))
     if args.out:
-        check_writable(Path(args.out).expanduser().absolute())
+        check_writable(Path(os.path.expanduser(args.out)).absolute())
     if args.follow is None:
         task = give(agent_meant(team, args.to), args)
     elif args.to or args.attach or args.no_wait:
@@ -240,7 +240,7 @@ def progress_of(task: GivenTask) -> str:
 
 def hand_over(task: GivenTask, ending: Ending, args: argparse.Namespace) -> bool:
     """False if its files could not be saved, which must not cost the words."""
-    folder = Path(args.out or f"task-{task.id}").expanduser()
+    folder = Path(os.path.expanduser(args.out or f"task-{task.id}"))
     try:
         paths = list(dict.fromkeys(save(folder, file) for file in ending.files))
     except OSError as error:
