@@ -30,6 +30,7 @@ from teamwire.protocol.lifecycle import Event, advance
 from teamwire.protocol.phrases import asks_consent
 from teamwire.protocol.records import (
     NEVER,
+    Cancel,
     Kind,
     Note,
     OutboxPost,
@@ -73,7 +74,7 @@ class Courier(SpeakingPart):
         self.heard: deque[Received | TeamCommand] = deque()
         self.left_to_host: set[str] = set()  # the keys of answers that the host is posting
         self._housekeeping = Housekeeping(context)
-        self._idler = Idler(self.journal.root, *WATCHED)
+        self._idler = Idler(self.journal.root, *WATCHED, Cancel.FOLDER)
         self._sent = Agenda(self.journal, Sent)
         self._received = Agenda(self.journal, Received)
         self._has_no_room = False  # in this round
@@ -97,7 +98,7 @@ class Courier(SpeakingPart):
 
     def _go_through_records(self, alarm: Alarm) -> None:
         resumed_at = self.journal.counters().resumed
-        arrived = self._received.due(alarm, resumed_at)
+        arrived = self._received.due(alarm, (resumed_at, self.journal.cancelled()))
         self._has_no_room = False
         for item in arrived:
             if item.kind == Kind.RESULT:  # a full disk may have left its request open

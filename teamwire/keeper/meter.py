@@ -190,9 +190,10 @@ class Meter(Part):
             self.journal.save(counters)
 
     def _forget_lapsed_limit(self) -> None:
-        """Once the 24 hours have moved on and left room, to reach the limit is news again."""
+        """Once the 24 hours have left room and nothing is held, to reach the limit is news."""
         told_at = self.journal.counters().told.get(Hold.DAILY_TOKENS, self.now())
-        if told_at // HOUR < self.now() // HOUR and self._counted_today() < self.per_day:
+        has_room = told_at // HOUR < self.now() // HOUR and self._counted_today() < self.per_day
+        if has_room and not self.journal.all(Received, held=Hold.DAILY_TOKENS):
             self.inbox.forget_told(Hold.DAILY_TOKENS)
 
     def _is_spent(self, usage: Usage) -> bool:

@@ -10,10 +10,19 @@ from teamwire.core.text import digest, random_id
 from teamwire.keeper.context import Part
 from teamwire.keeper.rounds import Alarm
 from teamwire.platforms.interface import without_mentions
-from teamwire.protocol.budgets import DAY, MOST_REMEMBERED, TOKEN_LIMITS, subject_of, tell_again_at
+from teamwire.protocol.budgets import (
+    CAPS,
+    DAY,
+    MOST_REMEMBERED,
+    TOKEN_LIMITS,
+    subject_of,
+    tell_again_at,
+)
 from teamwire.protocol.people import NOTICE_SIGN, subject_of_outage
 from teamwire.protocol.records import (
     NEVER,
+    Cancel,
+    Counters,
     Hold,
     Kind,
     OutboxPost,
@@ -86,12 +95,12 @@ class Notices(Part):
 
     def announce_holds(self, inbox: Sequence[Received], alarm: Alarm) -> None:
         first_held: dict[str, Received] = {}  # by subject
-        for item in inbox:
-            if item.held not in (Hold.NONE, Hold.PAUSE):
-                first_held.setdefault(subject_of(item), item)
+        held = [item for item in inbox if item.held not in (Hold.NONE, Hold.PAUSE)]
+        for item in self.journal.still_wanted(held):
+            first_held.setdefault(subject_of(item), item)
         counters = self.journal.counters()
         for subject, item in list(first_held.items())[-MOST_HOLDS_TOLD:]:
-            news_at = tell_again_at(counters, subject)
+            news_at = self._news_at(item, counters)
             my_turn_at = max(item.held_at or item.at, news_at) + self.delay
             if alarm.has_come(news_at) and not alarm.still_waits(my_turn_at, self.delay):
                 notice = self._notice_of_hold(item)
@@ -100,6 +109,15 @@ class Notices(Part):
                     self._share_figures(subject)
                 self._tell(notice, subject)
                 alarm.set(tell_again_at(self.journal.counters(), subject))
+
+    def _news_at(self, item: Received, counters: Counters) -> float:
+        """A person who met a cap's notice with a cancel has not heard of what was held since."""
+        subject = subject_of(item)
+        told_at = counters.told.get(subject, NEVER)
+        is_later = item.held in CAPS and (item.held_at or item.at) > told_at
+        cancels = self.journal.all(Cancel, by="person") if is_later else []
+        since = [cancel.at for cancel in cancels if told_at < cancel.at <= self.now()]
+        return min([tell_again_at(counters, subject), *since])
 
     def _share_figures(self, subject: str) -> None:
         """Teammates must stop too. This takes an envelope, so it goes where people do not read."""

@@ -414,6 +414,50 @@ def test_the_reminder_of_a_hold_rings_once_and_tells_what_was_spent(limited):
     assert not crew.posts("REF: notice")
 
 
+@pytest.mark.parametrize("limit", [DAILY, {"TEAM_HOURLY_CAP": 1}], ids=["tokens", "wakes"])
+@pytest.mark.parametrize("held_before_the_cancel", [False, True])
+def test_a_cancel_of_held_work_leaves_no_other_held_in_silence(
+    limited, limit, held_before_the_cancel
+):
+    crew = limited(limit)
+
+    def hand_on():
+        crew.say("make a page", to="oak")
+        task = ask(crew, crew.oak, crew.pine, "build it")["task"]
+        finish(crew, crew.oak)
+        crew.wait(10, step=5)
+        return task
+
+    first = hand_on()
+    work(crew, crew.pine, 6)
+    if crew.pine.turn:  # the cap holds only the next request
+        first = hand_on()
+    if held_before_the_cancel:
+        hand_on()
+    assert len(notices(crew)) == 1
+    crew.say(f"/team cancel {first}")
+    crew.wait(10, step=5)
+    if not held_before_the_cancel:
+        assert len(notices(crew)) == 1
+        hand_on()
+    crew.wait(20)
+    assert len(notices(crew)) == 2
+    reply(crew)
+    assert not crew.pine.keeper.journal.all(Received, state=State.HELD)
+
+
+def test_a_restart_does_not_repeat_the_reminder_of_a_hold(limited):
+    crew = limited(DAILY)
+    begin(crew)
+    work(crew, crew.pine)
+    crew.wait(DAY + 2 * HOUR, step=DAY + 2 * HOUR)
+    assert len(notices(crew)) == 2
+    crew.now += HOUR
+    crew.pine.restart()
+    crew.wait(20)
+    assert len(notices(crew)) == 2
+
+
 def test_what_a_reply_has_forgiven_does_not_count_again_a_day_later(limited):
     crew = limited(DAILY)
     begin(crew)
