@@ -4,7 +4,7 @@ import pytest
 
 from teamwire.handoffs.posting import take_slots
 from tests.keeper.test_cancels import begin, said
-from tests.support.keepers import Keepers
+from tests.support.keepers import Keepers, ask
 
 
 def say_while_without_room(crew, text, *agents):
@@ -61,13 +61,23 @@ def test_a_cancel_that_its_owner_reads_late(crew, seconds_late):
     ("command", "answer"),
     [
         ("/team cancel", "Nothing was cancelled"),
-        ("/team cost", "count up to their last handoff"),
+        ("/team cost", "Team cost"),
         ("/team pause", "Paused."),
     ],
 )
 def test_an_answer_whose_first_speakers_have_no_room(crew, command, answer):
     say_while_without_room(crew, command, crew.oak, crew.pine)
     assert len(crew.posts(answer)) == 1
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_busy_first_speaker_gets_a_minute_to_find_room(crew, is_up):
+    for number in range(6):
+        ask(crew, crew.oak, crew.pine, f"job {number}")
+    crew.oak.up = is_up
+    say_while_without_room(crew, "/team status", crew.oak)
+    [status] = crew.posts("Team status")
+    assert ("may be down: oak" in status) != is_up
 
 
 def test_a_status_that_was_withdrawn_still_adds_what_only_its_speaker_knows(crew):

@@ -1,11 +1,12 @@
 """All that shows the board to people."""
 
 import contextlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from teamwire.core.text import units
+from teamwire.handoffs.posting import SLOT_SECONDS
 from teamwire.keeper.answers import SpeakingPart
 from teamwire.keeper.board import cost, wording
 from teamwire.keeper.board.board import Board, Heard
@@ -63,7 +64,7 @@ class Display:
 # --- Answers `/team status` and `/team cost`. Agents take turns, so one that is down is skipped ---
 
 HEADINGS = {"status": wording.STATUS_HEADING, "cost": cost.HEADING}  # of the answers, by verb
-HEARSAY = "Teammates of {} count up to their last handoff."
+HEARSAY = "The latest calls of {}'s teammates may be missing here."
 
 
 class Question(NamedTuple):
@@ -83,14 +84,16 @@ class StatusDesk(SpeakingPart):
         self._unanswered: dict[str, Question] = {}  # the latest, by its verb and its place
         self._latest: dict[str, Question] = {}  # the same, answered or not
         self._answered_by_teammate: deque[tuple[Question, str]] = deque()  # with its answer
-        self._heard_at: dict[str, float] = {}  # by teammate
+        # When each teammate made its last posts: as many as show that it is busy.
+        many = max(1, self.team.count("TEAM_POSTS_PER_MINUTE") // 3)
+        self._posted_at = defaultdict[str, deque[float]](lambda: deque([0] * many, many))
 
     def overhear(self, heard: Heard) -> None:
         message = heard.message
         place = message.chat if message.private else message.topic
         command = heard.verdict.command
         if heard.verdict.speaker == "teammate":
-            self._heard_at[self.roster.by_id[message.sender]] = heard.at
+            self._posted_at[self.roster.by_id[message.sender]].append(heard.at)
             for verb, heading in HEADINGS.items():
                 if message.text.startswith(heading):
                     self._withdraw(f"{verb} {place}", message.text)
@@ -105,11 +108,16 @@ class StatusDesk(SpeakingPart):
             self._add_to(*self._answered_by_teammate.popleft())
         for subject, question in list(self._unanswered.items()):
             before_me = [] if question.private_chat else self.notices.before_me
-            delay = self.notices.delay if before_me else 0
+            delay = self.notices.delay + self._time_for_room(question) if before_me else 0
             if still_waits(question.at + delay, delay, self.now()):
                 continue
             if self._unanswered.pop(subject, None):  # unless it was withdrawn just now
                 self._answer(question, before_me)
+
+    def _time_for_room(self, question: Question) -> float:
+        """One before me that is busy may only be waiting for room, and know more than I do."""
+        busy_since = max(self._posted_at[name][0] for name in self.notices.before_me)
+        return min(max(busy_since + SLOT_SECONDS - question.at, 0), SLOT_SECONDS)
 
     def _withdraw(self, subject: str, answer: str) -> None:
         """Mine may be yet to write, or wait for room."""
@@ -141,7 +149,7 @@ class StatusDesk(SpeakingPart):
 
     def _statuses(self, question: Question, before_me: list[str]) -> Iterator[str]:
         """Ever shorter."""
-        silent = [name for name in before_me if self._heard_at.get(name, 0) < question.at]
+        silent = [name for name in before_me if self._posted_at[name][-1] < question.at]
         down = [
             name for name in self.team.names if name in silent or self.notices.is_known_down(name)
         ]

@@ -102,8 +102,9 @@ def test_one_agent_answers_with_today_the_week_and_the_dearest_tasks(either_crew
     ]
     assert not task_of(answer)
     crew.oak.up = False
+    crew.wait(70, step=70)  # until oak can no longer be short of room
     answer = cost(crew, "/team_cost")
-    assert "Teammates of pine" in answer and f"• Make a page · task {old}" in answer
+    assert "pine's teammates" in answer and f"• Make a page · task {old}" in answer
     assert [len(agent.heard) for agent in crew.agents] == turns
 
 
@@ -131,7 +132,7 @@ def test_a_large_team_fits_one_post(discord_team, monkeypatch):
         ledger.add(Spent(1000, 10**8, 10**7, 10**8), crew.now)
         crew.oak.keeper.journal.save(ledger)
     answer = cost(crew)
-    assert "40,000 model calls" in answer and "more" in answer and "Teammates of oak" in answer
+    assert "40,000 model calls" in answer and "more" in answer and "oak's teammates" in answer
     assert len(answer) <= poster_for(crew.oak.keeper.team).limits.text_room
 
 
