@@ -3404,7 +3404,8 @@ class Journal:
         """A lost result is posted again, and a request may be amended. The rest is cut short."""
         stored = record.to_dict()
         if isinstance(record, Received):
-            stored["text"] = record.text if record.wants_result else record.text[:200]
+            room = None if record.wants_result else len(record.context) + 200
+            stored["text"] = record.text[:room]
             stored.pop("woken_by", None)
             stored.pop("updates", None)
         with self._writing(record):

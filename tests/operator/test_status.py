@@ -131,7 +131,7 @@ def test_a_task_that_is_held_for_tokens_shows_them_and_the_limit(team, monkeypat
 
 def test_a_persons_follow_up_stands_in_the_tree_and_the_history(team, monkeypatch):
     crew = Keepers(team, monkeypatch)
-    opening = team.chat.say(PERSON, "make a page", topic=team.topics["oak"])
+    opening = team.chat.say(PERSON, "make a page " * 20, topic=team.topics["oak"])
     crew.settle()
     task = ask(crew, crew.oak, crew.pine, "build it")["task"]
     finish(crew, crew.oak)
