@@ -350,8 +350,11 @@ class Watch:
         change.wait.give_up()
         if change.switches_bots and switchboard.is_wanted:  # its token may have been an agent's
             self._start_switchboard()
+        are_alive = all(map(supervisor.is_alive, change.runners))
         for runner in change.runners:
             self._start(runner)
+        if not are_alive:
+            say("The agents can take a minute to connect.")
 
     def _let_go(self, left: TeamFile) -> None:
         staying = {watched.runner.key for watched in self._watched}

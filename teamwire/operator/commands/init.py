@@ -265,11 +265,12 @@ def blanks(platform: PlatformSetup) -> list[str]:
 def show_next_steps(platform: PlatformSetup) -> None:
     missing = blanks(platform)
     first = f"Fill in {', '.join(missing)}, then" if missing else "Next,"
+    if platform.team.with_tokens and platform.chat_key in missing:
+        say("Once a bot is in the chat, run `setup_team.py init` again, which finds the rest.")
+        first = f"Or fill in {', '.join(missing)} yourself. Then"
     say(f"{first} run `setup_team.py up`. To only set the team up, run `setup_team.py apply`.")
     if not platform.team.with_tokens:
         say("Or run `setup_team.py init --tokens FILE`, which also finds the chat and its owner.")
-    elif platform.chat_key in missing:
-        say("With the tokens in the file, `setup_team.py init` looks for the chat and its owner.")
 
 
 def parse_platform(text: str) -> str:

@@ -46,7 +46,7 @@ def test_it_links_the_bots_waits_for_all_and_takes_no_update(new):
     output = init(new)
     assert "https://t.me/agent_code_bot?startgroup&admin=manage_topics" in output
     assert "agent-watch   dispatcher, on hermes; the others talk only to it" in output
-    assert "agent-test    tester" in output and "Fill in TELEGRAM_GROUP_ID" in output
+    assert "agent-test    tester" in output and "init` again, which finds" in output
     assert "Waiting" not in output, "it waits only on a terminal, or with --wait"
 
     *early, late = new.bots.values()
@@ -85,7 +85,7 @@ def test_a_second_run_fills_the_blanks_and_changes_no_value(new, count, keys):
     new.run("init", "--humans", "7")
     tokens = [bot.token for bot in new.bots.values()]
     (new.root / "tokens").write_text("\n".join(tokens[:count]))
-    assert "Fill in TELEGRAM_GROUP_ID, then" in init(new, "--hosts", "elm:codex", "--hub", "oak")
+    assert "fill in TELEGRAM_GROUP_ID your" in init(new, "--hosts", "elm:codex", "--hub", "oak")
     team, before = read_env(new.file), new.file.read_text()
     assert [team[f"{key}_BOT_TOKEN"] for key in keys] == tokens[:count]
     assert team["ELM_HOST"] == "codex"
@@ -191,7 +191,7 @@ def test_one_token_serves_a_whole_team(new, monkeypatch, flags, agents):
     (new.root / "tokens").write_text(bot.token)
     output = init(new, *flags)
     assert re.findall(r"^  (\d)\. ", output, re.M) == list("12345")
-    assert output.count("?startgroup") == 1 and "Fill in TELEGRAM_GROUP_ID, TEAM_HUMANS," in output
+    assert output.count("?startgroup") == 1 and "fill in TELEGRAM_GROUP_ID, TEAM_HUMANS " in output
     new.chat.admit(bot)
     assert "Next, run" in new.run("init")
     team = read_env(new.file)
