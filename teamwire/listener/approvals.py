@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 from teamwire.core.records import Keyed
 from teamwire.core.text import random_id
-from teamwire.keeper.choosing import UNCLEAR
+from teamwire.keeper.choosing import UNCLEAR, words_for_agents
 from teamwire.keeper.keeper import Keeper
 from teamwire.listener.program import SECONDS_BETWEEN_LOOKS, Prompt
 from teamwire.protocol.addressing import Incoming
 from teamwire.protocol.commands import TASK_ID, order_in
 from teamwire.protocol.people import APPROVAL_PREFIX, answer_in
-from teamwire.protocol.phrases import is_always, is_yes
+from teamwire.protocol.phrases import is_always, is_no, is_yes
 from teamwire.protocol.records import Turn
 from teamwire.protocol.turns import fingerprint_of
 from teamwire.protocol.waking import speaker_of
@@ -34,6 +34,7 @@ STILL_WAITING = (
 STOPPED_TO_WAIT = "[You were stopped to wait for the person's permission. This has not run:\n{}\n"
 ALLOWED_SINCE = "They have now allowed it. Do exactly that again, and go on with your work.]"
 REFUSED_SINCE = "They refused it, saying: {}\nGo on without it, or say what is left undone.]"
+REFUSED_WITH_WORDS = "[The person refused this:\n{}\nThey said: {}]\n"
 
 
 class Allowed(Keyed):
@@ -76,7 +77,10 @@ class Approvals:
         log.info("Waiting for the person's permission (question %s).", question.id)
         words = QUESTION.format(what, kind and OFFER.format(kind))
         self.keeper.ask_approval(turn, question.id, words)
-        return question.reply if self._wait(prompt, question, patience) else ""
+        reply = question.reply if self._wait(prompt, question, patience) else ""
+        if reply and not (is_yes(reply) or is_no(reply)):  # a program passes on only yes or no
+            prompt.untold += REFUSED_WITH_WORDS.format(what, reply)
+        return reply
 
     def resume(self, prompt: Prompt) -> bool:
         """If the prompt is suspended, wait on. True once it has the person's reply as its text."""
@@ -133,10 +137,11 @@ class Approvals:
             asked = [Turn(task=each.task) for each in self.keeper.chooser.questions_above(message)]
             self.keeper.chooser.ask(message, asked, "", post="question")
         elif question and not question.answered.is_set():
-            if question.kind and is_always(message.text):
+            names_only_me = all(mention.name == guard.me for mention in message.mentions)
+            question.reply = (names_only_me and words_for_agents(message)) or message.text
+            if question.kind and is_always(question.reply):
                 kinds = [*self._kinds_allowed(answer.task), question.kind]
                 self.journal.save(Allowed(key=answer.task, kinds=kinds))
-            question.reply = message.text
             question.answered.set()
         elif not message.edited:
             self.keeper.chooser.say(message, TOO_LATE)

@@ -165,9 +165,11 @@ class Listener(Host):
     # --- What the keeper calls ---
 
     def conversation_for(self, item: Received) -> Conversation:
-        is_private = item.kind == Kind.PERSON and not item.channel
+        private_chat = item.origin_chat  # a session that another host left does not name it
+        if item.kind == Kind.PERSON:
+            private_chat = "" if item.channel else item.chat
         usual_topic = self.team.topic(self.team.me) if item.serves else self.team.topic_for_people
-        place = {"topic": item.channel or usual_topic, "private": item.chat if is_private else ""}
+        place = {"topic": item.channel or usual_topic, "private": private_chat}
         place |= item.session or {}
         name = conversation_of(place["private"], item.task)
         return Conversation(name if self.keeps_histories_apart else "listener", place)

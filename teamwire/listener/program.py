@@ -77,7 +77,7 @@ class Prompt:
     ask: Callable[[Prompt, str, str, float], str]  # as `Approvals` has it
     note_work: Callable[[], None]  # as `Keeper` has it
     take_corrections: Callable[[], str] = str  # the same
-    untold: str = ""  # corrections that were taken, and did not reach the model
+    untold: str = ""  # corrections and words of refusal that have not reached the model
     withdrawn: threading.Event = field(default_factory=threading.Event)  # by a cancel or a stop
     is_suspended: bool = False  # until the person answers, which the program cannot wait for
     why_stopped: str = ""  # once it has run out of time

@@ -8,6 +8,7 @@ from teamwire.core.team import Team
 from teamwire.listener import loop
 from teamwire.listener.program import Outcome, Program
 from teamwire.protocol.people import post_key
+from teamwire.protocol.records import Kind, Received
 from teamwire.testing.discord import FakeDiscord
 from teamwire.testing.telegram import FakeTelegram
 from tests.listener.test_acp import hanging, sending, wait_until_gone
@@ -238,6 +239,41 @@ def test_a_yes_that_comes_again_after_a_kill_is_no_task(team, listeners):
     say(team, "next")
     listeners.post("next in")
     assert "yes" not in pine.heard
+
+
+@pytest.mark.parametrize("fixture", ["team", "discord_team"])
+def test_a_yes_may_open_with_the_askers_name_and_no_others(request, fixture, listeners):
+    team = request.getfixturevalue(fixture)
+    listeners.start(team)
+    for count, name in enumerate(["pine", "elm"], 1):
+        bot = team.bots[name]
+        mention = f"@{bot.username}" if team.topics else f"<@{bot.id}>"
+        say(team, f"{name} ask")
+        listeners.until(lambda count=count: len(posts_with(team, "May I do this?")) == count)
+        say(team, f"{mention} yes", reply_to=posts_with(team, "May I do this?")[-1])
+        listeners.until(lambda count=count: len(posts_with(team, "in task-")) == count)
+    own, other = map(text_of, posts_with(team, "in task-"))
+    assert "pine ask yes in" in own and "The person refused" in other
+
+
+def test_the_words_of_a_refusal_reach_a_program_that_goes_on_by_itself(team, listeners):
+    pine = listeners.start(team)
+    for reply in "no", "No, move it to old/.":
+        asked = len(posts_with(team, "May I do this?"))
+        say(team, "ask")
+        listeners.until(lambda asked=asked: posts_with(team, "May I do this?")[asked:])
+        say(team, reply, reply_to=posts_with(team, "May I do this?")[-1])
+        listeners.until(lambda asked=asked: posts_with(team, "in task-")[asked:])
+    assert pine.heard[:2] == ["ask", "ask"] and "move it to old/" in pine.heard[-1]
+
+
+def test_a_private_task_that_began_under_hermes_stays_private(team, listeners):
+    listeners.start(team)
+    session = {"chat_id": str(PERSON), "chat_type": "dm"}
+    answer = Received(kind=Kind.RESULT, task="0123abcd", origin_chat=str(PERSON), session=session)
+    conversation = listeners.running["pine"].conversation_for(answer)
+    assert conversation.name == f"private-{PERSON}"
+    assert conversation.session["private"] == str(PERSON)
 
 
 def test_a_turn_runs_again_with_a_correction_before_its_request_closes(team, listeners):

@@ -27,7 +27,7 @@ SECONDS_TO_START = 120
 SECONDS_TO_CANCEL = 3
 NO_BACKGROUND = "[Every process that you start ends with your turn: leave no work running.]"
 LOST_HISTORY = "[Your earlier conversation on this could not be reopened. Ask for what you lack.]"
-GO_ON = "[The person refused that, saying: {}\nGo on without it, or say what is left undone.]"
+GO_ON = "[The person refused that. Go on without it, or say what is left undone.]"
 ONLY_INTO_RUNNING_TURN = {"_meta": {"steering": {"idleBehavior": "promptRequired"}}}
 
 
@@ -196,9 +196,10 @@ class AcpAgent(Program):
             finally:
                 self._spent.append(spent_in(ending) if any(spent_in(ending)) else exchange.spent)
                 self._note_cost(record, exchange.sessions_cost)
-            if exchange.answer or not exchange.refusals:
+            if exchange.answer or not exchange.was_refused:
                 break
-            text = GO_ON.format(exchange.refusals[-1] or "nothing")
+            text = f"{GO_ON}\n{prompt.untold}".strip()
+            prompt.untold = ""
         if problem := exchange.problem(ending, bool(client.modes.offered)):
             return self.failed(problem)
         return Outcome(exchange.answer)

@@ -35,7 +35,7 @@ class Exchange:
     def __init__(
         self, prompt: Prompt, session: str, folders: Folders, quirks: Quirks, program: str = ""
     ) -> None:
-        self.refusals: list[str] = []  # in the person's words
+        self.was_refused = False
         self.spent = Spent()  # by its updates. Other programs tell that with their answer
         self.sessions_cost = 0  # in millionths of a dollar, since the session began
         self._prompt = prompt
@@ -130,7 +130,7 @@ class Exchange:
             SECONDS_OF_PATIENCE.get(self._program, math.inf),
         )
         if not is_yes(reply):
-            self.refusals.append(reply)
+            self.was_refused = True
         elif is_for_folder and kind == "execute":
             self._allowed_call = this_call
         return is_yes(reply)
