@@ -95,11 +95,13 @@ class AdapterHost(Host):
         return Conversation(self._name_of(self._source(session)), session)
 
     def conversation_for(self, item: Received) -> Conversation:
+        private = {"chat_id": item.origin_chat, "chat_type": "dm", "user_id": item.person}
+        if "topic" in (item.session or {}):  # a listener's, from before this was the agent's host
+            item.session = private if item.origin_chat else None
         asked_in = item.session
         if asked_in and item.kind in (Kind.PERSON, Kind.REPORT):
             return self.conversation_of(self._source(asked_in))
         if item.kind == Kind.PERSON:
-            private = {"chat_id": item.origin_chat, "chat_type": "dm"}
             place = private if item.origin_chat else self._place_of(item)
             return self.conversation_of(self._source(place | {"user_id": item.person}))
         if self._is_news_for_people(item):

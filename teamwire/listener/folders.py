@@ -12,6 +12,7 @@ from teamwire.core.team import Team
 from teamwire.handoffs.files import Attachments
 from teamwire.handoffs.sender import Sender, reachable_peer, send_message, what_woke
 from teamwire.handoffs.tool import paths_to_attach
+from teamwire.keeper.board.board import OPENING_MENTIONS
 from teamwire.listener.program import home_of
 from teamwire.protocol.phrases import is_yes
 from teamwire.protocol.records import PERSON, Kind, Sent, key_of
@@ -66,7 +67,8 @@ def _was_woken_by_yes(team: Team, turn_id: str, question: str) -> bool:
     with contextlib.suppress(ConfigError):  # no message woke it
         reply = what_woke(sender, sender.current_turn(turn_id, ""))
         asked = sender.journal.find(Sent, key_of(Kind.REQUEST, team.me, PERSON, reply.id))
-        return bool(reply.answered_by and is_yes(reply.text) and asked and asked.text == question)
+        agrees = is_yes(OPENING_MENTIONS.sub("", reply.text))
+        return bool(reply.answered_by and agrees and asked and asked.text == question)
     return False
 
 

@@ -11,6 +11,7 @@ from teamwire.hermes.gating import GatedMember
 from teamwire.hermes.hosts import DirectHost, TaskHost
 from teamwire.hermes.sessions import LastWords, task_in, task_meant
 from teamwire.hermes.telegram_gate import TelegramGate
+from teamwire.protocol.records import Kind, Received
 from tests.support.hermes import HERMES, needs_hermes, offline_environment
 from tests.support.keepers import ask, finish, last_lines
 from tests.support.teams import ROOT
@@ -117,6 +118,15 @@ def test_a_reply_a_day_later_goes_on_in_the_session_that_did_the_work(crew, host
     finish(crew, crew.pine)
     crew.say("Longer", reply_to=order)
     assert (crew.pine.turn.task, crew.pine.turn.conversation) == (own.task, own.conversation)
+
+
+@pytest.mark.parametrize("private", ["", "42"])
+def test_work_that_began_under_a_listener_goes_on_in_its_place(host, private):
+    session = {"topic": host.place["thread_id"], "private": private}
+    result = Received(kind=Kind.RESULT, sender="elm", origin_chat=private, session=session)
+    place = host.conversation_for(result).session
+    assert place["chat_id"] == (private or host.place["chat_id"])
+    assert place["thread_id"] == (None if private else host.place["thread_id"])
 
 
 CLEARING = """

@@ -95,7 +95,7 @@ def test_a_key_from_outside_is_refused_and_nobody_is_asked(pine):
     assert not pine.uploads() and not pine.crew.posts("May I")
 
 
-@pytest.mark.parametrize("reply", ["yes", "no", "yes, but not the names"])
+@pytest.mark.parametrize("reply", ["yes", "@pine_bot yes", "no", "yes, but not the names"])
 def test_any_other_file_goes_only_after_a_plain_yes(pine, reply):
     private = put(pine.team.folder / "salaries.csv", "1")
     link = put(pine.team.folder / "shared/a.csv", "").with_name("b.csv")
@@ -105,4 +105,4 @@ def test_any_other_file_goes_only_after_a_plain_yes(pine, reply):
     pine.hear(reply)
     assert not pine.send(put(pine.team.folder / "other.csv", "2")).ok
     assert not pine.send(link, peer="elm").ok
-    assert pine.send(link).ok == (reply == "yes") == bool(pine.uploads())
+    assert pine.send(link).ok == reply.endswith("yes") == bool(pine.uploads())
