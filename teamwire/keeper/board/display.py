@@ -116,8 +116,8 @@ class StatusDesk(SpeakingPart):
 
     def _time_for_room(self, question: Question) -> float:
         """One before me that is busy may only be waiting for room, and know more than I do."""
-        busy_since = max(self._posted_at[name][0] for name in self.notices.before_me)
-        return min(max(busy_since + SLOT_SECONDS - question.at, 0), SLOT_SECONDS)
+        ages = (question.at - self._posted_at[name][0] for name in self.notices.before_me)
+        return max((SLOT_SECONDS - age for age in ages if 0 <= age < SLOT_SECONDS), default=0)
 
     def _withdraw(self, subject: str, answer: str) -> None:
         """Mine may be yet to write, or wait for room."""

@@ -48,6 +48,7 @@ def cost(crew, command="/team cost", **options):
     before = len(crew.posts("Team cost"))
     crew.say(command, **options)
     crew.wait(12, step=1)
+    crew.wait(60, step=60)  # which a busy first speaker is given
     [answer] = crew.posts("Team cost")[before:]
     print(answer)
     return answer.replace("\\", "")
@@ -102,7 +103,6 @@ def test_one_agent_answers_with_today_the_week_and_the_dearest_tasks(either_crew
     ]
     assert not task_of(answer)
     crew.oak.up = False
-    crew.wait(70, step=70)  # until oak can no longer be short of room
     answer = cost(crew, "/team_cost")
     assert "pine's teammates" in answer and f"• Make a page · task {old}" in answer
     assert [len(agent.heard) for agent in crew.agents] == turns
