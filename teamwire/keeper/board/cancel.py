@@ -206,10 +206,7 @@ class CancelDesk(SpeakingPart):
     def _answer(self, command: TeamCommand, meant: list[Task]) -> None:
         if len(meant) != 1:
             words = refusal(command.subject, self._open_tasks(command), command.origin_chat)
-            key, text = f"refusal.{command.task}", as_text(self.team, words)
-            post = plain_post(self.team, key, text, command.channel, command.origin_chat)
-            post.loud = True
-            self.journal.save(post)
+            self._say(f"refusal.{command.task}", words, command.channel, command.origin_chat, True)
             return
         task = meant[0]
         self.journal.cancel(Cancel(key=task.id, by="person", said_to_all=not command.origin_chat))
@@ -241,14 +238,21 @@ class CancelDesk(SpeakingPart):
         if is_unsure and still_waits(give_up_at, SECONDS_TO_CONFIRM, self.now()):
             alarm.set(0)  # no file of mine tells of a teammate's word
             return
-        key, text = f"cancelled.{task.id}", as_text(self.team, report(task))
-        post = plain_post(self.team, key, text, task.origin_topic, task.origin_chat)
-        post.loud = abs(self.now() - self._rang_at) > QUIET_SECONDS
-        if not task.is_mine:  # its owner may be back, and waits for the same last result
-            post.retry_at += OTHERS_DELAY + self.notices.delay
+        rings = abs(self.now() - self._rang_at) > QUIET_SECONDS
         self._rang_at = self.now()
-        self.journal.save(post)
+        # Its owner may be back, and waits for the same last result.
+        delay = 0 if task.is_mine else OTHERS_DELAY + self.notices.delay
+        key = f"cancelled.{task.id}"
+        self._say(key, report(task), task.origin_topic, task.origin_chat, rings, delay)
         self._note_reported(cancel)
+
+    def _say(
+        self, key: str, words: str, topic: str, private_chat: str, loud: bool, delay: float = 0
+    ) -> None:
+        post = plain_post(self.team, key, as_text(self.team, words), topic, private_chat)
+        post.loud = loud
+        post.retry_at += delay
+        self.journal.save(post)
 
     def _note_reported(self, cancel: Cancel) -> None:
         cancel.reported = True

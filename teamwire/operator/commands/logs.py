@@ -45,8 +45,9 @@ def run(args: argparse.Namespace) -> int:
         print(line, flush=True)
     with suppress(KeyboardInterrupt):
         while args.follow:
-            for line in [line for log in logs for line in log.new_lines()]:
-                print(line, flush=True)
+            for log in logs:
+                for line in log.new_lines():
+                    print(line, flush=True)
             time.sleep(POLL_SECONDS)
     return 0
 
