@@ -102,11 +102,7 @@ def masked(text: str, known: Known) -> str:
 
 def redact(text: str) -> str:
     """Mask all that looks like a secret. For errors and logs, since it may mask innocent text."""
-    return without_key_shapes(masked(text, {}))
-
-
-def without_key_shapes(text: str) -> str:
-    """The part of `redact` that suffices for an error which quotes only a setting or a path."""
+    text = masked(text, {})
     for pattern in MAYBE_SECRETS:
         text = re.sub(pattern, MASK, text, flags=re.ASCII)
     return text

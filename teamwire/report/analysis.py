@@ -91,6 +91,8 @@ class Report:
 
 
 def analyse(chat: ExportedChat, team: Team | None) -> Report:
+    if team and team.get("TEAM_PLATFORM") and team.platform != chat.format.name:
+        team = None
     participants = Participants(chat, team)
     settings = team or DEFAULT_SETTINGS
     posts = read_posts(chat, participants)

@@ -28,7 +28,7 @@ from typing import IO
 
 from teamwire.core.errors import ConfigError, TeamError
 from teamwire.core.records import Record
-from teamwire.core.secrets import without_key_shapes
+from teamwire.core.secrets import redact
 from teamwire.core.settings import add_team_options
 from teamwire.core.team import Team
 from teamwire.core.version import script_version
@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         problem = f"Cannot use {place} ({error.strerror or error}). Fix that, and retry."
     except KeyboardInterrupt:
         return 130
-    print(without_key_shapes(problem), file=sys.stderr)
+    print(redact(problem), file=sys.stderr)
     return 2
 
 
@@ -210,7 +210,7 @@ def verdict_line(guard: Guard, reading: Reading, following: Incoming | None) -> 
             raise reading
         verdict = guard.judge(reading, following=following)
     except ConfigError as error:
-        problem = without_key_shapes(str(error))
+        problem = redact(str(error))
         print(problem, file=sys.stderr)
         return {"action": "ignore", "reason": f"bad input: {problem}", "error": True}
     line: Record = {"action": verdict.action, "reason": verdict.reason}

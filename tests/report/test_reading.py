@@ -214,6 +214,12 @@ def test_a_team_file_that_was_asked_for_must_be_sound(looping):
     assert "TEAM_TASK_BUDGET" in looping.run(looping.file, expect=2)
 
 
+def test_a_team_on_another_platform_is_not_used(looping):
+    looping.roster("TEAM_PLATFORM=discord")
+    [chat] = looping.report()["chats"]
+    assert chat["replay"] is None and all(agent["guessed"] for agent in chat["agents"])
+
+
 def test_a_budget_that_the_guard_refuses_is_refused(looping):
     looping.roster("TEAM_TASK_BUDGET=0.5")
     looping.messages = looping.messages[:1]  # no bot speaks, so no guard is asked

@@ -44,11 +44,10 @@ def two_tasks(crew):
     return old, whole_task(crew, "Make a logo", 1000)
 
 
-def cost(crew, command="/team cost", **options):
+def cost(crew, command="/team cost", seconds=12, **options):
     before = len(crew.posts("Team cost"))
     crew.say(command, **options)
-    crew.wait(12, step=1)
-    crew.wait(60, step=60)  # which a busy first speaker is given
+    crew.wait(seconds, step=1)
     [answer] = crew.posts("Team cost")[before:]
     print(answer)
     return answer.replace("\\", "")
@@ -103,7 +102,7 @@ def test_one_agent_answers_with_today_the_week_and_the_dearest_tasks(either_crew
     ]
     assert not task_of(answer)
     crew.oak.up = False
-    answer = cost(crew, "/team_cost")
+    answer = cost(crew, "/team_cost", seconds=72)  # oak may have been busy
     assert "pine's teammates" in answer and f"• Make a page · task {old}" in answer
     assert [len(agent.heard) for agent in crew.agents] == turns
 

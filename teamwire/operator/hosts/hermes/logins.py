@@ -1,10 +1,13 @@
 """OAuth logins copied between homes. Refresh tokens are only compared: never shown, never used."""
 
+import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from teamwire.core.records import Record
 from teamwire.core.shapes import record_at
 from teamwire.hermes.profiles import root_of
 from teamwire.operator.findings import Finding, fault, or_ok, warning
@@ -55,9 +58,15 @@ def _in_step(provider: str, homes: tuple[Path, ...]) -> bool:
     return provider == "nous" and not others and (root / NOUS_SHARED).exists()
 
 
+def _parse(path: Path) -> Record | None:
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(path.read_bytes()))
+    return None
+
+
 def _unreadable(home: Path) -> Iterator[Finding]:
     for path in home / AUTH, home / ANTHROPIC_AUTH:
-        if path.exists() and path.stat().st_size > len("{}\n") and not read_json(path):
+        if path.exists() and _parse(path) is None:
             yield warning(
                 f"{path} cannot be read as JSON, so its logins were not compared.",
                 "Fix it, or log in again.",
